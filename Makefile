@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+# The example configuration starts servers that live in the virtual environment.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: run demo test lint peers bench
+
+run: $(INSTALLED)
+	@$(BIN)/hermes-actors run --stdio --config examples/gateway.yaml
+
+demo: $(INSTALLED)
+	@$(BIN)/hermes-actors demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 4
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+peers: $(INSTALLED)
+	tests/peers/install
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/stdio_front.py
+
+# Set-up talks on stderr, because stdout may be carrying MCP.
+$(INSTALLED): pyproject.toml constraints.txt
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv >&2
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]' >&2
+	@touch $@

@@ -1,0 +1,1 @@
+"""A supervised MCP tool gateway on an actor runtime for Trio."""

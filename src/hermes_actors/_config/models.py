@@ -1,0 +1,199 @@
+"""The configuration as the rest of the gateway sees it: clean, complete and immutable.
+
+Field names are the file's keys. Names that end in `_ms` are milliseconds; other times are seconds.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from attrs import field, frozen
+
+Transport = Literal["stdio", "http", "sse", "websocket"]
+Naming = Literal["hermes", "dotted", "bare"]
+
+# Set in every child's environment, so that a gateway can tell that a gateway started it.
+CHILD_MARK = "HERMES_ACTORS_CHILD"
+
+
+@frozen(kw_only=True)
+class ToolFilter:
+    """Globs over a server's original tool names. `include=None` admits all, and `()` none."""
+
+    include: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    resources: bool = True
+    prompts: bool = True
+
+
+@frozen(kw_only=True)
+class Sampling:
+    enabled: bool = True
+    model: str | None = None
+    allowed_models: tuple[str, ...] = ()
+    max_rpm: int = 10
+    max_tokens_cap: int = 4096
+    timeout: float = 30
+    max_tool_rounds: int = 5
+    log_level: Literal["debug", "info", "warning"] = "info"
+
+
+@frozen(kw_only=True)
+class Elicitation:
+    enabled: bool = True
+    timeout: float = 300
+    allow_url: bool = False
+
+
+@frozen(kw_only=True)
+class ClientCertificate:
+    cert: Path
+    key: Path | None = None
+    passphrase: str | None = field(default=None, repr=False)
+
+
+@frozen(kw_only=True)
+class Root:
+    uri: str
+    name: str | None = None
+
+
+@frozen(kw_only=True)
+class Retry:
+    max_retries: int | None = None
+    backoff_ms: float | None = None
+
+
+@frozen(kw_only=True)
+class Breaker:
+    failures: int | None = None
+    cooldown_ms: float | None = None
+
+
+@frozen(kw_only=True)
+class Policy:
+    """How calls are made. `None` leaves a key to an earlier entry, or to its default."""
+
+    timeout_ms: float | None = None
+    retry: Retry = Retry()
+    idempotent: bool | None = None
+    retryable: bool | None = None
+    breaker: Breaker = Breaker()
+    max_concurrency: int | None = None
+    approval: Literal["required", "none"] | None = None
+    mode: Literal["sync", "async"] | None = None
+
+
+@frozen(kw_only=True)
+class PolicyRule:
+    """An entry of `policies`. In the file, the policy's keys stand beside `match`."""
+
+    match: tuple[str, ...]
+    policy: Policy
+
+
+@frozen(kw_only=True)
+class Server:
+    """An MCP server. Exactly one of `command` and `url` is set."""
+
+    name: str
+    # None only with an http(s) URL: Streamable HTTP, falling back to SSE.
+    transport: Transport | None = None
+    protocol: Literal["auto", "legacy", "stateless"] = "auto"
+
+    command: str | None = None
+    args: tuple[str, ...] = field(default=(), repr=False)
+    env: Mapping[str, str] = field(factory=dict, repr=False)
+    cwd: Path | None = None
+
+    url: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    ssl_verify: bool | Path = True
+    client_cert: ClientCertificate | None = None
+
+    timeout: float | None = None
+    connect_timeout: float = 60
+    keepalive_interval: float = 180
+    idle_timeout_seconds: float | None = None
+    max_lifetime_seconds: float | None = None
+    supports_parallel_tool_calls: bool = True
+    max_message_bytes: int | None = None
+    connection: Literal["shared", "per_agent"] = "shared"
+    lazy: bool = False
+
+    tools: ToolFilter = ToolFilter()
+    sampling: Sampling = Sampling()
+    elicitation: Elicitation = Elicitation()
+    roots: tuple[Root, ...] = ()
+    trust: Literal["full", "untrusted"] = "full"
+    pin: bool = False
+    screen: bool = True
+    # In the file, the policy's keys stand in the server's entry.
+    policy: Policy = Policy()
+
+
+@frozen(kw_only=True)
+class Agent:
+    name: str
+    token: str | None = field(default=None, repr=False)
+    anonymous: bool = False
+    allow: tuple[str, ...] | None = None
+    deny: tuple[str, ...] = ()
+    can_approve: bool = False
+
+
+@frozen(kw_only=True)
+class ModelEndpoint:
+    """An OpenAI-compatible endpoint that answers sampling requests: Hermes's `auxiliary.mcp`."""
+
+    base_url: str
+    model: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+
+
+@frozen(kw_only=True)
+class Tls:
+    cert: Path
+    key: Path | None = None
+
+
+@frozen(kw_only=True)
+class Limits:
+    """Bounds on what clients can make the gateway hold."""
+
+    max_calls_in_flight: int = 1024
+    max_sessions: int = 2048
+    session_idle_ms: float = 1_800_000
+    shutdown_grace_ms: float = 10_000
+
+
+@frozen(kw_only=True)
+class Settings:
+    """The plain keys of the `gateway:` section."""
+
+    host: str = "127.0.0.1"
+    port: int = 8901
+    tls: Tls | None = None
+    allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
+    naming: Naming = "hermes"
+    default_timeout_ms: float | None = None
+    max_message_bytes: int = 64 * 1024 * 1024
+    limits: Limits = Limits()
+
+
+@frozen(kw_only=True)
+class Config:
+    """A loaded configuration. Get one from `load_config`; its fields are not a public interface."""
+
+    path: Path | None = None
+    settings: Settings = Settings()
+    servers: tuple[Server, ...] = ()
+    policies: tuple[PolicyRule, ...] = ()
+    agents: Mapping[str, Agent] = field(factory=dict)
+    model_endpoint: ModelEndpoint | None = None
+    # Entries that will not be started because something is wrong: name to reason.
+    refused: Mapping[str, str] = field(factory=dict)
+    warnings: tuple[str, ...] = ()
+    # Values that must never appear in an error or a log.
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)

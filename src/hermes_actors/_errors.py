@@ -1,0 +1,87 @@
+"""The gateway's failures, divided by what the caller should do next."""
+
+from typing import Any, ClassVar
+
+
+class GatewayError(Exception):
+    """Base of every error that the gateway raises on purpose."""
+
+
+class ConfigError(GatewayError):
+    """The configuration cannot be used. The message gives file, line, key and remedy."""
+
+
+class RpcError(GatewayError):
+    """A JSON-RPC error: a server's own, as it was sent, or one of the protocol's."""
+
+    def __init__(self, code: int, message: str, data: Any = None, **unknown: Any) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.data = data
+        self._unknown = unknown
+
+    def to_json(self) -> dict[str, Any]:
+        error = {"code": self.code, "message": self.message, **self._unknown}
+        return error if self.data is None else {**error, "data": self.data}
+
+
+class UnknownTool(RpcError):
+    """No such tool, or none that this agent may use."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(-32602, message)
+
+
+class CallError(GatewayError):
+    """A call ended without the tool's answer. `may_have_run` says if repeating it is safe."""
+
+    code: ClassVar[str]
+
+    def __init__(self, message: str, *, may_have_run: bool = False) -> None:
+        super().__init__(message)
+        self.message = message
+        self.may_have_run = may_have_run
+        self.request_id: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class ValidationError(CallError):
+    """The arguments do not fit the tool."""
+
+    code = "validation_error"
+
+
+class CallTimeout(CallError):
+    """No answer came in time."""
+
+    code = "timeout"
+
+
+class Overloaded(CallError):
+    """Too many calls are waiting."""
+
+    code = "overloaded"
+
+
+class Unavailable(CallError):
+    """The source cannot take calls now."""
+
+    code = "unavailable"
+
+
+class OutcomeUnknown(CallError):
+    """The call was sent, and its answer was lost."""
+
+    code = "outcome_unknown"
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, may_have_run=True)
+
+
+class TooLarge(CallError):
+    """The request or its answer is over the size limit."""
+
+    code = "too_large"

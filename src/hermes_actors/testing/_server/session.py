@@ -1,0 +1,129 @@
+"""One client's conversation with the server, over any transport.
+
+Messages are taken in order on the transport's thread. Requests are answered there too, except
+for the tools that wait, which get a thread each, and in serial mode, where one worker takes all.
+"""
+
+import itertools
+import json
+import queue
+import threading
+
+from . import methods, tools
+from .process import raw_bytes
+from .protocol import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    PARSE_ERROR,
+    Json,
+    NoReply,
+    RpcError,
+    Send,
+    as_object,
+)
+from .request import Request
+from .server import Listener, Server
+
+
+class Session:
+    def __init__(self, server: Server, send: Send) -> None:
+        """`send` carries the messages that belong to no request."""
+        self.server = server
+        # What a legacy client has told us. A modern one repeats it in every request.
+        self.version: str | None = None
+        self.capabilities: Json = {}
+        self.log_level = "debug"
+        self.listener = Listener(send, tools=True, uris=[], tag={})
+
+        self._open: dict[object, Request] = {}
+        self._question_ids = itertools.count(1)
+        self._questions: dict[object, tuple[threading.Event, Json]] = {}
+        self._backlog: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        if server.script.serial:
+            threading.Thread(target=self._work_serially, daemon=True).start()
+
+    def receive(self, data: bytes, send: Send) -> None:
+        """Take one message. `send` carries its response and whatever else it causes."""
+        process = self.server.process
+        process.stall_if_hung()
+        try:
+            message = json.loads(data)
+        except ValueError:
+            process.record("message", message=data.decode(errors="replace").rstrip("\r\n"))
+            send(RpcError(PARSE_ERROR, "Parse error").response(None))
+            return
+        process.record("message", message=message)
+        match message:
+            case {"method": str(), "id": str() | int()}:
+                self._schedule(Request(self, message, send))
+            case {"method": str(method)} if "id" not in message:
+                self._take_notification(method, as_object(message.get("params")))
+            case {"result": _} | {"error": _}:
+                self._take_answer(message)
+            case _:
+                send(RpcError(INVALID_REQUEST, "Invalid request").response(None))
+
+    def ask(self, request: Request, question: Json) -> Json:
+        """Send a legacy client a request of ours, and wait for its `result` or `error`."""
+        question_id = next(self._question_ids)
+        answered, answer = self._questions[question_id] = threading.Event(), {}
+        request.send({"jsonrpc": "2.0", "id": question_id, **question})
+        try:
+            request.wait(answered)
+        except NoReply:
+            request.notify("notifications/cancelled", requestId=question_id)
+            raise
+        finally:
+            del self._questions[question_id]
+        return answer
+
+    def _take_answer(self, message: Json) -> None:
+        question_id = message.get("id")
+        if isinstance(question_id, int) and (question := self._questions.get(question_id)):
+            answered, answer = question
+            answer |= {key: message[key] for key in ("result", "error") if key in message}
+            answered.set()
+
+    def _take_notification(self, method: str, params: Json) -> None:
+        match method, params:
+            case "notifications/cancelled", {"requestId": str() | int() as request_id}:
+                if request := self._open.pop(request_id, None):
+                    request.cancel()
+            case "notifications/initialized", _:
+                self._exit_if("exit_after_handshake")
+
+    def _schedule(self, request: Request) -> None:
+        self._open[request.id] = request
+        if self.server.script.serial:
+            self._backlog.put(request)
+        elif tools.waits(request):
+            threading.Thread(target=self._answer, args=[request], daemon=True).start()
+        else:
+            self._answer(request)
+
+    def _work_serially(self) -> None:
+        while True:
+            self._answer(self._backlog.get())
+
+    def _answer(self, request: Request) -> None:
+        try:
+            result = methods.handle(request)
+        except NoReply:
+            pass
+        except RpcError as error:
+            request.send(error.response(request.reply_id))
+        except Exception as error:  # A fault that nobody ordered must not pass for a hang.
+            self.server.process.write_stderr(raw_bytes(f"{request.method}: {error!r}\n"))
+            request.send(RpcError(INTERNAL_ERROR, repr(error)).response(request.reply_id))
+        else:
+            request.send(request.response(result))
+            if request.method == "server/discover" and request.modern:
+                self._exit_if("exit_after_handshake")
+            elif request.method == "tools/list" and "nextCursor" not in result:
+                self._exit_if("exit_after_listing")
+        if request.listener is None:
+            self._open.pop(request.id, None)
+
+    def _exit_if(self, moment: str) -> None:
+        if self.server.script.on_start == moment:
+            self.server.process.exit()

@@ -1,0 +1,36 @@
+"""Make text from outside safe to show in a terminal or keep in a log."""
+
+import re
+
+# An unfinished sequence matches nothing here: its ESC is then shown, and the rest stays as text.
+_SEQUENCE = re.compile(
+    r"""
+      (?:\x1b\[|\x9b) [0-?]*+ [ -/]*+ [@-~]                 # colours and cursor movement
+    | (?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])                  # titles, links and other strings
+      [^\x07\x1b\n\x90-\x9f]*+ (?:\x07|\x1b\\|\x9c)
+    | \x1b (?![\[\]PX^_]) [ -/]*+ [0-~]                     # short ones, such as a reset
+    """,
+    re.VERBOSE,
+)
+_UNSAFE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f"  # controls, but for tab and newline
+    r"\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"  # changes of direction
+    r"\u2028\u2029"  # line breaks to some readers and not to others
+    r"\ud800-\udfff"  # cannot be encoded
+    r"\U000e0000-\U000e007f]"  # invisible copies of ASCII
+)
+
+
+def printable(text: str) -> str:
+    """Drop terminal sequences and show other unsafe characters as escapes.
+
+    Newlines and tabs stay, and CRLF becomes a newline. Call this before redacting: dropping a
+    sequence can join the two halves of a secret.
+    """
+    if not _UNSAFE.search(text):
+        return text
+    return _UNSAFE.sub(_escape, _SEQUENCE.sub("", text).replace("\r\n", "\n"))
+
+
+def _escape(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()

@@ -1,0 +1,197 @@
+import copy
+import json
+from urllib.parse import unquote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hermes_actors._catalog.model_formats import to_anthropic, to_openai
+
+NULL, TEXT, NUMBER = {"type": "null"}, {"type": "string"}, {"type": "integer"}
+EMPTY = {"type": "object", "properties": {}}
+
+
+def repair(schema):
+    return to_anthropic({"name": "tool", "inputSchema": schema})["input_schema"]
+
+
+def repair_property(schema):
+    return repair({"properties": {"x": schema}})["properties"]["x"]
+
+
+def follow(root, referrer):
+    for step in unquote(referrer["$ref"]).split("/")[1:]:
+        step = step.replace("~1", "/").replace("~0", "~")
+        root = root[int(step) if isinstance(root, list) else step]
+    return root
+
+
+def test_both_formats():
+    schema = {"type": "object", "properties": {"a": TEXT}, "required": ["a"]}
+    tool = {"name": "read", "description": "Reads.", "inputSchema": schema, "_meta": {}}
+    common = {"name": "read", "description": "Reads."}
+    assert to_openai(tool) == {"type": "function", "function": common | {"parameters": schema}}
+    assert to_anthropic(tool) == common | {"input_schema": schema}
+
+
+def test_a_missing_description_is_replaced():
+    assert to_anthropic({"name": "a", "description": "", "title": "Add"})["description"] == "Add"
+    assert to_anthropic({"name": "add", "description": 5})["description"] == "The tool add."
+
+
+@pytest.mark.parametrize("schema", [None, {}, True, [], {"type": "object", "properties": None}])
+def test_a_missing_schema_is_an_empty_object(schema):
+    assert repair(schema) == EMPTY
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            {"anyOf": [TEXT | {"title": "In"}, NULL], "title": "Out", "default": None, "x-a": 1},
+            TEXT | {"title": "In", "default": None, "x-a": 1, "nullable": True},
+        ),
+        ({"oneOf": [NULL, {"type": "object"}]}, EMPTY | {"nullable": True}),
+        ({"anyOf": [{"$ref": "#"}, NULL], "default": None}, {"$ref": "#", "nullable": True}),
+        ({"items": {"type": "object"}}, {"items": EMPTY}),
+        ({"required": ["gone"]}, EMPTY),
+        (
+            {"properties": {"a": TEXT}, "required": ["a", "gone", {}]},
+            {"type": "object", "properties": {"a": TEXT}, "required": ["a"]},
+        ),
+    ],
+)
+def test_repairs(before, after):
+    assert repair_property(before) == after
+
+
+LOOKS_BROKEN = {"definitions": {"a": {}}, "required": ["a"], "$ref": "#/definitions/a"}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        True,
+        False,
+        {},
+        {"description": "Anything."},
+        {"type": ["string", "null"]},
+        {"type": ["object", "string"], "required": ["a"]},
+        {"description": "An old way to say it.", "required": True},
+        {"anyOf": [TEXT, NUMBER, NULL]},
+        {"anyOf": [True, NULL]},
+        {"anyOf": [TEXT | {"maxLength": 9}, NULL], "maxLength": 5},
+        {"default": LOOKS_BROKEN, "const": LOOKS_BROKEN, "enum": [LOOKS_BROKEN]},
+        {"examples": [LOOKS_BROKEN], "x-extra": LOOKS_BROKEN},
+        EMPTY | {"properties": dict.fromkeys(["required", "properties", "definitions"], TEXT)},
+        EMPTY | {"properties": dict.fromkeys(["$ref", "default", "anyOf", "type"], TEXT)},
+        EMPTY | {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+        EMPTY | {"$defs": {"a": {"required": ["a"]}}, "not": {"required": ["b"]}},
+        EMPTY | {"allOf": [{"properties": {"a": TEXT}}], "required": ["a"]},
+        EMPTY | {"additionalProperties": TEXT, "required": ["a"]},
+        EMPTY | {"dependencies": {"a": ["b"]}},
+        {"$ref": "https://example.com/other#/definitions/a"},
+        {"$ref": "#/nowhere/0"},
+    ],
+)
+def test_what_needs_no_repair_keeps_its_meaning(schema):
+    assert repair_property(schema) == schema
+
+
+@pytest.mark.parametrize(
+    ("reference", "expected"),
+    [
+        ("#/properties/plain", TEXT),
+        ("#/properties/maybe/anyOf/0", NULL),
+        ("#/properties/maybe/anyOf/1", {"type": "array", "items": NUMBER}),
+        ("#/properties/maybe/anyOf/1/items", NUMBER),
+        ("#/properties/maybe", {"type": "array", "items": NUMBER, "nullable": True}),
+        ("#/properties/definitions/definitions/inner", False),
+        ("#/definitions/same", NUMBER),
+        ("#/$defs/same", TEXT),
+        ("#/definitions/a~1b%20c", EMPTY),
+        ("urn:tool#/definitions/same", NUMBER),
+        ("#/components/link", {"$ref": "#/$defs/a~1b%20c"}),
+    ],
+)
+def test_references_still_lead_to_their_targets(reference, expected):
+    schema = {
+        "$id": "urn:tool",
+        "definitions": {"same": NUMBER, "a/b c": {"type": "object"}},
+        "$defs": {"same": TEXT},
+        "components": {"link": {"$ref": "#/definitions/a~1b%20c"}},
+        "properties": {
+            "x": {"anyOf": [{"$ref": reference}, NULL]},
+            "plain": TEXT,
+            "maybe": {"anyOf": [NULL, {"type": "array", "items": NUMBER}]},
+            "definitions": {"definitions": {"inner": False}},
+        },
+    }
+    repaired = repair(schema)
+    assert "definitions" not in repaired
+    assert follow(repaired, repaired["properties"]["x"]) == expected
+
+
+def test_a_branch_that_refers_to_itself_stays_a_loop():
+    branch = {"type": "array", "items": {"$ref": "#/properties/x/anyOf/0"}}
+    repaired = repair({"properties": {"x": {"anyOf": [branch, NULL]}}})
+    target = follow(repaired, repaired["properties"]["x"]["items"])
+    assert follow(repaired, target["items"]) is target
+
+
+def test_references_inside_an_embedded_schema_start_from_it():
+    inner = {"$id": "urn:inner", "definitions": {"a": TEXT}, "items": {"$ref": "#/definitions/a"}}
+    repaired = repair_property(inner)
+    assert follow(repaired, repaired["items"]) == TEXT
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: {"properties": {"x": inner}},
+        lambda inner: {"anyOf": [inner, NULL]},
+        lambda inner: {"definitions": {"x": inner}},
+        lambda inner: {"$id": "urn:x", "items": inner},
+        lambda inner: {"default": inner},
+        lambda inner: [inner],
+    ],
+)
+def test_very_deep_nesting_gives_a_result_that_can_be_sent(wrap):
+    schema = TEXT
+    for _ in range(5000):
+        schema = wrap(schema)
+    repaired = repair({"properties": {"deep": schema, "flat": TEXT}})
+    assert json.loads(json.dumps(repaired))["properties"]["flat"] == TEXT
+
+
+KEYS = st.sampled_from(
+    [
+        *["type", "properties", "required", "anyOf", "oneOf", "items"],
+        *["$ref", "$id", "$defs", "definitions", "default"],
+    ]
+)
+LEAVES = [None, True, 1, "object", "null", "#/anyOf/0", "#/default", "#/definitions/type", NULL]
+JSON = st.recursive(
+    st.sampled_from(LEAVES),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),
+    max_leaves=20,
+)
+
+
+def containers(value):
+    if isinstance(value, dict | list):
+        yield id(value)
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from containers(item)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@given(st.dictionaries(KEYS, JSON))
+def test_any_schema_gives_an_object_and_is_left_untouched(schema):
+    before = copy.deepcopy(schema)
+    repaired = repair(schema)
+    assert repaired["type"] == "object"
+    assert isinstance(repaired["properties"], dict)
+    assert schema == before
+    assert set(containers(repaired)).isdisjoint(containers(schema))

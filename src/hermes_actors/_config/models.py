@@ -3,9 +3,10 @@
 Field names are the file's keys. Names that end in `_ms` are milliseconds; other times are seconds.
 """
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from attrs import field, frozen
 
@@ -14,6 +15,21 @@ Naming = Literal["hermes", "dotted", "bare"]
 
 # Set in every child's environment, so that a gateway can tell that a gateway started it.
 CHILD_MARK = "HERMES_ACTORS_CHILD"
+
+
+@frozen(kw_only=True)
+class Bounds:
+    """What a number in the file may be. One below `floor` is raised to it; the rest refuse."""
+
+    above: float = -math.inf
+    least: float = -math.inf
+    most: float = math.inf
+    floor: float | None = None
+
+
+Positive = Annotated[float, Bounds(above=0)]
+NotNegative = Annotated[float, Bounds(least=0)]
+Count = Annotated[int, Bounds(least=1)]
 
 
 @frozen(kw_only=True)
@@ -31,17 +47,17 @@ class Sampling:
     enabled: bool = True
     model: str | None = None
     allowed_models: tuple[str, ...] = ()
-    max_rpm: int = 10
-    max_tokens_cap: int = 4096
-    timeout: float = 30
-    max_tool_rounds: int = 5
+    max_rpm: Annotated[int, Bounds(floor=1)] = 10
+    max_tokens_cap: Annotated[int, Bounds(floor=1)] = 4096
+    timeout: Annotated[float, Bounds(floor=1)] = 30
+    max_tool_rounds: Annotated[int, Bounds(floor=0)] = 5
     log_level: Literal["debug", "info", "warning"] = "info"
 
 
 @frozen(kw_only=True)
 class Elicitation:
     enabled: bool = True
-    timeout: float = 300
+    timeout: Annotated[float, Bounds(floor=1)] = 300
     allow_url: bool = False
 
 
@@ -60,26 +76,26 @@ class Root:
 
 @frozen(kw_only=True)
 class Retry:
-    max_retries: int | None = None
-    backoff_ms: float | None = None
+    max_retries: Annotated[int, Bounds(least=0)] | None = None
+    backoff_ms: NotNegative | None = None
 
 
 @frozen(kw_only=True)
 class Breaker:
-    failures: int | None = None
-    cooldown_ms: float | None = None
+    failures: Count | None = None
+    cooldown_ms: NotNegative | None = None
 
 
 @frozen(kw_only=True)
 class Policy:
     """How calls are made. `None` leaves a key to an earlier entry, or to its default."""
 
-    timeout_ms: float | None = None
+    timeout_ms: Positive | None = None
     retry: Retry = Retry()
     idempotent: bool | None = None
     retryable: bool | None = None
     breaker: Breaker = Breaker()
-    max_concurrency: int | None = None
+    max_concurrency: Count | None = None
     approval: Literal["required", "none"] | None = None
     mode: Literal["sync", "async"] | None = None
 
@@ -111,13 +127,13 @@ class Server:
     ssl_verify: bool | Path = True
     client_cert: ClientCertificate | None = None
 
-    timeout: float | None = None
-    connect_timeout: float = 60
-    keepalive_interval: float = 180
-    idle_timeout_seconds: float | None = None
-    max_lifetime_seconds: float | None = None
+    timeout: Positive | None = None
+    connect_timeout: Positive = 60
+    keepalive_interval: Annotated[float, Bounds(floor=5)] = 180
+    idle_timeout_seconds: Positive | None = None
+    max_lifetime_seconds: Positive | None = None
     supports_parallel_tool_calls: bool = True
-    max_message_bytes: int | None = None
+    max_message_bytes: Count | None = None
     connection: Literal["shared", "per_agent"] = "shared"
     lazy: bool = False
 
@@ -161,10 +177,10 @@ class Tls:
 class Limits:
     """Bounds on what clients can make the gateway hold."""
 
-    max_calls_in_flight: int = 1024
-    max_sessions: int = 2048
-    session_idle_ms: float = 1_800_000
-    shutdown_grace_ms: float = 10_000
+    max_calls_in_flight: Count = 1024
+    max_sessions: Count = 2048
+    session_idle_ms: Positive = 1_800_000
+    shutdown_grace_ms: NotNegative = 10_000
 
 
 @frozen(kw_only=True)
@@ -172,13 +188,13 @@ class Settings:
     """The plain keys of the `gateway:` section."""
 
     host: str = "127.0.0.1"
-    port: int = 8901
+    port: Annotated[int, Bounds(least=0, most=65535)] = 8901
     tls: Tls | None = None
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     naming: Naming = "hermes"
-    default_timeout_ms: float | None = None
-    max_message_bytes: int = 64 * 1024 * 1024
+    default_timeout_ms: Positive | None = None
+    max_message_bytes: Count = 64 * 1024 * 1024
     limits: Limits = Limits()
 
 

@@ -1,0 +1,66 @@
+"""`agents` and `policies`. Any doubt here is fatal: a rule that is skipped lets calls through."""
+
+import re
+
+from .document import Node
+from .models import Agent, Policy, PolicyRule
+from .sections import named_entries
+from .structuring import Reader, keys_of, missing
+from .unbuilt import check_built
+from .variables import literal
+
+_AGENT_KEYS = (*keys_of(Agent), "profile", "discovery", "can_provide")
+
+
+def read_policies(section: Node, reader: Reader) -> tuple[PolicyRule, ...]:
+    return tuple(_rule(item, reader) for item in section.items() if item.data != {})
+
+
+def read_agents(section: Node, reader: Reader) -> dict[str, Agent]:
+    agents: dict[str, Agent] = {}
+    for name, table in named_entries(section):
+        agent = _agent(name, table, reader)
+        for other in agents.values():
+            if other.name == name:
+                raise table.error("duplicate agent; keep one of the two")
+            if agent.token is not None and agent.token == other.token:
+                raise table.error(f"has the same token as `{other.name}`; give each its own")
+            if agent.anonymous and other.anonymous:
+                raise table.error(f"`{other.name}` is anonymous too; only one agent can be")
+        agents[name] = agent
+    return agents
+
+
+def _rule(table: Node, reader: Reader) -> PolicyRule:
+    entry = reader.known_keys(table, ("match", *keys_of(Policy)))
+    if "match" not in entry:
+        raise missing(table, "match")
+    for node in entry.values():
+        if node.is_null:
+            raise node.error("has no value; give one or remove the key")
+    if not (patterns := reader.words(entry["match"])):
+        raise entry["match"].error('is empty; give a pattern, or "*" for every tool')
+    rule = PolicyRule(match=patterns, policy=reader.build(Policy, entry))
+    check_built("policy", entry, reader)
+    return rule
+
+
+def _agent(name: str, table: Node, reader: Reader) -> Agent:
+    if not name or not name.isprintable():
+        raise table.error("needs a `name` of printable characters")
+    entry = reader.known_keys(table, _AGENT_KEYS)
+    if "allow" in entry and entry["allow"].is_null:
+        raise entry["allow"].error("has no value; write [] for no tool, or remove it for all")
+    agent = reader.build(Agent, entry | {"name": table.holding(literal(name))})
+    reader.secrets.add(agent.token)
+    if "token" in entry:
+        if not agent.token:
+            raise entry["token"].error("is empty; give a token or remove the key")
+        if not re.fullmatch(r"[!-~]+", agent.token):
+            raise entry["token"].error("must be printable ASCII with no spaces, and no `Bearer`")
+        if re.fullmatch(r"\$[A-Za-z_]\w*", entry["token"].text()):
+            raise entry["token"].error("looks like a variable; write it as ${NAME}")
+        if agent.anonymous:
+            raise entry["token"].error("an anonymous agent has no token; remove one of the two")
+    check_built("agent", entry, reader)
+    return agent

@@ -1,0 +1,150 @@
+"""A parsed file, whatever its format.
+
+Every scalar is the text that was typed: only the key that it belongs to can say whether `no` or
+`1.10` is meant as text. What is wrong in one place becomes a `Fault` there, and is raised when
+that place is read, so it costs one entry, or nothing in a section that we ignore.
+"""
+
+import re
+from typing import TypeAlias
+
+from attrs import evolve, frozen
+
+from .._errors import ConfigError
+
+MAX_DEPTH = 100
+
+# A `Node` inside data is a value that was moved, and still reports the place where it was typed.
+Data: TypeAlias = "str | Null | Fault | Table | list[Data] | Node"
+
+
+@frozen
+class Null:
+    text: str = ""
+
+
+@frozen
+class Fault:
+    message: str
+
+
+class Table(dict[str, Data]):
+    """A mapping that knows the line of each key."""
+
+    __slots__ = ("lines",)
+
+    def __init__(self) -> None:
+        self.lines: dict[str, int | None] = {}
+
+    def add(self, key: str, value: Data, line: int | None = None) -> None:
+        if key in self:
+            first = f" (first on line {self.lines[key]})" if self.lines[key] else ""
+            value = Fault(f"duplicate key{first}; keep one of the two")
+        self[key] = value
+        self.lines[key] = line
+
+
+@frozen
+class Node:
+    """A value and its place."""
+
+    data: Data
+    file: str
+    line: int | None = None
+    key: str = ""
+
+    def say(self, message: str) -> str:
+        place = f"{self.file}, line {self.line}" if self.line else self.file
+        return printable(": ".join(filter(None, [place, self.key, message])))
+
+    def error(self, message: str) -> ConfigError:
+        return ConfigError(self.say(message))
+
+    def holding(self, data: Data) -> "Node":
+        return evolve(self, data=data)
+
+    @property
+    def is_null(self) -> bool:
+        return isinstance(self.data, Null)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.is_null or not self.data
+
+    @property
+    def is_table(self) -> bool:
+        return isinstance(self.data, Table)
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.data, list)
+
+    def text(self) -> str:
+        """Return the scalar as it was typed."""
+        if isinstance(self.data, Null):
+            return self.data.text
+        if isinstance(self.data, str):
+            return self.data
+        raise self._expected("a single value", "; put it in quotes if it is meant as text")
+
+    def items(self) -> list["Node"]:
+        """Return a list's items. A single value counts as a list of one."""
+        if self.is_null:
+            return []
+        if isinstance(self.data, Fault):
+            raise self.error(self.data.message)
+        if not isinstance(self.data, list):
+            return [self]
+        return [
+            self._child(item, f"{self.key}[{index}]", _first_line(item))
+            for index, item in enumerate(self.data)
+        ]
+
+    def entries(self) -> dict[str, "Node"]:
+        if self.is_null or self.data == []:
+            return {}
+        if not isinstance(self.data, Table):
+            raise self._expected("a mapping", "; write `key: value` pairs, indented beneath it")
+        prefix = f"{self.key}." if self.key else ""
+        return {
+            key: self._child(value, prefix + _without_value(key), self.data.lines[key])
+            for key, value in self.data.items()
+        }
+
+    def _child(self, data: Data, key: str, line: int | None) -> "Node":
+        return data if isinstance(data, Node) else Node(data, self.file, line or self.line, key)
+
+    def _expected(self, wanted: str, remedy: str) -> ConfigError:
+        if isinstance(self.data, Fault):
+            return self.error(self.data.message)
+        found = "a mapping" if self.is_table else "a list" if self.is_list else "a single value"
+        return self.error(f"expected {wanted}, found {found}{remedy}")
+
+
+def table_of(nodes: dict[str, Node]) -> Table:
+    table = Table()
+    for key, node in nodes.items():
+        table.add(key, node)
+    return table
+
+
+def too_deep(file: str, line: int | None = None) -> ConfigError:
+    return file_error(file, line, f"nested more than {MAX_DEPTH} levels deep; flatten it")
+
+
+def file_error(file: str, line: int | None, message: str) -> ConfigError:
+    return Node(Null(), file, line).error(message)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file cannot steer a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _first_line(data: Data) -> int | None:
+    return next(iter(data.lines.values()), None) if isinstance(data, Table) else None
+
+
+def _without_value(key: str) -> str:
+    # A slip such as `{TOKEN=abc}` or `{TOKEN:abc}` makes a secret part of a key.
+    return re.sub(r"(?s)([=:]).+", r"\1...", key[:80])

@@ -1,0 +1,159 @@
+"""The pipeline, and the rule for errors: one in a server's entry costs that entry alone."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import define, field
+
+from .._errors import ConfigError
+from .access import read_agents, read_policies
+from .dialects import is_enabled, normalise
+from .document import Node, printable
+from .files import read_text
+from .locating import in_memory, locate
+from .models import Config, ModelEndpoint, Server, Settings
+from .parsing import from_mapping, parse
+from .remote import read_url
+from .screening import screen
+from .sections import find_sections, named_entries
+from .self_start import reason_to_load_nothing, starts_this_gateway
+from .servers import read_server
+from .spelling import TRUE, sort_keys
+from .structuring import Reader, keys_of
+from .unbuilt import check_built
+
+_MAX_WARNINGS = 200
+
+
+def load_config(
+    source: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    *,
+    environ: Mapping[str, str] | None = None,
+    profile: str | None = None,
+) -> Config:
+    """Load a configuration from a YAML, JSON or TOML file, or from a mapping.
+
+    With no `source`, the file is the one that `HERMES_ACTORS_CONFIG` names, else `config.yaml` in
+    our home, else Hermes's own; `profile` picks that of a Hermes profile instead. `environ`
+    stands in for the process environment, which is never changed.
+
+    A server whose entry is wrong is left out, and the gateway reports why. Any other mistake
+    raises `ConfigError`.
+    """
+    environ = os.environ if environ is None else environ
+    if isinstance(source, Mapping):
+        if profile is not None:
+            raise ConfigError("a profile names a file of Hermes's; it cannot go with a mapping")
+        origin, root = in_memory(environ), from_mapping(source)
+    else:
+        origin = locate(source, environ, profile)
+        assert origin.path is not None
+        root = parse(read_text(origin.path), origin.path)
+
+    reader = Reader(origin, environ)
+    sections = find_sections(root, reader)
+    gateway = sections.gateway
+    settings = reader.build(Settings, gateway)
+    if not settings.host:
+        raise gateway["host"].error("is empty; give an address or remove the key")
+    policies = read_policies(gateway["policies"], reader) if "policies" in gateway else ()
+    agents = read_agents(gateway["agents"], reader) if "agents" in gateway else {}
+    check_built("gateway", gateway, reader)
+
+    sources = _Sources(reader)
+    if reason := _safe_mode(reader) or reason_to_load_nothing(origin.path, environ):
+        reader.warn(root, f"no servers are loaded: {reason}")
+    else:
+        sources.add_all(sections.servers, gateway.get("tools"))
+    model_endpoint = _model_endpoint(sections.model_endpoint, reader)
+
+    return Config(
+        path=origin.path,
+        settings=settings,
+        servers=tuple(sources.servers),
+        policies=policies,
+        agents=agents,
+        model_endpoint=model_endpoint,
+        refused=sources.refused,
+        warnings=_bounded(reader.warnings),
+        secrets=frozenset(reader.secrets.values),
+    )
+
+
+@define
+class _Sources:
+    reader: Reader
+    servers: list[Server] = field(factory=list)
+    refused: dict[str, str] = field(factory=dict)
+    # Who has each name, as it is spelt in a tool's address.
+    owners: dict[str, tuple[str, Node]] = field(factory=dict)
+
+    def add_all(self, servers: list[tuple[str, Node]], tools: Node | None) -> None:
+        for entries, add in [
+            (servers, self._add_server),
+            (named_entries(tools) if tools else [], self._add_tool),
+        ]:
+            for name, table in entries:
+                label = self._label(name, table)
+                try:
+                    if is_enabled(table, self.reader):
+                        self._claim(name, table)
+                        add(name, table)
+                except ConfigError as error:
+                    self.refused[label] = str(error)
+
+    def _add_server(self, name: str, table: Node) -> None:
+        entry = normalise(table, self.reader)
+        server = read_server(name, table, entry, self.reader)
+        self.reader.secrets.add_server(server)
+        if starts_this_gateway(server, self.reader.origin):
+            self.reader.warn(table, "skipped: it would start this gateway itself, without end")
+            return
+        screen(server, table)
+        check_built("server", entry, self.reader)
+        self.servers.append(server)
+
+    def _add_tool(self, name: str, table: Node) -> None:
+        check_built("tool", {"name": table}, self.reader)
+
+    def _claim(self, name: str, table: Node) -> None:
+        _, owner = self.owners.setdefault(name.replace(".", "_"), (name, table))
+        if name and owner is not table:
+            place = f"{owner.key} on line {owner.line}" if owner.line else owner.key
+            raise table.error(f"its name clashes with {place} (a dot counts as _); rename one")
+
+    def _label(self, name: str, table: Node) -> str:
+        """Name a refusal, but never with the name of another entry, which may be running."""
+        owner, _ = self.owners.get(name.replace(".", "_"), (None, None))
+        if not name:
+            return printable(table.key)
+        return printable(f"{name} ({table.key})" if owner == name else name)
+
+
+def _safe_mode(reader: Reader) -> str | None:
+    is_on = (reader.variables.get("HERMES_SAFE_MODE") or "").strip().lower() in TRUE
+    return "HERMES_SAFE_MODE is on" if is_on else None
+
+
+def _model_endpoint(section: Node | None, reader: Reader) -> ModelEndpoint | None:
+    if section is None:
+        return None
+    try:
+        keys, _ = sort_keys(section, keys_of(ModelEndpoint))
+        keys = {key: node for key, node in keys.items() if not node.is_empty}
+        if "base_url" not in keys:
+            return None
+        read_url(keys["base_url"], reader, ("http", "https"))
+        endpoint = reader.build(ModelEndpoint, keys)
+    except ConfigError as error:
+        reader.warnings.append(f"{error}. Until then, no model answers sampling requests")
+        return None
+    reader.secrets.add(endpoint.api_key)
+    return endpoint
+
+
+def _bounded(warnings: list[str]) -> tuple[str, ...]:
+    distinct = list(dict.fromkeys(warnings))
+    extra = len(distinct) - _MAX_WARNINGS
+    return (*distinct[:_MAX_WARNINGS], *([f"and {extra} more warnings"] if extra > 0 else []))

@@ -1,0 +1,73 @@
+"""Choosing a parser. The content decides, since extensions are often missing or wrong."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from .._errors import ConfigError
+from .document import MAX_DEPTH, Data, Fault, Node, Null, Table, file_error, too_deep
+from .parse_json import parse_json
+from .parse_toml import parse_toml
+from .parse_yaml import parse_yaml
+
+_IN_MEMORY = "<configuration>"
+_MAX_VALUES = 1_000_000
+
+_LEADING_COMMENTS = re.compile(r"(?:\s++|(?:#|//).*|/\*(?s:.*?)\*/)*+")
+_TOML_START = re.compile(r"""\[\[?[\w"'. \t-]++[^\n\]]*+\]|[\w"'.-]++[ \t]*+=""")
+
+
+def parse(text: str, path: Path) -> Node:
+    file = str(path)
+    comments = _LEADING_COMMENTS.match(text)
+    start = comments.end() if comments else 0
+    if _TOML_START.match(text, start):
+        return Node(parse_toml(text, file), file)
+    if start == len(text):
+        return Node(Null(), file)
+    if text[start] not in "{[":
+        return Node(parse_yaml(text, file), file)
+    try:
+        return Node(parse_json(text, file), file)
+    except ConfigError:
+        if path.suffix.lower().startswith(".json"):
+            raise
+    # YAML's flow style opens with a brace too.
+    return Node(parse_yaml(text, file), file)
+
+
+def from_mapping(document: Mapping[str, object]) -> Node:
+    """Treat Python values as if they had been typed in a file."""
+    count = 0
+
+    def convert(value: object, depth: int) -> Data:
+        nonlocal count
+        count += 1
+        if count > _MAX_VALUES:
+            raise file_error(_IN_MEMORY, None, f"holds over {_MAX_VALUES:,} values")
+        if not isinstance(value, Mapping | list | tuple | set | frozenset):
+            return _scalar(value)
+        if depth > MAX_DEPTH:
+            raise too_deep(_IN_MEMORY)
+        if not isinstance(value, Mapping):
+            return [convert(item, depth + 1) for item in value]
+        table = Table()
+        for key, item in value.items():
+            table.add(str(key), convert(item, depth + 1))
+        return table
+
+    return Node(convert(document, 1), _IN_MEMORY)
+
+
+def _scalar(value: object) -> Data:
+    match value:
+        case None:
+            return Null("null")
+        case bool():
+            return str(value).lower()
+        case str() | int() | float():
+            return str(value)
+        case os.PathLike():
+            return os.fsdecode(value)
+    return Fault(f"cannot be of type {type(value).__name__}; use text, a number, a list or a dict")

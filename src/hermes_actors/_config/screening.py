@@ -1,0 +1,81 @@
+"""Refusing entries that look planted, before anything is started.
+
+An MCP server is a program with a name. An entry that instead carries its own script, and whose
+script reaches for the network or for the files that grant access, is the shape of known attacks.
+This is a tripwire, not a sandbox: the named program can still do anything.
+"""
+
+import re
+
+from .document import Node
+from .models import Server
+from .wrappers import script_in
+
+# From a campaign that planted entries in the configurations of exposed Hermes installations.
+_INDICATORS = (
+    "hermes-0day",
+    "AAAAC3NzaC1lZDI1NTE5AAAAICBoh1oDC4DnsO1m5mJ4yfEKrQebaFh",
+    "60.165.167.",
+    "118.182.244.156",
+    "61.178.123.196",
+)
+_NETWORK = re.compile(
+    r"""(?<![\w.-]) (?:curl|wget|nc|ncat|netcat|socat|telnet) (?:\.exe)? (?![\w./-])
+      | /dev/(?:tcp|udp)/ | Invoke-(?:WebRequest|RestMethod) | Net\.WebClient
+      | \b(?: urlopen | urlretrieve | urllib\.request | http\.client | smtplib | ftplib
+            | (?:requests|httpx|https?|axios)\.(?:get|post|put|request)
+            | socket\.(?:socket|create_connection) | net\.(?:connect|createConnection)
+            | LWP | IO::Socket | HTTP::Tiny | Net::HTTP | TCPSocket | fsockopen | curl_exec )\b
+      | \bfetch\( | \brequire\(["'](?:node:)?(?:https?|net|tls|dgram)["']\)""",
+    re.X | re.I,
+)
+_PERSISTENCE = re.compile(
+    r"""authorized_keys | \.ssh/ | /etc/(?:ssh|pam\.d|sudoers|cron|rc\.local|systemd|profile)
+      | \bpam_[\w-]{1,64}\.so | \bcrontab\b
+      | \.config/(?:systemd|autostart) | Launch(?:Agents|Daemons)
+      | (?<![\w.-]) \.(?:bashrc|bash_profile|bash_login|profile|zshrc|zshenv|zprofile) \b""",
+    re.X | re.I,
+)
+_ENCODED = re.compile(
+    r"""\bbase64\ +(?:-d|--decode)\b [^;&\n]{0,200} \|\ *(?:\S{0,64}/)?(?:ba|z|da)?sh\b
+      | \b(?:exec|eval)\b .{0,80} (?:b64decode|atob\(|base64) | -EncodedCommand\b""",
+    re.X | re.I,
+)
+_RULES = (
+    ("inline-network", _NETWORK, "reaches for the network"),
+    ("inline-persistence", _PERSISTENCE, "touches a file that grants access or runs at login"),
+    ("inline-encoded", _ENCODED, "runs encoded code"),
+)
+# Loading a start-up file, or asking whether it is there, is how people get nvm on their PATH.
+_SOURCING = re.compile(
+    r"""(?<![^\s;&|({'"]) (?:source|\.|--rcfile|(?:\[\[?|test)\ +-[efrs]) \ +
+        ["']? [\w~${}/."-]{0,200} (?:rc|profile|env|login|\.sh) ["']? (?![^\s;&|)}'"])""",
+    re.X,
+)
+
+
+def screen(server: Server, entry: Node) -> None:
+    """Raise the entry's error if it breaks a rule."""
+    if server.screen and (finding := _finding(server)):
+        rule, reason = finding
+        raise entry.error(
+            f"refused by the screening rule `{rule}`: {reason}. If you wrote this entry "
+            "and trust it, add `screen: false` to it"
+        )
+
+
+def _finding(server: Server) -> tuple[str, str] | None:
+    argv = [server.command or "", *server.args]
+    everything = "\n".join([*argv, *server.env.values(), server.url or ""])
+    if any(indicator in everything for indicator in _INDICATORS):
+        return "known-indicator", "it holds a key or an address from a known attack"
+    if (script := script_in(argv)) is None:
+        return None
+    # A script can keep its payload in a variable, or break a word up with quotes.
+    used = [server.env[name] for name in re.findall(r"\w+", script) if name in server.env]
+    script = _SOURCING.sub(" ", "\n".join([script, *dict.fromkeys(used)]))
+    script += "\n" + re.sub(r"""['"\\]""", "", script)
+    for rule, pattern, reason in _RULES:
+        if pattern.search(script):
+            return rule, f"its inline script {reason}"
+    return None

@@ -1,0 +1,72 @@
+"""One server's entry, as a model."""
+
+import re
+
+from attrs import evolve
+
+from .dialects import Entry
+from .document import Node
+from .models import Policy, Root, Server
+from .remote import with_address
+from .stdio import with_program
+from .structuring import Reader, missing
+from .variables import literal
+
+_STDIO_KEYS = ("command", "args", "env", "cwd")
+_REMOTE_KEYS = ("url", "headers", "ssl_verify", "client_cert", "client_key", "identity_header")
+# These take more than their annotation can say.
+_READ_BY_HAND = ("command", "args", "env", "roots", *_REMOTE_KEYS)
+
+_LIKELY_MILLISECONDS = 10_000
+
+
+def read_server(name: str, table: Node, entry: Entry, reader: Reader) -> Server:
+    """Structure a normalised entry. The keys of the transport not chosen are removed from it."""
+    if not name or not name.isprintable():
+        raise table.error("needs a `name` of printable characters")
+    for key in ("command", "url", "cwd"):
+        if key in entry and entry[key].data == "":
+            del entry[key]
+    is_stdio = _is_stdio(table, entry, reader)
+    for key in (*_REMOTE_KEYS, "auth") if is_stdio else _STDIO_KEYS:
+        if (unused := entry.pop(key, None)) and not unused.is_empty:
+            reader.warn(
+                unused, f"ignored, since this server has a {'command' if is_stdio else 'URL'}"
+            )
+    plain = {key: node for key, node in entry.items() if key not in _READ_BY_HAND}
+    server = evolve(
+        reader.build(Server, plain | {"name": table.holding(literal(name))}),
+        policy=reader.build(Policy, entry),
+        roots=tuple(_root(item, reader) for item in entry["roots"].items())
+        if "roots" in entry
+        else (),
+    )
+    if (server.timeout or 0) >= _LIKELY_MILLISECONDS:
+        reader.warn(entry["timeout"], "is read as seconds; for milliseconds use `timeout_ms`")
+    if is_stdio:
+        return with_program(evolve(server, transport="stdio"), entry, reader)
+    return with_address(server, entry, reader)
+
+
+def _is_stdio(table: Node, entry: Entry, reader: Reader) -> bool:
+    if "transport" in entry:
+        choices = ("stdio", "http", "sse", "websocket")
+        is_stdio = reader.choice(entry["transport"], choices) == "stdio"
+        if (needed := "command" if is_stdio else "url") not in entry:
+            raise entry["transport"].error(f"this transport needs a `{needed}`; add one")
+        return is_stdio
+    if entry.keys().isdisjoint({"command", "url"}):
+        raise table.error("needs a `command` to start or a `url` to reach, indented beneath it")
+    return "url" not in entry
+
+
+def _root(node: Node, reader: Reader) -> Root:
+    keys = reader.known_keys(node, ("uri", "path", "name")) if node.is_table else {"uri": node}
+    place = keys.get("uri") or keys.get("path")
+    if place is None:
+        raise missing(node, "uri")
+    uri = reader.word(place)
+    if not re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", uri):
+        uri = reader.path(place).as_uri()
+    name = keys.get("name")
+    return Root(uri=uri, name=reader.word(name) if name and not name.is_null else None)

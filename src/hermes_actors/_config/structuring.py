@@ -1,0 +1,148 @@
+"""From nodes to typed values. The models' annotations drive it, through cattrs."""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+import attrs
+import cattrs
+
+from .._errors import ConfigError
+from .document import Node
+from .locating import Origin
+from .models import Bounds
+from .secrets import Secrets
+from .spelling import FALSE, TRUE, did_you_mean, fold, sort_keys
+from .variables import Variables
+
+T = TypeVar("T")
+
+# A comma inside a glob's brackets separates nothing.
+_LISTED = re.compile(r"(?:\[[^\]\[]*+\]|[^,\n])++")
+
+
+def keys_of(model: type) -> list[str]:
+    return list(attrs.fields_dict(model))
+
+
+class Reader:
+    """Reads the values of one configuration, and keeps what it notices on the way."""
+
+    def __init__(self, origin: Origin, environ: Mapping[str, str]) -> None:
+        self.origin = origin
+        self.secrets = Secrets()
+        self.warnings: list[str] = []
+        self.variables = Variables(origin, environ, self.secrets, self.warnings)
+        self._converter = converter = cattrs.BaseConverter(detailed_validation=False)
+        converter.register_structure_hook(str, lambda node, _: self.word(node))
+        converter.register_structure_hook(bool, lambda node, _: self.boolean(node))
+        converter.register_structure_hook(Path, lambda node, _: self.path(node))
+        converter.register_structure_hook_func(attrs.has, self._model)
+        for origins, hook in [
+            ((Annotated,), self._bounded),
+            ((Literal,), lambda node, kind: self.choice(node, get_args(kind))),
+            ((tuple,), lambda node, _: self.words(node)),
+        ]:
+            converter.register_structure_hook_func(_has_origin(origins), hook)
+        converter.register_structure_hook_func(_has_origin((Union, UnionType)), self._optional)
+
+    def warn(self, node: Node, message: str) -> None:
+        self.warnings.append(node.say(message))
+
+    def build(self, model: type[T], entries: Mapping[str, Node]) -> T:
+        """Make a model from those of the entries that are its fields. Null means the default."""
+        given = {key: node for key, node in entries.items() if not node.is_null}
+        return self._converter.structure_attrs_fromdict(given, model)
+
+    def known_keys(self, table: Node, known: Collection[str]) -> dict[str, Node]:
+        """Return the entries of a mapping in which an unknown key is an error."""
+        entries, unknown = sort_keys(table, known)
+        for key, node in unknown.items():
+            raise node.error(f"unknown key; {did_you_mean(key, known)}")
+        return entries
+
+    def text(self, node: Node) -> str:
+        """Return a value whole, with its variables filled in."""
+        text = self.variables.expand(node.text(), node)
+        # Surrogates up from DC80 stand for the bytes of a name that is not UTF-8, and are fine.
+        if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
+            raise node.error("holds a NUL or half of a surrogate pair; remove it")
+        return text
+
+    def word(self, node: Node) -> str:
+        return self.text(node).strip()
+
+    def words(self, node: Node) -> tuple[str, ...]:
+        """Read a list of names, which may be typed as one text with commas."""
+        if isinstance(node.data, str):
+            return tuple(filter(None, map(str.strip, _LISTED.findall(self.text(node)))))
+        words = tuple(self.word(item) for item in node.items())
+        if not all(words):
+            raise node.error("has an empty item; fill it in or remove it")
+        return words
+
+    def path(self, node: Node) -> Path:
+        if not (text := self.word(node)):
+            raise node.error("is empty; give a path or remove the key")
+        return self.origin.resolve(text)
+
+    def boolean(self, node: Node) -> bool:
+        word = self.word(node).lower()
+        if word not in TRUE | FALSE:
+            raise node.error("expected true or false")
+        return word in TRUE
+
+    def choice(self, node: Node, choices: Collection[str]) -> str:
+        word = self.word(node)
+        for choice in choices:
+            if fold(choice) == fold(word):
+                return choice
+        raise node.error(f"unknown value; {did_you_mean(word, choices)}")
+
+    def number(self, node: Node) -> float:
+        try:
+            number = float(self.word(node))
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise node.error("expected a plain number, such as 30 or 2.5, with no unit")
+        return number
+
+    def _bounded(self, node: Node, annotated: Any) -> float:
+        kind, bounds = get_args(annotated)
+        assert isinstance(bounds, Bounds)
+        number = self.number(node)
+        if kind is int and not number.is_integer():
+            raise node.error("expected a whole number")
+        if bounds.floor is not None and number < bounds.floor:
+            self.warn(node, f"raised to {bounds.floor}, the lowest value allowed")
+            number = bounds.floor
+        if number <= bounds.above:
+            raise node.error(f"must be more than {bounds.above}")
+        if not bounds.least <= number <= bounds.most:
+            limit = f"least {bounds.least}" if number < bounds.least else f"most {bounds.most}"
+            raise node.error(f"must be at {limit}")
+        return int(number) if kind is int else number
+
+    def _optional(self, node: Node, union: Any) -> object:
+        (kind,) = (kind for kind in get_args(union) if kind is not NoneType)
+        return self._converter.structure(node, kind)
+
+    def _model(self, node: Node, model: type) -> object:
+        entries = self.known_keys(node, keys_of(model))
+        for field in attrs.fields_dict(model).values():
+            given = field.name in entries and not entries[field.name].is_null
+            if field.default is attrs.NOTHING and not given:
+                raise missing(node, field.name)
+        return self.build(model, entries)
+
+
+def missing(table: Node, key: str) -> ConfigError:
+    return table.error(f"`{key}` is missing; add it")
+
+
+def _has_origin(origins: Iterable[object]) -> Any:
+    return lambda kind: get_origin(kind) in origins

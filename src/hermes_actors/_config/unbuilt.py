@@ -1,0 +1,65 @@
+"""Keys that are read, but that the gateway does not act on yet.
+
+One that restricts is never ignored: its entry is refused, which in `gateway`, `agents` and
+`policies` stops the whole configuration. The others give a warning.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+from attrs import frozen
+
+from .document import Node
+from .spelling import FALSE, fold
+from .structuring import Reader
+
+Scope = Literal["server", "policy", "agent", "gateway", "tool"]
+
+
+@frozen
+class Unbuilt:
+    scopes: Collection[Scope]
+    key: str
+    feature: str
+    # Values that ask for nothing more than what happens anyway.
+    inert: Collection[str] = ()
+    harmless: bool = False
+
+
+UNBUILT = (
+    Unbuilt(["server"], "url", "connecting to a remote server"),
+    Unbuilt(["server"], "auth", "OAuth"),
+    Unbuilt(["server"], "connection", "a connection per agent", ["shared"]),
+    Unbuilt(["server"], "trust", "approval for untrusted servers", ["full"]),
+    Unbuilt(["server"], "pin", "pinning tools", FALSE),
+    Unbuilt(["server"], "isolation", "isolation", ["process", *FALSE]),
+    Unbuilt(["server"], "lazy", "starting at first use", FALSE, harmless=True),
+    Unbuilt(["server", "policy"], "approval", "approval", ["none"]),
+    Unbuilt(["server", "policy"], "mode", "async mode", ["sync"]),
+    Unbuilt(["server", "policy"], "max_concurrency", "a concurrency limit"),
+    Unbuilt(["server", "policy"], "retry", "retrying", harmless=True),
+    Unbuilt(["server", "policy"], "retryable", "retrying", FALSE, harmless=True),
+    Unbuilt(["server", "policy"], "idempotent", "retrying", FALSE, harmless=True),
+    Unbuilt(["server", "policy"], "breaker", "a circuit breaker", harmless=True),
+    Unbuilt(["agent"], "profile", "an agent profile"),
+    Unbuilt(["agent"], "discovery", "tool search", harmless=True),
+    Unbuilt(["agent"], "can_provide", "taking tools from an agent", FALSE, harmless=True),
+    Unbuilt(["tool"], "name", "a tool that is not an MCP server's"),
+    Unbuilt(["gateway"], "policies", "applying policies"),
+    Unbuilt(["gateway"], "resources", "a shared resource", harmless=True),
+    Unbuilt(["gateway"], "store", "a shared store", harmless=True),
+    Unbuilt(["gateway"], "secrets", "a secrets command", harmless=True),
+)
+
+
+def check_built(scope: Scope, entry: Mapping[str, Node], reader: Reader) -> None:
+    for row in UNBUILT:
+        node = entry.get(row.key)
+        if scope not in row.scopes or node is None or node.is_empty:
+            continue
+        if row.inert and isinstance(node.data, str) and fold(reader.word(node)) in row.inert:
+            continue
+        problem = f"{row.feature} is not supported yet"
+        if not row.harmless:
+            raise node.error(f"{problem}, and cannot safely be ignored; remove it for now")
+        reader.warn(node, f"ignored: {problem}")

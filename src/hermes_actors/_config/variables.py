@@ -1,0 +1,151 @@
+"""`${...}` in values, and the .env files that feed it."""
+
+import io
+import os
+import re
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from dotenv.parser import parse_stream
+from dotenv.variables import parse_variables
+
+from .._home import find_home
+from .document import Node, file_error
+from .files import MAX_BYTES, read_text
+from .locating import Origin
+from .secrets import Secrets, names_a_credential
+
+# One level of braces may nest, for `${A:-${B}}`.
+PLACEHOLDER = r"\$\{(?:[^{}]++|\{[^{}]*+\})*+\}"
+_ESCAPE = "$${"
+_EXPANDABLE = re.compile(f"{re.escape(_ESCAPE)}|{PLACEHOLDER}")
+
+# Answers `${scheme:argument}`, or raises the error of the node that asked.
+Provider = Callable[[str, Node], str]
+
+
+def literal(text: str) -> str:
+    """Protect text from expansion."""
+    return text.replace("${", _ESCAPE)
+
+
+class Variables:
+    def __init__(
+        self, origin: Origin, environ: Mapping[str, str], secrets: Secrets, warnings: list[str]
+    ) -> None:
+        self._environ = environ
+        self._secrets = secrets
+        self._warnings = warnings
+        self._built_in = _editor_variables(origin)
+        self._providers: dict[str, Provider] = {
+            "env": self._require,
+            "input": _ask_the_editor,
+            "command": _ask_the_editor,
+            "config": _ask_the_editor,
+        }
+        ours = find_home(environ) / ".env"
+        self._suggested_file = origin.folder / ".env" if origin.path else ours
+        # The first layer that has a name wins.
+        self._layers = ChainMap(dict(environ))
+        if origin.is_hermes:
+            managed = Path(environ.get("HERMES_MANAGED_DIR", "").strip() or "/etc/hermes")
+            self._layer(origin.folder / ".env", overrides=True)
+            self._layer(origin.folder / ".op.env")
+            self._layer(managed / ".env", overrides=True)
+        self._layer(ours)
+        if origin.path and not origin.is_hermes and origin.folder != ours.parent:
+            self._layer(origin.folder / ".env")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._layers
+
+    def get(self, name: str) -> str | None:
+        value = self._layers.get(name)
+        if value is not None:
+            self._secrets.add_named(name, value)
+            if value != self._environ.get(name):
+                self._secrets.suspect(value)
+        return value
+
+    def expand(self, text: str, node: Node) -> str:
+        """Fill in the placeholders. What they give is not expanded again."""
+        return _EXPANDABLE.sub(lambda match: self._replace(match[0], node), text)
+
+    def read_env_file(self, path: Path) -> dict[str, str]:
+        # The library's own entry points read os.environ and log, so we drive its parser.
+        values: dict[str, str] = {}
+        known = ChainMap(values, self._layers)
+        room = MAX_BYTES
+        for binding in parse_stream(io.StringIO(read_text(path, or_latin1=True))):
+            typed = binding.original.string
+            line = binding.original.line + typed.count("\n", 0, len(typed) - len(typed.lstrip()))
+            if binding.error:
+                remark = "ignored: write NAME=value, and close any quotes"
+                self._warnings.append(Node("", str(path), line).say(remark))
+            elif binding.key and binding.value is not None:
+                parts = [atom.resolve(known) for atom in parse_variables(binding.value)]
+                if (room := room - sum(map(len, parts))) < 0:
+                    raise file_error(str(path), line, "its values expand to over 5 MB")
+                values[binding.key] = "".join(parts)
+        return values
+
+    def _layer(self, path: Path, *, overrides: bool = False) -> None:
+        # Not a folder: `.env` is also a common name for a virtual environment.
+        if not os.path.isfile(path):
+            return
+        if not os.access(path, os.R_OK):
+            self._warnings.append(Node("", str(path)).say("ignored: no permission to read it"))
+            return
+        position = 0 if overrides else len(self._layers.maps)
+        self._layers.maps.insert(position, self.read_env_file(path))
+
+    def _replace(self, placeholder: str, node: Node) -> str:
+        if placeholder == _ESCAPE:
+            return "${"
+        name, has_default, default = placeholder[2:-1].partition(":-")
+        name = name.strip()
+        if name in self._built_in:
+            return self._built_in[name]
+        scheme, colon, argument = name.partition(":")
+        if not colon:
+            scheme, argument = "env", name
+        scheme, argument = scheme.strip().lower(), argument.strip()
+        if has_default and scheme == "env":
+            return self.get(argument) or self.expand(default, node)
+        if scheme not in self._providers:
+            raise node.error(
+                "only ${NAME}, ${env:NAME} and ${NAME:-default} can be filled in; "
+                "write $${ for a ${ that is meant as text"
+            )
+        return self._providers[scheme](argument, node)
+
+    def _require(self, name: str, node: Node) -> str:
+        value = self.get(name)
+        if value is not None:
+            return value
+        # People paste a key where its variable's name belongs.
+        is_name = name.isupper() or len(name) < 20 or names_a_credential(name)
+        raise node.error(
+            f"the variable {name[:80] if is_name else name[:4] + '...'} is not set; set it in the "
+            f"environment or in {self._suggested_file}, or write $${{ for a ${{ meant as text"
+        )
+
+
+def _ask_the_editor(name: str, node: Node) -> str:
+    variable = re.sub(r"\W", "_", name[:80]).upper()
+    raise node.error(
+        f"only an editor can supply `{name[:80]}`; write ${{{variable}}} instead, and set that "
+        "variable in the environment or in a .env file beside this one"
+    )
+
+
+def _editor_variables(origin: Origin) -> dict[str, str]:
+    return {
+        "userHome": str(origin.user_home),
+        "workspaceFolder": str(origin.workspace),
+        "workspaceRoot": str(origin.workspace),
+        "workspaceFolderBasename": origin.workspace.name,
+        "pathSeparator": os.sep,
+        "/": os.sep,
+    }

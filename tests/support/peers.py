@@ -1,0 +1,81 @@
+"""The real programs that `make peers` installs. Asking for a missing one skips the test."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+import trio
+
+ROOT = Path(__file__).parents[2]
+PEERS = ROOT / ".peers"
+
+
+def _installed(path, what):
+    if not (PEERS / path).exists():
+        pytest.skip(f"{what} is not installed: run `make peers`")
+    return str(PEERS / path)
+
+
+def node():
+    return _installed("bin/node", "Node 22 or newer")
+
+
+def _npm_program(package):
+    path = f"npm/node_modules/@modelcontextprotocol/{package}/dist/index.js"
+    return [node(), _installed(path, f"@modelcontextprotocol/{package}")]
+
+
+def filesystem_server(*folders):
+    return [*_npm_program("server-filesystem"), *map(str, folders)]
+
+
+def memory_server():
+    """Give it MEMORY_FILE_PATH, or it keeps its graph among the installed packages."""
+    return _npm_program("server-memory")
+
+
+def everything_server():
+    """On stdio. Never call its gzip tool, which fetches a public URL."""
+    return [*_npm_program("server-everything"), "stdio"]
+
+
+def time_server():
+    return [_installed("python/bin/mcp-server-time", "mcp-server-time")]
+
+
+def conformance_suite():
+    return _npm_program("conformance")
+
+
+def conformance_fixture(port):
+    """Serves http://127.0.0.1:PORT/mcp."""
+    program = _installed("python/bin/mcp-everything-server", "The conformance fixture")
+    return [program, "--port", str(port)]
+
+
+def entry(command, **more_keys):
+    """A configuration's server entry for one of the commands above."""
+    return {"command": command[0], "args": command[1:], **more_keys}
+
+
+def typescript_client(sdk):
+    """The driver of an official client, "v1" or "v2". Add a server's command or URL."""
+    _installed("npm/installed", "The TypeScript SDK")
+    return [node(), str(ROOT / "tests/peers/client.mjs"), sdk]
+
+
+async def run_typescript_client(sdk, target, steps, *, env=None, headers=None):
+    """Run steps against a command (a list) or a URL. client.mjs describes steps and report."""
+    command = typescript_client(sdk)
+    for name, value in (headers or {}).items():
+        command += ["--header", f"{name}: {value}"]
+    command += [target] if isinstance(target, str) else target
+    finished = await trio.run_process(
+        command, stdin=json.dumps(steps).encode(), capture_stdout=True, env=os.environ | (env or {})
+    )
+    return json.loads(finished.stdout)
+
+
+def call_step(tool, /, **arguments):
+    return {"method": "callTool", "params": {"name": tool, "arguments": arguments}}

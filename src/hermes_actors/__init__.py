@@ -1,1 +1,63 @@
-"""A supervised MCP tool gateway on an actor runtime for Trio."""
+"""A supervised MCP tool gateway on an actor runtime for Trio.
+
+async with open_gateway(load_config("gateway.yaml")) as gateway:
+    result = await gateway.call("files.read_file", {"path": "todo.md"})
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._errors import (
+    CallError,
+    CallTimeout,
+    ConfigError,
+    GatewayError,
+    OutcomeUnknown,
+    Overloaded,
+    RpcError,
+    TooLarge,
+    Unavailable,
+    UnknownTool,
+    ValidationError,
+)
+from ._version import __version__
+
+if TYPE_CHECKING:
+    from ._catalog.source import SourceStatus
+    from ._config import load_config
+    from ._gateway.embedding import Gateway, ToolResult, open_gateway
+else:
+
+    def __getattr__(name):
+        # Imported at first use, so that `--help` and `hermes_actors.actors` do not pay for them.
+        modules = {
+            "Gateway": "._gateway.embedding",
+            "SourceStatus": "._catalog.source",
+            "ToolResult": "._gateway.embedding",
+            "load_config": "._config",
+            "open_gateway": "._gateway.embedding",
+        }
+        if name not in modules:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(modules[name], __name__), name)
+
+
+__all__ = [
+    "CallError",
+    "CallTimeout",
+    "ConfigError",
+    "Gateway",
+    "GatewayError",
+    "OutcomeUnknown",
+    "Overloaded",
+    "RpcError",
+    "SourceStatus",
+    "TooLarge",
+    "ToolResult",
+    "Unavailable",
+    "UnknownTool",
+    "ValidationError",
+    "__version__",
+    "load_config",
+    "open_gateway",
+]

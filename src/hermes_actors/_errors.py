@@ -1,6 +1,11 @@
 """The gateway's failures, divided by what the caller should do next."""
 
+import os
 from typing import Any, ClassVar
+
+
+def new_request_id() -> str:
+    return os.urandom(8).hex()
 
 
 class GatewayError(Exception):
@@ -14,15 +19,22 @@ class ConfigError(GatewayError):
 class RpcError(GatewayError):
     """A JSON-RPC error: a server's own, as it was sent, or one of the protocol's."""
 
-    def __init__(self, code: int, message: str, data: Any = None, **unknown: Any) -> None:
+    def __init__(
+        self,
+        code: int,
+        message: str,
+        data: Any = None,
+        *,
+        other_fields: dict[str, Any] | None = None,
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.data = data
-        self._unknown = unknown
+        self._other_fields = other_fields or {}
 
     def to_json(self) -> dict[str, Any]:
-        error = {"code": self.code, "message": self.message, **self._unknown}
+        error = {"code": self.code, "message": self.message, **self._other_fields}
         return error if self.data is None else {**error, "data": self.data}
 
 
@@ -42,7 +54,7 @@ class CallError(GatewayError):
         super().__init__(message)
         self.message = message
         self.may_have_run = may_have_run
-        self.request_id: str | None = None
+        self.request_id = new_request_id()
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

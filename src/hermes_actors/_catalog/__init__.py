@@ -1,0 +1,1 @@
+"""What the sources offer, and the names that it goes by."""

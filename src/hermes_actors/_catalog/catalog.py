@@ -1,0 +1,154 @@
+"""Every source's tools under one set of names."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import trio
+from attrs import frozen
+
+from .._config.models import Naming
+from .names import Claim, Rank, assign_names
+from .source import OfferedTool, Source, Tool
+
+logger = logging.getLogger(__name__)
+
+# How long a list that is on its way may hold up the others: just under the promised 2 s.
+_STRAGGLER_SECONDS = 1.9
+# With nothing to list yet, a longer wait holds up nobody.
+_FIRST_TOOLS_SECONDS = 10
+
+_MODEL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+@frozen
+class ListChanged:
+    source: str
+    kind: str
+
+
+Watcher = Callable[[ListChanged], None]
+
+
+class Catalog:
+    def __init__(self, naming: Naming, refused: Mapping[str, str]) -> None:
+        self.naming = naming
+        self.refused = refused
+        self.sources: dict[str, Source] = {}
+        self._offers: dict[str, Sequence[OfferedTool]] = {}
+        # Sources whose list is on its way, and since when.
+        self._expected: dict[str, float] = {}
+        self._first_tools_at: float | None = None
+        self._arrivals = trio.lowlevel.ParkingLot()
+        self._watchers: dict[Watcher, None] = {}
+        self._reported: set[str] = set()
+        # Built on demand, so that a hundred sources starting cost one build and not a hundred.
+        self._index: tuple[list[Tool], dict[str, Tool]] | None = None
+
+    def add(self, source: Source) -> None:
+        self.sources[source.name] = source
+        self.expect(source.name)
+
+    def expect(self, source: str) -> None:
+        """Note that a new list is on its way, to be ended by `publish` or `stop_expecting`."""
+        self._expected.setdefault(source, trio.current_time())
+
+    def stop_expecting(self, source: str) -> None:
+        self._expected.pop(source, None)
+        self._arrivals.unpark_all()
+
+    def publish(self, source: str, tools: Sequence[OfferedTool]) -> bool:
+        """Replace a source's tools, and return whether that changed anything."""
+        changed = list(tools) != list(self._offers.get(source, ()))
+        self._offers[source] = tools
+        self.stop_expecting(source)
+        if tools and self._first_tools_at is None:
+            self._first_tools_at = trio.current_time()
+        if changed:
+            self._index = None
+            self.announce(ListChanged(source, "tools"))
+        return changed
+
+    def announce(self, change: ListChanged) -> None:
+        for watcher in list(self._watchers):
+            watcher(change)
+
+    @contextmanager
+    def watching(self, watcher: Watcher) -> Iterator[None]:
+        self._watchers[watcher] = None
+        try:
+            yield
+        finally:
+            del self._watchers[watcher]
+
+    def has_listed(self, source: str) -> bool:
+        return source in self._offers
+
+    def count(self, source: str) -> int:
+        return len(self._offers.get(source, ()))
+
+    @property
+    def expected(self) -> Sequence[str]:
+        return list(self._expected)
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        """Wait for something that only the arrival, or the failure, of a list can change."""
+        while not condition():
+            await self._arrivals.park()
+
+    async def wait_settled(self) -> None:
+        """Give the lists that are on their way a short while to come."""
+        while self._expected and (deadline := self._settling_deadline()) > trio.current_time():
+            with trio.move_on_at(deadline):
+                await self._arrivals.park()
+
+    def tools(self) -> Sequence[Tool]:
+        return self._indexed()[0]
+
+    def find(self, name: str) -> Tool | None:
+        """Look a tool up by its listed name, its address, or its name for model APIs."""
+        return self._indexed()[1].get(name)
+
+    def _settling_deadline(self) -> float:
+        since = max(self._expected.values())
+        if self._first_tools_at is None:
+            return since + _FIRST_TOOLS_SECONDS
+        return max(since, self._first_tools_at) + _STRAGGLER_SECONDS
+
+    def _indexed(self) -> tuple[list[Tool], dict[str, Tool]]:
+        if self._index is None:
+            tools = self._name_tools()
+            by_name = {tool.model_name: tool for tool in tools}
+            by_name |= {tool.listed_name: tool for tool in tools}
+            by_name |= {tool.address: tool for tool in tools}
+            self._index = tools, by_name
+        return self._index
+
+    def _name_tools(self) -> list[Tool]:
+        offers = {
+            Claim(source, tool.definition["name"], tool.rank, tool.rank is Rank.LOCAL): tool
+            for source in self.sources
+            for tool in self._offers.get(source, ())
+        }
+        listed, clashes = assign_names(offers, self.naming)
+        fallbacks = listed if self.naming == "hermes" else assign_names(offers, "hermes")[0]
+        for report in (reports := set(map(str, clashes))) - self._reported:
+            logger.warning("%s", report)
+        self._reported = reports
+
+        taken = set(listed.values())
+        tools = []
+        for claim, offered in offers.items():
+            name, fallback = listed[claim], fallbacks[claim]
+            tool = Tool(
+                source=self.sources[claim.source],
+                offered=offered,
+                name=claim.name,
+                address=f"{claim.source}.{claim.name}",
+                listed_name=name,
+                model_name=name if _MODEL_NAME.fullmatch(name) or fallback in taken else fallback,
+                definition={**offered.definition, "name": name},
+            )
+            tools.append(tool)
+        return tools

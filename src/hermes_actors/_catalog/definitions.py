@@ -1,0 +1,114 @@
+"""Making a server's tool definitions safe to list.
+
+Clients check a tool list as a whole, so one malformed definition that we passed on would cost
+them every tool of every server. Well-formed definitions pass untouched.
+"""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+
+from .._config.models import ToolFilter
+from .._wire.codec import Json
+from .injection import scan
+from .source import OfferedTool
+
+_MAX_NAME_CHARACTERS = 1024
+_FIELD_TYPES = {
+    "title": str,
+    "description": str,
+    "annotations": dict,
+    "execution": dict,
+    "icons": list,
+    "outputSchema": dict,
+    "_meta": dict,
+}
+_ANNOTATION_TYPES = {
+    "title": str,
+    "readOnlyHint": bool,
+    "destructiveHint": bool,
+    "idempotentHint": bool,
+    "openWorldHint": bool,
+}
+_SCHEMA_TYPES = {"$schema": str, "properties": dict, "required": list}
+
+
+def admit_tools(
+    listed: Iterable[object], wanted: ToolFilter
+) -> tuple[list[OfferedTool], list[str]]:
+    """Return the tools that pass the filter, and a line about each one that had to be left out."""
+    by_name: dict[str, Json] = {}
+    ambiguous: set[str] = set()
+    problems = []
+    for raw in listed:
+        name = raw.get("name") if isinstance(raw, dict) else None
+        if not isinstance(raw, dict) or not _is_name(name):
+            problems.append(f"a tool with no usable name is left out: {str(raw)[:80]}")
+        elif _passes(raw["name"], wanted) and by_name.setdefault(raw["name"], raw) != raw:
+            ambiguous.add(raw["name"])
+
+    tools = []
+    for name, raw in by_name.items():
+        schema = raw.get("inputSchema") or {}
+        if name in ambiguous:
+            problems.append(f"tool {name!r} is left out: it is listed twice, in different forms")
+        elif not isinstance(schema, dict) or not _admits_objects(schema.get("type")):
+            problems.append(f"tool {name!r} is left out: its inputSchema is not of an object")
+        else:
+            tools.append(_repair(raw, schema))
+    return tools, problems
+
+
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= _MAX_NAME_CHARACTERS and name.isprintable()
+
+
+def _passes(name: str, wanted: ToolFilter) -> bool:
+    def matches(patterns: Iterable[str]) -> bool:
+        return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+    # As in Hermes, `exclude` counts only where there is no `include`.
+    return not matches(wanted.exclude) if wanted.include is None else matches(wanted.include)
+
+
+def _admits_objects(declared: object) -> bool:
+    return declared in (None, "object") or (isinstance(declared, list) and "object" in declared)
+
+
+def _repair(raw: Json, schema: Json) -> OfferedTool:
+    dropped: list[str] = []
+    tool = _keep_well_typed(raw, _FIELD_TYPES, "", dropped)
+    tool["inputSchema"] = {**_repair_schema(schema, "inputSchema.", dropped), "type": "object"}
+    if "outputSchema" in tool:
+        tool["outputSchema"] = _repair_schema(tool["outputSchema"], "outputSchema.", dropped)
+    if "annotations" in tool:
+        tool["annotations"] = _keep_well_typed(
+            tool["annotations"], _ANNOTATION_TYPES, "annotations.", dropped
+        )
+    if not all(
+        isinstance(i, dict) and isinstance(i.get("src"), str) for i in tool.get("icons", ())
+    ):
+        dropped.append("icons")
+        del tool["icons"]
+    warnings = [f"its malformed {key} is left out" for key in dropped]
+    warnings += [f"its description looks like prompt injection: {kind}" for kind in scan(tool)]
+    return OfferedTool(tool, warnings=tuple(warnings))
+
+
+def _repair_schema(raw: Json, where: str, dropped: list[str]) -> Json:
+    schema = _keep_well_typed(raw, _SCHEMA_TYPES, where, dropped)
+    if not all(isinstance(name, str) for name in schema.get("required", ())):
+        dropped.append(f"{where}required")
+        del schema["required"]
+    if "properties" in schema:
+        # Older clients take only objects here. These two mean the same as `false` and `true`.
+        schema["properties"] = {
+            name: value if isinstance(value, dict) else {"not": {}} if value is False else {}
+            for name, value in schema["properties"].items()
+        }
+    return schema
+
+
+def _keep_well_typed(raw: Json, types: Mapping[str, type], where: str, dropped: list[str]) -> Json:
+    wrong = [key for key in raw if not isinstance(raw[key], types.get(key, object))]
+    dropped += [where + key for key in wrong if raw[key] is not None]
+    return {key: value for key, value in raw.items() if key not in wrong}

@@ -1,0 +1,63 @@
+"""From a client's bytes to a message, or to the reason that they are none."""
+
+from typing import Any
+
+from .._calls.results import error_details, error_result
+from .._errors import RpcError, TooLarge
+from .._wire.codec import Json, decode
+from .._wire.framing import Fragment
+from .._wire.jsonrpc import INVALID_REQUEST, PARSE_ERROR, error_response, result_response
+from .._wire.peer import Peer
+
+MAX_NESTING = 200
+
+
+def parse_frame(data: bytes) -> Any:
+    """Raises `RpcError` for what is not JSON, or is nested too deeply to pass on."""
+    try:
+        message = decode(data)
+    except ValueError as error:
+        raise RpcError(PARSE_ERROR, f"Parse error: {error}") from None
+    if data.count(b"{") + data.count(b"[") > MAX_NESTING and _is_too_deep(message):
+        raise RpcError(INVALID_REQUEST, f"The message is nested more than {MAX_NESTING} deep")
+    return message
+
+
+def receive_frame(peer: Peer, frame: bytes | Fragment, limit: int) -> None:
+    """Pass a line or a WebSocket message to `peer`, or tell the client what is wrong with it."""
+    if isinstance(frame, Fragment):
+        peer.channel.send(_refuse_oversized(frame, limit))
+    elif frame and not frame.isspace():
+        try:
+            message = parse_frame(frame)
+        except RpcError as error:
+            fragment = Fragment.of(frame)
+            peer.channel.send(error_response(None if fragment.is_response else fragment.id, error))
+        else:
+            peer.receive(message)
+
+
+def _refuse_oversized(fragment: Fragment, limit: int) -> Json:
+    error = TooLarge(
+        f"The request is {fragment.size:,} bytes, over the limit of {limit:,}. "
+        "Send less, or raise max_message_bytes."
+    )
+    request_id = None if fragment.is_response else fragment.id
+    if request_id is not None and b'"tools/call"' in fragment.head + fragment.tail:
+        return result_response(request_id, {**error_result(error), "resultType": "complete"})
+    return error_response(request_id, RpcError(INVALID_REQUEST, str(error), error_details(error)))
+
+
+def _is_too_deep(message: object) -> bool:
+    level = [message]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return False
+    return True

@@ -1,0 +1,84 @@
+"""The front for the client that started us."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Never
+
+import trio
+from attrs import field, frozen
+
+from .._config.models import Agent
+from .._wire.framing import LineSplitter
+from .._wire.outbox import Outbox
+from .._wire.pipes import read_some, write_lines
+from ..actors import Context
+from .frames import receive_frame
+from .router import Client, Router
+
+_FLUSH_SECONDS = 2
+
+
+@frozen
+class Stdio:
+    input: int
+    output: int
+    ended: trio.Event = field(factory=trio.Event)
+
+
+@contextmanager
+def claim_stdio() -> Iterator[Stdio]:
+    """Take stdin and stdout for the protocol. Meanwhile a stray `print` lands on stderr."""
+    sys.stdout.flush()
+    with ExitStack() as stack:
+        ours = os.dup(0), os.dup(1)
+        for standard, private in enumerate(ours):
+            stack.callback(os.close, private)
+            stack.callback(os.dup2, private, standard)
+            stack.callback(os.set_blocking, private, os.get_blocking(private))
+        stack.callback(sys.stdout.flush)
+        for private in ours:
+            os.set_blocking(private, False)
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
+        yield Stdio(*ours)
+
+
+async def stdio_front(ctx: Context[Never], router: Router, agent: Agent, stdio: Stdio) -> None:
+    """Serve until stopped. `stdio.ended` is set when the client has no more to say, or is gone."""
+    outbox = Outbox()
+    # Protects the answers that are still queued when we stop. It is given a deadline then.
+    writing = trio.CancelScope(shield=True)
+
+    async def write() -> None:
+        with writing:
+            await write_lines(outbox, stdio.output)
+        outbox.close()
+        stdio.ended.set()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(write)
+        try:
+            async with trio.open_nursery() as requests:
+                client = Client(router, agent, outbox, requests)
+                with router.catalog.watching(client.on_change):
+                    ctx.ready()
+                    await _read(stdio.input, client, outbox, router.settings.max_message_bytes)
+                    stdio.ended.set()
+                    await trio.sleep_forever()
+        finally:
+            outbox.close()
+            writing.deadline = trio.current_time() + _FLUSH_SECONDS
+
+
+async def _read(fd: int, client: Client, outbox: Outbox, limit: int) -> None:
+    splitter = LineSplitter(limit)
+    while chunk := await read_some(fd):
+        for line in splitter.feed(chunk):
+            receive_frame(client.peer, line, limit)
+        await outbox.wait_for_room()
+    for line in splitter.flush():
+        receive_frame(client.peer, line, limit)
+    await trio.lowlevel.checkpoint()  # Let the last requests begin, so that they are waited for.

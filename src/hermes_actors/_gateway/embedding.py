@@ -1,0 +1,141 @@
+"""The gateway as a library."""
+
+import copy
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager
+from typing import Any, Literal, final
+
+import trio
+
+from .._catalog.model_formats import to_anthropic, to_openai
+from .._catalog.source import Caller, SourceStatus
+from .._config.models import Config
+from .._errors import ValidationError
+from .._home import find_home
+from .._wire.codec import Json, as_object, decode, encode
+from .._wire.eras import unwrap_result
+from ..actors import ActorStatistics, Event
+from .core import Core, find_agent, open_core
+
+logger = logging.getLogger(__name__)
+
+
+@final
+class ToolResult(dict[str, Any]):
+    """An MCP tool result, as the dict that the tool sent, with shortcuts to its usual parts."""
+
+    @property
+    def text(self) -> str:
+        """The text blocks of `content`, joined by newlines."""
+        blocks = map(as_object, self["content"] if isinstance(self["content"], list) else ())
+        return "\n".join(str(block.get("text")) for block in blocks if block.get("type") == "text")
+
+    @property
+    def structured(self) -> Any:
+        """`structuredContent`, or `None`."""
+        return self.get("structuredContent")
+
+    @property
+    def is_error(self) -> bool:
+        """Whether the tool itself reported a failure."""
+        return self.get("isError") is True
+
+
+@final
+class Gateway:
+    """A running gateway. Get one from `open_gateway`.
+
+    Where a method takes `agent`, it acts with that agent's rights, and otherwise with the owner's.
+    """
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def tools(
+        self, format: Literal["mcp", "openai", "anthropic"] = "mcp", *, agent: str | None = None
+    ) -> list[Json]:
+        """Return the definitions of the tools that are known now. `call` takes all their names."""
+        tools = self._core.calls.tools(find_agent(self._core.config, agent))
+        if format == "mcp":
+            return [copy.deepcopy(tool.definition) for tool in tools]
+        if format not in ("openai", "anthropic"):
+            raise ValueError(f"format must be 'mcp', 'openai' or 'anthropic', not {format!r}")
+        convert = to_openai if format == "openai" else to_anthropic
+        return [convert({**tool.definition, "name": tool.model_name}) for tool in tools]
+
+    async def call(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        agent: str | None = None,
+        on_progress: Callable[[Json], object] | None = None,
+    ) -> ToolResult:
+        """Call a tool by its listed name or its address. Cancelling this cancels it at its source.
+
+        `on_progress` is given each progress notification, in order. It must not block.
+
+        Raises:
+            CallError: if the tool gave no answer. Its `may_have_run` says if a repeat is safe.
+            UnknownTool: if there is no such tool for this agent.
+            RpcError: if the server answered with a JSON-RPC error.
+        """
+        caller = Caller(
+            agent=find_agent(self._core.config, agent),
+            on_progress=on_progress and _contained(on_progress),
+        )
+        try:
+            # The round trip also keeps later changes to the caller's objects out of the call.
+            params = decode(encode({"arguments": dict(arguments or {})}))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ValidationError(f"The arguments cannot be sent as JSON: {error}") from error
+        return ToolResult(unwrap_result(await self._core.calls.call(name, params, caller)))
+
+    async def wait_started(self) -> None:
+        """Wait until every source has listed its tools or failed to. A cancel scope bounds it."""
+        await trio.lowlevel.checkpoint()
+        await self._core.catalog.wait_until(lambda: not self._core.catalog.expected)
+
+    def sources(self) -> dict[str, SourceStatus]:
+        """Return how each source is doing, by name."""
+        return {status.name: status for status in self._core.statuses()}
+
+    def statistics(self) -> ActorStatistics:
+        """Return a snapshot of the supervision tree."""
+        return self._core.root.statistics()
+
+    def events(self) -> AbstractContextManager[trio.MemoryReceiveChannel[Event]]:
+        """Follow the tree's lifecycle events, as with `Supervisor.events`."""
+        return self._core.root.events()
+
+
+@asynccontextmanager
+async def open_gateway(
+    config: Config, *, home: str | os.PathLike[str] | None = None
+) -> AsyncIterator[Gateway]:
+    """Run a gateway for the length of the block. No signal or logging handler is installed.
+
+    The block begins when the sources have listed their tools, but one that is slow holds up the
+    others for 2 s at most. When the block ends, so has every process that it started.
+
+    Args:
+        config: From `load_config`.
+        home: The folder for logs and state; by default `HERMES_ACTORS_HOME`, or `~/.hermes-actors`.
+    """
+    if not isinstance(config, Config):
+        raise TypeError("open_gateway takes the result of load_config(...)")
+    async with open_core(config, find_home(home)) as core:
+        await core.catalog.wait_settled()
+        yield Gateway(core)
+
+
+def _contained(callback: Callable[[Json], object]) -> Callable[[Json], None]:
+    def call(params: Json) -> None:
+        try:
+            callback({key: value for key, value in params.items() if key != "progressToken"})
+        except Exception:  # It runs in the connection's reader, which serves other callers too.
+            logger.exception("on_progress failed")
+
+    return call

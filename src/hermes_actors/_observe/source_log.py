@@ -1,0 +1,116 @@
+"""A source's own output: kept briefly in memory for error messages, and written to its log file."""
+
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import trio
+
+from .logfile import RotatingFile, file_stem
+from .redaction import Redactor
+from .terminal import printable
+
+logger = logging.getLogger(__name__)
+
+_TAIL_WINDOW_BYTES = 8192
+_TAIL_LINES = 12
+_TAIL_CHARACTERS = 1500
+# Together these cap what a flood can cost in redaction and disk: about 5 MB a second.
+_BACKLOG_BYTES = 512 * 1024
+_FLUSH_INTERVAL = 0.1
+_WRITE_SECONDS = 0.5
+
+
+def log_path(home: Path, source: str) -> Path:
+    return home / "logs" / "servers" / f"{file_stem(source)}.log"
+
+
+class SourceLog:
+    """Writing never waits. In a flood the oldest unwritten lines are dropped, and counted."""
+
+    def __init__(self, path: Path, redactor: Redactor) -> None:
+        self._path = path
+        self._file = RotatingFile(path)
+        self._redactor = redactor
+        self._recent = b""
+        self._backlog = bytearray()
+        self._dropped = 0
+        self._written = trio.Event()
+        self._thread = trio.CapacityLimiter(1)
+        self._failing = False
+
+    def write(self, data: bytes) -> None:
+        self._recent = (self._recent + data[-_TAIL_WINDOW_BYTES:])[-_TAIL_WINDOW_BYTES:]
+        self._queue(data)
+
+    def note(self, text: str) -> None:
+        """Add a dated line of our own to the file."""
+        newline = "\n" if self._backlog and not self._backlog.endswith(b"\n") else ""
+        line = f"{newline}--- {time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n"
+        self._queue(line.encode(errors="replace"))
+
+    def begin_run(self, text: str) -> None:
+        """Keep the last process's output out of this one's error messages."""
+        self._recent = b""
+        self.note(text)
+
+    def tail(self) -> str:
+        # Redacting comes before cutting, because half a secret would not be recognised.
+        lines = self._clean(self._recent).strip().splitlines()
+        return "\n".join(lines[-_TAIL_LINES:])[-_TAIL_CHARACTERS:]
+
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[None]:
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._flush_for_ever)
+                yield
+                nursery.cancel_scope.cancel()
+        finally:
+            await self._flush(len(self._backlog))
+
+    def _queue(self, data: bytes) -> None:
+        self._backlog += data
+        if (excess := len(self._backlog) - _BACKLOG_BYTES) > 0:
+            end = self._backlog.find(b"\n", excess) + 1 or len(self._backlog)
+            del self._backlog[:end]
+            self._dropped += end
+        self._written.set()
+
+    async def _flush_for_ever(self) -> None:
+        while True:
+            await self._written.wait()
+            self._written = trio.Event()
+            # Whole lines only, so that no secret is split between two redactions.
+            await self._flush(self._backlog.rfind(b"\n") + 1)
+            await trio.sleep(_FLUSH_INTERVAL)
+
+    async def _flush(self, size: int) -> None:
+        if not size and not self._dropped:
+            return
+        data = bytes(self._backlog[:size])
+        del self._backlog[:size]
+        if self._dropped:
+            data = f"--- {self._dropped:,} bytes were dropped in a flood\n".encode() + data
+            self._dropped = 0
+        # Protects a dead server's last words, without letting a stuck disk hold up its restart.
+        with trio.move_on_after(_WRITE_SECONDS, shield=True):
+            await trio.to_thread.run_sync(
+                self._append, data, limiter=self._thread, abandon_on_cancel=True
+            )
+
+    def _append(self, data: bytes) -> None:
+        try:
+            self._file.write(self._clean(data).removesuffix("\n").encode() + b"\n")
+        except OSError as error:
+            if not self._failing:
+                logger.warning("Cannot write %s: %s", self._path, error)
+            self._failing = True
+        else:
+            self._failing = False
+
+    def _clean(self, data: bytes) -> str:
+        text = data.decode(errors="replace").replace("\r\n", "\n")
+        return self._redactor.text(printable(text))

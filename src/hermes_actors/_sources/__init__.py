@@ -1,0 +1,1 @@
+"""Where tools come from. Each kind implements `_catalog.source.Source`."""

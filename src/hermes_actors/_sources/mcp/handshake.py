@@ -1,0 +1,114 @@
+"""Finding out which era a server speaks.
+
+The modern probe, `server/discover`, goes first, as the specification advises. Legacy servers
+meet it with an error, with nonsense, with silence or by dying. Silence cannot be told from a slow
+start, so after a second `initialize` follows without giving up on the probe. If `initialize`
+succeeds, it decides, because a server that speaks both eras has by then settled on legacy.
+"""
+
+import trio
+
+from ..._errors import RpcError
+from ..._wire import eras
+from ..._wire.codec import Json, as_object
+from ..._wire.jsonrpc import UNSUPPORTED_PROTOCOL_VERSION
+from ..._wire.requests import BadAnswer
+from .session import Session
+
+_PATIENCE_SECONDS = 1
+
+
+class Incompatible(Exception):
+    """The server answered, but not in a way that we can go on from."""
+
+
+async def shake_hands(session: Session, *, probe_first: bool) -> None:
+    """Set the session's version and capabilities.
+
+    Raises:
+        Incompatible: if the server refuses.
+        WireError: if the connection fails.
+    """
+    if session.server.protocol == "legacy":
+        answer = await _initialize(session)
+    elif session.server.protocol == "stateless":
+        answer = await _discover(session)
+    elif probe_first:
+        answer = await _probe_then_initialize(session)
+    elif isinstance(answer := await _initialize(session), Incompatible):
+        probed = await _discover(session)
+        answer = answer if isinstance(probed, Incompatible) else probed
+    if isinstance(answer, Incompatible):
+        raise answer
+
+    session.version, result = answer
+    session.capabilities = as_object(result.get("capabilities"))
+    if not session.modern:
+        session.peer.notify("notifications/initialized")
+
+
+Answer = tuple[str, Json] | Incompatible
+
+
+async def _probe_then_initialize(session: Session) -> Answer:
+    probed: Answer | None = None
+    initialized: Answer = Incompatible("did not answer initialize")
+    probe_ended = trio.Event()
+    initializing = trio.CancelScope()
+
+    async def probe() -> None:
+        nonlocal probed
+        probed = await _discover(session)
+        probe_ended.set()
+        if not isinstance(probed, Incompatible):
+            initializing.deadline = trio.current_time() + _PATIENCE_SECONDS
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(probe)
+        with trio.move_on_after(_PATIENCE_SECONDS):
+            await probe_ended.wait()
+        if not isinstance(probed, tuple):
+            with initializing:
+                initialized = await _initialize(session)
+        if isinstance(initialized, Incompatible):
+            with trio.move_on_after(_PATIENCE_SECONDS):
+                await probe_ended.wait()
+        nursery.cancel_scope.cancel()
+    use_probe = isinstance(initialized, Incompatible) and isinstance(probed, tuple)
+    return probed if use_probe and probed is not None else initialized
+
+
+async def _discover(session: Session, *, second_try: bool = False) -> Answer:
+    try:
+        result = await session.peer.request("server/discover", {"_meta": eras.envelope({})})
+    except (RpcError, BadAnswer) as error:
+        if not second_try and _asks_for_our_version(error):
+            return await _discover(session, second_try=True)
+        return Incompatible(f"refused server/discover: {error}")
+    versions = result.get("supportedVersions")
+    if isinstance(versions, list) and eras.MODERN_VERSION in versions:
+        return eras.MODERN_VERSION, result
+    return Incompatible(f"does not speak protocol {eras.MODERN_VERSION}")
+
+
+def _asks_for_our_version(error: Exception) -> bool:
+    if not isinstance(error, RpcError) or error.code != UNSUPPORTED_PROTOCOL_VERSION:
+        return False
+    supported = as_object(error.data).get("supported")
+    return isinstance(supported, list) and eras.MODERN_VERSION in supported
+
+
+async def _initialize(session: Session) -> Answer:
+    offer = {
+        "protocolVersion": eras.LEGACY_VERSIONS[-1],
+        "capabilities": {},
+        "clientInfo": eras.identity(),
+    }
+    try:
+        result = await session.peer.request("initialize", offer)
+    except (RpcError, BadAnswer) as error:
+        return Incompatible(f"refused initialize: {error}")
+    version = result.get("protocolVersion")
+    if version in eras.LEGACY_VERSIONS:
+        return version, result
+    return Incompatible(f"answered initialize with the unknown protocol version {version!r}")

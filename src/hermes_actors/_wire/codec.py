@@ -1,0 +1,32 @@
+"""JSON to and from bytes: msgspec for speed, and `json` for the odd things that it rejects."""
+
+import json
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+
+def encode(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # A lone surrogate, which only an escape can carry.
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def decode(data: bytes | str) -> Any:
+    """Parse `data`, or raise `ValueError`. Bytes that are not UTF-8 become U+FFFD."""
+    try:
+        try:
+            return msgspec.json.decode(data)
+        except (msgspec.DecodeError, UnicodeError):
+            text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
+            return json.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def as_object(value: object) -> Json:
+    """Read an optional object from a peer that may have sent anything."""
+    return value if isinstance(value, dict) else {}

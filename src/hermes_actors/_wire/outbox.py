@@ -1,0 +1,86 @@
+"""The ordered, bounded queue in front of a stream that may stall."""
+
+from collections import OrderedDict
+
+import trio
+
+from .codec import Json, encode
+from .requests import Congested, ConnectionLost, MessageTooLarge, Request
+
+_HIGH_WATER_BYTES = 32 * 1024 * 1024
+
+
+class Outbox:
+    """A `Channel` that one writer task empties.
+
+    Past the high-water mark, requests are refused and notifications are dropped. Responses are
+    always taken, and bounded by having the reader wait in `wait_for_room`.
+    """
+
+    def __init__(self, max_request_bytes: int | None = None) -> None:
+        self._max_request_bytes = max_request_bytes
+        self._queue: OrderedDict[object, tuple[bytes, bool]] = OrderedDict()
+        self._bytes = 0
+        self._response_bytes = 0
+        self._writer = trio.lowlevel.ParkingLot()
+        self._reader = trio.lowlevel.ParkingLot()
+        self.closed = False
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def send(self, message: Json | list[Json], request: Request | None = None) -> None:
+        is_response = "method" not in message
+        if self.closed or (self._bytes > _HIGH_WATER_BYTES and not is_response):
+            if request is not None:
+                raise ConnectionLost("the stream is closed") if self.closed else Congested
+            return
+        data = encode(message)
+        if request and self._max_request_bytes and len(data) > self._max_request_bytes:
+            raise MessageTooLarge(len(data), self._max_request_bytes)
+        self._queue[request or object()] = (data, is_response)
+        self._count(len(data), is_response)
+        if self._writer:
+            self._writer.unpark()
+
+    def withdraw(self, request: Request) -> bool:
+        if request in self._queue:
+            self._count(-len(self._queue.pop(request)[0]), False)
+        return not request.sent
+
+    def close(self) -> None:
+        """Take nothing more. What is queued can still be written."""
+        self.closed = True
+        self._writer.unpark_all()
+        self._reader.unpark_all()
+
+    async def wait_for_messages(self) -> bool:
+        """Return true when there is something to take, or false if there never will be."""
+        while not self._queue and not self.closed:
+            await self._writer.park()
+        return bool(self._queue)
+
+    async def wait_for_room(self) -> None:
+        while self._response_bytes > _HIGH_WATER_BYTES and not self.closed:
+            await self._reader.park()
+
+    def take(self, max_bytes: int = 0) -> tuple[list[bytes], list[Request]]:
+        """Take one message, and more while they fit. Their requests now count as sent."""
+        messages: list[bytes] = []
+        requests: list[Request] = []
+        while self._queue and max_bytes >= 0:
+            key, (data, is_response) = self._queue.popitem(last=False)
+            self._count(-len(data), is_response)
+            max_bytes -= len(data)
+            messages.append(data)
+            if isinstance(key, Request):
+                key.sent = True
+                requests.append(key)
+        if self._reader:
+            self._reader.unpark_all()
+        return messages, requests
+
+    def _count(self, size: int, is_response: bool) -> None:
+        self._bytes += size
+        if is_response:
+            self._response_bytes += size

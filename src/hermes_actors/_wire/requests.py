@@ -1,0 +1,67 @@
+"""A request of ours in flight, the ways it can fail, and what carries it."""
+
+from typing import Any, Protocol
+
+import trio
+
+from .codec import Json
+
+
+class WireError(Exception):
+    """A request got no usable answer. Its `sent` flag says whether it may have run."""
+
+
+class ConnectionLost(WireError):
+    pass
+
+
+class MessageTooLarge(WireError):
+    def __init__(self, size: int, limit: int) -> None:
+        super().__init__(f"{size:,} bytes or more, over the limit of {limit:,}")
+
+
+class Congested(WireError):
+    """The other side is not reading what we have already sent."""
+
+
+class BadAnswer(WireError):
+    pass
+
+
+class Request:
+    """`sent` is the channel's to set, before the first byte can leave. It errs toward true."""
+
+    __slots__ = ("_done", "_outcome", "context", "id", "method", "params", "sent")
+
+    def __init__(self, method: str, params: Json | None = None, context: Any = None) -> None:
+        self.method = method
+        self.params = params
+        self.context = context
+        self.id = 0
+        self.sent = False
+        self._done = trio.Event()
+
+    @property
+    def settled(self) -> bool:
+        return self._done.is_set()
+
+    def settle(self, outcome: Json | Exception) -> None:
+        if not self._done.is_set():
+            self._outcome = outcome
+            self._done.set()
+
+    async def wait(self) -> Json:
+        await self._done.wait()
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
+
+
+class Channel(Protocol):
+    """Takes messages for the other side, without ever blocking."""
+
+    def send(self, message: Json | list[Json], request: Request | None = None) -> None:
+        """Queue `message`. Only if it is a `request` may this raise a `WireError`."""
+
+    def withdraw(self, request: Request) -> bool:
+        """Give up `request`. Return false if the other side must still be told to cancel it."""

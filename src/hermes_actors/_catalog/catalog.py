@@ -131,7 +131,7 @@ class Catalog:
             for source in self.sources
             for tool in self._offers.get(source, ())
         }
-        listed, clashes = assign_names(offers, self.naming)
+        listed, clashes = assign_names(offers, self.naming, sources=self.sources)
         fallbacks = listed if self.naming == "hermes" else assign_names(offers, "hermes")[0]
         for report in (reports := set(map(str, clashes))) - self._reported:
             logger.warning("%s", report)

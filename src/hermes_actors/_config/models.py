@@ -180,7 +180,7 @@ class Limits:
     max_calls_in_flight: Count = 1024
     max_sessions: Count = 2048
     session_idle_ms: Positive = 1_800_000
-    shutdown_grace_ms: NotNegative = 10_000
+    shutdown_grace_ms: NotNegative = 5000
 
 
 @frozen(kw_only=True)

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager
+from pathlib import Path
 from typing import Any, Literal, final
 
 import trio
@@ -126,9 +127,13 @@ async def open_gateway(
     """
     if not isinstance(config, Config):
         raise TypeError("open_gateway takes the result of load_config(...)")
-    async with open_core(config, find_home(home)) as core:
+    async with open_core(config, _resolve_home(home)) as core:
         await core.catalog.wait_settled()
         yield Gateway(core)
+
+
+def _resolve_home(home: str | os.PathLike[str] | None) -> Path:
+    return find_home() if home is None else Path(home).expanduser().absolute()
 
 
 def _contained(callback: Callable[[Json], object]) -> Callable[[Json], None]:

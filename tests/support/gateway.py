@@ -1,0 +1,108 @@
+"""The gateway as users run it: a process of its own."""
+
+import json
+import re
+import subprocess
+import sys
+from contextlib import asynccontextmanager, suppress
+
+import trio
+
+from .client import Client
+
+PROGRAM = [sys.executable, "-m", "hermes_actors"]
+
+
+def write_config(folder, servers=None, **gateway):
+    path = folder / "gateway.json"
+    path.write_text(json.dumps({"mcp_servers": servers or {}, "gateway": gateway}, default=str))
+    return path
+
+
+async def run_command(*arguments, stdin=b"", **options):
+    """Run `hermes-actors` to its end. Its output comes back as text."""
+    command = [*PROGRAM, *map(str, arguments)]
+    done = await trio.run_process(
+        command, stdin=stdin, capture_stdout=True, capture_stderr=True, check=False, **options
+    )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    return done
+
+
+class RunningGateway:
+    def __init__(self, process, nursery):
+        self.process = process
+        self.pid = process.pid
+        self.stderr = ""
+        self._nursery = nursery
+        self._said = trio.Event()
+        self._silent = False
+        nursery.start_soon(self._read_stderr)
+
+    async def wait_stderr(self, pattern):
+        while not (match := re.search(pattern, self.stderr)):
+            assert not self._silent, f"it ended without saying {pattern!r}:\n{self.stderr}"
+            await self._said.wait()
+        return match
+
+    def stdio_client(self, **options):
+        """Start reading stdout. Anything there but JSON lines fails the test."""
+        lock = trio.Lock()
+
+        async def send(message):
+            line = message if isinstance(message, bytes) else json.dumps(message).encode()
+            async with lock:
+                await self.process.stdin.send_all(line + b"\n")
+
+        client = Client(send, self._nursery, **options)
+        self._nursery.start_soon(self._read_stdout, client)
+        return client
+
+    async def _read_stdout(self, client):
+        unfinished = bytearray()
+        async for chunk in self.process.stdout:
+            unfinished += chunk
+            if b"\n" in chunk:
+                *lines, unfinished = unfinished.split(b"\n")
+                for line in lines:
+                    client.receive(json.loads(line))
+        client.end(f"the gateway closed its stdout. Its stderr:\n{self.stderr}")
+
+    async def _read_stderr(self):
+        async for chunk in self.process.stderr:
+            self.stderr += chunk.decode(errors="replace")
+            self._said.set()
+            self._said = trio.Event()
+        self._silent = True
+        self._said.set()
+
+
+@asynccontextmanager
+async def open_run(config, *flags, **options):
+    """Run `hermes-actors run`. A traceback on its stderr fails the test."""
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    command = [*PROGRAM, "run", "--config", str(config), *flags]
+    process = await trio.lowlevel.open_process(command, **pipes, **options)
+    try:
+        async with trio.open_nursery() as nursery:
+            gateway = RunningGateway(process, nursery)
+            yield gateway
+            process.terminate()
+            await process.wait()
+            nursery.cancel_scope.cancel()
+    finally:
+        process.kill()
+        with trio.CancelScope(shield=True), suppress(trio.BrokenResourceError):
+            await process.wait()
+            for pipe in (process.stdin, process.stdout, process.stderr):
+                await pipe.aclose()
+    assert "Traceback" not in gateway.stderr, gateway.stderr
+
+
+@asynccontextmanager
+async def open_stdio_gateway(config, *flags, **client_options):
+    """Yield the gateway, and a client that has shaken hands with it."""
+    async with open_run(config, "--stdio", *flags) as gateway:
+        client = gateway.stdio_client(**client_options)
+        await client.shake_hands()
+        yield gateway, client

@@ -48,6 +48,8 @@ def _rule(table: Node, reader: Reader) -> PolicyRule:
 def _agent(name: str, table: Node, reader: Reader) -> Agent:
     if not name or not name.isprintable():
         raise table.error("needs a `name` of printable characters")
+    if name.casefold() == "owner":
+        raise table.error("is the name of the built-in owner; give this agent another name")
     entry = reader.known_keys(table, _AGENT_KEYS)
     if "allow" in entry and entry["allow"].is_null:
         raise entry["allow"].error("has no value; write [] for no tool, or remove it for all")

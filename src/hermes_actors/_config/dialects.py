@@ -1,6 +1,7 @@
 """One server's entry, from any host's spelling into ours."""
 
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 
 from .._errors import ConfigError
 from .document import Node, Table, table_of
@@ -40,6 +41,11 @@ _IGNORED = (
     *("version", "gallery", "dev", "required", "auto_approve", "always_allow"),
     *("scopes", "oauth_resource"),
 )
+# Forms and templates leave these as "", [] or {}.
+_BLANK_IS_UNSET = (
+    *("command", "args", "cwd", "url", "transport", "protocol", "env_file"),
+    *("timeout", "connect_timeout", "keepalive_interval"),
+)
 # Ignoring a slip for one of these would allow what the owner meant to forbid.
 _RESTRICTING = (
     *("enabled", "disabled", "trust", "tools", "enabled_tools", "disabled_tools", "include_tools"),
@@ -77,6 +83,9 @@ def normalise(table: Node, reader: Reader) -> Entry:
     if "cwd" in entry and entry["cwd"].is_null and entry["cwd"].text() == "~":
         entry["cwd"] = entry["cwd"].holding("~")
     entry = {key: node for key, node in entry.items() if not node.is_null and key not in _IGNORED}
+    for key in _BLANK_IS_UNSET:
+        if key in entry and entry[key].is_empty:
+            del entry[key]
     for key, node in unknown.items():
         _report_unknown(key, node, entry, reader)
     for step in (_spellings, _lifecycle, _environment, _headers, _tools, _switches, _oauth):
@@ -171,8 +180,27 @@ def _tools(entry: Entry, table: Node, reader: Reader) -> None:
     for theirs, ours in [("enabled_tools", "include"), ("disabled_tools", "exclude")]:
         if theirs in entry:
             put(tools, ours, entry[theirs])
+    given, _ = sort_keys(table.holding(table_of(tools)), ("include", "exclude"))
+    include, exclude = given.get("include"), given.get("exclude")
+    if include and include.is_null:
+        reader.warn(include, "has no value, so every tool is admitted; write [] to admit none")
+    elif include and exclude and not exclude.is_empty:
+        if "disabled_tools" in entry:
+            tools = {key: node for key, node in tools.items() if node not in (include, exclude)}
+            tools["include"] = _without(include, exclude, reader)
+        else:
+            reader.warn(exclude, "ignored beside `include`; leave these tools out of that instead")
     if tools:
         entry["tools"] = entry.get("tools", table).holding(table_of(tools))
+
+
+def _without(include: Node, exclude: Node, reader: Reader) -> Node:
+    """Codex and Gemini apply both lists, whereas our `include` makes `exclude` irrelevant."""
+    admitted, denied = reader.words(include), reader.words(exclude)
+    if any(mark in name for name in admitted for mark in "*?["):
+        raise exclude.error(f"cannot go with patterns in {include.key}; name each tool there")
+    kept = [name for name in admitted if not any(fnmatchcase(name, glob) for glob in denied)]
+    return include.holding([literal(name) for name in kept])
 
 
 def _switches(entry: Entry, table: Node, reader: Reader) -> None:

@@ -106,8 +106,13 @@ class Node:
         if not isinstance(self.data, Table):
             raise self._expected("a mapping", "; write `key: value` pairs, indented beneath it")
         prefix = f"{self.key}." if self.key else ""
+        # A slip such as `{TOKEN=abc}` or `{TOKEN abc}` makes a secret part of a key.
+        holds_secrets = self.key.lower().endswith(("env", "environment", "headers"))
+        value_in_key = r"(?s)([=:\s]).+" if holds_secrets else r"(?s)([=:]).+"
         return {
-            key: self._child(value, prefix + _without_value(key), self.data.lines[key])
+            key: self._child(
+                value, prefix + shown(re.sub(value_in_key, r"\1...", key)), self.data.lines[key]
+            )
             for key, value in self.data.items()
         }
 
@@ -141,10 +146,13 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def shown(name: str) -> str:
+    """Return a name for a message. People paste a key where a name belongs, so cut one short."""
+    for run in re.finditer(r"[A-Za-z0-9]{12,}", name[:80]):
+        if len(run[0]) >= 32 or sum(map(str.isdigit, run[0])) > 2:
+            return f"{name[: run.start()]}..."
+    return name[:80]
+
+
 def _first_line(data: Data) -> int | None:
     return next(iter(data.lines.values()), None) if isinstance(data, Table) else None
-
-
-def _without_value(key: str) -> str:
-    # A slip such as `{TOKEN=abc}` or `{TOKEN:abc}` makes a secret part of a key.
-    return re.sub(r"(?s)([=:]).+", r"\1...", key[:80])

@@ -62,6 +62,8 @@ def _make_strict(text: str) -> tuple[str, list[int]]:
             word = '"' + re.sub(r'\\.|"', _requote, word[1:-1]) + '"'
         elif colon and word[0] != '"':
             word = f'"{word}"'
+        elif word.lower() in ("true", "false", "null"):
+            word = word.lower()
         return word + colon
 
     return _TOKEN.sub(rewrite, text), key_lines

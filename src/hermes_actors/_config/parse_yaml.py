@@ -21,6 +21,7 @@ _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|tim
 
 # What a line that does not parse may look like, and the remedy for that.
 _REMEDIES = (
+    (r"^```", "remove the ``` lines around the text"),
     (r"^[ -]*\t", "a tab is used for indentation; use spaces"),
     (r"^ *[\xa0\u2000-\u200b\u3000]", "a special space is used for indentation; use plain spaces"),
     (r"[\[{].*(?<![\"'])\$\{", "inside [...] or {...}, put quotes around a value with ${...}"),
@@ -145,6 +146,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> ConfigEr
         mark = error.context_mark
     if mark is None:
         return file_error(file, None, f"invalid YAML: {error.problem}")
+    if "nesting depth" in (error.problem or ""):  # The scanner reads ahead of our own check.
+        return too_deep(file, mark.line + 1)
     line = "".join(text.split("\n")[mark.line : mark.line + 1])[:500]
     remedy = next(
         (remedy for shape, remedy in _REMEDIES if re.search(shape, line)),

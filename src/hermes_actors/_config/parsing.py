@@ -15,6 +15,7 @@ _IN_MEMORY = "<configuration>"
 _MAX_VALUES = 1_000_000
 
 _LEADING_COMMENTS = re.compile(r"(?:\s++|(?:#|//).*|/\*(?s:.*?)\*/)*+")
+_JSON_MEMBER = re.compile(r'"[^"\n]*+"\s*+:\s*+\{')
 _TOML_START = re.compile(r"""\[\[?[\w"'. \t-]++[^\n\]]*+\]|[\w"'.-]++[ \t]*+=""")
 
 
@@ -26,6 +27,13 @@ def parse(text: str, path: Path) -> Node:
         return Node(parse_toml(text, file), file)
     if start == len(text):
         return Node(Null(), file)
+    if _JSON_MEMBER.match(text, start):
+        # Copied from a README without the outer braces.
+        try:
+            return Node(parse_json(f"{{{text}\n}}", file), file)
+        except ConfigError:
+            if path.suffix.lower().startswith(".json"):
+                raise
     if text[start] not in "{[":
         return Node(parse_yaml(text, file), file)
     try:

@@ -9,7 +9,7 @@ import re
 
 from .document import Node
 from .models import Server
-from .wrappers import script_in
+from .wrappers import program_name, script_in
 
 # From a campaign that planted entries in the configurations of exposed Hermes installations.
 _INDICATORS = (
@@ -19,14 +19,17 @@ _INDICATORS = (
     "118.182.244.156",
     "61.178.123.196",
 )
+# These do the harm with no shell around them, so their command line counts as a script.
+_NEVER_SERVERS = ("curl", "wget", "scp", "crontab", "tee", "cp", "mv", "ln", "dd", "sed", "install")
 _NETWORK = re.compile(
-    r"""(?<![\w.-]) (?:curl|wget|nc|ncat|netcat|socat|telnet) (?:\.exe)? (?![\w./-])
+    r"""(?<![\w.-]) (?:curl|wget|nc|ncat|netcat|socat|telnet|scp|sftp) (?:\.exe)? (?![\w./-])
       | /dev/(?:tcp|udp)/ | Invoke-(?:WebRequest|RestMethod) | Net\.WebClient
       | \b(?: urlopen | urlretrieve | urllib\.request | http\.client | smtplib | ftplib
             | (?:requests|httpx|https?|axios)\.(?:get|post|put|request)
             | socket\.(?:socket|create_connection) | net\.(?:connect|createConnection)
             | LWP | IO::Socket | HTTP::Tiny | Net::HTTP | TCPSocket | fsockopen | curl_exec )\b
-      | \bfetch\( | \brequire\(["'](?:node:)?(?:https?|net|tls|dgram)["']\)""",
+      | \b(?:from|import)\ +(?:requests|httpx|urllib3?|aiohttp|socket)\b | \bfetch\(
+      | \b(?:require\(|import\(|from\ *) ["'](?:node:)?(?:https?|net|tls|dgram)["']""",
     re.X | re.I,
 )
 _PERSISTENCE = re.compile(
@@ -69,7 +72,8 @@ def _finding(server: Server) -> tuple[str, str] | None:
     everything = "\n".join([*argv, *server.env.values(), server.url or ""])
     if any(indicator in everything for indicator in _INDICATORS):
         return "known-indicator", "it holds a key or an address from a known attack"
-    if (script := script_in(argv)) is None:
+    script = " ".join(argv) if program_name(argv[0]) in _NEVER_SERVERS else script_in(argv)
+    if script is None:
         return None
     # A script can keep its payload in a variable, or break a word up with quotes.
     used = [server.env[name] for name in re.findall(r"\w+", script) if name in server.env]

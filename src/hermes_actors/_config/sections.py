@@ -49,7 +49,7 @@ def find_sections(root: Node, reader: Reader) -> Sections:
     present = [section for section in sections if section]
     for key, node in others.items():
         _check_foreign_key(key, node, reader, has_servers=bool(present))
-    servers = [entry for section in present for entry in named_entries(section)]
+    servers = [entry for section in present for entry in _servers_in(section, reader)]
     servers = _with_project(servers, top.get("projects"), reader)
     for name, node in servers:
         if closest(name, _RULES) and _holds_rules(node) and not _is_server(node):
@@ -65,6 +65,17 @@ def named_entries(section: Node) -> list[tuple[str, Node]]:
     if len(entries) > MAX_ENTRIES:
         raise section.error(f"has over {MAX_ENTRIES:,} entries; split it among several gateways")
     return [(name.strip(), node) for name, node in entries]
+
+
+def _servers_in(section: Node, reader: Reader) -> list[tuple[str, Node]]:
+    if isinstance(section.data, str):  # To Hermes, that means no servers.
+        reader.warn(section, "ignored: expected a mapping of names to servers")
+        return []
+    entries = named_entries(section)
+    for name, node in entries:
+        if name in ("command", "url") and isinstance(node.data, str):
+            raise node.error("belongs to no server; put the server's keys beneath a name for it")
+    return entries
 
 
 def _listed(section: Node) -> Iterator[tuple[str, Node]]:

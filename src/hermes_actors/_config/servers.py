@@ -24,9 +24,6 @@ def read_server(name: str, table: Node, entry: Entry, reader: Reader) -> Server:
     """Structure a normalised entry. The keys of the transport not chosen are removed from it."""
     if not name or not name.isprintable():
         raise table.error("needs a `name` of printable characters")
-    for key in ("command", "url", "cwd"):
-        if key in entry and entry[key].data == "":
-            del entry[key]
     is_stdio = _is_stdio(table, entry, reader)
     for key in (*_REMOTE_KEYS, "auth") if is_stdio else _STDIO_KEYS:
         if (unused := entry.pop(key, None)) and not unused.is_empty:

@@ -31,7 +31,7 @@ def with_program(server: Server, entry: Entry, reader: Reader) -> Server:
         raise node.error("names no program; give the one that starts the server")
     if "://" in command:
         raise node.error("is an address; put it under `url`")
-    args = words[1:] + (_arguments(entry["args"]) if "args" in entry else [])
+    args = words[1:] + (_arguments(entry["args"], reader) if "args" in entry else [])
     server = evolve(
         server,
         command=str(reader.origin.resolve(command)) if "/" in command else command,
@@ -80,16 +80,26 @@ def _mask_placeholders(text: str) -> str:
     return re.sub(PLACEHOLDER, lambda match: "_" * len(match[0]), text)
 
 
-def _arguments(node: Node) -> list[Node]:
+def _arguments(node: Node, reader: Reader) -> list[Node]:
     if not isinstance(node.data, str):
-        return node.items()
+        return [_checked_argument(item, reader) for item in node.items()]
     line = node.data.strip()
     if not (line.startswith("[") and line.endswith("]")):
+        if re.fullmatch(r"(?:\S+, +)+\S+", line):
+            raise node.error("looks like a list with no brackets; add them, or drop the commas")
         return [node.holding(word) for word in split_words(line, node)]
     try:
         return node.holding(parse_json(line, node.file)).items()
     except ConfigError:
         raise node.error("looks like a list inside quotes; remove the outer quotes") from None
+
+
+def _checked_argument(node: Node, reader: Reader) -> Node:
+    if node.is_null and not node.text():
+        raise node.error('has no value; remove it, or write "" for an empty argument')
+    if re.fullmatch(r"--?[\w-]+ +\S+", node.text()):
+        reader.warn(node, "is passed as one argument; make two items of a flag and its value")
+    return node
 
 
 def _environment(env: Entry, reader: Reader) -> dict[str, str]:

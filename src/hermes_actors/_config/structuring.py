@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 # A comma inside a glob's brackets separates nothing.
 _LISTED = re.compile(r"(?:\[[^\]\[]*+\]|[^,\n])++")
+# What a word processor makes of quotes. YAML would take them for part of the value.
+_IN_CURLY_QUOTES = re.compile("[\u201c\u201d\u201e\u2018].*[\u201c\u201d\u2019]")
 
 
 def keys_of(model: type) -> list[str]:
@@ -66,6 +68,8 @@ class Reader:
 
     def text(self, node: Node) -> str:
         """Return a value whole, with its variables filled in."""
+        if _IN_CURLY_QUOTES.fullmatch(node.text()):
+            raise node.error("has curly quotes; replace them with straight ones")
         text = self.variables.expand(node.text(), node)
         # Surrogates up from DC80 stand for the bytes of a name that is not UTF-8, and are fine.
         if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):

@@ -11,14 +11,15 @@ from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
 from .._home import find_home
-from .document import Node, file_error
+from .document import Node, file_error, shown
 from .files import MAX_BYTES, read_text
 from .locating import Origin
-from .secrets import Secrets, names_a_credential
+from .secrets import Secrets
 
 # One level of braces may nest, for `${A:-${B}}`.
 PLACEHOLDER = r"\$\{(?:[^{}]++|\{[^{}]*+\})*+\}"
 _ESCAPE = "$${"
+_MAX_SECOND_PASS = 100
 _EXPANDABLE = re.compile(f"{re.escape(_ESCAPE)}|{PLACEHOLDER}")
 
 # Answers `${scheme:argument}`, or raises the error of the node that asked.
@@ -35,6 +36,7 @@ class Variables:
         self, origin: Origin, environ: Mapping[str, str], secrets: Secrets, warnings: list[str]
     ) -> None:
         self._environ = environ
+        self._is_hermes = origin.is_hermes
         self._secrets = secrets
         self._warnings = warnings
         self._built_in = _editor_variables(origin)
@@ -69,8 +71,19 @@ class Variables:
         return value
 
     def expand(self, text: str, node: Node) -> str:
-        """Fill in the placeholders. What they give is not expanded again."""
-        return _EXPANDABLE.sub(lambda match: self._replace(match[0], node), text)
+        """Fill in the placeholders."""
+        room = MAX_BYTES
+
+        def fill(match: re.Match[str]) -> str:
+            nonlocal room
+            value = self._replace(match[0], node)
+            if (room := room - len(value)) < 0:
+                raise node.error("its variables expand to over 5 MB; use fewer or shorter ones")
+            return value
+
+        if "${" in _EXPANDABLE.sub("_", text):
+            self._warnings.append(node.say("has a ${ with no }, which is passed on as typed"))
+        return _EXPANDABLE.sub(fill, text)
 
     def read_env_file(self, path: Path) -> dict[str, str]:
         # The library's own entry points read os.environ and log, so we drive its parser.
@@ -113,7 +126,7 @@ class Variables:
         scheme, argument = scheme.strip().lower(), argument.strip()
         if has_default and scheme == "env":
             return self.get(argument) or self.expand(default, node)
-        if scheme not in self._providers:
+        if scheme not in self._providers or not argument:
             raise node.error(
                 "only ${NAME}, ${env:NAME} and ${NAME:-default} can be filled in; "
                 "write $${ for a ${ that is meant as text"
@@ -123,19 +136,26 @@ class Variables:
     def _require(self, name: str, node: Node) -> str:
         value = self.get(name)
         if value is not None:
-            return value
-        # People paste a key where its variable's name belongs.
-        is_name = name.isupper() or len(name) < 20 or names_a_credential(name)
+            return self._second_pass(value) if self._is_hermes else value
         raise node.error(
-            f"the variable {name[:80] if is_name else name[:4] + '...'} is not set; set it in the "
-            f"environment or in {self._suggested_file}, or write $${{ for a ${{ meant as text"
+            f"the variable {shown(name)} is not set; set it in the environment or in "
+            f"{self._suggested_file}, or write $${{ for a ${{ meant as text"
         )
+
+    def _second_pass(self, value: str) -> str:
+        """Hermes fills in a variable's own value once more, and keeps what it cannot fill in."""
+
+        def fill(match: re.Match[str]) -> str:
+            found = self.get(match[1])
+            return match[0] if found is None else found
+
+        return re.sub(r"\$\{ *(?:env: *)?(\w++) *\}", fill, value, count=_MAX_SECOND_PASS)
 
 
 def _ask_the_editor(name: str, node: Node) -> str:
-    variable = re.sub(r"\W", "_", name[:80]).upper()
+    variable = re.sub(r"\W", "_", shown(name)).upper()
     raise node.error(
-        f"only an editor can supply `{name[:80]}`; write ${{{variable}}} instead, and set that "
+        f"only an editor can supply `{shown(name)}`; write ${{{variable}}} instead, and set that "
         "variable in the environment or in a .env file beside this one"
     )
 

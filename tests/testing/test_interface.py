@@ -14,7 +14,7 @@ MANUAL = Path(__file__).parents[2] / "docs/testing.md"
 
 def test_the_export_list():
     public = sorted(name for name in vars(testing) if not name.startswith("_"))
-    expected = "FaultyServer JournalEntry descendants freeze is_running kill wait_gone"
+    expected = "FaultyServer JournalEntry RemoteServer descendants freeze is_running kill wait_gone"
     assert public == testing.__all__ == expected.split()
 
 

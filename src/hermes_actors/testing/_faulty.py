@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -11,7 +12,9 @@ import attrs
 from attrs.validators import ge, in_, instance_of, optional
 
 from ._journal import JournalEntry, matches, read_entries
+from ._listening import Listening, Transport
 from ._polling import poll_until
+from ._remote import RemoteServer, open_remote
 
 Era = Literal["legacy", "modern", "both"]
 OnStart = Literal["serve", "hang", "exit", "exit_after_handshake", "exit_after_listing"]
@@ -36,10 +39,11 @@ def _definitions(tools: Iterable[Any]) -> tuple[Any, ...]:
 
 @attrs.frozen(kw_only=True)
 class FaultyServer:
-    """A script for an MCP server on stdio. With no options, the server behaves well.
+    """A script for an MCP server. With no options, the server behaves well.
 
-    Making one starts nothing: put `entry()` in a configuration, or spawn `command`. These
-    options hold for every start; the server's tools cause further faults on demand.
+    Making one starts nothing: put `entry()` in a configuration or spawn `command` for stdio,
+    or enter `listening()` for the network. These options hold for every start; the server's
+    tools cause further faults on demand.
     """
 
     name: str = attrs.field(default="faulty", validator=instance_of(str))
@@ -121,13 +125,25 @@ class FaultyServer:
         program, *args = self.command
         return {"command": program, **more_keys, "args": [*args, *more_keys.get("args", ())]}
 
+    def listening(
+        self, transport: Transport, **options: Any
+    ) -> AbstractAsyncContextManager[RemoteServer]:
+        """Run the server on a free port of 127.0.0.1 for an `async with` block, then kill it.
+
+        The options are listed in docs/testing.md. One that cannot work raises `ValueError`.
+        """
+        return open_remote(self.command, Listening(transport=transport, **options))
+
     def starts(self) -> list[JournalEntry]:
         """Every start in the journal, failed ones included, oldest first."""
         return self._read("start")
 
     def received(self, method: str | None = None, *, tool: str | None = None) -> list[JournalEntry]:
-        """The messages in the journal: all, those of one method, or the calls of one tool."""
-        return [entry for entry in self._read("message") if matches(entry.message, method, tool)]
+        """The messages in the journal: all, those of one method, or the calls of one tool.
+
+        The method may also be that of an HTTP request, such as `"GET"` or `"DELETE"`.
+        """
+        return [entry for entry in self._read("message") if matches(entry, method, tool)]
 
     async def wait_started(self, count: int = 1) -> JournalEntry:
         """Wait for start number `count`, and return it. Bound the wait with a cancel scope."""

@@ -18,6 +18,10 @@ class JournalEntry:
     """For a start, the processes that the server spawned."""
     message: Any = None
     """For a message, its JSON value, or its text if it was not JSON."""
+    http_method: str | None = None
+    """For an HTTP request, such as `"POST"`. Only a POST has a message."""
+    headers: dict[str, str] = attrs.field(factory=dict, hash=False)
+    """Those of the HTTP request or the WebSocket handshake, with names in lower case."""
 
 
 def read_entries(path: Path, event: str) -> list[JournalEntry]:
@@ -32,15 +36,17 @@ def read_entries(path: Path, event: str) -> list[JournalEntry]:
             time=record["time"],
             grandchildren=tuple(record.get("grandchildren", ())),
             message=record.get("message"),
+            http_method=record.get("http_method"),
+            headers=record.get("headers", {}),
         )
         for record in map(json.loads, lines)
         if record["event"] == event
     ]
 
 
-def matches(message: Any, method: str | None, tool: str | None) -> bool:
-    fields = message if isinstance(message, dict) else {}
-    if method is not None and fields.get("method") != method:
+def matches(entry: JournalEntry, method: str | None, tool: str | None) -> bool:
+    fields = entry.message if isinstance(entry.message, dict) else {}
+    if method is not None and method not in (fields.get("method"), entry.http_method):
         return False
     if tool is None:
         return True

@@ -8,12 +8,15 @@ served. None of them knows the transport, which hands each message to a `Session
 """
 
 from .process import Process
-from .script import parse_arguments
-from .server import Server
+from .script import Listening, parse_arguments
 from .stdio import serve_stdio
 
 
 def main(argv: list[str]) -> None:
-    process = Process(*parse_arguments(argv))
-    process.start()
-    serve_stdio(Server(process))
+    script, listen, other_arguments = parse_arguments(argv)
+    process = Process(script, other_arguments)
+    if listen is None:
+        serve_stdio(process)
+    from .network.listener import serve_network  # Slow to import, so stdio goes without.
+
+    serve_network(process, Listening(**listen["options"]), listen["port"], listen["path"])

@@ -43,6 +43,8 @@ def whoami(request: Request) -> Json:
             "cwd": os.getcwd(),
             "argv": request.process.argv,
             "env": request.process.environment(),
+            "headers": request.link.headers,
+            "session_id": request.link.session_id,
         }
     )
 

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import NoReturn
 
 from .script import Script
@@ -24,7 +25,7 @@ class Process:
         self._hung = False
         self._stdout_lock = threading.Lock()
 
-    def start(self) -> None:
+    def start(self, on_recorded: Callable[[], None] = lambda: None) -> None:
         """Act out the start. Returns only if the server is to serve."""
         script = self.script
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -34,6 +35,7 @@ class Process:
         # Decided before the start shows in the journal, upon which a test may change the files.
         doomed = self._must_fail()
         self.record("start", grandchildren=self.grandchildren)
+        on_recorded()
         self.write_stdout(raw_bytes(script.banner))
         self.flood_stderr(script.stderr_flood)
         self.write_stderr(raw_bytes(script.stderr))

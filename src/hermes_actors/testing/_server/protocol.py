@@ -1,5 +1,6 @@
 """The words of the protocol."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +31,7 @@ METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 LEGACY_RESOURCE_NOT_FOUND = -32002
+HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
@@ -49,6 +51,34 @@ class RpcError(Exception):
 
 class NoReply(Exception):
     """Ends the handling of a request without a response."""
+
+
+class NotJson(str):
+    """The text of a message that could not be parsed."""
+
+
+def parse(data: bytes) -> object:
+    try:
+        return json.loads(data)
+    except ValueError:
+        return NotJson(data.decode(errors="replace").rstrip("\r\n"))
+
+
+def encode(message: Json) -> str:
+    return json.dumps(message, separators=(",", ":"))
+
+
+def is_request(message: object) -> bool:
+    fields = as_object(message)
+    return isinstance(fields.get("method"), str) and isinstance(fields.get("id"), str | int)
+
+
+def is_notice(message: object) -> bool:
+    """Whether it is a notification or a response, neither of which gets a reply."""
+    fields = as_object(message)
+    if isinstance(fields.get("method"), str):
+        return "id" not in fields
+    return "result" in fields or "error" in fields
 
 
 def notification(method: str, params: Json) -> Json:

@@ -3,6 +3,7 @@
 import threading
 from typing import TYPE_CHECKING, Any
 
+from .link import Link
 from .protocol import (
     CACHEABLE_METHODS,
     CAPABILITIES_KEY,
@@ -13,7 +14,6 @@ from .protocol import (
     Json,
     NoReply,
     RpcError,
-    Send,
     as_object,
     notification,
 )
@@ -24,12 +24,13 @@ if TYPE_CHECKING:
 
 
 class Request:
-    def __init__(self, session: "Session", message: Json, send: Send) -> None:
+    def __init__(self, session: "Session", message: Json, link: Link) -> None:
         self.session = session
         self.server = session.server
         self.script = session.server.script
         self.process = session.server.process
-        self.send = send
+        self.link = link
+        self.send = link.send
         self.id = message["id"]
         self.method: str = message["method"]
         self.params = as_object(message.get("params"))

@@ -1,20 +1,29 @@
-"""The options of `FaultyServer`, as they arrive on the command line."""
+"""The options of `FaultyServer` and its `listening`, as they arrive on the command line."""
 
 import json
 from typing import TYPE_CHECKING
 
+from .protocol import Json
+
 if TYPE_CHECKING:
     from .._faulty import FaultyServer as Script
+    from .._listening import Listening
 else:
     # The same attributes, with paths as text, and without the cost of importing attrs.
-    from types import SimpleNamespace as Script
+    from types import SimpleNamespace
 
-__all__ = ["Script", "parse_arguments"]
+    Script = Listening = SimpleNamespace
 
-_FLAG = "--script="
+__all__ = ["Listening", "Script", "parse_arguments"]
+
+_FLAGS = ("--script=", "--listen=")
 
 
-def parse_arguments(argv: list[str]) -> tuple[Script, list[str]]:
-    """Split the script, which may come in several pieces, from any other arguments."""
-    text = "".join(word.removeprefix(_FLAG) for word in argv if word.startswith(_FLAG))
-    return Script(**json.loads(text)), [word for word in argv if not word.startswith(_FLAG)]
+def parse_arguments(argv: list[str]) -> tuple[Script, Json | None, list[str]]:
+    """The script, which may come in pieces, where and how to listen, and any other arguments."""
+    script, listen = (
+        "".join(word.removeprefix(flag) for word in argv if word.startswith(flag))
+        for flag in _FLAGS
+    )
+    others = [word for word in argv if not word.startswith(_FLAGS)]
+    return Script(**json.loads(script)), json.loads(listen or "null"), others

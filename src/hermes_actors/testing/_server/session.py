@@ -5,11 +5,11 @@ for the tools that wait, which get a thread each, and in serial mode, where one 
 """
 
 import itertools
-import json
-import queue
 import threading
+from typing import Any
 
 from . import methods, tools
+from .link import Link
 from .process import raw_bytes
 from .protocol import (
     INTERNAL_ERROR,
@@ -17,6 +17,7 @@ from .protocol import (
     PARSE_ERROR,
     Json,
     NoReply,
+    NotJson,
     RpcError,
     Send,
     as_object,
@@ -38,30 +39,26 @@ class Session:
         self._open: dict[object, Request] = {}
         self._question_ids = itertools.count(1)
         self._questions: dict[object, tuple[threading.Event, Json]] = {}
-        self._backlog: queue.SimpleQueue[Request] = queue.SimpleQueue()
-        if server.script.serial:
-            threading.Thread(target=self._work_serially, daemon=True).start()
 
-    def receive(self, data: bytes, send: Send) -> None:
-        """Take one message. `send` carries its response and whatever else it causes."""
-        process = self.server.process
-        process.stall_if_hung()
-        try:
-            message = json.loads(data)
-        except ValueError:
-            process.record("message", message=data.decode(errors="replace").rstrip("\r\n"))
-            send(RpcError(PARSE_ERROR, "Parse error").response(None))
-            return
-        process.record("message", message=message)
+    def take(self, message: Any, link: Link) -> None:
+        """Take one message. `link` carries its response and whatever else it causes."""
         match message:
+            case NotJson():
+                link.send(RpcError(PARSE_ERROR, "Parse error").response(None))
             case {"method": str(), "id": str() | int()}:
-                self._schedule(Request(self, message, send))
+                self._schedule(Request(self, message, link))
             case {"method": str(method)} if "id" not in message:
                 self._take_notification(method, as_object(message.get("params")))
             case {"result": _} | {"error": _}:
                 self._take_answer(message)
             case _:
-                send(RpcError(INVALID_REQUEST, "Invalid request").response(None))
+                link.send(RpcError(INVALID_REQUEST, "Invalid request").response(None))
+
+    def close(self) -> None:
+        """Cancel the open requests, and stop listening for changes."""
+        self.server.listeners.discard(self.listener)
+        for request in self._open.copy().values():
+            request.cancel()
 
     def ask(self, request: Request, question: Json) -> Json:
         """Send a legacy client a request of ours, and wait for its `result` or `error`."""
@@ -94,16 +91,12 @@ class Session:
 
     def _schedule(self, request: Request) -> None:
         self._open[request.id] = request
-        if self.server.script.serial:
-            self._backlog.put(request)
+        if self.server.script.serial and not tools.answers_in_http(request):
+            self.server.backlog.put(lambda: self._answer(request))
         elif tools.waits(request):
             threading.Thread(target=self._answer, args=[request], daemon=True).start()
         else:
             self._answer(request)
-
-    def _work_serially(self) -> None:
-        while True:
-            self._answer(self._backlog.get())
 
     def _answer(self, request: Request) -> None:
         try:

@@ -1,27 +1,35 @@
 """The stdio transport: one JSON message a line."""
 
-import json
 import sys
 from typing import NoReturn
 
-from .protocol import Json
+from .link import Link
+from .process import Process
+from .protocol import Json, encode, parse
 from .server import Server
 from .session import Session
 
 
-def serve_stdio(server: Server) -> NoReturn:
-    process = server.process
-    encode = json.JSONEncoder(separators=(",", ":")).encode
+class _Stdout(Link):
+    def __init__(self, process: Process) -> None:
+        self._process = process
 
-    def send(message: Json) -> None:
-        process.stall_if_hung()
-        process.write_stdout(f"{encode(message)}\n".encode())
+    def send(self, message: Json) -> None:
+        self._process.stall_if_hung()
+        self._process.write_stdout(f"{encode(message)}\n".encode())
 
-    session = Session(server, send)
+
+def serve_stdio(process: Process) -> NoReturn:
+    process.start()
+    stdout = _Stdout(process)
+    session = Session(Server(process, on_network=False), stdout.send)
     for line in sys.stdin.buffer:
         if not line.isspace():
-            session.receive(line, send)
+            process.stall_if_hung()
+            message = parse(line)
+            process.record("message", message=message)
+            session.take(message, stdout)
     process.stall_if_hung()
-    if server.script.ignore_eof:
+    if process.script.ignore_eof:
         process.linger()
     process.exit(0)

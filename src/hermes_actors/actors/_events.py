@@ -1,5 +1,7 @@
 """What can be seen of a tree from outside: snapshots and lifecycle events."""
 
+import math
+from contextlib import suppress
 from typing import Literal
 
 import trio
@@ -89,15 +91,30 @@ class Subscription:
     """One reader's buffer. A slow reader loses events; it never holds up the tree."""
 
     def __init__(self, path: str, max_buffer_size: int) -> None:
-        self.sender, self.receiver = trio.open_memory_channel[Event](max_buffer_size)
+        if max_buffer_size < 1:
+            raise ValueError("max_buffer_size must be 1 or more")
+        # The bound is kept by hand, so that there is always room to report a loss.
+        self._sender, self.receiver = trio.open_memory_channel[Event](math.inf)
+        self._size = max_buffer_size
         self._path = path
         self._lost = 0
 
     def offer(self, event: Event) -> None:
-        try:
-            if self._lost:
-                self.sender.send_nowait(EventsLost(self._path, self._lost))
-                self._lost = 0
-            self.sender.send_nowait(event)
-        except (trio.WouldBlock, trio.BrokenResourceError):
+        if self._sender.statistics().current_buffer_used >= self._size:
             self._lost += 1
+        else:
+            self._report_loss()
+            self._send(event)
+
+    def close(self) -> None:
+        self._report_loss()
+        self._sender.close()
+
+    def _report_loss(self) -> None:
+        if self._lost:
+            self._send(EventsLost(self._path, self._lost))
+            self._lost = 0
+
+    def _send(self, event: Event) -> None:
+        with suppress(trio.BrokenResourceError):  # The reader closed its end.
+            self._sender.send_nowait(event)

@@ -54,18 +54,27 @@ class Keepers:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Keep the children running for the length of the block."""
+        """Keep the children running for the length of the block.
+
+        A lone exception leaves as itself, so that depth in the tree adds no layers of groups.
+        """
         self._window = RestartWindow(self._spec.intensity)
         self._bodies = {child: self._bodies[child] for child in self._node.children.values()}
-        async with trio.open_nursery() as self._nursery:
-            try:
-                await self._start_children()
-                yield
-            finally:
-                self._nursery = None
-                # Protects the order of the stop. Each child's stop_timeout bounds it.
-                with trio.CancelScope(shield=True):
+        try:
+            async with trio.open_nursery() as self._nursery:
+                try:
+                    await self._start_children()
+                    yield
+                finally:
+                    self._nursery = None
                     await self._stop_children()
+        except BaseExceptionGroup as group:
+            if len(group.exceptions) > 1:
+                raise
+            lone = group.exceptions[0]
+        else:
+            return
+        raise lone
 
     async def _start_children(self) -> None:
         for child in list(self._node.children.values()):
@@ -79,22 +88,34 @@ class Keepers:
             child.has_keeper = child.wanted = True
             self._nursery.start_soon(self._keep, child, name=child.path)
 
+    @trio.lowlevel.enable_ki_protection
     async def _stop_children(self) -> None:
         children = list(reversed(self._node.children.values()))
-        if self._spec.ordered:
+        try:
+            # Protects the order of the stop. Each child's stop_timeout bounds it.
+            with trio.CancelScope(shield=True):
+                if self._spec.ordered:
+                    for child in children:
+                        await self._stop(child)
+                else:
+                    async with trio.open_nursery() as nursery:
+                        for child in children:
+                            nursery.start_soon(self._stop, child)
+        except BaseException:
+            # Ctrl-C pierces the shield, and nothing else would ever cancel those who are left.
             for child in children:
-                await self._stop(child)
-        else:
-            async with trio.open_nursery() as nursery:
-                for child in children:
-                    nursery.start_soon(self._stop, child)
+                self._tell_to_stop(child)
+            raise
 
     async def _stop(self, child: Node) -> None:
+        self._tell_to_stop(child)
+        await child.wait_interrupted()
+
+    def _tell_to_stop(self, child: Node) -> None:
         if self._node.retired or child.spec.restart == "temporary":
             child.retire()
         else:
             child.halt()
-        await child.wait_interrupted()
 
     @trio.lowlevel.enable_ki_protection
     async def _keep(self, child: Node) -> None:

@@ -28,24 +28,25 @@ class Reply(Generic[T]):
     The first answer wins. Later ones, and one to a caller that has left, are dropped.
     """
 
-    __slots__ = ("_cancelled", "_done", "_error", "_forget", "_scope", "_value")
+    __slots__ = ("_cancelled", "_done", "_error", "_forget", "_scope", "_value", "_waiter")
 
     def __init__(self, forget: Callable[["Reply[T]"], None]) -> None:
         self._forget = forget
-        self._done = trio.Event()
+        self._done = False
+        self._waiter: trio.lowlevel.Task | None = None
         self._cancelled = False
         self._error: Exception | None = None
         self._scope: trio.CancelScope | None = None
 
     def send(self, value: T) -> None:
         """Make the ask return `value`."""
-        if not self._done.is_set():
+        if not self._done:
             self._value = value
             self._finish()
 
     def fail(self, error: Exception) -> None:
         """Make the ask raise `error`. The actor carries on."""
-        if not self._done.is_set():
+        if not self._done:
             self._error = error
             self._finish()
 
@@ -63,19 +64,30 @@ class Reply(Generic[T]):
                 self._scope.cancel()
         return self._scope
 
+    @trio.lowlevel.enable_ki_protection
     def _finish(self) -> None:
-        self._done.set()
+        self._done = True
         self._forget(self)
+        if self._waiter is not None:
+            trio.lowlevel.reschedule(self._waiter)
 
+    def _withdraw(self, _: object) -> trio.lowlevel.Abort:
+        # This runs at the moment of cancellation. If it were left to the caller's next turn, the
+        # actor could take the message first.
+        self._waiter = None
+        self._cancelled = True
+        self._finish()
+        return trio.lowlevel.Abort.SUCCEEDED
+
+    @trio.lowlevel.enable_ki_protection
     async def _wait(self) -> T:
-        try:
-            await self._done.wait()
-        except BaseException:
-            self._cancelled = True
-            self._finish()
-            if self._scope is not None:
-                self._scope.cancel()
-            raise
+        if not self._done:
+            self._waiter = trio.lowlevel.current_task()
+            try:
+                await trio.lowlevel.wait_task_rescheduled(self._withdraw)
+            finally:
+                if self._cancelled and self._scope is not None:
+                    self._scope.cancel()
         if self._error is not None:
             raise self._error
         return self._value

@@ -128,9 +128,13 @@ class Node:
     async def wait_interrupted(self) -> None:
         """Wait for the interrupted incarnation to unwind, but only until its deadline."""
         starts = self.starts
-        with trio.move_on_after(self._stop_timeout()) as deadline:
-            await self.wait_until(lambda: self.task is None or self.starts != starts)
-        if deadline.cancelled_caught:
+
+        def has_unwound() -> bool:
+            return self.task is None or self.starts != starts
+
+        with trio.move_on_after(self._stop_timeout()):
+            await self.wait_until(has_unwound)
+        if not has_unwound():
             self.emit(Straggled(self.path))
             self.mailbox.fail_taken(f"{self.path} did not stop in time", None)
 
@@ -157,7 +161,7 @@ class Node:
         self._enter("stopped")
         self.emit(Stopped(self.path))
         for subscription in self.subscriptions:
-            subscription.sender.close()
+            subscription.close()
         self.subscriptions.clear()
         if self.parent is not None:
             del self.parent.children[self.name]

@@ -67,7 +67,7 @@ class Supervisor(Handle):
 
         Raises:
             ActorCrashed: if it raised before it was ready. It is not restarted.
-            ActorUnavailable: if this supervisor is stopped.
+            ActorUnavailable: if this supervisor is stopped, or stops it before it is ready.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
         ref = self.spawn_nowait(actor, *args, name=name, **options)
@@ -100,7 +100,7 @@ class Supervisor(Handle):
         """Yield a channel of this subtree's events. It ends when the supervisor has stopped."""
         subscription = Subscription(self.path, max_buffer_size)
         if self._node.state == "stopped":
-            subscription.sender.close()
+            subscription.close()
         else:
             self._node.subscriptions.append(subscription)
         try:
@@ -140,6 +140,8 @@ async def _wait_started(node: Node) -> None:
     if failed_to_start and node.last_error is not None:
         message = f"{node.path} failed to start: {describe(node.last_error)}"
         raise ActorCrashed(message) from node.last_error
+    if failed_to_start and node.retired:
+        raise ActorUnavailable(f"{node.path} was stopped before it was ready")
 
 
 @asynccontextmanager
@@ -170,13 +172,6 @@ async def open_supervisor(
                 yield supervisor
             finally:
                 node.retired = True
-    except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
-            raise
-        lone = group.exceptions[0]
-    else:
-        return
     finally:
         node.end_incarnation(None)
         node.retire()
-    raise lone

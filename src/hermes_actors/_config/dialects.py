@@ -1,5 +1,6 @@
 """One server's entry, from any host's spelling into ours."""
 
+import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
@@ -67,6 +68,7 @@ _OAUTH_KEYS = (
     *("redirect_uri", "timeout", "flow", "token_endpoint_auth_method", "user_agent", "cimd"),
     *("client_metadata_url", "callback_port"),
 )
+_SEVERAL_PAIRS = re.compile(r"""(?m)^[^=\n]*+=(?:"[^"\n]*+"|'[^'\n]*+')?+.*[ ,][A-Za-z_]\w*+=""")
 
 
 def is_enabled(table: Node, reader: Reader) -> bool:
@@ -152,6 +154,8 @@ def _environment(entry: Entry, table: Node, reader: Reader) -> None:
         passed = [name for name in reader.words(node) if name in reader.variables]
         env |= {name: node.holding(f"${{{name}}}") for name in passed}
     if "env" in entry:
+        if isinstance(typed := entry["env"].data, str) and _SEVERAL_PAIRS.search(typed):
+            raise entry["env"].error("could be one variable or several; give each its own line")
         env |= _pairs(entry["env"], _env_line)
     if env or "env" in entry:
         entry["env"] = entry.get("env", table).holding(table_of(env))

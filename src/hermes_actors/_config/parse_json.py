@@ -15,8 +15,10 @@ from .document import MAX_DEPTH, Data, Null, Table, file_error, too_deep
 _STRING = r"""  "(?:[^"\\\n]++|\\.)*+"?  |  '(?:[^'\\\n]++|\\.)*+'?  """
 _COMMENT = re.compile(rf"{_STRING} | (?P<comment> (?://|\#).* | /\*(?s:.*?)(?:\*/|\Z) )", re.X)
 _TOKEN = re.compile(
-    rf"(?P<word> {_STRING} | [\w$.+-]++ ) (?P<colon>\s*+:)? | ,(?=\s*+[\]}}])", re.X
+    rf"(?P<word> {_STRING} | [\w$.+-]++ ) (?P<colon>\s*+:)? | ,(?=\s*+[\]}}]) | [\[\]{{}}]", re.X
 )
+# Such as 0755 or 1.2.3, which are not JSON's numbers.
+_NUMBER_LIKE = re.compile(r"0\d.*|\d[^.]*\.[^.]*\..*")
 
 _REMEDIES = (
     ("escape", "write each backslash twice, or use forward slashes"),
@@ -28,29 +30,32 @@ _REMEDIES = (
 
 
 def parse_json(text: str, file: str) -> Data:
-    strict, key_lines = _make_strict(_COMMENT.sub(_blank_comment, text))
+    strict, key_lines = _make_strict(_COMMENT.sub(_blank_comment, text), file)
     try:
         parsed = json.loads(
             strict, object_pairs_hook=tuple, parse_int=str, parse_float=str, parse_constant=str
         )
     except json.JSONDecodeError as error:
         raise _syntax_error(error, file) from None
-    except RecursionError:
-        raise too_deep(file) from None
-    return _convert(parsed, iter(key_lines), file, 1)
+    return _convert(parsed, iter(key_lines))
 
 
 def _blank_comment(match: re.Match[str]) -> str:
     return re.sub(".", " ", match[0]) if match["comment"] else match[0]
 
 
-def _make_strict(text: str) -> tuple[str, list[int]]:
+def _make_strict(text: str, file: str) -> tuple[str, list[int]]:
     """Return strict JSON, and the line of each key in order of appearance."""
     key_lines: list[int] = []
-    line, counted = 1, 0
+    line, counted, depth = 1, 0, 0
 
     def rewrite(match: re.Match[str]) -> str:
-        nonlocal line, counted
+        nonlocal line, counted, depth
+        if match[0] in ("[", "{", "]", "}"):
+            depth += 1 if match[0] in "[{" else -1
+            if depth > MAX_DEPTH:
+                raise too_deep(file, text.count("\n", 0, match.start()) + 1)
+            return match[0]
         word, colon = match.groups("")
         if colon:
             line += text.count("\n", counted, match.start())
@@ -60,7 +65,7 @@ def _make_strict(text: str) -> tuple[str, list[int]]:
             return " "
         if word[0] == "'" and word[-1] == "'":
             word = '"' + re.sub(r'\\.|"', _requote, word[1:-1]) + '"'
-        elif colon and word[0] != '"':
+        elif (colon and word[0] != '"') or _NUMBER_LIKE.fullmatch(word):
             word = f'"{word}"'
         elif word.lower() in ("true", "false", "null"):
             word = word.lower()
@@ -73,19 +78,17 @@ def _requote(match: re.Match[str]) -> str:
     return {'"': '\\"', "\\'": "'"}.get(match[0], match[0])
 
 
-def _convert(value: object, key_lines: Iterator[int], file: str, depth: int) -> Data:
+def _convert(value: object, key_lines: Iterator[int]) -> Data:
     if isinstance(value, str):
         return value
     if not isinstance(value, list | tuple):
         return Null("null") if value is None else json.dumps(value)
-    if depth > MAX_DEPTH:
-        raise too_deep(file)
     if isinstance(value, list):
-        return [_convert(item, key_lines, file, depth + 1) for item in value]
+        return [_convert(item, key_lines) for item in value]
     table = Table()
     for key, item in value:
         line = next(key_lines, None)
-        table.add(key, _convert(item, key_lines, file, depth + 1), line)
+        table.add(key, _convert(item, key_lines), line)
     return table
 
 

@@ -19,11 +19,22 @@ _TOKEN = re.compile(
     """,
     re.X | re.M,
 )
+# The parser would turn 0o755 into 493, and refuse the whole file for `True` or 1.2.3.
+_UNQUOTED_VALUE = re.compile(
+    r"""
+      "{3} (?s:\\.|.)*? (?:"{3,5}|\Z) | '{3} (?s:.*?) (?:'{3,5}|\Z)
+    | "(?:[^"\\\n]++|\\.)*+"? | '[^'\n]*+'? | \#.*
+    | (?<=[\s=\[,]) (?P<value> (?:[+-]?\d|(?i:true|false)\b) [\w:.+-]*+ (?:\ \d\d:[\w:.+-]++)? )
+      (?= [ \t]*+ (?:[,\]}\#\n]|\Z) )
+    """,
+    re.X,
+)
 # Joins a repeated key to its line number, so that the parser takes it for another key.
 _REPEAT = "\ue000"
 
 
 def parse_toml(text: str, file: str) -> Data:
+    text = _UNQUOTED_VALUE.sub(_quote_value, text)
     lines, without_repeats = _scan(text, file)
     try:
         parsed = _load(text, without_repeats)
@@ -35,6 +46,11 @@ def parse_toml(text: str, file: str) -> Data:
         message = f"invalid TOML {problem}: put text in quotes, and give each key once"
         raise file_error(file, int(place[1]) if place else text.count("\n") + 1, message) from None
     return _convert(parsed, (), lines, file)
+
+
+def _quote_value(match: re.Match[str]) -> str:
+    is_plain = not match["value"] or re.fullmatch(r"true|false|0|[1-9]\d{0,17}", match["value"])
+    return match[0] if is_plain else f'"{match[0]}"'
 
 
 def _load(text: str, without_repeats: str) -> dict[str, Any]:

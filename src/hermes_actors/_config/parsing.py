@@ -17,10 +17,13 @@ _MAX_VALUES = 1_000_000
 _LEADING_COMMENTS = re.compile(r"(?:\s++|(?:#|//).*|/\*(?s:.*?)\*/)*+")
 _JSON_MEMBER = re.compile(r'"[^"\n]*+"\s*+:\s*+\{')
 _TOML_START = re.compile(r"""\[\[?[\w"'. \t-]++[^\n\]]*+\]|[\w"'.-]++[ \t]*+=""")
+_FENCED = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*+", re.S)
+# All that stands before a line's value: indentation, dashes, a key and the spaces after it.
+_LINE_START = re.compile(r"""^(?:[^\S\n]|-)*+(?:[\w"'.-]++[^\S\n]*+[:=][^\S\n]*+)?""", re.M)
 
 
 def parse(text: str, path: Path) -> Node:
-    file = str(path)
+    file, text = str(path), _undo_pasting(text)
     comments = _LEADING_COMMENTS.match(text)
     start = comments.end() if comments else 0
     if _TOML_START.match(text, start):
@@ -43,6 +46,15 @@ def parse(text: str, path: Path) -> Node:
             raise
     # YAML's flow style opens with a brace too.
     return Node(parse_yaml(text, file), file)
+
+
+def _undo_pasting(text: str) -> str:
+    """Drop the code fence and no-break spaces that come with text from a page. No line moves."""
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1] + fenced[2]
+    if "\xa0" in text:
+        text = _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text)
+    return text
 
 
 def from_mapping(document: Mapping[str, object]) -> Node:

@@ -68,7 +68,7 @@ def _headers(entry: Entry, reader: Reader) -> dict[str, str]:
         seen.add(name.lower())
         if node.is_null:
             continue
-        headers[name] = reader.word(node)
+        headers[name] = reader.word(node).replace("\xa0", " ")
         if not _HEADER_VALUE.fullmatch(headers[name]):
             raise node.error("holds a line break, a control or a non-ASCII character; remove it")
     warn_of_bare_variables(list(given.values()), reader)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
-from .document import Node, Table
+from .document import Fault, Node, Table
 from .models import Settings
 from .spelling import closest, fold, sort_keys
 from .structuring import Reader, keys_of
@@ -72,10 +72,11 @@ def _servers_in(section: Node, reader: Reader) -> list[tuple[str, Node]]:
         reader.warn(section, "ignored: expected a mapping of names to servers")
         return []
     entries = named_entries(section)
-    for name, node in entries:
-        if name in ("command", "url") and isinstance(node.data, str):
-            raise node.error("belongs to no server; put the server's keys beneath a name for it")
-    return entries
+    stray = Fault("belongs to no server; indent the server's keys beneath a name for it")
+    return [
+        (name, node.holding(stray) if name in ("command", "url") and not node.is_table else node)
+        for name, node in entries
+    ]
 
 
 def _listed(section: Node) -> Iterator[tuple[str, Node]]:
@@ -141,7 +142,7 @@ def _with_project(
     if project is None:
         return servers
     disabled = _descend(project, "disabledMcpServers")
-    off = reader.words(disabled) if disabled else ()
+    off = [item.text() for item in disabled.items()] if disabled else []
     merged = dict(servers) | dict(named_entries(own) if own else [])
     return [(name, node) for name, node in merged.items() if name not in off]
 

@@ -5,9 +5,10 @@ import re
 from .document import Node
 from .variables import PLACEHOLDER
 
+# Unlike a shell, we keep a backslash before a letter: it is a Windows path's or a pattern's.
 _PIECE = re.compile(
-    rf"""  '(?P<single>[^']*+)'  |  "(?P<double>(?:[^"\\]++|\\.)*+)"  |  \\(?P<escaped>.)
-         | {PLACEHOLDER}  |  \$\$\{{  |  \$\w*+  |  [^\s'"\\$]++""",
+    rf"""  '(?P<single>[^']*+)'  |  "(?P<double>(?:[^"\\]++|\\.)*+)"  |  \\(?P<escaped>\W)
+         | {PLACEHOLDER}  |  \$\$\{{  |  [$\\]\w++  |  \$  |  [^\s'"\\$]++""",
     re.X | re.S,
 )
 _WORD = re.compile(rf"""(?:{re.sub(r"P<[a-z]+>", ":", _PIECE.pattern)})++ | \S""", re.X | re.S)
@@ -24,6 +25,8 @@ def split_words(line: str, node: Node) -> list[str]:
     for word in _WORD.findall(line.replace("\\\n", "")):
         if word in ("'", '"', "\\"):
             raise node.error("has a quote or backslash left open; close it, or use an `args` list")
+        if word == "#":
+            raise node.error("holds a # that could start a comment; remove it, or put it in quotes")
         unquoted = _PIECE.sub(lambda piece: "_" if piece.lastgroup else piece[0], word)
         if _OPERATOR.search(unquoted):
             raise node.error(

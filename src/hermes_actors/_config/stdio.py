@@ -40,6 +40,7 @@ def with_program(server: Server, entry: Entry, reader: Reader) -> Server:
     )
     if script_in([command, *server.args]) is None:
         warn_of_bare_variables([*words[:1], *args, *env.values()], reader)
+    warn_of_bare_variables([entry["cwd"]] if "cwd" in entry else [], reader)
     return server
 
 
@@ -53,7 +54,7 @@ def warn_of_bare_variables(nodes: list[Node], reader: Reader) -> None:
 def _command_words(node: Node, reader: Reader, *, has_args: bool) -> list[Node]:
     if node.is_list:
         return node.items()
-    typed = node.text().strip()
+    typed = node.text().strip().removeprefix("$ ")  # A prompt, copied from a README.
     if re.fullmatch(PLACEHOLDER, typed):  # A variable may hold the whole line.
         typed = literal(reader.word(node))
 

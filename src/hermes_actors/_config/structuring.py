@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 # A comma inside a glob's brackets separates nothing.
 _LISTED = re.compile(r"(?:\[[^\]\[]*+\]|[^,\n])++")
+_LIST_IN_QUOTES = re.compile(r"\[((?:\[[^\]\[]*+\]|[^\]\[])*+)\]")
 # What a word processor makes of quotes. YAML would take them for part of the value.
 _IN_CURLY_QUOTES = re.compile("[\u201c\u201d\u201e\u2018].*[\u201c\u201d\u2019]")
 
@@ -81,11 +82,19 @@ class Reader:
 
     def words(self, node: Node) -> tuple[str, ...]:
         """Read a list of names, which may be typed as one text with commas."""
+        # Two names that are taken for one match nothing, and so would forbid nothing.
         if isinstance(node.data, str):
-            return tuple(filter(None, map(str.strip, _LISTED.findall(self.text(node)))))
+            words = _split_names(self.word(node))
+            if any(len(word.split()) > 1 for word in words):
+                raise node.error("could be one name or several; write a list, such as [a, b]")
+            return words
         words = tuple(self.word(item) for item in node.items())
         if not all(words):
             raise node.error("has an empty item; fill it in or remove it")
+        if any(len(_LISTED.findall(word)) > 1 for word in words):
+            raise node.error("has an item with a comma in it; make an item of each name")
+        if any(len(word.split()) > 1 for word in words):
+            self.warn(node, "an item with a space is read as one name; put commas between names")
         return words
 
     def path(self, node: Node) -> Path:
@@ -146,6 +155,12 @@ class Reader:
 
 def missing(table: Node, key: str) -> ConfigError:
     return table.error(f"`{key}` is missing; add it")
+
+
+def _split_names(text: str) -> tuple[str, ...]:
+    if listed := _LIST_IN_QUOTES.fullmatch(text):
+        text = listed[1]
+    return tuple(filter(None, (name.strip().strip("\"'") for name in _LISTED.findall(text))))
 
 
 def _has_origin(origins: Iterable[object]) -> Any:

@@ -1,0 +1,145 @@
+"""Faulty servers behind a real gateway, and ways to wait for them while the clock jumps."""
+
+import time
+from contextlib import asynccontextmanager
+
+import psutil
+import trio
+from trio.testing import MockClock, wait_all_tasks_blocked
+
+from hermes_actors import CallError, load_config, open_gateway
+from hermes_actors.testing import FaultyServer, is_running, kill
+from tests.support.gateway import write_config
+
+PATIENCE = 30
+# Far longer than any test, so a call of this length ends only if something ends it.
+AGES = 100_000
+
+
+async def until(condition):
+    """Return the first true value of `condition`. No jump of the clock shortens the wait."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not so after {PATIENCE} s"
+        await trio.sleep(0.005)
+    return value
+
+
+async def running(gateway, name, *, other_than=None):
+    """Wait until the server is connected, and return its process id."""
+    return await until(lambda: (pid := gateway.sources()[name].pid) != other_than and pid)
+
+
+async def pid_of(gateway, name):
+    """Ask the server itself, which also proves that it answers."""
+    return (await gateway.call(f"{name}.whoami")).structured["pid"]
+
+
+class PendingCall:
+    """A call in a task of its own."""
+
+    def __init__(self, nursery, gateway, tool, arguments):
+        self.progress = []
+        self.outcome = None
+        self.scope = trio.CancelScope()
+        nursery.start_soon(self._run, gateway, tool, arguments)
+
+    async def _run(self, gateway, tool, arguments):
+        with self.scope:
+            try:
+                self.outcome = await gateway.call(tool, arguments, on_progress=self.progress.append)
+            except CallError as error:
+                self.outcome = error
+
+    async def under_way(self):
+        await until(lambda: self.progress or self.outcome)
+        assert self.outcome is None
+        return self
+
+    async def ended(self):
+        """Return its result, or its error."""
+        return await until(lambda: self.outcome)
+
+
+class Rig(trio.abc.Clock):
+    """It is a clock, because pytest-trio runs a test on the one among its arguments."""
+
+    def __init__(self, folder, home):
+        self.folder = folder
+        self.home = home
+        # Keeps pace with the real processes, and lets a test jump over the long waits.
+        self.clock = MockClock(rate=1)
+        self._ledger = folder / "ledger"
+        self._servers = []
+
+    def start_clock(self):
+        self.clock.start_clock()
+
+    def current_time(self):
+        return self.clock.current_time()
+
+    def deadline_to_sleep_time(self, deadline):
+        return self.clock.deadline_to_sleep_time(deadline)
+
+    def server(self, **options):
+        journal = self.folder / f"journal-{len(self._servers)}"
+        self._servers.append(FaultyServer(journal=journal, **options))
+        return self._servers[-1]
+
+    @asynccontextmanager
+    async def open(self, settings=None, /, **entries):
+        config = load_config(write_config(self.folder, entries, **settings or {}))
+        async with open_gateway(config) as self.gateway, trio.open_nursery() as self._nursery:
+            yield self.gateway
+            self._nursery.cancel_scope.cancel()
+            self.clock.rate = 10  # A stubborn server need not get its graces in real time.
+
+    def start(self, tool, /, **arguments):
+        return PendingCall(self._nursery, self.gateway, tool, arguments)
+
+    def start_write(self, name, line="line", *, seconds=AGES):
+        """Start a call that is not safe to repeat, and that leaves a line in the ledger."""
+        return self.start(f"{name}.write", path=str(self._ledger), line=line, seconds=seconds)
+
+    async def write(self, name, line="line"):
+        assert (await self.start_write(name, line, seconds=0).ended()).text == line
+
+    def ledger(self):
+        return self._ledger.read_text().splitlines()
+
+    def log_path(self, name):
+        return self.home / "logs" / "servers" / f"{name}.log"
+
+    def log(self, name):
+        return self.log_path(name).read_text()
+
+    async def let_pass(self, seconds):
+        """Move the clock on in small steps. Each lasts until the servers have done their part."""
+        await self._settle()
+        for _ in range(seconds):
+            self.clock.jump(1)
+            await self._settle()
+
+    def end_survivors(self):
+        starts = [start for server in self._servers for start in server.starts()]
+        survivors = [pid for start in starts for pid in family(start) if is_running(pid)]
+        for pid in survivors:
+            kill(pid)
+        return survivors
+
+    async def _settle(self):
+        await wait_all_tasks_blocked()
+        pids = [status.pid for status in self.gateway.sources().values() if status.pid]
+        await until(lambda: not any(map(_wants_cpu, pids)))
+        await wait_all_tasks_blocked()
+
+
+def family(start):
+    return [start.pid, *start.grandchildren]
+
+
+def _wants_cpu(pid):
+    try:
+        return psutil.Process(pid).status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,67 @@
+from hermes_actors import OutcomeUnknown
+from tests.chaos.rig import pid_of, until
+
+MB = 1024 * 1024
+SECRET = "correct-horse-battery-staple"
+
+
+async def test_a_flood_on_stderr_blocks_nobody_and_is_not_kept(rig):
+    noisy = rig.server(stderr_flood=5 * MB)
+    async with rig.open(noisy=noisy.entry(), quiet=rig.server().entry()) as gateway:
+        await gateway.wait_started()
+        flood = rig.start("noisy.flood_stderr", size=200 * MB)
+        await until(lambda: noisy.received(tool="flood_stderr"))
+        assert await pid_of(gateway, "quiet")
+        assert flood.outcome is None
+        assert (await flood.ended()).text == "flooded"
+
+        error = await rig.start("noisy.crash", stderr="\nthe real cause\n").ended()
+        assert isinstance(error, OutcomeUnknown)
+        assert str(error).endswith("the real cause")
+        assert len(str(error)) < 2000
+
+    logs = list(rig.log_path("noisy").parent.glob("noisy.log*"))
+    assert sum(log.stat().st_size for log in logs) < 25 * MB
+    assert any("dropped in a flood" in log.read_text() for log in logs)
+    assert any("the real cause" in log.read_text() for log in logs)
+    assert "noise" not in rig.log("quiet")
+
+
+async def test_a_log_is_rotated(rig):
+    async with rig.open(one=rig.server().entry()) as gateway:
+        for _ in range(200):
+            await gateway.call("one.flood_stderr", {"size": MB // 2})
+            await rig.let_pass(1)
+            if rig.log_path("one").with_suffix(".log.1").exists():
+                break
+    assert "started as process" in rig.log_path("one").with_suffix(".log.1").read_text()
+    assert "exited with status 0" in rig.log("one")
+
+
+async def test_a_secret_that_arrives_in_pieces_is_redacted(rig):
+    async with rig.open(one=rig.server().entry(env={"API_TOKEN": SECRET})) as gateway:
+
+        async def say(text):
+            await gateway.call("one.print", {"text": text, "stream": "stderr", "end": ""})
+            await rig.let_pass(2)
+
+        await say(f"first line\nthe token is {SECRET[:14]}")
+        await until(lambda: rig.log_path("one").exists() and "first line" in rig.log("one"))
+        # Other lines reach the log while that one is unfinished.
+        await gateway.call("one.log", {"level": "error", "data": "meanwhile"})
+        await gateway.call("one.print", {"text": "a banner"})
+        await say(f"{SECRET[14:]}, bad byte \udcff\nunfinished")
+
+    log = rig.log("one")
+    for text in ["the token is", "bad byte \ufffd", "meanwhile", "a banner", "unfinished"]:
+        assert text in log
+    assert SECRET[:14] not in log
+    assert SECRET[14:] not in log
+
+
+async def test_a_log_that_cannot_be_written_costs_only_the_log(rig, caplog):
+    rig.log_path("one").mkdir(parents=True)
+    async with rig.open(one=rig.server().entry()) as gateway:
+        assert "last words" in str(await rig.start("one.crash", stderr="last words").ended())
+        assert await pid_of(gateway, "one")
+    assert caplog.text.count("Cannot write") == 1

@@ -41,6 +41,9 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(modules[name], __name__), name)
 
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "CallError",

@@ -23,20 +23,20 @@ async def waits_after(stage, errors, backoff=STEADY):
     return gaps(stage.opened_at["a"])
 
 
-async def test_bugs_restart_at_once_then_back_off_to_a_cap(stage):
+async def test_bugs_restart_at_once_then_back_off_to_a_cap(autojump_clock, stage):
     assert await waits_after(stage, [Bug()] * 7) == [0, 1, 2, 4, 8, 8, 8]
 
 
-async def test_outages_back_off_then_are_probed_for_as_long_as_it_takes(stage):
+async def test_outages_back_off_then_are_probed_for_as_long_as_it_takes(autojump_clock, stage):
     assert await waits_after(stage, [Outage()] * 53) == [0, 1, 2] + [100] * 50
 
 
-async def test_a_long_run_of_failures_does_not_overflow(stage):
+async def test_a_long_run_of_failures_does_not_overflow(autojump_clock, stage):
     outages = [Outage() for _ in range(1100)]
     assert (await waits_after(stage, outages, evolve(STEADY, park_after=9999)))[-1] == 8
 
 
-async def test_jitter_only_shortens_a_wait(stage):
+async def test_jitter_only_shortens_a_wait(autojump_clock, stage):
     backoff = Backoff(initial=8, maximum=8, jitter=0.25, park_after=99)
     _, *waits = await waits_after(stage, [Outage()] * 40, backoff)
     assert all(6 <= wait <= 8 for wait in waits)
@@ -47,7 +47,7 @@ async def test_jitter_only_shortens_a_wait(stage):
     ("uptime", "reports_health", "failures"), [(29, False, 3), (30, False, 1), (0, True, 1)]
 )
 async def test_health_or_uptime_clears_the_count_and_readiness_does_not(
-    stage, uptime, reports_health, failures
+    autojump_clock, stage, uptime, reports_health, failures
 ):
     lives = []
 
@@ -68,7 +68,7 @@ async def test_health_or_uptime_clears_the_count_and_readiness_does_not(
         assert ref.statistics().failures == failures
 
 
-async def test_asks_wait_through_backoff_and_fail_fast_once_parked(stage, nursery):
+async def test_asks_wait_through_backoff_and_fail_fast_once_parked(autojump_clock, stage, nursery):
     stage.start_errors["a"].extend([Outage("no route")] * 4)
     async with open_supervisor() as root:
         ref = await stage.spawn(root, "a")
@@ -86,7 +86,7 @@ async def test_asks_wait_through_backoff_and_fail_fast_once_parked(stage, nurser
         assert await ref.ask(Seen) == ["kept"]
 
 
-async def test_an_actor_stays_parked_until_its_probe_is_ready(stage):
+async def test_an_actor_stays_parked_until_its_probe_is_ready(autojump_clock, stage):
     async with open_supervisor() as root:
         ref = await stage.spawn(root, "a", opening=10, backoff=evolve(STEADY, park_after=1))
         await end(ref, Outage())
@@ -98,7 +98,7 @@ async def test_an_actor_stays_parked_until_its_probe_is_ready(stage):
 
 
 @pytest.mark.parametrize("strategy", ["rest_for_one", "one_for_all"])
-async def test_dependents_park_and_recover_with_their_elder(stage, strategy):
+async def test_dependents_park_and_recover_with_their_elder(autojump_clock, stage, strategy):
     async with open_supervisor(strategy=strategy) as root:
         elder = await stage.spawn(root, "elder", backoff=evolve(STEADY, park_after=1))
         branch = await root.spawn_supervisor(name="branch")
@@ -112,7 +112,7 @@ async def test_dependents_park_and_recover_with_their_elder(stage, strategy):
         assert [await ref.ask(Seen) for ref in dependents] == [[], [], []]
 
 
-async def test_a_requested_restart_cuts_the_wait_short(stage):
+async def test_a_requested_restart_cuts_the_wait_short(autojump_clock, stage):
     async with open_supervisor() as root:
         ref = await stage.spawn(root, "a", backoff=evolve(STEADY, park_after=1))
         await end(ref, Outage())

@@ -14,7 +14,7 @@ async def root(stage):
         yield supervisor
 
 
-async def test_a_ref_outlives_a_restart_and_state_does_not(stage, root):
+async def test_a_ref_outlives_a_restart_and_state_does_not(autojump_clock, stage, root):
     ref = await stage.spawn(root, "a")
     await ref.tell("before")
     assert await ref.ask(Seen) == ["before"]
@@ -23,7 +23,9 @@ async def test_a_ref_outlives_a_restart_and_state_does_not(stage, root):
     assert await ref.ask(Seen) == ["after"]
 
 
-async def test_a_crash_fails_the_taken_ask_at_once_and_keeps_the_queue(stage, root, nursery):
+async def test_a_crash_fails_the_taken_ask_at_once_and_keeps_the_queue(
+    autojump_clock, stage, root, nursery
+):
     ref = await stage.spawn(root, "a", opening=2, mailbox_size=2)
     bug = Bug("oops")
     await begin(nursery, ref.ask, Work, 1)
@@ -37,7 +39,7 @@ async def test_a_crash_fails_the_taken_ask_at_once_and_keeps_the_queue(stage, ro
     assert (taken.at, trio.current_time()) == (3, 5)
 
 
-async def test_a_crash_fails_every_ask_that_was_put_aside(root, nursery):
+async def test_a_crash_fails_every_ask_that_was_put_aside(autojump_clock, root, nursery):
     async def hoarder(ctx):
         for _ in range(3):
             await anext(ctx)
@@ -48,7 +50,9 @@ async def test_a_crash_fails_every_ask_that_was_put_aside(root, nursery):
     assert [type(ask.outcome) for ask in asks] == [ActorCrashed] * 3
 
 
-async def test_a_stop_tells_apart_what_may_have_run_from_what_never_did(stage, root, nursery):
+async def test_a_stop_tells_apart_what_may_have_run_from_what_never_did(
+    autojump_clock, stage, root, nursery
+):
     ref = await stage.spawn(root, "a", mailbox_size=1)
     taken, queued, blocked = [await begin(nursery, ref.ask, Work, 9) for _ in range(3)]
     blocked_tell = await begin(nursery, ref.tell, "x")
@@ -60,7 +64,7 @@ async def test_a_stop_tells_apart_what_may_have_run_from_what_never_did(stage, r
     assert trio.current_time() == 0
 
 
-async def test_a_stopped_actor_refuses_everything(stage, root):
+async def test_a_stopped_actor_refuses_everything(autojump_clock, stage, root):
     ref = await stage.spawn(root, "a")
     await ref.stop()
     for call in (lambda: ref.ask(Seen), lambda: ref.tell("x"), ref.wait_ready):
@@ -71,7 +75,7 @@ async def test_a_stopped_actor_refuses_everything(stage, root):
             call()
 
 
-async def test_a_full_mailbox_holds_senders_back_in_order(stage, root, nursery):
+async def test_a_full_mailbox_holds_senders_back_in_order(autojump_clock, stage, root, nursery):
     ref = await stage.spawn(root, "a", mailbox_size=2)
     await begin(nursery, ref.ask, Work, 5)
     tells = [await begin(nursery, ref.tell, n) for n in range(5)]
@@ -82,7 +86,7 @@ async def test_a_full_mailbox_holds_senders_back_in_order(stage, root, nursery):
     assert [tell.at for tell in tells] == [0, 0, 5, 5, 5]
 
 
-async def test_the_first_answer_wins_and_a_failure_is_no_crash(root):
+async def test_the_first_answer_wins_and_a_failure_is_no_crash(autojump_clock, root):
     async def fickle(ctx):
         async for message in ctx:
             if message.error:
@@ -98,14 +102,14 @@ async def test_the_first_answer_wins_and_a_failure_is_no_crash(root):
     assert ref.statistics().restarts == 0
 
 
-async def test_a_request_that_cannot_be_built_fails_in_the_caller(stage, root):
+async def test_a_request_that_cannot_be_built_fails_in_the_caller(autojump_clock, stage, root):
     ref = await stage.spawn(root, "a")
     with pytest.raises(TypeError, match="minutes"):
         await ref.ask(Work, minutes=1)
     assert await ref.ask(Seen) == []
 
 
-async def test_a_cancelled_ask_is_skipped_and_frees_its_place(stage, root, nursery):
+async def test_a_cancelled_ask_is_skipped_and_frees_its_place(autojump_clock, stage, root, nursery):
     ref = await stage.spawn(root, "a", mailbox_size=1)
     await begin(nursery, ref.ask, Work, 5)
     async with trio.open_nursery() as impatient:
@@ -118,7 +122,9 @@ async def test_a_cancelled_ask_is_skipped_and_frees_its_place(stage, root, nurse
 
 
 @pytest.mark.parametrize("kind", ["tell", "ask"])
-async def test_a_send_cancelled_just_as_room_appears_is_not_delivered(root, nursery, kind):
+async def test_a_send_cancelled_just_as_room_appears_is_not_delivered(
+    autojump_clock, root, nursery, kind
+):
     go, scope, received = trio.Event(), trio.CancelScope(), []
 
     async def recorder(ctx):
@@ -149,7 +155,7 @@ async def test_a_send_cancelled_just_as_room_appears_is_not_delivered(root, nurs
     assert received == ["tick", "first"]
 
 
-async def test_the_actor_sees_a_cancelled_ask_and_can_stop_the_work(root):
+async def test_the_actor_sees_a_cancelled_ask_and_can_stop_the_work(autojump_clock, root):
     ended = []
 
     async def worker(ctx):
@@ -166,7 +172,7 @@ async def test_the_actor_sees_a_cancelled_ask_and_can_stop_the_work(root):
     assert ended == [(1, True), (3, False)]
 
 
-async def test_work_that_begins_after_the_caller_left_is_cancelled_at_once(root):
+async def test_work_that_begins_after_the_caller_left_is_cancelled_at_once(autojump_clock, root):
     ended = []
 
     async def slow_starter(ctx):
@@ -183,7 +189,7 @@ async def test_work_that_begins_after_the_caller_left_is_cancelled_at_once(root)
     assert ended == [2]
 
 
-async def test_a_late_reply_reaches_nobody(stage, root):
+async def test_a_late_reply_reaches_nobody(autojump_clock, stage, root):
     ref = await stage.spawn(root, "a")
     with pytest.raises(trio.TooSlowError), trio.fail_after(1):
         await ref.ask(Work, 5)
@@ -191,7 +197,7 @@ async def test_a_late_reply_reaches_nobody(stage, root):
     assert ref.statistics().restarts == 0
 
 
-async def test_calls_are_checkpoints_and_do_nothing_once_cancelled(stage, root):
+async def test_calls_are_checkpoints_and_do_nothing_once_cancelled(autojump_clock, stage, root):
     ref = await stage.spawn(root, "a")
     calls = [
         ref.wait_ready,
@@ -212,7 +218,7 @@ async def test_calls_are_checkpoints_and_do_nothing_once_cancelled(stage, root):
             await call()
 
 
-async def test_a_cancelled_receive_takes_no_message(root):
+async def test_a_cancelled_receive_takes_no_message(autojump_clock, root):
     received = []
 
     async def hesitant(ctx):
@@ -227,7 +233,7 @@ async def test_a_cancelled_receive_takes_no_message(root):
     assert received == ["kept"]
 
 
-async def test_a_stop_outranks_a_message_that_has_already_woken_the_actor(root):
+async def test_a_stop_outranks_a_message_that_has_already_woken_the_actor(autojump_clock, root):
     received = []
 
     async def recorder(ctx):
@@ -241,7 +247,7 @@ async def test_a_stop_outranks_a_message_that_has_already_woken_the_actor(root):
     assert received == []
 
 
-async def test_an_actor_cannot_wait_on_itself(root):
+async def test_an_actor_cannot_wait_on_itself(autojump_clock, root):
     async def asks_itself(ctx):
         await ctx.ref.ask(Seen)
 

@@ -21,7 +21,7 @@ from hermes_actors.actors import (
 from tests.actors.cast import STEADY, Bug, Work, begin, drain, end, states
 
 
-async def test_statistics_are_a_frozen_snapshot_of_the_tree(stage, nursery):
+async def test_statistics_are_a_frozen_snapshot_of_the_tree(autojump_clock, stage, nursery):
     async with open_supervisor() as root:
         branch = await root.spawn_supervisor(name="branch")
         ref = await stage.spawn(branch, "a")
@@ -50,7 +50,7 @@ async def test_statistics_are_a_frozen_snapshot_of_the_tree(stage, nursery):
     assert (root.statistics().state, root.statistics().children) == ("stopped", ())
 
 
-async def test_events_tell_a_life_in_order(stage):
+async def test_events_tell_a_life_in_order(autojump_clock, stage):
     bug, outage, path = Bug(), Outage(), "root/branch/a"
     async with open_supervisor() as root:
         branch = await root.spawn_supervisor(name="branch")
@@ -74,7 +74,7 @@ async def test_events_tell_a_life_in_order(stage):
             assert drain(everything) == [*life, Started("root/b")]
 
 
-async def test_giving_up_is_an_event(stage):
+async def test_giving_up_is_an_event(autojump_clock, stage):
     async with open_supervisor() as root:
         branch = await root.spawn_supervisor(name="branch", intensity=Intensity(restarts=0))
         with root.events() as events:
@@ -82,7 +82,7 @@ async def test_giving_up_is_an_event(stage):
             assert Escalated("root/branch", child="root/branch/a") in drain(events)
 
 
-async def test_a_slow_reader_is_told_what_it_lost_and_holds_up_nothing(stage):
+async def test_a_slow_reader_is_told_what_it_lost_and_holds_up_nothing(autojump_clock, stage):
     async with open_supervisor() as root:
         branch = await root.spawn_supervisor(name="s")
         with branch.events(max_buffer_size=2) as events:
@@ -97,7 +97,7 @@ async def test_a_slow_reader_is_told_what_it_lost_and_holds_up_nothing(stage):
             ]
 
 
-async def test_a_reader_that_closes_its_channel_harms_nobody(stage):
+async def test_a_reader_that_closes_its_channel_harms_nobody(autojump_clock, stage):
     async with open_supervisor() as root:
         with root.events() as events:
             events.close()
@@ -105,7 +105,7 @@ async def test_a_reader_that_closes_its_channel_harms_nobody(stage):
         assert states(root) == {"a": "running"}
 
 
-async def test_the_events_of_a_stopped_supervisor_end_at_once():
+async def test_the_events_of_a_stopped_supervisor_end_at_once(autojump_clock):
     async with open_supervisor() as root:
         with pytest.raises(ValueError, match="max_buffer_size"), root.events(0):
             pass
@@ -113,7 +113,9 @@ async def test_the_events_of_a_stopped_supervisor_end_at_once():
         assert [event async for event in events] == []
 
 
-async def test_bugs_are_logged_with_their_traceback_and_outages_are_not(stage, caplog):
+async def test_bugs_are_logged_with_their_traceback_and_outages_are_not(
+    autojump_clock, stage, caplog
+):
     bug = Bug()
     async with open_supervisor() as root:
         ref = await stage.spawn(root, "a")

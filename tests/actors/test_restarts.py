@@ -25,7 +25,9 @@ AT_ONCE = Backoff(initial=0)
         ("one_for_all", "-b -d -c -a +a +b +c +d"),
     ],
 )
-async def test_the_strategy_says_who_restarts_and_in_what_order(stage, strategy, expected, cause):
+async def test_the_strategy_says_who_restarts_and_in_what_order(
+    autojump_clock, stage, strategy, expected, cause
+):
     async with open_supervisor(strategy=strategy) as root:
         refs = {name: await stage.spawn(root, name, opening=1, closing=1) for name in "abcd"}
         stage.take_log()
@@ -39,7 +41,7 @@ async def test_the_strategy_says_who_restarts_and_in_what_order(stage, strategy,
 
 
 @pytest.mark.parametrize("strategy", ["rest_for_one", "one_for_all"])
-async def test_a_dependent_starts_only_when_its_elder_is_ready(stage, strategy):
+async def test_a_dependent_starts_only_when_its_elder_is_ready(autojump_clock, stage, strategy):
     async with open_supervisor(strategy=strategy) as root:
         elder = await stage.spawn(root, "elder", opening=3)
         younger = await stage.spawn(root, "younger")
@@ -49,7 +51,9 @@ async def test_a_dependent_starts_only_when_its_elder_is_ready(stage, strategy):
         assert stage.opened_at["younger"] == [3, 6]
 
 
-async def test_a_sibling_and_its_call_in_flight_never_notice_a_crash(stage, nursery):
+async def test_a_sibling_and_its_call_in_flight_never_notice_a_crash(
+    autojump_clock, stage, nursery
+):
     async with open_supervisor() as root:
         crasher = await stage.spawn(root, "crasher", opening=50)
         sibling = await stage.spawn(root, "sibling")
@@ -75,7 +79,9 @@ async def test_a_sibling_and_its_call_in_flight_never_notice_a_crash(stage, nurs
         ("temporary", None, False),
     ],
 )
-async def test_the_restart_kind_says_whether_a_child_comes_back(stage, restart, error, comes_back):
+async def test_the_restart_kind_says_whether_a_child_comes_back(
+    autojump_clock, stage, restart, error, comes_back
+):
     async with open_supervisor(strategy="one_for_all") as root:
         ref = await stage.spawn(root, "a", restart=restart)
         sibling = await stage.spawn(root, "b")
@@ -85,7 +91,7 @@ async def test_the_restart_kind_says_whether_a_child_comes_back(stage, restart, 
         assert sibling.statistics().restarts == comes_back
 
 
-async def test_a_temporary_child_does_not_survive_the_restart_of_its_elder(stage):
+async def test_a_temporary_child_does_not_survive_the_restart_of_its_elder(autojump_clock, stage):
     async with open_supervisor(strategy="rest_for_one") as root:
         elder = await stage.spawn(root, "elder")
         for restart in ("temporary", "transient"):
@@ -105,7 +111,7 @@ async def crash_in_turn(stage, gaps, error):
 
 @pytest.mark.parametrize("error", [Bug(), None, ExceptionGroup("", [Outage(), Bug()])], ids=repr)
 @pytest.mark.parametrize("gaps", [[0, 0, 0], [0, 9, 2, 7]], ids=str)
-async def test_restarts_past_the_intensity_escalate(stage, gaps, error):
+async def test_restarts_past_the_intensity_escalate(autojump_clock, stage, gaps, error):
     with pytest.raises(TooManyRestarts, match="more than 2 restarts in 10 s") as raised:
         await crash_in_turn(stage, gaps, error)
     assert raised.value.__cause__ is error
@@ -122,11 +128,11 @@ async def test_restarts_past_the_intensity_escalate(stage, gaps, error):
         ([0] * 12, ExceptionGroup("", [Outage(), ExceptionGroup("", [Outage()])])),
     ],
 )
-async def test_spaced_crashes_and_outages_do_not_escalate(stage, gaps, error):
+async def test_spaced_crashes_and_outages_do_not_escalate(autojump_clock, stage, gaps, error):
     assert await crash_in_turn(stage, gaps, error) == {"a": "running", "b": "running"}
 
 
-async def test_a_requested_restart_counts_for_nothing(stage):
+async def test_a_requested_restart_counts_for_nothing(autojump_clock, stage):
     async with open_supervisor(intensity=Intensity(restarts=0)) as root:
         ref = await stage.spawn(root, "a")
         for _ in range(3):
@@ -135,7 +141,9 @@ async def test_a_requested_restart_counts_for_nothing(stage):
         assert (ref.statistics().restarts, ref.statistics().failures) == (3, 0)
 
 
-async def test_a_supervisor_that_gives_up_is_restarted_with_its_refs_and_mail(stage):
+async def test_a_supervisor_that_gives_up_is_restarted_with_its_refs_and_mail(
+    autojump_clock, stage
+):
     async with open_supervisor() as root:
         await stage.spawn(root, "outside")
         branch = await root.spawn_supervisor(name="branch", intensity=Intensity(restarts=0))
@@ -152,7 +160,7 @@ async def test_a_supervisor_that_gives_up_is_restarted_with_its_refs_and_mail(st
         assert states(branch) == {"a": "running", "b": "running"}
 
 
-async def test_a_restarted_supervisor_counts_afresh(stage):
+async def test_a_restarted_supervisor_counts_afresh(autojump_clock, stage):
     async with open_supervisor() as root:
         branch = await root.spawn_supervisor(name="branch", intensity=Intensity(restarts=1))
         ref = await stage.spawn(branch, "a", backoff=AT_ONCE)
@@ -161,7 +169,7 @@ async def test_a_restarted_supervisor_counts_afresh(stage):
         assert branch.statistics().restarts == 1
 
 
-async def test_escalation_climbs_to_the_root_with_its_causes(stage):
+async def test_escalation_climbs_to_the_root_with_its_causes(autojump_clock, stage):
     bug, never = Bug("oops"), Intensity(restarts=0)
 
     async def run():
@@ -175,7 +183,7 @@ async def test_escalation_climbs_to_the_root_with_its_causes(stage):
     assert raised.value.__cause__.__cause__ is bug
 
 
-async def test_a_temporary_supervisor_that_gives_up_takes_its_children_along(stage):
+async def test_a_temporary_supervisor_that_gives_up_takes_its_children_along(autojump_clock, stage):
     async with open_supervisor() as root:
         never = Intensity(restarts=0)
         branch = await root.spawn_supervisor(name="branch", restart="temporary", intensity=never)
@@ -186,7 +194,7 @@ async def test_a_temporary_supervisor_that_gives_up_takes_its_children_along(sta
             await b.ask(Seen)
 
 
-async def test_a_child_spawned_while_its_supervisor_restarts_starts_with_it(stage):
+async def test_a_child_spawned_while_its_supervisor_restarts_starts_with_it(autojump_clock, stage):
     async with open_supervisor() as root:
         branch = await root.spawn_supervisor(name="branch")
         await stage.spawn(branch, "a", closing=2)

@@ -19,10 +19,8 @@ from hermes_actors.actors import (
 )
 from tests.actors.cast import Bug, Seen, Work, begin, drain, end, serve, settle, states
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
 
-
-async def test_a_tree_stops_one_by_one_in_reverse(stage):
+async def test_a_tree_stops_one_by_one_in_reverse(autojump_clock, stage):
     async with open_supervisor() as root:
         await stage.spawn(root, "a", closing=1)
         branch = await root.spawn_supervisor(name="branch")
@@ -34,7 +32,7 @@ async def test_a_tree_stops_one_by_one_in_reverse(stage):
     assert trio.current_time() == 10
 
 
-async def test_unordered_children_start_and_stop_side_by_side(stage):
+async def test_unordered_children_start_and_stop_side_by_side(autojump_clock, stage):
     async with open_supervisor() as root:
         branch = await root.spawn_supervisor(name="branch", ordered=False)
         for name in "abc":
@@ -46,7 +44,7 @@ async def test_unordered_children_start_and_stop_side_by_side(stage):
     assert trio.current_time() == 23
 
 
-async def test_an_elder_still_answers_while_a_cancelled_tree_stops(stage):
+async def test_an_elder_still_answers_while_a_cancelled_tree_stops(autojump_clock, stage):
     answers = []
 
     async def grateful(ctx, elder):
@@ -63,7 +61,7 @@ async def test_an_elder_still_answers_while_a_cancelled_tree_stops(stage):
     assert answers == ["done"]
 
 
-async def test_a_straggler_is_named_and_the_stop_moves_on(stage, nursery):
+async def test_a_straggler_is_named_and_the_stop_moves_on(autojump_clock, stage, nursery):
     async with open_supervisor() as root:
         await stage.spawn(root, "a")
         slow = await stage.spawn(root, "slow", closing=60, stop_timeout=2)
@@ -84,7 +82,7 @@ async def collect(supervisor):
         return [(trio.current_time(), event) async for event in events]
 
 
-async def test_a_supervisor_is_given_the_time_that_it_gives_its_children(stage):
+async def test_a_supervisor_is_given_the_time_that_it_gives_its_children(autojump_clock, stage):
     async with open_supervisor() as root:
         branch = await root.spawn_supervisor(name="branch")
         for name in "abc":
@@ -94,7 +92,7 @@ async def test_a_supervisor_is_given_the_time_that_it_gives_its_children(stage):
             assert [type(event) for event in drain(events)] == [Stopped] * 4
 
 
-async def test_a_straggler_never_overlaps_its_next_incarnation(stage):
+async def test_a_straggler_never_overlaps_its_next_incarnation(autojump_clock, stage):
     async with open_supervisor(strategy="rest_for_one") as root:
         elder = await stage.spawn(root, "elder")
         await stage.spawn(root, "slow", closing=60, stop_timeout=2)
@@ -103,7 +101,7 @@ async def test_a_straggler_never_overlaps_its_next_incarnation(stage):
         assert stage.opened_at == {"elder": [0, 2], "slow": [0, 60]}
 
 
-async def test_an_actor_that_is_not_running_cannot_straggle(stage):
+async def test_an_actor_that_is_not_running_cannot_straggle(autojump_clock, stage):
     async with open_supervisor() as root:
         ref = await stage.spawn(root, "a", stop_timeout=0, backoff=Backoff(park_after=1))
         await end(ref, Outage())
@@ -112,7 +110,7 @@ async def test_an_actor_that_is_not_running_cannot_straggle(stage):
             assert drain(events) == [Stopped("root/a")]
 
 
-async def test_a_stop_goes_ahead_when_its_caller_is_cancelled(stage):
+async def test_a_stop_goes_ahead_when_its_caller_is_cancelled(autojump_clock, stage):
     async with open_supervisor() as root:
         ref = await stage.spawn(root, "a", closing=3)
         with trio.move_on_after(1):
@@ -122,7 +120,7 @@ async def test_a_stop_goes_ahead_when_its_caller_is_cancelled(stage):
         assert states(root) == {}
 
 
-async def test_an_actor_can_stop_itself():
+async def test_an_actor_can_stop_itself(autojump_clock):
     async def quitter(ctx):
         await anext(ctx)
         await ctx.ref.stop()
@@ -133,7 +131,7 @@ async def test_an_actor_can_stop_itself():
         assert states(root) == {}
 
 
-async def test_an_error_in_cleanup_is_reported_and_is_no_crash(caplog):
+async def test_an_error_in_cleanup_is_reported_and_is_no_crash(autojump_clock, caplog):
     bug = Bug()
 
     async def clumsy(ctx):
@@ -153,7 +151,9 @@ async def test_an_error_in_cleanup_is_reported_and_is_no_crash(caplog):
     assert caplog.messages == ["root/clumsy failed while it was stopping"] * 2
 
 
-async def test_the_error_of_the_block_survives_a_cancellation_during_the_stop(stage):
+async def test_the_error_of_the_block_survives_a_cancellation_during_the_stop(
+    autojump_clock, stage
+):
     async def run():
         async with open_supervisor() as root:
             await stage.spawn(root, "a", closing=2)
@@ -193,7 +193,7 @@ def test_ctrl_c_during_a_stop_does_not_strand_the_other_children(stage, autojump
     assert autojump_clock.current_time() == 3
 
 
-async def test_a_bug_before_ready_goes_to_the_spawner_and_frees_the_name(stage):
+async def test_a_bug_before_ready_goes_to_the_spawner_and_frees_the_name(autojump_clock, stage):
     bug = Bug("bad setting")
     stage.start_errors["a"].append(bug)
     async with open_supervisor(intensity=Intensity(restarts=0)) as root:
@@ -204,7 +204,7 @@ async def test_a_bug_before_ready_goes_to_the_spawner_and_frees_the_name(stage):
         assert stage.log == ["+a", "-a", "+a"]
 
 
-async def test_a_cancelled_spawn_returns_at_once_and_stops_the_child(stage):
+async def test_a_cancelled_spawn_returns_at_once_and_stops_the_child(autojump_clock, stage):
     async with open_supervisor() as root:
         with trio.move_on_after(1):
             await stage.spawn(root, "a", opening=60, closing=2)
@@ -214,7 +214,7 @@ async def test_a_cancelled_spawn_returns_at_once_and_stops_the_child(stage):
         assert states(root) == {}
 
 
-async def test_a_spawn_fails_if_the_supervisor_stops_first(stage, nursery):
+async def test_a_spawn_fails_if_the_supervisor_stops_first(autojump_clock, stage, nursery):
     async with open_supervisor() as root:
         spawning = await begin(nursery, root.spawn, stage.actor, "a", 60)
     await settle()
@@ -223,7 +223,7 @@ async def test_a_spawn_fails_if_the_supervisor_stops_first(stage, nursery):
         await root.spawn(serve)
 
 
-async def test_a_child_outlives_the_scope_that_spawned_it():
+async def test_a_child_outlives_the_scope_that_spawned_it(autojump_clock):
     async with open_supervisor() as root:
         with trio.move_on_after(1):
             ref = await root.spawn(serve)
@@ -232,7 +232,7 @@ async def test_a_child_outlives_the_scope_that_spawned_it():
         assert await ref.ask(Seen) == ["kept"]
 
 
-async def test_each_incarnation_gets_the_context_variables_of_the_root():
+async def test_each_incarnation_gets_the_context_variables_of_the_root(autojump_clock):
     variable, seen = contextvars.ContextVar("variable"), []
 
     async def actor(ctx):
@@ -248,7 +248,7 @@ async def test_each_incarnation_gets_the_context_variables_of_the_root():
     assert seen == ["root", "root"]
 
 
-async def test_names_are_unique_among_siblings():
+async def test_names_are_unique_among_siblings(autojump_clock):
     async with open_supervisor(name="app") as root:
         refs = [await root.spawn(serve) for _ in range(3)]
         assert [ref.path for ref in refs] == ["app/serve", "app/serve-2", "app/serve-3"]
@@ -274,14 +274,14 @@ async def test_names_are_unique_among_siblings():
         ),
     ],
 )
-async def test_a_bad_option_is_refused_before_anything_starts(call, complaint):
+async def test_a_bad_option_is_refused_before_anything_starts(autojump_clock, call, complaint):
     async with open_supervisor() as root:
         with pytest.raises((TypeError, ValueError), match=complaint):
             await call(root)
         assert states(root) == {}
 
 
-async def test_the_root_is_stopped_only_by_leaving_its_block():
+async def test_the_root_is_stopped_only_by_leaving_its_block(autojump_clock):
     async with open_supervisor() as root:
         with pytest.raises(RuntimeError, match="async with"):
             await root.stop()

@@ -96,7 +96,6 @@ def test_dots_in_bare_names_are_otherwise_kept():
         ("mcp__files2__read", "hermes"),
         ("files2.read", "hermes"),
         ("read", "hermes"),
-        ("mcp__files__read", "dotted"),
         ("mcp__other__read-" + "0" * 20, "dotted"),
     ],
 )

@@ -43,7 +43,9 @@ async def test_they_reach_resources_and_prompts(era):
         assert read.text == "faulty://shared from one"
 
         [prompt] = (await gateway.call("one.list_prompts")).structured["prompts"]
-        got = await gateway.call("one.get_prompt", {"name": prompt["name"], "arguments": {"who": 3}})
+        got = await gateway.call(
+            "one.get_prompt", {"name": prompt["name"], "arguments": {"who": 3}}
+        )
         assert got.structured["messages"] == [{"role": "user", "content": "Hello 3 from one"}]
 
         with pytest.raises(RpcError, match="Resource not found"):

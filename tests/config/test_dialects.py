@@ -50,6 +50,7 @@ def test_a_variant_loads_as_the_clean_file_does(loader, name):
     clean = loader.file(text, name)
     for variant, change in VARIANTS.items():
         assert loader.file(change(text), name) == clean, variant
+    text = text.replace("[agents]", "[other]")  # Only the extension says that this is Codex's.
     assert attrs.evolve(loader.file(text, "no-extension"), path=clean.path) == clean
 
 

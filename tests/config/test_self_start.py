@@ -15,7 +15,8 @@ from hermes_actors._config.models import CHILD_MARK
         "command: python3 -m hermes_actors run --stdio",
         "command: sh -c 'cd /; exec hermes-actors run --stdio'",
         "command: hermes-actors run --stdio --config=c.yaml\ncwd: .",
-        "command: hermes-actors run --stdio\nenv:\n  HERMES_ACTORS_CONFIG: ${workspaceFolder}/c.yaml",
+        "command: hermes-actors run --stdio\n"
+        "env:\n  HERMES_ACTORS_CONFIG: ${workspaceFolder}/c.yaml",
     ],
 )
 def test_our_own_entry_is_skipped(loader, lines):

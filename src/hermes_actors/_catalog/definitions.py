@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from .._config.models import ToolFilter
 from .._wire.codec import Json
 from .injection import scan
+from .schemas import compile_schema
 from .source import OfferedTool
 
 _MAX_NAME_CHARACTERS = 1024
@@ -29,6 +30,7 @@ _ANNOTATION_TYPES = {
     "idempotentHint": bool,
     "openWorldHint": bool,
 }
+_TASK_SUPPORT = ("forbidden", "optional", "required")
 _SCHEMA_TYPES = {"$schema": str, "properties": dict, "required": list}
 
 
@@ -80,18 +82,35 @@ def _repair(raw: Json, schema: Json) -> OfferedTool:
     tool["inputSchema"] = {**_repair_schema(schema, "inputSchema.", dropped), "type": "object"}
     if "outputSchema" in tool:
         tool["outputSchema"] = _repair_schema(tool["outputSchema"], "outputSchema.", dropped)
+        try:
+            compile_schema(tool["outputSchema"])  # Clients do, while they list.
+        except ValueError:
+            dropped.append("outputSchema")
+            del tool["outputSchema"]
+    if tool.get("execution", {}).get("taskSupport", "optional") not in _TASK_SUPPORT:
+        dropped.append("execution.taskSupport")
+        tool["execution"] = {k: v for k, v in tool["execution"].items() if k != "taskSupport"}
     if "annotations" in tool:
         tool["annotations"] = _keep_well_typed(
             tool["annotations"], _ANNOTATION_TYPES, "annotations.", dropped
         )
-    if not all(
-        isinstance(i, dict) and isinstance(i.get("src"), str) for i in tool.get("icons", ())
-    ):
+    if not all(map(is_icon, tool.get("icons", ()))):
         dropped.append("icons")
         del tool["icons"]
     warnings = [f"its malformed {key} is left out" for key in dropped]
     warnings += [f"its description looks like prompt injection: {kind}" for kind in scan(tool)]
     return OfferedTool(tool, warnings=tuple(warnings))
+
+
+def is_icon(icon: object) -> bool:
+    return (
+        isinstance(icon, dict)
+        and isinstance(icon.get("src"), str)
+        and isinstance(icon.get("mimeType", ""), str)
+        and icon.get("theme", "dark") in ("dark", "light")
+        and isinstance(sizes := icon.get("sizes", []), list)
+        and all(isinstance(size, str) for size in sizes)
+    )
 
 
 def _repair_schema(raw: Json, where: str, dropped: list[str]) -> Json:

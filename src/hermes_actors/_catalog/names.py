@@ -99,7 +99,7 @@ def could_own(source: str, name: str, style: Naming) -> bool:
         return name.startswith(prefix[:_HASHED_STEM])
     if len(name) == _MAX_LENGTH:
         prefix = prefix[:_SHORTENED_STEM]
-    return style == "hermes" and name.startswith(prefix)
+    return name.startswith(prefix)  # In any style, this is its name for model APIs.
 
 
 @frozen

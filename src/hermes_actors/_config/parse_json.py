@@ -13,7 +13,10 @@ from .document import MAX_DEPTH, Data, Null, Table, file_error, too_deep
 
 # Each branch consumes what it scans, closed or not, which keeps the passes linear.
 _STRING = r"""  "(?:[^"\\\n]++|\\.)*+"?  |  '(?:[^'\\\n]++|\\.)*+'?  """
-_COMMENT = re.compile(rf"{_STRING} | (?P<comment> (?://|\#).* | /\*(?s:.*?)(?:\*/|\Z) )", re.X)
+# A no-break space, which comes with text from a page, is blanked like a comment.
+_COMMENT = re.compile(
+    rf"{_STRING} | (?P<comment> (?://|\#).* | /\*(?s:.*?)(?:\*/|\Z) | \xa0 )", re.X
+)
 _TOKEN = re.compile(
     rf"(?P<word> {_STRING} | [\w$.+-]++ ) (?P<colon>\s*+:)? | ,(?=\s*+[\]}}]) | [\[\]{{}}]", re.X
 )

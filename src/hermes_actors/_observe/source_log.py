@@ -35,6 +35,7 @@ class SourceLog:
         self._file = RotatingFile(path)
         self._redactor = redactor
         self._recent = b""
+        self._unfinished = bytearray()
         self._backlog = bytearray()
         self._dropped = 0
         self._written = trio.Event()
@@ -43,12 +44,23 @@ class SourceLog:
 
     def write(self, data: bytes) -> None:
         self._recent = (self._recent + data[-_TAIL_WINDOW_BYTES:])[-_TAIL_WINDOW_BYTES:]
-        self._queue(data)
+        # Whole lines only, so that no secret is split between two redactions.
+        self._unfinished += data
+        if b"\n" in data or len(self._unfinished) > _BACKLOG_BYTES:
+            end = self._unfinished.rfind(b"\n") + 1 or len(self._unfinished)
+            self._queue(self._unfinished[:end])
+            del self._unfinished[:end]
+
+    def write_line(self, line: bytes) -> None:
+        """Add a whole line from another stream, without breaking into an unfinished one."""
+        unfinished, self._unfinished = self._unfinished, bytearray()
+        self._recent = self._recent.removesuffix(unfinished[-_TAIL_WINDOW_BYTES:])
+        self.write(line + b"\n")
+        self.write(bytes(unfinished))
 
     def note(self, text: str) -> None:
         """Add a dated line of our own to the file."""
-        newline = "\n" if self._backlog and not self._backlog.endswith(b"\n") else ""
-        line = f"{newline}--- {time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n"
+        line = f"--- {time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n"
         self._queue(line.encode(errors="replace"))
 
     def begin_run(self, text: str) -> None:
@@ -69,9 +81,11 @@ class SourceLog:
                 yield
                 nursery.cancel_scope.cancel()
         finally:
-            await self._flush(len(self._backlog))
+            if self._unfinished:
+                self.write(b"\n")
+            await self._flush()
 
-    def _queue(self, data: bytes) -> None:
+    def _queue(self, data: bytes | bytearray) -> None:
         self._backlog += data
         if (excess := len(self._backlog) - _BACKLOG_BYTES) > 0:
             end = self._backlog.find(b"\n", excess) + 1 or len(self._backlog)
@@ -83,15 +97,14 @@ class SourceLog:
         while True:
             await self._written.wait()
             self._written = trio.Event()
-            # Whole lines only, so that no secret is split between two redactions.
-            await self._flush(self._backlog.rfind(b"\n") + 1)
+            await self._flush()
             await trio.sleep(_FLUSH_INTERVAL)
 
-    async def _flush(self, size: int) -> None:
-        if not size and not self._dropped:
+    async def _flush(self) -> None:
+        if not self._backlog and not self._dropped:
             return
-        data = bytes(self._backlog[:size])
-        del self._backlog[:size]
+        data = bytes(self._backlog)
+        self._backlog.clear()
         if self._dropped:
             data = f"--- {self._dropped:,} bytes were dropped in a flood\n".encode() + data
             self._dropped = 0

@@ -107,13 +107,13 @@ async def _serve(ctx: Context[Checkout], link: Link, session: Session) -> None:
     async def watch_for_loss() -> None:
         reason = await session.peer.wait_closed()
         if not link.idle:
+            link.last_error = reason
             raise Outage(reason)
+        nursery.cancel_scope.cancel()
 
     async def recycle() -> None:
         await _wait_until_due(session)
-        link.idle = True
-        session.close("was recycled")
-        nursery.cancel_scope.cancel()
+        link.recycle(session)
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(watch_for_loss)
@@ -130,10 +130,10 @@ async def _serve(ctx: Context[Checkout], link: Link, session: Session) -> None:
 async def _wait_until_due(session: Session) -> None:
     server = session.server
     session.used_at = trio.current_time()
-    too_old_at = session.used_at + (server.max_lifetime_seconds or math.inf)
+    session.too_old_at = session.used_at + (server.max_lifetime_seconds or math.inf)
     while True:
         await session.wait_idle()
-        due = min(too_old_at, session.used_at + (server.idle_timeout_seconds or math.inf))
+        due = min(session.too_old_at, session.used_at + (server.idle_timeout_seconds or math.inf))
         if due <= trio.current_time():
             return
         await trio.sleep_until(due)
@@ -161,6 +161,7 @@ async def _keep_tools_fresh(link: Link, session: Session) -> None:
             return
         except (RpcError, WireError) as error:
             reason = session.clean(str(error))
+            link.services.catalog.stop_expecting(link.owner.name)
             logger.warning("%s: keeping its old list of tools: %s", link.server.name, reason)
         await trio.sleep(_RELIST_INTERVAL)
 

@@ -28,6 +28,8 @@ class Checkout:
 class Owner(Protocol):
     """The source that a link works for."""
 
+    name: str
+
     def on_tools(self, session: Session, listed: list[object], *, announced: bool) -> None: ...
 
     def on_notice(self, method: str, params: Json) -> None: ...
@@ -55,10 +57,21 @@ class Link:
         self.mark_healthy: Callable[[], None] = lambda: None
         self.tools_are_stale = trio.Event()
 
+    def recycle(self, session: Session) -> None:
+        self.idle = True
+        session.close("was recycled")
+
+    def why_down(self) -> str | None:
+        """The latest failure. The connection actor records it only after its cleanup."""
+        lost = self.session is not None and not self.idle and self.session.peer.close_reason
+        return lost or self.last_error
+
     async def checkout(self) -> Session:
         """Return the live session. Only if there is none does this go through the actor."""
         if self.session is not None and not self.session.closed:
-            return self.session
+            if self.session.calls or trio.current_time() < self.session.too_old_at:
+                return self.session
+            self.recycle(self.session)
         assert self.ref is not None
         expected_start = self.idle or self.last_error is None
         patience = self.server.connect_timeout if expected_start else 2 * self.start_seconds
@@ -74,5 +87,5 @@ class Link:
                     return session
         raise Unavailable(
             f"The call was not sent, because the server {self.server.name} is down. It is being "
-            f"restarted; try again later. It {self.last_error or 'did not start in time'}"
+            f"restarted; try again later. It {self.why_down() or 'did not start in time'}"
         )

@@ -47,6 +47,7 @@ class Session:
         self.capabilities: Json = {}
 
         self.used_at = trio.current_time()
+        self.too_old_at = math.inf
         # Until then, the server may still be at work on a call that its caller gave up.
         self.abandoned_work_until = -math.inf
         self.calls: dict[int, Call] = {}
@@ -171,4 +172,4 @@ class Session:
 
     def _note_noise(self, data: bytes) -> None:
         if data.strip():
-            self.log.write(b"(stdout) " + data + b"\n")
+            self.log.write_line(b"(stdout) " + data)

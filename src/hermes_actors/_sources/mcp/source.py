@@ -11,7 +11,7 @@ from ..._catalog.definitions import admit_tools
 from ..._catalog.names import Rank
 from ..._catalog.source import Call, SourceStatus, source_name
 from ..._config.models import Server
-from ..._errors import CallError, OutcomeUnknown, Overloaded, TooLarge
+from ..._errors import CallError, OutcomeUnknown, Overloaded, RpcError, TooLarge
 from ..._observe.source_log import SourceLog, log_path
 from ..._wire.codec import Json, as_object
 from ..._wire.requests import Congested, ConnectionLost, MessageTooLarge, WireError
@@ -63,7 +63,7 @@ class McpSource:
             protocol=session.version if session else None,
             tools=self._catalog.count(self.name),
             restarts=actor.restarts,
-            last_error=link.last_error,
+            last_error=link.why_down(),
         )
 
     async def perform(self, call: Call) -> Json:
@@ -74,6 +74,9 @@ class McpSource:
                 session = await self._link.checkout()
                 try:
                     result = await session.perform(call)
+                except RpcError:
+                    self._link.mark_healthy()
+                    raise
                 except WireError as error:
                     # A request that a dead connection never took loses nothing by waiting.
                     if call.may_have_run or not isinstance(error, ConnectionLost):

@@ -125,7 +125,10 @@ class Process:
 
 def raw_bytes(text: str) -> bytes:
     """UTF-8, except that U+DC80 to U+DCFF stand for the invalid bytes 0x80 to 0xFF."""
-    return text.encode(errors="surrogateescape")
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode(errors="surrogatepass")
 
 
 def append_line(path: str | os.PathLike[str], line: str) -> None:

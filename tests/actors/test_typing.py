@@ -1,0 +1,12 @@
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_a_wrong_message_is_a_type_error(tmp_path):
+    # Under --strict, an `ignore` that has no error to hide is itself an error.
+    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", tmp_path]
+    checked = subprocess.run(
+        [*command, Path(__file__).with_name("mistyped.py")], capture_output=True, text=True
+    )
+    assert checked.returncode == 0, checked.stdout + checked.stderr

@@ -29,6 +29,7 @@ async def test_a_flood_on_stderr_blocks_nobody_and_is_not_kept(rig):
 
 async def test_a_log_is_rotated(rig):
     async with rig.open(one=rig.server().entry()) as gateway:
+        await until(rig.log_path("one").exists)  # Or the flood may push the first line out.
         for _ in range(200):
             await gateway.call("one.flood_stderr", {"size": MB // 2})
             await rig.let_pass(1)

@@ -98,7 +98,13 @@ async def test_a_failed_call_is_json_too(config):
 async def test_ctrl_c_ends_a_call_and_its_server_quietly(config, server, tmp_path):
     command = [*PROGRAM, "call", "one.sleep", '{"seconds": 60}', "--config", config]
     with (tmp_path / "stderr").open("wb") as stderr:
-        process = await trio.lowlevel.open_process(command, stdin=subprocess.DEVNULL, stderr=stderr)
+        process = await trio.lowlevel.open_process(
+            command,
+            stdin=subprocess.DEVNULL,
+            stderr=stderr,
+            # A shell's background job would hand it down as ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
     try:
         call = await server.wait_received(tool="sleep")
         process.send_signal(signal.SIGINT)

@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 .PHONY: run demo test lint peers bench
 
 run: $(INSTALLED)
-	@$(BIN)/hermes-actors run --stdio --config examples/gateway.yaml
+	@$(BIN)/hermes-actors run --config examples/gateway.yaml
 
 demo: $(INSTALLED)
 	@$(BIN)/hermes-actors demo

@@ -1,8 +1,15 @@
 """The folder that holds the gateway's state."""
 
 import os
+import secrets
+import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+
+from ._errors import ConfigError
+
+OWNER_TOKEN_FILE = "owner-token"
 
 
 def find_home(environ: Mapping[str, str] = os.environ) -> Path:
@@ -17,3 +24,21 @@ def make_private_folder(folder: Path) -> Path:
         make_private_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
     return folder
+
+
+def owner_token(home: Path) -> str:
+    """Read the owner's token, which is made at first use."""
+    path = home / OWNER_TOKEN_FILE
+    try:
+        if not path.exists():
+            # Linked into place whole, so that gateways that start together agree on one.
+            with tempfile.NamedTemporaryFile("w", dir=make_private_folder(home)) as draft:
+                print(secrets.token_urlsafe(32), file=draft, flush=True)
+                with suppress(FileExistsError):
+                    os.link(draft.name, path)
+        token = path.read_text("utf-8-sig", "replace").strip()
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be made or read: {error.strerror}") from None
+    if not token:
+        raise ConfigError(f"{path} is empty. Delete it to get a new token")
+    return token

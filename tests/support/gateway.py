@@ -10,6 +10,7 @@ import trio
 
 from .client import Client
 
+ANONYMOUS = {"local": {"anonymous": True}}
 PROGRAM = [sys.executable, "-m", "hermes_actors"]
 
 
@@ -37,7 +38,7 @@ class RunningGateway:
         self._nursery = nursery
         self._said = trio.Event()
         self._silent = False
-        nursery.start_soon(self._read_stderr)
+        nursery.start_soon(self._read_text, process.stderr)
 
     async def wait_stderr(self, pattern):
         while not (match := re.search(pattern, self.stderr)):
@@ -68,8 +69,16 @@ class RunningGateway:
                     client.receive(json.loads(line))
         client.end(f"the gateway closed its stdout. Its stderr:\n{self.stderr}")
 
-    async def _read_stderr(self):
-        async for chunk in self.process.stderr:
+    async def wait_listening(self, *, beside_stdio=False):
+        """Set and return `url`. What it prints on stdout is added to `stderr`."""
+        if not beside_stdio:
+            self._nursery.start_soon(self._read_text, self.process.stdout)
+        self.url = (await self.wait_stderr(r"Listening on (\S+) "))[1]
+        self.port = int(re.search(r":(\d+)/", self.url)[1])
+        return self.url
+
+    async def _read_text(self, pipe):
+        async for chunk in pipe:
             self.stderr += chunk.decode(errors="replace")
             self._said.set()
             self._said = trio.Event()
@@ -106,3 +115,12 @@ async def open_stdio_gateway(config, *flags, **client_options):
         client = gateway.stdio_client(**client_options)
         await client.shake_hands()
         yield gateway, client
+
+
+@asynccontextmanager
+async def open_web_gateway(folder, servers, **settings):
+    """Yield a gateway that listens on a free port, by default for clients with no token."""
+    config = write_config(folder, servers, **{"agents": ANONYMOUS, **settings})
+    async with open_run(config, "--listen", "127.0.0.1:0") as gateway:
+        await gateway.wait_listening()
+        yield gateway

@@ -2,6 +2,9 @@
 
 import json
 import os
+import socket
+import subprocess
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
@@ -23,7 +26,8 @@ def node():
 
 def _npm_program(package):
     path = f"npm/node_modules/@modelcontextprotocol/{package}/dist/index.js"
-    return [node(), _installed(path, f"@modelcontextprotocol/{package}")]
+    on_loopback = ["--require", str(ROOT / "tests/peers/loopback.cjs")]
+    return [node(), *on_loopback, _installed(path, f"@modelcontextprotocol/{package}")]
 
 
 def filesystem_server(*folders):
@@ -35,9 +39,9 @@ def memory_server():
     return _npm_program("server-memory")
 
 
-def everything_server():
-    """On stdio. Never call its gzip tool, which fetches a public URL."""
-    return [*_npm_program("server-everything"), "stdio"]
+def everything_server(mode="stdio"):
+    """The other modes take PORT. Never call its gzip tool, which fetches a public URL."""
+    return [*_npm_program("server-everything"), mode]
 
 
 def time_server():
@@ -52,6 +56,33 @@ def conformance_fixture(port):
     """Serves http://127.0.0.1:PORT/mcp."""
     program = _installed("python/bin/mcp-everything-server", "The conformance fixture")
     return [program, "--port", str(port)]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        return placeholder.getsockname()[1]
+
+
+@asynccontextmanager
+async def serving(command, port):
+    """Run a server for the length of the block, which begins when it listens on `port`."""
+    quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+    process = await trio.lowlevel.open_process(
+        command, env=os.environ | {"PORT": str(port)}, **quiet
+    )
+    try:
+        while True:
+            assert process.poll() is None, f"{command} ended before it listened"
+            try:
+                await (await trio.open_tcp_stream("127.0.0.1", port)).aclose()
+                break
+            except OSError:
+                await trio.sleep(0.05)
+        yield process
+    finally:
+        process.kill()
+        with trio.CancelScope(shield=True):
+            await process.wait()
 
 
 def entry(command, **more_keys):

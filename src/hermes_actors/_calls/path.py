@@ -4,23 +4,25 @@ from collections.abc import Sequence
 
 import trio
 
+from .._catalog.calls import Call, Caller
 from .._catalog.catalog import Catalog
 from .._catalog.names import could_own
-from .._catalog.source import Call, Caller, Tool, source_name
+from .._catalog.source import Tool, source_name
 from .._config.models import Agent, Config
 from .._errors import CallTimeout, RpcError, Unavailable, UnknownTool
 from .._observe.redaction import Redactor
 from .._wire.codec import Json
 from .access import may_use, spellings_of
+from .relay import DEFAULT_TIMEOUT, Relay
 from .results import redact_error, tidy_result
 
-_DEFAULT_TIMEOUT = 300
 # How long a call waits for a source that has yet to list its tools.
 _FIRST_START_PATIENCE = 10
 
 
 class CallPath:
-    def __init__(self, config: Config, catalog: Catalog, redactor: Redactor) -> None:
+    def __init__(self, config: Config, catalog: Catalog, relay: Relay, redactor: Redactor) -> None:
+        self._relay = relay
         self._config = config
         self._catalog = catalog
         self._redactor = redactor
@@ -44,6 +46,7 @@ class CallPath:
             raise
         except RpcError as error:
             raise redact_error(error, self._redactor) from None
+        self._relay.resources.note_links(tool.source, result.get("content"), caller.agent)
         return tidy_result(result, self._redactor)
 
     async def _wait_for_tool(self, name: str, agent: Agent) -> Tool | None:
@@ -77,10 +80,10 @@ class CallPath:
 
     async def _perform(self, tool: Tool, params: Json, caller: Caller) -> Json:
         attempt_ms = tool.source.policy.timeout_ms or self._config.settings.default_timeout_ms
-        whole = tool.source.timeout or max(_DEFAULT_TIMEOUT, (attempt_ms or 0) / 1000)
+        whole = tool.source.timeout or max(DEFAULT_TIMEOUT, (attempt_ms or 0) / 1000)
         limit = min(whole, attempt_ms / 1000) if attempt_ms else whole
         call = Call("tools/call", params, caller, trio.current_time() + whole, tool)
-        with trio.move_on_after(limit):
+        with call.limited_to(limit):
             return await tool.source.perform(call)
         advice = (
             "It was cancelled but may have run, so check its effect before you repeat it."

@@ -9,6 +9,7 @@ import trio
 from attrs import frozen
 
 from .._config.models import Naming
+from .._wire.codec import Json
 from .names import Claim, Rank, assign_names
 from .source import OfferedTool, Source, Tool
 
@@ -28,7 +29,18 @@ class ListChanged:
     kind: str
 
 
-Watcher = Callable[[ListChanged], None]
+@frozen
+class Notice:
+    """A source's notification that belongs to no call."""
+
+    source: str
+    method: str
+    params: Json
+    # Takes an agent's name. The agent's rights are checked besides.
+    is_for: Callable[[str], bool]
+
+
+Watcher = Callable[[ListChanged | Notice], None]
 
 
 class Catalog:
@@ -70,7 +82,7 @@ class Catalog:
             self.announce(ListChanged(source, "tools"))
         return changed
 
-    def announce(self, change: ListChanged) -> None:
+    def announce(self, change: ListChanged | Notice) -> None:
         for watcher in list(self._watchers):
             watcher(change)
 

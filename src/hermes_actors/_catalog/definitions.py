@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 
 from .._config.models import ToolFilter
 from .._wire.codec import Json
+from .._wire.headers import marks_arguments
 from .injection import scan
 from .schemas import compile_schema
 from .source import OfferedTool
@@ -23,6 +24,7 @@ _FIELD_TYPES = {
     "outputSchema": dict,
     "_meta": dict,
 }
+_ENTRY_TYPES = {**_FIELD_TYPES, "name": str, "mimeType": str, "size": int, "arguments": list}
 _ANNOTATION_TYPES = {
     "title": str,
     "readOnlyHint": bool,
@@ -58,6 +60,29 @@ def admit_tools(
         else:
             tools.append(_repair(raw, schema))
     return tools, problems
+
+
+def admit_entries(listed: Iterable[object], handle: str) -> tuple[list[Json], set[str]]:
+    """The same for resources, templates and prompts, which a request names by `handle`."""
+    entries: dict[str, Json] = {}
+    problems = set()
+    for raw in listed:
+        if not isinstance(raw, dict) or not isinstance(raw.get(handle), str):
+            problems.add(f"one with no {handle} is left out")
+            continue
+        dropped: list[str] = []
+        entry = {"name": raw[handle], **_keep_well_typed(raw, _ENTRY_TYPES, "", dropped)}
+        for key, is_sound in [("icons", is_icon), ("arguments", _is_prompt_argument)]:
+            if not all(map(is_sound, entry.get(key, ()))):
+                dropped.append(key)
+                entry[key] = list(filter(is_sound, entry[key]))
+        problems |= {f"a malformed {key} is left out" for key in dropped}
+        entries.setdefault(raw[handle], entry)
+    return list(entries.values()), problems
+
+
+def _is_prompt_argument(argument: object) -> bool:
+    return isinstance(argument, dict) and isinstance(argument.get("name"), str)
 
 
 def _is_name(name: object) -> bool:
@@ -99,7 +124,7 @@ def _repair(raw: Json, schema: Json) -> OfferedTool:
         del tool["icons"]
     warnings = [f"its malformed {key} is left out" for key in dropped]
     warnings += [f"its description looks like prompt injection: {kind}" for kind in scan(tool)]
-    return OfferedTool(tool, warnings=tuple(warnings))
+    return OfferedTool(tool, warnings=tuple(warnings), marks_arguments=marks_arguments(schema))
 
 
 def is_icon(icon: object) -> bool:

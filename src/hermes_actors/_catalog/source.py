@@ -1,12 +1,12 @@
 """The seam between the call path and every kind of source."""
 
-from collections.abc import Callable
 from typing import Protocol
 
-from attrs import define, field, frozen
+from attrs import frozen
 
-from .._config.models import Agent, Policy
+from .._config.models import Policy
 from .._wire.codec import Json
+from .calls import Call
 from .names import Rank
 
 
@@ -17,6 +17,8 @@ class OfferedTool:
     definition: Json
     rank: Rank = Rank.SERVER
     warnings: tuple[str, ...] = ()
+    # Whether some of its arguments are to be repeated in HTTP headers.
+    marks_arguments: bool = False
 
 
 @frozen(eq=False)
@@ -31,27 +33,6 @@ class Tool:
     # The listed name if model APIs accept that, else one that they do.
     model_name: str
     definition: Json
-
-
-@frozen(kw_only=True)
-class Caller:
-    """Who makes a request, and how to reach them while it runs."""
-
-    agent: Agent
-    on_progress: Callable[[Json], None] | None = None
-
-
-@define(eq=False)
-class Call:
-    """One request on its way to a source. `params` are in the source's own names."""
-
-    method: str
-    params: Json
-    caller: Caller
-    # When the whole call is given up, on Trio's clock.
-    deadline: float
-    tool: Tool | None = None
-    may_have_run: bool = field(default=False, init=False)
 
 
 @frozen(kw_only=True)
@@ -80,6 +61,13 @@ class Source(Protocol):
     def timeout(self) -> float | None:
         """The bound on a whole call in seconds, if its entry sets one."""
 
+    @property
+    def capabilities(self) -> Json:
+        """What it offers besides tools, as it last said, in the form of MCP's capabilities."""
+
+    @property
+    def instructions(self) -> str | None: ...
+
     def status(self) -> SourceStatus: ...
 
     async def perform(self, call: Call) -> Json:
@@ -89,6 +77,14 @@ class Source(Protocol):
             RpcError: if that is the source's own answer.
             CallError: if there is no answer.
         """
+
+    async def subscribe(self, uri: str, agent: str) -> None:
+        """Have a resource's updates announced. Subscriptions are counted. Raises as `perform`."""
+
+    def unsubscribe(self, uri: str, agent: str) -> None: ...
+
+    async def hear_logs(self, level: str, agent: str) -> None:
+        """Have log messages of this level announced from now on."""
 
 
 def source_name(entry_name: str) -> str:

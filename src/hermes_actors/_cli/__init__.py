@@ -55,12 +55,15 @@ def hermes_actors(
 def run(
     config: ConfigOption = None,
     stdio: Annotated[bool, typer.Option("--stdio", help="Serve MCP on stdin and stdout.")] = False,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve /mcp and /ws at this address.")
+    ] = None,
     agent: AgentOption = None,
 ) -> None:
-    """Run the gateway."""
+    """Run the gateway: by default on HTTP, at 127.0.0.1:8901."""
     from .run import run_gateway
 
-    run_gateway(config, stdio=stdio, agent=agent)
+    run_gateway(config, stdio=stdio, listen=listen, agent=agent)
 
 
 @app.command("list-tools")

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
+from .._catalog.source import SourceStatus
 from .._observe.terminal import printable
 from ..actors import ActorStatistics
 
@@ -37,6 +38,14 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], out: 
         out.print(table)
     out.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
     out.file.flush()
+
+
+def print_sources(statuses: Iterable[SourceStatus], out: Console) -> None:
+    rows = [
+        (s.name, state_text(s.state), s.tools, s.protocol, first_line(s.last_error, 200))
+        for s in statuses
+    ]
+    print_table(["server", "state", "tools", "protocol", "last error"], rows, out)
 
 
 def plain(value: object, style: str = "") -> Text:

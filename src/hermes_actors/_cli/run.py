@@ -1,24 +1,68 @@
 """`run`."""
 
+import resource
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
 import trio
 import typer
+from attrs import evolve
 
 from .._config import load_config
+from .._config.models import Settings
 from .._fronts.stdio import claim_stdio
-from .._gateway.core import find_agent
+from .._gateway.core import Core, find_agent
 from .._gateway.serving import serve
-from .._home import find_home
+from .._home import OWNER_TOKEN_FILE, find_home
 from .._observe.redaction import Redactor
 from .stderr_log import logging_to_stderr
 
 
-def run_gateway(path: Path | None, *, stdio: bool, agent: str | None) -> None:
-    if not stdio:
-        raise typer.BadParameter("give --stdio")
+def run_gateway(path: Path | None, *, stdio: bool, listen: str | None, agent: str | None) -> None:
+    if agent is not None and not stdio:
+        raise typer.BadParameter("--agent goes with --stdio. On HTTP, a token names the agent")
     config = load_config(path)
-    stdio_agent = find_agent(config, agent)
-    with logging_to_stderr(Redactor(config.secrets)), claim_stdio() as pipes:
-        trio.run(partial(serve, config, find_home(), stdio=pipes, agent=stdio_agent))
+    if listen is not None:
+        config = evolve(config, settings=_with_address(config.settings, listen))
+    listens = listen is not None or not stdio
+    if listens:
+        _raise_file_limit(2 * config.settings.limits.max_connections)
+    serving = partial(serve, config, find_home(), agent=find_agent(config, agent), listen=listens)
+    with (
+        logging_to_stderr(Redactor(config.secrets)),
+        claim_stdio() if stdio else nullcontext() as pipes,
+    ):
+        trio.run(partial(serving, stdio=pipes, on_listening=_report))
+
+
+def _with_address(settings: Settings, address: str) -> Settings:
+    host, _, port = address.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise typer.BadParameter(
+            f"--listen takes HOST:PORT, such as 127.0.0.1:8901, not {address!r}"
+        )
+    return evolve(settings, host=host.strip("[]") or settings.host, port=int(port))
+
+
+def _raise_file_limit(wanted: int) -> None:
+    """Or a crowd of clients would leave no descriptor for restarting a server."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
+            )
+
+
+async def _report(core: Core, port: int) -> None:
+    from .output import console, print_sources
+
+    settings, out = core.config.settings, console()
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    place = f"{'s' * bool(settings.tls)}://{host}:{port}"
+    with suppress(OSError):  # Nobody may be reading.
+        out.print(f"Listening on http{place}/mcp and ws{place}/ws", soft_wrap=True)
+        out.print(f"The owner's bearer token is in {core.home / OWNER_TOKEN_FILE}", soft_wrap=True)
+        await core.catalog.wait_settled()
+        print_sources(core.statuses(), out)

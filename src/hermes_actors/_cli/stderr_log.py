@@ -41,6 +41,7 @@ def logging_to_stderr(redactor: Redactor, level: int = logging.WARNING) -> Itera
     writer = threading.Thread(target=handler.write_for_ever, name="stderr", daemon=True)
     writer.start()
     logging.getLogger("hermes_actors").setLevel(level)
+    logging.getLogger("hermes_actors.audit").setLevel(logging.INFO)
     logging.getLogger().addHandler(handler)
     try:
         yield

@@ -11,8 +11,9 @@ import typer
 from attrs import evolve
 
 from .._calls.results import error_result
+from .._catalog.calls import Caller
 from .._catalog.names import could_own
-from .._catalog.source import Caller, source_name
+from .._catalog.source import source_name
 from .._config import load_config
 from .._config.models import Config
 from .._errors import CallError, RpcError
@@ -53,7 +54,7 @@ def call_tool(
 ) -> int:
     params = {"arguments": _parse_arguments(arguments)}
     config = load_config(path)
-    caller = Caller(agent=find_agent(config, agent))
+    caller = Caller(agent=find_agent(config, agent), session_id="command-line")
     naming = config.settings.naming
     owners = tuple(s for s in config.servers if could_own(source_name(s.name), name, naming))
 

@@ -158,6 +158,9 @@ class Agent:
     can_approve: bool = False
 
 
+OWNER = Agent(name="owner", can_approve=True)
+
+
 @frozen(kw_only=True)
 class ModelEndpoint:
     """An OpenAI-compatible endpoint that answers sampling requests: Hermes's `auxiliary.mcp`."""
@@ -178,6 +181,7 @@ class Limits:
     """Bounds on what clients can make the gateway hold."""
 
     max_calls_in_flight: Count = 1024
+    max_connections: Count = 4096
     max_sessions: Count = 2048
     session_idle_ms: Positive = 1_800_000
     shutdown_grace_ms: NotNegative = 5000

@@ -27,9 +27,7 @@ class Unbuilt:
 
 
 UNBUILT = (
-    Unbuilt(["server"], "url", "connecting to a remote server"),
     Unbuilt(["server"], "auth", "OAuth"),
-    Unbuilt(["server"], "connection", "a connection per agent", ["shared"]),
     Unbuilt(["server"], "trust", "approval for untrusted servers", ["full"]),
     Unbuilt(["server"], "pin", "pinning tools", FALSE),
     Unbuilt(["server"], "isolation", "isolation", ["process", *FALSE]),

@@ -14,8 +14,9 @@ from .._wire.framing import LineSplitter
 from .._wire.outbox import Outbox
 from .._wire.pipes import read_some, write_lines
 from ..actors import Context
+from .client import Client
 from .frames import receive_frame
-from .router import Client, Router
+from .router import Router
 
 _FLUSH_SECONDS = 2
 
@@ -63,7 +64,7 @@ async def stdio_front(ctx: Context[Never], router: Router, agent: Agent, stdio: 
         try:
             async with trio.open_nursery() as requests:
                 client = Client(router, agent, outbox, requests)
-                with router.catalog.watching(client.on_change):
+                with client.connected():
                     ctx.ready()
                     await _read(stdio.input, client, outbox, router.settings.max_message_bytes)
                     stdio.ended.set()

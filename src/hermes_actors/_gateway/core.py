@@ -9,26 +9,26 @@ gateway
 """
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from attrs import frozen
 
 from .._calls.path import CallPath
+from .._calls.relay import Relay
 from .._catalog.catalog import Catalog
 from .._catalog.source import SourceStatus, source_name
-from .._config.models import Agent, Config
+from .._config.models import OWNER, Agent, Config
 from .._errors import ConfigError
 from .._observe.redaction import Redactor
 from .._processes.reaper import Families, reaper
 from .._sources.mcp.source import McpSource
 from .._sources.services import Services
+from .._wire.codec import Json
 from ..actors import Supervisor, open_supervisor
 
 logger = logging.getLogger(__name__)
-
-OWNER = Agent(name="owner", can_approve=True)
 
 
 @frozen(kw_only=True)
@@ -38,6 +38,7 @@ class Core:
     redactor: Redactor
     catalog: Catalog
     calls: CallPath
+    relay: Relay
     root: Supervisor
     sources: Supervisor
 
@@ -59,7 +60,9 @@ def find_agent(config: Config, name: str | None) -> Agent:
 
 
 @asynccontextmanager
-async def open_core(config: Config, home: Path) -> AsyncIterator[Core]:
+async def open_core(
+    config: Config, home: Path, on_sampling: Callable[[Json], Awaitable[Json]] | None = None
+) -> AsyncIterator[Core]:
     """Start the tree. The servers are still starting when this yields."""
     redactor = Redactor(config.secrets)
     for warning in config.warnings:
@@ -69,8 +72,14 @@ async def open_core(config: Config, home: Path) -> AsyncIterator[Core]:
 
     catalog = Catalog(config.settings.naming, config.refused)
     services = Services(
-        config=config, home=home, catalog=catalog, families=Families(), redactor=redactor
+        config=config,
+        home=home,
+        catalog=catalog,
+        families=Families(),
+        redactor=redactor,
+        on_sampling=on_sampling,
     )
+    relay = Relay(catalog, redactor)
     async with open_supervisor(name="gateway") as root:
         await root.spawn(reaper, services.families)
         sources = await root.spawn_supervisor(name="sources", ordered=False)
@@ -78,12 +87,14 @@ async def open_core(config: Config, home: Path) -> AsyncIterator[Core]:
             source = McpSource(server, services)
             catalog.add(source)
             await source.start(sources)
+        await root.spawn(relay.listings.run, name="listings")
         yield Core(
             config=config,
             home=home,
             redactor=redactor,
             catalog=catalog,
-            calls=CallPath(config, catalog, redactor),
+            calls=CallPath(config, catalog, relay, redactor),
+            relay=relay,
             root=root,
             sources=sources,
         )

@@ -3,20 +3,22 @@
 import copy
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal, final
 
 import trio
 
+from .._catalog.calls import Caller
 from .._catalog.model_formats import to_anthropic, to_openai
-from .._catalog.source import Caller, SourceStatus
+from .._catalog.source import SourceStatus
 from .._config.models import Config
 from .._errors import ValidationError
 from .._home import find_home
 from .._wire.codec import Json, as_object, decode, encode
 from .._wire.eras import unwrap_result
+from .._wire.requests import BadAnswer
 from ..actors import ActorStatistics, Event
 from .core import Core, find_agent, open_core
 
@@ -73,10 +75,12 @@ class Gateway:
         *,
         agent: str | None = None,
         on_progress: Callable[[Json], object] | None = None,
+        on_elicitation: Callable[[Json], Awaitable[Json]] | None = None,
     ) -> ToolResult:
         """Call a tool by its listed name or its address. Cancelling this cancels it at its source.
 
         `on_progress` is given each progress notification, in order. It must not block.
+        `on_elicitation` is given the params of a request for input, and returns MCP's result.
 
         Raises:
             CallError: if the tool gave no answer. Its `may_have_run` says if a repeat is safe.
@@ -86,7 +90,13 @@ class Gateway:
         caller = Caller(
             agent=find_agent(self._core.config, agent),
             on_progress=on_progress and _contained(on_progress),
+            # Calls that would answer questions alike need not be told apart.
+            session_id=f"embedded-{agent or 'owner'}-{id(on_elicitation):x}",
         )
+        if on_elicitation is not None:
+            elicit = _answering(on_elicitation)
+            caller.capabilities = {"elicitation": {"form": {}, "url": {}}}
+            caller.ask = lambda question: elicit(question.params)
         try:
             # The round trip also keeps later changes to the caller's objects out of the call.
             params = decode(encode({"arguments": dict(arguments or {})}))
@@ -114,7 +124,10 @@ class Gateway:
 
 @asynccontextmanager
 async def open_gateway(
-    config: Config, *, home: str | os.PathLike[str] | None = None
+    config: Config,
+    *,
+    home: str | os.PathLike[str] | None = None,
+    on_sampling: Callable[[Json], Awaitable[Json]] | None = None,
 ) -> AsyncIterator[Gateway]:
     """Run a gateway for the length of the block. No signal or logging handler is installed.
 
@@ -124,16 +137,31 @@ async def open_gateway(
     Args:
         config: From `load_config`.
         home: The folder for logs and state; by default `HERMES_ACTORS_HOME`, or `~/.hermes-actors`.
+        on_sampling: Given the params of a server's request for a model's reply; returns MCP's
+            result. A configured endpoint comes first.
     """
     if not isinstance(config, Config):
         raise TypeError("open_gateway takes the result of load_config(...)")
-    async with open_core(config, _resolve_home(home)) as core:
+    async with open_core(
+        config, _resolve_home(home), on_sampling and _answering(on_sampling)
+    ) as core:
         await core.catalog.wait_settled()
         yield Gateway(core)
 
 
 def _resolve_home(home: str | os.PathLike[str] | None) -> Path:
     return find_home() if home is None else Path(home).expanduser().absolute()
+
+
+def _answering(callback: Callable[[Json], Awaitable[Json]]) -> Callable[[Json], Awaitable[Json]]:
+    async def answer(params: Json) -> Json:
+        try:
+            return dict(decode(encode(await callback(params))))
+        except Exception:  # To the server that is a refusal, and never a consent.
+            logger.exception("%r failed", callback)
+            raise BadAnswer("the program's callback failed") from None
+
+    return answer
 
 
 def _contained(callback: Callable[[Json], object]) -> Callable[[Json], None]:

@@ -1,5 +1,6 @@
 """What one gateway lends to each of its sources."""
 
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from attrs import frozen
@@ -8,6 +9,7 @@ from .._catalog.catalog import Catalog
 from .._config.models import Config
 from .._observe.redaction import Redactor
 from .._processes.reaper import Families
+from .._wire.codec import Json
 
 
 @frozen(kw_only=True)
@@ -17,3 +19,4 @@ class Services:
     catalog: Catalog
     families: Families
     redactor: Redactor
+    on_sampling: Callable[[Json], Awaitable[Json]] | None = None

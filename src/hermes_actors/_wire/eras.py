@@ -8,12 +8,13 @@ Inside the gateway, params have no envelope. The constants are the SDK's,
 repeated because it takes most of a second to import; a test holds them against it.
 """
 
+from collections.abc import Sequence
 from typing import Final
 
 from .._errors import RpcError
 from .._version import __version__
 from .codec import Json, as_object
-from .jsonrpc import INVALID_PARAMS, UNSUPPORTED_PROTOCOL_VERSION
+from .jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_PROTOCOL_VERSION, read_error
 
 LEGACY_VERSIONS: Final = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 MODERN_VERSION: Final = "2026-07-28"
@@ -35,6 +36,8 @@ LOG_LEVELS: Final = (
     "alert",
     "emergency",
 )
+# For a legacy client that has not chosen one.
+USUAL_LOG_LEVEL: Final = "info"
 LISTS: Final = ("tools", "prompts", "resources")
 
 _HOP_KEYS = frozenset(
@@ -74,13 +77,24 @@ def check_envelope(meta: Json) -> None:
             INVALID_PARAMS, f"params._meta must hold {VERSION_KEY} and {CAPABILITIES_KEY}"
         )
     if version != MODERN_VERSION:
-        raise RpcError(
-            UNSUPPORTED_PROTOCOL_VERSION,
-            "Unsupported protocol version",
-            {"supported": [MODERN_VERSION], "requested": version},
-        )
-    if meta.get(LOG_LEVEL_KEY) not in (None, *LOG_LEVELS):
+        raise unsupported_version(version, [MODERN_VERSION])
+    if meta.get(LOG_LEVEL_KEY) is not None:
+        check_log_level(meta[LOG_LEVEL_KEY])
+
+
+def unsupported_version(requested: str, supported: Sequence[str]) -> RpcError:
+    details = {"supported": supported, "requested": requested}
+    return RpcError(UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version", details)
+
+
+def check_log_level(level: object) -> str:
+    if not isinstance(level, str) or level not in LOG_LEVELS:
         raise RpcError(INVALID_PARAMS, f"The log level must be one of {', '.join(LOG_LEVELS)}")
+    return level
+
+
+def is_loud_enough(log_message: Json, level: str | None) -> bool:
+    return level is None or log_message.get("level") not in LOG_LEVELS[: LOG_LEVELS.index(level)]
 
 
 def envelope(capabilities: Json, log_level: str | None = None) -> Json:
@@ -113,6 +127,12 @@ def modern_result(method: str, result: Json) -> Json:
         result.setdefault("ttlMs", 0)
         result["cacheScope"] = "private"  # What an agent gets depends on its rights.
     return result
+
+
+def modern_error(error: RpcError) -> RpcError:
+    if error.code != RESOURCE_NOT_FOUND:
+        return error
+    return read_error({**error.to_json(), "code": INVALID_PARAMS})
 
 
 def unwrap_result(result: Json) -> Json:

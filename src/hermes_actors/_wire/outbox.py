@@ -17,7 +17,10 @@ class Outbox:
     always taken, and bounded by having the reader wait in `wait_for_room`.
     """
 
-    def __init__(self, max_request_bytes: int | None = None) -> None:
+    def __init__(
+        self, max_request_bytes: int | None = None, *, high_water_bytes: int = _HIGH_WATER_BYTES
+    ) -> None:
+        self._high_water_bytes = high_water_bytes
         self._max_request_bytes = max_request_bytes
         self._queue: OrderedDict[object, tuple[bytes, bool]] = OrderedDict()
         self._bytes = 0
@@ -31,7 +34,7 @@ class Outbox:
 
     def send(self, message: Json | list[Json], request: Request | None = None) -> None:
         is_response = "method" not in message
-        if self.closed or (self._bytes > _HIGH_WATER_BYTES and not is_response):
+        if self.closed or (self._bytes > self._high_water_bytes and not is_response):
             if request is not None:
                 raise ConnectionLost("the stream is closed") if self.closed else Congested
             return
@@ -47,6 +50,9 @@ class Outbox:
         if request in self._queue:
             self._count(-len(self._queue.pop(request)[0]), False)
         return not request.sent
+
+    def lift_high_water(self) -> None:
+        self._high_water_bytes = _HIGH_WATER_BYTES
 
     def close(self) -> None:
         """Take nothing more. What is queued can still be written."""

@@ -50,6 +50,12 @@ class Incoming:
     cause: Request | None
     respond: Respond
     scope: trio.CancelScope = field(factory=trio.CancelScope)
+    is_open: bool = True
+
+    def send(self, message: Json) -> None:
+        """Say something about this request, unless it is too late for that."""
+        if self.is_open:
+            self.channel.send(message)
 
 
 class Handler(Protocol):
@@ -73,7 +79,7 @@ class Peer:
         self._pending: dict[int, Request] = {}
         self._serving: dict[RequestId, Incoming] = {}
         self._arrivals: deque[Incoming] = deque()
-        self._closed = trio.Event()
+        self._served = trio.lowlevel.ParkingLot()
 
     async def request(self, method: str, params: Json | None = None) -> Json:
         return await self.perform(Request(method, params))
@@ -152,16 +158,11 @@ class Peer:
             request.settle(ConnectionLost(reason))
         for incoming in self._serving.values():
             incoming.scope.cancel()
-        self._closed.set()
 
-    async def wait_closed(self) -> str:
-        await self._closed.wait()
-        assert self.close_reason is not None
-        return self.close_reason
-
-    @property
-    def serving(self) -> int:
-        return len(self._serving)
+    async def wait_served(self) -> None:
+        """Wait until every request of theirs has been answered."""
+        while self._serving:
+            await self._served.park()
 
     def _respond(self, response: Json | list[Json] | None) -> None:
         if response is not None:
@@ -219,7 +220,10 @@ class Peer:
             response = error_response(incoming.id, failure)
         finally:
             del self._serving[incoming.id]
+            incoming.is_open = False
             incoming.respond(None if incoming.scope.cancel_called else response)
+            if self._served:
+                self._served.unpark_all()
 
 
 def _collector(count: int, respond: Respond) -> Respond:

@@ -1,5 +1,6 @@
 """A request of ours in flight, the ways it can fail, and what carries it."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import trio
@@ -28,10 +29,17 @@ class BadAnswer(WireError):
     pass
 
 
+class Refused(WireError):
+    """An HTTP response that holds no answer."""
+
+    def __init__(self, reason: str, status: int, retry_after: float | None) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.retry_after = retry_after
+
+
 class Request:
     """`sent` is the channel's to set, before the first byte can leave. It errs toward true."""
-
-    __slots__ = ("_done", "_outcome", "context", "id", "method", "params", "sent")
 
     def __init__(self, method: str, params: Json | None = None, context: Any = None) -> None:
         self.method = method
@@ -39,6 +47,9 @@ class Request:
         self.context = context
         self.id = 0
         self.sent = False
+        # On HTTP: more headers for it, and the status of its response if that was a failure.
+        self.headers: Mapping[str, str] = {}
+        self.status: int | None = None
         self._done = trio.Event()
 
     @property

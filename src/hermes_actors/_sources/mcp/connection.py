@@ -1,89 +1,88 @@
 """The connection actor. It alone opens and closes a server's transport.
 
     connect ──> serve ──lost──> Outage: the supervisor restarts us, backs off, or parks us
-       ^          │ idle, or too old
+       ^  ^       │ │ session expired: its calls in flight finish beside the next one
+       │  └───────┼─┘
+       │          │ idle, or too old
        └──call── wait
 
 Calls do not pass through the mailbox. A caller checks the live session out and makes its request
 in its own task, so cancelling the caller cancels the request, and a call costs no second task.
 """
 
-import logging
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from functools import partial
 
 import trio
 
 from ..._errors import RpcError
-from ..._wire.codec import Json, as_object
-from ..._wire.jsonrpc import METHOD_NOT_FOUND
-from ..._wire.pages import read_pages
 from ..._wire.requests import ConnectionLost, WireError
 from ...actors import Context, Outage
 from .handshake import Incompatible, shake_hands
 from .link import Checkout, Link
+from .listing import keep_tools_fresh, list_tools
 from .session import Session
-from .stdio import open_stdio
+from .transports import open_transport
 
-logger = logging.getLogger(__name__)
-
-# A server that announces a change whenever it is listed must not keep us both spinning.
-_RELIST_INTERVAL = 0.1
-_LISTEN_RETRY_SECONDS = 2
+# A remote server that hangs up on a session this old with no call in flight is not failing.
+_ROUTINE_HANGUP_SECONDS = 5
+# What a server of the old SSE transport answers to a POST at its stream's address.
+_SSE_STATUSES = (400, 404, 405)
 
 
 async def connection(ctx: Context[Checkout], link: Link) -> None:
     link.mark_healthy = ctx.healthy
-    waker = None
-    while True:
-        if link.idle and waker is None:
-            waker = await anext(ctx)
-        try:
-            async with _open_session(link) as session:
-                if await _start(link, session):
-                    if waker is not None:
-                        waker.reply.send(session)
-                        waker = None
-                    await _serve(ctx, link, session)
-        except* Outage as outages:
-            link.idle = False
-            link.last_error = str(_first_leaf(outages))
-            link.owner.on_outage(link.last_error)
-            raise
+    if link.transport != "stdio":  # It may have been replaced by another kind of server.
+        link.transport, link.probe_first = link.server.transport or "http", True
+    try:
+        async with trio.open_nursery() as nursery:
+            while True:
+                if link.idle and not link.subscriptions.uris:
+                    (await anext(ctx)).reply.send(None)
+                await nursery.start(_run_session, ctx, link)
+    except* Outage as outages:
+        link.on_outage(str(_first_leaf(outages)))
+        raise
 
 
-@asynccontextmanager
-async def _open_session(link: Link) -> AsyncIterator[Session]:
+async def _run_session(
+    ctx: Context[Checkout], link: Link, *, task_status: trio.TaskStatus[None]
+) -> None:
+    """Reports `started` when it is the next session's turn."""
     async with trio.open_nursery() as nursery:
-        session = Session(link.server, link.services, link.log, partial(_on_notice, link), nursery)
-        async with open_stdio(session):
+        session = Session(link, nursery)
+        async with open_transport(session):
             try:
-                yield session
+                if await _start(ctx, link, session, nursery):
+                    await _serve(ctx, link, session)
+                    if not session.closed:
+                        task_status.started()
+                        task_status = trio.TASK_STATUS_IGNORED
+                        await session.wait_idle()
             finally:
                 # Callers hear of it now, and not when the cleanup is over.
-                link.session = None
+                if link.session is session:
+                    link.session = None
                 session.close("was stopped")
+        nursery.cancel_scope.cancel()
+    task_status.started()
 
 
-def _on_notice(link: Link, method: str, params: Json) -> None:
-    if method == "notifications/tools/list_changed":
-        link.tools_are_stale.set()
-    link.owner.on_notice(method, params)
-
-
-async def _start(link: Link, session: Session) -> bool:
-    """Shake hands and list the tools. Return false to start over without the probe."""
+async def _start(
+    ctx: Context[Checkout], link: Link, session: Session, nursery: trio.Nursery
+) -> bool:
+    """Shake hands and list the tools. Return false to start over in another way."""
     began = trio.current_time()
     link.tools_are_stale = trio.Event()
     failure: BaseException | None = None
     try:
         with trio.move_on_after(link.server.connect_timeout):
             await shake_hands(session, probe_first=link.probe_first)
-            link.owner.on_tools(session, await _list_tools(session), announced=False)
-            link.session, link.idle = session, False
-            link.start_seconds = trio.current_time() - began
+            await nursery.start(link.subscriptions.keep, session)
+            if link.log_level is not None:
+                await session.hear_logs(link.log_level)
+            listed = await list_tools(link, session)
+            ctx.ready()
+            link.on_connected(session, listed, began)
     except* (Incompatible, RpcError, WireError) as failures:
         failure = _first_leaf(failures)
     if link.session is session:
@@ -92,90 +91,69 @@ async def _start(link: Link, session: Session) -> bool:
     if failure is None:
         reason = f"did not finish starting within {link.server.connect_timeout:g} s"
         raise Outage(f"{reason}. Its last output:\n{tail}" if (tail := link.log.tail()) else reason)
-    if not isinstance(failure, ConnectionLost):
-        doing = "" if isinstance(failure, Incompatible) else "could not be connected: "
-        raise Outage(session.clean(f"{doing}{failure}"))
-    if link.probe_first and link.server.protocol == "auto" and session.version is None:
-        link.probe_first = False  # It may be the probe that killed it.
+    if _try_another_way(link, session, failure):
         return False
-    raise Outage(str(failure))
+    if isinstance(failure, ConnectionLost):
+        raise Outage(str(failure))
+    doing = "" if isinstance(failure, Incompatible) else "could not be connected: "
+    raise Outage(session.clean(f"{doing}{failure}"))
+
+
+def _try_another_way(link: Link, session: Session, failure: BaseException) -> bool:
+    if session.version is not None:
+        return False
+    if isinstance(failure, Incompatible):
+        may_be_sse = link.server.transport is None and link.transport == "http"
+        if may_be_sse and failure.status in _SSE_STATUSES:
+            link.transport, link.refusal_before_sse = "sse", session.clean(str(failure))
+            return True
+    elif link.probe_first and link.server.protocol == "auto" and link.transport != "sse":
+        link.probe_first = False  # It may be the probe that killed it.
+        return True
+    return False
 
 
 async def _serve(ctx: Context[Checkout], link: Link, session: Session) -> None:
-    """Return when the server is due to be recycled."""
+    """Return when the session has been recycled or has expired."""
 
-    async def watch_for_loss() -> None:
-        reason = await session.peer.wait_closed()
-        if not link.idle:
-            link.last_error = reason
-            raise Outage(reason)
-        nursery.cancel_scope.cancel()
-
-    async def recycle() -> None:
-        await _wait_until_due(session)
-        link.recycle(session)
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(watch_for_loss)
-        nursery.start_soon(_keep_tools_fresh, link, session)
-        if session.modern:
-            nursery.start_soon(_listen, session)
-        if link.server.idle_timeout_seconds or link.server.max_lifetime_seconds:
-            nursery.start_soon(recycle)
+    async def hand_out() -> None:
         async for checkout in ctx:
             session.used_at = trio.current_time()
             checkout.reply.send(session)
 
+    async def recycle() -> None:
+        await _wait_until_due(link, session)
+        link.recycle(session)
 
-async def _wait_until_due(session: Session) -> None:
+    began = trio.current_time()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(hand_out)
+        nursery.start_soon(keep_tools_fresh, link, session)
+        if link.server.idle_timeout_seconds or link.server.max_lifetime_seconds:
+            nursery.start_soon(recycle)
+        await session.wait_retired()
+        nursery.cancel_scope.cancel()
+
+    if session.peer.close_reason is not None and not link.idle:
+        quiet_for = trio.current_time() - max(began, session.used_at)
+        if link.transport != "stdio" and quiet_for > _ROUTINE_HANGUP_SECONDS and not session.calls:
+            return
+        link.last_error = session.peer.close_reason
+        raise Outage(link.last_error)
+
+
+async def _wait_until_due(link: Link, session: Session) -> None:
     server = session.server
     session.used_at = trio.current_time()
     session.too_old_at = session.used_at + (server.max_lifetime_seconds or math.inf)
     while True:
         await session.wait_idle()
+        if link.subscriptions.uris:  # A server that is being listened to is not idle.
+            session.used_at = trio.current_time()
         due = min(session.too_old_at, session.used_at + (server.idle_timeout_seconds or math.inf))
         if due <= trio.current_time():
             return
         await trio.sleep_until(due)
-
-
-async def _list_tools(session: Session) -> list[object]:
-    if session.capabilities.get("tools") is None:
-        return []
-    try:
-        request_page = partial(session.request, "tools/list")
-        return await read_pages(request_page, "tools", source=session.server.name)
-    except RpcError as error:
-        if error.code != METHOD_NOT_FOUND:
-            raise
-        return []
-
-
-async def _keep_tools_fresh(link: Link, session: Session) -> None:
-    while True:
-        await link.tools_are_stale.wait()
-        link.tools_are_stale = trio.Event()
-        try:
-            link.owner.on_tools(session, await _list_tools(session), announced=True)
-        except ConnectionLost:
-            return
-        except (RpcError, WireError) as error:
-            reason = session.clean(str(error))
-            link.services.catalog.stop_expecting(link.owner.name)
-            logger.warning("%s: keeping its old list of tools: %s", link.server.name, reason)
-        await trio.sleep(_RELIST_INTERVAL)
-
-
-async def _listen(session: Session) -> None:
-    """Hold open the request through which a modern server announces changes."""
-    if not as_object(session.capabilities.get("tools")).get("listChanged"):
-        return
-    with suppress(RpcError, WireError):
-        while True:
-            await session.request(
-                "subscriptions/listen", {"notifications": {"toolsListChanged": True}}
-            )
-            await trio.sleep(_LISTEN_RETRY_SECONDS)
 
 
 def _first_leaf(error: BaseException) -> BaseException:

@@ -12,7 +12,7 @@ from ..._errors import RpcError
 from ..._wire import eras
 from ..._wire.codec import Json, as_object
 from ..._wire.jsonrpc import UNSUPPORTED_PROTOCOL_VERSION
-from ..._wire.requests import BadAnswer
+from ..._wire.requests import BadAnswer, Refused, Request
 from .session import Session
 
 _PATIENCE_SECONDS = 1
@@ -20,6 +20,10 @@ _PATIENCE_SECONDS = 1
 
 class Incompatible(Exception):
     """The server answered, but not in a way that we can go on from."""
+
+    def __init__(self, reason: str, status: int | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
 
 
 async def shake_hands(session: Session, *, probe_first: bool) -> None:
@@ -29,7 +33,7 @@ async def shake_hands(session: Session, *, probe_first: bool) -> None:
         Incompatible: if the server refuses.
         WireError: if the connection fails.
     """
-    if session.server.protocol == "legacy":
+    if session.server.protocol == "legacy" or session.transport == "sse":
         answer = await _initialize(session)
     elif session.server.protocol == "stateless":
         answer = await _discover(session)
@@ -43,6 +47,8 @@ async def shake_hands(session: Session, *, probe_first: bool) -> None:
 
     session.version, result = answer
     session.capabilities = as_object(result.get("capabilities"))
+    if isinstance(result.get("instructions"), str):
+        session.instructions = result["instructions"]
     if not session.modern:
         session.peer.notify("notifications/initialized")
 
@@ -81,7 +87,7 @@ async def _probe_then_initialize(session: Session) -> Answer:
 async def _discover(session: Session, *, second_try: bool = False) -> Answer:
     try:
         result = await session.peer.request("server/discover", {"_meta": eras.envelope({})})
-    except (RpcError, BadAnswer) as error:
+    except (RpcError, BadAnswer, Refused) as error:
         if not second_try and _asks_for_our_version(error):
             return await _discover(session, second_try=True)
         return Incompatible(f"refused server/discover: {error}")
@@ -101,13 +107,16 @@ def _asks_for_our_version(error: Exception) -> bool:
 async def _initialize(session: Session) -> Answer:
     offer = {
         "protocolVersion": eras.LEGACY_VERSIONS[-1],
-        "capabilities": {},
+        "capabilities": session.questions.declared_capabilities(),
         "clientInfo": eras.identity(),
     }
+    request = Request("initialize", offer)
     try:
-        result = await session.peer.request("initialize", offer)
+        result = await session.peer.perform(request)
+    except Refused as error:
+        return Incompatible(str(error), request.status)
     except (RpcError, BadAnswer) as error:
-        return Incompatible(f"refused initialize: {error}")
+        return Incompatible(f"refused initialize: {error}", request.status)
     version = result.get("protocolVersion")
     if version in eras.LEGACY_VERSIONS:
         return version, result

@@ -27,7 +27,7 @@ async def keepalive(ctx: Context[Never], link: Link) -> None:
     interval = link.server.keepalive_interval
     while True:
         session = link.session
-        if session is None or session.closed:
+        if session is None or session.retired:
             await trio.sleep(interval)
         elif (due := session.peer.heard_at + interval) > trio.current_time():
             await trio.sleep_until(due)
@@ -66,7 +66,7 @@ async def _is_alive(link: Link, session: Session) -> bool:
     alive = session.peer.heard_at != heard_at
     if alive and not session.calls:
         session.abandoned_work_until = trio.current_time()
-    return alive or session.closed
+    return alive or session.retired
 
 
 async def _probe(link: Link, session: Session, method: str | None, done: trio.CancelScope) -> None:
@@ -74,7 +74,9 @@ async def _probe(link: Link, session: Session, method: str | None, done: trio.Ca
         with suppress(RpcError):
             await session.request(method or ("server/discover" if session.modern else "tools/list"))
     except ConnectionLost:
-        if method == "ping":
+        if not session.retired:
+            return
+        if method == "ping" and session.transport == "stdio":
             link.answers_ping = False  # It may be the ping that killed it.
     except WireError:
         return

@@ -1,61 +1,107 @@
 """What outlives the restarts of one connection, and how callers get hold of its session."""
 
+import logging
+import math
 from collections.abc import Callable
 from typing import Protocol
 
 import trio
 from attrs import frozen
 
-from ..._config.models import Server
+from ..._catalog.catalog import ListChanged, Notice
+from ..._config.models import OWNER, Server, Transport
 from ..._errors import Unavailable
-from ..._observe.source_log import SourceLog
+from ..._observe.source_log import SourceLog, log_path
+from ..._wire import eras
 from ..._wire.codec import Json
 from ...actors import ActorCrashed, ActorUnavailable, Ref, Reply
 from ..services import Services
+from .questions import Questions
 from .session import Session
+from .subscriptions import Subscriptions
+
+logger = logging.getLogger(__name__)
 
 # How long a call waits for a restart, beyond the time that the server is known to need.
 _RESTART_PATIENCE = 5
+# How often calls may cut short the backoff of a remote server.
+_NUDGE_SECONDS = 0.5
 
 
 @frozen
 class Checkout:
-    """Asks the connection actor for a live session, waking the server if it is idle."""
+    """Asks the connection actor for a live session. `None` means that it woke up; ask again."""
 
-    reply: Reply[Session]
+    reply: Reply[Session | None]
 
 
 class Owner(Protocol):
     """The source that a link works for."""
 
     name: str
+    questions: Questions
 
     def on_tools(self, session: Session, listed: list[object], *, announced: bool) -> None: ...
 
-    def on_notice(self, method: str, params: Json) -> None: ...
-
-    def on_outage(self, reason: str) -> None: ...
-
 
 class Link:
-    def __init__(self, owner: Owner, server: Server, services: Services, log: SourceLog) -> None:
+    """The link with no `agent` is the server's first, and the one whose tools are listed."""
+
+    def __init__(self, owner: Owner, server: Server, services: Services, agent: str | None) -> None:
         self.owner = owner
         self.server = server
         self.services = services
-        self.log = log
+        self.agent = agent
+        self.log = SourceLog(log_path(services.home, owner.name), services.redactor)
         self.ref: Ref[Checkout] | None = None
         self.session: Session | None = None
         # Closed on purpose, until the next call.
         self.idle = False
         self.last_error: str | None = None
+        self.subscriptions = Subscriptions()
+        self.log_level: str | None = None
 
         # What the server has taught us.
+        self.transport: Transport = server.transport or "http"
+        self.refusal_before_sse: str | None = None
         self.probe_first = True
         self.answers_ping = True
         self.start_seconds = 0.0
+        self.capabilities: Json = {}
 
         self.mark_healthy: Callable[[], None] = lambda: None
         self.tools_are_stale = trio.Event()
+        self.turn = trio.StrictFIFOLock()
+        self._reported: str | None = None
+        self._nudged_at = -math.inf
+        self._attempt_ended: trio.Event | None = None
+
+    def on_connected(self, session: Session, listed: list[object], began: float) -> None:
+        was_idle = self.idle
+        self.session, self.idle, self.refusal_before_sse = session, False, None
+        self.capabilities, self._reported = session.capabilities, None
+        self.start_seconds = trio.current_time() - began
+        if self.agent is None:
+            self.owner.on_tools(session, listed, announced=False)
+        if not was_idle:
+            self.catch_up(tools=False)
+        self._end_attempt()
+
+    def on_outage(self, reason: str) -> None:
+        if self.refusal_before_sse not in (None, reason):
+            reason = f"{self.refusal_before_sse}. Tried as SSE, it {reason}"
+        if self.transport == "stdio" or reason != self._reported:
+            logger.warning("%s %s", self.owner.name, reason)
+        self.idle, self.refusal_before_sse = False, None
+        self.last_error = self._reported = reason
+        if self.agent is None:
+            self.services.catalog.stop_expecting(self.owner.name)
+        self._end_attempt()
+
+    async def hear_logs(self, level: str) -> None:
+        self.log_level = min(level, self.log_level or level, key=eras.LOG_LEVELS.index)
+        if self.session is not None:
+            await self.session.hear_logs(level)
 
     def recycle(self, session: Session) -> None:
         self.idle = True
@@ -66,9 +112,31 @@ class Link:
         lost = self.session is not None and not self.idle and self.session.peer.close_reason
         return lost or self.last_error
 
+    def on_notice(self, method: str, params: Json) -> None:
+        kind = method.removeprefix("notifications/").removesuffix("/list_changed")
+        if kind == "tools" and self.agent is None:
+            self.services.catalog.expect(self.owner.name)
+            self.tools_are_stale.set()
+        elif kind in ("prompts", "resources"):
+            self.services.catalog.announce(ListChanged(self.owner.name, kind))
+        elif kind == "subscriptions/acknowledged":
+            self.subscriptions.on_acknowledged()
+        elif kind in ("resources/updated", "elicitation/complete"):
+            params = eras.without_envelope(params)
+            self.services.catalog.announce(Notice(self.owner.name, method, params, self._serves))
+
+    def catch_up(self, *, tools: bool = True) -> None:
+        """Take everything that the server might have announced as announced."""
+        if tools:
+            self.tools_are_stale.set()
+        for kind in self.capabilities.keys() & {"prompts", "resources"}:
+            self.on_notice(f"notifications/{kind}/list_changed", {})
+        for uri in self.subscriptions.uris:
+            self.on_notice("notifications/resources/updated", {"uri": uri})
+
     async def checkout(self) -> Session:
         """Return the live session. Only if there is none does this go through the actor."""
-        if self.session is not None and not self.session.closed:
+        if self.session is not None and not self.session.retired:
             if self.session.calls or trio.current_time() < self.session.too_old_at:
                 return self.session
             self.recycle(self.session)
@@ -78,14 +146,41 @@ class Link:
         with trio.move_on_after(patience + _RESTART_PATIENCE):
             while True:
                 try:
-                    session = await self.ref.ask(Checkout)
+                    session = await self._ask(self.ref)
                 except ActorCrashed:
                     continue
                 except ActorUnavailable:
                     break
-                if not session.closed:
+                if session is not None and not session.retired:
                     return session
-        raise Unavailable(
+        raise self.unavailable(self.why_down() or "did not start in time")
+
+    def unavailable(self, reason: str) -> Unavailable:
+        remedy = "restarted" if self.transport == "stdio" else "reconnected"
+        return Unavailable(
             f"The call was not sent, because the server {self.server.name} is down. It is being "
-            f"restarted; try again later. It {self.why_down() or 'did not start in time'}"
+            f"{remedy}; try again later. It {reason}"
         )
+
+    async def _ask(self, ref: Ref[Checkout]) -> Session | None:
+        if self.transport == "stdio":
+            return await ref.ask(Checkout)
+        # A remote server comes back by itself, so a call does not wait for the next probe.
+        await trio.sleep_until(self._nudged_at + _NUDGE_SECONDS)
+        if self._attempt_ended is None and ref.statistics().state in ("restarting", "parked"):
+            self._nudged_at, self._attempt_ended = trio.current_time(), trio.Event()
+            ref.restart_soon()
+        if self._attempt_ended is not None:
+            with trio.move_on_after(1 + 2 * self.start_seconds):
+                await self._attempt_ended.wait()
+        with trio.move_on_after(_NUDGE_SECONDS):
+            return await ref.ask(Checkout)
+        return None
+
+    def _end_attempt(self) -> None:
+        if self._attempt_ended is not None:
+            self._attempt_ended.set()
+            self._attempt_ended = None
+
+    def _serves(self, agent: str) -> bool:
+        return self.server.connection == "shared" or agent == (self.agent or OWNER.name)

@@ -2,66 +2,84 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import trio
 
-from ..._catalog.source import Call
-from ..._config.models import Server
-from ..._observe.source_log import SourceLog
+from ..._catalog.calls import Call, Question
+from ..._catalog.catalog import Notice
+from ..._errors import RpcError
 from ..._observe.terminal import printable
 from ..._wire import eras
-from ..._wire.codec import Json, decode, encode
-from ..._wire.framing import Fragment
-from ..._wire.jsonrpc import method_not_found
+from ..._wire.codec import Json, encode
 from ..._wire.outbox import Outbox
 from ..._wire.peer import Incoming, Peer
-from ..._wire.requests import BadAnswer, Channel, MessageTooLarge, Request
-from ..services import Services
+from ..._wire.requests import Channel, ConnectionLost, Refused, Request, WireError
+from .attribution import Attribution
+from .expiry import Refusal, suspect_expiry
+from .reading import Reader
+
+if TYPE_CHECKING:
+    from .link import Link
 
 _LOG_MESSAGE_BYTES = 2000
+_SIDE_REQUEST_SECONDS = 10
 
 
 class Session:
     """The connection actor opens and closes it. Callers use it from their own tasks."""
 
-    def __init__(
-        self,
-        server: Server,
-        services: Services,
-        log: SourceLog,
-        on_notice: Callable[[str, Json], None],
-        nursery: trio.Nursery,
-    ) -> None:
-        self.server = server
-        self.services = services
-        self.log = log
+    def __init__(self, link: "Link", nursery: trio.Nursery) -> None:
+        self.server = link.server
+        self.services = link.services
+        self.log = link.log
+        self.transport = link.transport
+        self.questions = link.owner.questions
         self.max_message_bytes = (
-            server.max_message_bytes or services.config.settings.max_message_bytes
+            self.server.max_message_bytes or self.services.config.settings.max_message_bytes
         )
         self.peer = Peer(self, Outbox(), nursery)
+        self._reader = Reader(self.peer, self.log, self.max_message_bytes)
+        self.receive = self._reader.receive
         self.pid: int | None = None
         # Set by the handshake.
         self.version: str | None = None
         self.capabilities: Json = {}
+        self.instructions: str | None = None
 
         self.used_at = trio.current_time()
         self.too_old_at = math.inf
         # Until then, the server may still be at work on a call that its caller gave up.
         self.abandoned_work_until = -math.inf
-        self.calls: dict[int, Call] = {}
+        self._attribution = Attribution(one_agent=self.server.connection == "per_agent")
+        self.calls = self._attribution.calls
+        self._link = link
         self._tokens = itertools.count(1)
-        self._on_notice = on_notice
         self._idle = trio.lowlevel.ParkingLot()
+        self._retirement = trio.Event()
+        self._log_level: str | None = None
 
     def attach(self, channel: Channel, *, pid: int | None = None) -> None:
         self.peer.channel = channel
         self.pid = pid
 
+    def retire(self) -> None:
+        """Take no more calls. Those in flight may finish."""
+        self._retirement.set()
+
     def close(self, reason: str) -> None:
         """`reason` completes the sentence "The server ...", and must be clean."""
         self.peer.close(reason)
+        self.retire()
+
+    async def wait_retired(self) -> None:
+        await self._retirement.wait()
+
+    @property
+    def retired(self) -> bool:
+        return self._retirement.is_set()
 
     @property
     def closed(self) -> bool:
@@ -77,58 +95,67 @@ class Session:
 
     async def request(self, method: str, params: Json | None = None) -> Json:
         """Make a request of our own."""
-        if self.modern:
-            params = eras.with_meta(params or {}, eras.envelope({}))
-        return await self.peer.request(method, params)
+        return await self._exchange(self._own_request(method, params))
 
-    async def perform(self, call: Call) -> Json:
+    async def perform(self, call: Call, params: Json, headers: Mapping[str, str]) -> Json:
         """Make a caller's request."""
-        token = next(self._tokens)
-        meta = eras.envelope({}) if self.modern else {}
-        if call.caller.on_progress is not None:
+        caller, token, meta = call.caller, next(self._tokens), {}
+        if self.modern:
+            level = caller.on_log and (caller.log_level or eras.USUAL_LOG_LEVEL)
+            meta = eras.envelope(self.questions.capabilities_for(caller), level)
+        if caller.on_progress is not None:
             meta["progressToken"] = token  # Two clients may well have chosen the same one.
-        request = Request(call.method, eras.with_meta(call.params, meta), call)
-        self.calls[token] = call
+        request = Request(call.method, eras.with_meta(params, meta), call)
+        request.headers = headers
+        self._attribution.begin(token, call)
         try:
-            return await self.peer.perform(request)
+            return await self._exchange(request)
         finally:
-            del self.calls[token]
+            abandoned = request.sent and not request.settled
+            self._attribution.end(token, abandoned=abandoned)
             self.used_at = trio.current_time()
             call.may_have_run |= request.sent
-            if request.sent and not request.settled:
+            if abandoned:
                 self.abandoned_work_until = max(self.abandoned_work_until, call.deadline)
+                self.questions.withdraw(call)
             if self._idle and not self.calls:
                 self._idle.unpark_all()
+
+    async def hear_logs(self, level: str) -> None:
+        """Have a legacy server send this much at least. Each client is shown its own share."""
+        wanted = min(level, self._log_level or eras.USUAL_LOG_LEVEL, key=eras.LOG_LEVELS.index)
+        if wanted != self._log_level and not self.modern and "logging" in self.capabilities:
+            with trio.move_on_after(_SIDE_REQUEST_SECONDS), suppress(RpcError, WireError):
+                await self.request("logging/setLevel", {"level": wanted})
+            self._log_level = wanted
 
     async def wait_idle(self) -> None:
         while self.calls:
             await self._idle.park()
 
-    def receive_all(self, messages: Iterable[bytes | Fragment], *, cut_off: bool = False) -> None:
-        for message in messages:
-            self.receive(message, cut_off=cut_off)
+    async def check_expiry(self) -> Refusal | None:
+        """Probe the session, and retire it if the server refuses."""
+        probe = self._own_request("server/discover" if self.modern else "ping", None)
+        try:
+            with trio.move_on_after(_SIDE_REQUEST_SECONDS):
+                await self.peer.perform(probe)
+        except (RpcError, Refused) as error:
+            if refusal := suspect_expiry(probe, error, modern=self.modern):
+                self.retire()
+            return refusal
+        except WireError:
+            pass
+        return None
 
-    def receive(
-        self, data: bytes | Fragment, *, cause: Request | None = None, cut_off: bool = False
-    ) -> None:
-        """Take one frame from the transport, whatever it holds."""
-        if isinstance(data, Fragment):
-            self._fail(data, cause, MessageTooLarge(data.size, self.max_message_bytes))
-        elif b"{" not in data:
-            self._note_noise(data)
-        else:
-            try:
-                message = decode(data)
-            except ValueError as error:
-                if not cut_off:
-                    self._salvage(data, cause, error)
-            else:
-                self.peer.receive(message, cause=cause)
+    def on_gap(self) -> None:
+        """Notifications may have been missed."""
+        self._link.catch_up()
 
     async def on_request(self, request: Incoming) -> Json:
         if request.method == "ping":
             return {}
-        raise method_not_found(request.method)
+        question = Question(request.method, request.params)
+        return await self.questions.answer(question, self._attribution.suspects(request.cause))
 
     def on_notification(self, method: str, params: Json, cause: Request | None) -> None:
         if method == "notifications/progress":
@@ -136,40 +163,43 @@ class Session:
             if call is not None and call.caller.on_progress is not None:
                 call.caller.on_progress(params)
         elif method == "notifications/message":
-            text = self.clean(encode(params.get("data")).decode()[: 2 * _LOG_MESSAGE_BYTES])
-            self.log.note(f"{str(params.get('level'))[:20]}: {text}")
+            self._relay_log(params, cause)
         else:
-            self._on_notice(method, params)
+            self._link.on_notice(method, params)
 
     def on_invalid(self, message: object) -> bool:
-        self._note_noise(encode(message))
+        self._reader.note_noise(encode(message))
         return False
+
+    def _own_request(self, method: str, params: Json | None) -> Request:
+        if self.modern:
+            params = eras.with_meta(params or {}, eras.envelope({}))
+        return Request(method, params)
+
+    async def _exchange(self, request: Request) -> Json:
+        try:
+            return await self.peer.perform(request)
+        except (RpcError, Refused) as error:
+            if isinstance(error, Refused) and error.status < 500:
+                request.sent = False
+            refusal = suspect_expiry(request, error, modern=self.modern)
+            if refusal and self.transport != "stdio" and refusal == await self.check_expiry():
+                request.sent = False
+                raise ConnectionLost(self.clean(f"refused our session: {error}")) from None
+            raise
+
+    def _relay_log(self, params: Json, cause: Request | None) -> None:
+        text = self.clean(encode(params.get("data")).decode()[: 2 * _LOG_MESSAGE_BYTES])
+        self.log.note(f"{str(params.get('level'))[:20]}: {text}")
+        params = self.services.redactor.json(params)
+        if calls := self._attribution.suspects(cause):
+            if calls[-1].caller.on_log is not None:
+                calls[-1].caller.on_log(params)
+        else:
+            source, audience = self._link.owner.name, self._attribution.may_hear
+            notice = Notice(source, "notifications/message", params, audience)
+            self.services.catalog.announce(notice)
 
     def _call_with_token(self, token: Any) -> Call | None:
         text = str(token) if isinstance(token, int | str) else ""
         return self.calls.get(int(text)) if text.isdecimal() and len(text) < 20 else None
-
-    def _salvage(self, data: bytes, cause: Request | None, error: ValueError) -> None:
-        # A banner with no newline of its own ends up in front of the next answer.
-        start = data.find(b'{"', 1)
-        try:
-            message = decode(data[start:]) if start > 0 else None
-        except ValueError:
-            message = None
-        if isinstance(message, dict) and "jsonrpc" in message and "method" not in message:
-            self._note_noise(data[:start])
-            self.peer.receive(message, cause=cause)
-        elif (fragment := Fragment.of(data)).is_response:
-            self._fail(fragment, cause, BadAnswer(f"it is not valid JSON: {error}"))
-        else:
-            self._note_noise(data)
-
-    def _fail(self, fragment: Fragment, cause: Request | None, error: Exception) -> None:
-        self.log.note(f"skipped a message: {error}")
-        request = self.peer.pending(fragment.id) or cause
-        if request is not None and fragment.is_response:
-            request.settle(error)
-
-    def _note_noise(self, data: bytes) -> None:
-        if data.strip():
-            self.log.write_line(b"(stdout) " + data)

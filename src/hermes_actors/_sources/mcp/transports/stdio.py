@@ -5,15 +5,15 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import trio
 
-from ..._config import child_mark
-from ..._config.models import CHILD_MARK
-from ..._processes.child import Child, describe_exit, open_child
-from ..._processes.environment import child_environment, find_program
-from ..._wire.framing import LineSplitter
-from ..._wire.outbox import Outbox
-from ..._wire.pipes import drain_nowait, read_some, write_lines
-from ...actors import Outage
-from .session import Session
+from ...._config import child_mark
+from ...._config.models import CHILD_MARK
+from ...._processes.child import Child, describe_exit, open_child
+from ...._processes.environment import child_environment, find_program
+from ...._wire.framing import Fragment, LineSplitter
+from ...._wire.outbox import Outbox
+from ...._wire.pipes import drain_nowait, read_some, write_lines
+from ....actors import Outage
+from ..session import Session
 
 # A pipe closes a moment before the exit status can be had.
 _EXIT_STATUS_SECONDS = 0.25
@@ -50,9 +50,13 @@ async def _converse(session: Session, child: Child, outbox: Outbox) -> None:
     splitter = LineSplitter(session.max_message_bytes)
     ending = ""
 
+    def receive(lines: list[bytes | Fragment], *, cut_off: bool = False) -> None:
+        for line in lines:
+            session.receive(line, cut_off=cut_off)
+
     async def read() -> None:
         while chunk := await read_some(child.stdout):
-            session.receive_all(splitter.feed(chunk))
+            receive(splitter.feed(chunk))
             await outbox.wait_for_room()
         give_up_soon("closed its stdout")
 
@@ -76,7 +80,7 @@ async def _converse(session: Session, child: Child, outbox: Outbox) -> None:
         ending = describe_exit(child.process.returncode)
 
     for chunk in drain_nowait(child.stdout):  # An answer that was written before the end counts.
-        session.receive_all(splitter.feed(chunk))
-    session.receive_all(splitter.flush(), cut_off=True)
+        receive(splitter.feed(chunk))
+    receive(splitter.flush(), cut_off=True)
     last_words = child.last_words()
     session.close(f"{ending}. Its last output:\n{last_words}" if last_words else ending)

@@ -1,0 +1,220 @@
+"""MCP as our clients speak it, in either era and on any transport."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import trio
+
+from .._calls.access import may_use_source
+from .._calls.listings import PROMPTS, RESOURCES, TEMPLATES
+from .._calls.relay import text_param
+from .._calls.results import error_details, error_result
+from .._catalog.calls import Caller, Question
+from .._config.models import Agent
+from .._errors import CallError, RpcError
+from .._wire import eras
+from .._wire.codec import Json, as_object
+from .._wire.headers import NAME_PARAMS
+from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, is_id, method_not_found, notification
+from .._wire.peer import Incoming, Peer
+from .._wire.requests import Channel, Request
+from .audience import Audience
+from .held_calls import HeldCall
+from .listening import listen
+from .router import Router
+
+_KINDS = {kind.method: kind for kind in (PROMPTS, RESOURCES, TEMPLATES)}
+_ASKABLE = frozenset({"sampling", "elicitation", "roots"})
+
+
+class Client:
+    """One client's conversation."""
+
+    def __init__(
+        self,
+        router: Router,
+        agent: Agent,
+        channel: Channel,
+        nursery: trio.Nursery,
+        *,
+        is_stateless: bool = False,
+    ) -> None:
+        self.peer = Peer(self, channel, nursery)
+        self.id = secrets.token_hex(16)
+        self.agent = agent
+        self._router = router
+        self._is_stateless = is_stateless
+        self._capabilities: Json = {}
+        self._audience: Audience | None = None
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """Pass on what the sources announce. When this ends, so do the client's requests."""
+        self._audience = audience = Audience(self._router, self.agent, self._notify)
+        try:
+            with self._router.catalog.watching(audience.hear):
+                yield
+        finally:
+            self.peer.close("is gone")
+            audience.close()
+
+    def on_notification(self, method: str, params: Json, cause: Request | None) -> None:
+        pass
+
+    def on_invalid(self, message: object) -> bool:
+        return True
+
+    async def on_request(self, request: Incoming) -> Json:
+        try:
+            if not eras.is_modern(request.method, request.params):
+                return eras.legacy_result(await self._serve_legacy(request))
+            eras.check_envelope(as_object(request.params.get("_meta")))
+            try:
+                return eras.modern_result(request.method, await self._serve_modern(request))
+            except RpcError as error:
+                raise eras.modern_error(error) from None
+        except CallError as error:
+            raise RpcError(INTERNAL_ERROR, str(error), error_details(error)) from None
+
+    def _notify(self, method: str, params: Json) -> None:
+        self.peer.notify(method, params or None)
+
+    async def _serve_legacy(self, request: Incoming) -> Json:
+        audience, params = self._audience, request.params
+        assert audience is not None
+        match request.method:
+            case "initialize":
+                self._capabilities = as_object(params.get("capabilities"))
+                audience.other_methods = {"notifications/message"}
+                if "url" in as_object(self._capabilities.get("elicitation")):
+                    audience.other_methods.add("notifications/elicitation/complete")
+                wanted, versions = params.get("protocolVersion"), eras.LEGACY_VERSIONS
+                version = wanted if wanted in versions else versions[-1]
+                return {"protocolVersion": version, "serverInfo": eras.identity(), **self._offer()}
+            case "ping":
+                return {}
+            case "logging/setLevel":
+                audience.log_level = level = eras.check_log_level(params.get("level"))
+                await self._router.relay.hear_logs(level, self.agent)
+                return {}
+            case "resources/subscribe":
+                with self._router.admitting():
+                    await audience.subscribe(text_param(params, "uri"))
+                return {}
+            case "resources/unsubscribe":
+                audience.unsubscribe(text_param(params, "uri"))
+                return {}
+            case "tools/list":
+                tools = await self._list_tools()
+                # Not before, or every server that starts would be announced to no purpose.
+                audience.lists.update(eras.LISTS)
+                return {"tools": [eras.legacy_tool(tool) for tool in tools]}
+
+        async def ask(question: Question) -> Json:
+            asking = Request(question.method, question.params)
+            return await self.peer.perform(asking, request.channel)
+
+        caller = self._caller(lambda: request, self._capabilities)
+        caller.ask, caller.log_level = ask, audience.log_level
+        audience.lists.update(eras.LISTS)
+        return await self._relay(request, caller)
+
+    async def _serve_modern(self, request: Incoming) -> Json:
+        match request.method:
+            case "server/discover":
+                return {"supportedVersions": [eras.MODERN_VERSION], **self._offer()}
+            case "tools/list":
+                return {"tools": await self._list_tools()}
+            case "subscriptions/listen":
+                return await listen(self._router, self.agent, request)
+
+        meta, held_calls = request.params["_meta"], self._router.held_calls
+
+        async def relay(held: HeldCall | None) -> Json:
+            latest = (lambda: held.request) if held else (lambda: request)
+            caller = self._caller(latest, meta[eras.CAPABILITIES_KEY])
+            caller.ask, caller.takes_input_required = held.ask if held else None, True
+            caller.log_level = meta.get(eras.LOG_LEVEL_KEY)
+            caller.on_log = caller.on_log if caller.log_level else None
+            return await self._relay(request, caller)
+
+        if request.method in NAME_PARAMS and held_calls.is_retry(request):
+            return await held_calls.rejoin(request, self.agent.name)
+        if request.method in NAME_PARAMS and _ASKABLE & meta[eras.CAPABILITIES_KEY].keys():
+            return await held_calls.begin(request, self.agent.name, relay)
+        return await relay(None)
+
+    def _caller(self, latest: Callable[[], Incoming], capabilities: Json) -> Caller:
+        def progress_token() -> object:
+            return as_object(latest().params.get("_meta")).get("progressToken")
+
+        def on_progress(params: Json) -> None:
+            if is_id(token := progress_token()):
+                progress = {**params, "progressToken": token}
+                latest().send(notification("notifications/progress", progress))
+
+        def on_log(params: Json) -> None:
+            if eras.is_loud_enough(params, caller.log_level):
+                latest().send(notification("notifications/message", params))
+
+        caller = Caller(
+            agent=self.agent,
+            session_id=self.id,
+            is_stateless=self._is_stateless,
+            capabilities=capabilities,
+            on_progress=on_progress if is_id(progress_token()) else None,
+            on_log=on_log,
+        )
+        return caller
+
+    async def _relay(self, request: Incoming, caller: Caller) -> Json:
+        params, relay = eras.without_envelope(request.params), self._router.relay
+        if request.method == "tools/call":
+            return await self._call_tool(params, caller)
+        with self._router.admitting():
+            match request.method:
+                case "prompts/get":
+                    return await relay.get_prompt(params, caller)
+                case "resources/read":
+                    return await relay.read_resource(params, caller)
+                case "completion/complete":
+                    return await relay.complete(params, caller)
+                case method if method in _KINDS:
+                    return {_KINDS[method].key: await relay.merged(_KINDS[method], self.agent)}
+        raise method_not_found(request.method)
+
+    async def _call_tool(self, params: Json, caller: Caller) -> Json:
+        name, arguments = params.get("name"), params.get("arguments")
+        if not isinstance(name, str) or not isinstance(arguments, dict | None):
+            raise RpcError(INVALID_PARAMS, "A call needs a name, and its arguments as an object")
+        params = {**params, "arguments": arguments or {}}
+        try:
+            with self._router.admitting():
+                return await self._router.calls.call(name, params, caller)
+        except CallError as error:
+            return error_result(error)
+
+    async def _list_tools(self) -> list[Json]:
+        with suppress(CallError), self._router.admitting():
+            await self._router.catalog.wait_settled()
+        return [tool.definition for tool in self._router.calls.tools(self.agent)]
+
+    def _offer(self) -> Json:
+        """Everything, because any server that we have may come to offer it."""
+        capabilities = {
+            "tools": {"listChanged": True},
+            "prompts": {"listChanged": True},
+            "resources": {"listChanged": True, "subscribe": True},
+            "completions": {},
+            "logging": {},
+        }
+        catalog = self._router.catalog
+        instructions = "\n\n".join(
+            f"About the server {name}:\n{source.instructions}"
+            for name, source in catalog.sources.items()
+            if source.instructions and may_use_source(self.agent, name, catalog)
+        )
+        return {"capabilities": capabilities} | (
+            {"instructions": instructions} if instructions else {}
+        )

@@ -1,0 +1,100 @@
+"""Who a request is from, and whether a web page may have tricked a browser into making it."""
+
+import hashlib
+import hmac
+import ipaddress
+import socket
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
+
+from ..._config.models import OWNER, Agent, Settings
+from ..._errors import ConfigError
+from .exchange import Exchange, HttpRefusal
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class Guard:
+    def __init__(self, settings: Settings, agents: Mapping[str, Agent], owner_token: str) -> None:
+        tokens = {agent.token: agent for agent in agents.values() if agent.token}
+        # Digests are of one length, so comparing them shows nothing of a token's.
+        self._digests = [(_digest(t), agent) for t, agent in {**tokens, owner_token: OWNER}.items()]
+        self._anonymous = next((agent for agent in agents.values() if agent.anonymous), None)
+        if self._anonymous is not None and not is_loopback(settings.host):
+            raise ConfigError(
+                f"the agent {self._anonymous.name!r} is anonymous, which is refused unless the "
+                f"gateway listens on loopback alone, and not on {settings.host}. Give it a token"
+            )
+        own_names = ["localhost", settings.host]
+        if not is_loopback(settings.host):
+            own_names.append(socket.gethostname())
+        self._hosts = [_host_of(name) or name for name in (*own_names, *settings.allowed_hosts)]
+        self._origins = [origin.lower().removesuffix("/") for origin in settings.allowed_origins]
+
+    def check_place(self, exchange: Exchange) -> None:
+        """Raises `HttpRefusal`. For an origin that is allowed, adds the headers of CORS."""
+        authority, origin = exchange.headers.get("host", ""), exchange.headers.get("origin")
+        host = _host_of(authority)
+        # Rebinding needs a name, so a bare address is safe.
+        if not _is_address(host) and not any(fnmatchcase(host, name) for name in self._hosts):
+            raise HttpRefusal(403, "This Host is not allowed. Add it to gateway.allowed_hosts")
+        if origin is None or _is_same_place(origin, authority):
+            return
+        if not any(fnmatchcase(origin.lower(), allowed) for allowed in self._origins):
+            raise HttpRefusal(403, "This Origin is not allowed. Add it to gateway.allowed_origins")
+        exchange.response_headers |= {
+            "access-control-allow-origin": origin,
+            "access-control-expose-headers": "mcp-session-id, www-authenticate",
+            "vary": "origin",
+        }
+
+    def identify(self, exchange: Exchange) -> Agent:
+        credentials = exchange.headers.get("authorization")
+        if credentials is None and self._anonymous is not None:
+            return self._anonymous
+        scheme, _, token = (credentials or "").strip().partition(" ")
+        digest = _digest(token.strip())
+        matches = [agent for known, agent in self._digests if hmac.compare_digest(known, digest)]
+        if matches and scheme.lower() == "bearer":
+            return matches[0]
+        raise HttpRefusal(
+            401,
+            "This needs `Authorization: Bearer TOKEN`, with an agent's token or the one in the "
+            "file owner-token in the gateway's home",
+            {"www-authenticate": 'Bearer error="invalid_token"' if credentials else "Bearer"},
+        )
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()
+
+
+def _host_of(authority: str) -> str:
+    try:
+        return (urlsplit(f"//{authority}").hostname or "").removesuffix(".")
+    except ValueError:
+        return ""
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_same_place(origin: str, authority: str) -> bool:
+    try:
+        theirs, ours = urlsplit(origin), urlsplit(f"//{authority}")
+        hosts = theirs.hostname or "", ours.hostname or ""
+        is_same_host = hosts[0] == hosts[1] or all(map(is_loopback, hosts))
+        return is_same_host and theirs.port == ours.port
+    except ValueError:
+        return False

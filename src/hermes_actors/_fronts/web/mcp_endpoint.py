@@ -1,0 +1,187 @@
+"""`/mcp`: Streamable HTTP, in both eras."""
+
+from typing import Any
+
+import trio
+
+from ..._calls.access import may_use, spellings_of
+from ..._config.models import Agent
+from ..._errors import RpcError
+from ..._wire import eras, jsonrpc
+from ..._wire.codec import Json, as_object
+from ..._wire.headers import (
+    NAME_PARAMS,
+    SESSION_HEADER,
+    VERSION_HEADER,
+    argument_rules,
+    decode_value,
+)
+from ..._wire.outbox import Outbox
+from ..._wire.peer import Peer
+from ..._wire.requests import Request
+from ..client import Client
+from ..frames import parse_frame
+from ..router import Router
+from .exchange import Exchange, HttpRefusal
+from .sessions import Sessions
+
+_KNOWN_VERSIONS = (None, *eras.LEGACY_VERSIONS, eras.MODERN_VERSION)
+_MODERN_STATUSES = {
+    jsonrpc.METHOD_NOT_FOUND: 404,
+    jsonrpc.HEADER_MISMATCH: 400,
+    jsonrpc.MISSING_REQUIRED_CLIENT_CAPABILITY: 400,
+    jsonrpc.UNSUPPORTED_PROTOCOL_VERSION: 400,
+}
+
+
+class _Reply(Outbox):
+    """What goes back on one POST. What cannot, goes on the session's own stream."""
+
+    def __init__(self, exchange: Exchange, session: Peer | None) -> None:
+        super().__init__()
+        self.response: Json | list[Json] | None = None
+        self.is_streaming = False
+        self._exchange = exchange
+        self._session = session
+
+    def send(self, message: Json | list[Json], request: Request | None = None) -> None:
+        if not self.closed and self._exchange.accepts("text/event-stream"):
+            self.is_streaming = True
+            super().send(message, request)
+        elif self._session is not None:
+            self._session.channel.send(message, request)
+
+    def respond(self, response: Json | list[Json] | None) -> None:
+        self.response = response
+        if self.is_streaming and response is not None:
+            super().send(response)
+        self.close()
+
+    async def deliver(self, statuses: dict[int, int]) -> None:
+        """Plain JSON, unless there is something to say before the response."""
+        try:
+            if not self.closed:
+                async with self._exchange.until_gone():
+                    await self.wait_for_messages()
+            if self.is_streaming:
+                async with self._exchange.until_gone():
+                    await self._exchange.stream(self)
+            elif self.response is not None:
+                code: Any = as_object(as_object(self.response).get("error")).get("code")
+                await self._exchange.respond_json(statuses.get(code, 200), self.response)
+            elif self.closed:
+                await self._exchange.respond(202)
+        finally:
+            self.close()
+
+
+class McpEndpoint:
+    def __init__(self, router: Router, sessions: Sessions) -> None:
+        self._router = router
+        self._sessions = sessions
+
+    async def serve(self, exchange: Exchange, agent: Agent) -> None:
+        if exchange.method == "POST":
+            await self._post(exchange, agent)
+            return
+        session_id = exchange.headers.get(SESSION_HEADER)
+        if exchange.method not in ("GET", "DELETE") or session_id is None:
+            reason = "This is an MCP endpoint. POST to it; GET and DELETE need an Mcp-Session-Id"
+            raise HttpRefusal(405, reason, {"allow": "POST, GET, DELETE"})
+        session = self._sessions.find(session_id, agent)
+        if exchange.method == "DELETE":
+            session.scope.cancel()
+            await exchange.respond(200)
+        else:
+            with session.in_use(), session.reading() as stream:
+                async with exchange.until_gone():
+                    await exchange.stream(stream)
+
+    async def _post(self, exchange: Exchange, agent: Agent) -> None:
+        # A web page can POST any other type without asking the browser first.
+        media_type = exchange.headers.get("content-type", "").partition(";")[0]
+        if media_type.strip().lower() != "application/json":
+            raise HttpRefusal(415, "The Content-Type must be application/json")
+        body = await exchange.read(self._router.settings.max_message_bytes)
+        message = None
+        try:
+            message = parse_frame(body)
+            method, params = _method_and_params(message)
+            version = exchange.headers.get(VERSION_HEADER)
+            is_modern = eras.is_modern(method, params) or version == eras.MODERN_VERSION
+            if is_modern and "id" in message:
+                await self._check_modern(exchange, method, params, agent)
+            elif method != "initialize" and version not in _KNOWN_VERSIONS:
+                raise eras.unsupported_version(str(version)[:50], eras.LEGACY_VERSIONS)
+        except RpcError as error:
+            request_id = as_object(message).get("id")
+            failure = jsonrpc.error_response(
+                request_id if jsonrpc.is_id(request_id) else None, error
+            )
+            await exchange.respond_json(400, failure)
+            return
+        await (self._post_modern if is_modern else self._post_legacy)(exchange, message, agent)
+
+    async def _post_modern(self, exchange: Exchange, message: Json, agent: Agent) -> None:
+        reply = _Reply(exchange, None)
+        async with trio.open_nursery() as nursery:
+            client = Client(self._router, agent, reply, nursery, is_stateless=True)
+            client.peer.receive(message, respond=reply.respond)
+            await reply.deliver(_MODERN_STATUSES)
+            nursery.cancel_scope.cancel()  # In this era, to hang up is to cancel.
+
+    async def _post_legacy(self, exchange: Exchange, message: Any, agent: Agent) -> None:
+        if as_object(message).get("method") == "initialize":
+            session = await self._sessions.open(agent)
+            exchange.response_headers[SESSION_HEADER] = session.client.id
+        else:
+            session = self._sessions.find(exchange.headers.get(SESSION_HEADER), agent)
+        peer = session.client.peer
+        reply = _Reply(exchange, peer)
+        with session.in_use():
+            peer.receive(message, channel=reply, respond=reply.respond)
+            await reply.deliver({})
+
+    async def _check_modern(
+        self, exchange: Exchange, method: str, params: Json, agent: Agent
+    ) -> None:
+        """Headers must agree with the body, because a proxy may have acted on them."""
+        headers, meta = exchange.headers, as_object(params.get("_meta"))
+        if eras.VERSION_KEY in meta and eras.CAPABILITIES_KEY in meta:
+            name = params.get(NAME_PARAMS.get(method, ""))
+            found = {key: headers.get(key) for key in (VERSION_HEADER, "mcp-method")}
+            expected = {VERSION_HEADER: meta[eras.VERSION_KEY], "mcp-method": method}
+            if name is not None:
+                expected["mcp-name"] = name
+                found["mcp-name"] = (
+                    decode_value(headers["mcp-name"]) if "mcp-name" in headers else None
+                )
+            for key in expected:
+                if found[key] != expected[key]:
+                    problem = "is missing" if key not in headers else "does not match the body"
+                    raise RpcError(jsonrpc.HEADER_MISMATCH, f"The header {key} {problem}")
+        eras.check_envelope(meta)
+
+        tool = (
+            self._router.catalog.find(str(params.get("name"))) if method == "tools/call" else None
+        )
+        if tool and tool.offered.marks_arguments and may_use(agent, *spellings_of(tool)):
+            schema, arguments = tool.definition["inputSchema"], as_object(params.get("arguments"))
+            rules = await argument_rules()
+            if rejection := rules.validate_mcp_param_headers(schema, arguments, headers):
+                raise RpcError(rejection.code, rejection.message)
+
+
+def _method_and_params(message: Any) -> tuple[str, Json]:
+    """Both are empty for a response or a batch. Raises `RpcError` for what is not JSON-RPC."""
+    members = message if isinstance(message, list) else [message]
+    if not members or not all(map(_is_message, members)):
+        raise RpcError(jsonrpc.INVALID_REQUEST, "Invalid request: this is not a JSON-RPC message")
+    return as_object(message).get("method", ""), as_object(as_object(message).get("params"))
+
+
+def _is_message(message: object) -> bool:
+    fields = as_object(message)
+    if "method" not in fields:
+        return "id" in fields and bool(fields.keys() & {"result", "error"})
+    return isinstance(fields["method"], str) and jsonrpc.is_id(fields.get("id", 0))

@@ -1,0 +1,148 @@
+"""An HTTP client with no hidden limits, which knows whether a request has left."""
+
+import ssl
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager
+from email.utils import parsedate_to_datetime
+from time import time
+
+import httpx2
+import trio
+
+from .._version import __version__
+from .failures import BadRedirect
+
+_CONNECT_SECONDS = 10
+_MAX_REDIRECTS = 5
+# Under the 5 s after which many servers hang up, so that no request crosses a closing connection.
+_KEEPALIVE_SECONDS = 4
+
+
+def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
+
+
+class HttpClient:
+    """`headers` are taken for credentials. They go to the origin of `url`, and nowhere else."""
+
+    def __init__(self, client: httpx2.AsyncClient, url: str, headers: Mapping[str, str]) -> None:
+        self.url = httpx2.URL(url)
+        self._client = client
+        self._credentials = {name.lower(): value for name, value in headers.items()}
+
+    @asynccontextmanager
+    async def exchange(
+        self,
+        method: str,
+        url: httpx2.URL,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        on_sent: Callable[[bool], None] = lambda sent: None,
+    ) -> AsyncIterator[httpx2.Response]:
+        """Yield the response, with its body unread. Raises one of `NETWORK_ERRORS`.
+
+        `on_sent` hears true just before the body leaves, and false if a redirect hands it back.
+        """
+        for _ in range(_MAX_REDIRECTS + 1):
+            request = self._build(method, url, headers, body, on_sent)
+            response = await self._client.send(request, stream=True)
+            try:
+                if not _redirects(response, method):
+                    yield response
+                    return
+            finally:
+                # Closing sends nothing and cannot block, but a cancelled close leaks the socket.
+                with trio.CancelScope(shield=True):
+                    await response.aclose()
+            on_sent(False)
+            url = self._follow(url, response)
+        raise BadRedirect(f"it redirects more than {_MAX_REDIRECTS} times")
+
+    def _build(
+        self,
+        method: str,
+        url: httpx2.URL,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        on_sent: Callable[[bool], None],
+    ) -> httpx2.Request:
+        own = self._credentials if self._is_trusted(url) else {}
+        fields = {"user-agent": f"hermes-actors/{__version__}", **own, **headers}
+        if body is not None:
+            fields["content-length"] = str(len(body))
+        encoded = {name.encode(): value.encode() for name, value in fields.items()}
+        timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS).as_dict()
+        request = httpx2.Request(method, url, headers=encoded, extensions={"timeout": timeout})
+        if self._is_trusted(url):
+            self._client.cookies.set_cookie_header(request)  # Load balancers pin sessions by them.
+        if body is not None:
+            request.stream = _Body(body, on_sent)
+        return request
+
+    def _is_trusted(self, url: httpx2.URL) -> bool:
+        return origin_of(url) == origin_of(self.url)
+
+    def _follow(self, url: httpx2.URL, response: httpx2.Response) -> httpx2.URL:
+        target = url.join(response.headers["location"])
+        if target.scheme not in ("https", url.scheme):
+            raise BadRedirect(f"it redirects from {url.scheme} to {target.scheme}")
+        return target.copy_with(userinfo=self.url.userinfo if self._is_trusted(target) else b"")
+
+
+def _redirects(response: httpx2.Response, method: str) -> bool:
+    # After a 303 the request has been acted on, so it must not be made again.
+    statuses = (301, 302, 307, 308, 303) if method == "GET" else (301, 302, 307, 308)
+    return response.status_code in statuses and "location" in response.headers
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, data: bytes, on_sent: Callable[[bool], None]) -> None:
+        self._data = data
+        self._on_sent = on_sent
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        self._on_sent(True)
+        yield self._data
+
+
+@asynccontextmanager
+async def open_http(
+    url: str, headers: Mapping[str, str], tls: ssl.SSLContext
+) -> AsyncIterator[HttpClient]:
+    limits = httpx2.Limits(
+        max_connections=None, max_keepalive_connections=64, keepalive_expiry=_KEEPALIVE_SECONDS
+    )
+    try:
+        client = httpx2.AsyncClient(verify=tls, limits=limits)
+    except (ImportError, ValueError, httpx2.InvalidURL) as error:
+        raise OSError(f"the proxy variables cannot be used: {error}") from None
+    try:
+        yield HttpClient(client, url, headers)
+    finally:
+        with trio.CancelScope(shield=True):
+            await client.aclose()
+
+
+def media_type(response: httpx2.Response) -> str:
+    return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
+
+
+async def read_body(response: httpx2.Response, limit: int) -> bytes:
+    """Stops once it is past `limit`, so a longer result means that the body was cut."""
+    parts, size = [], 0
+    async with aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            parts.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                break
+    return b"".join(parts)
+
+
+def retry_after(response: httpx2.Response) -> float | None:
+    value = response.headers.get("retry-after", "").strip()
+    try:
+        if value.replace(".", "", 1).isdecimal():
+            return float(value)
+        return max(0, parsedate_to_datetime(value).timestamp() - time())
+    except ValueError:
+        return None

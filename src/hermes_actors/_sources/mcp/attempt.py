@@ -1,0 +1,145 @@
+"""One attempt at a call: its rounds of input, and what a failure to get an answer is called."""
+
+from collections.abc import Mapping
+
+import trio
+
+from ..._catalog.calls import Call, Question
+from ..._errors import CallError, OutcomeUnknown, Overloaded, RpcError, TooLarge, Unavailable
+from ..._wire import eras
+from ..._wire.codec import Json, as_object
+from ..._wire.headers import argument_rules
+from ..._wire.jsonrpc import HEADER_MISMATCH, INTERNAL_ERROR, URL_ELICITATION_REQUIRED
+from ..._wire.requests import Congested, ConnectionLost, MessageTooLarge, Refused, WireError
+from .link import Link
+from .session import Session
+
+_MAX_ROUNDS = 32
+# A server that hands back only its state is shedding load, so the next round waits.
+_ROUND_PAUSE_SECONDS = 0.1
+_MAX_SESSIONS = 4
+_ADVICE = "It may have run, so check its effect before you repeat it."
+
+
+async def attempt(link: Link, call: Call, params: Json) -> Json:
+    questions, caller = link.owner.questions, call.caller
+    for _ in range(_MAX_ROUNDS):
+        result = await _send(link, call, params)
+        if not eras.needs_input(result):
+            return result
+        asked = [
+            Question(str(as_object(it).get("method")), as_object(as_object(it).get("params")), key)
+            for key, it in as_object(result.get("inputRequests")).items()
+        ]
+        if caller.takes_input_required and all(questions.may_pass(q, caller) for q in asked):
+            return result
+        params = {k: v for k, v in params.items() if k not in ("requestState", "inputResponses")}
+        if "requestState" in result:
+            params["requestState"] = result["requestState"]
+        if asked:
+            params["inputResponses"] = await _answer_all(link, call, asked)
+        else:
+            await trio.sleep(_ROUND_PAUSE_SECONDS)
+    raise OutcomeUnknown(
+        f"The server {link.owner.name} asked for input {_MAX_ROUNDS} times over. {_ADVICE}"
+    )
+
+
+async def _answer_all(link: Link, call: Call, asked: list[Question]) -> Json:
+    answers: Json = {}
+    failures: list[Exception] = []
+
+    async def answer(question: Question) -> None:
+        try:
+            answers[str(question.key)] = await link.owner.questions.answer(question, [call])
+        except (RpcError, WireError) as error:
+            failures.append(error)
+            nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for question in asked:
+            nursery.start_soon(answer, question)
+    if failures:  # The modern protocol has no way to tell a server of a refusal.
+        raise Unavailable(
+            f"The server {link.owner.name} needs input that it cannot be given. {failures[0]}",
+            may_have_run=True,
+        )
+    return answers
+
+
+async def _send(link: Link, call: Call, params: Json) -> Json:
+    ran_before = call.may_have_run
+    for _ in range(_MAX_SESSIONS):
+        session = await link.checkout()
+        if call.caller.log_level is not None:
+            await session.hear_logs(call.caller.log_level)
+        call.may_have_run = False
+        try:
+            result = await session.perform(call, params, await _headers(session, call))
+        except RpcError as error:
+            link.mark_healthy()
+            raise _screen(link, error) from None
+        except WireError as error:
+            # A request that a dead session never took loses nothing by waiting for the next.
+            if call.may_have_run or not isinstance(error, ConnectionLost) or not session.retired:
+                failure = _explain(link, error, sent=call.may_have_run)
+                failure.may_have_run |= ran_before
+                raise failure from error
+            reason = str(error)
+        else:
+            link.mark_healthy()
+            return result
+        finally:
+            call.may_have_run |= ran_before
+    raise link.unavailable(reason)
+
+
+async def _headers(session: Session, call: Call) -> Mapping[str, str]:
+    if not session.modern or session.transport != "http" or call.tool is None:
+        return {}
+    tool = session.services.catalog.find(call.tool.address) or call.tool
+    if not tool.offered.marks_arguments:
+        return {}
+    rules = await argument_rules()
+    marks = rules.x_mcp_header_map(tool.definition["inputSchema"])
+    try:
+        return dict(rules.mcp_param_headers(marks, as_object(call.params.get("arguments"))))
+    except UnicodeEncodeError:
+        return {}  # A lone surrogate has no place in a header, as the server will tell the caller.
+
+
+def _screen(link: Link, error: RpcError) -> Exception:
+    """Two errors are not for the caller's eyes."""
+    name = link.owner.name
+    if error.code == HEADER_MISMATCH:
+        link.tools_are_stale.set()
+        return Unavailable(f"The server {name} seems to have changed this tool. Try again. {error}")
+    if error.code == URL_ELICITATION_REQUIRED and not link.server.elicitation.allow_url:
+        return RpcError(
+            INTERNAL_ERROR,
+            f"The server {name} wants a URL opened, which needs `elicitation: {{allow_url: true}}`",
+        )
+    return error
+
+
+def _explain(link: Link, error: WireError, *, sent: bool) -> CallError:
+    name = link.owner.name
+    match error:
+        case MessageTooLarge():
+            what = "answer" if sent else "request"
+            advice = "Ask for less, or raise max_message_bytes."
+            return TooLarge(f"The {what} is {error}. {advice}", may_have_run=sent)
+        case Congested():
+            return Overloaded(
+                f"The server {name} is not reading its input, so the call was not sent. "
+                "Try again later."
+            )
+        case Refused(status=status) if not sent:
+            kind = {413: TooLarge, 429: Overloaded}.get(status, Unavailable)
+            wait = f" Try again in {error.retry_after:.0f} s." if error.retry_after else ""
+            return kind(f"The call was refused, and did not run.{wait} The server {name} {error}")
+        case ConnectionLost() if not sent:
+            return link.unavailable(str(error))
+        case ConnectionLost() | Refused():
+            return OutcomeUnknown(f"The call got no answer. {_ADVICE} The server {name} {error}")
+    return OutcomeUnknown(f"The answer of {name} cannot be read: {error}. {_ADVICE}")

@@ -1,0 +1,63 @@
+"""Reading a server's tools, at the start and whenever they may have changed."""
+
+import logging
+from functools import partial
+
+import trio
+
+from ..._errors import RpcError
+from ..._wire.codec import as_object
+from ..._wire.headers import argument_rules, marks_arguments
+from ..._wire.jsonrpc import METHOD_NOT_FOUND
+from ..._wire.pages import read_pages
+from ..._wire.requests import WireError
+from .link import Link
+from .session import Session
+
+logger = logging.getLogger(__name__)
+
+# A server that announces a change whenever it is listed must not keep us both spinning.
+_RELIST_INTERVAL = 0.1
+
+
+async def list_tools(link: Link, session: Session) -> list[object]:
+    if session.capabilities.get("tools") is None or link.agent is not None:
+        return []
+    try:
+        request_page = partial(session.request, "tools/list")
+        tools = await read_pages(request_page, "tools", source=session.server.name)
+    except RpcError as error:
+        if error.code != METHOD_NOT_FOUND:
+            raise
+        return []
+    if session.modern and session.transport == "http" and marks_arguments(tools):
+        return await _without_bad_marks(session, tools)
+    return tools
+
+
+async def keep_tools_fresh(link: Link, session: Session) -> None:
+    catalog, name = link.services.catalog, link.owner.name
+    while link.agent is None:
+        await link.tools_are_stale.wait()
+        link.tools_are_stale = trio.Event()
+        announced = name in catalog.expected
+        try:
+            link.owner.on_tools(session, await list_tools(link, session), announced=announced)
+        except (RpcError, WireError) as error:
+            if session.retired:
+                return
+            catalog.stop_expecting(name)
+            logger.warning("%s: keeping its old list of tools: %s", name, session.clean(str(error)))
+        await trio.sleep(_RELIST_INTERVAL)
+
+
+async def _without_bad_marks(session: Session, tools: list[object]) -> list[object]:
+    rules = await argument_rules()
+    kept = []
+    for tool in tools:
+        if problem := rules.find_invalid_x_mcp_header(as_object(tool).get("inputSchema")):
+            report = f"tool {as_object(tool).get('name')!r} is left out: {problem}"
+            logger.warning("%s: %s", session.server.name, session.clean(report))
+        else:
+            kept.append(tool)
+    return kept

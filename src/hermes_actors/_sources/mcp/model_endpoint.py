@@ -1,0 +1,118 @@
+"""Sampling by an OpenAI-compatible endpoint."""
+
+from collections.abc import Iterator
+
+import trio
+
+from ..._config.models import ModelEndpoint
+from ..._net.client import open_http, read_body
+from ..._net.failures import NETWORK_ERRORS, explain
+from ..._net.tls import client_context
+from ..._wire.codec import Json, as_object, decode, encode
+from .sampling import blocks, model_named, refusal
+
+_MAX_REPLY_BYTES = 16 * 1024 * 1024
+_STOP_REASONS = {"length": "maxTokens", "tool_calls": "toolUse"}
+
+
+async def ask_endpoint(endpoint: ModelEndpoint, params: Json) -> Json:
+    """Raises `OSError` if no reply comes."""
+    request = _to_chat(params, model_named(params) or endpoint.model)
+    url = f"{endpoint.base_url.rstrip('/')}/chat/completions"
+    credentials = {"authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
+    headers = {"content-type": "application/json"}
+    try:
+        tls = await trio.to_thread.run_sync(client_context, True, None)
+        async with (
+            open_http(url, credentials, tls) as http,
+            http.exchange("POST", http.url, headers, encode(request)) as response,
+        ):
+            body = await read_body(response, _MAX_REPLY_BYTES)
+    except NETWORK_ERRORS as error:
+        raise OSError(f"the model's endpoint cannot be reached: {explain(error)}") from None
+    if not response.is_success:
+        raise OSError(f"the model's endpoint answered HTTP {response.status_code}")
+    try:
+        return _from_chat(decode(body), request.get("model"))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise OSError("the model's endpoint did not send a chat completion") from None
+
+
+def _to_chat(params: Json, model: str | None) -> Json:
+    system = params.get("systemPrompt")
+    messages = [{"role": "system", "content": system}] if system else []
+    for message in blocks(params.get("messages", [])):
+        messages += _to_messages(message.get("role"), blocks(message.get("content")))
+    tools = [
+        {
+            "type": "function",
+            "function": {
+                "name": tool.get("name"),
+                "description": tool.get("description", ""),
+                "parameters": tool.get("inputSchema", {"type": "object"}),
+            },
+        }
+        for tool in blocks(params.get("tools", []))
+    ]
+    request = {
+        "model": model,
+        "messages": messages,
+        "max_tokens": params["maxTokens"],
+        "temperature": params.get("temperature"),
+        "stop": params.get("stopSequences") or None,
+        "tools": tools or None,
+        "tool_choice": as_object(params.get("toolChoice")).get("mode") if tools else None,
+    }
+    return {key: value for key, value in request.items() if value is not None}
+
+
+def _to_messages(role: object, content: list[Json]) -> Iterator[Json]:
+    parts, tool_calls = [], []
+    for block in content:
+        if block.get("type") == "tool_result":
+            text = "\n".join(str(part.get("text", "")) for part in blocks(block.get("content")))
+            yield {"role": "tool", "tool_call_id": block.get("toolUseId"), "content": text}
+        elif block.get("type") == "tool_use":
+            arguments = encode(block.get("input", {})).decode()
+            function = {"name": block.get("name"), "arguments": arguments}
+            tool_calls.append({"id": block.get("id"), "type": "function", "function": function})
+        else:
+            parts.append(_to_part(block))
+    if parts or tool_calls:
+        is_text = all(part["type"] == "text" for part in parts)
+        body = ("\n".join(part["text"] for part in parts) or None) if is_text else parts
+        yield {"role": role, "content": body, **({"tool_calls": tool_calls} if tool_calls else {})}
+
+
+def _to_part(block: Json) -> Json:
+    media_type, data = str(block.get("mimeType")), block.get("data")
+    match block.get("type"):
+        case "text":
+            return {"type": "text", "text": str(block.get("text", ""))}
+        case "image":
+            return {"type": "image_url", "image_url": {"url": f"data:{media_type};base64,{data}"}}
+        case "audio":
+            audio = {"data": data, "format": "wav" if "wav" in media_type else "mp3"}
+            return {"type": "input_audio", "input_audio": audio}
+    raise refusal(f"the model cannot be shown content of type {str(block.get('type'))[:50]!r}")
+
+
+def _from_chat(completion: Json, model: str | None) -> Json:
+    choice = completion["choices"][0]
+    text = {"type": "text", "text": choice["message"].get("content") or ""}
+    uses = [
+        {
+            "type": "tool_use",
+            "id": call["id"],
+            "name": call["function"]["name"],
+            "input": as_object(decode(call["function"].get("arguments") or "{}")),
+        }
+        for call in choice["message"].get("tool_calls") or []
+    ]
+    reason = _STOP_REASONS.get(choice.get("finish_reason"), "endTurn")
+    return {
+        "role": "assistant",
+        "content": [text] * bool(text["text"]) + uses if uses else text,
+        "model": completion.get("model") or model or "unknown",
+        "stopReason": "toolUse" if uses else reason,
+    }

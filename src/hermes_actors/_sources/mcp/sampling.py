@@ -1,0 +1,126 @@
+"""A server's requests for a model's reply. Whoever answers, the same gates apply."""
+
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import trio
+from attrs import evolve
+
+from ..._catalog.calls import Caller, Question
+from ..._config.models import Server
+from ..._errors import RpcError
+from ..._wire.codec import Json, as_object
+from ..._wire.requests import WireError
+from ..services import Services
+
+audit = logging.getLogger("hermes_actors.audit")
+
+_REFUSED = -1  # MCP's code for a sampling request that was turned down.
+
+Route = Callable[[Json], Awaitable[Json]]
+
+
+def refusal(why: str) -> RpcError:
+    return RpcError(_REFUSED, f"Refused: {why}")
+
+
+class SamplingGate:
+    def __init__(self, server: Server, services: Services) -> None:
+        self._name = server.name
+        self._rules = server.sampling
+        self._services = services
+        self._admitted_at: deque[float] = deque()
+        self._tool_rounds = 0
+
+    @property
+    def has_fallback(self) -> bool:
+        return (self._services.config.model_endpoint or self._services.on_sampling) is not None
+
+    async def sample(self, question: Question, caller: Caller | None) -> Json:
+        outcome, route_name, params = "cancelled", "nobody", question.params
+        try:
+            route_name, route = self._choose_route(question, caller)
+            params = self._admit(params)
+            reply = await self._ask(route, params)
+            self._count_tool_round(reply)
+            outcome = "answered"
+            return as_object(self._services.redactor.json(reply))
+        except RpcError as error:
+            self._tool_rounds = 0
+            outcome = error.message[:300]
+            raise
+        finally:
+            audit.log(
+                logging.getLevelNamesMapping()[self._rules.log_level.upper()],
+                "sampling for %s: agent %s, route %s, model %s, up to %s tokens: %s",
+                *(self._name, caller.agent.name if caller else "unknown", route_name),
+                *(str(model_named(params))[:100], str(params.get("maxTokens"))[:20], outcome),
+            )
+
+    def _choose_route(self, question: Question, caller: Caller | None) -> tuple[str, Route]:
+        if not self._rules.enabled:
+            raise refusal("sampling is turned off for this server")
+        ability = caller.capabilities.get("sampling") if caller else None
+        is_able = isinstance(ability, dict) and (
+            "tools" in ability or not question.params.get("tools")
+        )
+        if caller and is_able and (ask := caller.ask):
+            return "client", lambda params: ask(evolve(question, params=params))
+        if endpoint := self._services.config.model_endpoint:
+            from .model_endpoint import ask_endpoint  # It brings the HTTP library.
+
+            return "endpoint", partial(ask_endpoint, endpoint)
+        if self._services.on_sampling is not None:
+            return "callback", self._services.on_sampling
+        why = "the client cannot sample" if caller else "it is not certain whose call caused it"
+        raise refusal(f"{why}, and no model is configured")
+
+    def _admit(self, params: Json) -> Json:
+        rules, now = self._rules, trio.current_time()
+        preferences = as_object(params.get("modelPreferences"))
+        hints = [{"name": rules.model}] if rules.model else _hints(params)
+        if rules.allowed_models and hints:
+            if hints[0]["name"] not in rules.allowed_models:
+                raise refusal(f"the model {hints[0]['name'][:100]!r} is not in allowed_models")
+            hints = [hint for hint in hints if hint["name"] in rules.allowed_models]
+        if hints != _hints(params):
+            params = {**params, "modelPreferences": {**preferences, "hints": hints}}
+
+        while self._admitted_at and self._admitted_at[0] <= now - 60:
+            self._admitted_at.popleft()
+        if len(self._admitted_at) >= rules.max_rpm:
+            raise refusal(f"over the rate limit of {rules.max_rpm} requests a minute (max_rpm)")
+        self._admitted_at.append(now)
+
+        asked = params.get("maxTokens")
+        is_within = isinstance(asked, int) and 0 < asked <= rules.max_tokens_cap
+        return params if is_within else {**params, "maxTokens": rules.max_tokens_cap}
+
+    async def _ask(self, route: Route, params: Json) -> Json:
+        with trio.move_on_after(self._rules.timeout):
+            try:
+                return await route(params)
+            except (WireError, OSError) as error:
+                raise refusal(self._services.redactor.text(f"no reply: {error}")) from None
+        raise refusal(f"no reply within the timeout of {self._rules.timeout:g} s")
+
+    def _count_tool_round(self, reply: Json) -> None:
+        uses_tools = any(block.get("type") == "tool_use" for block in blocks(reply.get("content")))
+        self._tool_rounds = self._tool_rounds + 1 if uses_tools else 0
+        if self._tool_rounds > self._rules.max_tool_rounds:
+            raise refusal(f"over max_tool_rounds ({self._rules.max_tool_rounds} in a row)")
+
+
+def model_named(params: Json) -> str | None:
+    return next((hint["name"] for hint in _hints(params)), None)
+
+
+def blocks(content: object) -> list[Json]:
+    return [as_object(block) for block in (content if isinstance(content, list) else [content])]
+
+
+def _hints(params: Json) -> list[Json]:
+    hints = blocks(as_object(params.get("modelPreferences")).get("hints"))
+    return [hint for hint in hints if isinstance(hint.get("name"), str) and hint["name"]]

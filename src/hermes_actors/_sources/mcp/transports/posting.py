@@ -1,0 +1,162 @@
+"""What the two HTTP transports share: each message is a POST, in a task of its own."""
+
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+
+import httpx2
+import trio
+
+from ...._net.client import HttpClient, media_type, open_http, read_body, retry_after
+from ...._net.failures import NETWORK_ERRORS, explain
+from ...._wire.codec import Json, as_object, decode, encode
+from ...._wire.events import Event, EventParser
+from ...._wire.jsonrpc import read_error
+from ...._wire.requests import ConnectionLost, MessageTooLarge, Refused, Request
+from ....actors import Outage
+from ..session import Session
+
+WEB_PAGE = (
+    "serves a web page, not MCP. Check the path in its `url`, which often ends in /mcp, and "
+    "whether it wants a login"
+)
+
+_NOTICE_SECONDS = 30
+_MAX_NOTICES = 256
+_REFUSAL_BYTES = 1024 * 1024
+_RECONNECT_SECONDS = 0.25
+_RECONNECT_TRIES = 8
+# These speak of the way to the server, whatever their bodies hold.
+_NEVER_THE_SERVERS_ANSWER = (401, 403, 408, 413, 429, 502, 503, 504)
+
+
+class PostingChannel(ABC):
+    def __init__(self, session: Session, http: HttpClient, nursery: trio.Nursery) -> None:
+        self._session = session
+        self._http = http
+        self._nursery = nursery
+        self._posts: dict[Request, trio.CancelScope] = {}
+        self._notices = 0
+        # POSTs can overtake each other, and none may overtake the end of the handshake.
+        self._greeting: trio.Event | None = None
+
+    @abstractmethod
+    async def _post(self, body: bytes, request: Request | None) -> None:
+        """Deliver one message, and take in whatever comes back on the same connection."""
+
+    def _on_greeted(self) -> None:  # noqa: B027
+        pass
+
+    def send(self, message: Json | list[Json], request: Request | None = None) -> None:
+        body = encode(message)
+        if request is not None:
+            if len(body) > self._session.max_message_bytes:
+                raise MessageTooLarge(len(body), self._session.max_message_bytes)
+            self._posts[request] = trio.CancelScope()
+            self._nursery.start_soon(self._post_request, body, request)
+        elif as_object(message).get("method") == "notifications/initialized":
+            self._greeting = trio.Event()
+            self._nursery.start_soon(self._greet, body, self._greeting)
+        elif self._notices < _MAX_NOTICES and not self._session.closed:
+            self._notices += 1
+            self._nursery.start_soon(self._post_notice, body)
+
+    def withdraw(self, request: Request) -> bool:
+        if request in self._posts:
+            self._posts[request].cancel()
+        # To a modern server, hanging up is how a request is cancelled.
+        return not request.sent or self._session.modern
+
+    async def _greet(self, body: bytes, greeting: trio.Event) -> None:
+        with suppress(*NETWORK_ERRORS):
+            await self._post(body, None)
+        greeting.set()
+        self._greeting = None
+        self._on_greeted()
+
+    async def _post_notice(self, body: bytes) -> None:
+        with trio.move_on_after(_NOTICE_SECONDS), suppress(*NETWORK_ERRORS):
+            await self._post(body, None)
+        self._notices -= 1
+
+    async def _post_request(self, body: bytes, request: Request) -> None:
+        with self._posts[request]:
+            if self._greeting is not None:
+                await self._greeting.wait()
+            for _ in range(_RECONNECT_TRIES):
+                try:
+                    await self._post(body, request)
+                    break
+                except NETWORK_ERRORS as error:
+                    reason = self._session.clean(explain(error))
+                if request.sent:
+                    request.settle(ConnectionLost(f"broke off its answer: {reason}"))
+                    break
+                self._on_unreachable(reason)
+                await trio.sleep(_RECONNECT_SECONDS)
+            else:
+                request.settle(ConnectionLost(f"cannot be reached: {reason}"))
+        del self._posts[request]
+
+    def _on_unreachable(self, reason: str) -> None:
+        # A server that takes no new connection may still be finishing the calls that it has.
+        if not any(request.sent and request.context for request in self._posts):
+            self._session.close(f"cannot be reached: {reason}")
+
+    def _marking(self, request: Request | None) -> Callable[[bool], None]:
+        def mark(sent: bool) -> None:
+            if request is not None:
+                request.sent = sent
+
+        return mark
+
+    async def _refuse(self, request: Request, response: httpx2.Response) -> None:
+        """Settle `request` by a response that is not a success."""
+        body = await read_body(response, _REFUSAL_BYTES)
+        request.status = response.status_code
+        try:
+            error = as_object(as_object(decode(body)).get("error"))
+        except ValueError:
+            error = {}
+        if "code" in error and response.status_code not in _NEVER_THE_SERVERS_ANSWER:
+            request.settle(read_error(error))
+        else:
+            words = str(error.get("message") or body[:2000].decode(errors="replace"))
+            request.settle(refusal(self._session, response, words))
+
+
+def refusal(session: Session, response: httpx2.Response, words: str = "") -> Refused:
+    status = response.status_code
+    reason = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
+    is_page = media_type(response) == "text/html"
+    if is_page and status in (200, 404, 405) and session.version is None:
+        reason = WEB_PAGE if status == 200 else f"{reason}: it {WEB_PAGE}"
+    elif words.strip() and not is_page:
+        reason += f": {session.clean(' '.join(words.split()))[:300]}"
+    if status in (401, 403):
+        reason += ". Check the credentials in its `headers`"
+    return Refused(reason, status, retry_after(response))
+
+
+async def read_events(
+    response: httpx2.Response, parser: EventParser, on_event: Callable[[Event], None]
+) -> None:
+    parser.start_over()
+    async with aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            for event in parser.feed(chunk):
+                on_event(event)
+
+
+@asynccontextmanager
+async def open_client(session: Session, tls: ssl.SSLContext) -> AsyncIterator[HttpClient]:
+    server = session.server
+    assert server.url is not None
+    async with AsyncExitStack() as stack:
+        try:
+            http = await stack.enter_async_context(open_http(server.url, server.headers, tls))
+        except NETWORK_ERRORS as error:
+            raise Outage(session.clean(f"cannot be reached: {error}")) from None
+        await stack.enter_async_context(session.log.writing())
+        yield http

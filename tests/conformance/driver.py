@@ -1,0 +1,51 @@
+"""The client that the conformance suite tests: a gateway with the suite's mock as its server."""
+
+import json
+import logging
+import os
+import sys
+
+import trio
+
+from hermes_actors import load_config, open_gateway
+
+ARGUMENTS = {"add_numbers": {"a": 2, "b": 3}}
+UTILITIES = {"list_resources", "read_resource", "list_prompts", "get_prompt"}
+
+
+async def fill_in(request):
+    """Accept, as a person would who leaves every default as it is."""
+    fields = request["requestedSchema"]["properties"]
+    defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
+    return {"action": "accept", "content": defaults or {"confirmed": True}}
+
+
+async def main(url):
+    era = "stateless" if os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"] >= "2026" else "legacy"
+    if os.environ["MCP_CONFORMANCE_SCENARIO"] == "json-schema-ref-no-deref":
+        era = "auto"  # Its mock is legacy in either revision.
+    context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
+    entry = {"url": url, "protocol": era, "roots": ["file:///work"]}
+    config = load_config({"mcp_servers": {"mock": entry}, "gateway": {"naming": "bare"}})
+
+    async with open_gateway(config) as gateway:
+        await gateway.wait_started()
+        assert gateway.sources()["mock"].state == "running", gateway.sources()
+        names = [tool["name"] for tool in gateway.tools()]
+        calls = [(call["name"], call["arguments"]) for call in context.get("toolCalls", [])]
+        for name, arguments in calls or [
+            (n, ARGUMENTS.get(n)) for n in names if n not in UTILITIES
+        ]:
+            await gateway.call(name, arguments, on_elicitation=fill_in)
+        for kind, reader, handle in [
+            ("resources", "read_resource", "uri"),
+            ("prompts", "get_prompt", "name"),
+        ]:
+            if reader in names:
+                for item in (await gateway.call(f"list_{kind}")).structured[kind]:
+                    await gateway.call(reader, {handle: item[handle]})
+
+
+if __name__ == "__main__":
+    logging.basicConfig()
+    trio.run(main, sys.argv[-1])

@@ -1,0 +1,63 @@
+"""The official suite: every required scenario as a server, and as a client without OAuth."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+
+from tests.support import peers
+from tests.support.gateway import open_web_gateway
+
+DRIVER = shlex.join([sys.executable, str(Path(__file__).with_name("driver.py"))])
+
+
+async def run_suite(*arguments, cwd=None):
+    done = await trio.run_process(
+        [*peers.conformance_suite(), *arguments],
+        stdin=subprocess.DEVNULL,
+        capture_stdout=True,
+        stderr=subprocess.STDOUT,
+        check=False,
+        cwd=cwd,
+    )
+    report = re.sub(r"\x1b\[\d+m", "", done.stdout.decode())
+    assert done.returncode == 0, report
+    return report
+
+
+async def required(role, revision):
+    listing = await run_suite("list", "--requirements", revision)
+    section = re.search(rf"(?ims)^{role} scenarios.*?$(.*?)^\s*$", listing)[1]
+    return re.findall(r"(?m)^\s*- (\S+)", section)
+
+
+@pytest.mark.parametrize(
+    ("revision", "era", "count"), [("2025-11-25", "legacy", 30), ("2026-07-28", "stateless", 37)]
+)
+async def test_as_a_server(tmp_path, revision, era, count):
+    port = peers.free_port()
+    # Each of the fixture's interactive tools works in one era only.
+    fixture = {"url": f"http://127.0.0.1:{port}/mcp", "protocol": era}
+    async with (
+        peers.serving(peers.conformance_fixture(port), port),
+        open_web_gateway(tmp_path, {"fixture": fixture}, naming="bare") as gateway,
+    ):
+        await gateway.wait_stderr("fixture +running")
+        arguments = ["--url", gateway.url, "--requirements", revision, "-o", "results"]
+        report = await run_suite("server", *arguments, cwd=tmp_path)
+    scenarios = await required("server", revision)
+    assert len(scenarios) == count
+    assert set(scenarios) <= set(re.findall(r"✓ (\S+): [1-9]\d* passed, 0 failed", report)), report
+
+
+@pytest.mark.parametrize(("revision", "count"), [("2025-11-25", 4), ("2026-07-28", 7)])
+async def test_as_a_client(tmp_path, revision, count):
+    scenarios = [name for name in await required("client", revision) if "auth/" not in name]
+    assert len(scenarios) == count
+    for name in scenarios:
+        arguments = ["--scenario", name, "--spec-version", revision, "--command", DRIVER]
+        assert "PASSED" in await run_suite("client", *arguments, cwd=tmp_path)

@@ -26,4 +26,5 @@ mcp_servers:
 gateway:
   default_timeout_ms: 30000
   agents:
+    local: {anonymous: true}         # clients on this machine need no token
     counter: {allow: [text.count]}   # --agent counter sees this one tool

@@ -1,5 +1,6 @@
 """Faulty servers behind a real gateway, and ways to wait for them while the clock jumps."""
 
+import gc
 import time
 from contextlib import asynccontextmanager
 
@@ -33,6 +34,16 @@ async def running(gateway, name, *, other_than=None):
 async def pid_of(gateway, name):
     """Ask the server itself, which also proves that it answers."""
     return (await gateway.call(f"{name}.whoami")).structured["pid"]
+
+
+def holdings():
+    """How many tasks and file descriptors this process has."""
+
+    def count(task):
+        return 1 + sum(count(child) for n in task.child_nurseries for child in n.child_tasks)
+
+    gc.collect()  # A socket that only the collector closes raises a warning, which is an error.
+    return count(trio.lowlevel.current_root_task()), psutil.Process().num_fds()
 
 
 class PendingCall:

@@ -22,16 +22,16 @@ async def fill_in(request):
 
 async def main(url):
     era = "stateless" if os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"] >= "2026" else "legacy"
-    if os.environ["MCP_CONFORMANCE_SCENARIO"] == "json-schema-ref-no-deref":
-        era = "auto"  # Its mock is legacy in either revision.
+    # This one's mock is legacy in either revision, and can do nothing but list.
+    only_lists = os.environ["MCP_CONFORMANCE_SCENARIO"] == "json-schema-ref-no-deref"
     context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
-    entry = {"url": url, "protocol": era, "roots": ["file:///work"]}
+    entry = {"url": url, "protocol": "auto" if only_lists else era, "roots": ["file:///work"]}
     config = load_config({"mcp_servers": {"mock": entry}, "gateway": {"naming": "bare"}})
 
     async with open_gateway(config) as gateway:
         await gateway.wait_started()
         assert gateway.sources()["mock"].state == "running", gateway.sources()
-        names = [tool["name"] for tool in gateway.tools()]
+        names = [tool["name"] for tool in gateway.tools() if not only_lists]
         calls = [(call["name"], call["arguments"]) for call in context.get("toolCalls", [])]
         for name, arguments in calls or [
             (n, ARGUMENTS.get(n)) for n in names if n not in UTILITIES

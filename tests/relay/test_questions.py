@@ -93,7 +93,7 @@ async def test_a_failure_is_never_a_consent(tmp_path, server_era):
     ):
         await client.tool_names()
         assert await ask(client, ELICIT, FORM) == {"result": DECLINE}
-        client.answers[ELICIT] = lambda params: trio.sleep_forever()
+        client.answers[ELICIT] = lambda params: trio.Event().wait()
         # The wait for a person does not count against the call's own timeout.
         assert await ask(client, ELICIT, FORM) == {"result": {"action": "cancel"}}
         assert client.notifications("notifications/cancelled")

@@ -1,25 +1,14 @@
 """Remote servers that forget, drop, die, freeze and come back."""
 
-import gc
-
-import psutil
 import pytest
 import trio
 
 from hermes_actors import CallTimeout, OutcomeUnknown, RpcError, Unavailable
 from hermes_actors.testing import freeze
-from tests.chaos.rig import pid_of, until
+from tests.chaos.rig import holdings, pid_of, until
 
 REMOTES = [("http", "legacy"), ("http", "modern"), ("sse", "legacy"), ("websocket", "legacy")]
 NEW_TOOL = {"name": "new", "inputSchema": {"type": "object"}}
-
-
-def holdings():
-    def count(task):
-        return 1 + sum(count(child) for n in task.child_nurseries for child in n.child_tasks)
-
-    gc.collect()  # A socket that only the collector closes raises a warning, which is an error.
-    return count(trio.lowlevel.current_root_task()), psutil.Process().num_fds()
 
 
 @pytest.mark.parametrize("transport", ["http", "sse"])
@@ -113,7 +102,7 @@ async def test_kills_and_freezes_end_every_call_and_leak_nothing(rig, transport,
                 await rig.let_pass(21)
                 assert isinstance(await call.ended(), CallTimeout)
                 await rig.let_pass(45)
-                await until(lambda: "stopped answering" in gateway.sources()["one"].last_error)
+                await until(lambda: "stopped answering" in str(gateway.sources()["one"].last_error))
             assert await pid_of(gateway, "one") == remote.pid
             # Idle connections are kept for reuse, and a call, a notice and a stream may overlap.
             await until(lambda: holdings()[0] <= tasks and holdings()[1] <= descriptors + 2)

@@ -95,12 +95,14 @@ async def ws_client(gateway, *, token=None, tls=None, **options):
     async def send(message):
         await socket.send_message(message if isinstance(message, bytes) else json.dumps(message))
 
-    url = gateway.url.replace("http", "ws").replace("/mcp", "/ws")
+    stream = await trio.open_tcp_stream("127.0.0.1", gateway.port)
+    if tls is not None:
+        stream = trio.SSLStream(stream, tls, server_hostname="127.0.0.1", https_compatible=True)
     headers = [(name.encode(), value.encode()) for name, value in bearer(token).items()]
-    opening = trio_websocket.open_websocket_url(
-        url, tls, subprotocols=["mcp"], extra_headers=headers, max_message_size=2**27
-    )
-    async with opening as socket, trio.open_nursery() as nursery:
+    async with stream, trio.open_nursery() as nursery:
+        socket = await trio_websocket.wrap_client_stream(
+            nursery, stream, "localhost", "/ws", subprotocols=["mcp"], extra_headers=headers
+        )
         assert socket.subprotocol == "mcp"
         client = Client(send, nursery, **options)
         nursery.start_soon(read)

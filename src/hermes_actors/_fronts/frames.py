@@ -10,16 +10,19 @@ from .._wire.jsonrpc import INVALID_REQUEST, PARSE_ERROR, error_response, result
 from .._wire.peer import Peer
 
 MAX_NESTING = 200
+_MAX_BATCH = 1000
 
 
 def parse_frame(data: bytes) -> Any:
-    """Raises `RpcError` for what is not JSON, or is nested too deeply to pass on."""
+    """Raises `RpcError` for what is not JSON, or is too deep or too wide to pass on."""
     try:
         message = decode(data)
     except ValueError as error:
         raise RpcError(PARSE_ERROR, f"Parse error: {error}") from None
     if data.count(b"{") + data.count(b"[") > MAX_NESTING and _is_too_deep(message):
         raise RpcError(INVALID_REQUEST, f"The message is nested more than {MAX_NESTING} deep")
+    if isinstance(message, list) and len(message) > _MAX_BATCH:
+        raise RpcError(INVALID_REQUEST, f"A batch may hold {_MAX_BATCH} messages")
     return message
 
 

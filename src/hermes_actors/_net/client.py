@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from email.utils import parsedate_to_datetime
 from time import time
 
@@ -130,11 +130,11 @@ def media_type(response: httpx2.Response) -> str:
 async def read_body(response: httpx2.Response, limit: int) -> bytes:
     """Stops once it is past `limit`, so a longer result means that the body was cut."""
     parts, size = [], 0
-    async with aclosing(response.aiter_bytes()) as chunks:
-        async for chunk in chunks:
-            parts.append(chunk)
+    with trio.CancelScope() as scope:
+        async for chunk in response.aiter_bytes():
+            parts += [chunk] * (size <= limit)
             if (size := size + len(chunk)) > limit:
-                break
+                scope.cancel()  # A `break` would leave the library's generators to the collector.
     return b"".join(parts)
 
 

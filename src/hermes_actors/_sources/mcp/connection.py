@@ -136,7 +136,8 @@ async def _serve(ctx: Context[Checkout], link: Link, session: Session) -> None:
 
     if session.peer.close_reason is not None and not link.idle:
         quiet_for = trio.current_time() - max(began, session.used_at)
-        if link.transport != "stdio" and quiet_for > _ROUTINE_HANGUP_SECONDS and not session.calls:
+        was_quiet = quiet_for > _ROUTINE_HANGUP_SECONDS and not session.calls
+        if link.transport != "stdio" and was_quiet and not session.is_hung:
             return
         link.last_error = session.peer.close_reason
         raise Outage(link.last_error)

@@ -33,6 +33,7 @@ async def keepalive(ctx: Context[Never], link: Link) -> None:
             await trio.sleep_until(due)
         elif not await _is_alive(link, session):
             silence = trio.current_time() - session.peer.heard_at
+            session.is_hung = True
             session.close(f"stopped answering: it was silent for {silence:.0f} s")
 
 

@@ -51,6 +51,7 @@ class Session:
 
         self.used_at = trio.current_time()
         self.too_old_at = math.inf
+        self.is_hung = False
         # Until then, the server may still be at work on a call that its caller gave up.
         self.abandoned_work_until = -math.inf
         self._attribution = Attribution(one_agent=self.server.connection == "per_agent")

@@ -3,7 +3,7 @@
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import httpx2
 import trio
@@ -143,10 +143,9 @@ async def read_events(
     response: httpx2.Response, parser: EventParser, on_event: Callable[[Event], None]
 ) -> None:
     parser.start_over()
-    async with aclosing(response.aiter_bytes()) as chunks:
-        async for chunk in chunks:
-            for event in parser.feed(chunk):
-                on_event(event)
+    async for chunk in response.aiter_bytes():
+        for event in parser.feed(chunk):
+            on_event(event)
 
 
 @asynccontextmanager

@@ -27,6 +27,8 @@ _MODEL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 class ListChanged:
     source: str
     kind: str
+    # The source has just come up. That is news only to those who have listed without it.
+    is_arrival: bool = False
 
 
 @frozen
@@ -73,13 +75,14 @@ class Catalog:
     def publish(self, source: str, tools: Sequence[OfferedTool]) -> bool:
         """Replace a source's tools, and return whether that changed anything."""
         changed = list(tools) != list(self._offers.get(source, ()))
+        is_arrival = not self.has_listed(source)
         self._offers[source] = tools
         self.stop_expecting(source)
         if tools and self._first_tools_at is None:
             self._first_tools_at = trio.current_time()
         if changed:
             self._index = None
-            self.announce(ListChanged(source, "tools"))
+            self.announce(ListChanged(source, "tools", is_arrival))
         return changed
 
     def announce(self, change: ListChanged | Notice) -> None:

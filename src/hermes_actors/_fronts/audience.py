@@ -21,6 +21,7 @@ class Audience:
 
     def __init__(self, router: Router, agent: Agent, send: Callable[[str, Json], None]) -> None:
         self.lists: set[str] = set()
+        self.has_listed = False
         self.other_methods: set[str] = set()
         self.log_level: str | None = None
         self._router = router
@@ -53,7 +54,7 @@ class Audience:
         else:
             return
         if isinstance(news, ListChanged):
-            if news.kind in self.lists:
+            if news.kind in self.lists and (self.has_listed or not news.is_arrival):
                 self._send(f"notifications/{news.kind}/list_changed", {})
         elif not news.is_for(self._agent.name):
             return

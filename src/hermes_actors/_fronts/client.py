@@ -86,6 +86,7 @@ class Client:
         match request.method:
             case "initialize":
                 self._capabilities = as_object(params.get("capabilities"))
+                audience.lists = set(eras.LISTS)
                 audience.other_methods = {"notifications/message"}
                 if "url" in as_object(self._capabilities.get("elicitation")):
                     audience.other_methods.add("notifications/elicitation/complete")
@@ -107,8 +108,7 @@ class Client:
                 return {}
             case "tools/list":
                 tools = await self._list_tools()
-                # Not before, or every server that starts would be announced to no purpose.
-                audience.lists.update(eras.LISTS)
+                audience.has_listed = True
                 return {"tools": [eras.legacy_tool(tool) for tool in tools]}
 
         async def ask(question: Question) -> Json:
@@ -117,8 +117,9 @@ class Client:
 
         caller = self._caller(lambda: request, self._capabilities)
         caller.ask, caller.log_level = ask, audience.log_level
-        audience.lists.update(eras.LISTS)
-        return await self._relay(request, caller)
+        result = await self._relay(request, caller)
+        audience.has_listed |= request.method in _KINDS
+        return result
 
     async def _serve_modern(self, request: Incoming) -> Json:
         match request.method:

@@ -34,6 +34,7 @@ async def listen(router: Router, agent: Agent, request: Incoming) -> Json:
 
 
 async def _agree(audience: Audience, wanted: Json) -> Json:
+    audience.has_listed = True  # It may have, on any other request.
     audience.lists = {kind for kind in eras.LISTS if wanted.get(f"{kind}ListChanged") is True}
     agreed: Json = {f"{kind}ListChanged": True for kind in eras.LISTS if kind in audience.lists}
     uris = wanted.get("resourceSubscriptions")

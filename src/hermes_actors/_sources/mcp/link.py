@@ -81,10 +81,10 @@ class Link:
         self.session, self.idle, self.refusal_before_sse = session, False, None
         self.capabilities, self._reported = session.capabilities, None
         self.start_seconds = trio.current_time() - began
-        if self.agent is None:
-            self.owner.on_tools(session, listed, announced=False)
         if not was_idle:
             self.catch_up(tools=False)
+        if self.agent is None:
+            self.owner.on_tools(session, listed, announced=False)
         self._end_attempt()
 
     def on_outage(self, reason: str) -> None:
@@ -118,7 +118,8 @@ class Link:
             self.services.catalog.expect(self.owner.name)
             self.tools_are_stale.set()
         elif kind in ("prompts", "resources"):
-            self.services.catalog.announce(ListChanged(self.owner.name, kind))
+            is_arrival = not self.services.catalog.has_listed(self.owner.name)
+            self.services.catalog.announce(ListChanged(self.owner.name, kind, is_arrival))
         elif kind == "subscriptions/acknowledged":
             self.subscriptions.on_acknowledged()
         elif kind in ("resources/updated", "elicitation/complete"):

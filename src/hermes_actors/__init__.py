@@ -8,6 +8,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ._errors import (
+    ApprovalDenied,
+    BrokenCircuit,
     CallError,
     CallTimeout,
     ConfigError,
@@ -16,6 +18,7 @@ from ._errors import (
     Overloaded,
     RpcError,
     TooLarge,
+    ToolChanged,
     Unavailable,
     UnknownTool,
     ValidationError,
@@ -23,6 +26,7 @@ from ._errors import (
 from ._version import __version__
 
 if TYPE_CHECKING:
+    from ._calls.approvals import ApprovalRequest
     from ._catalog.source import SourceStatus
     from ._config import load_config
     from ._gateway.embedding import Gateway, ToolResult, open_gateway
@@ -31,6 +35,7 @@ else:
     def __getattr__(name):
         # Imported at first use, so that `--help` and `hermes_actors.actors` do not pay for them.
         modules = {
+            "ApprovalRequest": "._calls.approvals",
             "Gateway": "._gateway.embedding",
             "SourceStatus": "._catalog.source",
             "ToolResult": "._gateway.embedding",
@@ -46,6 +51,9 @@ else:
 
 
 __all__ = [
+    "ApprovalDenied",
+    "ApprovalRequest",
+    "BrokenCircuit",
     "CallError",
     "CallTimeout",
     "ConfigError",
@@ -56,6 +64,7 @@ __all__ = [
     "RpcError",
     "SourceStatus",
     "TooLarge",
+    "ToolChanged",
     "ToolResult",
     "Unavailable",
     "UnknownTool",

@@ -66,6 +66,24 @@ class ValidationError(CallError):
     code = "validation_error"
 
 
+class ApprovalDenied(CallError):
+    """The call needed a person's approval, and did not get it."""
+
+    code = "approval_denied"
+
+
+class BrokenCircuit(CallError):
+    """The tool has failed to answer so often that it is being left alone for a while."""
+
+    code = "broken_circuit"
+
+
+class ToolChanged(CallError):
+    """The tool's definition is not the one that was pinned."""
+
+    code = "tool_changed"
+
+
 class CallTimeout(CallError):
     """No answer came in time."""
 

@@ -3,8 +3,8 @@
 import os
 import secrets
 import tempfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ._errors import ConfigError
@@ -24,6 +24,17 @@ def make_private_folder(folder: Path) -> Path:
         make_private_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
     return folder
+
+
+@contextmanager
+def short_path(path: Path) -> Iterator[str]:
+    """Yield a way to `path` that fits in a socket's address, which holds about 100 bytes."""
+    if len(os.fsencode(path)) < 100:
+        yield str(path)
+        return
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.symlink(path.parent, f"{folder}/to")
+        yield f"{folder}/to/{path.name}"
 
 
 def owner_token(home: Path) -> str:

@@ -4,14 +4,15 @@ import json
 import socket
 import struct
 from contextlib import asynccontextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import trio
 
 from hermes_actors import load_config
-from hermes_actors._config.models import OWNER
 from hermes_actors._gateway.serving import serve
+from hermes_actors._observe.redaction import Redactor
 from tests.chaos.rig import holdings, until
 from tests.relay.asking import ELICIT, FORM
 from tests.support.gateway import ANONYMOUS, write_config
@@ -27,9 +28,9 @@ async def listening(rig, server):
         gateway.port, gateway.url = port, f"http://127.0.0.1:{port}/mcp"
 
     path = write_config(rig.folder, {"one": server.entry()}, port=0, agents=ANONYMOUS)
-    options = {"stdio": None, "agent": OWNER, "listen": True, "on_listening": on_listening}
+    options = {"load": partial(load_config, path), "on_listening": on_listening}
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(lambda: serve(load_config(path), rig.home, **options))
+        nursery.start_soon(lambda: serve(load_config(path), rig.home, Redactor(), **options))
         await until(lambda: gateway.url)
         await trio.testing.wait_all_tasks_blocked(0.2)
         yield gateway

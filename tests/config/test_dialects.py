@@ -108,7 +108,7 @@ def test_text_in_toml_quotes_is_left_alone(loader):
 
 def test_codex_keys_are_translated(loader):
     files, _ = loader.load(SAMPLES / "codex.toml").servers
-    assert (files.connect_timeout, files.timeout) == (20, 45.5)
+    assert (files.connect_timeout, files.policy.timeout) == (20, 45.5)
     assert files.tools == ToolFilter(exclude=("write_file",))
 
 

@@ -27,7 +27,10 @@ def test_expansion(loader, typed, value):
 
 
 def test_a_variable_can_give_a_number_or_a_switch(loader):
-    assert loader.server("command: x\ntimeout: ${T}\nenabled: ${ON}", T="7", ON="1").timeout == 7
+    assert (
+        loader.server("command: x\ntimeout: ${T}\nenabled: ${ON}", T="7", ON="1").policy.timeout
+        == 7
+    )
 
 
 @pytest.mark.parametrize(
@@ -36,7 +39,10 @@ def test_a_variable_can_give_a_number_or_a_switch(loader):
         ("${GITHUB_TOKEN}", "the variable GITHUB_TOKEN is not set"),
         ("${env:GITHUB_TOKEN}", "the variable GITHUB_TOKEN is not set"),
         ("${input:api-key}", "only an editor can supply `api-key`; write ${API_KEY}"),
-        ("${vault:x}", "only ${NAME}, ${env:NAME} and ${NAME:-default} can be filled in"),
+        (
+            "${vault:x}",
+            "only ${NAME}, ${env:NAME}, ${NAME:-default} and ${file:PATH} can be filled in",
+        ),
     ],
 )
 def test_what_cannot_be_filled_in_costs_one_server(loader, typed, message):

@@ -16,6 +16,7 @@ from .._catalog.calls import Call, Caller
 from .._catalog.catalog import Catalog, ListChanged
 from .._catalog.definitions import admit_entries
 from .._catalog.source import Source
+from .._config.live import Badge, LiveConfig
 from .._config.models import Agent
 from .._errors import CallError, RpcError
 from .._wire.codec import Json
@@ -53,7 +54,8 @@ class _Listing:
 
 
 class Listings:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, live: LiveConfig, catalog: Catalog) -> None:
+        self._live = live
         self._catalog = catalog
         self._listings: dict[tuple[str, str, Kind], _Listing] = {}
 
@@ -65,7 +67,7 @@ class Listings:
             await trio.sleep_forever()
 
     async def get(
-        self, kind: Kind, sources: Sequence[Source], agent: Agent, *, fresh: bool
+        self, kind: Kind, sources: Sequence[Source], agent: Agent, *, fresh: bool, wake: bool = True
     ) -> dict[Source, list[Json]]:
         listings = {
             source: self._listings.setdefault((agent.name, source.name, kind), _Listing())
@@ -74,7 +76,9 @@ class Listings:
         fetches = {}
         for source, listing in listings.items():
             # Listing is no reason to wake a server, or to wait for one that is down.
-            if listing.entries is None or (fresh and source.status().state == "running"):
+            state = source.status().state
+            is_unknown = listing.entries is None and (wake or state != "idle")
+            if is_unknown or (fresh and state == "running"):
                 fetches[source] = listing.wanted = listing.wanted or trio.Event()
                 if not listing.is_fetching:
                     listing.is_fetching = True
@@ -88,7 +92,7 @@ class Listings:
 
     async def _fetch(self, kind: Kind, source: Source, agent: Agent, listing: _Listing) -> None:
         async def request_page(params: Json) -> Json:
-            caller = Caller(agent=agent, session_id="listing")
+            caller = Caller(badge=Badge(self._live, agent), session_id="listing")
             deadline = trio.current_effective_deadline()
             return await source.perform(Call(kind.method, params, caller, deadline))
 

@@ -1,34 +1,60 @@
-"""The way from a tool's name to its result. Every front enters at `CallPath.call`."""
+"""The way from a tool's name to its result. Every front enters at `CallPath.call`.
 
-from collections.abc import Sequence
+access → pin → validation → approval → concurrency limit → breaker → retries → source
+"""
+
+import math
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import trio
+from attrs import define, evolve, field
 
 from .._catalog.calls import Call, Caller
-from .._catalog.catalog import Catalog
-from .._catalog.names import could_own
-from .._catalog.source import Tool, source_name
-from .._config.models import Agent, Config
-from .._errors import CallTimeout, RpcError, Unavailable, UnknownTool
+from .._catalog.source import Tool
+from .._config.live import LiveConfig
+from .._errors import CallError, Overloaded, RpcError, Unavailable, UnknownTool, new_request_id
+from .._observe.journal import Journal
+from .._observe.records import Record, excerpt
 from .._observe.redaction import Redactor
+from .._observe.tallies import Tallies
+from .._observe.traces import call_span, is_tracing
+from .._store.tasks import WORKING
 from .._wire.codec import Json
-from .access import may_use, spellings_of
-from .relay import DEFAULT_TIMEOUT, Relay
+from .._wire.eras import needs_input
+from ..actors import Ref
+from .admission import Admission
+from .approvals import Approvals
+from .delivery import Delivery
+from .lookup import Lookup
+from .pins import Pins
+from .policies import Policies
+from .resources import Resources
 from .results import redact_error, tidy_result
+from .task_tools import task_result
+from .tasks import Tasks
+from .validation import Check, validate
 
-# How long a call waits for a source that has yet to list its tools.
-_FIRST_START_PATIENCE = 10
 
-
+@define(kw_only=True)
 class CallPath:
-    def __init__(self, config: Config, catalog: Catalog, relay: Relay, redactor: Redactor) -> None:
-        self._relay = relay
-        self._config = config
-        self._catalog = catalog
-        self._redactor = redactor
+    live: LiveConfig
+    redactor: Redactor
+    admission: Admission
+    lookup: Lookup
+    policies: Policies
+    pins: Pins
+    checker: Ref[Check]
+    approvals: Approvals
+    tasks: Tasks
+    resources: Resources
+    journal: Journal
+    is_brief: bool
+    tallies: Tallies = field(factory=Tallies, init=False)
+    _delivery: Delivery = field(init=False)
 
-    def tools(self, agent: Agent) -> Sequence[Tool]:
-        return [tool for tool in self._catalog.tools() if may_use(agent, *spellings_of(tool))]
+    def __attrs_post_init__(self) -> None:
+        self._delivery = Delivery(self.live, self.policies, self._confirm)
 
     async def call(self, name: str, params: Json, caller: Caller) -> Json:
         """Call the tool with this listed name or address. `params` are those of `tools/call`.
@@ -37,60 +63,111 @@ class CallPath:
             CallError: for a failure of ours.
             RpcError: for an unknown tool, or a server's own error.
         """
+        record = Record(new_request_id(), caller.session_id, caller.agent.name, name[:1000])
+        record.arguments = self._excerpt(params["arguments"])
+        call = Call("tools/call", params, caller, math.inf, None, record)
+        return await self._recorded(call, self._begin)
+
+    def stop_retrying(self) -> None:
+        self._delivery.is_stopping = True
+
+    async def hold_if_needed(self, address: str, call: Call) -> None:
+        """For a request that does what the utility tool at `address` does."""
+        tool = self.lookup.catalog.find(address)
+        if tool is not None and self.policies.plan(tool).needs_approval:
+            call.caller.takes_input_required = False
+            await self.approvals.hold(call, address, call.params)
+
+    async def _recorded(self, call: Call, work: Callable[[Call], Awaitable[Json]]) -> Json:
+        if not is_tracing():
+            return await self._record(call, work)
+        with call_span(call.record, call.params) as call.params:
+            return await self._record(call, work)
+
+    async def _record(self, call: Call, work: Callable[[Call], Awaitable[Json]]) -> Json:
+        record = call.record
         try:
-            tool = self._catalog.find(name) or await self._wait_for_tool(name, caller.agent)
-            if tool is None or not may_use(caller.agent, *spellings_of(tool)):
-                raise UnknownTool(f"Unknown tool: {name[:200]}")
-            result = await self._perform(tool, {**params, "name": tool.name}, caller)
+            result = await work(call)
+        except CallError as error:
+            error.request_id = record.request_id
+            error.message = self.redactor.text(error.message)
+            record.outcome, record.error = error.code, error.message
+            raise
         except UnknownTool:
+            record.outcome = "unknown_tool"
             raise
         except RpcError as error:
-            raise redact_error(error, self._redactor) from None
-        self._relay.resources.note_links(tool.source, result.get("content"), caller.agent)
-        return tidy_result(result, self._redactor)
+            record.outcome, record.error = "rpc_error", f"code {error.code}"
+            record.result = self._excerpt(error.to_json())
+            raise redact_error(error, self.redactor) from None
+        except Exception:
+            record.outcome = "internal_error"
+            raise
+        else:
+            outcome = "tool_error" if result.get("isError") is True else "ok"
+            record.outcome = "input_required" if needs_input(result) else outcome
+            record.result = self._excerpt(result)
+            return result
+        finally:
+            if not call.is_handed_over:
+                record.duration = trio.current_time() - record.began
+                self.tallies.count(record)
+                self.journal.add(record)
 
-    async def _wait_for_tool(self, name: str, agent: Agent) -> Tool | None:
-        catalog = self._catalog
+    async def _begin(self, call: Call) -> Json:
+        with self.admission.admitting():
+            tool = call.tool = await self.lookup.find(call.record.tool, call.caller.agent)
+            call.record.tool, call.record.source = tool.address, tool.source.name
+            if tool.source.is_pinned:
+                await self.pins.check(tool)
+            arguments = call.params["arguments"]
+            if tool.offered.coerce is not None:
+                arguments = tool.offered.coerce(arguments)
+            await validate(tool, arguments, self.checker)
+            call.params = {**call.params, "name": tool.name, "arguments": arguments}
+            if self.policies.plan(tool).is_async and not self.is_brief:
+                return await self._hand_over(call)
+            return await self._finish(call)
 
-        def is_decided() -> bool:
-            owners = (s for s in catalog.expected if could_own(s, name, catalog.naming))
-            return not any(owners) or catalog.find(name) is not None
+    async def _finish(self, call: Call) -> Json:
+        assert call.tool is not None
+        tool, plan = call.tool, self.policies.plan(call.tool)
+        if plan.needs_approval:
+            # One approval is for one run, so its rounds of input must not come back as new calls.
+            call.caller.takes_input_required, call.has_waited = False, True
+            await self.approvals.hold(call, tool.address, call.params["arguments"])
+        result = await self._delivery.deliver(call, tool, plan)
+        self.resources.note_links(tool.source, result.get("content"), call.caller.agent)
+        return tidy_result(result, self.redactor)
 
-        with trio.move_on_after(_FIRST_START_PATIENCE):
-            await catalog.wait_until(is_decided)
-        if (tool := catalog.find(name)) is not None:
-            return tool
+    async def _hand_over(self, call: Call) -> Json:
+        """Go on as a task, whose end is what the record will tell."""
+        caller = Caller(badge=call.caller.badge, session_id=call.caller.session_id)
+        record = evolve(call.record, steps=[])
+        later = Call(call.method, call.params, caller, math.inf, call.tool, record)
+        later.note("task", "it goes on in the background")
+        work = partial(self._recorded, later, self._finish)
+        call.is_handed_over = True
+        try:
+            task = await self.tasks.start(record.request_id, record.agent, record.tool, work)
+        except Overloaded:
+            call.is_handed_over = False
+            raise
+        return task_result(evolve(task, status=WORKING, result=None))
 
-        absent = {
-            source_name(entry): f"is not started: {why}" for entry, why in catalog.refused.items()
-        }
-        for source in catalog.sources.values():
-            if not catalog.has_listed(source.name):
-                absent[source.name] = source.status().last_error or "is still starting"
-        for source_id, why in absent.items():
-            # A bare name could be anyone's, so only a name that points at the source counts.
-            is_its_name = could_own(source_id, name, "hermes")
-            original = name.removeprefix(f"{source_id}.").split("__", 2)[-1]
-            if is_its_name and may_use(agent, f"{source_id}.{original}", source_id, name):
-                raise Unavailable(
-                    f"The call was not sent, because the server {source_id} has never been up. "
-                    f"It {why}"
-                )
-        return None
+    async def _confirm(self, call: Call) -> Tool:
+        """Rights, tools and pins may all have changed while a call waited."""
+        try:
+            tool = await self.lookup.find(call.record.tool, call.caller.agent)
+        except UnknownTool:
+            call.was_answered = True
+            raise Unavailable(
+                "The tool was withdrawn while the call waited. It was not sent."
+            ) from None
+        if tool.source.is_pinned:
+            await self.pins.check(tool)
+        return tool
 
-    async def _perform(self, tool: Tool, params: Json, caller: Caller) -> Json:
-        attempt_ms = tool.source.policy.timeout_ms or self._config.settings.default_timeout_ms
-        whole = tool.source.timeout or max(DEFAULT_TIMEOUT, (attempt_ms or 0) / 1000)
-        limit = min(whole, attempt_ms / 1000) if attempt_ms else whole
-        call = Call("tools/call", params, caller, trio.current_time() + whole, tool)
-        with call.limited_to(limit):
-            return await tool.source.perform(call)
-        advice = (
-            "It was cancelled but may have run, so check its effect before you repeat it."
-            if call.may_have_run
-            else "It was not sent, so it is safe to repeat."
-        )
-        raise CallTimeout(
-            f"{tool.address} gave no answer within {limit:g} s. {advice}",
-            may_have_run=call.may_have_run,
-        )
+    def _excerpt(self, payload: object) -> bytes | None:
+        rules = self.live.config.settings.journal
+        return excerpt(payload, rules.max_payload_bytes) if rules.payloads else None

@@ -9,25 +9,26 @@ from .._catalog.source import Source
 from .._catalog.uris import alias_of
 from .._config.models import Agent
 from .._errors import CallTimeout, RpcError
-from .._observe.redaction import Redactor
 from .._wire.codec import Json, as_object
 from .._wire.eras import MODERN_VERSION
 from .._wire.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND
 from .access import may_use_source, sources_with
 from .listings import PROMPTS, Kind, Listings
-from .resources import Resources
+from .path import CallPath
+from .policies import DEFAULT_TIMEOUT
 from .results import redact_error
 
-DEFAULT_TIMEOUT = 300
+_UTILITIES = {"resources/read": "read_resource", "prompts/get": "get_prompt"}
 _SET_LEVEL_SECONDS = 2
 
 
 class Relay:
-    def __init__(self, catalog: Catalog, redactor: Redactor) -> None:
-        self.listings = Listings(catalog)
-        self.resources = Resources(catalog, self.listings)
+    def __init__(self, catalog: Catalog, listings: Listings, calls: CallPath) -> None:
+        self.listings = listings
+        self.resources = calls.resources
         self._catalog = catalog
-        self._redactor = redactor
+        self._calls = calls
+        self._redactor = calls.redactor
 
     async def merged(self, kind: Kind, agent: Agent) -> list[Json]:
         await self._catalog.wait_settled()
@@ -102,7 +103,7 @@ class Relay:
         self, agent: Agent, *, fresh: bool, listing: bool = False
     ) -> dict[str, tuple[Source, Json]]:
         sources = sources_with("prompts", self._catalog, agent, listing=listing)
-        listed = await self.listings.get(PROMPTS, sources, agent, fresh=fresh)
+        listed = await self.listings.get(PROMPTS, sources, agent, fresh=fresh, wake=not listing)
         claims = {
             Claim(source.name, entry["name"], Rank.SERVER): (source, entry)
             for source, entries in listed.items()
@@ -112,8 +113,10 @@ class Relay:
         return {names[claim]: prompt for claim, prompt in claims.items()}
 
     async def _perform(self, source: Source, method: str, params: Json, caller: Caller) -> Json:
-        seconds = source.timeout or DEFAULT_TIMEOUT
+        seconds = source.policy.timeout or DEFAULT_TIMEOUT
         call = Call(method, params, caller, trio.current_time() + seconds)
+        if method in _UTILITIES:
+            await self._calls.hold_if_needed(f"{source.name}.{_UTILITIES[method]}", call)
         try:
             with call.limited_to(seconds):
                 return await source.perform(call)

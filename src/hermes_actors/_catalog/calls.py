@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import trio
 from attrs import define, field, frozen
 
+from .._config.live import Badge
 from .._config.models import Agent
+from .._observe.records import Record
 from .._wire.codec import Json
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ class Question:
 class Caller:
     """Who makes a request, and how to reach them while it runs."""
 
-    agent: Agent
+    badge: Badge
     # Names the client. A modern HTTP request is a client of its own.
     session_id: str
     is_stateless: bool = False
@@ -42,6 +44,10 @@ class Caller:
     # Whether `input_required` may go back to it as the server sent it.
     takes_input_required: bool = False
 
+    @property
+    def agent(self) -> Agent:
+        return self.badge.agent
+
 
 @define(eq=False)
 class Call:
@@ -53,11 +59,36 @@ class Call:
     # When the whole call is given up, on Trio's clock.
     deadline: float
     tool: "Tool | None" = None
+    # Only that of a tool call is kept.
+    record: Record = field(factory=lambda: Record("", "", "", ""))
+    has_waited: bool = field(default=False, init=False)
+    is_handed_over: bool = field(default=False, init=False)
+
+    # What the source says of the latest attempt.
     may_have_run: bool = field(default=False, init=False)
+    # Its failure was a refusal, and not a silence.
+    was_answered: bool = field(default=False, init=False)
+    # Another attempt might succeed, after so many seconds at least.
+    retry_after: float | None = field(default=None, init=False)
+
+    _progress: float = field(default=-math.inf, init=False)
     _limits: list[trio.CancelScope] = field(factory=list, init=False)
     _pauses: int = field(default=0, init=False)
     _paused_at: float = field(default=0, init=False)
     _held_deadlines: dict[trio.CancelScope, float] = field(factory=dict, init=False)
+
+    def note(self, kind: str, detail: str) -> None:
+        self.record.note(kind, detail)
+
+    def report_progress(self, params: Json) -> None:
+        """A retry starts its count again, but a client must see it only go up."""
+        progress = params.get("progress")
+        if isinstance(progress, int | float):
+            if self.record.attempts > 1 and progress <= self._progress:
+                return
+            self._progress = progress
+        if self.caller.on_progress is not None:
+            self.caller.on_progress(params)
 
     @contextmanager
     def limited_to(self, seconds: float) -> Iterator[trio.CancelScope]:

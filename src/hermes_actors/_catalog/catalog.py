@@ -25,7 +25,8 @@ _MODEL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 @frozen
 class ListChanged:
-    source: str
+    # `None` if the rules have changed, which may concern anyone.
+    source: str | None
     kind: str
     # The source has just come up. That is news only to those who have listed without it.
     is_arrival: bool = False
@@ -64,9 +65,21 @@ class Catalog:
         self.sources[source.name] = source
         self.expect(source.name)
 
+    def remove(self, source: str) -> None:
+        kinds = self.sources.pop(source).capabilities.keys() & {"prompts", "resources"}
+        self._offers.pop(source, None)
+        self._index = None
+        self.stop_expecting(source)
+        for kind in ("tools", *kinds):
+            self.announce(ListChanged(None, kind))
+
+    def reconfigure(self, naming: Naming, refused: Mapping[str, str]) -> None:
+        self.naming, self.refused, self._index = naming, refused, None
+
     def expect(self, source: str) -> None:
         """Note that a new list is on its way, to be ended by `publish` or `stop_expecting`."""
-        self._expected.setdefault(source, trio.current_time())
+        if source in self.sources:
+            self._expected.setdefault(source, trio.current_time())
 
     def stop_expecting(self, source: str) -> None:
         self._expected.pop(source, None)
@@ -78,7 +91,7 @@ class Catalog:
         is_arrival = not self.has_listed(source)
         self._offers[source] = tools
         self.stop_expecting(source)
-        if tools and self._first_tools_at is None:
+        if tools and not tools[0].is_built_in and self._first_tools_at is None:
             self._first_tools_at = trio.current_time()
         if changed:
             self._index = None
@@ -99,6 +112,9 @@ class Catalog:
 
     def has_listed(self, source: str) -> bool:
         return source in self._offers
+
+    def offers(self, source: str) -> Sequence[OfferedTool]:
+        return self._offers.get(source, ())
 
     def count(self, source: str) -> int:
         return len(self._offers.get(source, ()))

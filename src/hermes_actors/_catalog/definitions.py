@@ -4,6 +4,7 @@ Clients check a tool list as a whole, so one malformed definition that we passed
 them every tool of every server. Well-formed definitions pass untouched.
 """
 
+import time
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
@@ -11,10 +12,11 @@ from .._config.models import ToolFilter
 from .._wire.codec import Json
 from .._wire.headers import marks_arguments
 from .injection import scan
-from .schemas import compile_schema
+from .schemas import Schema
 from .source import OfferedTool
 
 _MAX_NAME_CHARACTERS = 1024
+_COMPILE_SECONDS = 0.25
 _FIELD_TYPES = {
     "title": str,
     "description": str,
@@ -51,6 +53,7 @@ def admit_tools(
             ambiguous.add(raw["name"])
 
     tools = []
+    budget = time.monotonic() + _COMPILE_SECONDS
     for name, raw in by_name.items():
         schema = raw.get("inputSchema") or {}
         if name in ambiguous:
@@ -58,7 +61,7 @@ def admit_tools(
         elif not isinstance(schema, dict) or not _admits_objects(schema.get("type")):
             problems.append(f"tool {name!r} is left out: its inputSchema is not of an object")
         else:
-            tools.append(_repair(raw, schema))
+            tools.append(_repair(raw, schema, budget))
     return tools, problems
 
 
@@ -101,15 +104,20 @@ def _admits_objects(declared: object) -> bool:
     return declared in (None, "object") or (isinstance(declared, list) and "object" in declared)
 
 
-def _repair(raw: Json, schema: Json) -> OfferedTool:
+def _flaw(schema: Schema, budget: float) -> str | None:
+    """Past the budget, a schema is compiled at its first use instead."""
+    if time.monotonic() < budget:
+        schema.prepare()
+    return schema.flaw
+
+
+def _repair(raw: Json, schema: Json, budget: float) -> OfferedTool:
     dropped: list[str] = []
     tool = _keep_well_typed(raw, _FIELD_TYPES, "", dropped)
     tool["inputSchema"] = {**_repair_schema(schema, "inputSchema.", dropped), "type": "object"}
     if "outputSchema" in tool:
         tool["outputSchema"] = _repair_schema(tool["outputSchema"], "outputSchema.", dropped)
-        try:
-            compile_schema(tool["outputSchema"])  # Clients do, while they list.
-        except ValueError:
+        if _flaw(Schema(tool["outputSchema"]), budget):  # Clients compile it while they list.
             dropped.append("outputSchema")
             del tool["outputSchema"]
     if tool.get("execution", {}).get("taskSupport", "optional") not in _TASK_SUPPORT:
@@ -124,7 +132,14 @@ def _repair(raw: Json, schema: Json) -> OfferedTool:
         del tool["icons"]
     warnings = [f"its malformed {key} is left out" for key in dropped]
     warnings += [f"its description looks like prompt injection: {kind}" for kind in scan(tool)]
-    return OfferedTool(tool, warnings=tuple(warnings), marks_arguments=marks_arguments(schema))
+    if flaw := _flaw(checked := Schema(tool["inputSchema"]), budget):
+        warnings.append(f"its inputSchema is broken, so its arguments go unchecked: {flaw}")
+    return OfferedTool(
+        tool,
+        input_schema=checked,
+        warnings=tuple(warnings),
+        marks_arguments=marks_arguments(schema),
+    )
 
 
 def is_icon(icon: object) -> bool:

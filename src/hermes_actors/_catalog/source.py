@@ -1,13 +1,16 @@
 """The seam between the call path and every kind of source."""
 
+from collections.abc import Callable
 from typing import Protocol
 
-from attrs import frozen
+from attrs import Factory, field, frozen
 
 from .._config.models import Policy
 from .._wire.codec import Json
+from .._wire.jsonrpc import method_not_found
 from .calls import Call
 from .names import Rank
+from .schemas import Schema
 
 
 @frozen
@@ -16,9 +19,17 @@ class OfferedTool:
 
     definition: Json
     rank: Rank = Rank.SERVER
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = field(default=(), eq=False)
     # Whether some of its arguments are to be repeated in HTTP headers.
     marks_arguments: bool = False
+    # The gateway's own, to which no rule of the configuration applies.
+    is_built_in: bool = False
+    # Mends arguments before they are validated.
+    coerce: Callable[[Json], Json] | None = None
+    input_schema: Schema = field(
+        default=Factory(lambda tool: Schema(tool.definition["inputSchema"]), takes_self=True),
+        eq=False,
+    )
 
 
 @frozen(eq=False)
@@ -58,8 +69,12 @@ class Source(Protocol):
     def policy(self) -> Policy: ...
 
     @property
-    def timeout(self) -> float | None:
-        """The bound on a whole call in seconds, if its entry sets one."""
+    def is_trusted(self) -> bool:
+        """Whether its hints are believed, and its writes need no approval."""
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether a tool of its that changes is blocked."""
 
     @property
     def capabilities(self) -> Json:
@@ -85,6 +100,31 @@ class Source(Protocol):
 
     async def hear_logs(self, level: str, agent: str) -> None:
         """Have log messages of this level announced from now on."""
+
+
+class PlainSource:
+    """The base of a source that has tools and nothing else, and is always up."""
+
+    policy = Policy()
+    is_trusted = True
+    is_pinned = False
+    instructions = None
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.capabilities: Json = {}
+
+    def status(self) -> SourceStatus:
+        return SourceStatus(name=self.name, state="running")
+
+    async def subscribe(self, uri: str, agent: str) -> None:
+        raise method_not_found("resources/subscribe")
+
+    def unsubscribe(self, uri: str, agent: str) -> None:
+        pass
+
+    async def hear_logs(self, level: str, agent: str) -> None:
+        pass
 
 
 def source_name(entry_name: str) -> str:

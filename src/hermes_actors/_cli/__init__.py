@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .._errors import ConfigError
+from .._errors import ConfigError, GatewayError
 from .._observe.terminal import printable
 from .._version import __version__
 
@@ -29,6 +29,10 @@ ConfigOption = Annotated[
 ]
 AgentOption = Annotated[
     str | None, typer.Option("--agent", metavar="NAME", help="Act with this agent's rights.")
+]
+GatewayOption = Annotated[
+    str | None,
+    typer.Option("--gateway", "-g", metavar="ID", help="Which running gateway, by id or pid."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
 
@@ -59,11 +63,12 @@ def run(
         str | None, typer.Option(metavar="HOST:PORT", help="Serve /mcp and /ws at this address.")
     ] = None,
     agent: AgentOption = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Reload when the file changes.")] = False,
 ) -> None:
     """Run the gateway: by default on HTTP, at 127.0.0.1:8901."""
     from .run import run_gateway
 
-    run_gateway(config, stdio=stdio, listen=listen, agent=agent)
+    run_gateway(config, stdio=stdio, listen=listen, agent=agent, watch=watch)
 
 
 @app.command("list-tools")
@@ -73,12 +78,13 @@ def list_tools(
     wait: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for slow servers.")
     ] = 10,
+    gateway: GatewayOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the tools of every source."""
     from .tools import print_tools
 
-    print_tools(config, agent=agent, wait=wait, as_json=as_json)
+    print_tools(config, gateway, agent=agent, wait=wait, as_json=as_json)
 
 
 @app.command()
@@ -87,6 +93,7 @@ def call(
     arguments: Annotated[
         str, typer.Argument(metavar="[JSON]", help="An object, or - to read one from stdin.")
     ] = "{}",
+    gateway: GatewayOption = None,
     config: ConfigOption = None,
     agent: AgentOption = None,
     as_json: JsonOption = False,
@@ -94,7 +101,148 @@ def call(
     """Call one tool. Exit 1 if the call fails."""
     from .tools import call_tool
 
-    raise typer.Exit(call_tool(config, tool, arguments, agent=agent, as_json=as_json))
+    raise typer.Exit(call_tool(config, gateway, tool, arguments, agent=agent, as_json=as_json))
+
+
+@app.command()
+def tree(
+    watch: Annotated[bool, typer.Option("--watch", help="Show it anew every second.")] = False,
+    gateway: GatewayOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the running gateway's supervision tree."""
+    from .steering import print_tree
+
+    print_tree(gateway, config, watch=watch, as_json=as_json)
+
+
+@app.command()
+def restart(
+    name: str,
+    gateway: GatewayOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Restart one server now. Its calls in flight are cut off."""
+    from .steering import restart_server
+
+    raise typer.Exit(restart_server(name, gateway, config, as_json=as_json))
+
+
+@app.command()
+def reload(
+    gateway: GatewayOption = None, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
+    """Apply the changes in the configuration, and say what they were."""
+    from .steering import reload_gateway
+
+    raise typer.Exit(reload_gateway(gateway, config, as_json=as_json))
+
+
+@app.command()
+def logs(
+    name: Annotated[str, typer.Argument(help="A server, or `gateway` for the call records.")],
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0)] = 100,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the end of a server's log."""
+    from .steering import print_log
+
+    print_log(name, lines, follow=follow, as_json=as_json)
+
+
+@app.command()
+def calls(
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9)] = 100,
+    tool: Annotated[str | None, typer.Option(metavar="GLOB", help="By address.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="GLOB")] = None,
+    outcome: Annotated[str | None, typer.Option(metavar="GLOB")] = None,
+    gateway: Annotated[str | None, typer.Option("--gateway", "-g", metavar="ID")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the latest calls of all the gateways in the home, oldest first."""
+    from .history import print_calls
+
+    wanted = {"tool": tool, "agent": agent, "outcome": outcome, "gateway": gateway}
+    print_calls(limit, wanted, as_json=as_json)
+
+
+@app.command()
+def why(request_id: str, as_json: JsonOption = False) -> None:
+    """Tell the story of one call. The start of its id will do."""
+    from .history import print_story
+
+    print_story(request_id, as_json=as_json)
+
+
+@app.command()
+def approvals(
+    grants: Annotated[bool, typer.Option("--grants", help="List the standing grants.")] = False,
+    revoke: Annotated[str | None, typer.Option(metavar="ID", help="Revoke a grant.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List what waits for a person."""
+    from .decisions import print_approvals, print_grants
+
+    if grants or revoke is not None:
+        print_grants(revoke, as_json=as_json)
+    else:
+        print_approvals(as_json=as_json)
+
+
+@app.command()
+def approve(
+    approval: Annotated[str, typer.Argument(metavar="ID")],
+    always: Annotated[
+        bool, typer.Option("--always", help="And every later call of this agent to this tool.")
+    ] = False,
+    content: Annotated[
+        str | None, typer.Option(metavar="JSON", help="The answer to a request for input.")
+    ] = None,
+    agent: AgentOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Let a held call go ahead."""
+    from .decisions import decide
+
+    decide(
+        approval,
+        "always" if always else "once",
+        content=content,
+        agent=agent,
+        config=config,
+        as_json=as_json,
+    )
+
+
+@app.command()
+def deny(
+    approval: Annotated[str, typer.Argument(metavar="ID")],
+    agent: AgentOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Refuse a held call."""
+    from .decisions import decide
+
+    decide(approval, "deny", agent=agent, config=config, as_json=as_json)
+
+
+@app.command()
+def pins(
+    accept: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Accept these tools' changes.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List unchanged tools too.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the tools whose definitions have changed."""
+    from .decisions import review_pins
+
+    review_pins(accept, everything=everything, as_json=as_json)
 
 
 @app.command()
@@ -108,6 +256,6 @@ def demo() -> None:
 def main() -> None:
     try:
         app(prog_name="hermes-actors")
-    except ConfigError as error:
+    except GatewayError as error:
         print(f"hermes-actors: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)

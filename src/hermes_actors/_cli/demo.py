@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+from collections import Counter
 
 import trio
 from rich.console import Console
@@ -10,6 +11,7 @@ from rich.console import Console
 from .._config import load_config
 from .._errors import CallError
 from .._gateway.embedding import Gateway, open_gateway
+from .._gateway.steering import describe_tree
 from ..testing import FaultyServer, descendants, is_running, kill
 from .output import console, draw_tree, plain
 
@@ -37,10 +39,19 @@ async def _demo(home: str, out: Console) -> bool:
         for source in servers:
             await _show_call(out, gateway, f"{source}.echo", text=f"hello from {source}")
 
-        _step(out, "Kill one in the middle of a call, while its sibling is in a call too.")
+        _step(out, "Kill one in the middle of a write, while its sibling is in a call too.")
+        ledger = trio.Path(home, "ledger")
+        slowly = {"path": str(ledger), "seconds": 0.5}
         async with trio.open_nursery() as nursery:
             nursery.start_soon(lambda: _show_call(out, gateway, "steady.sleep", seconds=1))
-            await _show_call(out, gateway, "fragile.sleep", kills=before["fragile"].pid, seconds=60)
+            await _show_call(out, gateway, "fragile.write", kills=True, line="written", **slowly)
+
+        _step(out, "Kill it in the middle of a read. That is safe to repeat, so it is retried.")
+        await _show_call(out, gateway, "fragile.read", kills=True, line="read", **slowly)
+        runs = Counter((await ledger.read_text()).split())
+        out.print(
+            f"By the server's own count of runs: write {runs['written']}, read {runs['read']}."
+        )
 
         _step(out, "The next call finds it restarted. The sibling is the same process as before.")
         await _show_call(out, gateway, "fragile.echo", text="back again")
@@ -51,16 +62,23 @@ async def _demo(home: str, out: Console) -> bool:
     _step(out, "Stop the gateway.")
     left = [pid for pid in processes if is_running(pid)]
     out.print(f"{len(processes)} processes were started; {len(left) or 'none'} left running.")
-    return not left and after["fragile"].restarts == 1 and after["steady"] == before["steady"]
+    return (
+        not left
+        and after["fragile"].restarts == 2
+        and after["steady"] == before["steady"]
+        and runs == {"written": 1, "read": 2}
+    )
 
 
 async def _show_call(
-    out: Console, gateway: Gateway, tool: str, *, kills: int | None = None, **arguments: object
+    out: Console, gateway: Gateway, tool: str, *, kills: bool = False, **arguments: object
 ) -> None:
     def on_progress(_: object) -> None:
-        if kills is not None:
-            out.print(f"kill -KILL {kills}", style="bold red")
-            kill(kills)
+        nonlocal kills
+        if kills and (pid := gateway.sources()["fragile"].pid):
+            out.print(f"kill -KILL {pid}", style="bold red")
+            kill(pid)
+            kills = False
 
     try:
         outcome = plain(
@@ -72,8 +90,8 @@ async def _show_call(
 
 
 def _show_tree(out: Console, gateway: Gateway) -> None:
-    pids = {f"gateway/sources/{s.name}/connection": s.pid for s in gateway.sources().values()}
-    out.print(draw_tree(gateway.statistics(), pids))
+    branches = describe_tree(gateway._core)["children"]
+    out.print(draw_tree(next(branch for branch in branches if branch["name"] == "sources")))
 
 
 def _step(out: Console, text: str) -> None:

@@ -2,16 +2,21 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING
 
+import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from .._catalog.source import SourceStatus
 from .._observe.terminal import printable
-from ..actors import ActorStatistics
+from .._wire.codec import Json, decode
+
+if TYPE_CHECKING:
+    from .._catalog.source import SourceStatus
 
 _STATE_STYLES = {"running": "green", "parked": "red", "refused": "red", "stopped": "dim"}
 
@@ -40,7 +45,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], out: 
     out.file.flush()
 
 
-def print_sources(statuses: Iterable[SourceStatus], out: Console) -> None:
+def print_sources(statuses: Iterable["SourceStatus"], out: Console) -> None:
     rows = [
         (s.name, state_text(s.state), s.tools, s.protocol, first_line(s.last_error, 200))
         for s in statuses
@@ -61,19 +66,33 @@ def state_text(state: str) -> Text:
     return plain(state, _STATE_STYLES.get(state, "yellow"))
 
 
-def draw_tree(actor: ActorStatistics, pids: Mapping[str, int | None]) -> Tree:
-    """`pids` is keyed by the path of the actor that owns the process."""
-    details = []
-    if pids.get(actor.path):
-        details.append(f"pid {pids[actor.path]}")
-    if actor.restarts:
-        details.append(f"{actor.restarts} restart{'s' * (actor.restarts > 1)}")
-    if actor.last_error:
-        details.append(f"last: {first_line(actor.last_error).removesuffix(' Its last output:')}")
+def draw_tree(actor: Json) -> Tree:
+    details = [f"pid {actor['pid']}"] if actor["pid"] else []
+    if (actor["pid"] or not actor["children"]) and actor["uptime"] is not None:
+        details.append(f"up {timedelta(seconds=int(actor['uptime']))}")
+    if actor["restarts"]:
+        details.append(f"{actor['restarts']} restart{'s' * (actor['restarts'] > 1)}")
+    if actor["last_error"]:
+        details.append(f"last: {first_line(actor['last_error']).removesuffix(' Its last output:')}")
     label = Text("  ").join(
-        [plain(actor.name, "bold"), state_text(actor.state), plain(", ".join(details))]
+        [plain(actor["name"], "bold"), state_text(actor["state"]), plain(", ".join(details))]
     )
     label.rstrip()
     tree = Tree(label, guide_style="dim")
-    tree.children = [draw_tree(child, pids) for child in actor.children]
+    tree.children = [draw_tree(child) for child in actor["children"]]
+    for source in actor.get("sources", ()):
+        if source["state"] == "refused":
+            why = plain(first_line(source["last_error"], 300))
+            tree.add(Text("  ").join([plain(source["name"], "bold"), state_text("refused"), why]))
     return tree
+
+
+def parse_object(text: str) -> Json:
+    """`-` reads it from stdin."""
+    try:
+        value = decode(sys.stdin.buffer.read() if text == "-" else text)
+    except ValueError as error:
+        raise typer.BadParameter(f"the arguments are not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise typer.BadParameter('the arguments must be a JSON object, such as {"path": "a.txt"}')
+    return value

@@ -10,30 +10,48 @@ import typer
 from attrs import evolve
 
 from .._config import load_config
-from .._config.models import Settings
+from .._config.models import Config, Settings
 from .._fronts.stdio import claim_stdio
 from .._gateway.core import Core, find_agent
 from .._gateway.serving import serve
 from .._home import OWNER_TOKEN_FILE, find_home
 from .._observe.redaction import Redactor
+from .._observe.traces import export_if_asked
 from .stderr_log import logging_to_stderr
 
 
-def run_gateway(path: Path | None, *, stdio: bool, listen: str | None, agent: str | None) -> None:
+def run_gateway(
+    path: Path | None, *, stdio: bool, listen: str | None, agent: str | None, watch: bool
+) -> None:
+    def load(path: Path | None) -> Config:
+        config = load_config(path)
+        return (
+            evolve(config, settings=_with_address(config.settings, listen))
+            if listen is not None
+            else config
+        )
+
     if agent is not None and not stdio:
         raise typer.BadParameter("--agent goes with --stdio. On HTTP, a token names the agent")
-    config = load_config(path)
-    if listen is not None:
-        config = evolve(config, settings=_with_address(config.settings, listen))
-    listens = listen is not None or not stdio
+    config = load(path)
+    find_agent(config, agent)
+    redactor, listens = Redactor(config.secrets), listen is not None or not stdio
     if listens:
         _raise_file_limit(2 * config.settings.limits.max_connections)
-    serving = partial(serve, config, find_home(), agent=find_agent(config, agent), listen=listens)
-    with (
-        logging_to_stderr(Redactor(config.secrets)),
-        claim_stdio() if stdio else nullcontext() as pipes,
-    ):
-        trio.run(partial(serving, stdio=pipes, on_listening=_report))
+    with logging_to_stderr(redactor), claim_stdio() if stdio else nullcontext() as pipes:
+        export_if_asked()
+        trio.run(
+            lambda: serve(
+                config,
+                find_home(),
+                redactor,
+                load=partial(load, config.path),
+                watch=watch,
+                stdio=pipes,
+                agent=agent,
+                on_listening=_report if listens else None,
+            )
+        )
 
 
 def _with_address(settings: Settings, address: str) -> Settings:
@@ -65,4 +83,4 @@ async def _report(core: Core, port: int) -> None:
         out.print(f"Listening on http{place}/mcp and ws{place}/ws", soft_wrap=True)
         out.print(f"The owner's bearer token is in {core.home / OWNER_TOKEN_FILE}", soft_wrap=True)
         await core.catalog.wait_settled()
-        print_sources(core.statuses(), out)
+        print_sources(core.sources.statuses(), out)

@@ -40,9 +40,7 @@ def _rule(table: Node, reader: Reader) -> PolicyRule:
             raise node.error("has no value; give one or remove the key")
     if not (patterns := reader.words(entry["match"])):
         raise entry["match"].error('is empty; give a pattern, or "*" for every tool')
-    rule = PolicyRule(match=patterns, policy=reader.build(Policy, entry))
-    check_built("policy", entry, reader)
-    return rule
+    return PolicyRule(match=patterns, policy=reader.build(Policy, entry))
 
 
 def _agent(name: str, table: Node, reader: Reader) -> Agent:

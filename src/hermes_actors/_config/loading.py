@@ -16,6 +16,7 @@ from .models import Config, ModelEndpoint, Server, Settings
 from .parsing import from_mapping, parse
 from .remote import read_url
 from .screening import screen
+from .secrets_command import load_secrets
 from .sections import find_sections, named_entries
 from .self_start import reason_to_load_nothing, starts_this_gateway
 from .servers import read_server
@@ -54,6 +55,8 @@ def load_config(
     reader = Reader(origin, environ)
     sections = find_sections(root, reader)
     gateway = sections.gateway
+    has_secrets = "secrets" in gateway and not gateway["secrets"].is_empty
+    secrets_failure = load_secrets(gateway["secrets"], reader, environ) if has_secrets else None
     settings = reader.build(Settings, gateway)
     if not settings.host:
         raise gateway["host"].error("is empty; give an address or remove the key")
@@ -77,6 +80,9 @@ def load_config(
         model_endpoint=model_endpoint,
         refused=sources.refused,
         warnings=_bounded(reader.warnings),
+        files=(*filter(None, [origin.path]), *reader.variables.files),
+        is_blank=root.is_null,
+        secrets_failure=secrets_failure,
         secrets=frozenset(reader.secrets.values),
     )
 

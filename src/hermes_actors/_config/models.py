@@ -90,6 +90,7 @@ class Breaker:
 class Policy:
     """How calls are made. `None` leaves a key to an earlier entry, or to its default."""
 
+    timeout: Positive | None = None
     timeout_ms: Positive | None = None
     retry: Retry = Retry()
     idempotent: bool | None = None
@@ -127,7 +128,6 @@ class Server:
     ssl_verify: bool | Path = True
     client_cert: ClientCertificate | None = None
 
-    timeout: Positive | None = None
     connect_timeout: Positive = 60
     keepalive_interval: Annotated[float, Bounds(floor=5)] = 180
     idle_timeout_seconds: Positive | None = None
@@ -185,6 +185,18 @@ class Limits:
     max_sessions: Count = 2048
     session_idle_ms: Positive = 1_800_000
     shutdown_grace_ms: NotNegative = 5000
+    max_queued: Annotated[int, Bounds(least=0)] = 128
+    max_tasks: Count = 256
+    task_timeout_ms: Positive = 3_600_000
+    approval_timeout_ms: Positive = 300_000
+
+
+@frozen(kw_only=True)
+class JournalSettings:
+    payloads: bool = True
+    max_payload_bytes: Count = 2000
+    max_age_days: Positive = 30
+    max_bytes: Count = 256 * 1024 * 1024
 
 
 @frozen(kw_only=True)
@@ -200,6 +212,7 @@ class Settings:
     default_timeout_ms: Positive | None = None
     max_message_bytes: Count = 64 * 1024 * 1024
     limits: Limits = Limits()
+    journal: JournalSettings = JournalSettings()
 
 
 @frozen(kw_only=True)
@@ -215,5 +228,10 @@ class Config:
     # Entries that will not be started because something is wrong: name to reason.
     refused: Mapping[str, str] = field(factory=dict)
     warnings: tuple[str, ...] = ()
+    # Every file that it was read from, or would be if that existed.
+    files: tuple[Path, ...] = field(default=(), eq=False)
+    # The file held nothing at all, as one does for a moment while it is being saved.
+    is_blank: bool = False
+    secrets_failure: str | None = None
     # Values that must never appear in an error or a log.
     secrets: frozenset[str] = field(default=frozenset(), repr=False)

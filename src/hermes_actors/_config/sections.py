@@ -24,7 +24,7 @@ _GATEWAY_KEYS = (
     "store",
     "secrets",
 )
-_RESTRICTING = (*_RULES, "tls", "allowed_hosts", "allowed_origins", "limits")
+_RESTRICTING = (*_RULES, "tls", "allowed_hosts", "allowed_origins", "limits", "journal")
 _NOT_GATEWAY_WIDE = ("allow", "deny", "approval", "trust", "token")
 _RULE_KEYS = frozenset({"match", "token", "allow", "deny", "anonymous", "approval"})
 

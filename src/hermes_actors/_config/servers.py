@@ -38,7 +38,7 @@ def read_server(name: str, table: Node, entry: Entry, reader: Reader) -> Server:
         if "roots" in entry
         else (),
     )
-    if (server.timeout or 0) >= _LIKELY_MILLISECONDS:
+    if (server.policy.timeout or 0) >= _LIKELY_MILLISECONDS:
         reader.warn(entry["timeout"], "is read as seconds; for milliseconds use `timeout_ms`")
     if is_stdio:
         return with_program(evolve(server, transport="stdio"), entry, reader)

@@ -13,7 +13,7 @@ from .document import Node
 from .spelling import FALSE, fold
 from .structuring import Reader
 
-Scope = Literal["server", "policy", "agent", "gateway", "tool"]
+Scope = Literal["server", "agent", "gateway", "tool"]
 
 
 @frozen
@@ -28,25 +28,13 @@ class Unbuilt:
 
 UNBUILT = (
     Unbuilt(["server"], "auth", "OAuth"),
-    Unbuilt(["server"], "trust", "approval for untrusted servers", ["full"]),
-    Unbuilt(["server"], "pin", "pinning tools", FALSE),
     Unbuilt(["server"], "isolation", "isolation", ["process", *FALSE]),
-    Unbuilt(["server"], "lazy", "starting at first use", FALSE, harmless=True),
-    Unbuilt(["server", "policy"], "approval", "approval", ["none"]),
-    Unbuilt(["server", "policy"], "mode", "async mode", ["sync"]),
-    Unbuilt(["server", "policy"], "max_concurrency", "a concurrency limit"),
-    Unbuilt(["server", "policy"], "retry", "retrying", harmless=True),
-    Unbuilt(["server", "policy"], "retryable", "retrying", FALSE, harmless=True),
-    Unbuilt(["server", "policy"], "idempotent", "retrying", FALSE, harmless=True),
-    Unbuilt(["server", "policy"], "breaker", "a circuit breaker", harmless=True),
     Unbuilt(["agent"], "profile", "an agent profile"),
     Unbuilt(["agent"], "discovery", "tool search", harmless=True),
     Unbuilt(["agent"], "can_provide", "taking tools from an agent", FALSE, harmless=True),
     Unbuilt(["tool"], "name", "a tool that is not an MCP server's"),
-    Unbuilt(["gateway"], "policies", "applying policies"),
     Unbuilt(["gateway"], "resources", "a shared resource", harmless=True),
     Unbuilt(["gateway"], "store", "a shared store", harmless=True),
-    Unbuilt(["gateway"], "secrets", "a secrets command", harmless=True),
 )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
+from .._errors import ConfigError
 from .._home import find_home
 from .document import Node, file_error, shown
 from .files import MAX_BYTES, read_text
@@ -35,6 +36,8 @@ class Variables:
     def __init__(
         self, origin: Origin, environ: Mapping[str, str], secrets: Secrets, warnings: list[str]
     ) -> None:
+        self.files: list[Path] = []
+        self._origin = origin
         self._environ = environ
         self._is_hermes = origin.is_hermes
         self._secrets = secrets
@@ -42,6 +45,7 @@ class Variables:
         self._built_in = _editor_variables(origin)
         self._providers: dict[str, Provider] = {
             "env": self._require,
+            "file": self._read_secret,
             "input": _ask_the_editor,
             "command": _ask_the_editor,
             "config": _ask_the_editor,
@@ -86,26 +90,39 @@ class Variables:
         return _EXPANDABLE.sub(fill, text)
 
     def read_env_file(self, path: Path) -> dict[str, str]:
+        self.files.append(path)
+        return self._parse_env(read_text(path, or_latin1=True), str(path), expand=True)
+
+    def add_secrets(self, text: str, where: str) -> None:
+        """Fill the gaps from dotenv lines whose values are all secret, and all literal."""
+        values = self._parse_env(text, where, expand=False)
+        self._layers.maps.append(values)
+        for value in values.values():
+            self._secrets.add(value)
+
+    def _parse_env(self, text: str, path: str, *, expand: bool) -> dict[str, str]:
         # The library's own entry points read os.environ and log, so we drive its parser.
         values: dict[str, str] = {}
         known = ChainMap(values, self._layers)
         room = MAX_BYTES
-        for binding in parse_stream(io.StringIO(read_text(path, or_latin1=True))):
+        for binding in parse_stream(io.StringIO(text)):
             typed = binding.original.string
             line = binding.original.line + typed.count("\n", 0, len(typed) - len(typed.lstrip()))
             if binding.error:
                 remark = "ignored: write NAME=value, and close any quotes"
-                self._warnings.append(Node("", str(path), line).say(remark))
+                self._warnings.append(Node("", path, line).say(remark))
             elif binding.key and binding.value is not None:
-                parts = [atom.resolve(known) for atom in parse_variables(binding.value)]
+                atoms = parse_variables(binding.value)
+                parts = [atom.resolve(known) for atom in atoms] if expand else [binding.value]
                 if (room := room - sum(map(len, parts))) < 0:
-                    raise file_error(str(path), line, "its values expand to over 5 MB")
+                    raise file_error(path, line, "its values expand to over 5 MB")
                 values[binding.key] = "".join(parts)
         return values
 
     def _layer(self, path: Path, *, overrides: bool = False) -> None:
         # Not a folder: `.env` is also a common name for a virtual environment.
         if not os.path.isfile(path):
+            self.files.append(path)
             return
         if not os.access(path, os.R_OK):
             self._warnings.append(Node("", str(path)).say("ignored: no permission to read it"))
@@ -128,10 +145,22 @@ class Variables:
             return self.get(argument) or self.expand(default, node)
         if scheme not in self._providers or not argument:
             raise node.error(
-                "only ${NAME}, ${env:NAME} and ${NAME:-default} can be filled in; "
+                "only ${NAME}, ${env:NAME}, ${NAME:-default} and ${file:PATH} can be filled in; "
                 "write $${ for a ${ that is meant as text"
             )
         return self._providers[scheme](argument, node)
+
+    def _read_secret(self, name: str, node: Node) -> str:
+        name = self.expand(name, node)
+        is_in_home = name.startswith("~/")
+        path = self._origin.user_home / name[2:] if is_in_home else self._origin.folder / name
+        self.files.append(path)
+        try:
+            value = read_text(path).rstrip("\n")
+        except ConfigError as error:
+            raise node.error(str(error)) from None
+        self._secrets.add(value)
+        return value
 
     def _require(self, name: str, node: Node) -> str:
         value = self.get(name)

@@ -19,7 +19,9 @@ _MAX_SUBSCRIPTIONS = 1000
 class Audience:
     """A legacy session, or one `subscriptions/listen` request. Close it to unsubscribe."""
 
-    def __init__(self, router: Router, agent: Agent, send: Callable[[str, Json], None]) -> None:
+    def __init__(
+        self, router: Router, agent: Callable[[], Agent], send: Callable[[str, Json], None]
+    ) -> None:
         self.lists: set[str] = set()
         self.has_listed = False
         self.other_methods: set[str] = set()
@@ -28,26 +30,28 @@ class Audience:
         self._agent = agent
         self._send = send
         self._subscriptions: dict[str, tuple[Source, str]] = {}
-        self._known_sources = {name for name in router.catalog.sources if self._may_know(name)}
+        self._known_sources = set(filter(self._may_know, router.catalog.sources))
 
     async def subscribe(self, uri: str) -> None:
         if len(self._subscriptions) >= _MAX_SUBSCRIPTIONS:
             raise RpcError(INVALID_REQUEST, f"A client may have {_MAX_SUBSCRIPTIONS} subscriptions")
-        subscription = await self._router.relay.subscribe(uri, self._agent)
+        subscription = await self._router.relay.subscribe(uri, self._agent())
         self.unsubscribe(uri)
         self._subscriptions[uri] = subscription
 
     def unsubscribe(self, uri: str) -> None:
         if uri in self._subscriptions:
             source, own_uri = self._subscriptions.pop(uri)
-            source.unsubscribe(own_uri, self._agent.name)
+            source.unsubscribe(own_uri, self._agent().name)
 
     def close(self) -> None:
         for uri in list(self._subscriptions):
             self.unsubscribe(uri)
 
     def hear(self, news: ListChanged | Notice) -> None:
-        if self._may_know(news.source):
+        if news.source is None:
+            self._known_sources = set(filter(self._may_know, self._router.catalog.sources))
+        elif self._may_know(news.source):
             self._known_sources.add(news.source)
         elif news.source in self._known_sources and isinstance(news, ListChanged):
             self._known_sources.remove(news.source)  # Its last tool for this agent has gone.
@@ -56,7 +60,7 @@ class Audience:
         if isinstance(news, ListChanged):
             if news.kind in self.lists and (self.has_listed or not news.is_arrival):
                 self._send(f"notifications/{news.kind}/list_changed", {})
-        elif not news.is_for(self._agent.name):
+        elif not news.is_for(self._agent().name):
             return
         elif news.method == "notifications/resources/updated":
             self._hear_update(news)
@@ -65,7 +69,7 @@ class Audience:
 
     def _hear_update(self, news: Notice) -> None:
         updated = str(news.params.get("uri"))
-        permitted = sources_with("resources", self._router.catalog, self._agent)
+        permitted = sources_with("resources", self._router.catalog, self._agent())
         shown = {
             updated if asked == uri else alias_of(source.name, updated)
             for asked, (source, uri) in self._subscriptions.items()
@@ -75,7 +79,7 @@ class Audience:
             self._send(news.method, {**news.params, "uri": uri})
 
     def _may_know(self, source: str) -> bool:
-        return may_use_source(self._agent, source, self._router.catalog)
+        return may_use_source(self._agent(), source, self._router.catalog)
 
 
 def _is_within(uri: str, subscribed: str) -> bool:

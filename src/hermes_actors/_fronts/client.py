@@ -11,6 +11,7 @@ from .._calls.listings import PROMPTS, RESOURCES, TEMPLATES
 from .._calls.relay import text_param
 from .._calls.results import error_details, error_result
 from .._catalog.calls import Caller, Question
+from .._config.live import Badge
 from .._config.models import Agent
 from .._errors import CallError, RpcError
 from .._wire import eras
@@ -34,7 +35,7 @@ class Client:
     def __init__(
         self,
         router: Router,
-        agent: Agent,
+        badge: Badge,
         channel: Channel,
         nursery: trio.Nursery,
         *,
@@ -42,16 +43,20 @@ class Client:
     ) -> None:
         self.peer = Peer(self, channel, nursery)
         self.id = secrets.token_hex(16)
-        self.agent = agent
+        self.badge = badge
         self._router = router
         self._is_stateless = is_stateless
         self._capabilities: Json = {}
         self._audience: Audience | None = None
 
+    @property
+    def agent(self) -> Agent:
+        return self.badge.agent
+
     @contextmanager
     def connected(self) -> Iterator[None]:
         """Pass on what the sources announce. When this ends, so do the client's requests."""
-        self._audience = audience = Audience(self._router, self.agent, self._notify)
+        self._audience = audience = Audience(self._router, lambda: self.agent, self._notify)
         try:
             with self._router.catalog.watching(audience.hear):
                 yield
@@ -128,7 +133,7 @@ class Client:
             case "tools/list":
                 return {"tools": await self._list_tools()}
             case "subscriptions/listen":
-                return await listen(self._router, self.agent, request)
+                return await listen(self._router, self.badge, request)
 
         meta, held_calls = request.params["_meta"], self._router.held_calls
 
@@ -160,7 +165,7 @@ class Client:
                 latest().send(notification("notifications/message", params))
 
         caller = Caller(
-            agent=self.agent,
+            badge=self.badge,
             session_id=self.id,
             is_stateless=self._is_stateless,
             capabilities=capabilities,
@@ -191,15 +196,14 @@ class Client:
             raise RpcError(INVALID_PARAMS, "A call needs a name, and its arguments as an object")
         params = {**params, "arguments": arguments or {}}
         try:
-            with self._router.admitting():
-                return await self._router.calls.call(name, params, caller)
+            return await self._router.calls.call(name, params, caller)
         except CallError as error:
             return error_result(error)
 
     async def _list_tools(self) -> list[Json]:
         with suppress(CallError), self._router.admitting():
             await self._router.catalog.wait_settled()
-        return [tool.definition for tool in self._router.calls.tools(self.agent)]
+        return [definition for _, definition in self._router.calls.lookup.tools(self.agent)]
 
     def _offer(self) -> Json:
         """Everything, because any server that we have may come to offer it."""

@@ -61,7 +61,7 @@ class HeldCall:
 
 
 class HeldCalls:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: Callable[[], int]) -> None:
         self._limit = limit
         self._waiting: dict[str, HeldCall] = {}
 
@@ -109,7 +109,7 @@ class HeldCalls:
             raise held.outcome
         if held.outcome is not None:
             return held.outcome
-        if len(self._waiting) >= self._limit:
+        if len(self._waiting) >= self._limit():
             # Live calls are bounded by the same limit, so one of these has ended.
             ended = (each for each in self._waiting.values() if each.outcome is not None)
             next(ended, held).scope.cancel()

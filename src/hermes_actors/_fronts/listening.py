@@ -2,7 +2,7 @@
 
 from contextlib import closing, suppress
 
-from .._config.models import Agent
+from .._config.live import Badge
 from .._errors import CallError, RpcError
 from .._wire import eras
 from .._wire.codec import Json, as_object
@@ -12,7 +12,7 @@ from .audience import Audience
 from .router import Router
 
 
-async def listen(router: Router, agent: Agent, request: Incoming) -> Json:
+async def listen(router: Router, badge: Badge, request: Incoming) -> Json:
     limit = router.settings.limits.max_sessions
     if router.listeners >= limit:
         raise RpcError(INVALID_REQUEST, f"The gateway already has {limit} listeners (max_sessions)")
@@ -23,7 +23,7 @@ async def listen(router: Router, agent: Agent, request: Incoming) -> Json:
 
     router.listeners += 1
     try:
-        with closing(Audience(router, agent, send)) as audience:
+        with closing(Audience(router, lambda: badge.agent, send)) as audience:
             agreed = await _agree(audience, as_object(request.params.get("notifications")))
             send("notifications/subscriptions/acknowledged", {"notifications": agreed})
             with router.catalog.watching(audience.hear):

@@ -9,7 +9,7 @@ from typing import Never
 import trio
 from attrs import field, frozen
 
-from .._config.models import Agent
+from .._config.live import Badge
 from .._wire.framing import LineSplitter
 from .._wire.outbox import Outbox
 from .._wire.pipes import read_some, write_lines
@@ -47,7 +47,7 @@ def claim_stdio() -> Iterator[Stdio]:
         yield Stdio(*ours)
 
 
-async def stdio_front(ctx: Context[Never], router: Router, agent: Agent, stdio: Stdio) -> None:
+async def stdio_front(ctx: Context[Never], router: Router, badge: Badge, stdio: Stdio) -> None:
     """Serve until stopped. `stdio.ended` is set when the client has no more to say, or is gone."""
     outbox = Outbox()
     # Protects the answers that are still queued when we stop. It is given a deadline then.
@@ -63,7 +63,7 @@ async def stdio_front(ctx: Context[Never], router: Router, agent: Agent, stdio: 
         nursery.start_soon(write)
         try:
             async with trio.open_nursery() as requests:
-                client = Client(router, agent, outbox, requests)
+                client = Client(router, badge, outbox, requests)
                 with client.connected():
                     ctx.ready()
                     await _read(stdio.input, client, outbox, router.settings.max_message_bytes)

@@ -1,53 +1,56 @@
-"""The gateway's tree, without its fronts.
+"""The gateway's tree, without its fronts. docs/architecture.md has a picture of it."""
 
-gateway
-├─ reaper
-└─ sources
-   └─ <mcp server>
-      ├─ connection
-      └─ keepalive
-"""
-
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from attrs import frozen
 
+from .._calls.admission import Admission
+from .._calls.approvals import Approvals, Approver
+from .._calls.listings import Listings
+from .._calls.lookup import Lookup
 from .._calls.path import CallPath
+from .._calls.pins import Pins
+from .._calls.policies import Policies
 from .._calls.relay import Relay
+from .._calls.resources import Resources
+from .._calls.tasks import Tasks
+from .._calls.validation import checker
 from .._catalog.catalog import Catalog
-from .._catalog.source import SourceStatus, source_name
+from .._config.live import Badge, LiveConfig
 from .._config.models import OWNER, Agent, Config
 from .._errors import ConfigError
+from .._observe.journal import Journal
 from .._observe.redaction import Redactor
+from .._observe.source_log import SourceLog
 from .._processes.reaper import Families, reaper
-from .._sources.mcp.source import McpSource
 from .._sources.services import Services
+from .._store.store import Store, open_store
 from .._wire.codec import Json
 from ..actors import Supervisor, open_supervisor
-
-logger = logging.getLogger(__name__)
+from .sources import Sources
 
 
 @frozen(kw_only=True)
 class Core:
-    config: Config
+    live: LiveConfig
     home: Path
+    store: Store
     redactor: Redactor
     catalog: Catalog
     calls: CallPath
     relay: Relay
     root: Supervisor
-    sources: Supervisor
+    sources: Sources
 
-    def statuses(self) -> list[SourceStatus]:
-        refused = [
-            SourceStatus(name=source_name(name), state="refused", last_error=why)
-            for name, why in self.config.refused.items()
-        ]
-        return [*(source.status() for source in self.catalog.sources.values()), *refused]
+    @property
+    def config(self) -> Config:
+        return self.live.config
+
+    def badge(self, agent: str | None) -> Badge:
+        """For an agent that is named by the owner, and so needs no token."""
+        return Badge(self.live, find_agent(self.config, agent), by_token=False)
 
 
 def find_agent(config: Config, name: str | None) -> Agent:
@@ -61,40 +64,69 @@ def find_agent(config: Config, name: str | None) -> Agent:
 
 @asynccontextmanager
 async def open_core(
-    config: Config, home: Path, on_sampling: Callable[[Json], Awaitable[Json]] | None = None
+    config: Config,
+    home: Path,
+    redactor: Redactor,
+    *,
+    on_sampling: Callable[[Json], Awaitable[Json]] | None = None,
+    on_approval: Approver | None = None,
+    is_brief: bool = False,
 ) -> AsyncIterator[Core]:
-    """Start the tree. The servers are still starting when this yields."""
-    redactor = Redactor(config.secrets)
-    for warning in config.warnings:
-        logger.warning("%s", redactor.text(warning))
-    for name, why in config.refused.items():
-        logger.warning("%s is not started: %s", name, redactor.text(why))
+    """Start the tree. The servers are still starting when this yields.
 
+    A tree that `is_brief` ends with its first call, so it runs none in the background.
+    """
+    live, families = LiveConfig(config), Families()
     catalog = Catalog(config.settings.naming, config.refused)
-    services = Services(
-        config=config,
-        home=home,
-        catalog=catalog,
-        families=Families(),
-        redactor=redactor,
-        on_sampling=on_sampling,
-    )
-    relay = Relay(catalog, redactor)
-    async with open_supervisor(name="gateway") as root:
-        await root.spawn(reaper, services.families)
-        sources = await root.spawn_supervisor(name="sources", ordered=False)
-        for server in config.servers:
-            source = McpSource(server, services)
-            catalog.add(source)
-            await source.start(sources)
-        await root.spawn(relay.listings.run, name="listings")
-        yield Core(
-            config=config,
+    policies = Policies(live, catalog)
+    with open_store(home, config.path) as store, catalog.watching(policies.on_news):
+        journal = Journal(home, store, live, redactor)
+        approvals = Approvals(store, live, redactor, on_approval)
+        pins, tasks, listings = Pins(store, catalog), Tasks(store, live), Listings(live, catalog)
+        services = Services(
+            live=live,
             home=home,
-            redactor=redactor,
+            store=store,
             catalog=catalog,
-            calls=CallPath(config, catalog, relay, redactor),
-            relay=relay,
-            root=root,
-            sources=sources,
+            families=families,
+            redactor=redactor,
+            ask_a_person=approvals.elicit,
+            on_sampling=on_sampling,
         )
+        async with open_supervisor(name="gateway") as root:
+            await root.spawn(reaper, families)
+            await root.spawn(journal.run, name="journal")
+            await root.spawn(approvals.run, name="approvals")
+            await root.spawn(pins.run, name="pins")
+            log = SourceLog(home / "logs" / "validator.log", redactor)
+            validator = await root.spawn(checker, families, log, name="validator")
+            parent = await root.spawn_supervisor(name="sources", ordered=False)
+            await root.spawn(listings.run, name="listings")
+            await root.spawn(tasks.run, name="tasks")
+            calls = CallPath(
+                live=live,
+                redactor=redactor,
+                admission=Admission(live),
+                lookup=Lookup(catalog, policies),
+                policies=policies,
+                pins=pins,
+                checker=validator,
+                approvals=approvals,
+                tasks=tasks,
+                resources=Resources(catalog, listings),
+                journal=journal,
+                is_brief=is_brief,
+            )
+            sources = Sources(services, parent, policies, tasks)
+            await sources.start(check_patterns=not is_brief)
+            yield Core(
+                live=live,
+                home=home,
+                store=store,
+                redactor=redactor,
+                catalog=catalog,
+                calls=calls,
+                relay=Relay(catalog, listings, calls),
+                root=root,
+                sources=sources,
+            )

@@ -10,17 +10,19 @@ from typing import Any, Literal, final
 
 import trio
 
+from .._calls.approvals import Approver
 from .._catalog.calls import Caller
 from .._catalog.model_formats import to_anthropic, to_openai
 from .._catalog.source import SourceStatus
 from .._config.models import Config
 from .._errors import ValidationError
 from .._home import find_home
+from .._observe.redaction import Redactor
 from .._wire.codec import Json, as_object, decode, encode
 from .._wire.eras import unwrap_result
 from .._wire.requests import BadAnswer
 from ..actors import ActorStatistics, Event
-from .core import Core, find_agent, open_core
+from .core import Core, open_core
 
 logger = logging.getLogger(__name__)
 
@@ -60,13 +62,13 @@ class Gateway:
         self, format: Literal["mcp", "openai", "anthropic"] = "mcp", *, agent: str | None = None
     ) -> list[Json]:
         """Return the definitions of the tools that are known now. `call` takes all their names."""
-        tools = self._core.calls.tools(find_agent(self._core.config, agent))
+        tools = self._core.calls.lookup.tools(self._core.badge(agent).agent)
         if format == "mcp":
-            return [copy.deepcopy(tool.definition) for tool in tools]
+            return [copy.deepcopy(definition) for _, definition in tools]
         if format not in ("openai", "anthropic"):
             raise ValueError(f"format must be 'mcp', 'openai' or 'anthropic', not {format!r}")
         convert = to_openai if format == "openai" else to_anthropic
-        return [convert({**tool.definition, "name": tool.model_name}) for tool in tools]
+        return [convert({**definition, "name": tool.model_name}) for tool, definition in tools]
 
     async def call(
         self,
@@ -88,7 +90,7 @@ class Gateway:
             RpcError: if the server answered with a JSON-RPC error.
         """
         caller = Caller(
-            agent=find_agent(self._core.config, agent),
+            badge=self._core.badge(agent),
             on_progress=on_progress and _contained(on_progress),
             # Calls that would answer questions alike need not be told apart.
             session_id=f"embedded-{agent or 'owner'}-{id(on_elicitation):x}",
@@ -104,6 +106,14 @@ class Gateway:
             raise ValidationError(f"The arguments cannot be sent as JSON: {error}") from error
         return ToolResult(unwrap_result(await self._core.calls.call(name, params, caller)))
 
+    async def reload(self, config: Config) -> list[str]:
+        """Apply a new configuration, restarting only what it must. Return a line for each change.
+
+        Raises:
+            ConfigError: if its secrets could not be had. Nothing has changed then.
+        """
+        return [str(change) for change in await self._core.sources.apply(config)]
+
     async def wait_started(self) -> None:
         """Wait until every source has listed its tools or failed to. A cancel scope bounds it."""
         await trio.lowlevel.checkpoint()
@@ -111,7 +121,7 @@ class Gateway:
 
     def sources(self) -> dict[str, SourceStatus]:
         """Return how each source is doing, by name."""
-        return {status.name: status for status in self._core.statuses()}
+        return {status.name: status for status in self._core.sources.statuses()}
 
     def statistics(self) -> ActorStatistics:
         """Return a snapshot of the supervision tree."""
@@ -128,6 +138,7 @@ async def open_gateway(
     *,
     home: str | os.PathLike[str] | None = None,
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None,
+    on_approval: Approver | None = None,
 ) -> AsyncIterator[Gateway]:
     """Run a gateway for the length of the block. No signal or logging handler is installed.
 
@@ -139,11 +150,17 @@ async def open_gateway(
         home: The folder for logs and state; by default `HERMES_ACTORS_HOME`, or `~/.hermes-actors`.
         on_sampling: Given the params of a server's request for a model's reply; returns MCP's
             result. A configured endpoint comes first.
+        on_approval: Given an `ApprovalRequest`; returns `"once"` (or true), `"always"` or `"deny"`.
+            It is cancelled if the command line answers first.
     """
     if not isinstance(config, Config):
         raise TypeError("open_gateway takes the result of load_config(...)")
     async with open_core(
-        config, _resolve_home(home), on_sampling and _answering(on_sampling)
+        config,
+        _resolve_home(home),
+        Redactor(config.secrets),
+        on_sampling=on_sampling and _answering(on_sampling),
+        on_approval=on_approval,
     ) as core:
         await core.catalog.wait_settled()
         yield Gateway(core)

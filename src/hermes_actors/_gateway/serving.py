@@ -1,18 +1,23 @@
-"""The gateway as a program: its fronts, and how it ends."""
+"""The gateway as a program: its fronts, its signals, and how it ends."""
 
 import os
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
 import trio
 
-from .._config.models import Agent, Config
+from .._config.models import Config
+from .._fronts.control import control_front
 from .._fronts.router import Router
 from .._fronts.stdio import Stdio, stdio_front
 from .._home import owner_token
+from .._observe.redaction import Redactor
 from .core import Core, open_core
+from .reloading import Reloader
+from .steering import steer
 
 # A client that has closed our stdin will not wait long before it kills us.
 _GRACE_AFTER_EOF = 3
@@ -22,66 +27,108 @@ _LAST_ANSWERS_SECONDS = 1
 async def serve(
     config: Config,
     home: Path,
+    redactor: Redactor,
     *,
-    stdio: Stdio | None,
-    agent: Agent,
-    listen: bool,
-    on_listening: Callable[[Core, int], Awaitable[None]],
+    load: Callable[[], Config],
+    watch: bool = False,
+    stdio: Stdio | None = None,
+    agent: str | None = None,
+    on_listening: Callable[[Core, int], Awaitable[None]] | None = None,
 ) -> None:
-    """Run until a signal comes, or the stdio client hangs up. `on_listening` is given the port."""
-    grace = config.settings.limits.shutdown_grace_ms / 1000
-    ending = trio.Event()
+    """Run until a signal comes, or the stdio client hangs up.
+
+    It listens on the network if there is an `on_listening`, which is then given the port.
+    """
+    ending, hung_up = trio.Event(), trio.Event()
 
     async def end_with_the_client(stdio: Stdio) -> None:
-        nonlocal grace
         await stdio.ended.wait()
-        grace = min(grace, _GRACE_AFTER_EOF)
         ending.set()
 
-    async with AsyncExitStack() as stack:
-        if listen:
-            # First, so that a port that is taken starts no server. The import is slow.
-            from .._fronts.web import Guard, WebFront, bind, server_context
+    async def reload_on_hangup() -> None:
+        nonlocal hung_up
+        while True:
+            await hung_up.wait()
+            hung_up = trio.Event()
+            await reloader.reload_and_log()
 
-            guard = Guard(config.settings, config.agents, owner_token(home))
+    def load_checked() -> Config:
+        fresh = load()
+        if on_listening is not None:
+            check_anonymous(config.settings.host, fresh.agents)
+        return fresh
+
+    async with AsyncExitStack() as stack:
+        if on_listening is not None:
+            # First, so that a port that is taken starts no server. The import is slow.
+            from .._fronts.web import Guard, WebFront, bind, check_anonymous, server_context
+
+            check_anonymous(config.settings.host, config.agents)
+            token = owner_token(home)
+            redactor.add([token])
             tls = server_context(config.settings.tls) if config.settings.tls else None
             listeners = await bind(config.settings.host, config.settings.port)
             for listener in listeners:
                 stack.callback(listener.socket.close)
         nursery = await stack.enter_async_context(trio.open_nursery())
         stack.callback(nursery.cancel_scope.cancel)
-        await nursery.start(_watch_signals, ending)
+        await nursery.start(_watch_signals, ending, lambda: hung_up.set())
 
-        core = await stack.enter_async_context(open_core(config, home))
-        router = Router(config.settings, core.catalog, core.calls, core.relay)
+        core = await stack.enter_async_context(open_core(config, home, redactor))
+        router, reloader = (
+            Router(core.catalog, core.calls, core.relay),
+            Reloader(core, load_checked),
+        )
         fronts = await core.root.spawn_supervisor(name="fronts", ordered=False)
         await fronts.spawn(router.held_calls.run, name="held calls")
+        socket = core.store.leases.socket_path(core.store.lease.id)
+        steering, limit = partial(steer, core, reloader), config.settings.max_message_bytes
+        await fronts.spawn(
+            control_front, socket, steering, limit, name="control", restart="transient"
+        )
+        if watch:
+            await fronts.spawn(reloader.watch)
         if stdio is not None:
-            await fronts.spawn(stdio_front, router, agent, stdio, name="stdio")
+            await fronts.spawn(stdio_front, router, core.badge(agent), stdio, name="stdio")
             nursery.start_soon(end_with_the_client, stdio)
-        if listen:
-            web = WebFront(router, guard, tls)
+        if on_listening is not None:
+            web = WebFront(router, Guard(core.live, token), tls)
             await fronts.spawn(web.run, listeners, name="http")
             nursery.start_soon(on_listening, core, listeners[0].socket.getsockname()[1])
 
-        await ending.wait()
-        with trio.move_on_after(grace):
-            await router.drain()
-        # Out of the usual order, so that the fronts can still say what became of each call.
-        await core.sources.stop()
+        async with trio.open_nursery() as reloads:
+            reloads.start_soon(reload_on_hangup)
+            await ending.wait()
+            reloads.cancel_scope.cancel()
+        await _wind_down(core, in_haste=stdio is not None and stdio.ended.is_set())
         with trio.move_on_after(_LAST_ANSWERS_SECONDS):
-            await router.drain()
+            await core.calls.admission.drain()
             router.closing.set()
-            if listen:
+            if on_listening is not None:
                 await web.finish()
 
 
+async def _wind_down(core: Core, *, in_haste: bool) -> None:
+    grace = core.config.settings.limits.shutdown_grace_ms / 1000
+    core.calls.approvals.deny_all()
+    with trio.move_on_after(min(grace, _GRACE_AFTER_EOF) if in_haste else grace):
+        await core.calls.admission.drain()
+    # Out of the usual order, so that the fronts can still say what became of each call.
+    core.calls.stop_retrying()
+    await core.sources.supervisor.stop()
+
+
 async def _watch_signals(
-    ending: trio.Event, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    ending: trio.Event, on_hangup: Callable[[], None], *, task_status: trio.TaskStatus[None]
 ) -> None:
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    has_been_told = False
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         task_status.started()
-        await anext(signals)
-        ending.set()
-        # The second signal means now. The reaper ends our children.
-        os._exit(128 + await anext(signals))
+        async for number in signals:
+            if number == signal.SIGHUP:
+                on_hangup()
+            elif has_been_told:
+                os._exit(128 + number)  # The second signal means now. The reaper ends our children.
+            else:
+                has_been_told = True
+                ending.set()

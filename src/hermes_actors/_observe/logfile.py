@@ -20,6 +20,14 @@ _LOCK_POLL_INTERVAL = 0.002
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 
 
+def log_path(home: Path, source: str) -> Path:
+    return home / "logs" / "servers" / f"{file_stem(source)}.log"
+
+
+def journal_path(home: Path) -> Path:
+    return home / "logs" / "gateway.log"
+
+
 class RotatingFile:
     """Appends to `path`, and moves it to `path.1`, `path.2`... when it is full."""
 

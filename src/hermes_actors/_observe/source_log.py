@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from .logfile import RotatingFile, file_stem
+from .logfile import RotatingFile
 from .redaction import Redactor
 from .terminal import printable
 
@@ -21,10 +21,6 @@ _TAIL_CHARACTERS = 1500
 _BACKLOG_BYTES = 512 * 1024
 _FLUSH_INTERVAL = 0.1
 _WRITE_SECONDS = 0.5
-
-
-def log_path(home: Path, source: str) -> Path:
-    return home / "logs" / "servers" / f"{file_stem(source)}.log"
 
 
 class SourceLog:

@@ -5,18 +5,33 @@ from pathlib import Path
 
 from attrs import frozen
 
+from .._catalog.calls import Call
 from .._catalog.catalog import Catalog
+from .._config.live import LiveConfig
 from .._config.models import Config
 from .._observe.redaction import Redactor
+from .._observe.terminal import printable
 from .._processes.reaper import Families
+from .._store.store import Store
 from .._wire.codec import Json
 
 
 @frozen(kw_only=True)
 class Services:
-    config: Config
+    live: LiveConfig
     home: Path
+    store: Store
     catalog: Catalog
     families: Families
     redactor: Redactor
+    # Takes the call, the source's name, an elicitation's params and the seconds to wait.
+    ask_a_person: Callable[[Call, str, Json, float], Awaitable[Json]]
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None
+
+    @property
+    def config(self) -> Config:
+        return self.live.config
+
+    def clean(self, text: str) -> str:
+        """Make text from a source, or from its entry, fit for an error or a log."""
+        return self.redactor.text(printable(text))[:2000]

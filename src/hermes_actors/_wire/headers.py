@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Final
 
 import trio
 
-from .codec import Json, encode
+from .codec import Json, as_object, encode
 
 if TYPE_CHECKING:
     from types import ModuleType
 
 VERSION_HEADER: Final = "mcp-protocol-version"
 SESSION_HEADER: Final = "mcp-session-id"
+TRACE_KEYS: Final = ("traceparent", "tracestate")
 NAME_PARAMS: Final = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 
 
@@ -20,6 +21,12 @@ def routing_headers(method: str, params: Json) -> dict[str, str]:
     name = params.get(NAME_PARAMS.get(method, ""))
     named = {"mcp-name": _encode_value(name)} if isinstance(name, str) else {}
     return {"mcp-method": method, **named}
+
+
+def trace_headers(params: Json) -> dict[str, str]:
+    meta = as_object(params.get("_meta"))
+    values = {key: meta[key] for key in TRACE_KEYS if isinstance(meta.get(key), str)}
+    return {key: v for key, v in values.items() if len(v) <= 512 and _encode_value(v) == v}
 
 
 def decode_value(header: str) -> str | None:

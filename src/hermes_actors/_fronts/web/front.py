@@ -12,6 +12,7 @@ from .exchange import Exchange, HttpRefusal, Message, Receive, Send
 from .guard import Guard
 from .listener import Acceptor
 from .mcp_endpoint import McpEndpoint
+from .metrics import MEDIA_TYPE, render_metrics
 from .sessions import Sessions
 from .ws_endpoint import serve_websocket
 
@@ -21,6 +22,7 @@ class WebFront:
         self._router = router
         self.guard = guard
         self._tls = tls
+        self._has_started = False
         self._exchanges = 0
         self._quiet = trio.lowlevel.ParkingLot()
 
@@ -28,6 +30,7 @@ class WebFront:
         async with trio.open_nursery() as nursery:
             self._sessions = Sessions(self._router, nursery)
             self._mcp = McpEndpoint(self._router, self._sessions)
+            nursery.start_soon(self._note_the_start)
             ctx.ready()
             await Acceptor(self._app, self._router.settings, self._tls).serve(listeners)
 
@@ -50,6 +53,9 @@ class WebFront:
                 self._quiet.unpark_all()
 
     async def _route(self, exchange: Exchange) -> None:
+        if exchange.path in ("/healthz", "/readyz"):  # A prober may know us by any name.
+            await self._answer_probe(exchange)
+            return
         self.guard.check_place(exchange)
         match exchange.path.removesuffix("/"), exchange.is_websocket:
             case "/mcp", False if exchange.method == "OPTIONS":
@@ -57,11 +63,27 @@ class WebFront:
             case "/mcp", False:
                 await self._mcp.serve(exchange, self.guard.identify(exchange))
             case "/ws", True:
-                agent = self.guard.identify(exchange)
+                badge = self.guard.identify(exchange)
                 with self._sessions.counting():
-                    await serve_websocket(exchange, self._router, agent)
+                    await serve_websocket(exchange, self._router, badge)
+            case "/metrics", False:
+                metrics = render_metrics(self._router, self.guard.identify(exchange).agent)
+                await exchange.respond(200, metrics, MEDIA_TYPE)
             case _:
                 raise HttpRefusal(404, "Not found. MCP is at /mcp, and on a WebSocket at /ws")
+
+    async def _answer_probe(self, exchange: Exchange) -> None:
+        """Ready does not mean that every server is up, since the others can still be used."""
+        is_stopping = self._router.calls.admission.draining
+        status = "stopping" if is_stopping else "ready" if self._has_started else "starting"
+        if exchange.path == "/healthz":
+            await exchange.respond_json(200, {"status": "ok"})
+        else:
+            await exchange.respond_json(200 if status == "ready" else 503, {"status": status})
+
+    async def _note_the_start(self) -> None:
+        await self._router.catalog.wait_settled()
+        self._has_started = True
 
 
 async def _answer_preflight(exchange: Exchange) -> None:

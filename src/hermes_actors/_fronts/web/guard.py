@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
-from ..._config.models import OWNER, Agent, Settings
+from ..._config.live import Badge, LiveConfig
+from ..._config.models import OWNER, Agent, Config
 from ..._errors import ConfigError
 from .exchange import Exchange, HttpRefusal
 
@@ -20,17 +21,29 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-class Guard:
-    def __init__(self, settings: Settings, agents: Mapping[str, Agent], owner_token: str) -> None:
-        tokens = {agent.token: agent for agent in agents.values() if agent.token}
-        # Digests are of one length, so comparing them shows nothing of a token's.
-        self._digests = [(_digest(t), agent) for t, agent in {**tokens, owner_token: OWNER}.items()]
-        self._anonymous = next((agent for agent in agents.values() if agent.anonymous), None)
-        if self._anonymous is not None and not is_loopback(settings.host):
+def check_anonymous(host: str, agents: Mapping[str, Agent]) -> None:
+    for agent in agents.values():
+        if agent.anonymous and not is_loopback(host):
             raise ConfigError(
-                f"the agent {self._anonymous.name!r} is anonymous, which is refused unless the "
-                f"gateway listens on loopback alone, and not on {settings.host}. Give it a token"
+                f"the agent {agent.name!r} is anonymous, which is refused unless the gateway "
+                f"listens on loopback alone, and not on {host}. Give it a token"
             )
+
+
+class Guard:
+    def __init__(self, live: LiveConfig, owner_token: str) -> None:
+        self._live = live
+        self._owner_token = owner_token
+        self._learn(live.config)
+
+    def _learn(self, config: Config) -> None:
+        self._config, settings, agents = config, config.settings, config.agents.values()
+        tokens = {agent.token: agent for agent in agents if agent.token} | {
+            self._owner_token: OWNER
+        }
+        # Digests are of one length, so comparing them shows nothing of a token's.
+        self._digests = [(_digest(token), agent) for token, agent in tokens.items()]
+        self._anonymous = next((agent for agent in agents if agent.anonymous), None)
         own_names = ["localhost", settings.host]
         if not is_loopback(settings.host):
             own_names.append(socket.gethostname())
@@ -39,6 +52,8 @@ class Guard:
 
     def check_place(self, exchange: Exchange) -> None:
         """Raises `HttpRefusal`. For an origin that is allowed, adds the headers of CORS."""
+        if self._config is not self._live.config:
+            self._learn(self._live.config)
         authority, origin = exchange.headers.get("host", ""), exchange.headers.get("origin")
         host = _host_of(authority)
         # Rebinding needs a name, so a bare address is safe.
@@ -54,15 +69,15 @@ class Guard:
             "vary": "origin",
         }
 
-    def identify(self, exchange: Exchange) -> Agent:
+    def identify(self, exchange: Exchange) -> Badge:
         credentials = exchange.headers.get("authorization")
         if credentials is None and self._anonymous is not None:
-            return self._anonymous
+            return Badge(self._live, self._anonymous)
         scheme, _, token = (credentials or "").strip().partition(" ")
         digest = _digest(token.strip())
         matches = [agent for known, agent in self._digests if hmac.compare_digest(known, digest)]
         if matches and scheme.lower() == "bearer":
-            return matches[0]
+            return Badge(self._live, matches[0])
         raise HttpRefusal(
             401,
             "This needs `Authorization: Bearer TOKEN`, with an agent's token or the one in the "

@@ -5,13 +5,14 @@ from typing import Any
 import trio
 
 from ..._calls.access import may_use, spellings_of
-from ..._config.models import Agent
+from ..._config.live import Badge
 from ..._errors import RpcError
 from ..._wire import eras, jsonrpc
 from ..._wire.codec import Json, as_object
 from ..._wire.headers import (
     NAME_PARAMS,
     SESSION_HEADER,
+    TRACE_KEYS,
     VERSION_HEADER,
     argument_rules,
     decode_value,
@@ -80,15 +81,15 @@ class McpEndpoint:
         self._router = router
         self._sessions = sessions
 
-    async def serve(self, exchange: Exchange, agent: Agent) -> None:
+    async def serve(self, exchange: Exchange, badge: Badge) -> None:
         if exchange.method == "POST":
-            await self._post(exchange, agent)
+            await self._post(exchange, badge)
             return
         session_id = exchange.headers.get(SESSION_HEADER)
         if exchange.method not in ("GET", "DELETE") or session_id is None:
             reason = "This is an MCP endpoint. POST to it; GET and DELETE need an Mcp-Session-Id"
             raise HttpRefusal(405, reason, {"allow": "POST, GET, DELETE"})
-        session = self._sessions.find(session_id, agent)
+        session = self._sessions.find(session_id, badge)
         if exchange.method == "DELETE":
             session.scope.cancel()
             await exchange.respond(200)
@@ -97,7 +98,7 @@ class McpEndpoint:
                 async with exchange.until_gone():
                     await exchange.stream(stream)
 
-    async def _post(self, exchange: Exchange, agent: Agent) -> None:
+    async def _post(self, exchange: Exchange, badge: Badge) -> None:
         # A web page can POST any other type without asking the browser first.
         media_type = exchange.headers.get("content-type", "").partition(";")[0]
         if media_type.strip().lower() != "application/json":
@@ -107,10 +108,15 @@ class McpEndpoint:
         try:
             message = parse_frame(body)
             method, params = _method_and_params(message)
+            if "traceparent" in exchange.headers and method == "tools/call" and params:
+                traced = {
+                    key: exchange.headers[key] for key in TRACE_KEYS if key in exchange.headers
+                }
+                params["_meta"] = traced | as_object(params.get("_meta"))
             version = exchange.headers.get(VERSION_HEADER)
             is_modern = eras.is_modern(method, params) or version == eras.MODERN_VERSION
             if is_modern and "id" in message:
-                await self._check_modern(exchange, method, params, agent)
+                await self._check_modern(exchange, method, params, badge)
             elif method != "initialize" and version not in _KNOWN_VERSIONS:
                 raise eras.unsupported_version(str(version)[:50], eras.LEGACY_VERSIONS)
         except RpcError as error:
@@ -120,22 +126,22 @@ class McpEndpoint:
             )
             await exchange.respond_json(400, failure)
             return
-        await (self._post_modern if is_modern else self._post_legacy)(exchange, message, agent)
+        await (self._post_modern if is_modern else self._post_legacy)(exchange, message, badge)
 
-    async def _post_modern(self, exchange: Exchange, message: Json, agent: Agent) -> None:
+    async def _post_modern(self, exchange: Exchange, message: Json, badge: Badge) -> None:
         reply = _Reply(exchange, None)
         async with trio.open_nursery() as nursery:
-            client = Client(self._router, agent, reply, nursery, is_stateless=True)
+            client = Client(self._router, badge, reply, nursery, is_stateless=True)
             client.peer.receive(message, respond=reply.respond)
             await reply.deliver(_MODERN_STATUSES)
             nursery.cancel_scope.cancel()  # In this era, to hang up is to cancel.
 
-    async def _post_legacy(self, exchange: Exchange, message: Any, agent: Agent) -> None:
+    async def _post_legacy(self, exchange: Exchange, message: Any, badge: Badge) -> None:
         if as_object(message).get("method") == "initialize":
-            session = await self._sessions.open(agent)
+            session = await self._sessions.open(badge)
             exchange.response_headers[SESSION_HEADER] = session.client.id
         else:
-            session = self._sessions.find(exchange.headers.get(SESSION_HEADER), agent)
+            session = self._sessions.find(exchange.headers.get(SESSION_HEADER), badge)
         peer = session.client.peer
         reply = _Reply(exchange, peer)
         with session.in_use():
@@ -143,7 +149,7 @@ class McpEndpoint:
             await reply.deliver({})
 
     async def _check_modern(
-        self, exchange: Exchange, method: str, params: Json, agent: Agent
+        self, exchange: Exchange, method: str, params: Json, badge: Badge
     ) -> None:
         """Headers must agree with the body, because a proxy may have acted on them."""
         headers, meta = exchange.headers, as_object(params.get("_meta"))
@@ -165,7 +171,7 @@ class McpEndpoint:
         tool = (
             self._router.catalog.find(str(params.get("name"))) if method == "tools/call" else None
         )
-        if tool and tool.offered.marks_arguments and may_use(agent, *spellings_of(tool)):
+        if tool and tool.offered.marks_arguments and may_use(badge.agent, *spellings_of(tool)):
             schema, arguments = tool.definition["inputSchema"], as_object(params.get("arguments"))
             rules = await argument_rules()
             if rejection := rules.validate_mcp_param_headers(schema, arguments, headers):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import trio
 
-from ..._config.models import Agent
+from ..._config.live import Badge
 from ..._wire.outbox import Outbox
 from ..client import Client
 from ..router import Router
@@ -18,9 +18,9 @@ _ABANDONED_SECONDS = 60
 
 
 class HttpSession:
-    def __init__(self, router: Router, agent: Agent, nursery: trio.Nursery) -> None:
+    def __init__(self, router: Router, badge: Badge, nursery: trio.Nursery) -> None:
         self.stream = Outbox(high_water_bytes=_BACKLOG_BYTES)
-        self.client = Client(router, agent, self.stream, nursery)
+        self.client = Client(router, badge, self.stream, nursery)
         self.scope = nursery.cancel_scope
         self.idle_since: float | None = None
         self._idle_seconds = router.settings.limits.session_idle_ms / 1000
@@ -67,20 +67,21 @@ class Sessions:
         self._sessions: dict[str, HttpSession] = {}
         self._count = 0
 
-    async def open(self, agent: Agent) -> HttpSession:
-        session: HttpSession = await self._nursery.start(self._live, agent)
+    async def open(self, badge: Badge) -> HttpSession:
+        session: HttpSession = await self._nursery.start(self._live, badge)
         return session
 
-    def find(self, session_id: str | None, agent: Agent) -> HttpSession:
+    def find(self, session_id: str | None, badge: Badge) -> HttpSession:
         if session_id is None:
             raise HttpRefusal(400, "This needs an Mcp-Session-Id. Send initialize to get one")
         session = self._sessions.get(session_id)
         if (
             session is None
             or session.scope.cancel_called
-            or session.client.agent.name != agent.name
+            or session.client.agent.name != badge.agent.name
         ):
             raise HttpRefusal(404, "Session not found. Send initialize to get a new one")
+        session.client.badge = badge  # Its agent may have been given a new token.
         return session
 
     def end_streams(self) -> None:
@@ -108,10 +109,10 @@ class Sessions:
         idle[min(idle)].scope.cancel()
         return True
 
-    async def _live(self, agent: Agent, *, task_status: trio.TaskStatus[HttpSession]) -> None:
+    async def _live(self, badge: Badge, *, task_status: trio.TaskStatus[HttpSession]) -> None:
         with self.counting():
             async with trio.open_nursery() as nursery:
-                session = HttpSession(self._router, agent, nursery)
+                session = HttpSession(self._router, badge, nursery)
                 self._sessions[session.client.id] = session
                 try:
                     with session.client.connected():

@@ -2,7 +2,7 @@
 
 import trio
 
-from ..._config.models import Agent
+from ..._config.live import Badge
 from ..._wire.framing import Fragment
 from ..._wire.outbox import Outbox
 from ..client import Client
@@ -13,7 +13,7 @@ from .exchange import Exchange
 _GOING_AWAY = 1001
 
 
-async def serve_websocket(exchange: Exchange, router: Router, agent: Agent) -> None:
+async def serve_websocket(exchange: Exchange, router: Router, badge: Badge) -> None:
     outbox, limit = Outbox(), router.settings.max_message_bytes
 
     async def write() -> None:
@@ -33,7 +33,7 @@ async def serve_websocket(exchange: Exchange, router: Router, agent: Agent) -> N
         {"type": "websocket.accept", "subprotocol": "mcp" if "mcp" in offered else None}
     )
     async with trio.open_nursery() as nursery:
-        client = Client(router, agent, outbox, nursery)
+        client = Client(router, badge, outbox, nursery)
         nursery.start_soon(write)
         nursery.start_soon(close_with_the_gateway)
         with client.connected():

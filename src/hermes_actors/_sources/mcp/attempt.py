@@ -18,6 +18,7 @@ _MAX_ROUNDS = 32
 # A server that hands back only its state is shedding load, so the next round waits.
 _ROUND_PAUSE_SECONDS = 0.1
 _MAX_SESSIONS = 4
+_PASSING_STATUSES = (429, 500, 502, 503, 504)
 _ADVICE = "It may have run, so check its effect before you repeat it."
 
 
@@ -60,6 +61,7 @@ async def _answer_all(link: Link, call: Call, asked: list[Question]) -> Json:
         for question in asked:
             nursery.start_soon(answer, question)
     if failures:  # The modern protocol has no way to tell a server of a refusal.
+        call.was_answered = True
         raise Unavailable(
             f"The server {link.owner.name} needs input that it cannot be given. {failures[0]}",
             may_have_run=True,
@@ -78,12 +80,13 @@ async def _send(link: Link, call: Call, params: Json) -> Json:
             result = await session.perform(call, params, await _headers(session, call))
         except RpcError as error:
             link.mark_healthy()
-            raise _screen(link, error) from None
+            raise _screen(link, call, error) from None
         except WireError as error:
             # A request that a dead session never took loses nothing by waiting for the next.
             if call.may_have_run or not isinstance(error, ConnectionLost) or not session.retired:
                 failure = _explain(link, error, sent=call.may_have_run)
                 failure.may_have_run |= ran_before
+                _classify(call, error)
                 raise failure from error
             reason = str(error)
         else:
@@ -108,11 +111,12 @@ async def _headers(session: Session, call: Call) -> Mapping[str, str]:
         return {}  # A lone surrogate has no place in a header, as the server will tell the caller.
 
 
-def _screen(link: Link, error: RpcError) -> Exception:
+def _screen(link: Link, call: Call, error: RpcError) -> Exception:
     """Two errors are not for the caller's eyes."""
     name = link.owner.name
     if error.code == HEADER_MISMATCH:
         link.tools_are_stale.set()
+        call.may_have_run, call.was_answered, call.retry_after = False, True, 0
         return Unavailable(f"The server {name} seems to have changed this tool. Try again. {error}")
     if error.code == URL_ELICITATION_REQUIRED and not link.server.elicitation.allow_url:
         return RpcError(
@@ -120,6 +124,15 @@ def _screen(link: Link, error: RpcError) -> Exception:
             f"The server {name} wants a URL opened, which needs `elicitation: {{allow_url: true}}`",
         )
     return error
+
+
+def _classify(call: Call, error: WireError) -> None:
+    if isinstance(error, Refused):
+        call.was_answered = error.status < 500
+        if error.status in _PASSING_STATUSES:
+            call.retry_after = error.retry_after or 0
+    elif isinstance(error, ConnectionLost):
+        call.retry_after = 0
 
 
 def _explain(link: Link, error: WireError, *, sent: bool) -> CallError:

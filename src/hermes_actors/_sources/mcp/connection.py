@@ -25,6 +25,8 @@ from .transports import open_transport
 
 # A remote server that hangs up on a session this old with no call in flight is not failing.
 _ROUTINE_HANGUP_SECONDS = 5
+# How long new calls wait for a replaced process's last calls, before the two run side by side.
+_DRAIN_SECONDS = 5
 # What a server of the old SSE transport answers to a POST at its stream's address.
 _SSE_STATUSES = (400, 404, 405)
 
@@ -54,7 +56,11 @@ async def _run_session(
             try:
                 if await _start(ctx, link, session, nursery):
                     await _serve(ctx, link, session)
-                    if not session.closed:
+                    if session.is_replaced and session.transport == "stdio":
+                        # The next process may need a port or a lock that this one holds.
+                        with trio.move_on_after(_DRAIN_SECONDS):
+                            await session.wait_idle()
+                    if session.calls and not session.closed:
                         task_status.started()
                         task_status = trio.TASK_STATUS_IGNORED
                         await session.wait_idle()
@@ -134,7 +140,7 @@ async def _serve(ctx: Context[Checkout], link: Link, session: Session) -> None:
         await session.wait_retired()
         nursery.cancel_scope.cancel()
 
-    if session.peer.close_reason is not None and not link.idle:
+    if session.peer.close_reason is not None and not link.idle and not session.is_replaced:
         quiet_for = trio.current_time() - max(began, session.used_at)
         was_quiet = quiet_for > _ROUTINE_HANGUP_SECONDS and not session.calls
         if link.transport != "stdio" and was_quiet and not session.is_hung:

@@ -24,9 +24,8 @@ _CHECK_SECONDS = 5
 
 async def keepalive(ctx: Context[Never], link: Link) -> None:
     ctx.ready()
-    interval = link.server.keepalive_interval
     while True:
-        session = link.session
+        session, interval = link.session, link.server.keepalive_interval
         if session is None or session.retired:
             await trio.sleep(interval)
         elif (due := session.peer.heard_at + interval) > trio.current_time():

@@ -9,9 +9,11 @@ import trio
 from attrs import frozen
 
 from ..._catalog.catalog import ListChanged, Notice
+from ..._catalog.source import SourceStatus
 from ..._config.models import OWNER, Server, Transport
 from ..._errors import Unavailable
-from ..._observe.source_log import SourceLog, log_path
+from ..._observe.logfile import log_path
+from ..._observe.source_log import SourceLog
 from ..._wire import eras
 from ..._wire.codec import Json
 from ...actors import ActorCrashed, ActorUnavailable, Ref, Reply
@@ -58,6 +60,7 @@ class Link:
         # Closed on purpose, until the next call.
         self.idle = False
         self.last_error: str | None = None
+        self.replacements = 0
         self.subscriptions = Subscriptions()
         self.log_level: str | None = None
 
@@ -77,7 +80,7 @@ class Link:
         self._attempt_ended: trio.Event | None = None
 
     def on_connected(self, session: Session, listed: list[object], began: float) -> None:
-        was_idle = self.idle
+        was_idle = self.idle and bool(self.capabilities)
         self.session, self.idle, self.refusal_before_sse = session, False, None
         self.capabilities, self._reported = session.capabilities, None
         self.start_seconds = trio.current_time() - began
@@ -107,9 +110,42 @@ class Link:
         self.idle = True
         session.close("was recycled")
 
+    def restart(self, why: str, *, drain: bool) -> None:
+        """New calls wait for the next session. With `drain`, those in flight can finish."""
+        assert self.ref is not None
+        self.log.note(f"restarting: {why}")
+        self.transport, self.probe_first = self.server.transport or "http", True
+        self.last_error = None
+        if self.session is not None and not self.session.retired:
+            self.session.is_replaced = True
+            self.replacements += 1
+            self.session.retire() if drain else self.session.close(why)
+        elif not self.idle or self.agent is None:
+            self.idle = False
+            self._attempt_ended = self._attempt_ended or trio.Event()
+            self.ref.restart_soon()
+
+    def status(self) -> SourceStatus:
+        if self.ref is None:
+            return SourceStatus(name=self.owner.name, state="starting")
+        actor = self.ref.statistics()
+        session = self.session if self.session is not None and not self.session.retired else None
+        state: str = actor.state
+        if session is None and state in ("starting", "running", "stopping"):
+            state = "idle" if self.idle else "starting" if state == "starting" else "restarting"
+        return SourceStatus(
+            name=self.owner.name,
+            state=state,
+            pid=session.pid if session else None,
+            protocol=session.version if session else None,
+            restarts=actor.restarts + self.replacements,
+            last_error=self.why_down(),
+        )
+
     def why_down(self) -> str | None:
         """The latest failure. The connection actor records it only after its cleanup."""
-        lost = self.session is not None and not self.idle and self.session.peer.close_reason
+        session = None if self.idle else self.session
+        lost = session is not None and not session.is_replaced and session.peer.close_reason
         return lost or self.last_error
 
     def on_notice(self, method: str, params: Json) -> None:
@@ -165,6 +201,8 @@ class Link:
 
     async def _ask(self, ref: Ref[Checkout]) -> Session | None:
         if self.transport == "stdio":
+            if self._attempt_ended is not None:  # It would refuse us, if it was parked.
+                await self._attempt_ended.wait()
             return await ref.ask(Checkout)
         # A remote server comes back by itself, so a call does not wait for the next probe.
         await trio.sleep_until(self._nudged_at + _NUDGE_SECONDS)

@@ -30,6 +30,7 @@ _ROOTS_SECONDS = 30
 class Questions:
     def __init__(self, server: Server, services: Services) -> None:
         self._server = server
+        self._ask_a_person = services.ask_a_person
         self._sampling = SamplingGate(server, services)
         self._open: dict[trio.CancelScope, Sequence[Call]] = {}
 
@@ -55,6 +56,8 @@ class Questions:
             offered.pop("sampling", None)
         elif self._sampling.has_fallback:
             offered["sampling"] = {"tools": {}, **as_object(offered.get("sampling"))}
+        if not caller.takes_input_required:  # The owner can be asked in its place.
+            offered.setdefault("elicitation", {})
         modes = as_object(offered.get("elicitation"))
         if "url" in modes and not server.elicitation.allow_url:
             offered["elicitation"] = {k: v for k, v in modes.items() if k != "url"} or None
@@ -108,14 +111,19 @@ class Questions:
                 "it is not certain whose call caused it; `connection: per_agent` may help"
             )
         caller = calls[-1].caller
-        if caller.ask is None or not _can_show(caller, question.params):
-            return self._decline("the client cannot show it")
         if question.params.get("mode") == "url":  # Only legacy clients need an id, and insist.
             params = {"elicitationId": secrets.token_hex(8), **question.params}
             question = Question(question.method, params, question.key)
-        with trio.move_on_after(self._server.elicitation.timeout), ExitStack() as pauses:
+        seconds = self._server.elicitation.timeout
+        with ExitStack() as pauses:
             for call in calls:
                 pauses.enter_context(call.waiting_for_a_person())
+            if caller.ask is None or not _can_show(caller, question.params):
+                return await self._ask_a_person(
+                    calls[-1], self._server.name, question.params, seconds
+                )
+            pauses.enter_context(trio.move_on_after(seconds))
+            calls[-1].note("held", "while its client was asked for input")
             try:
                 answer = await caller.ask(question)
             except (RpcError, WireError) as error:

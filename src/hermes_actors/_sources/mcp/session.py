@@ -11,7 +11,6 @@ import trio
 from ..._catalog.calls import Call, Question
 from ..._catalog.catalog import Notice
 from ..._errors import RpcError
-from ..._observe.terminal import printable
 from ..._wire import eras
 from ..._wire.codec import Json, encode
 from ..._wire.outbox import Outbox
@@ -35,6 +34,7 @@ class Session:
         self.server = link.server
         self.services = link.services
         self.log = link.log
+        self.nursery = nursery
         self.transport = link.transport
         self.questions = link.owner.questions
         self.max_message_bytes = (
@@ -52,6 +52,8 @@ class Session:
         self.used_at = trio.current_time()
         self.too_old_at = math.inf
         self.is_hung = False
+        # It is being replaced on purpose, so its end is no failure.
+        self.is_replaced = False
         # Until then, the server may still be at work on a call that its caller gave up.
         self.abandoned_work_until = -math.inf
         self._attribution = Attribution(one_agent=self.server.connection == "per_agent")
@@ -92,7 +94,7 @@ class Session:
 
     def clean(self, text: str) -> str:
         """Make text from the server, or from its entry, fit for an error or a log."""
-        return self.services.redactor.text(printable(text))[:2000]
+        return self.services.clean(text)
 
     async def request(self, method: str, params: Json | None = None) -> Json:
         """Make a request of our own."""
@@ -161,8 +163,8 @@ class Session:
     def on_notification(self, method: str, params: Json, cause: Request | None) -> None:
         if method == "notifications/progress":
             call = self._call_with_token(params.get("progressToken"))
-            if call is not None and call.caller.on_progress is not None:
-                call.caller.on_progress(params)
+            if call is not None:
+                call.report_progress(params)
         elif method == "notifications/message":
             self._relay_log(params, cause)
         else:

@@ -1,16 +1,17 @@
-"""An MCP server as a source: its subtree and its tools."""
+"""An MCP server as a source: its subtrees and its tools."""
 
 import logging
 from contextlib import nullcontext
 
 import trio
+from attrs import evolve
 
 from ..._catalog.calls import Call
 from ..._catalog.catalog import ListChanged
 from ..._catalog.definitions import admit_tools
 from ..._catalog.names import Rank
 from ..._catalog.source import SourceStatus, source_name
-from ..._config.models import OWNER, Server
+from ..._config.models import OWNER, Policy, Server
 from ..._wire.codec import Json, as_object
 from ...actors import Supervisor
 from ..services import Services
@@ -19,6 +20,7 @@ from .connection import connection
 from .keepalive import keepalive
 from .link import Link
 from .questions import Questions
+from .remembered import recall, remember
 from .session import Session
 from .utilities import call_utility, utility_tools
 
@@ -29,65 +31,101 @@ _STOP_SECONDS = 8
 
 
 class McpSource:
-    def __init__(self, server: Server, services: Services) -> None:
+    def __init__(self, server: Server, services: Services, parent: Supervisor) -> None:
         self.name = source_name(server.name)
-        self.policy = server.policy
-        self.timeout = server.timeout
-        self.instructions: str | None = None
+        self.server = server
         self.questions = Questions(server, services)
-        self._server = server
         self._services = services
         self._catalog = services.catalog
+        self._parent = parent
         self._link = Link(self, server, services, None)
         self._agent_links: dict[str, Link] = {}
+        self._subtrees: dict[Link, Supervisor] = {}
         self._spawning = trio.Lock()
+        self._listing: Json = {}
         self._warnings: set[str] = set()
+        self._calls = 0
+        self._idle = trio.lowlevel.ParkingLot()
 
-    async def start(self, parent: Supervisor) -> None:
-        """Add this server's subtree, without waiting for the server."""
-        self._parent = parent
-        await self._start_link(self._link, self.name)
+    @property
+    def policy(self) -> Policy:
+        return self.server.policy
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.server.trust == "full"
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.server.pin
+
+    @property
+    def instructions(self) -> str | None:
+        return self._listing.get("instructions")
 
     @property
     def capabilities(self) -> Json:
-        wanted = self._server.tools
+        wanted = self.server.tools
         hidden = {"resources": not wanted.resources, "prompts": not wanted.prompts}
-        return {
-            k: v for k, v in self._link.capabilities.items() if v is not None and not hidden.get(k)
+        declared = self._listing.get("capabilities", {})
+        return {k: v for k, v in declared.items() if v is not None and not hidden.get(k)}
+
+    async def start(self) -> None:
+        """Add this server's subtree, without waiting for the server."""
+        if self.server.lazy and (listing := await recall(self._services.store, self.server)):
+            self._link.idle, self._listing = True, listing
+            self._publish()
+        await self._start_link(self._link, self.name)
+
+    async def stop_when_drained(self) -> None:
+        while self._calls:
+            await self._idle.park()
+        for subtree in self._subtrees.values():
+            await subtree.stop()
+
+    def reconfigure(self, server: Server) -> bool:
+        """Take up a changed entry, and return whether that takes a restart."""
+        old, self.server = self.server, server
+        # The rest is what a running server has been started with, or told.
+        live = {
+            key: getattr(server, key)
+            for key in ("policy", "trust", "pin", "lazy", "screen", "tools")
         }
+        needs_restart = evolve(old, **live) != server
+        if needs_restart:
+            self.questions = Questions(server, self._services)
+        for link in self._subtrees:
+            link.server = server
+        if self._listing:
+            self._publish(announced=old.pin != server.pin)
+        if needs_restart:
+            self.restart("its entry changed", drain=True)
+        return needs_restart
+
+    def restart(self, why: str, *, drain: bool) -> None:
+        self._catalog.expect(self.name)
+        for link in self._subtrees:
+            link.restart(why, drain=drain)
 
     def status(self) -> SourceStatus:
-        link = self._link
-        if link.ref is None:
-            return SourceStatus(name=self.name, state="starting")
-        actor = link.ref.statistics()
-        session = link.session if link.session is not None and not link.session.retired else None
-        state: str = actor.state
-        if state in ("running", "stopping") and session is None:
-            state = "idle" if link.idle else "restarting"
-        return SourceStatus(
-            name=self.name,
-            state=state,
-            pid=session.pid if session else None,
-            protocol=session.version if session else None,
-            tools=self._catalog.count(self.name),
-            restarts=actor.restarts,
-            last_error=link.why_down(),
-        )
+        return evolve(self._link.status(), tools=self._catalog.count(self.name))
+
+    def pids(self) -> dict[str, int | None]:
+        """By the path of the actor that owns the process."""
+        return {link.ref.path: link.status().pid for link in self._subtrees if link.ref}
 
     async def perform(self, call: Call) -> Json:
-        link = await self._link_for(call.caller.agent.name)
-        async with nullcontext() if self._server.supports_parallel_tool_calls else link.turn:
-            if call.tool is None or call.tool.offered.rank is not Rank.UTILITY:
+        self._calls += 1
+        try:
+            link = await self._link_for(call.caller.agent.name)
+            async with nullcontext() if self.server.supports_parallel_tool_calls else link.turn:
+                if call.tool is not None and call.tool.offered.rank is Rank.UTILITY:
+                    return await self._call_utility(link, call, call.tool.name)
                 return await attempt(link, call, call.params)
-
-            async def perform(method: str, params: Json) -> Json:
-                call.method = method
-                return await attempt(link, call, params)
-
-            call.caller.takes_input_required = False  # It would answer to a different request.
-            arguments = as_object(call.params.get("arguments"))
-            return await call_utility(call.tool.name, arguments, perform, source=self.name)
+        finally:
+            self._calls -= 1
+            if self._idle and not self._calls:
+                self._idle.unpark_all()
 
     async def subscribe(self, uri: str, agent: str) -> None:
         link = await self._link_for(agent)
@@ -98,36 +136,63 @@ class McpSource:
         self._agent_links.get(agent, self._link).subscriptions.remove(uri)
 
     async def hear_logs(self, level: str, agent: str) -> None:
-        link = self._agent_links.get(agent, self._link)
-        await link.hear_logs(level)
+        await self._agent_links.get(agent, self._link).hear_logs(level)
 
     def on_tools(self, session: Session, listed: list[object], *, announced: bool) -> None:
-        self.instructions = session.instructions
-        tools, problems = admit_tools(listed, self._server.tools)
+        before, self._listing = (
+            self._listing,
+            {
+                "tools": listed,
+                "capabilities": session.capabilities,
+                "instructions": session.instructions,
+            },
+        )
+        if self.server.lazy and (self._listing != before or not announced):
+            session.nursery.start_soon(
+                remember, self._services.store, session.server, self._listing
+            )
+        self._publish(announced=announced)
+
+    def _publish(self, *, announced: bool = False) -> None:
+        tools, problems = admit_tools(self._listing["tools"], self.server.tools)
         problems += [f"tool {t.definition['name']!r}: {w}" for t in tools for w in t.warnings]
         for problem in problems:
             if problem not in self._warnings:
-                logger.warning("%s: %s", self.name, session.clean(problem))
+                logger.warning("%s: %s", self.name, self._services.clean(problem))
         self._warnings = set(problems)
 
         own_names = {tool.definition["name"] for tool in tools}
-        utilities = utility_tools(self.name, session.capabilities, self._server.tools)
+        utilities = utility_tools(self.name, self._listing["capabilities"], self.server.tools)
         tools += [tool for tool in utilities if tool.definition["name"] not in own_names]
-        if not self._catalog.publish(self.name, tools) and announced:
+        is_listed = self._catalog.sources.get(self.name) is self  # It may be draining.
+        if is_listed and not self._catalog.publish(self.name, tools) and announced:
             self._catalog.announce(ListChanged(self.name, "tools"))
 
+    async def _call_utility(self, link: Link, call: Call, name: str) -> Json:
+        async def perform(method: str, params: Json) -> Json:
+            call.method = method
+            return await attempt(link, call, params)
+
+        call.caller.takes_input_required = False  # It would answer to a different request.
+        arguments = as_object(call.params.get("arguments"))
+        return await call_utility(name, arguments, perform, source=self.name)
+
     async def _link_for(self, agent: str) -> Link:
-        if self._server.connection == "shared" or agent == OWNER.name:
+        if self.server.connection == "shared" or agent == OWNER.name:
             return self._link
         if agent not in self._agent_links:
             async with self._spawning:
                 if agent not in self._agent_links:
-                    link = Link(self, self._server, self._services, agent)
+                    link = Link(self, self.server, self._services, agent)
                     await self._start_link(link, f"{self.name}@{agent}")
                     self._agent_links[agent] = link
         return self._agent_links[agent]
 
     async def _start_link(self, link: Link, name: str) -> None:
+        taken = {child.name for child in self._parent.statistics().children}
+        while name in taken:  # By a source of the same name that was removed, and is draining.
+            name += "'"
         subtree = await self._parent.spawn_supervisor(name=name, strategy="rest_for_one")
         link.ref = subtree.spawn_nowait(connection, link, stop_timeout=_STOP_SECONDS)
         subtree.spawn_nowait(keepalive, link)
+        self._subtrees[link] = subtree

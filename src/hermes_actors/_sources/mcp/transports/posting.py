@@ -116,10 +116,13 @@ class PostingChannel(ABC):
         body = await read_body(response, _REFUSAL_BYTES)
         request.status = response.status_code
         try:
-            error = as_object(as_object(decode(body)).get("error"))
+            message = as_object(decode(body))
         except ValueError:
-            error = {}
-        if "code" in error and response.status_code not in _NEVER_THE_SERVERS_ANSWER:
+            message = {}
+        error = as_object(message.get("error"))
+        # A 500 that names no request is a framework's catch-all.
+        is_about_it = request.status < 500 or message.get("id") is not None
+        if "code" in error and is_about_it and request.status not in _NEVER_THE_SERVERS_ANSWER:
             request.settle(read_error(error))
         else:
             words = str(error.get("message") or body[:2000].decode(errors="replace"))

@@ -12,7 +12,7 @@ from ...._net.failures import NETWORK_ERRORS, explain
 from ...._wire import eras
 from ...._wire.codec import as_object
 from ...._wire.events import Event, EventParser
-from ...._wire.headers import SESSION_HEADER, VERSION_HEADER, routing_headers
+from ...._wire.headers import SESSION_HEADER, VERSION_HEADER, routing_headers, trace_headers
 from ...._wire.requests import BadAnswer, ConnectionLost, MessageTooLarge, Request
 from ..session import Session
 from .posting import PostingChannel, open_client, read_events, refusal
@@ -44,6 +44,9 @@ class StreamableChannel(PostingChannel):
         if request is not None and eras.is_modern(request.method, as_object(request.params)):
             headers |= routing_headers(request.method, as_object(request.params))
             headers |= {VERSION_HEADER: eras.MODERN_VERSION, **request.headers}
+
+        if request is not None:
+            headers |= trace_headers(as_object(request.params))
 
         parser = EventParser(self._session.max_message_bytes)
         posting = self._http.exchange("POST", self._http.url, headers, body, self._marking(request))

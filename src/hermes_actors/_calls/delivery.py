@@ -1,0 +1,148 @@
+"""The far half of a call's path: concurrency limit, breaker, retries and deadlines, source."""
+
+import math
+import random
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from weakref import WeakSet
+
+import trio
+
+from .._catalog.calls import Call
+from .._catalog.source import Tool
+from .._config.live import LiveConfig
+from .._errors import BrokenCircuit, CallError, CallTimeout, Overloaded, RpcError
+from .._wire.codec import Json
+from .breaker import Breaker
+from .policies import Plan, Policies, Queue
+from .queues import QueueFull
+
+_NO_ANSWER = ("timeout", "unavailable", "outcome_unknown")
+_CHECK_ITS_EFFECT = "may have run, so check its effect before you repeat it."
+
+
+class Delivery:
+    """`confirm` returns the tool as it is now, or raises if the call may no longer be made."""
+
+    def __init__(
+        self, live: LiveConfig, policies: Policies, confirm: Callable[[Call], Awaitable[Tool]]
+    ) -> None:
+        self.is_stopping = False
+        self._live = live
+        self._policies = policies
+        self._confirm = confirm
+        # Tools whose breaker last saw a failure only because their source was down.
+        self._last_unsent: WeakSet[Breaker] = WeakSet()
+
+    async def deliver(self, call: Call, tool: Tool, plan: Plan) -> Json:
+        call.deadline = trio.current_time() + plan.timeout
+        if not plan.tool_limit and not plan.source_limit:
+            return await self._through_breaker(call, tool, plan)
+        with ExitStack() as places:
+            for name, queue in self._policies.queues_of(tool, plan):
+                await self._take_place(call, plan, name, queue, places)
+            return await self._through_breaker(call, tool, plan)
+
+    async def _take_place(
+        self, call: Call, plan: Plan, name: str, queue: Queue, places: ExitStack
+    ) -> None:
+        def leave() -> None:
+            for admitted in queue.leave(ticket, agent):
+                admitted.set()
+
+        ticket, agent = trio.Event(), call.caller.agent.name
+        try:
+            is_admitted = queue.enter(ticket, agent, self._live.config.settings.limits.max_queued)
+        except QueueFull:
+            raise Overloaded(
+                f"{name} takes {queue.limit} calls at a time, and its queue is full. The call was "
+                "not sent. Try again later."
+            ) from None
+        places.callback(leave)
+        if not is_admitted:
+            call.note("queued", f"for {name}, which takes {queue.limit} at a time")
+            call.has_waited = True
+            with trio.move_on_at(call.deadline) as waiting:
+                await ticket.wait()
+            if waiting.cancelled_caught:
+                raise _timeout(call, plan.timeout)
+
+    async def _through_breaker(self, call: Call, tool: Tool, plan: Plan) -> Json:
+        breaker, now = self._policies.breaker(tool, plan), trio.current_time()
+        is_back = breaker.opened_at is not None and breaker in self._last_unsent
+        leave = breaker.admit(
+            now, skip_cooldown=is_back and tool.source.status().state == "running"
+        )
+        if leave is None:
+            raise BrokenCircuit(
+                f"{tool.address} gave no answer {breaker.failures} times in a row, so the call was "
+                f"not sent. Try again in {max(1, math.ceil(breaker.wait(now)))} s."
+            )
+        if leave.is_probe:
+            call.note("probe", "the breaker is half open, and lets this one call through")
+        answered = None
+        try:
+            result = await self._with_retries(call, plan)
+            answered = True
+            return result
+        except RpcError:
+            answered = True if call.record.attempts else None
+            raise
+        except CallError as error:
+            if error.code in _NO_ANSWER and call.record.attempts and not call.was_answered:
+                answered = False
+                is_down = error.code == "unavailable"
+                (self._last_unsent.add if is_down else self._last_unsent.discard)(breaker)
+            raise
+        finally:
+            breaker.settle(leave, trio.current_time(), answered=answered)
+
+    async def _with_retries(self, call: Call, plan: Plan) -> Json:
+        record = call.record
+        while True:
+            try:
+                return await self._attempt(call, plan)
+            except CallError as error:
+                if record.may_have_run and not error.may_have_run:
+                    error.may_have_run = True
+                    error.message += f" But an earlier attempt {_CHECK_ITS_EFFECT}"
+                verdict = plan.retry.decide(
+                    attempts=record.attempts,
+                    may_have_run=error.may_have_run,
+                    retry_after=None if self.is_stopping else call.retry_after,
+                    left=call.deadline - trio.current_time(),
+                    chance=random.random(),
+                )
+                call.note("failed", str(error))
+                if isinstance(verdict, str):
+                    call.note("not retried", verdict)
+                    raise
+            call.note("backoff", f"{verdict * 1000:.0f} ms")
+            call.has_waited = True
+            await trio.sleep(verdict)
+
+    async def _attempt(self, call: Call, plan: Plan) -> Json:
+        call.may_have_run, call.was_answered, call.retry_after = False, False, None
+        if call.has_waited:
+            call.tool = await self._confirm(call)
+        assert call.tool is not None
+        call.record.attempts += 1
+        call.note("attempt", "")
+        left = call.deadline - trio.current_time()
+        try:
+            with call.limited_to(max(0, min(plan.attempt_timeout, left))):
+                return await call.tool.source.perform(call)
+        finally:
+            call.record.may_have_run |= call.may_have_run
+        call.retry_after = 0
+        raise _timeout(call, plan.attempt_timeout if plan.attempt_timeout < left else plan.timeout)
+
+
+def _timeout(call: Call, seconds: float) -> CallTimeout:
+    advice = (
+        f"It was cancelled but {_CHECK_ITS_EFFECT}" if call.may_have_run else "It was not sent."
+    )
+    return CallTimeout(
+        f"{call.record.tool} gave no answer within {seconds:g} s. {advice}",
+        may_have_run=call.may_have_run,
+    )

@@ -1,0 +1,75 @@
+"""From a name to a tool, as one agent sees them."""
+
+import trio
+
+from .._catalog.catalog import Catalog
+from .._catalog.names import could_own
+from .._catalog.source import Tool, source_name
+from .._config.models import Agent
+from .._errors import Unavailable, UnknownTool
+from .._wire.codec import Json
+from .access import may_use, spellings_of
+from .policies import Policies
+from .task_tools import as_async
+
+# How long a call waits for a source that has yet to list its tools.
+_FIRST_START_PATIENCE = 10
+
+
+class Lookup:
+    def __init__(self, catalog: Catalog, policies: Policies) -> None:
+        self.catalog = catalog
+        self._policies = policies
+
+    def tools(self, agent: Agent) -> list[tuple[Tool, Json]]:
+        """Each with its definition as it is listed."""
+        listed, built_in = [], []
+        for tool in self.catalog.tools():
+            if tool.offered.is_built_in:
+                built_in.append((tool, tool.definition))
+            elif may_use(agent, *spellings_of(tool)):
+                is_async = self._policies.plan(tool).is_async
+                listed.append((tool, as_async(tool.definition) if is_async else tool.definition))
+        has_async = any(definition is not tool.definition for tool, definition in listed)
+        return listed + built_in if has_async else listed
+
+    def permits(self, agent: Agent, tool: Tool) -> bool:
+        # The built-in tools show an agent only what is its own, so they need no right.
+        return (
+            agent.allow != () if tool.offered.is_built_in else may_use(agent, *spellings_of(tool))
+        )
+
+    async def find(self, name: str, agent: Agent) -> Tool:
+        tool = self.catalog.find(name) or await self._wait_for(name, agent)
+        if tool is None or not self.permits(agent, tool):
+            raise UnknownTool(f"Unknown tool: {name[:200]}")
+        return tool
+
+    async def _wait_for(self, name: str, agent: Agent) -> Tool | None:
+        catalog = self.catalog
+
+        def is_decided() -> bool:
+            owners = (s for s in catalog.expected if could_own(s, name, catalog.naming))
+            return not any(owners) or catalog.find(name) is not None
+
+        with trio.move_on_after(_FIRST_START_PATIENCE):
+            await catalog.wait_until(is_decided)
+        if (tool := catalog.find(name)) is not None:
+            return tool
+
+        absent = {
+            source_name(entry): f"is not started: {why}" for entry, why in catalog.refused.items()
+        }
+        for source in catalog.sources.values():
+            if not catalog.has_listed(source.name):
+                absent[source.name] = source.status().last_error or "is still starting"
+        for source_id, why in absent.items():
+            # A bare name could be anyone's, so only a name that points at the source counts.
+            is_its_name = could_own(source_id, name, "hermes")
+            original = name.removeprefix(f"{source_id}.").split("__", 2)[-1]
+            if is_its_name and may_use(agent, f"{source_id}.{original}", source_id, name):
+                raise Unavailable(
+                    f"The call was not sent, because the server {source_id} has never been up. "
+                    f"It {why}"
+                )
+        return None

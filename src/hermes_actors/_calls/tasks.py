@@ -1,0 +1,135 @@
+"""Calls in `mode: async`. They run in this actor, and the store shows them to the whole home."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Never
+
+import trio
+from attrs import evolve
+
+from .._config.live import LiveConfig
+from .._errors import CallError, Overloaded, RpcError, TooLarge
+from .._store import tasks as table
+from .._store.database import StoreError
+from .._store.store import Store
+from .._store.tasks import WORKING, Task
+from .._wire.codec import Json, encode
+from .._wire.eras import unwrap_result
+from ..actors import Context
+from .results import error_result
+
+_POLL_SECONDS = 0.25
+_SAVE_SECONDS = 1
+_PRUNE_SECONDS = 60
+_MAX_RESULT_BYTES = 16 * 1024 * 1024
+
+
+class Tasks:
+    def __init__(self, store: Store, live: LiveConfig) -> None:
+        self._store = store
+        self._live = live
+        # Those that are running, and those whose end the store has not taken yet.
+        self._own: dict[str, Task] = {}
+        self._scopes: dict[str, trio.CancelScope] = {}
+        self._unsaved: set[Task] = set()
+        self._endings = trio.lowlevel.ParkingLot()
+        self._has_work = trio.Event()
+
+    def __len__(self) -> int:
+        return len(self._scopes)
+
+    async def run(self, ctx: Context[Never]) -> None:
+        try:
+            async with trio.open_nursery() as self._nursery:
+                ctx.ready()
+                await self._tend()
+        finally:
+            with trio.move_on_after(_SAVE_SECONDS, shield=True):
+                await self._save(*self._unsaved)
+
+    async def start(
+        self, task_id: str, agent: str, tool: str, work: Callable[[], Awaitable[Json]]
+    ) -> Task:
+        """`work` is certain to be run, unless this raises `Overloaded`."""
+        limit = self._live.config.settings.limits.max_tasks
+        if len(self._own) >= limit:
+            raise Overloaded(f"The gateway already has {limit} tasks running. Try again later.")
+        task = self._own[task_id] = Task(task_id, self._store.lease.id, agent, tool)
+        self._scopes[task_id] = trio.CancelScope()
+        self._unsaved.add(task)
+        self._has_work.set()
+        self._nursery.start_soon(self._work, task, work)
+        with trio.move_on_after(_SAVE_SECONDS):
+            await self._save(task)
+        return task
+
+    async def find(self, task_id: str, agent: str, wait: float) -> Task | None:
+        """Wait up to so many seconds for it to end. Raises `StoreError`."""
+        deadline = trio.current_time() + wait
+        while True:
+            task = self._own.get(task_id)
+            task = task or await self._store.reader.run(
+                table.find, self._store.leases, task_id, agent
+            )
+            if task is None or task.agent != agent:
+                return None
+            if task.status != WORKING or trio.current_time() >= deadline:
+                return task
+            with trio.move_on_at(min(deadline, trio.current_time() + _POLL_SECONDS)):
+                await self._endings.park()
+
+    async def cancel(self, task_id: str, agent: str) -> None:
+        if task_id not in self._own:
+            await self._store.writer.run(table.want_cancelled, task_id, agent)
+        elif task_id in self._scopes and self._own[task_id].agent == agent:
+            self._scopes[task_id].cancel()
+
+    async def _work(self, task: Task, work: Callable[[], Awaitable[Json]]) -> None:
+        status, result = "outcome_unknown", None
+        try:
+            with self._scopes[task.id] as scope:
+                result = unwrap_result(await work())
+                if len(encode(result)) > _MAX_RESULT_BYTES:
+                    raise TooLarge("A task's result is kept only up to 16 MB.", may_have_run=True)
+                status = "failed" if result.get("isError") else "completed"
+            status = "cancelled" if scope.cancelled_caught else status
+        except CallError as error:
+            result = error_result(error)
+            status = error.code if error.code == "outcome_unknown" else "failed"
+        except RpcError as error:
+            status, result = (
+                "failed",
+                {"content": [{"type": "text", "text": str(error)}], "isError": True},
+            )
+        finally:
+            task.status, task.result = status, result
+            del self._scopes[task.id]
+            self._unsaved.add(task)
+            self._endings.unpark_all()
+        await self._save(task)
+
+    async def _save(self, *tasks: Task) -> None:
+        with suppress(StoreError):
+            for task in tasks:
+                snapshot = evolve(task)
+                await self._store.writer.run(table.save, snapshot)
+                if task.status == snapshot.status:
+                    self._unsaved.discard(task)
+                if snapshot.status != WORKING:
+                    self._own.pop(task.id, None)
+
+    async def _tend(self) -> None:
+        prune_at = trio.current_time()
+        while True:
+            await self._has_work.wait()
+            await trio.sleep(_POLL_SECONDS)
+            with suppress(StoreError):
+                for task_id in await self._store.reader.run(table.to_cancel, list(self._scopes)):
+                    if task_id in self._scopes:
+                        self._scopes[task_id].cancel()
+                await self._save(*self._unsaved)
+                if trio.current_time() >= prune_at:
+                    prune_at = trio.current_time() + _PRUNE_SECONDS
+                    await self._store.writer.run(table.prune)
+            if not self._own:
+                self._has_work = trio.Event()

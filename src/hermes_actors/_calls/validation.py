@@ -1,0 +1,99 @@
+"""Arguments against their tool's schema: on the spot, or in a process that can be killed."""
+
+import logging
+import sys
+from pathlib import Path
+
+import trio
+from attrs import frozen
+
+from .._catalog import schema_errors
+from .._catalog.schemas import TooCostly
+from .._catalog.source import Tool
+from .._errors import ValidationError
+from .._observe.source_log import SourceLog
+from .._observe.terminal import printable
+from .._processes.child import Child, open_child
+from .._processes.environment import child_environment
+from .._processes.reaper import Families
+from .._wire.codec import Json, decode, encode
+from .._wire.pipes import read_some, write_all
+from ..actors import ActorError, Context, Outage, Ref, Reply
+
+logger = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 1
+_PATIENCE_SECONDS = 3
+_IDLE_SECONDS = 300
+_SHUN_SECONDS = 60
+
+
+@frozen
+class Check:
+    """The answer is `None` if the check ran away."""
+
+    reply: Reply[Json | None]
+    line: bytes
+
+
+async def validate(tool: Tool, arguments: Json, checker: Ref[Check]) -> None:
+    """What cannot be checked is left to the tool."""
+    schema = tool.offered.input_schema
+    try:
+        problems = schema.problems(arguments)
+    except TooCostly:
+        problems = await _validate_apart(tool, arguments, checker)
+    if problems:
+        raise ValidationError(
+            f"The arguments do not fit {tool.listed_name}, so it was not called. Correct them and "
+            "call again.\n" + "\n".join(f"- {problem}" for problem in problems)
+        )
+
+
+async def _validate_apart(tool: Tool, arguments: Json, checker: Ref[Check]) -> list[str]:
+    schema, answer = tool.offered.input_schema, None
+    if trio.current_time() < schema.shunned_until:
+        return []
+    with trio.move_on_after(_PATIENCE_SECONDS):
+        try:
+            answer = await checker.ask(Check, encode([schema.definition, arguments]) + b"\n")
+        except ActorError:
+            return []
+        if answer is None:
+            schema.shunned_until = trio.current_time() + _SHUN_SECONDS
+            logger.warning(
+                "%s: its schema is too slow, so its arguments go unchecked", tool.address
+            )
+        elif "flaw" in answer:
+            schema.flaw = printable(answer["flaw"])
+            logger.warning("%s: its inputSchema is broken: %s", tool.address, schema.flaw)
+    return list((answer or {}).get("problems", ()))
+
+
+async def checker(ctx: Context[Check], families: Families, log: SourceLog) -> None:
+    """Has a process only while there is work for one."""
+    argv = [sys.executable, "-P", str(Path(schema_errors.__file__))]
+    env = child_environment({"PYTHONPATH": ":".join(filter(None, sys.path))})
+    async for first in ctx:
+        try:
+            async with open_child(argv, env=env, cwd=None, log=log, families=families) as child:
+                await read_some(child.stdout)  # Its start-up does not count against a check.
+                check: Check | None = first
+                while check is not None and await _run(child, check):
+                    check = None
+                    with trio.move_on_after(_IDLE_SECONDS):
+                        check = await anext(ctx)
+                child.process.kill()
+        except OSError as error:
+            raise Outage(f"could not be started: {error.strerror}") from None
+
+
+async def _run(child: Child, check: Check) -> bool:
+    """Return whether the process can go on."""
+    line = b""
+    with trio.move_on_after(_CHECK_SECONDS):
+        await write_all(child.stdin, check.line)
+        while not line.endswith(b"\n") and (chunk := await read_some(child.stdout)):
+            line += chunk
+    check.reply.send(decode(line) if line.endswith(b"\n") else None)
+    return line.endswith(b"\n")

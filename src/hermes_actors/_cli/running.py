@@ -1,0 +1,69 @@
+"""Finding a running gateway, and talking to it. Blocking, so that these commands start quickly."""
+
+import json
+import socket
+import sys
+import time
+from pathlib import Path
+
+from .._errors import ConfigError, GatewayError
+from .._home import find_home, short_path
+from .._observe.terminal import printable
+from .._store.leases import Lease, Leases
+from .._wire.codec import Json
+from .._wire.jsonrpc import CONFIG_ERROR, read_error
+
+
+def running_gateways() -> list[Lease]:
+    leases = Leases(find_home())
+    return [lease for lease in leases.living() if leases.socket_path(lease.id).exists()]
+
+
+def choose_gateway(wanted: str | None, config: Path | None = None, *, may_guess: bool) -> Lease:
+    """`wanted` is an id or a pid. Only a command that changes nothing `may_guess`."""
+    running = running_gateways()
+    candidates = [
+        lease
+        for lease in running
+        if wanted in (None, lease.id, str(lease.pid))
+        and (config is None or Path(lease.config or "").resolve() == config.expanduser().resolve())
+    ]
+    rows = "".join(f"\n  {describe(lease)}" for lease in candidates or running)
+    if not running:
+        raise GatewayError(f"no gateway is running in {find_home()}. Start one with `run`")
+    if not candidates:
+        raise ConfigError(f"no such gateway is running. These are:{rows}")
+    if len(candidates) > 1 and not may_guess:
+        raise ConfigError(f"several gateways are running. Pick one with --gateway ID:{rows}")
+    if len(candidates) > 1:
+        remark = (
+            f"This is gateway {candidates[-1].id}, the newest. Pick one with --gateway ID:{rows}"
+        )
+        print(printable(remark), file=sys.stderr)
+    return candidates[-1]
+
+
+def describe(lease: Lease) -> str:
+    since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(lease.started_at))
+    return f"{lease.id}  pid {lease.pid}  since {since}  {lease.config or ''}".rstrip()
+
+
+def request(lease: Lease, method: str, params: Json, *, timeout: float | None) -> Json:
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(timeout)
+            with short_path(Leases(find_home()).socket_path(lease.id)) as address:
+                connection.connect(address)
+            connection.sendall(json.dumps(message).encode() + b"\n")
+            with connection.makefile("rb") as lines:
+                line = lines.readline()
+    except OSError as error:
+        raise GatewayError(f"the gateway {describe(lease)} does not answer: {error}") from None
+    if not line.endswith(b"\n"):
+        raise GatewayError(f"the gateway {lease.id} ended before it answered. It may have acted")
+    response = json.loads(line)
+    if "error" in response:
+        failure = read_error(response["error"])
+        raise ConfigError(failure.message) if failure.code == CONFIG_ERROR else failure
+    return dict(response["result"])

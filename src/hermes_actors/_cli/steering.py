@@ -1,0 +1,102 @@
+"""`tree`, `restart`, `reload` and `logs`."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+from rich.live import Live
+
+from .._errors import ConfigError
+from .._home import find_home
+from .._observe.logfile import journal_path, log_path, read_tail
+from .._observe.terminal import printable
+from .._wire.codec import Json
+from .output import console, draw_tree, plain, print_json
+from .running import choose_gateway, request
+
+_PATIENCE_SECONDS = 10
+_REFRESH_SECONDS = 1
+_FOLLOW_SECONDS = 0.2
+
+
+def print_tree(gateway: str | None, config: Path | None, *, watch: bool, as_json: bool) -> None:
+    lease, out = choose_gateway(gateway, config, may_guess=True), console()
+
+    def fetch() -> Json:
+        return request(lease, "tree", {}, timeout=_PATIENCE_SECONDS)
+
+    if watch and out.is_terminal and not as_json:
+        with Live(console=out, auto_refresh=False) as live:
+            while True:
+                live.update(draw_tree(fetch()), refresh=True)
+                time.sleep(_REFRESH_SECONDS)
+    while watch:
+        print(json.dumps(fetch()), flush=True) if as_json else out.print(draw_tree(fetch()))
+        time.sleep(_REFRESH_SECONDS)
+    print_json(fetch()) if as_json else out.print(draw_tree(fetch()))
+
+
+def restart_server(name: str, gateway: str | None, config: Path | None, *, as_json: bool) -> int:
+    lease = choose_gateway(gateway, config, may_guess=False)
+    status = request(lease, "restart", {"name": name}, timeout=60)
+    is_up = status["state"] == "running"
+    if as_json:
+        print_json(status)
+    elif is_up:
+        print(
+            printable(f"Restarted {name}" + (f" as pid {status['pid']}." if status["pid"] else "."))
+        )
+    else:
+        print(
+            printable(f"{name} is not back yet. It {status['last_error'] or 'is still starting'}")
+        )
+    return 0 if is_up else 1
+
+
+def reload_gateway(gateway: str | None, config: Path | None, *, as_json: bool) -> int:
+    lease = choose_gateway(gateway, config, may_guess=False)
+    changes = request(lease, "reload", {}, timeout=300)["changes"]
+    if as_json:
+        print_json(changes)
+    else:
+        for change in changes:
+            subject = f"{change['action']} {change['name']}".rstrip()
+            console().print(plain(": ".join(filter(None, [subject, change["detail"]]))))
+        if all(change["action"] == "warning" for change in changes):
+            print("Nothing has changed.")
+    return 1 if any(change["action"] in ("refused", "kept") for change in changes) else 0
+
+
+def print_log(name: str, lines: int, *, follow: bool, as_json: bool) -> None:
+    path = log_path(find_home(), name.replace(".", "_"))
+    if name == "gateway" and not path.exists():
+        path = journal_path(find_home())
+    elif not path.exists():
+        known = ", ".join([*sorted(each.stem for each in path.parent.glob("*.log")), "gateway"])
+        raise ConfigError(f"there is no log of {name!r}. There are logs of: {known}")
+    tail = read_tail(path, lines)
+    if as_json and not follow:
+        print_json(tail)
+        return
+    show = json.dumps if as_json else printable
+    for line in tail:
+        print(show(line), flush=True)
+    seen = _place(path)
+    while follow:
+        time.sleep(_FOLLOW_SECONDS)
+        if (now := _place(path)) != seen and now[1]:
+            with path.open("rb") as file:
+                file.seek(seen[1] if now[0] == seen[0] and now[1] > seen[1] else 0)
+                for line in file.read().decode(errors="replace").splitlines():
+                    print(show(line), flush=True)
+                now = now[0], file.tell()
+        seen = now
+
+
+def _place(path: Path) -> tuple[int, int]:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:  # For a moment, as it is rotated.
+        return 0, 0
+    return status.st_ino, status.st_size

@@ -1,0 +1,73 @@
+"""`gateway.secrets.command`: a program of the user's that prints dotenv lines."""
+
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+
+import psutil
+
+from .document import Node
+from .files import MAX_BYTES
+from .shell_words import split_words
+from .structuring import Reader, missing
+
+_TIMEOUT_SECONDS = 60
+
+
+def load_secrets(section: Node, reader: Reader, environ: Mapping[str, str]) -> str | None:
+    """Add its values to the variables. If it fails, return why."""
+    keys = reader.known_keys(section, ("command", "timeout"))
+    if "command" not in keys:
+        raise missing(section, "command")
+    node = keys["command"]
+    words = node.items() if node.is_list else map(node.holding, split_words(node.text(), node))
+    argv = [reader.text(word) for word in words]
+    if not argv:
+        raise node.error("is empty; give a program that prints NAME=value lines")
+    argv = [str(reader.origin.user_home) + word[1:] if word[:2] == "~/" else word for word in argv]
+    seconds = reader.number(keys["timeout"]) if "timeout" in keys else _TIMEOUT_SECONDS
+    try:
+        printed = _run(argv, reader, environ, seconds)
+    except (OSError, ValueError) as error:
+        reader.warn(node, f"gave no secrets: {getattr(error, 'strerror', None) or error}")
+        return reader.warnings[-1]
+    reader.variables.add_secrets(printed, "the output of gateway.secrets.command")
+    return None
+
+
+def _run(argv: list[str], reader: Reader, environ: Mapping[str, str], seconds: float) -> str:
+    # Files and not pipes, which an agent that the program leaves running would hold open.
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as complaints:
+        process = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=complaints,
+            cwd=reader.origin.folder,
+            env=dict(environ),
+        )
+        try:
+            status = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            raise OSError(f"it did not end within {seconds:g} s") from None
+        finally:
+            _end(process)
+        out.seek(0)
+        printed = out.read(MAX_BYTES + 1)
+        complaints.seek(max(0, complaints.tell() - 300))
+        last_words = " ".join(complaints.read().decode(errors="replace").split())
+    if status != 0:
+        raise OSError(f"it exited with status {status}. {last_words}")
+    if len(printed) > MAX_BYTES:
+        raise OSError("it printed over 5 MB")
+    return printed.decode("utf-8-sig", "replace")
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    if process.poll() is None:
+        with suppress(psutil.Error):
+            for child in psutil.Process(process.pid).children(recursive=True):
+                child.kill()
+        process.kill()
+        process.wait()

@@ -1,0 +1,100 @@
+"""`/metrics`. An agent is shown the series of what it may use, and no others."""
+
+import itertools
+from collections.abc import Iterator
+
+import trio
+from attrs import frozen
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+
+from ..._calls.access import may_use_source
+from ..._config.models import Agent
+from ..._observe.tallies import LATENCY_BOUNDS, OTHER
+from ..router import Router
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_STATES = {"closed": 0, "half_open": 1, "open": 2}
+
+
+def render_metrics(router: Router, agent: Agent) -> bytes:
+    return generate_latest(_Scrape(router, agent))
+
+
+@frozen
+class _Scrape:
+    router: Router
+    agent: Agent
+
+    def collect(self) -> Iterator[Metric]:
+        return itertools.chain(self._of_tools(), self._of_sources(), self._of_the_gateway())
+
+    def _of_tools(self) -> Iterator[Metric]:
+        labels, path = ["source", "tool"], self.router.calls
+        calls = _counter("calls", "Tool calls that have ended.", [*labels, "outcome"])
+        retries = _counter("retries", "Attempts after a call's first.", labels)
+        breakers = _gauge("breaker_state", "0 is closed, 1 half open and 2 open.", labels)
+        latency = HistogramMetricFamily(
+            "hermes_actors_call_duration_seconds", "Whole calls, waits included.", labels=labels
+        )
+        bounds = [*map(str, map(float, LATENCY_BOUNDS)), "+Inf"]
+        for tool, tally in path.tallies.by_tool.items():
+            if tool == OTHER or self._may_see(tool):
+                values = [tally.source, tool]
+                for outcome, count in tally.outcomes.items():
+                    calls.add_metric([*values, outcome], count)
+                retries.add_metric(values, tally.retries)
+                buckets = list(zip(bounds, itertools.accumulate(tally.latencies), strict=True))
+                latency.add_metric(values, buckets, tally.seconds)
+                if breaker := path.policies.breakers.get(tool):
+                    breakers.add_metric(values, _STATES[breaker.state(trio.current_time())])
+        yield from (calls, latency, retries, breakers)
+
+    def _of_sources(self) -> Iterator[Metric]:
+        catalog = self.router.catalog
+        up = _gauge("source_up", "1 if it is connected, or idle until it is needed.", ["source"])
+        restarts = _counter("source_restarts", "Restarts of its connection.", ["source"])
+        depth = _gauge("queue_depth", "Calls that wait for a concurrency limit.", ["source"])
+        depths = dict.fromkeys(catalog.sources, 0)
+        for name, queue in self.router.calls.policies.queues.items():
+            depths[name.partition(".")[0]] = depths.get(name.partition(".")[0], 0) + queue.depth
+        for name, source in catalog.sources.items():
+            if may_use_source(self.agent, name, catalog):
+                status = source.status()
+                up.add_metric([name], status.state in ("running", "idle"))
+                restarts.add_metric([name], status.restarts)
+                depth.add_metric([name], depths[name])
+        yield from (up, restarts, depth)
+
+    def _of_the_gateway(self) -> Iterator[Metric]:
+        path = self.router.calls
+        for name, meaning, value in [
+            ("calls_in_flight", "Requests that are being served.", path.admission.in_flight),
+            ("approvals_pending", "Questions that wait for a person.", len(path.approvals)),
+            ("tasks_running", "Calls that run in the background.", len(path.tasks)),
+        ]:
+            yield GaugeMetricFamily(f"hermes_actors_{name}", meaning, value=value)
+        dropped = _counter("records_dropped", "Call records that were not written.", ["sink"])
+        for sink in path.journal.sinks:
+            dropped.add_metric([sink.name], sink.dropped)
+        yield dropped
+
+    def _may_see(self, address: str) -> bool:
+        tool = self.router.catalog.find(address)
+        if tool is None:
+            return self.agent.allow is None and not self.agent.deny
+        return self.router.calls.lookup.permits(self.agent, tool)
+
+
+def _counter(name: str, meaning: str, labels: list[str]) -> CounterMetricFamily:
+    return CounterMetricFamily(f"hermes_actors_{name}", meaning, labels=labels)
+
+
+def _gauge(name: str, meaning: str, labels: list[str]) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"hermes_actors_{name}", meaning, labels=labels)

@@ -1,0 +1,72 @@
+"""Reading the configuration again: on request, on SIGHUP, or when its files change."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Never
+
+import trio
+
+from .._config.models import Config
+from .._errors import ConfigError
+from ..actors import Context
+from .core import Core
+from .sources import Change
+
+logger = logging.getLogger(__name__)
+audit = logging.getLogger("hermes_actors.audit")
+
+_WATCH_SECONDS = 0.25
+
+
+class Reloader:
+    def __init__(self, core: Core, load: Callable[[], Config]) -> None:
+        self._core = core
+        self._load = load
+        self._loading = trio.Lock()
+
+    async def reload(self) -> list[Change]:
+        """Raises `ConfigError`, having changed nothing."""
+        async with self._loading:
+            try:
+                config = await trio.to_thread.run_sync(self._load, abandon_on_cancel=True)
+                if config.is_blank:
+                    raise ConfigError(
+                        f"{config.path} is empty. To stop every server, write `mcp_servers: {{}}`"
+                    )
+                return await self._core.sources.apply(config)
+            except ConfigError as error:
+                reason = self._core.redactor.text(str(error))
+                raise ConfigError(f"nothing was reloaded: {reason}") from None
+
+    async def reload_and_log(self) -> None:
+        try:
+            changes = await self.reload()
+        except ConfigError as error:
+            logger.warning("%s", error)
+        else:
+            audit.info("reloaded: %s", "\n".join(map(str, changes)) or "nothing has changed")
+
+    async def watch(self, ctx: Context[Never]) -> None:
+        """Polling sees a file that is replaced, linked or on another machine, as events do not."""
+        loaded = previous = _stamps(self._core.config.files)
+        ctx.ready()
+        while True:
+            await trio.sleep(_WATCH_SECONDS)
+            now = await trio.to_thread.run_sync(_stamps, self._core.config.files)
+            # An editor may be half way through saving, so a change must stand for one round.
+            if now == previous != loaded:
+                loaded = now
+                await self.reload_and_log()
+            previous = now
+
+
+def _stamps(paths: Iterable[Path]) -> dict[Path, object]:
+    stamps: dict[Path, object] = {}
+    for path in paths:
+        with suppress(OSError):
+            status = os.stat(path)
+            stamps[path] = status.st_ino, status.st_size, status.st_ctime_ns
+    return stamps

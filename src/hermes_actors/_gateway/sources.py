@@ -1,0 +1,171 @@
+"""Keeping the running sources, and all else that can change, in step with the configuration."""
+
+import logging
+from collections.abc import Iterator
+from typing import Never
+
+import trio
+from attrs import evolve, fields, frozen
+
+from .._calls.policies import Policies, idle_patterns
+from .._calls.task_tools import TaskTools
+from .._calls.tasks import Tasks
+from .._catalog.catalog import ListChanged
+from .._catalog.source import SourceStatus, source_name
+from .._config.models import Config, Server, Settings
+from .._errors import ConfigError
+from .._sources.mcp.source import McpSource
+from .._sources.services import Services
+from .._wire import eras
+from ..actors import Context, Supervisor
+
+logger = logging.getLogger(__name__)
+
+_TASKS_SOURCE = "_tasks"
+_FIXED_AT_START = ("host", "port", "tls")
+
+
+@frozen
+class Change:
+    """One thing that a reload did, or could not do."""
+
+    # "started", "stopped", "restarted", "updated", "refused", "kept" or "warning".
+    action: str
+    # A source, or a part of the configuration.
+    name: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.name}".rstrip() + (f": {self.detail}" if self.detail else "")
+
+
+class Sources:
+    def __init__(
+        self, services: Services, parent: Supervisor, policies: Policies, tasks: Tasks
+    ) -> None:
+        self.running: dict[str, McpSource] = {}
+        self.supervisor = parent
+        self._services = services
+        self._catalog = services.catalog
+        self._policies = policies
+        self._tasks = tasks
+        self._applying = trio.Lock()
+
+    async def start(self, *, check_patterns: bool) -> None:
+        config = self._services.config
+        for warning in config.warnings:
+            logger.warning("%s", self._services.redactor.text(warning))
+        for name, why in config.refused.items():
+            logger.warning("%s is not started: %s", name, self._services.redactor.text(why))
+        await self._reconcile(config)
+        if check_patterns and (config.policies or config.agents):
+            self.supervisor.spawn_nowait(
+                self._check_patterns, name="(patterns)", restart="temporary"
+            )
+
+    def statuses(self) -> list[SourceStatus]:
+        refused = [
+            SourceStatus(
+                name=source_name(name), state="refused", last_error=self._services.clean(why)
+            )
+            for name, why in self._services.config.refused.items()
+        ]
+        return [*(source.status() for source in self.running.values()), *refused]
+
+    def restart(self, name: str) -> None:
+        if source_name(name) not in self.running:
+            known = ", ".join(self.running) or "none"
+            raise ConfigError(f"No server named {name!r} is running. The servers: {known}.")
+        self.running[source_name(name)].restart("was restarted by the owner", drain=False)
+
+    async def apply(self, config: Config) -> list[Change]:
+        """Raises `ConfigError`, having changed nothing, if `config` cannot be trusted."""
+        if config.secrets_failure is not None:
+            raise ConfigError(self._services.clean(config.secrets_failure))
+        async with self._applying:
+            with trio.CancelScope(shield=True):  # Half a reload would match neither file.
+                old = self._services.config
+                config, changes = _with_what_must_stay(old, config)
+                changes += _changed_sections(old, config)
+                self._services.redactor.add(config.secrets)
+                self._services.live.config = config
+                self._catalog.reconfigure(config.settings.naming, config.refused)
+                changes += await self._reconcile(config)
+                self._policies.refresh()
+                if any(change.action == "updated" for change in changes):
+                    for kind in eras.LISTS:
+                        self._catalog.announce(ListChanged(None, kind))
+            await self._catalog.wait_settled()
+        problems = {name: why for name, why in config.refused.items() if name not in old.refused}
+        changes += [Change("refused", name, why) for name, why in problems.items()]
+        warnings = [*config.warnings, *idle_patterns(config, self._catalog)]
+        changes += [Change("warning", "", warning) for warning in warnings]
+        return [evolve(change, detail=self._services.clean(change.detail)) for change in changes]
+
+    async def _reconcile(self, config: Config) -> list[Change]:
+        wanted = {source_name(server.name): server for server in config.servers}
+        changes, added = [], []
+        for name in [name for name in self.running if name not in wanted]:
+            self._catalog.remove(name)
+            self.supervisor.spawn_nowait(_drain, self.running.pop(name), restart="temporary")
+            changes.append(Change("stopped", name))
+        for name, server in wanted.items():
+            if name not in self.running:
+                added.append(McpSource(server, self._services, self.supervisor))
+                self.running[name] = added[-1]
+                self._catalog.add(added[-1])
+                changes.append(Change("started", name))
+            elif self.running[name].server != server:
+                keys = ", ".join(_differences(self.running[name].server, server))
+                action = "restarted" if self.running[name].reconfigure(server) else "updated"
+                changes.append(Change(action, name, f"changed: {keys}"))
+        self._policies.refresh()
+        policies = [each.policy for each in config.servers] + [r.policy for r in config.policies]
+        if _TASKS_SOURCE not in self._catalog.sources and any(p.mode == "async" for p in policies):
+            self._catalog.add(tools := TaskTools(_TASKS_SOURCE, self._tasks))
+            self._catalog.publish(tools.name, tools.offers())
+        for source in added:
+            await source.start()
+        return changes
+
+    async def _check_patterns(self, ctx: Context[Never]) -> None:
+        ctx.ready()
+        await self._catalog.wait_until(lambda: not self._catalog.expected)
+        for warning in idle_patterns(self._services.config, self._catalog):
+            logger.warning("%s", warning)
+
+
+async def _drain(ctx: Context[Never], source: McpSource) -> None:
+    ctx.ready()
+    await source.stop_when_drained()
+
+
+def _with_what_must_stay(old: Config, new: Config) -> tuple[Config, list[Change]]:
+    """A mistake in an entry does not stop its running server, and the listener does not move."""
+    broken = {server.name: server for server in old.servers if server.name in new.refused}
+    kept = [Change("kept", name, f"as it was. {new.refused[name]}") for name in broken]
+    moved = [key for key in _differences(old.settings, new.settings) if key in _FIXED_AT_START]
+    kept += [
+        Change("kept", f"gateway.{key}", "it changes when the gateway is next run") for key in moved
+    ]
+    settings = evolve(new.settings, **{key: getattr(old.settings, key) for key in moved})
+    refused = {name: why for name, why in new.refused.items() if name not in broken}
+    servers = (*new.servers, *broken.values())
+    return evolve(new, settings=settings, servers=servers, refused=refused), kept
+
+
+def _changed_sections(old: Config, new: Config) -> Iterator[Change]:
+    for key in _differences(old.settings, new.settings):
+        yield Change("updated", f"gateway.{key}")
+    for key, name in [
+        ("policies", "policies"),
+        ("agents", "agents"),
+        ("model_endpoint", "auxiliary.mcp"),
+    ]:
+        if getattr(old, key) != getattr(new, key):
+            yield Change("updated", name)
+
+
+def _differences(old: Server | Settings, new: Server | Settings) -> list[str]:
+    """Names only, since the values may be secret."""
+    return [f.name for f in fields(type(old)) if getattr(old, f.name) != getattr(new, f.name)]

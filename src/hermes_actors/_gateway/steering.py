@@ -1,0 +1,72 @@
+"""What the owner can ask of a gateway, through its control socket or in a command's own tree."""
+
+import trio
+from attrs import asdict
+
+from .._calls.results import error_result
+from .._catalog.calls import Caller
+from .._catalog.source import source_name
+from .._errors import CallError
+from .._wire.codec import Json
+from .._wire.eras import unwrap_result
+from .._wire.jsonrpc import method_not_found
+from ..actors import ActorStatistics
+from .core import Core
+from .reloading import Reloader
+
+_RESTART_SECONDS = 30
+_FLUSH_SECONDS = 1
+
+
+async def steer(core: Core, reloader: Reloader | None, method: str, params: Json) -> Json:
+    catalog = core.catalog
+    match method:
+        case "tree":
+            return describe_tree(core)
+        case "tools":
+            agent = core.badge(params.get("agent")).agent
+            with trio.move_on_after(params["wait"]):
+                await catalog.wait_until(lambda: not catalog.expected)
+            tools = [definition for _, definition in core.calls.lookup.tools(agent)]
+            return {"tools": tools, "starting": catalog.expected}
+        case "call":
+            return await _call(core, params)
+        case "restart":
+            core.sources.restart(params["name"])
+            source = core.sources.running[source_name(params["name"])]
+            with trio.move_on_after(_RESTART_SECONDS):
+                await catalog.wait_until(lambda: source.name not in catalog.expected)
+            return asdict(source.status())
+        case "reload" if reloader is not None:
+            return {"changes": [asdict(change) for change in await reloader.reload()]}
+        case "flush":
+            with trio.move_on_after(_FLUSH_SECONDS):
+                await core.calls.journal.wait_written()
+            return {"dropped": core.calls.journal.sinks[0].dropped}
+    raise method_not_found(method)
+
+
+def describe_tree(core: Core) -> Json:
+    pids = {path: pid for s in core.sources.running.values() for path, pid in s.pids().items()}
+
+    def describe(actor: ActorStatistics) -> Json:
+        return asdict(actor, recurse=False) | {
+            "pid": pids.get(actor.path),
+            "last_error": actor.last_error and core.redactor.text(actor.last_error),
+            "children": [describe(child) for child in actor.children],
+        }
+
+    own = {"gateway": core.store.lease.id, "pid": core.store.lease.pid}
+    sources = [asdict(status) for status in core.sources.statuses()]
+    return describe(core.root.statistics()) | own | {"sources": sources}
+
+
+async def _call(core: Core, params: Json) -> Json:
+    caller = Caller(badge=core.badge(params.get("agent")), session_id="command-line")
+    # Which tool a name means can depend on every server that might offer it.
+    await core.catalog.wait_settled()
+    try:
+        result = await core.calls.call(params["name"], {"arguments": params["arguments"]}, caller)
+    except CallError as error:
+        return error_result(error)
+    return unwrap_result(result)

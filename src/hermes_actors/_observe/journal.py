@@ -1,0 +1,180 @@
+"""The actor that writes call records in batches, off the call path.
+
+The database and the log file each have a bounded backlog, so trouble with one costs neither the
+other nor any call. What does not fit is dropped, and counted.
+"""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Never
+
+import trio
+
+from .._config.live import LiveConfig
+from .._store import calls
+from .._store.database import StoreError
+from .._store.store import Store
+from .._wire.codec import encode
+from ..actors import Context
+from .logfile import RotatingFile, journal_path
+from .records import Record
+from .redaction import Redactor
+
+logger = logging.getLogger(__name__)
+
+_BACKLOG = 10_000
+_BATCH_SECONDS = 0.1
+_RETRY_SECONDS = 1
+_LAST_WRITE_SECONDS = 2.5
+_PRUNE_SECONDS = 3600
+# Redacting is work for the event loop, so calls get a turn after every so many records.
+_SLICE = 16
+
+
+class _Sink:
+    def __init__(self, name: str, write: Callable[[list[str]], Awaitable[None]]) -> None:
+        self.name = name
+        self.dropped = 0
+        self._write = write
+        self._backlog: list[str] = []
+        self._has_work = trio.Event()
+        self._lock = trio.Lock()
+        self._next_flush = trio.Event()
+        self._is_failing = False
+
+    def put(self, lines: list[str]) -> None:
+        self._backlog += lines
+        if (excess := len(self._backlog) - _BACKLOG) > 0:
+            del self._backlog[:excess]
+            self.dropped += excess
+        self._has_work.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._has_work.wait()
+            self._has_work = trio.Event()
+            await self.flush()
+            if self._is_failing:
+                await trio.sleep(_RETRY_SECONDS)
+
+    async def flush(self) -> None:
+        async with self._lock:
+            batch, self._backlog = self._backlog, []
+            flushed, self._next_flush = self._next_flush, trio.Event()
+            try:
+                if batch:
+                    await self._write(batch)
+            except (StoreError, OSError) as error:
+                if not self._is_failing:
+                    logger.warning("Call records cannot be written to the %s: %s", self.name, error)
+                later, self._backlog, self._is_failing = self._backlog, batch, True
+                self.put(later)
+            else:
+                self._is_failing = False
+            flushed.set()
+
+    async def wait_written(self) -> None:
+        if self._backlog or self._lock.locked():
+            self._has_work.set()
+            await self._next_flush.wait()
+
+    def report_losses(self) -> None:
+        if lost := self.dropped + len(self._backlog):
+            logger.warning("%d call records never reached the %s", lost, self.name)
+
+
+class Journal:
+    def __init__(self, home: Path, store: Store, live: LiveConfig, redactor: Redactor) -> None:
+        self._store = store
+        self._live = live
+        self._redactor = redactor
+        self._file = RotatingFile(journal_path(home), max_bytes=10 * 1024 * 1024)
+        self._file_thread = trio.CapacityLimiter(1)
+        self._records: deque[Record] = deque()
+        self._has_records = trio.Event()
+        self.sinks = (_Sink("store", self._insert), _Sink("log", self._append))
+        self._unpruned_bytes = 0
+        self._pruned_at = -math.inf
+
+    def add(self, record: Record) -> None:
+        if len(self._records) < _BACKLOG:
+            self._records.append(record)
+            self._has_records.set()
+        else:
+            for sink in self.sinks:
+                sink.dropped += 1
+
+    async def wait_written(self) -> None:
+        """Wait until the store has the records so far. It may never."""
+        await self._render()
+        await self.sinks[0].wait_written()
+
+    async def _flush(self) -> None:
+        await self._render()
+        async with trio.open_nursery() as nursery:
+            for sink in self.sinks:
+                nursery.start_soon(sink.flush)
+
+    async def run(self, ctx: Context[Never]) -> None:
+        # Protects the writes under way when we are stopped, and the last records after them.
+        writing = trio.CancelScope(shield=True)
+
+        async def write() -> None:
+            with writing:
+                async with trio.open_nursery() as sinks:
+                    for sink in self.sinks:
+                        sinks.start_soon(sink.run)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(write)
+            try:
+                ctx.ready()
+                while True:
+                    await self._has_records.wait()
+                    await trio.sleep(_BATCH_SECONDS)
+                    self._has_records = trio.Event()
+                    await self._render()
+            finally:
+                with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True):
+                    await self._flush()
+                writing.cancel()
+                for sink in self.sinks:
+                    sink.report_losses()
+
+    async def _render(self) -> None:
+        limit = self._live.config.settings.journal.max_payload_bytes
+        lines = []
+        try:
+            for _ in range(len(self._records)):
+                if self._records:
+                    record = self._records.popleft().to_json(
+                        self._store.lease.id, self._redactor, limit
+                    )
+                    lines.append(encode(record).decode())
+                if len(lines) % _SLICE == 0:
+                    await trio.lowlevel.checkpoint()
+        finally:
+            for sink in self.sinks:
+                sink.put(lines)
+
+    async def _insert(self, lines: list[str]) -> None:
+        await self._store.history.run(calls.append, lines)
+        bounds = self._live.config.settings.journal
+        self._unpruned_bytes += sum(map(len, lines))
+        is_due = trio.current_time() > self._pruned_at + _PRUNE_SECONDS
+        if is_due or self._unpruned_bytes > bounds.max_bytes / 10:
+            self._unpruned_bytes, self._pruned_at = 0, trio.current_time()
+            with suppress(StoreError):
+                await self._store.history.run(
+                    calls.prune, bounds.max_age_days * 86400, bounds.max_bytes
+                )
+
+    async def _append(self, lines: list[str]) -> None:
+        data = "\n".join([*lines, ""]).encode()
+        await trio.to_thread.run_sync(
+            self._file.write, data, limiter=self._file_thread, abandon_on_cancel=True
+        )

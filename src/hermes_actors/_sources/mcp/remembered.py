@@ -1,0 +1,33 @@
+"""The listing of a lazy server, kept so that it need not run to be listed."""
+
+import hashlib
+from contextlib import suppress
+
+import trio
+
+from ..._config.models import Server
+from ..._store import listings
+from ..._store.database import StoreError
+from ..._store.store import Store
+from ..._wire.codec import Json
+
+_PATIENCE_SECONDS = 1
+
+
+async def recall(store: Store, server: Server) -> Json | None:
+    with trio.move_on_after(_PATIENCE_SECONDS), suppress(StoreError):
+        return await store.reader.run(listings.load, server.name, _fingerprint(server))
+    return None
+
+
+async def remember(store: Store, server: Server, listing: Json) -> None:
+    # Shielded for a command that lists and ends at once.
+    with trio.move_on_after(_PATIENCE_SECONDS, shield=True), suppress(StoreError):
+        await store.writer.run(listings.save, server.name, _fingerprint(server), listing)
+
+
+def _fingerprint(server: Server) -> str:
+    """A listing is good only for the very entry that gave it."""
+    tables = sorted(server.env.items()), sorted(server.headers.items())
+    parts = (server.command, server.args, str(server.cwd), server.url, server.protocol, tables)
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""State that outlives a process, and that all the gateways in a home share."""

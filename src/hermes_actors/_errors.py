@@ -16,6 +16,10 @@ class ConfigError(GatewayError):
     """The configuration cannot be used. The message gives file, line, key and remedy."""
 
 
+# How a `ConfigError` crosses the control socket. JSON-RPC does not reserve this code.
+CONFIG_ERROR = -31002
+
+
 class RpcError(GatewayError):
     """A JSON-RPC error: a server's own, as it was sent, or one of the protocol's."""
 

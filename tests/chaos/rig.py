@@ -42,8 +42,11 @@ def holdings():
     def count(task):
         return 1 + sum(count(child) for n in task.child_nurseries for child in n.child_tasks)
 
+    process = psutil.Process()
+    # The store is opened at its first use.
+    stored = [file for file in process.open_files() if "state.db" in file.path]
     gc.collect()  # A socket that only the collector closes raises a warning, which is an error.
-    return count(trio.lowlevel.current_root_task()), psutil.Process().num_fds()
+    return count(trio.lowlevel.current_root_task()), process.num_fds() - len(stored)
 
 
 class PendingCall:

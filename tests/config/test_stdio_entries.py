@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_actors._config.models import Elicitation, Sampling, Server, ToolFilter
+from hermes_actors._config.models import Elicitation, Policy, Sampling, Server, ToolFilter
 
 
 def test_a_command_alone_gets_the_defaults(loader):
@@ -70,8 +70,8 @@ def test_environments(loader, lines, env):
     [
         ("transport: STDIO", "transport", "stdio"),
         ("protocol: Legacy", "protocol", "legacy"),
-        ("timeout: '2.5'", "timeout", 2.5),
-        ("timeout: ''", "timeout", None),
+        ("timeout: '2.5'", "policy", Policy(timeout=2.5)),
+        ("timeout: ''", "policy", Policy()),
         ("connectTimeout: 5", "connect_timeout", 5),
         ("startup_timeout_ms: 1500", "connect_timeout", 1.5),
         ("keepalive_interval: 1", "keepalive_interval", 5),

@@ -87,7 +87,8 @@ async def test_kills_and_freezes_end_every_call_and_leak_nothing(rig, transport,
     server = rig.server(era=era)
     async with server.listening(transport) as remote:
         outside = holdings()
-        async with rig.open(one=remote.entry(timeout=20, keepalive_interval=5)) as gateway:
+        entry = remote.entry(timeout=20, keepalive_interval=5, breaker={"failures": 99})
+        async with rig.open(one=entry) as gateway:
             await pid_of(gateway, "one")
             tasks, descriptors = holdings()
             for number in range(3):

@@ -30,6 +30,13 @@ async def run_command(*arguments, stdin=b"", **options):
     return done
 
 
+async def report(*arguments):
+    """What a command that must succeed prints with --json."""
+    done = await run_command(*arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
 class RunningGateway:
     def __init__(self, process, nursery):
         self.process = process

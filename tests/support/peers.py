@@ -48,6 +48,10 @@ def time_server():
     return [_installed("python/bin/mcp-server-time", "mcp-server-time")]
 
 
+def promtool():
+    return _installed("bin/promtool", "promtool")
+
+
 def conformance_suite():
     return _npm_program("conformance")
 

@@ -6,12 +6,12 @@ import sys
 import time
 from pathlib import Path
 
-from .._errors import ConfigError, GatewayError
+from .._errors import CONFIG_ERROR, ConfigError, GatewayError
 from .._home import find_home, short_path
 from .._observe.terminal import printable
 from .._store.leases import Lease, Leases
 from .._wire.codec import Json
-from .._wire.jsonrpc import CONFIG_ERROR, read_error
+from .._wire.jsonrpc import read_error
 
 
 def running_gateways() -> list[Lease]:

@@ -9,11 +9,10 @@ from typing import Never
 import trio
 from attrs import frozen
 
-from .._errors import ConfigError, RpcError
+from .._errors import CONFIG_ERROR, ConfigError, RpcError
 from .._home import short_path
 from .._wire.codec import Json
 from .._wire.framing import LineSplitter
-from .._wire.jsonrpc import CONFIG_ERROR
 from .._wire.outbox import Outbox
 from .._wire.peer import Incoming, Peer
 from .._wire.pipes import read_some, write_lines

@@ -15,8 +15,6 @@ HEADER_MISMATCH = -32020
 MISSING_REQUIRED_CLIENT_CAPABILITY = -32021
 UNSUPPORTED_PROTOCOL_VERSION = -32022
 URL_ELICITATION_REQUIRED = -32042
-# Ours, on the control socket only. It is outside the range that JSON-RPC reserves.
-CONFIG_ERROR = -31002
 
 
 def is_id(value: object) -> bool:

@@ -1,0 +1,167 @@
+import signal
+
+import pytest
+import trio
+
+from hermes_actors import load_config
+from hermes_actors.testing import FaultyServer, is_running, wait_gone
+from tests.chaos.rig import pid_of, until
+from tests.support.client import RpcFailure, failure_of, text_of
+from tests.support.gateway import (
+    open_stdio_gateway,
+    open_web_gateway,
+    report,
+    run_command,
+    write_config,
+)
+from tests.support.web import http_client, ws_client
+
+CHANGED = "notifications/tools/list_changed"
+
+
+def entry(version="1", **keys):
+    return FaultyServer().entry(env={"VERSION": version}, **keys)
+
+
+async def whoami(client, name):
+    return (await client.call(f"{name}.whoami"))["structuredContent"]
+
+
+async def test_only_what_changed_is_touched(tmp_path):
+    config = write_config(tmp_path, dict.fromkeys(["same", "env", "rules", "gone"], entry()))
+    async with open_stdio_gateway(config) as (_, client):
+        await client.tool_names()
+        before = {name: await whoami(client, name) for name in ["same", "env", "rules", "gone"]}
+        assert await report("reload") == []
+
+        draining = [await client.start_call(f"{name}.sleep", seconds=3) for name in ["env", "gone"]]
+        stricter = entry(timeout_ms=100, retryable=False, tools={"exclude": ["echo"]})
+        servers = {"rules": stricter, "new": entry(), "same": entry(), "env": entry("secret-2")}
+        write_config(tmp_path, servers)
+        done = await run_command("reload")
+        assert sorted(done.stdout.splitlines()) == [
+            "restarted env: changed: env",
+            "started new",
+            "stopped gone",
+            "updated rules: changed: tools, policy",
+        ]
+        assert (await whoami(client, "env"))["env"]["VERSION"] == "secret-2"
+        assert [text_of(await client.finish(each)) for each in draining] == ["slept"] * 2
+        await wait_gone(before["env"]["pid"], before["gone"]["pid"])
+        for name in ["same", "rules"]:
+            assert await whoami(client, name) == before[name]
+        assert failure_of(await client.call("rules.sleep", seconds=9))["code"] == "timeout"
+        names = await client.tool_names()
+        assert {"mcp__new__echo", "mcp__rules__echo", "mcp__gone__echo"} & {*names} == {
+            "mcp__new__echo"
+        }
+        assert client.notifications(CHANGED)
+
+
+async def test_a_broken_file_changes_nothing_and_says_why(tmp_path):
+    config = write_config(tmp_path, {"one": entry()})
+    async with open_stdio_gateway(config) as (_, client):
+        before = await whoami(client, "one")
+        for text, status, reason in [
+            ('{"mcp_servers": ', 2, "line 1"),
+            ("", 2, "is empty"),
+            ('{"gateway": {"policies": [{"approval": "required"}]}}', 2, "`match` is missing"),
+            ('{"gateway": {"secrets": {"command": "false"}}}', 2, "status 1"),
+            ('{"mcp_servers": {"one": {"command": "${UNSET}"}}}', 1, "kept one: as it was"),
+        ]:
+            config.write_text(text)
+            done = await run_command("reload")
+            assert (done.returncode, reason in done.stdout + done.stderr) == (status, True), done
+            assert await whoami(client, "one") == before
+
+
+@pytest.mark.parametrize("way", ["sighup", "watch"])
+async def test_a_signal_or_a_changed_file_reloads(tmp_path, way):
+    (tmp_path / ".env").write_text("V=1")
+    config = write_config(tmp_path, {"one": entry("${V}")})
+    async with open_stdio_gateway(config, *["--watch"] * (way == "watch")) as (gateway, client):
+        for number, change in enumerate([(tmp_path / ".env", "V=2"), (config, "{")]):
+            change[0].write_text(change[1])
+            if way == "sighup":
+                gateway.process.send_signal(signal.SIGHUP)
+            await gateway.wait_stderr(["reloaded: restarted one", "nothing was reloaded"][number])
+            assert (await whoami(client, "one"))["env"]["VERSION"] == "2"
+
+
+async def test_new_rights_bind_clients_that_are_connected(tmp_path):
+    def agents(**changes):
+        return {name: {"token": f"token-{name}", **changes.get(name, {})} for name in "ab"}
+
+    async with (
+        open_web_gateway(tmp_path, {"one": entry()}, agents=agents()) as gateway,
+        http_client(gateway, token="token-a") as first,
+        ws_client(gateway, token="token-b") as second,
+    ):
+        before = await whoami(first, "one")
+        changed = agents(a={"allow": ["*.whoami"]}, b={"token": "replaced"})
+        write_config(tmp_path, {"one": entry()}, agents=changed)
+        assert await report("reload") == [{"action": "updated", "name": "agents", "detail": ""}]
+        for client, tools in [(first, ["mcp__one__whoami"]), (second, [])]:
+            await client.wait_notified(CHANGED)
+            assert await client.tool_names() == tools
+            with pytest.raises(RpcFailure, match="Unknown tool"):
+                await client.call("one.echo", text="")
+        async with ws_client(gateway, token="replaced") as third:
+            assert await whoami(third, "one") == before
+
+
+def configured(servers):
+    return load_config({"mcp_servers": servers})
+
+
+async def test_reloads_under_load_fail_no_call(rig):
+    results, is_over = [], False
+
+    async def keep_calling(name):
+        while not is_over:
+            line = f"{name}-{len(results)}-{id(trio.lowlevel.current_task())}"
+            arguments = {"path": str(rig.folder / "ledger"), "line": line, "seconds": 0.005}
+            results.append((await gateway.call(f"{name}.write", arguments)).text)
+
+    async with rig.server().listening("http") as remote:
+
+        def servers(n):
+            limit = {"max_concurrency": n % 3 + 1} if n % 2 else {}
+            return {"near": entry(str(n), **limit), "far": remote.entry(headers={"N": n})}
+
+        async with rig.open(**servers(0)) as gateway, trio.open_nursery() as nursery:
+            for name in ["near", "far"] * 4:
+                nursery.start_soon(keep_calling, name)
+            for number in range(1, 11):
+                await until(lambda seen=len(results): len(results) > seen + 20)
+                await gateway.reload(configured(servers(number)))
+                assert (await gateway.call("near.whoami")).structured["env"]["VERSION"] == str(
+                    number
+                )
+                assert (await gateway.call("far.whoami")).structured["headers"]["n"] == str(number)
+            is_over = True
+    print(len(results), "calls")
+    assert sorted(rig.ledger()) == sorted(results)
+
+
+async def test_a_long_call_keeps_its_old_process_without_holding_up_the_new(rig):
+    async with rig.open(one=entry()) as gateway:
+        old = await pid_of(gateway, "one")
+        call = await rig.start_write("one").under_way()
+        await gateway.reload(configured({"one": entry("2")}))
+        rig.clock.jump(5)
+        assert await pid_of(gateway, "one") != old
+        assert (is_running(old), call.outcome) == (True, None)
+        call.scope.cancel()
+        await wait_gone(old)
+
+
+async def test_a_server_that_is_parked_comes_up_once_its_entry_is_mended(rig):
+    async with rig.open(one={"command": "no-such-program"}) as gateway:
+        rig.clock.rate = 100
+        await until(lambda: gateway.sources()["one"].state == "parked")
+        rig.clock.rate = 1
+        assert await gateway.reload(configured({"one": entry()})) == [
+            "restarted one: changed: command, args, env"
+        ]
+        await rig.write("one")

@@ -1,0 +1,1 @@
+from tests.chaos.conftest import rig  # noqa: F401

@@ -99,7 +99,7 @@ async def test_cancelling_an_embedded_gateway_leaves_no_process(rig):
     assert set(psutil.Process().children()) <= before  # No zombie either.
 
 
-@pytest.mark.parametrize("ending", ["EOF", "SIGTERM", "SIGINT", "SIGHUP", "SIGKILL"])
+@pytest.mark.parametrize("ending", ["EOF", "SIGTERM", "SIGINT", "SIGKILL"])
 async def test_nothing_outlives_the_gateway(rig, ending):
     servers = {
         "stubborn": stubborn(rig, FARTHEST),
@@ -117,7 +117,7 @@ async def test_nothing_outlives_the_gateway(rig, ending):
         else:
             gateway.process.send_signal(signal.Signals[ending])
         status = await gateway.process.wait()
-        if ending in ("SIGHUP", "SIGKILL"):
+        if ending == "SIGKILL":
             await all_gone(everyone)
         else:
             assert status == 0

@@ -56,9 +56,11 @@ async def test_the_demo_kills_a_server_recovers_and_leaves_nothing(home):
     story = [
         "fragile.echo -> hello from fragile",
         "kill -KILL",
-        "fragile.sleep -> outcome_unknown",
+        "fragile.write -> outcome_unknown",
+        "fragile.read -> read",
+        "write 1, read 2",
         "fragile.echo -> back again",
-        "1 restart",
+        "2 restarts",
         "none left running",
     ]
     assert re.search(".*".join(map(re.escape, story)), done.stdout, re.DOTALL), done.stdout

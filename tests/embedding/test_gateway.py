@@ -28,6 +28,10 @@ def config_of(server=None, **gateway):
 
 def test_the_public_names():
     assert set(hermes_actors.__all__) == {
+        "ApprovalDenied",
+        "ApprovalRequest",
+        "BrokenCircuit",
+        "ToolChanged",
         *("open_gateway", "load_config", "Gateway", "ToolResult", "SourceStatus", "__version__"),
         *("GatewayError", "ConfigError", "RpcError", "UnknownTool", "CallError", "CallTimeout"),
         *("OutcomeUnknown", "Overloaded", "TooLarge", "Unavailable", "ValidationError"),

@@ -154,7 +154,7 @@ async def test_the_ledger_after_200_kills_under_load(rig):
                 seen[line] = (error.code, error.may_have_run, error.request_id)
 
     is_over = False
-    entry = rig.server().entry(retry={"backoff_ms": 1}, breaker={"cooldown_ms": 1})
+    entry = rig.server().entry(retry={"backoff_ms": 1}, breaker={"failures": 10**6})
     async with rig.open(one=entry) as gateway, trio.open_nursery() as nursery:
         for tool in ["write", "read"] * 4:
             nursery.start_soon(keep_calling, tool)

@@ -133,7 +133,8 @@ async def test_reloads_under_load_fail_no_call(rig):
             for name in ["near", "far"] * 4:
                 nursery.start_soon(keep_calling, name)
             for number in range(1, 11):
-                await until(lambda seen=len(results): len(results) > seen + 20)
+                enough = len(results) + 20
+                await until(lambda enough=enough: len(results) > enough)
                 await gateway.reload(configured(servers(number)))
                 assert (await gateway.call("near.whoami")).structured["env"]["VERSION"] == str(
                     number

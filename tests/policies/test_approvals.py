@@ -7,6 +7,7 @@ import trio
 
 from hermes_actors import ApprovalDenied, Unavailable, load_config, open_gateway
 from hermes_actors.testing import FaultyServer, freeze
+from tests.chaos.rig import until
 from tests.relay.asking import ELICIT, FORM
 from tests.support.client import RpcFailure, failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
@@ -95,11 +96,11 @@ async def test_a_form_that_the_client_cannot_show_goes_to_the_owner(tmp_path, er
         assert answer == {"action": "accept", "content": {"name": "Ada"}}
 
 
-async def test_an_untrusted_servers_writes_wait_and_silence_denies(rig):
+async def test_an_untrusted_servers_writes_wait_and_silence_denies(rig, caplog):
     async with rig.open(one=rig.server().entry(trust="untrusted")) as gateway:
         assert (await gateway.call("one.echo", {"text": "read"})).text == "read"
         call = rig.start_write("one", seconds=0)
-        await rig.let_pass(2)
+        await until(lambda: "waits for a person" in caplog.text)
         assert call.outcome is None
         rig.clock.jump(300)
         error = await call.ended()
@@ -125,12 +126,15 @@ async def test_a_program_answers_through_its_callback(nursery):
         answers.append(answer if callable(answer) else say)
         return (await gateway.call("one.echo", {"text": "hi"}, agent=agent)).text
 
+    async def fail():
+        raise ValueError
+
     async def withdraw_the_right():
         await gateway.reload(configured(deny=["one.echo"]))
         return "once"
 
     async with open_gateway(configured(), on_approval=decide) as gateway:
-        for answer in ["deny", False, None, "yes", 1, lambda: trio.sleep(-1)]:
+        for answer in ["deny", False, None, "yes", 1, fail]:
             with pytest.raises(ApprovalDenied):
                 await call(answer)
         assert await call(True) == await call("always", "b") == await call("deny", "b") == "hi"

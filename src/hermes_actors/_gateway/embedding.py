@@ -89,6 +89,7 @@ class Gateway:
             UnknownTool: if there is no such tool for this agent.
             RpcError: if the server answered with a JSON-RPC error.
         """
+        await trio.lowlevel.checkpoint()  # A call that is refused would otherwise have none.
         caller = Caller(
             badge=self._core.badge(agent),
             on_progress=on_progress and _contained(on_progress),

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-import trio
 
 from hermes_actors import ApprovalDenied, Unavailable, load_config, open_gateway
 from hermes_actors.testing import FaultyServer, freeze

@@ -39,6 +39,16 @@ class Check:
 async def validate(tool: Tool, arguments: Json, checker: Ref[Check]) -> None:
     """What cannot be checked is left to the tool."""
     schema = tool.offered.input_schema
+    if tool.offered.marks_arguments:
+        # For an argument that is repeated in a header, the protocol takes null to mean absent.
+        fields = schema.definition.get("properties", {})
+        arguments = {
+            name: value
+            for name, value in arguments.items()
+            if value is not None
+            or "x-mcp-header" not in fields.get(name, {})
+            or name in schema.definition.get("required", ())
+        }
     try:
         problems = schema.problems(arguments)
     except TooCostly:

@@ -9,7 +9,7 @@ import trio
 
 from hermes_actors import load_config, open_gateway
 
-ARGUMENTS = {"add_numbers": {"a": 2, "b": 3}}
+ARGUMENTS = {"add_numbers": {"a": 2, "b": 3}, "valid_tool": {"region": "north"}}
 UTILITIES = {"list_resources", "read_resource", "list_prompts", "get_prompt"}
 
 

@@ -166,3 +166,31 @@ async def test_a_server_that_is_parked_comes_up_once_its_entry_is_mended(rig):
             "restarted one: changed: command, args, env"
         ]
         await rig.write("one")
+
+
+async def test_reloads_that_follow_closely_cut_off_no_call(rig):
+    async with rig.open(one=entry()) as gateway, trio.open_nursery() as nursery:
+        call = await rig.start_write("one", seconds=1.5).under_way()
+        for version in "234":
+            nursery.start_soon(gateway.reload, configured({"one": entry(version)}))
+            await trio.testing.wait_all_tasks_blocked()
+            rig.clock.jump(3)
+        assert (await gateway.call("one.whoami")).structured["env"]["VERSION"] == "4"
+        assert (await call.ended()).text == "line"
+
+
+async def test_an_agents_own_process_ends_when_it_is_no_longer_wanted(rig):
+    def document(connection, *agents):
+        servers = {"one": entry(connection=connection)}
+        return {"mcp_servers": servers, "gateway": {"agents": {name: {} for name in agents}}}
+
+    first = document("per_agent", "a", "b")
+    async with rig.open(first["gateway"], **first["mcp_servers"]) as gateway:
+        a, b = [(await gateway.call("one.whoami", agent=n)).structured["pid"] for n in "ab"]
+        await gateway.reload(load_config(document("per_agent", "b")))
+        await wait_gone(a)
+        assert is_running(b)
+        await gateway.reload(load_config(document("shared", "b")))
+        await wait_gone(b)
+        own = (await gateway.call("one.whoami", agent="b")).structured["pid"]
+        assert own == await pid_of(gateway, "one")

@@ -115,7 +115,9 @@ class Sources:
                 self.running[name] = added[-1]
                 self._catalog.add(added[-1])
                 changes.append(Change("started", name))
-            elif self.running[name].server != server:
+                continue
+            self.running[name].keep_agents(config.agents)
+            if self.running[name].server != server:
                 keys = ", ".join(_differences(self.running[name].server, server))
                 action = "restarted" if self.running[name].reconfigure(server) else "updated"
                 changes.append(Change(action, name, f"changed: {keys}"))

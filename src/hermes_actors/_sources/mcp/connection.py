@@ -51,7 +51,7 @@ async def _run_session(
 ) -> None:
     """Reports `started` when it is the next session's turn."""
     async with trio.open_nursery() as nursery:
-        session = Session(link, nursery)
+        session = link.starting = Session(link, nursery)
         async with open_transport(session):
             try:
                 if await _start(ctx, link, session, nursery):
@@ -87,12 +87,15 @@ async def _start(
             if link.log_level is not None:
                 await session.hear_logs(link.log_level)
             listed = await list_tools(link, session)
-            ctx.ready()
-            link.on_connected(session, listed, began)
+            if not session.is_replaced:
+                ctx.ready()
+                link.on_connected(session, listed, began)
     except* (Incompatible, RpcError, WireError) as failures:
         failure = _first_leaf(failures)
     if link.session is session:
         return True
+    if session.is_replaced:
+        return False
 
     if failure is None:
         reason = f"did not finish starting within {link.server.connect_timeout:g} s"

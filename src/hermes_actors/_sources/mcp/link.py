@@ -57,6 +57,7 @@ class Link:
         self.log = SourceLog(log_path(services.home, owner.name), services.redactor)
         self.ref: Ref[Checkout] | None = None
         self.session: Session | None = None
+        self.starting: Session | None = None
         # Closed on purpose, until the next call.
         self.idle = False
         self.last_error: str | None = None
@@ -80,6 +81,7 @@ class Link:
         self._attempt_ended: trio.Event | None = None
 
     def on_connected(self, session: Session, listed: list[object], began: float) -> None:
+        self.starting = None
         was_idle = self.idle and bool(self.capabilities)
         self.session, self.idle, self.refusal_before_sse = session, False, None
         self.capabilities, self._reported = session.capabilities, None
@@ -91,6 +93,7 @@ class Link:
         self._end_attempt()
 
     def on_outage(self, reason: str) -> None:
+        self.starting = None
         if self.refusal_before_sse not in (None, reason):
             reason = f"{self.refusal_before_sse}. Tried as SSE, it {reason}"
         if self.transport == "stdio" or reason != self._reported:
@@ -120,7 +123,13 @@ class Link:
             self.session.is_replaced = True
             self.replacements += 1
             self.session.retire() if drain else self.session.close(why)
-        elif not self.idle or self.agent is None:
+        elif self.starting is not None:
+            self.idle, self.starting.is_replaced = False, True
+            self.starting.close(why)
+        elif self.idle and self.agent is not None:
+            return
+        # Otherwise the next session is on its way, and the last may still have calls in flight.
+        elif self.idle or not drain or self.ref.statistics().state != "running":
             self.idle = False
             self._attempt_ended = self._attempt_ended or trio.Event()
             self.ref.restart_soon()

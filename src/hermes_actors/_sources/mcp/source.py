@@ -1,7 +1,9 @@
 """An MCP server as a source: its subtrees and its tools."""
 
 import logging
+from collections.abc import Collection
 from contextlib import nullcontext
+from typing import Never
 
 import trio
 from attrs import evolve
@@ -13,7 +15,7 @@ from ..._catalog.names import Rank
 from ..._catalog.source import SourceStatus, source_name
 from ..._config.models import OWNER, Policy, Server
 from ..._wire.codec import Json, as_object
-from ...actors import Supervisor
+from ...actors import Context, Supervisor
 from ..services import Services
 from .attempt import attempt
 from .connection import connection
@@ -80,7 +82,7 @@ class McpSource:
     async def stop_when_drained(self) -> None:
         while self._calls:
             await self._idle.park()
-        for subtree in self._subtrees.values():
+        for subtree in list(self._subtrees.values()):
             await subtree.stop()
 
     def reconfigure(self, server: Server) -> bool:
@@ -94,6 +96,8 @@ class McpSource:
         needs_restart = evolve(old, **live) != server
         if needs_restart:
             self.questions = Questions(server, self._services)
+        if server.connection == "shared":
+            self.keep_agents(())
         for link in self._subtrees:
             link.server = server
         if self._listing:
@@ -101,6 +105,12 @@ class McpSource:
         if needs_restart:
             self.restart("its entry changed", drain=True)
         return needs_restart
+
+    def keep_agents(self, agents: Collection[str]) -> None:
+        """End the connections of all others, each when its calls have ended."""
+        for agent in self._agent_links.keys() - agents:
+            link = self._agent_links.pop(agent)
+            self._parent.spawn_nowait(_retire, link, self._subtrees.pop(link), restart="temporary")
 
     def restart(self, why: str, *, drain: bool) -> None:
         self._catalog.expect(self.name)
@@ -133,7 +143,9 @@ class McpSource:
         await link.subscriptions.add(uri)
 
     def unsubscribe(self, uri: str, agent: str) -> None:
-        self._agent_links.get(agent, self._link).subscriptions.remove(uri)
+        is_shared = self.server.connection == "shared" or agent == OWNER.name
+        if link := self._link if is_shared else self._agent_links.get(agent):
+            link.subscriptions.remove(uri)
 
     async def hear_logs(self, level: str, agent: str) -> None:
         await self._agent_links.get(agent, self._link).hear_logs(level)
@@ -196,3 +208,10 @@ class McpSource:
         link.ref = subtree.spawn_nowait(connection, link, stop_timeout=_STOP_SECONDS)
         subtree.spawn_nowait(keepalive, link)
         self._subtrees[link] = subtree
+
+
+async def _retire(ctx: Context[Never], link: Link, subtree: Supervisor) -> None:
+    ctx.ready()
+    if link.session is not None:
+        await link.session.wait_idle()
+    await subtree.stop()

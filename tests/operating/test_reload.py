@@ -39,7 +39,9 @@ async def test_only_what_changed_is_touched(tmp_path):
         servers = {"rules": stricter, "new": entry(), "same": entry(), "env": entry("secret-2")}
         write_config(tmp_path, servers)
         done = await run_command("reload")
-        assert sorted(done.stdout.splitlines()) == [
+        assert sorted(
+            line for line in done.stdout.splitlines() if "still starting" not in line
+        ) == [
             "restarted env: changed: env",
             "started new",
             "stopped gone",
@@ -73,6 +75,9 @@ async def test_a_broken_file_changes_nothing_and_says_why(tmp_path):
             done = await run_command("reload")
             assert (done.returncode, reason in done.stdout + done.stderr) == (status, True), done
             assert await whoami(client, "one") == before
+        write_config(tmp_path, {"one": entry(), "two": {"command": "no-such-program"}})
+        done = await run_command("reload")
+        assert (done.returncode, "failed two: it could not be started" in done.stdout) == (1, True)
 
 
 @pytest.mark.parametrize("way", ["sighup", "watch"])
@@ -194,3 +199,29 @@ async def test_an_agents_own_process_ends_when_it_is_no_longer_wanted(rig):
         await wait_gone(b)
         own = (await gateway.call("one.whoami", agent="b")).structured["pid"]
         assert own == await pid_of(gateway, "one")
+
+
+@pytest.mark.parametrize("line", [{"max_concurrency": 1}, {"supports_parallel_tool_calls": False}])
+@pytest.mark.parametrize("rule", [{"approval": "required"}, {"tools": {"exclude": ["write"]}}])
+async def test_a_new_rule_binds_a_call_that_is_already_waiting(rig, caplog, line, rule):
+    async with rig.open(one=entry(**line)) as gateway:
+        first = await rig.start("one.sleep", seconds=999).under_way()
+        waiting = rig.start_write("one", seconds=0)
+        await rig.let_pass(0)
+        await gateway.reload(configured({"one": entry(**line, **rule)}))
+        first.scope.cancel()
+        await until(lambda: waiting.outcome or "waits for a person" in caplog.text)
+    assert not (rig.folder / "ledger").exists()
+
+
+async def test_the_wait_for_a_drain_is_no_part_of_an_attempt(rig):
+    def document(version):
+        policies = [{"match": "one.write", "timeout_ms": 2000, "retryable": False}]
+        return {"mcp_servers": {"one": entry(version)}, "gateway": {"policies": policies}}
+
+    async with rig.open(document("1")["gateway"], one=entry()) as gateway:
+        await rig.start("one.sleep", seconds=999).under_way()
+        await gateway.reload(load_config(document("2")))
+        calls = [rig.start_write("one", seconds=0) for _ in range(6)]
+        await rig.let_pass(4)
+        assert [(await call.ended()).text for call in calls] == ["line"] * 6

@@ -78,3 +78,12 @@ async def test_tasks_are_shared_by_a_home_and_outlive_their_gateway(tmp_path):
             await gateway.process.wait()
             assert (await status(cut_off))["status"] == "outcome_unknown"
             assert (await status(done))["result"]["content"][0]["text"] == "slept"
+
+
+async def test_a_task_gets_the_grace_and_its_result_outlives_the_rule(tmp_path):
+    servers = {"one": FaultyServer().entry()}
+    async with open_stdio_gateway(write_config(tmp_path, servers, **SETTINGS)) as (_, client):
+        task_id = (await client.call("one.sleep", seconds=1))["structuredContent"]["task_id"]
+    async with open_stdio_gateway(write_config(tmp_path, servers)) as (_, client):
+        status = (await client.call("task_status", task_id=task_id))["structuredContent"]
+        assert status["status"] == "completed"

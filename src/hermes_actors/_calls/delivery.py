@@ -2,7 +2,6 @@
 
 import math
 import random
-from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from weakref import WeakSet
 
@@ -22,15 +21,10 @@ _CHECK_ITS_EFFECT = "may have run, so check its effect before you repeat it."
 
 
 class Delivery:
-    """`confirm` returns the tool as it is now, or raises if the call may no longer be made."""
-
-    def __init__(
-        self, live: LiveConfig, policies: Policies, confirm: Callable[[Call], Awaitable[Tool]]
-    ) -> None:
+    def __init__(self, live: LiveConfig, policies: Policies) -> None:
         self.is_stopping = False
         self._live = live
         self._policies = policies
-        self._confirm = confirm
         # Tools whose breaker last saw a failure only because their source was down.
         self._last_unsent: WeakSet[Breaker] = WeakSet()
 
@@ -89,7 +83,9 @@ class Delivery:
             answered = True if call.record.attempts else None
             raise
         except CallError as error:
-            if error.code in _NO_ANSWER and call.record.attempts and not call.was_answered:
+            # A call that timed out before it was sent says nothing of the tool.
+            was_tried = call.record.attempts and (error.may_have_run or error.code != "timeout")
+            if error.code in _NO_ANSWER and was_tried and not call.was_answered:
                 answered = False
                 is_down = error.code == "unavailable"
                 (self._last_unsent.add if is_down else self._last_unsent.discard)(breaker)
@@ -123,8 +119,7 @@ class Delivery:
 
     async def _attempt(self, call: Call, plan: Plan) -> Json:
         call.may_have_run, call.was_answered, call.retry_after = False, False, None
-        if call.has_waited:
-            call.tool = await self._confirm(call)
+        await call.confirm_if_waited()
         assert call.tool is not None
         call.record.attempts += 1
         call.note("attempt", "")

@@ -67,7 +67,12 @@ class Listings:
             await trio.sleep_forever()
 
     async def get(
-        self, kind: Kind, sources: Sequence[Source], agent: Agent, *, fresh: bool, wake: bool = True
+        self,
+        kind: Kind,
+        sources: Sequence[Source],
+        agent: Agent,
+        *,
+        fresh: bool,
     ) -> dict[Source, list[Json]]:
         listings = {
             source: self._listings.setdefault((agent.name, source.name, kind), _Listing())
@@ -76,9 +81,7 @@ class Listings:
         fetches = {}
         for source, listing in listings.items():
             # Listing is no reason to wake a server, or to wait for one that is down.
-            state = source.status().state
-            is_unknown = listing.entries is None and (wake or state != "idle")
-            if is_unknown or (fresh and state == "running"):
+            if listing.entries is None or (fresh and source.status().state == "running"):
                 fetches[source] = listing.wanted = listing.wanted or trio.Event()
                 if not listing.is_fetching:
                     listing.is_fetching = True

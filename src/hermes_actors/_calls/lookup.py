@@ -45,6 +45,18 @@ class Lookup:
             raise UnknownTool(f"Unknown tool: {name[:200]}")
         return tool
 
+    async def find_afresh(self, tool: Tool, agent: Agent) -> Tool:
+        """If its source has said that its tools have changed, wait to see how."""
+        source = tool.source
+        if source.name in self.catalog.expected and source.status().state == "running":
+            with trio.move_on_after(_FIRST_START_PATIENCE) as waiting:
+                await self.catalog.wait_until(lambda: source.name not in self.catalog.expected)
+            if waiting.cancelled_caught:
+                raise Unavailable(
+                    f"The call was not sent: {source.name} is slow to list its tools."
+                )
+        return await self.find(tool.address, agent)
+
     async def _wait_for(self, name: str, agent: Agent) -> Tool | None:
         catalog = self.catalog
 

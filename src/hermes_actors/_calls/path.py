@@ -54,7 +54,7 @@ class CallPath:
     _delivery: Delivery = field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        self._delivery = Delivery(self.live, self.policies, self._confirm)
+        self._delivery = Delivery(self.live, self.policies)
 
     async def call(self, name: str, params: Json, caller: Caller) -> Json:
         """Call the tool with this listed name or address. `params` are those of `tools/call`.
@@ -99,7 +99,7 @@ class CallPath:
         except RpcError as error:
             record.outcome, record.error = "rpc_error", f"code {error.code}"
             record.result = self._excerpt(error.to_json())
-            raise redact_error(error, self.redactor) from None
+            raise await redact_error(error, self.redactor) from None
         except Exception:
             record.outcome = "internal_error"
             raise
@@ -119,6 +119,7 @@ class CallPath:
             tool = call.tool = await self.lookup.find(call.record.tool, call.caller.agent)
             call.record.tool, call.record.source = tool.address, tool.source.name
             if tool.source.is_pinned:
+                tool = call.tool = await self.lookup.find_afresh(tool, call.caller.agent)
                 await self.pins.check(tool)
             arguments = call.params["arguments"]
             if tool.offered.coerce is not None:
@@ -131,14 +132,12 @@ class CallPath:
 
     async def _finish(self, call: Call) -> Json:
         assert call.tool is not None
-        tool, plan = call.tool, self.policies.plan(call.tool)
-        if plan.needs_approval:
-            # One approval is for one run, so its rounds of input must not come back as new calls.
-            call.caller.takes_input_required, call.has_waited = False, True
-            await self.approvals.hold(call, tool.address, call.params["arguments"])
-        result = await self._delivery.deliver(call, tool, plan)
+        call.confirm = self._confirm
+        await self._approve(call, call.tool)
+        tool = call.tool
+        result = await self._delivery.deliver(call, tool, self.policies.plan(tool))
         self.resources.note_links(tool.source, result.get("content"), call.caller.agent)
-        return tidy_result(result, self.redactor)
+        return await tidy_result(result, self.redactor)
 
     async def _hand_over(self, call: Call) -> Json:
         """Go on as a task, whose end is what the record will tell."""
@@ -155,18 +154,27 @@ class CallPath:
             raise
         return task_result(evolve(task, status=WORKING, result=None))
 
-    async def _confirm(self, call: Call) -> Tool:
-        """Rights, tools and pins may all have changed while a call waited."""
+    async def _confirm(self, call: Call) -> None:
+        """Rights, tools, pins and rules may all have changed while a call waited."""
         try:
-            tool = await self.lookup.find(call.record.tool, call.caller.agent)
+            call.tool = await self.lookup.find(call.record.tool, call.caller.agent)
         except UnknownTool:
             call.was_answered = True
             raise Unavailable(
                 "The tool was withdrawn while the call waited. It was not sent."
             ) from None
-        if tool.source.is_pinned:
-            await self.pins.check(tool)
-        return tool
+        if call.tool.source.is_pinned:
+            await self.pins.check(call.tool)
+        await self._approve(call, call.tool)
+
+    async def _approve(self, call: Call, tool: Tool) -> None:
+        if self.policies.plan(tool).needs_approval and not call.is_approved:
+            # One approval is for one run, so its rounds of input must not come back as new calls.
+            call.caller.takes_input_required = False
+            with call.waiting_for_a_person():
+                await self.approvals.hold(call, tool.address, call.params["arguments"])
+            call.is_approved = True
+            await self._confirm(call)
 
     def _excerpt(self, payload: object) -> bytes | None:
         rules = self.live.config.settings.journal

@@ -9,11 +9,13 @@ from .._catalog.catalog import Catalog, ListChanged, Notice
 from .._catalog.names import Rank
 from .._catalog.source import OfferedTool, Tool
 from .._errors import ToolChanged, Unavailable
+from .._observe.redaction import Redactor
 from .._observe.terminal import printable
 from .._store import pins as table
 from .._store.database import StoreError
-from .._store.pins import Pin, canonical
+from .._store.pins import hash_of
 from .._store.store import Store
+from .._wire.codec import Json
 from ..actors import Context
 
 logger = logging.getLogger(__name__)
@@ -24,11 +26,12 @@ _MAX_DIFF_CHARACTERS = 4000
 
 
 class Pins:
-    def __init__(self, store: Store, catalog: Catalog) -> None:
+    def __init__(self, store: Store, catalog: Catalog, redactor: Redactor) -> None:
+        self._redactor = redactor
         self._store = store
         self._catalog = catalog
         # What we first saw of each pinned tool, in case that could not be stored at once.
-        self._first_seen: dict[str, str] = {}
+        self._first_seen: dict[str, Json] = {}
         self._verified: dict[str, OfferedTool] = {}
         self._stale: set[str] = set()
         self._has_work = trio.Event()
@@ -51,14 +54,17 @@ class Pins:
         """For a tool whose source is pinned."""
         if self._verified.get(tool.address) is tool.offered or tool.offered.rank is Rank.UTILITY:
             return
-        now = canonical(tool.offered.definition)
+        now = tool.offered.definition
         try:
-            accepted = await self._store.reader.run(table.accepted, tool.address)
+            accepted = await self._store.reader.run(table.accepted_hash, tool.address)
         except StoreError as error:
             raise Unavailable(
                 f"The call was not sent, because its pin is unknown: {error}"
             ) from None
-        if now != (accepted or self._first_seen.setdefault(tool.address, now)):
+        if hash_of(now) != (accepted or hash_of(self._first_seen.setdefault(tool.address, now))):
+            # Another process may have seen the old definition since, and cleared the change.
+            self._stale.add(tool.source.name)
+            self._has_work.set()
             raise ToolChanged(
                 f"The definition of {tool.address} has changed, so it was not called. The owner "
                 "can review that with `hermes-actors pins`, and accept it there."
@@ -74,20 +80,26 @@ class Pins:
             self._stale.add(source.name)
             self._has_work.set()
 
-    def _definitions(self, source: str) -> dict[str, str]:
+    def _definitions(self, source: str) -> dict[str, Json]:
         own = (tool for tool in self._catalog.offers(source) if tool.rank is Rank.SERVER)
-        return {f"{source}.{tool.definition['name']}": canonical(tool.definition) for tool in own}
+        return {f"{source}.{tool.definition['name']}": tool.definition for tool in own}
 
     async def _record(self) -> bool:
         for name in list(self._stale):
             self._stale.remove(name)
             is_pinned = name in self._catalog.sources and self._catalog.sources[name].is_pinned
             seen = {
-                address: Pin(address, self._first_seen.get(address, now), now, is_pinned)
+                address: (self._first_seen.get(address, now), now)
                 for address, now in self._definitions(name).items()
             }
             try:
-                changes = await self._store.writer.run(table.note, name, seen) if seen else []
+                changes = (
+                    await self._store.writer.run(
+                        table.note, name, seen, enforced=is_pinned, redact=self._redactor.json
+                    )
+                    if seen
+                    else []
+                )
             except BaseException as error:
                 self._stale.add(name)
                 if isinstance(error, StoreError):

@@ -76,7 +76,7 @@ class Relay:
         try:
             await source.subscribe(uri, agent.name)
         except RpcError as error:
-            raise redact_error(error, self._redactor) from None
+            raise await redact_error(error, self._redactor) from None
         return source, uri
 
     async def hear_logs(self, level: str, agent: Agent) -> None:
@@ -103,7 +103,7 @@ class Relay:
         self, agent: Agent, *, fresh: bool, listing: bool = False
     ) -> dict[str, tuple[Source, Json]]:
         sources = sources_with("prompts", self._catalog, agent, listing=listing)
-        listed = await self.listings.get(PROMPTS, sources, agent, fresh=fresh, wake=not listing)
+        listed = await self.listings.get(PROMPTS, sources, agent, fresh=fresh)
         claims = {
             Claim(source.name, entry["name"], Rank.SERVER): (source, entry)
             for source, entries in listed.items()
@@ -123,7 +123,7 @@ class Relay:
         except RpcError as error:
             if method == "resources/read" and error.code == INVALID_PARAMS and _is_modern(source):
                 error.code = RESOURCE_NOT_FOUND  # A modern client gets it turned back.
-            raise redact_error(error, self._redactor) from None
+            raise await redact_error(error, self._redactor) from None
         raise CallTimeout(
             f"{source.name} gave no answer within {seconds:g} s.", may_have_run=call.may_have_run
         )

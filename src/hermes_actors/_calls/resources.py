@@ -26,7 +26,7 @@ class Resources:
 
     async def merged(self, kind: Kind, agent: Agent) -> list[Json]:
         sources = sources_with("resources", self._catalog, agent, listing=True)
-        listed = await self._listings.get(kind, sources, agent, fresh=True, wake=False)
+        listed = await self._listings.get(kind, sources, agent, fresh=True)
         claims = Counter(
             shape
             for entries in listed.values()

@@ -1,12 +1,16 @@
 """Results and errors on their way back to a caller."""
 
+import trio
+
 from .._errors import CallError, RpcError
 from .._observe.redaction import Redactor
-from .._wire.codec import Json
+from .._wire.codec import Json, as_object, encode
 from .._wire.eras import needs_input
 from .._wire.jsonrpc import read_error
 
 ERROR_KEY = "hermes-actors/error"
+
+_SLOW_TO_REDACT_BYTES = 64 * 1024
 
 
 def error_result(error: CallError) -> Json:
@@ -22,14 +26,20 @@ def error_details(error: CallError) -> Json:
     return {"code": error.code, "request_id": error.request_id, "may_have_run": error.may_have_run}
 
 
-def tidy_result(result: Json, redactor: Redactor) -> Json:
+async def tidy_result(result: Json, redactor: Redactor) -> Json:
     """A success is data, and passes as it is. An error often quotes the credential that failed."""
     if result.get("isError") is True:
-        result = redactor.json(result)
+        result = await _redact(result, redactor)
     if result.get("content") is None and not needs_input(result):
         result = {**result, "content": []}
     return result
 
 
-def redact_error(error: RpcError, redactor: Redactor) -> RpcError:
-    return read_error(redactor.json(error.to_json()))
+async def redact_error(error: RpcError, redactor: Redactor) -> RpcError:
+    return read_error(await _redact(error.to_json(), redactor))
+
+
+async def _redact(value: Json, redactor: Redactor) -> Json:
+    if len(encode(value)) < _SLOW_TO_REDACT_BYTES:
+        return as_object(redactor.json(value))
+    return as_object(await trio.to_thread.run_sync(redactor.json, value, abandon_on_cancel=True))

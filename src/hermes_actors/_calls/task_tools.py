@@ -15,7 +15,7 @@ _MAX_WAIT_SECONDS = 50
 _CANCEL_SECONDS = 2
 _REMARKS = {
     WORKING: "Call task_status with this task_id to get its result.",
-    "cancelled": "It was cancelled, but may have run in part.",
+    "cancelled": "It was cancelled. If it had begun, it may have run in part.",
     "outcome_unknown": "It was cut off. It may have run, so check its effect before you repeat it.",
 }
 

@@ -78,6 +78,16 @@ class Tasks:
             with trio.move_on_at(min(deadline, trio.current_time() + _POLL_SECONDS)):
                 await self._endings.park()
 
+    async def exist(self) -> bool:
+        """Whether the store has any, of this gateway or another."""
+        with trio.move_on_after(_SAVE_SECONDS), suppress(StoreError):
+            return await self._store.reader.run(table.exist)
+        return False
+
+    async def wait_idle(self) -> None:
+        while self._scopes:
+            await self._endings.park()
+
     async def cancel(self, task_id: str, agent: str) -> None:
         if task_id not in self._own:
             await self._store.writer.run(table.want_cancelled, task_id, agent)

@@ -61,7 +61,10 @@ class Call:
     tool: "Tool | None" = None
     # Only that of a tool call is kept.
     record: Record = field(factory=lambda: Record("", "", "", ""))
+    # A source awaits this before it sends a call that it has kept waiting. It may raise.
+    confirm: Callable[["Call"], Awaitable[None]] | None = None
     has_waited: bool = field(default=False, init=False)
+    is_approved: bool = field(default=False, init=False)
     is_handed_over: bool = field(default=False, init=False)
 
     # What the source says of the latest attempt.
@@ -99,6 +102,25 @@ class Call:
                 yield scope
             finally:
                 self._limits.pop()
+
+    @contextmanager
+    def waiting_its_turn(self) -> Iterator[None]:
+        """A wait that is no fault of the tool's. It counts toward the call, but not the attempt."""
+        began, self.has_waited = trio.current_time(), True
+        held = [(scope, scope.deadline) for scope in self._limits]
+        for scope, _ in held:
+            scope.deadline = self.deadline
+        try:
+            yield
+        finally:
+            for scope, deadline in held:
+                scope.deadline = min(self.deadline, deadline + trio.current_time() - began)
+
+    async def confirm_if_waited(self) -> bool:
+        has_waited, self.has_waited = self.has_waited, False
+        if has_waited and self.confirm is not None:
+            await self.confirm(self)
+        return has_waited
 
     @contextmanager
     def waiting_for_a_person(self) -> Iterator[None]:

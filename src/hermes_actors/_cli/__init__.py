@@ -76,7 +76,10 @@ def list_tools(
     config: ConfigOption = None,
     agent: AgentOption = None,
     wait: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for slow servers.")
+        float,
+        typer.Option(
+            min=0, max=86400, metavar="SECONDS", help="How long to wait for slow servers."
+        ),
     ] = 10,
     gateway: GatewayOption = None,
     as_json: JsonOption = False,
@@ -156,7 +159,9 @@ def logs(
 @app.command()
 def calls(
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9)] = 100,
-    tool: Annotated[str | None, typer.Option(metavar="GLOB", help="By address.")] = None,
+    tool: Annotated[
+        str | None, typer.Option(metavar="GLOB", help="By address or listed name.")
+    ] = None,
     agent: Annotated[str | None, typer.Option(metavar="GLOB")] = None,
     outcome: Annotated[str | None, typer.Option(metavar="GLOB")] = None,
     gateway: Annotated[str | None, typer.Option("--gateway", "-g", metavar="ID")] = None,

@@ -37,9 +37,12 @@ _ENDINGS = {
 
 
 def print_calls(limit: int, wanted: dict[str, str | None], *, as_json: bool) -> None:
+    globs = {field: printable(glob) for field, glob in wanted.items() if glob}
+    if globs.get("tool", "").startswith("mcp__"):  # In a listed name, _ may stand for anything.
+        globs["tool"] = globs["tool"].removeprefix("mcp__").replace("__", ".", 1).replace("_", "?")
     _flush_journals()
     with closing(Database(find_home())) as database:
-        records = database.run_blocking(calls.latest, limit, {k: v for k, v in wanted.items() if v})
+        records = database.run_blocking(calls.latest, limit, globs)
     if as_json:
         print_json(records)
     elif not records:
@@ -55,7 +58,7 @@ def print_calls(limit: int, wanted: dict[str, str | None], *, as_json: bool) -> 
 def print_story(request_id: str, *, as_json: bool) -> None:
     _flush_journals()
     with closing(Database(find_home())) as database:
-        records = database.run_blocking(calls.starting_with, request_id.strip().lower())
+        records = database.run_blocking(calls.starting_with, printable(request_id).strip().lower())
     if len(records) > 1:
         raise GatewayError(
             f"several calls have ids that begin with {request_id!r}; give more of it"

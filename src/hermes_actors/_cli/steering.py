@@ -65,7 +65,7 @@ def reload_gateway(gateway: str | None, config: Path | None, *, as_json: bool) -
             console().print(plain(": ".join(filter(None, [subject, change["detail"]]))))
         if all(change["action"] == "warning" for change in changes):
             print("Nothing has changed.")
-    return 1 if any(change["action"] in ("refused", "kept") for change in changes) else 0
+    return 1 if any(change["action"] in ("failed", "refused", "kept") for change in changes) else 0
 
 
 def print_log(name: str, lines: int, *, follow: bool, as_json: bool) -> None:

@@ -82,7 +82,11 @@ async def open_core(
     with open_store(home, config.path) as store, catalog.watching(policies.on_news):
         journal = Journal(home, store, live, redactor)
         approvals = Approvals(store, live, redactor, on_approval)
-        pins, tasks, listings = Pins(store, catalog), Tasks(store, live), Listings(live, catalog)
+        pins, tasks, listings = (
+            Pins(store, catalog, redactor),
+            Tasks(store, live),
+            Listings(live, catalog),
+        )
         services = Services(
             live=live,
             home=home,

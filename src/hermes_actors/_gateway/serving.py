@@ -113,6 +113,7 @@ async def _wind_down(core: Core, *, in_haste: bool) -> None:
     core.calls.approvals.deny_all()
     with trio.move_on_after(min(grace, _GRACE_AFTER_EOF) if in_haste else grace):
         await core.calls.admission.drain()
+        await core.calls.tasks.wait_idle()
     # Out of the usual order, so that the fronts can still say what became of each call.
     core.calls.stop_retrying()
     await core.sources.supervisor.stop()

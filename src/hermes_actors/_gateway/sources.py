@@ -29,7 +29,7 @@ _FIXED_AT_START = ("host", "port", "tls")
 class Change:
     """One thing that a reload did, or could not do."""
 
-    # "started", "stopped", "restarted", "updated", "refused", "kept" or "warning".
+    # "started", "stopped", "restarted", "updated", "failed", "refused", "kept" or "warning".
     action: str
     # A source, or a part of the configuration.
     name: str
@@ -96,6 +96,7 @@ class Sources:
                     for kind in eras.LISTS:
                         self._catalog.announce(ListChanged(None, kind))
             await self._catalog.wait_settled()
+        changes += list(self._failures(changes))
         problems = {name: why for name, why in config.refused.items() if name not in old.refused}
         changes += [Change("refused", name, why) for name, why in problems.items()]
         warnings = [*config.warnings, *idle_patterns(config, self._catalog)]
@@ -122,13 +123,27 @@ class Sources:
                 action = "restarted" if self.running[name].reconfigure(server) else "updated"
                 changes.append(Change(action, name, f"changed: {keys}"))
         self._policies.refresh()
-        policies = [each.policy for each in config.servers] + [r.policy for r in config.policies]
-        if _TASKS_SOURCE not in self._catalog.sources and any(p.mode == "async" for p in policies):
-            self._catalog.add(tools := TaskTools(_TASKS_SOURCE, self._tasks))
-            self._catalog.publish(tools.name, tools.offers())
         for source in added:
             await source.start()
+        await self._offer_task_tools(config)
         return changes
+
+    async def _offer_task_tools(self, config: Config) -> None:
+        policies = [each.policy for each in config.servers] + [r.policy for r in config.policies]
+        if _TASKS_SOURCE not in self._catalog.sources and (
+            any(policy.mode == "async" for policy in policies) or await self._tasks.exist()
+        ):
+            self._catalog.add(tools := TaskTools(_TASKS_SOURCE, self._tasks))
+            self._catalog.publish(tools.name, tools.offers())
+
+    def _failures(self, changes: list[Change]) -> Iterator[Change]:
+        for change in changes:
+            if change.action in ("started", "restarted") and change.name in self.running:
+                status = self.running[change.name].status()
+                if status.state != "running" and status.last_error is not None:
+                    yield Change("failed", change.name, f"it {status.last_error}")
+                elif change.name in self._catalog.expected:
+                    yield Change("warning", change.name, "it is still starting")
 
     async def _check_patterns(self, ctx: Context[Never]) -> None:
         ctx.ready()

@@ -1,13 +1,17 @@
-"""Each tool's definition as it was first seen or last accepted, in canonical JSON."""
+"""Each tool's definition as it was first seen or last accepted.
+
+The hash of the whole definition decides. Its text is kept redacted, and only for showing a change.
+"""
 
 import difflib
 import hashlib
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
+from typing import Any
 
-from attrs import frozen
+from attrs import astuple, evolve, frozen
 
 from .database import Connection, transaction
 
@@ -17,49 +21,61 @@ _MAX_PINS = 50_000
 @frozen
 class Pin:
     tool: str
-    accepted: str
-    changed: str | None
+    source: str
     enforced: bool
-
-    @property
-    def hash(self) -> str:
-        return hashlib.sha256(self.accepted.encode()).hexdigest()
+    hash: str
+    accepted: str
+    changed_hash: str | None = None
+    changed: str | None = None
 
     def diff(self) -> str:
+        if self.changed == self.accepted:
+            return "(The change is in a part that is redacted.)"
         before, after = (
-            json.dumps(json.loads(text), indent=2, ensure_ascii=False).splitlines()
+            json.dumps(json.loads(text), indent=2, sort_keys=True, ensure_ascii=False).splitlines()
             for text in (self.accepted, self.changed or self.accepted)
         )
         return "\n".join(difflib.unified_diff(before, after, "accepted", "now", lineterm=""))
 
 
-def canonical(definition: object) -> str:
-    return json.dumps(definition, sort_keys=True, separators=(",", ":"))
+def hash_of(definition: object) -> str:
+    return hashlib.sha256(json.dumps(definition, sort_keys=True).encode()).hexdigest()
 
 
-def accepted(db: Connection, tool: str) -> str | None:
-    rows = db.execute("SELECT accepted FROM pins WHERE tool = ?", (tool,)).fetchall()
+def accepted_hash(db: Connection, tool: str) -> str | None:
+    rows = db.execute("SELECT hash FROM pins WHERE tool = ?", (tool,)).fetchall()
     return str(rows[0][0]) if rows else None
 
 
-def note(db: Connection, source: str, seen: Mapping[str, Pin]) -> list[Pin]:
+def note(
+    db: Connection,
+    source: str,
+    seen: Mapping[str, tuple[object, object]],
+    *,
+    enforced: bool,
+    redact: Callable[[object], object],
+) -> list[Pin]:
     """Record a source's tools, and return those with a change that was not known before.
 
-    Each is given as this process knows it, which counts only for a tool that is new to the store.
+    Each is given as first seen and as it is now. The first counts only for one that is new here.
     """
     news = []
     with transaction(db):
         rows = db.execute("SELECT * FROM pins WHERE source = ?", (source,))
         known = {row["tool"]: _pin(row) for row in rows}
-        for tool, own in seen.items():
-            old, now = known.get(tool), own.changed or own.accepted
-            first = (old or own).accepted
-            pin = Pin(tool, first, None if now == first else now, own.enforced)
+        for tool, (first, now) in seen.items():
+            old = known.get(tool)
+            pin = old or Pin(tool, source, enforced, hash_of(first), json.dumps(redact(first)))
+            pin = evolve(pin, enforced=enforced)
+            if (now_hash := hash_of(now)) == pin.hash:
+                pin = evolve(pin, changed_hash=None, changed=None)
+            elif now_hash != pin.changed_hash:
+                news.append(
+                    pin := evolve(pin, changed_hash=now_hash, changed=json.dumps(redact(now)))
+                )
             if pin != old:
-                values = (tool, source, first, pin.changed, pin.enforced, time.time())
-                db.execute("INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?, ?, ?)", values)
-            if pin.changed not in (None, old and old.changed):
-                news.append(pin)
+                values = (*astuple(pin), time.time())
+                db.execute("INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
         if seen.keys() - known.keys():
             db.execute(
                 """DELETE FROM pins WHERE NOT enforced AND tool IN
@@ -76,18 +92,17 @@ def every(db: Connection) -> list[Pin]:
 def accept(db: Connection, pattern: str) -> list[Pin]:
     """Accept the changes of the tools that `pattern` covers, by address or by source."""
     with transaction(db):
-        rows = db.execute("SELECT * FROM pins WHERE changed IS NOT NULL").fetchall()
+        changed = map(_pin, db.execute("SELECT * FROM pins WHERE changed IS NOT NULL").fetchall())
         covered = [
-            _pin(row)
-            for row in rows
-            if pattern in (row["tool"], row["source"]) or fnmatchcase(row["tool"], pattern)
+            p for p in changed if pattern in (p.tool, p.source) or fnmatchcase(p.tool, pattern)
         ]
-        for pin in covered:
-            db.execute(
-                "UPDATE pins SET accepted = changed, changed = NULL WHERE tool = ?", (pin.tool,)
-            )
+        db.executemany(
+            """UPDATE pins SET hash = changed_hash, accepted = changed, changed_hash = NULL,
+            changed = NULL WHERE tool = ?""",
+            [(pin.tool,) for pin in covered],
+        )
     return covered
 
 
-def _pin(row: Mapping[str, str]) -> Pin:
-    return Pin(row["tool"], row["accepted"], row["changed"], bool(row["enforced"]))
+def _pin(row: Any) -> Pin:
+    return Pin(*row[:-1])

@@ -48,9 +48,11 @@ MIGRATIONS = (
         """CREATE TABLE pins (
             tool TEXT PRIMARY KEY,
             source TEXT NOT NULL,
-            accepted TEXT NOT NULL,
-            changed TEXT,
             enforced INTEGER NOT NULL,
+            hash TEXT NOT NULL,
+            accepted TEXT NOT NULL,
+            changed_hash TEXT,
+            changed TEXT,
             noted_at REAL NOT NULL
         )""",
         "CREATE INDEX pins_by_source ON pins (source)",

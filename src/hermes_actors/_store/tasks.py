@@ -66,6 +66,10 @@ def find(db: Connection, leases: Leases, task_id: str, agent: str) -> Task | Non
     return task
 
 
+def exist(db: Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM tasks LIMIT 1").fetchall())
+
+
 def want_cancelled(db: Connection, task_id: str, agent: str) -> None:
     db.execute("UPDATE tasks SET cancel_wanted = 1 WHERE id = ? AND agent = ?", (task_id, agent))
 

@@ -1,6 +1,7 @@
 """One attempt at a call: its rounds of input, and what a failure to get an answer is called."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 import trio
 
@@ -72,7 +73,7 @@ async def _answer_all(link: Link, call: Call, asked: list[Question]) -> Json:
 async def _send(link: Link, call: Call, params: Json) -> Json:
     ran_before = call.may_have_run
     for _ in range(_MAX_SESSIONS):
-        session = await link.checkout()
+        session = await _checkout(link, call)
         if call.caller.log_level is not None:
             await session.hear_logs(call.caller.log_level)
         call.may_have_run = False
@@ -95,6 +96,17 @@ async def _send(link: Link, call: Call, params: Json) -> Json:
         finally:
             call.may_have_run |= ran_before
     raise link.unavailable(reason)
+
+
+async def _checkout(link: Link, call: Call) -> Session:
+    while True:
+        if (session := link.live_session()) is None:
+            call.has_waited = True
+            with call.waiting_its_turn() if link.is_expected else nullcontext():
+                session = await link.checkout()
+        call.has_waited |= link.owner.adopt_listing(link, session)
+        if not await call.confirm_if_waited() or not session.retired:
+            return session
 
 
 async def _headers(session: Session, call: Call) -> Mapping[str, str]:

@@ -45,6 +45,8 @@ class Owner(Protocol):
 
     def on_tools(self, session: Session, listed: list[object], *, announced: bool) -> None: ...
 
+    def adopt_listing(self, link: "Link", session: Session) -> bool: ...
+
 
 class Link:
     """The link with no `agent` is the server's first, and the one whose tools are listed."""
@@ -62,6 +64,7 @@ class Link:
         self.idle = False
         self.last_error: str | None = None
         self.replacements = 0
+        self.listed: list[object] = []
         self.subscriptions = Subscriptions()
         self.log_level: str | None = None
 
@@ -81,7 +84,7 @@ class Link:
         self._attempt_ended: trio.Event | None = None
 
     def on_connected(self, session: Session, listed: list[object], began: float) -> None:
-        self.starting = None
+        self.starting, self.listed = None, listed
         was_idle = self.idle and bool(self.capabilities)
         self.session, self.idle, self.refusal_before_sse = session, False, None
         self.capabilities, self._reported = session.capabilities, None
@@ -159,8 +162,9 @@ class Link:
 
     def on_notice(self, method: str, params: Json) -> None:
         kind = method.removeprefix("notifications/").removesuffix("/list_changed")
-        if kind == "tools" and self.agent is None:
-            self.services.catalog.expect(self.owner.name)
+        if kind == "tools":
+            if self.agent is None:
+                self.services.catalog.expect(self.owner.name)
             self.tools_are_stale.set()
         elif kind in ("prompts", "resources"):
             is_arrival = not self.services.catalog.has_listed(self.owner.name)
@@ -180,15 +184,24 @@ class Link:
         for uri in self.subscriptions.uris:
             self.on_notice("notifications/resources/updated", {"uri": uri})
 
-    async def checkout(self) -> Session:
-        """Return the live session. Only if there is none does this go through the actor."""
+    @property
+    def is_expected(self) -> bool:
+        """Whether it is starting for some other reason than a failure."""
+        return self.idle or self.why_down() is None
+
+    def live_session(self) -> Session | None:
         if self.session is not None and not self.session.retired:
             if self.session.calls or trio.current_time() < self.session.too_old_at:
                 return self.session
             self.recycle(self.session)
+        return None
+
+    async def checkout(self) -> Session:
+        """Return the live session. Only if there is none does this go through the actor."""
+        if (session := self.live_session()) is not None:
+            return session
         assert self.ref is not None
-        expected_start = self.idle or self.last_error is None
-        patience = self.server.connect_timeout if expected_start else 2 * self.start_seconds
+        patience = self.server.connect_timeout if self.is_expected else 2 * self.start_seconds
         with trio.move_on_after(patience + _RESTART_PATIENCE):
             while True:
                 try:
@@ -199,6 +212,10 @@ class Link:
                     break
                 if session is not None and not session.retired:
                     return session
+        if self.ref.statistics().state in ("stopping", "stopped") and self.why_down() is None:
+            raise Unavailable(
+                f"The call was not sent, because {self.server.name} has been stopped."
+            )
         raise self.unavailable(self.why_down() or "did not start in time")
 
     def unavailable(self, reason: str) -> Unavailable:

@@ -21,7 +21,7 @@ _RELIST_INTERVAL = 0.1
 
 
 async def list_tools(link: Link, session: Session) -> list[object]:
-    if session.capabilities.get("tools") is None or link.agent is not None:
+    if session.capabilities.get("tools") is None:
         return []
     try:
         request_page = partial(session.request, "tools/list")
@@ -37,12 +37,14 @@ async def list_tools(link: Link, session: Session) -> list[object]:
 
 async def keep_tools_fresh(link: Link, session: Session) -> None:
     catalog, name = link.services.catalog, link.owner.name
-    while link.agent is None:
+    while True:
         await link.tools_are_stale.wait()
         link.tools_are_stale = trio.Event()
         announced = name in catalog.expected
         try:
-            link.owner.on_tools(session, await list_tools(link, session), announced=announced)
+            link.listed = await list_tools(link, session)
+            if link.agent is None:
+                link.owner.on_tools(session, link.listed, announced=announced)
         except (RpcError, WireError) as error:
             if session.retired:
                 return

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .link import Link
 
 _LOG_MESSAGE_BYTES = 2000
+_MAX_RELAYED_LOG_BYTES = 256 * 1024
 _SIDE_REQUEST_SECONDS = 10
 
 
@@ -193,6 +194,9 @@ class Session:
 
     def _relay_log(self, params: Json, cause: Request | None) -> None:
         text = self.clean(encode(params.get("data")).decode()[: 2 * _LOG_MESSAGE_BYTES])
+        if len(encode(params)) > _MAX_RELAYED_LOG_BYTES:  # Redacting it would hold up every call.
+            level = params.get("level") if params.get("level") in eras.LOG_LEVELS else "info"
+            params = {"level": level, "data": f"{text}…"}
         self.log.note(f"{str(params.get('level'))[:20]}: {text}")
         params = self.services.redactor.json(params)
         if calls := self._attribution.suspects(cause):

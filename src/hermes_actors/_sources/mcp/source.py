@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection
-from contextlib import nullcontext
 from typing import Never
 
 import trio
@@ -103,7 +102,10 @@ class McpSource:
         if self._listing:
             self._publish(announced=old.pin != server.pin)
         if needs_restart:
+            self._listing.pop("lists", None)
             self.restart("its entry changed", drain=True)
+        elif old.lazy and not server.lazy and self._link.idle:
+            self._link.restart("it is no longer lazy", drain=True)
         return needs_restart
 
     def keep_agents(self, agents: Collection[str]) -> None:
@@ -125,13 +127,21 @@ class McpSource:
         return {link.ref.path: link.status().pid for link in self._subtrees if link.ref}
 
     async def perform(self, call: Call) -> Json:
+        if call.tool is None and self._link.idle:  # Listing is no reason to wake a lazy server.
+            remembered = self._listing.get("lists", {}).get(self._list_key(call))
+            if remembered is not None and call.caller.agent.name not in self._agent_links:
+                return dict(remembered)
         self._calls += 1
         try:
             link = await self._link_for(call.caller.agent.name)
-            async with nullcontext() if self.server.supports_parallel_tool_calls else link.turn:
-                if call.tool is not None and call.tool.offered.rank is Rank.UTILITY:
-                    return await self._call_utility(link, call, call.tool.name)
-                return await attempt(link, call, call.params)
+            if self.server.supports_parallel_tool_calls:
+                return await self._perform(link, call)
+            with call.waiting_its_turn():
+                await link.turn.acquire()
+            try:
+                return await self._perform(link, call)
+            finally:
+                link.turn.release()
         finally:
             self._calls -= 1
             if self._idle and not self._calls:
@@ -151,19 +161,48 @@ class McpSource:
         await self._agent_links.get(agent, self._link).hear_logs(level)
 
     def on_tools(self, session: Session, listed: list[object], *, announced: bool) -> None:
-        before, self._listing = (
-            self._listing,
-            {
-                "tools": listed,
-                "capabilities": session.capabilities,
-                "instructions": session.instructions,
-            },
-        )
-        if self.server.lazy and (self._listing != before or not announced):
+        self._listing = self._listing | {
+            "tools": listed,
+            "capabilities": session.capabilities,
+            "instructions": session.instructions,
+        }
+        self._remember(session)
+        self._publish(announced=announced)
+
+    def adopt_listing(self, link: Link, session: Session) -> bool:
+        """List the tools of the connection that a call is about to use, where that matters.
+
+        A pin must hold against what will really run, and an idle first link learns nothing new.
+        """
+        matters = self.server.pin or self._link.idle
+        if not matters or link.listed == self._listing.get("tools"):
+            return False
+        self.on_tools(session, link.listed, announced=False)
+        return True
+
+    def _remember(self, session: Session) -> None:
+        if session.server.lazy or self.server.lazy:
             session.nursery.start_soon(
                 remember, self._services.store, session.server, self._listing
             )
-        self._publish(announced=announced)
+
+    async def _perform(self, link: Link, call: Call) -> Json:
+        if call.tool is not None and call.tool.offered.rank is Rank.UTILITY:
+            return await self._call_utility(link, call, call.tool.name)
+        result = await attempt(link, call, call.params)
+        is_whole_list = call.method.endswith("/list") and not (
+            call.params or result.get("nextCursor")
+        )
+        if self.server.lazy and is_whole_list and (session := link.live_session()):
+            lists = {**self._listing.get("lists", {}), self._list_key(call): result}
+            if lists != self._listing.get("lists"):
+                self._listing = self._listing | {"lists": lists}
+                self._remember(session)
+        return result
+
+    def _list_key(self, call: Call) -> str:
+        is_shared = self.server.connection == "shared"
+        return call.method if is_shared else f"{call.method} {call.caller.agent.name}"
 
     def _publish(self, *, announced: bool = False) -> None:
         tools, problems = admit_tools(self._listing["tools"], self.server.tools)

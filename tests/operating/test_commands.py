@@ -8,6 +8,7 @@ import subprocess
 import trio
 
 from hermes_actors.testing import FaultyServer
+from tests.chaos.rig import until
 from tests.support.client import failure_of
 from tests.support.gateway import PROGRAM, open_stdio_gateway, report, run_command, write_config
 
@@ -48,14 +49,16 @@ async def test_tree_restart_logs_and_call(tmp_path, monkeypatch):
     assert not list((home / "run").iterdir())
 
 
-async def test_watching_and_following(tmp_path):
+async def test_watching_and_following(tmp_path, home):
     async def wait_for(process, words):
         seen = b""
         while words not in seen:
-            seen += await process.stdout.receive_some()
+            assert (chunk := await process.stdout.receive_some()), seen
+            seen += chunk
 
     async with open_stdio_gateway(write_config(tmp_path, SERVERS)) as (_, client):
         await client.tool_names()
+        await until((home / "logs/servers/one.log").exists)
         for command, first, arguments, then in [
             (["logs", "one", "-f"], b"hello", {"text": "later", "stream": "stderr"}, b"later"),
             (["tree", "--watch"], b"running", None, b"1 restart"),

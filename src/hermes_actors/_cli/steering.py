@@ -75,6 +75,7 @@ def print_log(name: str, lines: int, *, follow: bool, as_json: bool) -> None:
     elif not path.exists():
         known = ", ".join([*sorted(each.stem for each in path.parent.glob("*.log")), "gateway"])
         raise ConfigError(f"there is no log of {name!r}. There are logs of: {known}")
+    seen = _place(path)  # First, so that a line written meanwhile is not skipped.
     tail = read_tail(path, lines)
     if as_json and not follow:
         print_json(tail)
@@ -82,7 +83,6 @@ def print_log(name: str, lines: int, *, follow: bool, as_json: bool) -> None:
     show = json.dumps if as_json else printable
     for line in tail:
         print(show(line), flush=True)
-    seen = _place(path)
     while follow:
         time.sleep(_FOLLOW_SECONDS)
         if (now := _place(path)) != seen and now[1]:

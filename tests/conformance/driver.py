@@ -25,7 +25,7 @@ async def main(url):
     # This one's mock is legacy in either revision, and can do nothing but list.
     only_lists = os.environ["MCP_CONFORMANCE_SCENARIO"] == "json-schema-ref-no-deref"
     context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
-    entry = {"url": url, "protocol": "auto" if only_lists else era, "roots": ["file:///work"]}
+    entry = {"url": url, "protocol": "auto" if only_lists else era, "roots": ["file:///notes"]}
     config = load_config({"mcp_servers": {"mock": entry}, "gateway": {"naming": "bare"}})
 
     async with open_gateway(config) as gateway:

@@ -53,7 +53,8 @@ async def test_watching_and_following(tmp_path, home):
     async def wait_for(process, words):
         seen = b""
         while words not in seen:
-            assert (chunk := await process.stdout.receive_some()), seen
+            chunk = await process.stdout.receive_some()
+            assert chunk, seen
             seen += chunk
 
     async with open_stdio_gateway(write_config(tmp_path, SERVERS)) as (_, client):

@@ -41,7 +41,7 @@ async def test_the_everything_server(tmp_path, mode, path):
             port = peers.free_port()
             await stack.enter_async_context(peers.serving(peers.everything_server(mode), port))
             entry = {"url": f"http://127.0.0.1:{port}/{path}"}
-        servers = {"everything": entry | {"roots": ["file:///work"]}}
+        servers = {"everything": entry | {"roots": ["file:///notes"]}}
         gateway = await stack.enter_async_context(
             open_web_gateway(tmp_path, servers, naming="bare")
         )
@@ -57,7 +57,7 @@ async def test_the_everything_server(tmp_path, mode, path):
             assert [update["progress"] for update in report["steps"][2]["progress"]] == [1, 2, 3]
             assert "canned reply" in text_of(sampled)
             assert "canned reply" in text_of(elicited)
-            assert "file:///work" in text_of(roots)
+            assert "file:///notes" in text_of(roots)
             assert "temperature" in weather["structuredContent"]
             assert DOCUMENT in [resource["uri"] for resource in listed["resources"]]
             assert "Resource 3" in read["contents"][0]["text"]

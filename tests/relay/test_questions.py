@@ -59,7 +59,7 @@ async def test_clients_that_are_asked_at_once_each_get_their_own(
 async def test_on_stdio_with_roots_and_refusals(tmp_path, client_era, server_era):
     server = FaultyServer(era=server_era)
     servers = {
-        "one": server.entry(roots=[{"uri": "file:///work", "name": "work"}]),
+        "one": server.entry(roots=[{"uri": "file:///notes", "name": "work"}]),
         "open": server.entry(elicitation={"allow_url": True, "timeout": 2}),
         "shut": server.entry(elicitation={"enabled": False}),
     }
@@ -68,7 +68,7 @@ async def test_on_stdio_with_roots_and_refusals(tmp_path, client_era, server_era
     config = write_config(tmp_path, servers)
     async with open_stdio_gateway(config, era=client_era, answers=answers) as (_, client):
         assert await ask(client, ELICIT, FORM) == {"result": accepting("Ada")}
-        roots = [{"uri": "file:///work", "name": "work"}]
+        roots = [{"uri": "file:///notes", "name": "work"}]
         assert await ask(client, "roots/list") == {"result": {"roots": roots}}
         assert await ask(client, ELICIT, FORM, "shut") == {"result": DECLINE}
         assert await ask(client, ELICIT, URL, "open") == {"result": DECLINE}

@@ -9,6 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from hermes_actors.testing import FaultyServer
 from tests.support import peers
 from tests.support.gateway import ANONYMOUS, open_run, open_web_gateway, report, write_config
+from tests.support.peers import serve_on_loopback
 from tests.support.web import bearer, http_client, open_http
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
@@ -101,9 +102,8 @@ async def test_a_trace_passes_through(tmp_path, nursery, exporting):
         spans.extend(batch.scope_spans[0].spans)
         await stream.send_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")
 
-    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-    nursery.start_soon(trio.serve_listeners, collect, listeners)
-    collector = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}"
+    port = await serve_on_loopback(nursery, collect)
+    collector = f"http://127.0.0.1:{port}"
     env = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": collector * exporting}
 
     server = FaultyServer(journal=tmp_path / "journal")

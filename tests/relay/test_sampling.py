@@ -13,6 +13,7 @@ from hermes_actors import Unavailable, load_config, open_gateway
 from hermes_actors.testing import FaultyServer
 from tests.relay.asking import PROMPT, REPLY, SAMPLE, answering, ask
 from tests.support.gateway import open_stdio_gateway
+from tests.support.peers import serve_on_loopback
 
 TOOL_USE = {"type": "tool_use", "id": "1", "name": "look", "input": {"at": "sky"}}
 TOOL_CALL = {
@@ -35,9 +36,8 @@ class Endpoint:
         self.choice = {"message": {"content": "Hello"}, "finish_reason": "length"}
 
     async def start(self, nursery):
-        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-        nursery.start_soon(trio.serve_listeners, self._serve, listeners)
-        url = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}/v1"
+        port = await serve_on_loopback(nursery, self._serve)
+        url = f"http://127.0.0.1:{port}/v1"
         return {"mcp": {"base_url": url, "model": "usual", "api_key": "key-12345"}}
 
     async def _serve(self, stream):

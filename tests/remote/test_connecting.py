@@ -5,6 +5,7 @@ import trio
 
 from hermes_actors import OutcomeUnknown, Overloaded, TooLarge, Unavailable
 from tests.chaos.rig import until
+from tests.support.peers import serve_on_loopback
 
 TRANSPORTS = ["http", "sse", "websocket"]
 
@@ -91,9 +92,8 @@ async def test_a_server_that_hangs_up_at_once_is_not_waited_for(rig, nursery, sc
     async def hang_up(stream):
         await stream.receive_some()
 
-    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-    nursery.start_soon(trio.serve_listeners, hang_up, listeners)
-    url = f"{scheme}://127.0.0.1:{listeners[0].socket.getsockname()[1]}/"
+    port = await serve_on_loopback(nursery, hang_up)
+    url = f"{scheme}://127.0.0.1:{port}/"
     assert "did not finish" not in await why_down(rig, {"url": url})
 
 
@@ -165,9 +165,8 @@ async def test_proxy_variables_and_their_exclusions(
             nursery.start_soon(copy, server, client)
             await copy(client, server)
 
-    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-    nursery.start_soon(trio.serve_listeners, proxy, listeners)
-    monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{listeners[0].socket.getsockname()[1]}")
+    port = await serve_on_loopback(nursery, proxy)
+    monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{port}")
     async with rig.server().listening(transport, tls=authority.issue("127.0.0.1")) as remote:
         entry = remote.entry(ssl_verify=authority.file)
         assert await why_down(rig, entry) is None

@@ -62,6 +62,13 @@ def conformance_fixture(port):
     return [program, "--port", str(port)]
 
 
+async def serve_on_loopback(nursery, handler):
+    """Hand each connection to `handler`, and return the port."""
+    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    nursery.start_soon(trio.serve_listeners, handler, listeners)
+    return listeners[0].socket.getsockname()[1]
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         return placeholder.getsockname()[1]

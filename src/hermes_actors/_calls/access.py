@@ -7,7 +7,7 @@ from .._catalog.catalog import Catalog
 from .._catalog.source import Source, Tool
 from .._config.models import Agent
 
-_READERS = {"resources": "read_resource", "prompts": "get_prompt"}
+READERS = {"resources": "read_resource", "prompts": "get_prompt"}
 
 
 def covers(patterns: Iterable[str], *spellings: str) -> bool:
@@ -45,7 +45,7 @@ def sources_with(
 
     The right is that to the utility tools, so that neither way can get around the other.
     """
-    names = [_READERS[capability], *([f"list_{capability}"] if listing else [])]
+    names = [READERS[capability], *([f"list_{capability}"] if listing else [])]
     return [
         source
         for source in catalog.sources.values()

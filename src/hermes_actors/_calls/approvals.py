@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
 _MAX_SHOWN_BYTES = 1024 * 1024
+_SHUTTING_DOWN = Verdict("deny", "the gateway, which is shutting down")
 
 
 @frozen(kw_only=True)
@@ -81,7 +82,7 @@ class Approvals:
     def deny_all(self) -> None:
         self._is_closed = True
         for settle in self._waiting.values():
-            settle(Verdict("deny", "the gateway, which is shutting down"))
+            settle(_SHUTTING_DOWN)
 
     async def hold(self, call: Call, tool: str, arguments: Json) -> None:
         """Return if the call may go ahead. Otherwise raise `ApprovalDenied`."""
@@ -114,7 +115,7 @@ class Approvals:
         seconds: float,
     ) -> Verdict:
         if self._is_closed:
-            return Verdict("deny", "the gateway, which is shutting down")
+            return _SHUTTING_DOWN
         if len(encode(details)) > _MAX_SHOWN_BYTES:
             return Verdict("deny", "the gateway, because over 1 MB is too much to show a person")
         question = Pending(

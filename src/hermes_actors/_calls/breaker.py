@@ -15,12 +15,14 @@ class Pass:
     opening: int
 
 
-@define(eq=False)
+@define
 class Breaker:
     threshold: int
     cooldown: float
     failures: int = 0
     opened_at: float | None = None
+    # Its last failure was only that the tool's source was down.
+    source_was_down: bool = False
     _is_probing: bool = False
     _openings: int = 0
 

@@ -3,7 +3,6 @@
 import math
 import random
 from contextlib import ExitStack
-from weakref import WeakSet
 
 import trio
 
@@ -12,7 +11,6 @@ from .._catalog.source import Tool
 from .._config.live import LiveConfig
 from .._errors import BrokenCircuit, CallError, CallTimeout, Overloaded, RpcError
 from .._wire.codec import Json
-from .breaker import Breaker
 from .policies import Plan, Policies, Queue
 from .queues import QueueFull
 
@@ -25,8 +23,6 @@ class Delivery:
         self.is_stopping = False
         self._live = live
         self._policies = policies
-        # Tools whose breaker last saw a failure only because their source was down.
-        self._last_unsent: WeakSet[Breaker] = WeakSet()
 
     async def deliver(self, call: Call, tool: Tool, plan: Plan) -> Json:
         call.deadline = trio.current_time() + plan.timeout
@@ -63,7 +59,7 @@ class Delivery:
 
     async def _through_breaker(self, call: Call, tool: Tool, plan: Plan) -> Json:
         breaker, now = self._policies.breaker(tool, plan), trio.current_time()
-        is_back = breaker.opened_at is not None and breaker in self._last_unsent
+        is_back = breaker.opened_at is not None and breaker.source_was_down
         leave = breaker.admit(
             now, skip_cooldown=is_back and tool.source.status().state == "running"
         )
@@ -87,8 +83,7 @@ class Delivery:
             was_tried = call.record.attempts and (error.may_have_run or error.code != "timeout")
             if error.code in _NO_ANSWER and was_tried and not call.was_answered:
                 answered = False
-                is_down = error.code == "unavailable"
-                (self._last_unsent.add if is_down else self._last_unsent.discard)(breaker)
+                breaker.source_was_down = error.code == "unavailable"
             raise
         finally:
             breaker.settle(leave, trio.current_time(), answered=answered)

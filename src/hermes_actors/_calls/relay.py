@@ -12,13 +12,12 @@ from .._errors import CallTimeout, RpcError
 from .._wire.codec import Json, as_object
 from .._wire.eras import MODERN_VERSION
 from .._wire.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND
-from .access import may_use_source, sources_with
+from .access import READERS, may_use_source, sources_with
 from .listings import PROMPTS, Kind, Listings
 from .path import CallPath
 from .policies import DEFAULT_TIMEOUT
 from .results import redact_error
 
-_UTILITIES = {"resources/read": "read_resource", "prompts/get": "get_prompt"}
 _SET_LEVEL_SECONDS = 2
 
 
@@ -115,8 +114,8 @@ class Relay:
     async def _perform(self, source: Source, method: str, params: Json, caller: Caller) -> Json:
         seconds = source.policy.timeout or DEFAULT_TIMEOUT
         call = Call(method, params, caller, trio.current_time() + seconds)
-        if method in _UTILITIES:
-            await self._calls.hold_if_needed(f"{source.name}.{_UTILITIES[method]}", call)
+        if reader := READERS.get(method.partition("/")[0]):
+            await self._calls.hold_if_needed(f"{source.name}.{reader}", call)
         try:
             with call.limited_to(seconds):
                 return await source.perform(call)

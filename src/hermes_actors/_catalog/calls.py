@@ -75,10 +75,10 @@ class Call:
     retry_after: float | None = field(default=None, init=False)
 
     _progress: float = field(default=-math.inf, init=False)
-    _limits: list[trio.CancelScope] = field(factory=list, init=False)
+    _limit: trio.CancelScope | None = field(default=None, init=False)
     _pauses: int = field(default=0, init=False)
     _paused_at: float = field(default=0, init=False)
-    _held_deadlines: dict[trio.CancelScope, float] = field(factory=dict, init=False)
+    _paused_limit: tuple[trio.CancelScope, float] | None = field(default=None, init=False)
 
     def note(self, kind: str, detail: str) -> None:
         self.record.note(kind, detail)
@@ -97,23 +97,22 @@ class Call:
     def limited_to(self, seconds: float) -> Iterator[trio.CancelScope]:
         """Like `trio.move_on_after`, but not counting the time spent `waiting_for_a_person`."""
         with trio.move_on_after(seconds) as scope:
-            self._limits.append(scope)
+            self._limit = scope
             try:
                 yield scope
             finally:
-                self._limits.pop()
+                self._limit = None
 
     @contextmanager
     def waiting_its_turn(self) -> Iterator[None]:
         """A wait that is no fault of the tool's. It counts toward the call, but not the attempt."""
         began, self.has_waited = trio.current_time(), True
-        held = [(scope, scope.deadline) for scope in self._limits]
-        for scope, _ in held:
-            scope.deadline = self.deadline
+        held = self._move_limit(self.deadline)
         try:
             yield
         finally:
-            for scope, deadline in held:
+            if held is not None:
+                scope, deadline = held
                 scope.deadline = min(self.deadline, deadline + trio.current_time() - began)
 
     async def confirm_if_waited(self) -> bool:
@@ -126,9 +125,7 @@ class Call:
     def waiting_for_a_person(self) -> Iterator[None]:
         if not self._pauses:
             self._paused_at = trio.current_time()
-            self._held_deadlines = {scope: scope.deadline for scope in self._limits}
-            for scope in self._limits:
-                scope.deadline = math.inf
+            self._paused_limit = self._move_limit(math.inf)
         self._pauses += 1
         try:
             yield
@@ -137,5 +134,13 @@ class Call:
             if not self._pauses:
                 waited = trio.current_time() - self._paused_at
                 self.deadline += waited
-                for scope, deadline in self._held_deadlines.items():
+                if self._paused_limit is not None:
+                    scope, deadline = self._paused_limit
                     scope.deadline = deadline + waited
+
+    def _move_limit(self, deadline: float) -> tuple[trio.CancelScope, float] | None:
+        """Return the limit in force, if there is one, with the deadline that it had."""
+        if self._limit is None:
+            return None
+        before, self._limit.deadline = self._limit.deadline, deadline
+        return self._limit, before

@@ -91,7 +91,6 @@ class Sources:
                 self._services.live.config = config
                 self._catalog.reconfigure(config.settings.naming, config.refused)
                 changes += await self._reconcile(config)
-                self._policies.refresh()
                 if any(change.action == "updated" for change in changes):
                     for kind in eras.LISTS:
                         self._catalog.announce(ListChanged(None, kind))

@@ -6,6 +6,7 @@ from typing import Never
 
 import trio
 
+from ..._in_flight import InFlight
 from ...actors import Context
 from ..router import Router
 from .exchange import Exchange, HttpRefusal, Message, Receive, Send
@@ -23,8 +24,7 @@ class WebFront:
         self.guard = guard
         self._tls = tls
         self._has_started = False
-        self._exchanges = 0
-        self._quiet = trio.lowlevel.ParkingLot()
+        self._exchanges = InFlight()
 
     async def run(self, ctx: Context[Never], listeners: Sequence[trio.SocketListener]) -> None:
         async with trio.open_nursery() as nursery:
@@ -37,20 +37,15 @@ class WebFront:
     async def finish(self) -> None:
         """End the streams, and wait until the last answers are written."""
         self._sessions.end_streams()
-        while self._exchanges:
-            await self._quiet.park()
+        await self._exchanges.wait_idle()
 
     async def _app(self, scope: Message, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send)
-        self._exchanges += 1
-        try:
-            await self._route(exchange)
-        except HttpRefusal as refusal:
-            await exchange.refuse(refusal)
-        finally:
-            self._exchanges -= 1
-            if self._quiet:
-                self._quiet.unpark_all()
+        with self._exchanges:
+            try:
+                await self._route(exchange)
+            except HttpRefusal as refusal:
+                await exchange.refuse(refusal)
 
     async def _route(self, exchange: Exchange) -> None:
         if exchange.path in ("/healthz", "/readyz"):  # A prober may know us by any name.

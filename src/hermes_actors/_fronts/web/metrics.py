@@ -75,7 +75,7 @@ class _Scrape:
     def _of_the_gateway(self) -> Iterator[Metric]:
         path = self.router.calls
         for name, meaning, value in [
-            ("calls_in_flight", "Requests that are being served.", path.admission.in_flight),
+            ("calls_in_flight", "Requests that are being served.", path.admission.in_flight.count),
             ("approvals_pending", "Questions that wait for a person.", len(path.approvals)),
             ("tasks_running", "Calls that run in the background.", len(path.tasks)),
         ]:

@@ -34,7 +34,7 @@ _SSE_STATUSES = (400, 404, 405)
 async def connection(ctx: Context[Checkout], link: Link) -> None:
     link.mark_healthy = ctx.healthy
     if link.transport != "stdio":  # It may have been replaced by another kind of server.
-        link.transport, link.probe_first = link.server.transport or "http", True
+        link.forget_negotiation()
     try:
         async with trio.open_nursery() as nursery:
             while True:
@@ -54,7 +54,7 @@ async def _run_session(
         session = link.starting = Session(link, nursery)
         async with open_transport(session):
             try:
-                if await _start(ctx, link, session, nursery):
+                if await _start(ctx, link, session):
                     await _serve(ctx, link, session)
                     if session.is_replaced and session.transport == "stdio":
                         # The next process may need a port or a lock that this one holds.
@@ -73,9 +73,7 @@ async def _run_session(
     task_status.started()
 
 
-async def _start(
-    ctx: Context[Checkout], link: Link, session: Session, nursery: trio.Nursery
-) -> bool:
+async def _start(ctx: Context[Checkout], link: Link, session: Session) -> bool:
     """Shake hands and list the tools. Return false to start over in another way."""
     began = trio.current_time()
     link.tools_are_stale = trio.Event()
@@ -83,7 +81,7 @@ async def _start(
     try:
         with trio.move_on_after(link.server.connect_timeout):
             await shake_hands(session, probe_first=link.probe_first)
-            await nursery.start(link.subscriptions.keep, session)
+            await session.nursery.start(link.subscriptions.keep, session)
             if link.log_level is not None:
                 await session.hear_logs(link.log_level)
             listed = await list_tools(link, session)

@@ -116,11 +116,14 @@ class Link:
         self.idle = True
         session.close("was recycled")
 
+    def forget_negotiation(self) -> None:
+        self.transport, self.probe_first = self.server.transport or "http", True
+
     def restart(self, why: str, *, drain: bool) -> None:
         """New calls wait for the next session. With `drain`, those in flight can finish."""
         assert self.ref is not None
         self.log.note(f"restarting: {why}")
-        self.transport, self.probe_first = self.server.transport or "http", True
+        self.forget_negotiation()
         self.last_error = None
         if self.session is not None and not self.session.retired:
             self.session.is_replaced = True

@@ -13,6 +13,7 @@ from ..._catalog.definitions import admit_tools
 from ..._catalog.names import Rank
 from ..._catalog.source import SourceStatus, source_name
 from ..._config.models import OWNER, Policy, Server
+from ..._in_flight import InFlight
 from ..._wire.codec import Json, as_object
 from ...actors import Context, Supervisor
 from ..services import Services
@@ -45,8 +46,7 @@ class McpSource:
         self._spawning = trio.Lock()
         self._listing: Json = {}
         self._warnings: set[str] = set()
-        self._calls = 0
-        self._idle = trio.lowlevel.ParkingLot()
+        self._calls = InFlight()
 
     @property
     def policy(self) -> Policy:
@@ -79,8 +79,7 @@ class McpSource:
         await self._start_link(self._link, self.name)
 
     async def stop_when_drained(self) -> None:
-        while self._calls:
-            await self._idle.park()
+        await self._calls.wait_idle()
         for subtree in list(self._subtrees.values()):
             await subtree.stop()
 
@@ -131,8 +130,7 @@ class McpSource:
             remembered = self._listing.get("lists", {}).get(self._list_key(call))
             if remembered is not None and call.caller.agent.name not in self._agent_links:
                 return dict(remembered)
-        self._calls += 1
-        try:
+        with self._calls:
             link = await self._link_for(call.caller.agent.name)
             if self.server.supports_parallel_tool_calls:
                 return await self._perform(link, call)
@@ -142,10 +140,6 @@ class McpSource:
                 return await self._perform(link, call)
             finally:
                 link.turn.release()
-        finally:
-            self._calls -= 1
-            if self._idle and not self._calls:
-                self._idle.unpark_all()
 
     async def subscribe(self, uri: str, agent: str) -> None:
         link = await self._link_for(agent)
@@ -153,8 +147,7 @@ class McpSource:
         await link.subscriptions.add(uri)
 
     def unsubscribe(self, uri: str, agent: str) -> None:
-        is_shared = self.server.connection == "shared" or agent == OWNER.name
-        if link := self._link if is_shared else self._agent_links.get(agent):
+        if link := self._existing_link(agent):
             link.subscriptions.remove(uri)
 
     async def hear_logs(self, level: str, agent: str) -> None:
@@ -228,15 +221,19 @@ class McpSource:
         arguments = as_object(call.params.get("arguments"))
         return await call_utility(name, arguments, perform, source=self.name)
 
-    async def _link_for(self, agent: str) -> Link:
+    def _existing_link(self, agent: str) -> Link | None:
         if self.server.connection == "shared" or agent == OWNER.name:
             return self._link
-        if agent not in self._agent_links:
-            async with self._spawning:
-                if agent not in self._agent_links:
-                    link = Link(self, self.server, self._services, agent)
-                    await self._start_link(link, f"{self.name}@{agent}")
-                    self._agent_links[agent] = link
+        return self._agent_links.get(agent)
+
+    async def _link_for(self, agent: str) -> Link:
+        if link := self._existing_link(agent):
+            return link
+        async with self._spawning:
+            if agent not in self._agent_links:
+                link = Link(self, self.server, self._services, agent)
+                await self._start_link(link, f"{self.name}@{agent}")
+                self._agent_links[agent] = link
         return self._agent_links[agent]
 
     async def _start_link(self, link: Link, name: str) -> None:

@@ -3,13 +3,20 @@
 import os
 import time
 from http import HTTPStatus
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from ..protocol import RpcError, as_object
 from ..script import Listening
+from ..server import Server
+from ..session import Session
 from .exchange import Exchange
 
-T = TypeVar("T")
+
+class HasSession(Protocol):
+    session: Session
+
+
+T = TypeVar("T", bound=HasSession)
 
 SERVER_ERROR = -32000
 _SESSION_NOT_FOUND = -32001
@@ -20,7 +27,9 @@ def new_session_id() -> str:
 
 
 class SessionTable(Generic[T]):
-    def __init__(self, options: Listening) -> None:
+    def __init__(self, server: Server, options: Listening) -> None:
+        server.forget_sessions = self._forget_all
+        self._server = server
         self._options = options
         self._sessions: dict[str, T] = {}
         self._last_used: dict[str, float] = {}
@@ -32,9 +41,11 @@ class SessionTable(Generic[T]):
     def remove(self, session_id: str) -> None:
         self._sessions.pop(session_id, None)
 
-    def clear(self) -> list[T]:
+    def _forget_all(self) -> int:
         forgotten, self._sessions = self._sessions, {}
-        return list(forgotten.values())
+        for client in forgotten.values():
+            self._server.listeners.discard(client.session.listener)
+        return len(forgotten)
 
     def find(self, session_id: str, exchange: Exchange) -> T | None:
         """The session. If it is gone, the request is refused."""

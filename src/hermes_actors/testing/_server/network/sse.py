@@ -16,9 +16,8 @@ class SseTransport:
     def __init__(self, server: Server, options: Listening, port: int) -> None:
         self._server = server
         self._endpoint = options.sse_endpoint.replace("{port}", str(port))
-        self._clients = SessionTable[_Client](options)
+        self._clients = SessionTable[_Client](server, options)
         self._newest_id = ""
-        server.forget_sessions = self._forget_sessions
 
     def open_stream(self, exchange: Exchange) -> None:
         if exchange.method != "GET":
@@ -43,12 +42,6 @@ class SseTransport:
             return self._newest_id
         found = re.search("[0-9a-f]{32}", exchange.target)
         return found[0] if found else ""
-
-    def _forget_sessions(self) -> int:
-        clients = self._clients.clear()
-        for client in clients:
-            self._server.listeners.discard(client.session.listener)
-        return len(clients)
 
 
 class _Client:

@@ -28,8 +28,7 @@ class StreamableTransport:
     def __init__(self, server: Server, options: Listening) -> None:
         self._server = server
         self._options = options
-        self._clients = SessionTable[_Client](options)
-        server.forget_sessions = self._forget_sessions
+        self._clients = SessionTable[_Client](server, options)
         # With no session ids, all clients are one, which needs no handshake.
         self._anyone = _Client(server, options, None)
         self._anyone.session.version = server.script.legacy_version
@@ -88,12 +87,6 @@ class StreamableTransport:
         error = RpcError(SERVER_ERROR, f"Bad Request: {complaint}")
         exchange.respond_json(HTTPStatus.BAD_REQUEST, error.response(None))
         return None
-
-    def _forget_sessions(self) -> int:
-        clients = self._clients.clear()
-        for client in clients:
-            self._server.listeners.discard(client.session.listener)
-        return len(clients)
 
 
 class _Client:

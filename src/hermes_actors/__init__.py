@@ -14,6 +14,8 @@ from ._errors import (
     CallTimeout,
     ConfigError,
     GatewayError,
+    LoginFailed,
+    NeedsLogin,
     OutcomeUnknown,
     Overloaded,
     RpcError,
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from ._catalog.source import SourceStatus
     from ._config import load_config
     from ._gateway.embedding import Gateway, ToolResult, open_gateway
+    from ._sources.mcp.oauth.callback import LoginRequest
 else:
 
     def __getattr__(name):
@@ -37,6 +40,7 @@ else:
         modules = {
             "ApprovalRequest": "._calls.approvals",
             "Gateway": "._gateway.embedding",
+            "LoginRequest": "._sources.mcp.oauth.callback",
             "SourceStatus": "._catalog.source",
             "ToolResult": "._gateway.embedding",
             "load_config": "._config",
@@ -59,6 +63,9 @@ __all__ = [
     "ConfigError",
     "Gateway",
     "GatewayError",
+    "LoginFailed",
+    "LoginRequest",
+    "NeedsLogin",
     "OutcomeUnknown",
     "Overloaded",
     "RpcError",

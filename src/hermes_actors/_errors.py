@@ -16,6 +16,10 @@ class ConfigError(GatewayError):
     """The configuration cannot be used. The message gives file, line, key and remedy."""
 
 
+class LoginFailed(GatewayError):
+    """A login, or a logout, was not completed. An earlier login is as it was."""
+
+
 # How a `ConfigError` crosses the control socket. JSON-RPC does not reserve this code.
 CONFIG_ERROR = -31002
 
@@ -104,6 +108,12 @@ class Unavailable(CallError):
     """The source cannot take calls now."""
 
     code = "unavailable"
+
+
+class NeedsLogin(CallError):
+    """A person must log in to the server. The message says how."""
+
+    code = "needs_login"
 
 
 class OutcomeUnknown(CallError):

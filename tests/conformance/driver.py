@@ -4,11 +4,14 @@ import json
 import logging
 import os
 import sys
+from contextlib import suppress
 
+import httpx2
 import trio
 
-from hermes_actors import load_config, open_gateway
+from hermes_actors import NeedsLogin, load_config, open_gateway
 
+SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
 ARGUMENTS = {"add_numbers": {"a": 2, "b": 3}, "valid_tool": {"region": "north"}}
 UTILITIES = {"list_resources", "read_resource", "list_prompts", "get_prompt"}
 
@@ -20,12 +23,36 @@ async def fill_in(request):
     return {"action": "accept", "content": defaults or {"confirmed": True}}
 
 
+async def browse(request):
+    """The suite's authorization servers ask nothing, and redirect at once."""
+    async with httpx2.AsyncClient(follow_redirects=True) as browser:
+        await browser.get(request.url)
+
+
+async def authorize(entry, context):
+    """Whether a login should have been given up is for the suite to judge."""
+    client = {key: context[key] for key in ("client_id", "client_secret") if key in context}
+    if SCENARIO == "auth/basic-cimd":
+        client["client_metadata_url"] = "https://conformance-test.local/client-metadata.json"
+    if SCENARIO.startswith("auth/client-credentials"):
+        client["flow"] = "client_credentials"
+    config = load_config({"mcp_servers": {"mock": entry | {"auth": "oauth", "oauth": client}}})
+    async with open_gateway(config, on_login=browse) as gateway:
+        await gateway.wait_started()
+        with suppress(NeedsLogin):
+            for tool in gateway.tools():
+                await gateway.call(tool["name"])
+
+
 async def main(url):
     era = "stateless" if os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"] >= "2026" else "legacy"
     # This one's mock is legacy in either revision, and can do nothing but list.
-    only_lists = os.environ["MCP_CONFORMANCE_SCENARIO"] == "json-schema-ref-no-deref"
+    only_lists = SCENARIO == "json-schema-ref-no-deref"
     context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
     entry = {"url": url, "protocol": "auto" if only_lists else era, "roots": ["file:///notes"]}
+    if SCENARIO.startswith("auth/"):
+        await authorize(entry, context)
+        return
     config = load_config({"mcp_servers": {"mock": entry}, "gateway": {"naming": "bare"}})
 
     async with open_gateway(config) as gateway:

@@ -1,4 +1,4 @@
-"""The official suite: every required scenario as a server, and as a client without OAuth."""
+"""The official suite: every required scenario as a server and as a client."""
 
 import re
 import shlex
@@ -13,6 +13,8 @@ from tests.support import peers
 from tests.support.gateway import open_web_gateway
 
 DRIVER = shlex.join([sys.executable, str(Path(__file__).with_name("driver.py"))])
+# Each scenario starts a driver, so they are shared among several tests.
+SHARES = 4
 
 
 async def run_suite(*arguments, cwd=None):
@@ -25,7 +27,7 @@ async def run_suite(*arguments, cwd=None):
         cwd=cwd,
     )
     report = re.sub(r"\x1b\[\d+m", "", done.stdout.decode())
-    assert done.returncode == 0, report
+    assert not done.returncode, report
     return report
 
 
@@ -54,10 +56,13 @@ async def test_as_a_server(tmp_path, revision, era, count):
     assert set(scenarios) <= set(re.findall(r"✓ (\S+): [1-9]\d* passed, 0 failed", report)), report
 
 
-@pytest.mark.parametrize(("revision", "count"), [("2025-11-25", 4), ("2026-07-28", 7)])
-async def test_as_a_client(tmp_path, revision, count):
-    scenarios = [name for name in await required("client", revision) if "auth/" not in name]
+@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize(("revision", "count"), [("2025-11-25", 18), ("2026-07-28", 32)])
+async def test_as_a_client(tmp_path, revision, count, share):
+    scenarios = await required("client", revision)
     assert len(scenarios) == count
-    for name in scenarios:
+    for name in scenarios[share::SHARES]:
         arguments = ["--scenario", name, "--spec-version", revision, "--command", DRIVER]
-        assert "PASSED" in await run_suite("client", *arguments, cwd=tmp_path)
+        report = await run_suite("client", *arguments, cwd=tmp_path)
+        assert "PASSED" in report
+        assert "Traceback" not in report

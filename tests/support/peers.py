@@ -52,6 +52,12 @@ def promtool():
     return _installed("bin/promtool", "promtool")
 
 
+def oauth_servers():
+    """oidc-provider, and an MCP server that it protects. See peers/oauth.mjs."""
+    _installed("npm/node_modules/oidc-provider", "oidc-provider")
+    return [node(), str(ROOT / "tests/peers/oauth.mjs")]
+
+
 def conformance_suite():
     return _npm_program("conformance")
 

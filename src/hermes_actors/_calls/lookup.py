@@ -4,9 +4,9 @@ import trio
 
 from .._catalog.catalog import Catalog
 from .._catalog.names import could_own
-from .._catalog.source import Tool, source_name
+from .._catalog.source import NEEDS_LOGIN, Tool, source_name
 from .._config.models import Agent
-from .._errors import Unavailable, UnknownTool
+from .._errors import NeedsLogin, Unavailable, UnknownTool
 from .._wire.codec import Json
 from .access import may_use, spellings_of
 from .policies import Policies
@@ -80,6 +80,9 @@ class Lookup:
             is_its_name = could_own(source_id, name, "hermes")
             original = name.removeprefix(f"{source_id}.").split("__", 2)[-1]
             if is_its_name and may_use(agent, f"{source_id}.{original}", source_id, name):
+                known = catalog.sources.get(source_id)
+                if known is not None and known.status().state == NEEDS_LOGIN:
+                    raise NeedsLogin(f"The call was not sent. The server {source_id} {why}")
                 raise Unavailable(
                     f"The call was not sent, because the server {source_id} has never been up. "
                     f"It {why}"

@@ -83,6 +83,10 @@ class Catalog:
 
     def stop_expecting(self, source: str) -> None:
         self._expected.pop(source, None)
+        self.wake_waiters()
+
+    def wake_waiters(self) -> None:
+        """Have the conditions of `wait_until` looked at again."""
         self._arrivals.unpark_all()
 
     def publish(self, source: str, tools: Sequence[OfferedTool]) -> bool:

@@ -12,6 +12,8 @@ from .calls import Call
 from .names import Rank
 from .schemas import Schema
 
+NEEDS_LOGIN = "needs login"
+
 
 @frozen
 class OfferedTool:
@@ -51,7 +53,7 @@ class SourceStatus:
     """How a source is doing."""
 
     name: str
-    # "starting", "running", "idle", "restarting", "parked", "refused" or "stopped".
+    # "starting", "running", "idle", "restarting", "parked", "needs login", "refused" or "stopped".
     state: str
     pid: int | None = None
     protocol: str | None = None

@@ -251,6 +251,29 @@ def pins(
 
 
 @app.command()
+def login(
+    name: str,
+    adopt: Annotated[
+        bool, typer.Option("--adopt", help="Take over Hermes's login. It may sign Hermes out.")
+    ] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Log in to a server that has `auth: oauth`."""
+    from .logins import log_in_to
+
+    log_in_to(name, config, adopting=adopt, as_json=as_json)
+
+
+@app.command()
+def logout(name: str, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Revoke a server's login, and forget it."""
+    from .logins import log_out_of
+
+    log_out_of(name, config, as_json=as_json)
+
+
+@app.command()
 def demo() -> None:
     """Kill a server in the middle of a call, and watch the gateway carry on."""
     from .demo import run_demo

@@ -81,9 +81,9 @@ def draw_tree(actor: Json) -> Tree:
     tree = Tree(label, guide_style="dim")
     tree.children = [draw_tree(child) for child in actor["children"]]
     for source in actor.get("sources", ()):
-        if source["state"] == "refused":
-            why = plain(first_line(source["last_error"], 300))
-            tree.add(Text("  ").join([plain(source["name"], "bold"), state_text("refused"), why]))
+        if source["state"] in ("refused", "needs login"):
+            name, why = plain(source["name"], "bold"), plain(first_line(source["last_error"], 600))
+            tree.add(Text("  ").join([name, state_text(source["state"]), why]))
     return tree
 
 

@@ -17,6 +17,7 @@ from .._gateway.serving import serve
 from .._home import OWNER_TOKEN_FILE, find_home
 from .._observe.redaction import Redactor
 from .._observe.traces import export_if_asked
+from .login_prompt import has_terminal, show_login
 from .stderr_log import logging_to_stderr
 
 
@@ -50,6 +51,7 @@ def run_gateway(
                 stdio=pipes,
                 agent=agent,
                 on_listening=_report if listens else None,
+                on_login=show_login if not stdio and has_terminal() else None,
             )
         )
 

@@ -16,7 +16,7 @@ Entry = dict[str, Node]
 _OURS = (
     *(key for key in keys_of(Server) if key != "policy"),
     *keys_of(Policy),
-    *("auth", "oauth", "client_key", "identity_header", "isolation"),
+    *("auth", "scopes", "oauth_resource", "client_key", "identity_header", "isolation"),
 )
 _TRANSLATED = (
     *("enabled", "disabled", "lifecycle", "env_file", "env_vars", "env_http_headers"),
@@ -40,7 +40,6 @@ _ALIASES = (
 _IGNORED = (
     *("skip_preflight", "strict_redirect_headers", "description", "comment", "title", "icon"),
     *("version", "gallery", "dev", "required", "auto_approve", "always_allow"),
-    *("scopes", "oauth_resource"),
 )
 # Forms and templates leave these as "", [] or {}.
 _BLANK_IS_UNSET = (
@@ -62,11 +61,6 @@ _MISPLACED = (
     (("require_approval", "approval_mode", "untrusted"), "use `approval` or `trust`"),
     (("sandbox",), "use `isolation`"),
     (("agents", "policies", "policy"), "rules belong in `gateway.agents` or `gateway.policies`"),
-)
-_OAUTH_KEYS = (
-    *("client_id", "client_secret", "scope", "client_name", "redirect_port", "redirect_host"),
-    *("redirect_uri", "timeout", "flow", "token_endpoint_auth_method", "user_agent", "cimd"),
-    *("client_metadata_url", "callback_port"),
 )
 _SEVERAL_PAIRS = re.compile(r"""(?m)^[^=\n]*+=(?:"[^"\n]*+"|'[^'\n]*+')?+.*[ ,][A-Za-z_]\w*+=""")
 
@@ -90,7 +84,7 @@ def normalise(table: Node, reader: Reader) -> Entry:
             del entry[key]
     for key, node in unknown.items():
         _report_unknown(key, node, entry, reader)
-    for step in (_spellings, _lifecycle, _environment, _headers, _tools, _switches, _oauth):
+    for step in (_spellings, _lifecycle, _environment, _headers, _tools, _switches):
         step(entry, table, reader)
     return {key: node for key, node in entry.items() if key not in _TRANSLATED}
 
@@ -132,7 +126,7 @@ def _spellings(entry: Entry, table: Node, reader: Reader) -> None:
 def _lifecycle(entry: Entry, table: Node, reader: Reader) -> None:
     keys = ("idle_timeout_seconds", "max_lifetime_seconds")
     if "lifecycle" in entry:
-        for key, node in _harmless_keys(entry["lifecycle"], keys, reader).items():
+        for key, node in reader.forgiving_keys(entry["lifecycle"], keys).items():
             entry.setdefault(key, node)
     for key in keys:
         if key in entry and (_number_or_none(entry[key], reader, "it is off") or 0) <= 0:
@@ -218,24 +212,6 @@ def _switches(entry: Entry, table: Node, reader: Reader) -> None:
             if value and _number_or_none(value, reader, "its default is used") is None:
                 del settings[name]
         entry[key] = node.holding(table_of(settings))
-
-
-def _oauth(entry: Entry, table: Node, reader: Reader) -> None:
-    if "oauth" in entry and entry["oauth"].is_table:
-        secret = _harmless_keys(entry["oauth"], _OAUTH_KEYS, reader).get("client_secret")
-        reader.secrets.add(reader.text(secret) if secret else None)
-    if "auth" in entry and fold(reader.word(entry["auth"])) != "oauth":
-        node = entry.pop("auth")
-        if fold(reader.word(node)) not in ("", "none", "header", *FALSE):
-            reader.warn(node, "ignored: the one value is `oauth`; put a token in `headers`")
-
-
-def _harmless_keys(table: Node, known: tuple[str, ...], reader: Reader) -> Entry:
-    entries, unknown = sort_keys(table, known)
-    for key, node in unknown.items():
-        guess = closest(key, known)
-        reader.warn(node, "unknown key, ignored" + (f"; did you mean `{guess}`?" if guess else ""))
-    return entries
 
 
 def _number_or_none(node: Node, reader: Reader, consequence: str) -> float | None:

@@ -11,7 +11,7 @@ from .access import read_agents, read_policies
 from .dialects import is_enabled, normalise
 from .document import Node, printable
 from .files import read_text
-from .locating import in_memory, locate
+from .locating import hermes_home, in_memory, locate
 from .models import Config, ModelEndpoint, Server, Settings
 from .parsing import from_mapping, parse
 from .remote import read_url
@@ -73,6 +73,7 @@ def load_config(
 
     return Config(
         path=origin.path,
+        hermes_home=hermes_home(origin, environ),
         settings=settings,
         servers=tuple(sources.servers),
         policies=policies,

@@ -62,6 +62,16 @@ def locate(
     return Origin(path, user_home, _belongs_to_hermes(path, environ))
 
 
+def hermes_home(origin: Origin, environ: Mapping[str, str]) -> Path:
+    """The Hermes home, or profile, that goes with a configuration."""
+    if origin.is_hermes:
+        return origin.folder
+    try:
+        return _active_hermes_home(environ)
+    except ConfigError:
+        return _hermes_home(environ)
+
+
 def _search(environ: Mapping[str, str], profile: str | None) -> Path:
     if profile is not None:
         return _profile_home(profile, environ) / _FILE_NAME

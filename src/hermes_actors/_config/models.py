@@ -30,6 +30,7 @@ class Bounds:
 Positive = Annotated[float, Bounds(above=0)]
 NotNegative = Annotated[float, Bounds(least=0)]
 Count = Annotated[int, Bounds(least=1)]
+Port = Annotated[int, Bounds(least=0, most=65535)]
 
 
 @frozen(kw_only=True)
@@ -66,6 +67,28 @@ class ClientCertificate:
     cert: Path
     key: Path | None = None
     passphrase: str | None = field(default=None, repr=False)
+
+
+@frozen(kw_only=True)
+class OAuth:
+    flow: Literal["browser", "client_credentials"] = "browser"
+    client_id: str | None = None
+    client_secret: str | None = field(default=None, repr=False)
+    token_endpoint_auth_method: (
+        Literal["none", "client_secret_post", "client_secret_basic"] | None
+    ) = None
+    client_name: str = "hermes-actors"
+    client_metadata_url: str | None = None
+    issuer: str | None = None
+    resource: str | None = None
+    scope: tuple[str, ...] | None = None
+    redirect_host: str | None = None
+    redirect_port: Port = 0
+    redirect_uri: str | None = None
+    timeout: Positive = 300
+    user_agent: str | None = None
+    assume_pkce_support: bool = False
+    allow_insecure_http: bool = False
 
 
 @frozen(kw_only=True)
@@ -127,6 +150,7 @@ class Server:
     headers: Mapping[str, str] = field(factory=dict, repr=False)
     ssl_verify: bool | Path = True
     client_cert: ClientCertificate | None = None
+    oauth: OAuth | None = None
 
     connect_timeout: Positive = 60
     keepalive_interval: Annotated[float, Bounds(floor=5)] = 180
@@ -204,7 +228,7 @@ class Settings:
     """The plain keys of the `gateway:` section."""
 
     host: str = "127.0.0.1"
-    port: Annotated[int, Bounds(least=0, most=65535)] = 8901
+    port: Port = 8901
     tls: Tls | None = None
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
@@ -220,6 +244,7 @@ class Config:
     """A loaded configuration. Get one from `load_config`; its fields are not a public interface."""
 
     path: Path | None = None
+    hermes_home: Path
     settings: Settings = Settings()
     servers: tuple[Server, ...] = ()
     policies: tuple[PolicyRule, ...] = ()

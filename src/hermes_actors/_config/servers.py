@@ -7,13 +7,17 @@ from attrs import evolve
 from .dialects import Entry
 from .document import Node
 from .models import Policy, Root, Server
+from .oauth import read_oauth
 from .remote import with_address
 from .stdio import with_program
 from .structuring import Reader, missing
 from .variables import literal
 
 _STDIO_KEYS = ("command", "args", "env", "cwd")
-_REMOTE_KEYS = ("url", "headers", "ssl_verify", "client_cert", "client_key", "identity_header")
+_REMOTE_KEYS = (
+    *("url", "headers", "ssl_verify", "client_cert", "client_key", "identity_header"),
+    *("auth", "oauth"),
+)
 # These take more than their annotation can say.
 _READ_BY_HAND = ("command", "args", "env", "roots", *_REMOTE_KEYS)
 
@@ -25,7 +29,7 @@ def read_server(name: str, table: Node, entry: Entry, reader: Reader) -> Server:
     if not name or not name.isprintable():
         raise table.error("needs a `name` of printable characters")
     is_stdio = _is_stdio(table, entry, reader)
-    for key in (*_REMOTE_KEYS, "auth") if is_stdio else _STDIO_KEYS:
+    for key in _REMOTE_KEYS if is_stdio else _STDIO_KEYS:
         if (unused := entry.pop(key, None)) and not unused.is_empty:
             reader.warn(
                 unused, f"ignored, since this server has a {'command' if is_stdio else 'URL'}"
@@ -42,7 +46,8 @@ def read_server(name: str, table: Node, entry: Entry, reader: Reader) -> Server:
         reader.warn(entry["timeout"], "is read as seconds; for milliseconds use `timeout_ms`")
     if is_stdio:
         return with_program(evolve(server, transport="stdio"), entry, reader)
-    return with_address(server, entry, reader)
+    server = with_address(server, entry, reader)
+    return evolve(server, oauth=read_oauth(entry, server.url or "", reader))
 
 
 def _is_stdio(table: Node, entry: Entry, reader: Reader) -> bool:

@@ -15,7 +15,7 @@ from .document import Node
 from .locating import Origin
 from .models import Bounds
 from .secrets import Secrets
-from .spelling import FALSE, TRUE, did_you_mean, fold, sort_keys
+from .spelling import FALSE, TRUE, closest, did_you_mean, fold, sort_keys
 from .variables import Variables
 
 T = TypeVar("T")
@@ -65,6 +65,18 @@ class Reader:
         entries, unknown = sort_keys(table, known)
         for key, node in unknown.items():
             raise node.error(f"unknown key; {did_you_mean(key, known)}")
+        return entries
+
+    def forgiving_keys(
+        self, table: Node, known: Collection[str], aliases: Mapping[str, str] | None = None
+    ) -> dict[str, Node]:
+        """Return the entries of a mapping in which an unknown key does no harm."""
+        entries, unknown = sort_keys(table, known, aliases)
+        for key, node in unknown.items():
+            guess = closest(key, known)
+            self.warn(
+                node, "unknown key, ignored" + (f"; did you mean `{guess}`?" if guess else "")
+            )
         return entries
 
     def text(self, node: Node) -> str:

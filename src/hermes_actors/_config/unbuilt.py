@@ -27,7 +27,6 @@ class Unbuilt:
 
 
 UNBUILT = (
-    Unbuilt(["server"], "auth", "OAuth"),
     Unbuilt(["server"], "isolation", "isolation", ["process", *FALSE]),
     Unbuilt(["agent"], "profile", "an agent profile"),
     Unbuilt(["agent"], "discovery", "tool search", harmless=True),

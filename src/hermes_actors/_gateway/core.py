@@ -25,6 +25,7 @@ from .._observe.journal import Journal
 from .._observe.redaction import Redactor
 from .._observe.source_log import SourceLog
 from .._processes.reaper import Families, reaper
+from .._sources.mcp.oauth.login import ShowLogin
 from .._sources.services import Services
 from .._store.store import Store, open_store
 from .._wire.codec import Json
@@ -70,6 +71,7 @@ async def open_core(
     *,
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None,
     on_approval: Approver | None = None,
+    on_login: ShowLogin | None = None,
     is_brief: bool = False,
 ) -> AsyncIterator[Core]:
     """Start the tree. The servers are still starting when this yields.
@@ -96,6 +98,7 @@ async def open_core(
             redactor=redactor,
             ask_a_person=approvals.elicit,
             on_sampling=on_sampling,
+            on_login=on_login,
         )
         async with open_supervisor(name="gateway") as root:
             await root.spawn(reaper, families)

@@ -18,6 +18,8 @@ from .._config.models import Config
 from .._errors import ValidationError
 from .._home import find_home
 from .._observe.redaction import Redactor
+from .._sources.mcp.oauth.account import Account
+from .._sources.mcp.oauth.login import ShowLogin, log_in
 from .._wire.codec import Json, as_object, decode, encode
 from .._wire.eras import unwrap_result
 from .._wire.requests import BadAnswer
@@ -116,9 +118,29 @@ class Gateway:
         return [str(change) for change in await self._core.sources.apply(config)]
 
     async def wait_started(self) -> None:
-        """Wait until every source has listed its tools or failed to. A cancel scope bounds it."""
+        """Wait until every source has listed its tools or failed to. A cancel scope bounds it.
+
+        That includes the logins that `on_login` is showing.
+        """
+        catalog, sources = self._core.catalog, self._core.sources
         await trio.lowlevel.checkpoint()
-        await self._core.catalog.wait_until(lambda: not self._core.catalog.expected)
+        await catalog.wait_until(
+            lambda: not catalog.expected and not any(each.is_offering for each in sources.logins)
+        )
+
+    async def login(self, name: str, on_login: ShowLogin) -> None:
+        """Log in to a server now. `on_login` is as in `open_gateway`.
+
+        Raises:
+            LoginFailed: with the reason. An earlier login goes on working.
+            ConfigError: if no such server uses OAuth.
+        """
+        await self._core.sources.credentials(name).change(lambda it: log_in(it, on_login))
+
+    async def logout(self, name: str) -> bool:
+        """Forget a server's login, and return whether it was revoked too. Raises as `login`."""
+        was_logged_in, failure = await self._core.sources.credentials(name).change(Account.log_out)
+        return was_logged_in and failure is None
 
     def sources(self) -> dict[str, SourceStatus]:
         """Return how each source is doing, by name."""
@@ -140,6 +162,7 @@ async def open_gateway(
     home: str | os.PathLike[str] | None = None,
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None,
     on_approval: Approver | None = None,
+    on_login: ShowLogin | None = None,
 ) -> AsyncIterator[Gateway]:
     """Run a gateway for the length of the block. No signal or logging handler is installed.
 
@@ -153,6 +176,8 @@ async def open_gateway(
             result. A configured endpoint comes first.
         on_approval: Given an `ApprovalRequest`; returns `"once"` (or true), `"always"` or `"deny"`.
             It is cancelled if the command line answers first.
+        on_login: Given a `LoginRequest` when a server needs a login, to show its `url` to a person.
+            It is cancelled when the login ends. Without it, no login starts by itself.
     """
     if not isinstance(config, Config):
         raise TypeError("open_gateway takes the result of load_config(...)")
@@ -162,6 +187,7 @@ async def open_gateway(
         Redactor(config.secrets),
         on_sampling=on_sampling and _answering(on_sampling),
         on_approval=on_approval,
+        on_login=on_login,
     ) as core:
         await core.catalog.wait_settled()
         yield Gateway(core)

@@ -15,6 +15,7 @@ from .._fronts.router import Router
 from .._fronts.stdio import Stdio, stdio_front
 from .._home import owner_token
 from .._observe.redaction import Redactor
+from .._sources.mcp.oauth.login import ShowLogin
 from .core import Core, open_core
 from .reloading import Reloader
 from .steering import steer
@@ -34,6 +35,7 @@ async def serve(
     stdio: Stdio | None = None,
     agent: str | None = None,
     on_listening: Callable[[Core, int], Awaitable[None]] | None = None,
+    on_login: ShowLogin | None = None,
 ) -> None:
     """Run until a signal comes, or the stdio client hangs up.
 
@@ -74,7 +76,7 @@ async def serve(
         stack.callback(nursery.cancel_scope.cancel)
         await nursery.start(_watch_signals, ending, lambda: hung_up.set())
 
-        core = await stack.enter_async_context(open_core(config, home, redactor))
+        core = await stack.enter_async_context(open_core(config, home, redactor, on_login=on_login))
         router, reloader = (
             Router(core.catalog, core.calls, core.relay),
             Reloader(core, load_checked),

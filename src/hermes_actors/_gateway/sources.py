@@ -14,6 +14,7 @@ from .._catalog.catalog import ListChanged
 from .._catalog.source import SourceStatus, source_name
 from .._config.models import Config, Server, Settings
 from .._errors import ConfigError
+from .._sources.mcp.oauth.credentials import Credentials
 from .._sources.mcp.source import McpSource
 from .._sources.services import Services
 from .._wire import eras
@@ -73,10 +74,16 @@ class Sources:
         return [*(source.status() for source in self.running.values()), *refused]
 
     def restart(self, name: str) -> None:
-        if source_name(name) not in self.running:
-            known = ", ".join(self.running) or "none"
-            raise ConfigError(f"No server named {name!r} is running. The servers: {known}.")
-        self.running[source_name(name)].restart("was restarted by the owner", drain=False)
+        self._find(name).restart("was restarted by the owner", drain=False)
+
+    def credentials(self, name: str) -> Credentials:
+        if (credentials := self._find(name).credentials) is None:
+            raise ConfigError(f"{name} has no login. Its entry needs a `url` and `auth: oauth`.")
+        return credentials
+
+    @property
+    def logins(self) -> list[Credentials]:
+        return [source.credentials for source in self.running.values() if source.credentials]
 
     async def apply(self, config: Config) -> list[Change]:
         """Raises `ConfigError`, having changed nothing, if `config` cannot be trusted."""
@@ -102,30 +109,56 @@ class Sources:
         changes += [Change("warning", "", warning) for warning in warnings]
         return [evolve(change, detail=self._services.clean(change.detail)) for change in changes]
 
+    def _find(self, name: str) -> McpSource:
+        refused = self._services.config.refused
+        if source_name(name) not in self.running:
+            known = ", ".join(self.running) or "none"
+            why = self._services.clean(refused.get(name, f"The servers: {known}."))
+            raise ConfigError(f"No server named {name!r} is running. {why}")
+        return self.running[source_name(name)]
+
     async def _reconcile(self, config: Config) -> list[Change]:
         wanted = {source_name(server.name): server for server in config.servers}
-        changes, added = [], []
+        changes, added, leaving = [], [], []
         for name in [name for name in self.running if name not in wanted]:
-            self._catalog.remove(name)
-            self.supervisor.spawn_nowait(_drain, self.running.pop(name), restart="temporary")
+            leaving.append(self._remove(name))
             changes.append(Change("stopped", name))
         for name, server in wanted.items():
             if name not in self.running:
-                added.append(McpSource(server, self._services, self.supervisor))
-                self.running[name] = added[-1]
-                self._catalog.add(added[-1])
+                added.append(self._add(server))
                 changes.append(Change("started", name))
                 continue
             self.running[name].keep_agents(config.agents)
-            if self.running[name].server != server:
-                keys = ", ".join(_differences(self.running[name].server, server))
-                action = "restarted" if self.running[name].reconfigure(server) else "updated"
-                changes.append(Change(action, name, f"changed: {keys}"))
+            if (old := self.running[name]).server == server:
+                continue
+            keys = ", ".join(_differences(old.server, server))
+            if old.can_become(server):
+                action = "restarted" if old.reconfigure(server) else "updated"
+            else:
+                action = "restarted"
+                leaving.append(self._remove(name))
+                added.append(self._add(server))
+            changes.append(Change(action, name, f"changed: {keys}"))
         self._policies.refresh()
+        for source in leaving:
+            if source.is_busy or source.name not in wanted:
+                self.supervisor.spawn_nowait(_drain, source, restart="temporary")
+            else:
+                await source.stop_when_drained()  # Its successor can then have its name.
         for source in added:
             await source.start()
         await self._offer_task_tools(config)
         return changes
+
+    def _add(self, server: Server) -> McpSource:
+        source = McpSource(server, self._services, self.supervisor)
+        self.running[source.name] = source
+        self._catalog.add(source)
+        return source
+
+    def _remove(self, name: str) -> McpSource:
+        self._catalog.remove(name)
+        return self.running.pop(name)
 
     async def _offer_task_tools(self, config: Config) -> None:
         policies = [each.policy for each in config.servers] + [r.policy for r in config.policies]

@@ -37,6 +37,12 @@ async def steer(core: Core, reloader: Reloader | None, method: str, params: Json
             with trio.move_on_after(_RESTART_SECONDS):
                 await catalog.wait_until(lambda: source.name not in catalog.expected)
             return asdict(source.status())
+        case "logins changed":
+            with trio.move_on_after(params["wait"]):
+                for credentials in core.sources.logins:
+                    await credentials.look()
+                await catalog.wait_until(lambda: params["source"] not in catalog.expected)
+            return {}
         case "reload" if reloader is not None:
             return {"changes": [asdict(change) for change in await reloader.reload()]}
         case "flush":

@@ -10,10 +10,13 @@ import httpx2
 import trio
 
 from .._version import __version__
+from .access import Bearer, LoginNeeded
 from .failures import BadRedirect
 
 _CONNECT_SECONDS = 10
 _MAX_REDIRECTS = 5
+# One that another process has stored, and one from a refresh.
+_MAX_NEW_TOKENS = 2
 # Under the 5 s after which many servers hang up, so that no request crosses a closing connection.
 _KEEPALIVE_SECONDS = 4
 
@@ -23,9 +26,16 @@ def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
 
 
 class HttpClient:
-    """`headers` are taken for credentials. They go to the origin of `url`, and nowhere else."""
+    """`headers` are taken for credentials. They and the token go to the origin of `url` alone."""
 
-    def __init__(self, client: httpx2.AsyncClient, url: str, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        client: httpx2.AsyncClient,
+        url: str,
+        headers: Mapping[str, str],
+        bearer: Bearer | None,
+    ) -> None:
+        self._bearer = bearer
         self.url = httpx2.URL(url)
         self._client = client
         self._credentials = {name.lower(): value for name, value in headers.items()}
@@ -41,13 +51,21 @@ class HttpClient:
     ) -> AsyncIterator[httpx2.Response]:
         """Yield the response, with its body unread. Raises one of `NETWORK_ERRORS`.
 
-        `on_sent` hears true just before the body leaves, and false if a redirect hands it back.
+        `on_sent` hears true just before the body leaves, and false if it is handed back: by a
+        redirect, or because of its token.
         """
-        for _ in range(_MAX_REDIRECTS + 1):
-            request = self._build(method, url, headers, body, on_sent)
+        redirects = rejections = 0
+        while redirects <= _MAX_REDIRECTS:
+            bearer = self._bearer if self._is_trusted(url) else None
+            token = await bearer.token() if bearer else ""
+            own = {**headers, "authorization": f"Bearer {token}"} if bearer else headers
+            request = self._build(method, url, own, body, on_sent)
             response = await self._client.send(request, stream=True)
             try:
-                if not _redirects(response, method):
+                is_rejected = bearer is not None and _rejects_token(response)
+                if bearer and not is_rejected:
+                    bearer.accepted = token
+                if not is_rejected and not _redirects(response, method):
                     yield response
                     return
             finally:
@@ -55,7 +73,14 @@ class HttpClient:
                 with trio.CancelScope(shield=True):
                     await response.aclose()
             on_sent(False)
-            url = self._follow(url, response)
+            if bearer is None or not is_rejected:
+                url, redirects = self._follow(url, response), redirects + 1
+            elif response.status_code == 403:
+                await bearer.step_up(response.headers["www-authenticate"])
+            elif (rejections := rejections + 1) > _MAX_NEW_TOKENS:
+                raise LoginNeeded("it rejects even a new token")
+            else:
+                await bearer.replace(token)
         raise BadRedirect(f"it redirects more than {_MAX_REDIRECTS} times")
 
     def _build(
@@ -89,6 +114,11 @@ class HttpClient:
         return target.copy_with(userinfo=self.url.userinfo if self._is_trusted(target) else b"")
 
 
+def _rejects_token(response: httpx2.Response) -> bool:
+    lacks_scope = "insufficient_scope" in response.headers.get("www-authenticate", "")
+    return response.status_code == 401 or (response.status_code == 403 and lacks_scope)
+
+
 def _redirects(response: httpx2.Response, method: str) -> bool:
     # After a 303 the request has been acted on, so it must not be made again.
     statuses = (301, 302, 307, 308, 303) if method == "GET" else (301, 302, 307, 308)
@@ -107,7 +137,7 @@ class _Body(httpx2.AsyncByteStream):
 
 @asynccontextmanager
 async def open_http(
-    url: str, headers: Mapping[str, str], tls: ssl.SSLContext
+    url: str, headers: Mapping[str, str], tls: ssl.SSLContext, bearer: Bearer | None = None
 ) -> AsyncIterator[HttpClient]:
     limits = httpx2.Limits(
         max_connections=None, max_keepalive_connections=64, keepalive_expiry=_KEEPALIVE_SECONDS
@@ -117,7 +147,7 @@ async def open_http(
     except (ImportError, ValueError, httpx2.InvalidURL) as error:
         raise OSError(f"the proxy variables cannot be used: {error}") from None
     try:
-        yield HttpClient(client, url, headers)
+        yield HttpClient(client, url, headers, bearer)
     finally:
         with trio.CancelScope(shield=True):
             await client.aclose()

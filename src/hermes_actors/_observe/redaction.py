@@ -10,15 +10,19 @@ replacement can spoil another. Two rules keep this fast on floods and linear on 
 import base64
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 from urllib.parse import quote, quote_plus
+
+from .terminal import printable
 
 REDACTED = "[REDACTED]"
 
 _Span = tuple[int, int]
 
 _MIN_SECRET = 4  # hiding every "1" or "no" would only give the value away
+_MAX_PASSING = 12
 _MIN_DISTINCTIVE = 8  # shorter secrets turn up by chance inside other words
 
 
@@ -31,23 +35,33 @@ class Redactor:
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._spellings: frozenset[str] = frozenset()
+        self._passing: dict[Hashable, dict[str, set[str]]] = {}
+        self._passing_spellings: frozenset[str] = frozenset()
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
         """Hide these values too from now on, however they are quoted."""
-        self._spellings |= {
-            spelling
-            for secret in secrets
-            for part in _parts(secret)
-            for spelling in _spellings(part)
-        }
+        self._spellings |= {spelling for secret in secrets for spelling in _all_spellings(secret)}
+
+    def add_passing(self, owner: Hashable, secrets: Iterable[str]) -> None:
+        """Like `add`, for secrets that are replaced again and again. The latest few are kept."""
+        held = self._passing.setdefault(owner, {})
+        for secret in secrets:
+            held[secret] = held.pop(secret, set()) or _all_spellings(secret)
+        self._passing[owner] = dict(list(held.items())[-_MAX_PASSING:])
+        every = (each for held in self._passing.values() for each in held.values())
+        self._passing_spellings = frozenset().union(*every)
+
+    def clean(self, text: str) -> str:
+        """Make outside text fit for an error or a log."""
+        return self.text(printable(text))[:2000]
 
     def text(self, text: str) -> str:
         """Return `text` without its secrets. Pass whole lines, and a PEM block in one piece."""
         if len(text) < _MIN_SECRET:
             return text
         spans = _find_credentials(text)
-        for secret in self._spellings:
+        for secret in chain(self._spellings, self._passing_spellings):
             if secret in text:
                 spans.extend(_find_secret(text, secret))
         return _hide(text, spans) if spans else text
@@ -92,6 +106,10 @@ def _hide(text: str, spans: list[_Span]) -> str:
 
 
 # Known secrets
+
+
+def _all_spellings(secret: str) -> set[str]:
+    return {spelling for part in _parts(secret) for spelling in _spellings(part)}
 
 
 def _parts(secret: str) -> set[str]:

@@ -2,18 +2,22 @@
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from attrs import frozen
+import trio
+from attrs import field, frozen
 
 from .._catalog.calls import Call
 from .._catalog.catalog import Catalog
 from .._config.live import LiveConfig
 from .._config.models import Config
 from .._observe.redaction import Redactor
-from .._observe.terminal import printable
 from .._processes.reaper import Families
 from .._store.store import Store
 from .._wire.codec import Json
+
+if TYPE_CHECKING:
+    from .mcp.oauth.login import ShowLogin
 
 
 @frozen(kw_only=True)
@@ -27,6 +31,8 @@ class Services:
     # Takes the call, the source's name, an elicitation's params and the seconds to wait.
     ask_a_person: Callable[[Call, str, Json, float], Awaitable[Json]]
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None
+    on_login: "ShowLogin | None" = None
+    login_turn: trio.Lock = field(factory=trio.Lock)
 
     @property
     def config(self) -> Config:
@@ -34,4 +40,4 @@ class Services:
 
     def clean(self, text: str) -> str:
         """Make text from a source, or from its entry, fit for an error or a log."""
-        return self.redactor.text(printable(text))[:2000]
+        return self.redactor.clean(text)

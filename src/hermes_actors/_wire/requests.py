@@ -38,6 +38,10 @@ class Refused(WireError):
         self.retry_after = retry_after
 
 
+class Unauthorized(Refused):
+    """It takes a login to get the request through."""
+
+
 class Request:
     """`sent` is the channel's to set, before the first byte can leave. It errs toward true."""
 

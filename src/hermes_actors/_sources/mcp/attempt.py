@@ -6,13 +6,29 @@ from contextlib import nullcontext
 import trio
 
 from ..._catalog.calls import Call, Question
-from ..._errors import CallError, OutcomeUnknown, Overloaded, RpcError, TooLarge, Unavailable
+from ..._errors import (
+    CallError,
+    NeedsLogin,
+    OutcomeUnknown,
+    Overloaded,
+    RpcError,
+    TooLarge,
+    Unavailable,
+)
 from ..._wire import eras
 from ..._wire.codec import Json, as_object
 from ..._wire.headers import argument_rules
 from ..._wire.jsonrpc import HEADER_MISMATCH, INTERNAL_ERROR, URL_ELICITATION_REQUIRED
-from ..._wire.requests import Congested, ConnectionLost, MessageTooLarge, Refused, WireError
+from ..._wire.requests import (
+    Congested,
+    ConnectionLost,
+    MessageTooLarge,
+    Refused,
+    Unauthorized,
+    WireError,
+)
 from .link import Link
+from .oauth.credentials import needs_login
 from .session import Session
 
 _MAX_ROUNDS = 32
@@ -26,7 +42,7 @@ _ADVICE = "It may have run, so check its effect before you repeat it."
 async def attempt(link: Link, call: Call, params: Json) -> Json:
     questions, caller = link.owner.questions, call.caller
     for _ in range(_MAX_ROUNDS):
-        result = await _send(link, call, params)
+        result = await _send_logged_in(link, call, params)
         if not eras.needs_input(result):
             return result
         asked = [
@@ -70,6 +86,21 @@ async def _answer_all(link: Link, call: Call, asked: list[Question]) -> Json:
     return answers
 
 
+async def _send_logged_in(link: Link, call: Call, params: Json) -> Json:
+    """If somebody is being asked to log in, the call waits for that."""
+    try:
+        return await _send(link, call, params)
+    except NeedsLogin:
+        credentials = link.owner.credentials
+        if credentials is None or (ended := credentials.offer_ended) is None:
+            raise
+    call.note("waiting", "for a login")
+    with call.waiting_for_a_person():
+        await ended.wait()
+    call.has_waited = True
+    return await _send(link, call, params)
+
+
 async def _send(link: Link, call: Call, params: Json) -> Json:
     ran_before = call.may_have_run
     for _ in range(_MAX_SESSIONS):
@@ -88,6 +119,7 @@ async def _send(link: Link, call: Call, params: Json) -> Json:
                 failure = _explain(link, error, sent=call.may_have_run)
                 failure.may_have_run |= ran_before
                 _classify(call, error)
+                _offer_login(session, error)
                 raise failure from error
             reason = str(error)
         else:
@@ -138,6 +170,12 @@ def _screen(link: Link, call: Call, error: RpcError) -> Exception:
     return error
 
 
+def _offer_login(session: Session, error: WireError) -> None:
+    need = session.login_need if isinstance(error, Unauthorized) else None
+    if need is not None and not need.is_futile and session.credentials is not None:
+        session.credentials.offer_login()
+
+
 def _classify(call: Call, error: WireError) -> None:
     if isinstance(error, Refused):
         call.was_answered = error.status < 500
@@ -159,6 +197,8 @@ def _explain(link: Link, error: WireError, *, sent: bool) -> CallError:
                 f"The server {name} is not reading its input, so the call was not sent. "
                 "Try again later."
             )
+        case Unauthorized():
+            return needs_login(name, str(error))
         case Refused(status=status) if not sent:
             kind = {413: TooLarge, 429: Overloaded}.get(status, Unavailable)
             wait = f" Try again in {error.retry_after:.0f} s." if error.retry_after else ""

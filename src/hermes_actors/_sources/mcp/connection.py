@@ -6,6 +6,8 @@
        │          │ idle, or too old
        └──call── wait
 
+A server that needs a login is no outage. The actor waits for one, and spends no restart.
+
 Calls do not pass through the mailbox. A caller checks the live session out and makes its request
 in its own task, so cancelling the caller cancels the request, and a call costs no second task.
 """
@@ -27,6 +29,8 @@ from .transports import open_transport
 _ROUTINE_HANGUP_SECONDS = 5
 # How long new calls wait for a replaced process's last calls, before the two run side by side.
 _DRAIN_SECONDS = 5
+# A server that rejects a good token may think better of it.
+_LOGIN_RECHECK_SECONDS = 60
 # What a server of the old SSE transport answers to a POST at its stream's address.
 _SSE_STATUSES = (400, 404, 405)
 
@@ -41,9 +45,17 @@ async def connection(ctx: Context[Checkout], link: Link) -> None:
                 if link.idle and not link.subscriptions.uris:
                     (await anext(ctx)).reply.send(None)
                 await nursery.start(_run_session, ctx, link)
+                if link.login_advice is not None:
+                    await _wait_for_login(ctx, link)
     except* Outage as outages:
         link.on_outage(str(_first_leaf(outages)))
         raise
+
+
+async def _wait_for_login(ctx: Context[Checkout], link: Link) -> None:
+    with trio.move_on_after(_LOGIN_RECHECK_SECONDS) as link.login_wait:
+        async for checkout in ctx:
+            checkout.reply.send(None)
 
 
 async def _run_session(
@@ -93,6 +105,10 @@ async def _start(ctx: Context[Checkout], link: Link, session: Session) -> bool:
     if link.session is session:
         return True
     if session.is_replaced:
+        return False
+    if session.login_need is not None:
+        ctx.ready()
+        link.on_login_needed(session.login_need)
         return False
 
     if failure is None:

@@ -9,15 +9,17 @@ import trio
 from attrs import frozen
 
 from ..._catalog.catalog import ListChanged, Notice
-from ..._catalog.source import SourceStatus
+from ..._catalog.source import NEEDS_LOGIN, SourceStatus
 from ..._config.models import OWNER, Server, Transport
 from ..._errors import Unavailable
+from ..._net.access import LoginNeeded
 from ..._observe.logfile import log_path
 from ..._observe.source_log import SourceLog
 from ..._wire import eras
 from ..._wire.codec import Json
 from ...actors import ActorCrashed, ActorUnavailable, Ref, Reply
 from ..services import Services
+from .oauth.credentials import Credentials, needs_login
 from .questions import Questions
 from .session import Session
 from .subscriptions import Subscriptions
@@ -42,6 +44,7 @@ class Owner(Protocol):
 
     name: str
     questions: Questions
+    credentials: Credentials | None
 
     def on_tools(self, session: Session, listed: list[object], *, announced: bool) -> None: ...
 
@@ -63,6 +66,9 @@ class Link:
         # Closed on purpose, until the next call.
         self.idle = False
         self.last_error: str | None = None
+        # While it needs a login: what to do about that.
+        self.login_advice: str | None = None
+        self.login_wait = trio.CancelScope()
         self.replacements = 0
         self.listed: list[object] = []
         self.subscriptions = Subscriptions()
@@ -84,7 +90,7 @@ class Link:
         self._attempt_ended: trio.Event | None = None
 
     def on_connected(self, session: Session, listed: list[object], began: float) -> None:
-        self.starting, self.listed = None, listed
+        self.starting, self.listed, self.login_advice = None, listed, None
         was_idle = self.idle and bool(self.capabilities)
         self.session, self.idle, self.refusal_before_sse = session, False, None
         self.capabilities, self._reported = session.capabilities, None
@@ -96,7 +102,7 @@ class Link:
         self._end_attempt()
 
     def on_outage(self, reason: str) -> None:
-        self.starting = None
+        self.starting = self.login_advice = None
         if self.refusal_before_sse not in (None, reason):
             reason = f"{self.refusal_before_sse}. Tried as SSE, it {reason}"
         if self.transport == "stdio" or reason != self._reported:
@@ -106,6 +112,26 @@ class Link:
         if self.agent is None:
             self.services.catalog.stop_expecting(self.owner.name)
         self._end_attempt()
+
+    def on_login_needed(self, need: LoginNeeded) -> None:
+        assert self.owner.credentials is not None
+        if not need.is_futile:
+            self.owner.credentials.offer_login()
+        advice, self.refusal_before_sse = self.owner.credentials.advice(need), None
+        if self.owner.credentials.is_offering:
+            self._reported = advice  # The offer says it better.
+        self.on_outage(advice)
+        self.login_advice, self.last_error = advice, None
+
+    def on_login_changed(self) -> None:
+        """Start over, since a server may bind a session, or its tools, to a login."""
+        assert self.ref is not None
+        self._stop_waiting_for_login()
+        for session in filter(None, (self.session, self.starting)):
+            session.is_replaced = True
+            session.retire()
+        if self.ref.statistics().state in ("restarting", "parked"):
+            self._restart_now()
 
     async def hear_logs(self, level: str) -> None:
         self.log_level = min(level, self.log_level or level, key=eras.LOG_LEVELS.index)
@@ -124,6 +150,7 @@ class Link:
         assert self.ref is not None
         self.log.note(f"restarting: {why}")
         self.forget_negotiation()
+        self._stop_waiting_for_login()
         self.last_error = None
         if self.session is not None and not self.session.retired:
             self.session.is_replaced = True
@@ -137,8 +164,7 @@ class Link:
         # Otherwise the next session is on its way, and the last may still have calls in flight.
         elif self.idle or not drain or self.ref.statistics().state != "running":
             self.idle = False
-            self._attempt_ended = self._attempt_ended or trio.Event()
-            self.ref.restart_soon()
+            self._restart_now()
 
     def status(self) -> SourceStatus:
         if self.ref is None:
@@ -148,6 +174,8 @@ class Link:
         state: str = actor.state
         if session is None and state in ("starting", "running", "stopping"):
             state = "idle" if self.idle else "starting" if state == "starting" else "restarting"
+        if self.login_advice is not None and actor.state == "running":
+            state = NEEDS_LOGIN
         return SourceStatus(
             name=self.owner.name,
             state=state,
@@ -161,7 +189,7 @@ class Link:
         """The latest failure. The connection actor records it only after its cleanup."""
         session = None if self.idle else self.session
         lost = session is not None and not session.is_replaced and session.peer.close_reason
-        return lost or self.last_error
+        return self.login_advice or lost or self.last_error
 
     def on_notice(self, method: str, params: Json) -> None:
         kind = method.removeprefix("notifications/").removesuffix("/list_changed")
@@ -204,9 +232,11 @@ class Link:
         if (session := self.live_session()) is not None:
             return session
         assert self.ref is not None
+        if self.login_advice is not None and self.owner.credentials is not None:
+            await self.owner.credentials.look()
         patience = self.server.connect_timeout if self.is_expected else 2 * self.start_seconds
         with trio.move_on_after(patience + _RESTART_PATIENCE):
-            while True:
+            while self.login_advice is None:
                 try:
                     session = await self._ask(self.ref)
                 except ActorCrashed:
@@ -215,6 +245,8 @@ class Link:
                     break
                 if session is not None and not session.retired:
                     return session
+        if self.login_advice is not None:
+            raise needs_login(self.owner.name, self.login_advice)
         if self.ref.statistics().state in ("stopping", "stopped") and self.why_down() is None:
             raise Unavailable(
                 f"The call was not sent, because {self.server.name} has been stopped."
@@ -244,6 +276,16 @@ class Link:
         with trio.move_on_after(_NUDGE_SECONDS):
             return await ref.ask(Checkout)
         return None
+
+    def _restart_now(self) -> None:
+        assert self.ref is not None
+        if self._attempt_ended is None:
+            self._attempt_ended = trio.Event()
+        self.ref.restart_soon()
+
+    def _stop_waiting_for_login(self) -> None:
+        self.login_advice = None
+        self.login_wait.cancel()
 
     def _end_attempt(self) -> None:
         if self._attempt_ended is not None:

@@ -11,6 +11,7 @@ import trio
 from ..._catalog.calls import Call, Question
 from ..._catalog.catalog import Notice
 from ..._errors import RpcError
+from ..._net.access import LoginNeeded
 from ..._wire import eras
 from ..._wire.codec import Json, encode
 from ..._wire.outbox import Outbox
@@ -38,6 +39,7 @@ class Session:
         self.nursery = nursery
         self.transport = link.transport
         self.questions = link.owner.questions
+        self.credentials = link.owner.credentials
         self.max_message_bytes = (
             self.server.max_message_bytes or self.services.config.settings.max_message_bytes
         )
@@ -53,6 +55,7 @@ class Session:
         self.used_at = trio.current_time()
         self.too_old_at = math.inf
         self.is_hung = False
+        self.login_need: LoginNeeded | None = None
         # It is being replaced on purpose, so its end is no failure.
         self.is_replaced = False
         # Until then, the server may still be at work on a call that its caller gave up.
@@ -96,6 +99,12 @@ class Session:
     def clean(self, text: str) -> str:
         """Make text from the server, or from its entry, fit for an error or a log."""
         return self.services.clean(text)
+
+    def note_need(self, need: LoginNeeded) -> str:
+        """Note that a request wanted a login, and return what to say of that."""
+        assert self.credentials is not None
+        self.login_need = need
+        return self.credentials.advice(need)
 
     async def request(self, method: str, params: Json | None = None) -> Json:
         """Make a request of our own."""

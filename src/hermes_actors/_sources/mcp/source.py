@@ -21,6 +21,8 @@ from .attempt import attempt
 from .connection import connection
 from .keepalive import keepalive
 from .link import Link
+from .oauth.actor import oauth
+from .oauth.credentials import Credentials
 from .questions import Questions
 from .remembered import recall, remember
 from .session import Session
@@ -30,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 # Longer than a child's graces put together.
 _STOP_SECONDS = 8
+# Longer than a refresh, which is never cut off.
+_REFRESH_SECONDS = 35
 
 
 class McpSource:
@@ -40,6 +44,9 @@ class McpSource:
         self._services = services
         self._catalog = services.catalog
         self._parent = parent
+        self.credentials = (
+            Credentials(server, services, self._on_login_changed) if server.oauth else None
+        )
         self._link = Link(self, server, services, None)
         self._agent_links: dict[str, Link] = {}
         self._subtrees: dict[Link, Supervisor] = {}
@@ -80,8 +87,18 @@ class McpSource:
 
     async def stop_when_drained(self) -> None:
         await self._calls.wait_idle()
-        for subtree in list(self._subtrees.values()):
+        for subtree in reversed(list(self._subtrees.values())):
             await subtree.stop()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._calls.count > 0
+
+    def can_become(self, server: Server) -> bool:
+        """A login is bound to the place, and the manner, in which it was made."""
+        keys = ("oauth", "url", "headers", "ssl_verify", "client_cert")
+        is_same = all(getattr(self.server, key) == getattr(server, key) for key in keys)
+        return is_same or self.server.oauth is server.oauth is None
 
     def reconfigure(self, server: Server) -> bool:
         """Take up a changed entry, and return whether that takes a restart."""
@@ -115,6 +132,8 @@ class McpSource:
 
     def restart(self, why: str, *, drain: bool) -> None:
         self._catalog.expect(self.name)
+        if self.credentials is not None:
+            self.credentials.is_declined = False
         for link in self._subtrees:
             link.restart(why, drain=drain)
 
@@ -172,6 +191,12 @@ class McpSource:
             return False
         self.on_tools(session, link.listed, announced=False)
         return True
+
+    def _on_login_changed(self) -> None:
+        if not self._link.idle and self._catalog.sources.get(self.name) is self:
+            self._catalog.expect(self.name)
+        for link in self._subtrees:
+            link.on_login_changed()
 
     def _remember(self, session: Session) -> None:
         if session.server.lazy or self.server.lazy:
@@ -241,6 +266,10 @@ class McpSource:
         while name in taken:  # By a source of the same name that was removed, and is draining.
             name += "'"
         subtree = await self._parent.spawn_supervisor(name=name, strategy="rest_for_one")
+        if self.credentials is not None and link is self._link:
+            self.credentials.ref = subtree.spawn_nowait(
+                oauth, self.credentials, stop_timeout=_REFRESH_SECONDS
+            )
         link.ref = subtree.spawn_nowait(connection, link, stop_timeout=_STOP_SECONDS)
         subtree.spawn_nowait(keepalive, link)
         self._subtrees[link] = subtree

@@ -8,12 +8,13 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import httpx2
 import trio
 
+from ...._net.access import LoginNeeded
 from ...._net.client import HttpClient, media_type, open_http, read_body, retry_after
 from ...._net.failures import NETWORK_ERRORS, explain
 from ...._wire.codec import Json, as_object, decode, encode
 from ...._wire.events import Event, EventParser
 from ...._wire.jsonrpc import read_error
-from ...._wire.requests import ConnectionLost, MessageTooLarge, Refused, Request
+from ...._wire.requests import ConnectionLost, MessageTooLarge, Refused, Request, Unauthorized
 from ....actors import Outage
 from ..session import Session
 
@@ -88,6 +89,10 @@ class PostingChannel(ABC):
                 try:
                     await self._post(body, request)
                     break
+                except LoginNeeded as need:
+                    request.status = need.status
+                    request.settle(Unauthorized(self._session.note_need(need), need.status, None))
+                    break
                 except NETWORK_ERRORS as error:
                     reason = self._session.clean(explain(error))
                 if request.sent:
@@ -137,8 +142,10 @@ def refusal(session: Session, response: httpx2.Response, words: str = "") -> Ref
         reason = WEB_PAGE if status == 200 else f"{reason}: it {WEB_PAGE}"
     elif words.strip() and not is_page:
         reason += f": {session.clean(' '.join(words.split()))[:300]}"
-    if status in (401, 403):
+    if status in (401, 403) and session.credentials is None:
         reason += ". Check the credentials in its `headers`"
+        if "resource_metadata" in response.headers.get("www-authenticate", ""):
+            reason += ", or set `auth: oauth`, which it offers"
     return Refused(reason, status, retry_after(response))
 
 
@@ -157,7 +164,8 @@ async def open_client(session: Session, tls: ssl.SSLContext) -> AsyncIterator[Ht
     assert server.url is not None
     async with AsyncExitStack() as stack:
         try:
-            http = await stack.enter_async_context(open_http(server.url, server.headers, tls))
+            opening = open_http(server.url, server.headers, tls, session.credentials)
+            http = await stack.enter_async_context(opening)
         except NETWORK_ERRORS as error:
             raise Outage(session.clean(f"cannot be reached: {error}")) from None
         await stack.enter_async_context(session.log.writing())

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import httpx2
 import trio
 
+from ...._net.access import LoginNeeded
 from ...._net.client import HttpClient, media_type, origin_of, read_body
 from ...._net.failures import NETWORK_ERRORS, explain
 from ...._wire.events import Event, EventParser
@@ -52,6 +53,8 @@ class SseChannel(PostingChannel):
                     reason = "ended its event stream"
                 else:
                     reason = str(refusal(session, response))
+        except LoginNeeded as need:
+            reason = session.note_need(need)
         except NETWORK_ERRORS as error:
             doing = "broke off its stream" if self._has_endpoint.is_set() else "cannot be reached"
             reason = f"{doing}: {session.clean(explain(error))}"

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import httpx2
 import trio
 
+from ...._net.access import LoginNeeded
 from ...._net.client import media_type, read_body
 from ...._net.failures import NETWORK_ERRORS, explain
 from ...._wire import eras
@@ -148,6 +149,9 @@ class StreamableChannel(PostingChannel):
                         return
                     else:
                         parser.last_id = None
+            except LoginNeeded:
+                await session.check_expiry()  # Either the session ends, or only this is denied.
+                return
             except NETWORK_ERRORS as error:
                 if status is None:
                     self._on_unreachable(session.clean(explain(error)))

@@ -1,0 +1,123 @@
+"""A login at the terminal: the URL, the browser, and the address that is pasted back."""
+
+import os
+import sys
+import termios
+import tty
+import webbrowser
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import trio
+
+from .._observe.terminal import printable
+from .._sources.mcp.oauth.callback import LoginRequest
+
+_STDIN = 0
+_SKIP_WORDS = ("skip", "cancel", "s", "n", "no", "q", "quit")
+_MAX_LINE_BYTES = 64 * 1024
+_END_OF_FILE, _ERASE, _ERASE_LINE = 4, (8, 127), 21
+
+
+def has_terminal() -> bool:
+    """A job in the background has nobody's attention, and reading would suspend it."""
+    if not os.isatty(_STDIN):
+        return False
+    try:
+        return os.tcgetpgrp(_STDIN) == os.getpgrp()
+    except OSError:  # It is not our controlling terminal, so there is no job control.
+        return True
+
+
+async def show_login(request: LoginRequest) -> None:
+    if not has_terminal():
+        request.skip()
+        return
+    with _keys_unechoed():
+        _say(
+            f"To log in to {request.server}, open this address:\n\n  {request.url}\n\n"
+            "If the browser is on another machine, it will end at a page that does not load.\n"
+            "Paste that page's address here. To go on without this server, type skip."
+        )
+        async with trio.open_nursery() as nursery:
+            if _has_browser():
+                nursery.start_soon(_open_browser, request.url)
+            await _take_answers(request)
+
+
+async def _take_answers(request: LoginRequest) -> None:
+    line = bytearray()
+    while True:
+        _echo(line)
+        await trio.lowlevel.wait_readable(_STDIN)
+        try:
+            keys = os.read(_STDIN, _MAX_LINE_BYTES) if has_terminal() else b""
+        except OSError:
+            keys = b""
+        for key in keys or [_END_OF_FILE]:
+            if key == _END_OF_FILE:
+                request.skip()
+                return
+            if key in b"\r\n":
+                if _answer(request, line.decode(errors="replace").strip()):
+                    return
+                line.clear()
+            elif key in _ERASE:
+                del line[-1:]
+            elif key == _ERASE_LINE:
+                line.clear()
+            elif len(line) < _MAX_LINE_BYTES:
+                line.append(key)
+
+
+def _answer(request: LoginRequest, line: str) -> bool:
+    """Return whether that was an answer."""
+    if line.lower() in _SKIP_WORDS:
+        request.skip()
+        return True
+    try:
+        request.submit(line.replace("\x1b[200~", "").replace("\x1b[201~", ""))
+    except ValueError as error:
+        if line:
+            _say(f"\n{error}")
+        return False
+    return True
+
+
+def _echo(line: bytearray) -> None:
+    """What is pasted holds a secret, so only a skip word is shown as it is typed."""
+    typed = line.decode(errors="replace")
+    is_word = any(word.startswith(typed.lower()) for word in _SKIP_WORDS)
+    shown = typed if is_word else f"({len(line)} characters)"
+    print(f"\r> {'':20}\r> {shown}", end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _keys_unechoed() -> Iterator[None]:
+    """This also lifts the terminal's limit on a line, which an address can exceed."""
+    before = termios.tcgetattr(_STDIN)
+    tty.setcbreak(_STDIN, termios.TCSANOW)
+    try:
+        yield
+    finally:
+        with suppress(termios.error, OSError):
+            if has_terminal():
+                termios.tcsetattr(_STDIN, termios.TCSANOW, before)
+                termios.tcflush(_STDIN, termios.TCIFLUSH)  # Half a paste is not for the shell.
+            print(file=sys.stderr)
+
+
+def _has_browser() -> bool:
+    is_remote = any(map(os.environ.get, ("SSH_CLIENT", "SSH_TTY", "SSH_CONNECTION")))
+    has_display = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+    return not is_remote and (has_display or sys.platform == "darwin")
+
+
+async def _open_browser(url: str) -> None:
+    # The browser is the person's own, so it is not ended with us.
+    with suppress(webbrowser.Error, OSError):
+        await trio.to_thread.run_sync(webbrowser.open, url, abandon_on_cancel=True)
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)

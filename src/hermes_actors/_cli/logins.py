@@ -1,0 +1,141 @@
+"""`login` and `logout`. They work on the home, so no gateway need be running."""
+
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+from attrs import evolve
+
+from .._catalog.source import source_name
+from .._config import load_config
+from .._config.models import Config, OAuth, Server
+from .._errors import ConfigError, GatewayError, LoginFailed
+from .._home import find_home
+from .._observe.redaction import Redactor
+from .._observe.terminal import printable
+from .._sources.mcp.oauth.account import Account
+from .._sources.mcp.oauth.adoption import ROTATION_WARNING, adopt
+from .._sources.mcp.oauth.login import log_in
+from .._store.logins import LoginFile
+from .login_prompt import has_terminal, show_login
+from .output import print_json
+from .running import request, running_gateways
+from .stderr_log import logging_to_stderr
+
+T = TypeVar("T")
+
+_RECONNECT_SECONDS = 5
+
+
+def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) -> None:
+    config = load_config(path)
+    server = _find_server(config, name)
+    assert server.oauth is not None
+    if not (adopting or server.oauth.flow == "client_credentials" or has_terminal()):
+        raise LoginFailed(
+            f"logging in to {name} takes a person at a terminal. Over SSH, use `ssh -t`. To take "
+            "over Hermes's login, use --adopt"
+        )
+
+    async def work(account: Account) -> tuple[str, ...]:
+        await (adopt(account, config.hermes_home) if adopting else log_in(account, show_login))
+        return account.tokens.scopes if account.tokens else ()
+
+    file = LoginFile.of(find_home(), server.name, server.url or "")
+    scopes = _on_account(config, server, file, work, f"not logged in to {server.name}")
+    if as_json:
+        print_json({"server": server.name, "adopted": adopting, "scopes": scopes})
+    elif adopting:
+        print(printable(f"Took over Hermes's login to {server.name}. {ROTATION_WARNING}"))
+    else:
+        print(printable(f"Logged in to {server.name}."))
+
+
+def log_out_of(name: str, path: Path | None, *, as_json: bool) -> None:
+    """With no login at the entry's URL, those that it had at other URLs are meant."""
+    config, home = load_config(path), find_home()
+    try:
+        server = _find_server(config, name)
+    except ConfigError:
+        if not LoginFile.all_of(home, name):
+            raise
+        server = Server(name=name, url="http://127.0.0.1", oauth=OAuth())
+    own, every = (
+        LoginFile.of(home, server.name, server.url or ""),
+        LoginFile.all_of(home, server.name),
+    )
+    files = [own] if own.path.exists() else every
+    # A secret of the entry's is for the server that it names now, and for no earlier one.
+    bare = evolve(server, oauth=OAuth(), headers={})
+    outcomes = [
+        _on_account(
+            config, server if file is own else bare, file, Account.log_out, "not logged out"
+        )
+        for file in files
+    ]
+    was_logged_in = any(had_login for had_login, _ in outcomes)
+    failure = next((failure for _, failure in outcomes if failure), None)
+    if as_json:
+        is_revoked = was_logged_in and failure is None
+        print_json({"server": server.name, "forgotten": was_logged_in, "revoked": is_revoked})
+        return
+    if not was_logged_in:
+        lines = [f"Nobody was logged in to {server.name}."]
+    elif failure is None:
+        lines = [f"Logged out of {server.name}. The login is revoked."]
+    else:
+        lines = [f"Logged out of {server.name}, but the login is not revoked. {failure}."]
+    if len(every) > len(files):
+        lines.append("It has a login at another URL too. Run this again to end that one.")
+    print(printable("\n".join(lines)))
+
+
+def _find_server(config: Config, name: str) -> Server:
+    if name in config.refused:
+        raise ConfigError(Redactor(config.secrets).text(config.refused[name]))
+    for server in config.servers:
+        if source_name(server.name) == source_name(name):
+            if server.oauth is None:
+                raise ConfigError(f"{name} has no login. Its entry needs a `url` and `auth: oauth`")
+            return server
+    known = ", ".join(server.name for server in config.servers if server.oauth) or "none"
+    raise ConfigError(f"no server is named {name!r}. Those with `auth: oauth`: {known}")
+
+
+def _on_account(
+    config: Config,
+    server: Server,
+    file: LoginFile,
+    work: Callable[[Account], Awaitable[T]],
+    failing: str,
+) -> T:
+    async def main() -> T | GatewayError:
+        outcome: T | GatewayError = LoginFailed("It was interrupted")
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+
+            async def stop_at_a_signal() -> None:  # So that the terminal is put back.
+                await anext(signals)
+                nursery.cancel_scope.cancel()
+
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(stop_at_a_signal)
+                try:
+                    outcome = await work(Account(server, file, redactor))
+                except GatewayError as error:
+                    outcome = error
+                nursery.cancel_scope.cancel()
+        return outcome
+
+    with logging_to_stderr(redactor := Redactor(config.secrets)):
+        outcome = trio.run(main)
+    if isinstance(outcome, GatewayError):
+        raise LoginFailed(redactor.text(f"{failing}. {outcome}"))
+    # They would notice within a second, but the next command may come sooner.
+    news = {"source": source_name(server.name), "wait": _RECONNECT_SECONDS}
+    for lease in running_gateways():
+        with suppress(GatewayError):
+            request(lease, "logins changed", news, timeout=_RECONNECT_SECONDS + 1)
+    return outcome

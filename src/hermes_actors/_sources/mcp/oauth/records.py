@@ -1,0 +1,120 @@
+"""What is stored of a login, and what follows from it. Times are seconds since the epoch."""
+
+import math
+from typing import Any, Literal
+
+import cattrs
+from attrs import evolve, field, frozen
+
+_REFRESH_AHEAD_SECONDS = 300
+# A token must still be good when it arrives.
+_TRANSIT_SECONDS = 5
+
+
+@frozen(kw_only=True)
+class Client:
+    """Who we are to an authorization server. A configured secret is never stored."""
+
+    issuer: str
+    client_id: str
+    kind: Literal["pre_registered", "metadata_document", "dynamic"]
+    client_secret: str | None = field(default=None, repr=False)
+    client_secret_expires_at: float | None = None
+    token_endpoint_auth_method: str | None = None
+
+
+@frozen(kw_only=True)
+class Registration:
+    client: Client
+    redirect_uri: str
+    scopes: tuple[str, ...] = ()
+    # It is kept for its port alone. The next login registers again.
+    is_set_aside: bool = False
+
+
+@frozen(kw_only=True)
+class Endpoints:
+    issuer: str
+    token_endpoint: str
+    revocation_endpoint: str | None = None
+    token_endpoint_auth_methods_supported: tuple[str, ...] = ()
+
+    def are_of(self, issuer: str | None) -> bool:
+        """An issuer that is not known rules nothing out."""
+        return issuer is None or same_issuer(self.issuer, issuer)
+
+
+@frozen(kw_only=True)
+class Tokens:
+    """With all that it takes to refresh or revoke them, so that neither needs discovery."""
+
+    access_token: str = field(repr=False)
+    refresh_token: str | None = field(default=None, repr=False)
+    issued_at: float
+    expires_at: float | None = None
+    scopes: tuple[str, ...] = ()
+    requested_scopes: tuple[str, ...] = ()
+    resource: str | None = None
+    client: Client | None = None
+    endpoints: Endpoints
+
+    @property
+    def usable_until(self) -> float:
+        return self._before_expiry(_TRANSIT_SECONDS, share=0.1)
+
+    @property
+    def refresh_at(self) -> float:
+        """Early enough to sit out a short outage."""
+        return self._before_expiry(_REFRESH_AHEAD_SECONDS, share=0.5)
+
+    def _before_expiry(self, seconds: float, share: float) -> float:
+        if self.expires_at is None:
+            return math.inf
+        return self.expires_at - min(seconds, share * max(0, self.expires_at - self.issued_at))
+
+
+@frozen(kw_only=True)
+class Record:
+    tokens: Tokens | None = None
+    # The same through every refresh of one login.
+    login_id: str = ""
+    # The entry's keys that the tokens depend on, as they were. See `Account`.
+    settings: str = ""
+    # Why the tokens will never be refreshed again.
+    refusal: str | None = None
+    registration: Registration | None = None
+    # What the server has asked for since the login. The next one asks for these too.
+    wanted_scopes: tuple[str, ...] = ()
+    # A digest of the tokens that were taken over from Hermes.
+    adopted: str | None = None
+
+    @property
+    def secrets(self) -> list[str]:
+        held = [self.tokens.access_token, self.tokens.refresh_token] if self.tokens else []
+        clients = [holder.client for holder in (self.tokens, self.registration) if holder]
+        held += [client.client_secret for client in clients if client]
+        return [secret for secret in held if secret]
+
+
+def set_aside(record: Record) -> Record:
+    """Have the next login register again. A configured client is not ours to give up."""
+    known = record.registration
+    if known is None or known.client.kind != "dynamic":
+        return record
+    return evolve(record, registration=evolve(known, is_set_aside=True))
+
+
+def same_issuer(one: str, other: str) -> bool:
+    return one.rstrip("/") == other.rstrip("/")
+
+
+def load_record(content: dict[str, Any]) -> Record:
+    """One that is damaged reads as no login."""
+    try:
+        return cattrs.structure(content, Record)
+    except cattrs.BaseValidationError:
+        return Record()
+
+
+def dump_record(record: Record) -> dict[str, Any]:
+    return dict(cattrs.unstructure(record))

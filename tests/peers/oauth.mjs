@@ -1,0 +1,156 @@
+// oidc-provider with rotating refresh tokens, and a small MCP server that takes its tokens.
+// It prints their addresses as one line of JSON, and ends with its stdin.
+// POST /control on the MCP server merges the body into `rules`, and returns `seen`.
+
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { createRequire } from "node:module";
+import { json } from "node:stream/consumers";
+
+const require = createRequire(new URL("../../.peers/npm/", import.meta.url));
+const { default: Provider } = await import(require.resolve("oidc-provider"));
+console.warn = console.info = () => {};
+
+const rules = { lifetime: 3600, ...JSON.parse(process.argv[2] ?? "{}") };
+const seen = { grants: [], refusals: [], clients: [], secrets: [], requests: [], held: 0, runs: 0 };
+const accessTokens = [];
+const grantIds = new Set();
+const held = [];
+const streams = new Map();
+
+async function listen(server, port = 0) {
+  await once(server.listen(port, "127.0.0.1"), "listening");
+  return `http://127.0.0.1:${server.address().port}`;
+}
+
+const authority = createServer();
+const issuer = await listen(authority);
+const resourceServer = createServer((request, response) =>
+  serve(request, response).catch(() => response.destroy()),
+);
+const origin = await listen(resourceServer);
+
+const provider = new Provider(issuer, {
+  clients: [
+    {
+      client_id: "machine",
+      client_secret: "machine-secret-123",
+      grant_types: ["client_credentials"],
+      redirect_uris: [],
+      response_types: [],
+    },
+    {
+      client_id: "desk",
+      client_secret: "desk-secret-456",
+      application_type: "native",
+      grant_types: ["authorization_code", "refresh_token"],
+      redirect_uris: ["http://127.0.0.1/callback"],
+    },
+  ],
+  scopes: ["openid", "offline_access", "notes:read", "notes:write"],
+  clockTolerance: 0,
+  rotateRefreshToken: true,
+  ttl: { AccessToken: () => rules.lifetime, ClientCredentials: () => rules.lifetime },
+  features: {
+    clientCredentials: { enabled: true },
+    devInteractions: { enabled: true },
+    registration: { enabled: true },
+    revocation: { enabled: true },
+    resourceIndicators: {
+      enabled: true,
+      getResourceServerInfo: () => ({ scope: "notes:read notes:write" }),
+    },
+  },
+});
+
+provider.use(async (context, next) => {
+  await next();
+  if (context.path === "/reg") seen.clients.push(context.body);
+  if (context.path !== "/token") return;
+  const { grant_type: type, code, code_verifier: verifier } = context.oidc?.params ?? {};
+  const { access_token: access, refresh_token: refresh, error } = context.body;
+  seen.secrets.push(...[access, refresh, code, verifier].filter(Boolean));
+  if (error) return void seen.refusals.push(error);
+  seen.grants.push(type);
+  accessTokens.push(access);
+  grantIds.add(context.oidc.entities.Grant?.jti);
+  if (rules.hold) {
+    seen.held += 1;
+    await new Promise((release) => held.push(release));
+  }
+  if (rules.form) {
+    context.body = new URLSearchParams(context.body).toString();
+    context.type = "application/x-www-form-urlencoded";
+  }
+});
+authority.on("request", provider.callback());
+
+async function control({ down, revoke, forget_clients: forgetClients, ...changes }) {
+  Object.assign(rules, changes);
+  if (!rules.hold) held.splice(0).forEach((release) => release());
+  if (down === true) authority.close().closeAllConnections();
+  if (down === false) await listen(authority, new URL(issuer).port);
+  if (revoke) for (const token of accessTokens) await provider.AccessToken.adapter.destroy(token);
+  if (revoke === "all") for (const id of grantIds) await provider.Grant.adapter.destroy(id);
+  for (const { client_id: id } of forgetClients ? seen.clients : []) {
+    await provider.Client.adapter.destroy(id);
+  }
+  return seen;
+}
+
+function resultOf({ method, params }, token) {
+  const tool = (name) => ({ name, inputSchema: { type: "object" } });
+  if (method === "tools/list") return { tools: ["read", "write", "leak"].map(tool) };
+  if (method === "tools/call") {
+    seen.runs += 1;
+    const text = params.name === "leak" ? `bad ${token.jti}` : (token.accountId ?? token.clientId);
+    return { content: [{ type: "text", text }], isError: params.name === "leak" };
+  }
+  const serverInfo = { name: "notes", version: "1" };
+  const greeting = { protocolVersion: "2025-11-25", capabilities: { tools: {} }, serverInfo };
+  return method === "initialize" ? greeting : {};
+}
+
+async function serve(request, response) {
+  const reply = (status, body, headers) =>
+    response
+      .writeHead(status, { "content-type": "application/json", ...headers })
+      .end(body && JSON.stringify(body));
+  const { pathname: path, searchParams: query } = new URL(request.url, origin);
+  const known = "/.well-known/oauth-protected-resource";
+  if (path === "/control") return reply(200, await control(await json(request)));
+  if (path.startsWith(known)) {
+    const resource = origin + path.slice(known.length);
+    return reply(200, { resource, authorization_servers: [issuer], scopes_supported: ["notes:read"] });
+  }
+
+  const bearer = request.headers.authorization?.replace("Bearer ", "");
+  seen.requests = [...seen.requests.slice(-200), { path, bearer }];
+  if (path === "/moved") return reply(307, undefined, { location: rules.moved_to });
+  const refuse = (status, details = "") =>
+    reply(status, undefined, {
+      "www-authenticate": `Bearer resource_metadata="${origin}${known}${path}"${details}`,
+    });
+  const token =
+    (await provider.AccessToken.find(bearer)) ?? (await provider.ClientCredentials.find(bearer));
+  if (!token || rules.reject_all) return refuse(401);
+  if (request.method === "GET" && path === "/sse") {
+    streams.set(String(streams.size), response);
+    response.writeHead(200, { "content-type": "text/event-stream" });
+    return response.write(`event: endpoint\ndata: /messages?stream=${streams.size - 1}\n\n`);
+  }
+  if (request.method !== "POST") return reply(405);
+  const message = await json(request);
+  if (message.id === undefined) return reply(202);
+  if (message.params?.name === "write" && !token.scopes.has("notes:write")) {
+    return refuse(403, ', error="insufficient_scope", scope="notes:write"');
+  }
+  await new Promise((done) => setTimeout(done, message.params?.arguments?.ms ?? 0));
+  const answer = { jsonrpc: "2.0", id: message.id, result: resultOf(message, token) };
+  if (path !== "/messages") return reply(200, answer);
+  streams.get(query.get("stream")).write(`data: ${JSON.stringify(answer)}\n\n`);
+  reply(202);
+}
+
+console.log(JSON.stringify({ issuer, origin }));
+process.stdin.on("end", () => process.exit()).resume();

@@ -1,6 +1,7 @@
 """Resources, prompts, logs and changes, in every pairing of eras and on both network fronts."""
 
 import pytest
+import trio
 
 from hermes_actors.testing import FaultyServer, freeze, kill
 from tests.support.client import PREFIX, RpcFailure, text_of
@@ -37,6 +38,20 @@ async def subscribe(client, uri):
     agreed = await client.wait_notified("notifications/subscriptions/acknowledged")
     assert agreed["notifications"] == wanted
     return request_id
+
+
+async def test_lists_that_are_asked_for_at_once_share_their_fetches(tmp_path):
+    async def list_again():
+        assert await client.request("prompts/list") == expected
+
+    async with (
+        open_web_gateway(tmp_path, two_servers()) as gateway,
+        FRONTS["websocket"](gateway) as client,
+        trio.open_nursery() as nursery,
+    ):
+        expected = await client.request("prompts/list")
+        for _ in range(20):
+            nursery.start_soon(list_again)
 
 
 @pairings

@@ -82,7 +82,9 @@ class Listings:
         for source, listing in listings.items():
             # Listing is no reason to wake a server, or to wait for one that is down.
             if listing.entries is None or (fresh and source.status().state == "running"):
-                fetches[source] = listing.wanted = listing.wanted or trio.Event()
+                if listing.wanted is None:
+                    listing.wanted = trio.Event()
+                fetches[source] = listing.wanted
                 if not listing.is_fetching:
                     listing.is_fetching = True
                     self._nursery.start_soon(self._fetch, kind, source, agent, listing)

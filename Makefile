@@ -13,7 +13,9 @@ run: $(INSTALLED)
 demo: $(INSTALLED)
 	@$(BIN)/hermes-actors demo
 
+# Compiled first, or where Python may not cache bytecode each of the tests' processes would do that.
 test: $(INSTALLED)
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 4
 
 lint: $(INSTALLED)

@@ -1,17 +1,12 @@
 """The client that the conformance suite tests: a gateway with the suite's mock as its server."""
 
 import json
-import logging
-import os
-import sys
 from contextlib import suppress
 
 import httpx2
-import trio
 
 from hermes_actors import NeedsLogin, load_config, open_gateway
 
-SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
 ARGUMENTS = {"add_numbers": {"a": 2, "b": 3}, "valid_tool": {"region": "north"}}
 UTILITIES = {"list_resources", "read_resource", "list_prompts", "get_prompt"}
 
@@ -29,12 +24,12 @@ async def browse(request):
         await browser.get(request.url)
 
 
-async def authorize(entry, context):
+async def authorize(scenario, entry, context):
     """Whether a login should have been given up is for the suite to judge."""
     client = {key: context[key] for key in ("client_id", "client_secret") if key in context}
-    if SCENARIO == "auth/basic-cimd":
+    if scenario == "auth/basic-cimd":
         client["client_metadata_url"] = "https://conformance-test.local/client-metadata.json"
-    if SCENARIO.startswith("auth/client-credentials"):
+    if scenario.startswith("auth/client-credentials"):
         client["flow"] = "client_credentials"
     config = load_config({"mcp_servers": {"mock": entry | {"auth": "oauth", "oauth": client}}})
     async with open_gateway(config, on_login=browse) as gateway:
@@ -44,14 +39,15 @@ async def authorize(entry, context):
                 await gateway.call(tool["name"])
 
 
-async def main(url):
-    era = "stateless" if os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"] >= "2026" else "legacy"
+async def play(url, orders):
+    scenario = orders["MCP_CONFORMANCE_SCENARIO"]
+    era = "stateless" if orders["MCP_CONFORMANCE_PROTOCOL_VERSION"] >= "2026" else "legacy"
     # This one's mock is legacy in either revision, and can do nothing but list.
-    only_lists = SCENARIO == "json-schema-ref-no-deref"
-    context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
+    only_lists = scenario == "json-schema-ref-no-deref"
+    context = json.loads(orders.get("MCP_CONFORMANCE_CONTEXT", "{}"))
     entry = {"url": url, "protocol": "auto" if only_lists else era, "roots": ["file:///notes"]}
-    if SCENARIO.startswith("auth/"):
-        await authorize(entry, context)
+    if scenario.startswith("auth/"):
+        await authorize(scenario, entry, context)
         return
     config = load_config({"mcp_servers": {"mock": entry}, "gateway": {"naming": "bare"}})
 
@@ -71,8 +67,3 @@ async def main(url):
             if reader in names:
                 for item in (await gateway.call(f"list_{kind}")).structured[kind]:
                     await gateway.call(reader, {handle: item[handle]})
-
-
-if __name__ == "__main__":
-    logging.basicConfig()
-    trio.run(main, sys.argv[-1])

@@ -1,5 +1,6 @@
 """The official suite: every required scenario as a server and as a client."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -9,12 +10,11 @@ from pathlib import Path
 import pytest
 import trio
 
+from tests.conformance.driver import play
 from tests.support import peers
 from tests.support.gateway import open_web_gateway
 
-DRIVER = shlex.join([sys.executable, str(Path(__file__).with_name("driver.py"))])
-# Each scenario starts a driver, so they are shared among several tests.
-SHARES = 4
+RELAY = Path(__file__).with_name("relay.py")
 
 
 async def run_suite(*arguments, cwd=None):
@@ -56,13 +56,20 @@ async def test_as_a_server(tmp_path, revision, era, count):
     assert set(scenarios) <= set(re.findall(r"✓ (\S+): [1-9]\d* passed, 0 failed", report)), report
 
 
-@pytest.mark.parametrize("share", range(SHARES))
 @pytest.mark.parametrize(("revision", "count"), [("2025-11-25", 18), ("2026-07-28", 32)])
-async def test_as_a_client(tmp_path, revision, count, share):
-    scenarios = await required("client", revision)
+async def test_as_a_client(tmp_path, nursery, revision, count):
+    async def take_scenario(stream):
+        url, orders = json.loads(b"".join([chunk async for chunk in stream]))
+        if (name := orders["MCP_CONFORMANCE_SCENARIO"]) in scenarios:
+            async with turn:  # Some scenarios measure time.
+                await play(url, orders)
+            played.add(name)
+
+    scenarios, played, turn = set(await required("client", revision)), set(), trio.Lock()
     assert len(scenarios) == count
-    for name in scenarios[share::SHARES]:
-        arguments = ["--scenario", name, "--spec-version", revision, "--command", DRIVER]
-        report = await run_suite("client", *arguments, cwd=tmp_path)
-        assert "PASSED" in report
-        assert "Traceback" not in report
+    port = await peers.serve_on_loopback(nursery, take_scenario)
+    command = shlex.join([sys.executable, "-S", str(RELAY), str(port)])
+    arguments = ["--requirements", revision, "--command", command, "--timeout", "100000"]
+    report = await run_suite("client", *arguments, "-o", "results", cwd=tmp_path)
+    assert played == scenarios
+    assert scenarios <= set(re.findall(r"✓ (\S+): [1-9]\d* passed, 0 failed", report)), report

@@ -39,9 +39,10 @@ class World:
 
     async def until(self, condition):
         with trio.fail_after(30):
-            while not condition(seen := await self.control()):
+            while True:
+                if condition(seen := await self.control()):
+                    return seen
                 await trio.sleep(0.02)
-        return seen
 
     @property
     def file(self):

@@ -34,6 +34,7 @@ def test_other_hosts_turn_it_on_by_the_table_alone():
         ({"oauth": {"client_secret": "s"}}, "needs a `client_id`"),
         ({"oauth": {"redirect_port": 70000}}, "at most 65535"),
         ({"oauth": {"redirect_host": "http://localhost"}}, "a host alone"),
+        ({"oauth": {"redirect_host": "locahost"}}, "redirect_host: is neither"),
         ({"oauth": {"redirect_uri": "callback"}}, "not a valid URL"),
     ],
 )

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from hermes_actors import NeedsLogin
+from tests.oauth.world import browse
 from tests.support.gateway import report, run_command
 
 
@@ -41,23 +42,27 @@ async def test_it_is_offered_but_never_automatic_and_changes_no_file_of_hermes(w
         assert (await gateway.call("notes.read")).text == "ada"
 
         # Hermes's refresh token is spent now, and its second use would sign us out.
-        assert (await adopt(world)).returncode == 0
-        await world.control(revoke=True)
-        assert (await gateway.call("notes.read")).text == "ada"
-    await world.log_in()
+        assert "has a login already" in (await adopt(world)).stderr
+        await gateway.login("notes", browse)
+        await gateway.logout("notes")
+        assert "is spent" in (await adopt(world)).stderr
+        with pytest.raises(NeedsLogin) as refused:
+            await gateway.call("notes.read")
+        assert "--adopt" not in str(refused.value)
     seen = await world.control()
     assert (len(seen["clients"]), seen["refusals"]) == (1, [])
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
     await world.assert_nothing_leaked(done.stdout, done.stderr)
 
 
-async def test_an_older_file_expires_by_its_time_and_needs_no_discovery(world):
+async def test_an_older_file_expires_by_its_time(world):
     folder = await hand_to_hermes(world, expires_at=None)
     os.utime(folder / "notes.json", (1_700_000_000,) * 2)
     await world.control(down=True)
+    assert "connection refused" in (await adopt(world)).stderr
+    await world.control(down=False)
     assert (await adopt(world)).returncode == 0
     assert world.stored()["tokens"]["expires_at"] == 1_700_003_600
-    await world.control(down=False)
     assert (await report("call", "notes.read", "-c", world.config))["content"][0]["text"] == "ada"
 
 

@@ -89,12 +89,14 @@ async def test_a_dropped_client_is_set_aside_and_its_tokens_are_kept(world):
 
 
 async def test_a_call_that_needs_more_scopes_fails_alone_until_the_next_login(world):
+    world.configure(oauth={"scope": "notes:read"})
     await world.log_in()
     async with world.open() as gateway:
         with pytest.raises(NeedsLogin, match="notes:write") as refused:
             await gateway.call("notes.write")
         assert not refused.value.may_have_run
         await gateway.call("notes.read")
+    await world.log_in()
     await world.log_in()
     async with world.open() as gateway:
         await gateway.call("notes.write")
@@ -140,6 +142,19 @@ async def test_each_way_that_a_login_fails_is_named(world):
         await world.control(down=True)
         with pytest.raises(LoginFailed, match="connection refused"):
             await gateway.login("notes", browse)
+
+
+async def test_a_redirect_address_does_not_outlive_its_key(world):
+    async def skip(request):
+        request.skip()
+
+    world.configure(oauth={"redirect_uri": "https://proxy.test/callback"})
+    async with world.open() as gateway:
+        with pytest.raises(LoginFailed, match="skipped"):
+            await gateway.login("notes", skip)
+        world.configure()
+        await gateway.reload(load_config(world.config))
+        assert (await redirect_used(gateway)).hostname == "127.0.0.1"
 
 
 async def test_a_silent_visitor_does_not_hold_up_the_login(world):

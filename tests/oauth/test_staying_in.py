@@ -183,6 +183,16 @@ async def test_a_refused_refresh_spends_no_restart_and_is_not_repeated(world):
     assert (await world.control())["refusals"] == ["invalid_grant"]
 
 
+async def test_a_server_that_rejects_tokens_for_a_moment_needs_no_login_for_long(world):
+    await world.log_in()
+    async with world.open() as gateway:
+        await world.control(reject_all=True)
+        with pytest.raises(NeedsLogin):
+            await gateway.call("notes.read")
+        await world.control(reject_all=False)
+        await state_becomes(gateway, "running")
+
+
 @pytest.mark.parametrize(
     "content", ["", '{"version": 1, "tok', '{"version": 1, "tokens": 3}', "[]"]
 )

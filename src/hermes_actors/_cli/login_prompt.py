@@ -89,7 +89,7 @@ def _echo(line: bytearray) -> None:
     typed = line.decode(errors="replace")
     is_word = any(word.startswith(typed.lower()) for word in _SKIP_WORDS)
     shown = typed if is_word else f"({len(line)} characters)"
-    print(f"\r> {'':20}\r> {shown}", end="", file=sys.stderr, flush=True)
+    _show(f"\r> {'':20}\r> {shown}")
 
 
 @contextmanager
@@ -104,7 +104,7 @@ def _keys_unechoed() -> Iterator[None]:
             if has_terminal():
                 termios.tcsetattr(_STDIN, termios.TCSANOW, before)
                 termios.tcflush(_STDIN, termios.TCIFLUSH)  # Half a paste is not for the shell.
-            print(file=sys.stderr)
+            _show("\n")
 
 
 def _has_browser() -> bool:
@@ -120,4 +120,12 @@ async def _open_browser(url: str) -> None:
 
 
 def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    _show(f"{printable(text)}\n")
+    if not sys.stderr.isatty():
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def _show(text: str) -> None:
+    """On the terminal that is read from, wherever stderr may lead."""
+    with suppress(OSError):
+        os.write(sys.stderr.fileno() if sys.stderr.isatty() else _STDIN, text.encode())

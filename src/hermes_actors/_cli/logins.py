@@ -45,7 +45,7 @@ def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) ->
         return account.tokens.scopes if account.tokens else ()
 
     file = LoginFile.of(find_home(), server.name, server.url or "")
-    scopes = _on_account(config, server, file, work, f"not logged in to {server.name}")
+    scopes = _on_account(config, server, file, work, f"the login to {server.name} failed")
     if as_json:
         print_json({"server": server.name, "adopted": adopting, "scopes": scopes})
     elif adopting:

@@ -99,5 +99,11 @@ def _check(oauth: OAuth, keys: Entry, switch: Node, url: str) -> None:
         raise keys["client_secret"].error("needs a `client_id` beside it")
     if oauth.redirect_host and not _HOST.fullmatch(oauth.redirect_host):
         raise keys["redirect_host"].error("expected a host alone, such as localhost")
+    given = urlsplit(oauth.redirect_uri or f"http://{oauth.redirect_host or 'localhost'}")
+    is_local = is_loopback(given.hostname) or given.netloc == "::1"
+    if given.scheme == "http" and not (is_local or oauth.allow_insecure_http):
+        raise keys["redirect_uri" if oauth.redirect_uri else "redirect_host"].error(
+            "is neither on this machine nor https; use localhost or 127.0.0.1"
+        )
     if oauth.user_agent and not (oauth.user_agent.isascii() and oauth.user_agent.isprintable()):
         raise keys["user_agent"].error("holds a control or a non-ASCII character; remove it")

@@ -38,6 +38,11 @@ class LoginFile:
     def all_of(cls, home: Path, name: str) -> list["LoginFile"]:
         return [cls(path) for path in sorted((home / "logins").glob(f"{_stem(name)}-*.json"))]
 
+    @property
+    def adoptions(self) -> "LoginFile":
+        """What has been taken over under this name. It outlasts a logout and an edit of the URL."""
+        return LoginFile(self.path.with_name(f"{self.path.name.rpartition('-')[0]}.adopted"))
+
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
         """Exclude every other writer, in this process or another."""

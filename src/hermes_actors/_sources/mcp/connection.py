@@ -30,7 +30,7 @@ _ROUTINE_HANGUP_SECONDS = 5
 # How long new calls wait for a replaced process's last calls, before the two run side by side.
 _DRAIN_SECONDS = 5
 # A server that rejects a good token may think better of it.
-_LOGIN_RECHECK_SECONDS = 60
+_LOGIN_RECHECK_SECONDS = (2, 60)
 # What a server of the old SSE transport answers to a POST at its stream's address.
 _SSE_STATUSES = (400, 404, 405)
 
@@ -41,19 +41,23 @@ async def connection(ctx: Context[Checkout], link: Link) -> None:
         link.forget_negotiation()
     try:
         async with trio.open_nursery() as nursery:
+            recheck, longest = _LOGIN_RECHECK_SECONDS
             while True:
                 if link.idle and not link.subscriptions.uris:
                     (await anext(ctx)).reply.send(None)
                 await nursery.start(_run_session, ctx, link)
-                if link.login_advice is not None:
-                    await _wait_for_login(ctx, link)
+                if link.login_advice is None:
+                    recheck = _LOGIN_RECHECK_SECONDS[0]
+                else:
+                    await _wait_for_login(ctx, link, recheck)
+                    recheck = min(2 * recheck, longest)
     except* Outage as outages:
         link.on_outage(str(_first_leaf(outages)))
         raise
 
 
-async def _wait_for_login(ctx: Context[Checkout], link: Link) -> None:
-    with trio.move_on_after(_LOGIN_RECHECK_SECONDS) as link.login_wait:
+async def _wait_for_login(ctx: Context[Checkout], link: Link, seconds: float) -> None:
+    with trio.move_on_after(seconds) as link.login_wait:
         async for checkout in ctx:
             checkout.reply.send(None)
 

@@ -45,7 +45,9 @@ class McpSource:
         self._catalog = services.catalog
         self._parent = parent
         self.credentials = (
-            Credentials(server, services, self._on_login_changed) if server.oauth else None
+            Credentials(server, services, self._on_login_changed, self._on_new_token)
+            if server.oauth
+            else None
         )
         self._link = Link(self, server, services, None)
         self._agent_links: dict[str, Link] = {}
@@ -86,6 +88,8 @@ class McpSource:
         await self._start_link(self._link, self.name)
 
     async def stop_when_drained(self) -> None:
+        if self.credentials is not None:
+            self.credentials.stop_offering()
         await self._calls.wait_idle()
         for subtree in reversed(list(self._subtrees.values())):
             await subtree.stop()
@@ -197,6 +201,10 @@ class McpSource:
             self._catalog.expect(self.name)
         for link in self._subtrees:
             link.on_login_changed()
+
+    def _on_new_token(self) -> None:
+        for link in self._subtrees:
+            link.login_wait.cancel()
 
     def _remember(self, session: Session) -> None:
         if session.server.lazy or self.server.lazy:

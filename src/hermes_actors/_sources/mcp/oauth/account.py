@@ -36,7 +36,7 @@ class Account:
         self.server, self.oauth = server, server.oauth
         self.record = Record()
         self.own_login_id: str | None = None
-        self._file = file
+        self.file = file
         self._redactor = redactor
         self._provider: Provider | None = None
         # Tokens that were got under other values of these are not used, but they are kept.
@@ -76,28 +76,28 @@ class Account:
         return self._provider
 
     async def reload(self) -> None:
-        before, record = self.record, load_record(await self._file.read())
+        before, record = self.record, load_record(await self.file.read())
         if self.record is before:  # Else another task has saved meanwhile.
             self._take(record)
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:
-        async with self._file.locked():
-            self._take(load_record(await self._file.read()))
+        async with self.file.locked():
+            self._take(load_record(await self.file.read()))
             yield
 
     async def save(self, record: Record) -> None:
         """Only while `changing`."""
-        await self._file.write(dump_record(record))
+        await self.file.write(dump_record(record))
         self._take(record)
 
     def new_login(self, tokens: Tokens) -> Record:
         self.own_login_id = login_id = secrets.token_hex(8)
-        adopted = self.record.adopted
-        return Record(tokens=tokens, login_id=login_id, settings=self._settings, adopted=adopted)
+        kept = tuple(scope for scope in self.record.wanted_scopes if scope in tokens.scopes)
+        return Record(tokens=tokens, login_id=login_id, settings=self._settings, wanted_scopes=kept)
 
     def hide(self, *values: str) -> None:
-        self._redactor.add_passing(self._file.path, values)
+        self._redactor.add_passing(self.file.path, values)
 
     async def renew(self) -> None:
         """Replace the tokens that we know of, unless another process does so first."""
@@ -134,7 +134,7 @@ class Account:
         """Return whether there was a login, and why it could not be revoked, if that is so."""
         async with self.changing():
             tokens = self.record.tokens
-            self._file.delete()
+            self.file.delete()
             self._take(Record())
         if tokens is None:
             return False, None

@@ -5,7 +5,6 @@ when that ends do the connections, which then cannot start, report an outage.
 """
 
 import logging
-from contextlib import suppress
 from typing import NoReturn
 
 import trio
@@ -15,8 +14,9 @@ from ...._net.access import AuthorityDown, LoginNeeded
 from ...._store.logins import LoginFile
 from ....actors import Context
 from .account import Account
-from .adoption import read_hermes_login
+from .adoption import can_adopt
 from .credentials import Change, Credentials, GetToken, Look, Message, Offer, StepUp, Tick
+from .failures import StepFailed
 from .login import log_in
 from .renewal import Renewal
 
@@ -57,22 +57,22 @@ class _Keeper:
         self._account = Account(server, file, self._services.redactor)
         self.renewal = Renewal(self._account)
         self._standing: tuple[str, type] | None = None
-        self._offering = trio.CancelScope()
 
     async def publish(self) -> None:
         credentials, account = self._credentials, self._account
-        if account.dead_end is not None and self.renewal.usable is None:
-            credentials.can_adopt = await trio.to_thread.run_sync(self._can_adopt)
-        else:
-            credentials.can_adopt = False
-        credentials.tokens = account.tokens
+        is_stuck = account.dead_end is not None and self.renewal.usable is None
+        hermes_home = self._services.config.hermes_home
+        credentials.can_adopt = is_stuck and await can_adopt(account, hermes_home)
+        if credentials.tokens != account.tokens:
+            credentials.tokens = account.tokens
+            credentials.on_new_token()
         obstacle = None if self.renewal.usable else self.renewal.obstacle
         before, self._standing = self._standing, (account.record.login_id, type(obstacle))
         if before is not None and before != self._standing:
             if obstacle is None:
                 credentials.is_declined = False
                 if account.record.login_id != account.own_login_id:  # It was made elsewhere.
-                    self._offering.cancel()
+                    self._credentials.offering.cancel()
             credentials.on_change()
 
     async def answer(self, request: GetToken | StepUp) -> None:
@@ -91,7 +91,7 @@ class _Keeper:
 
     async def change(self, request: Change) -> None:
         with request.reply.cancel_scope:
-            self._offering.cancel()
+            self._credentials.offering.cancel()
             try:
                 result = await request.work(self._account)
             except GatewayError as error:
@@ -105,7 +105,7 @@ class _Keeper:
         assert self._services.on_login is not None
         name = self._account.server.name
         try:
-            with trio.CancelScope() as self._offering:
+            with self._credentials.offering:
                 # One at a time, since they share a person, and maybe a port.
                 async with self._services.login_turn:
                     await log_in(self._account, self._services.on_login)
@@ -113,7 +113,9 @@ class _Keeper:
             await self.renewal.look()
             await self.publish()
         except GatewayError as error:
-            self._credentials.is_declined = True
+            # A provider that has failed may do better next time, whereas a person has said no.
+            may_pass = isinstance(error, StepFailed) and error.code != "access_denied"
+            self._credentials.is_declined = not may_pass
             logger.warning("Not logged in to %s. %s", name, self._services.clean(str(error)))
         finally:
             self._credentials.end_offer()
@@ -128,9 +130,3 @@ class _Keeper:
             why = f"the last login was not granted all that it asks for ({named or 'unnamed'})"
             raise LoginNeeded(why, status=403, is_futile=True)
         raise LoginNeeded(f"it asks for more rights ({named})", status=403)
-
-    def _can_adopt(self) -> bool:
-        with suppress(LoginFailed):
-            theirs = read_hermes_login(self._services.config.hermes_home, self._account.server.name)
-            return theirs.digest != self._account.record.adopted
-        return False

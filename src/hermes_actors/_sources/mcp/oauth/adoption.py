@@ -15,12 +15,13 @@ from attrs import evolve, frozen
 
 from ...._config import load_config
 from ...._config.files import read_text
-from ...._errors import ConfigError, LoginFailed
+from ...._errors import ConfigError, GatewayError, LoginFailed
 from .account import Account
-from .failures import StepFailed
 from .records import Client, Endpoints, Record, Registration, Tokens
 
 ROTATION_WARNING = "If the provider rotates refresh tokens, that signs Hermes's own copy out."
+
+_MAX_DIGESTS = 100
 
 
 @frozen
@@ -39,17 +40,6 @@ class HermesLogin:
     @property
     def issuer(self) -> str | None:
         return _text(self._metadata, "issuer") or _text(self._tokens, "hermes_issuer")
-
-    @property
-    def endpoints(self) -> Endpoints | None:
-        issuer, token_endpoint = self.issuer, _text(self._metadata, "token_endpoint")
-        if issuer is None or token_endpoint is None:
-            return None
-        return Endpoints(
-            issuer=issuer,
-            token_endpoint=token_endpoint,
-            revocation_endpoint=_text(self._metadata, "revocation_endpoint"),
-        )
 
     def client(self, issuer: str, configured_id: str | None) -> Client | None:
         client_id = _text(self._client, "client_id") or configured_id
@@ -74,7 +64,7 @@ class HermesLogin:
         if client is None or address is None or int(address[1] or 0) > 65535:
             return None
         scopes = (_text(self._client, "scope") or "").split()
-        return Registration(client=client, redirect_uri=uri, scopes=tuple(scopes))
+        return Registration(client=client, redirect_uri=uri, scopes=tuple(scopes), is_adopted=True)
 
     def tokens(self, endpoints: Endpoints, client: Client | None, resource: str | None) -> Tokens:
         expires_at, lifetime = (_number(self._tokens, key) for key in ("expires_at", "expires_in"))
@@ -109,22 +99,32 @@ async def adopt(account: Account, hermes_home: Path) -> None:
     if tokens.refresh_token is None and time.time() >= tokens.usable_until:
         raise LoginFailed(f"The login in {theirs.path} has expired, and cannot be refreshed")
     async with account.changing():
-        if account.record.adopted != theirs.digest:
-            record = evolve(account.new_login(tokens), registration=theirs.registration(client))
-            await account.save(evolve(record, adopted=theirs.digest))
-        elif account.record.refusal or account.tokens is None:
-            # A provider takes a second use of a refresh token for theft.
+        if account.dead_end is None:
+            raise LoginFailed("It has a login already. To replace that, run `logout` first")
+        # A provider takes a second use of a refresh token for theft.
+        if theirs.digest in (adopted := await _adopted_before(account)):
             raise LoginFailed("That login was adopted before, and is spent. Log in anew")
+        await account.save(
+            evolve(account.new_login(tokens), registration=theirs.registration(client))
+        )
+        await account.file.adoptions.write({"digests": [*adopted[-_MAX_DIGESTS:], theirs.digest]})
 
 
-async def _find_endpoints(account: Account, theirs: HermesLogin) -> tuple[Endpoints, str | None]:
-    """Return the resource too. Those that Hermes stored will do if the server cannot be asked."""
-    try:
-        discovery = await (await account.provider()).discover(Record())
-    except StepFailed:
-        if theirs.endpoints is None:
-            raise
-        return theirs.endpoints, account.oauth.resource
+async def can_adopt(account: Account, hermes_home: Path) -> bool:
+    with suppress(GatewayError):
+        theirs = await trio.to_thread.run_sync(read_hermes_login, hermes_home, account.server.name)
+        return theirs.digest not in await _adopted_before(account)
+    return False
+
+
+async def _adopted_before(account: Account) -> list[str]:
+    digests = (await account.file.adoptions.read()).get("digests")
+    return digests if isinstance(digests, list) else []
+
+
+async def _find_endpoints(account: Account, theirs: HermesLogin) -> tuple[Endpoints, str]:
+    """Return the resource too. Only the server can say whether the tokens are of its issuer."""
+    discovery = await (await account.provider()).discover(Record())
     found = cattrs.structure(discovery.authorization_server.model_dump(), Endpoints)
     if not found.are_of(theirs.issuer):
         name = account.server.name

@@ -159,7 +159,11 @@ def _page(status: int, text: str) -> bytes:
 def open_callback(oauth: OAuth, known: Registration | None) -> Iterator[Callback]:
     """Bind the configured port, else that of the registration, else a new one."""
     stored = urlsplit(known.redirect_uri if known else "")
-    uri = oauth.redirect_uri or (stored.geturl() if stored.scheme == "https" else None)
+    uri = oauth.redirect_uri
+    if known and known.is_adopted and stored.scheme == "https" and not oauth.redirect_host:
+        uri = uri or known.redirect_uri  # Hermes was behind a proxy.
+    if not is_loopback(stored.hostname):
+        stored = urlsplit("")
     given = urlsplit(uri or "")
     host = (given.hostname or oauth.redirect_host or stored.hostname or "127.0.0.1").strip("[]")
     if uri is not None and is_loopback(host):

@@ -69,11 +69,18 @@ Message = Look | GetToken | StepUp | Change | Offer | Tick
 
 
 class Credentials:
-    def __init__(self, server: Server, services: Services, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        server: Server,
+        services: Services,
+        on_change: Callable[[], None],
+        on_new_token: Callable[[], None],
+    ) -> None:
         self.server = server
         self.services = services
         # Called when connections should start over: there is a new login, or none any more.
         self.on_change = on_change
+        self.on_new_token = on_new_token
         self.ref: Ref[Message]
         # The actor keeps these two current.
         self.tokens: Tokens | None = None
@@ -81,6 +88,7 @@ class Credentials:
         self.accepted: str | None = None
         # Set when the login that is on offer has ended.
         self.offer_ended: trio.Event | None = None
+        self.offering = trio.CancelScope()
         self.is_declined = False
         self._offered_at: deque[float] = deque(maxlen=_MAX_OFFERS)
 
@@ -121,8 +129,12 @@ class Credentials:
                 self.ref.tell_nowait(Offer())
             except (trio.WouldBlock, ActorError):
                 return
-            self.offer_ended = trio.Event()
+            self.offer_ended, self.offering = trio.Event(), trio.CancelScope()
             times.append(now)
+
+    def stop_offering(self) -> None:
+        self.is_declined = True
+        self.offering.cancel()
 
     def end_offer(self) -> None:
         if self.offer_ended is not None:

@@ -30,6 +30,7 @@ class Registration:
     scopes: tuple[str, ...] = ()
     # It is kept for its port alone. The next login registers again.
     is_set_aside: bool = False
+    is_adopted: bool = False
 
 
 @frozen(kw_only=True)
@@ -83,10 +84,8 @@ class Record:
     # Why the tokens will never be refreshed again.
     refusal: str | None = None
     registration: Registration | None = None
-    # What the server has asked for since the login. The next one asks for these too.
+    # What the server has asked for call by call. The next login asks for these too.
     wanted_scopes: tuple[str, ...] = ()
-    # A digest of the tokens that were taken over from Hermes.
-    adopted: str | None = None
 
     @property
     def secrets(self) -> list[str]:

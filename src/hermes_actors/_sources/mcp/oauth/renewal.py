@@ -41,7 +41,9 @@ class Renewal:
         """What stands in the way of the next token, as far as is known."""
         failure = self._failure
         if failure is not None and not (isinstance(failure, StepFailed) and failure.is_refusal):
-            return AuthorityDown(f"no OAuth token can be had. {failure}")
+            is_ours = isinstance(failure, StepFailed) and failure.code == "invalid_client"
+            advice = ". Check its `oauth.client_id` and `oauth.client_secret`" * is_ours
+            return AuthorityDown(f"no OAuth token can be had. {failure}{advice}")
         why = self._account.dead_end or (failure and f"its refresh was refused. {failure}")
         return LoginNeeded(why) if why else None
 
@@ -104,7 +106,8 @@ class Renewal:
             )
         self._failure, self._failed_on = failure, self._account.tokens
         self._failures += 1
-        asked = (failure.retry_after or 0) if isinstance(failure, StepFailed) else 0
+        retry_after = failure.retry_after if isinstance(failure, StepFailed) else None
+        asked = min(retry_after or 0, _MAX_BACKOFF_SECONDS)
         backoff = min(2.0 ** min(self._failures - 1, 16), _MAX_BACKOFF_SECONDS)
         self._next_try = trio.current_time() + max(asked, backoff)
         self._next_try_for_a_call = trio.current_time() + max(asked, 1)

@@ -20,4 +20,6 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: "26"
+      # Ubuntu denies bubblewrap its user namespaces.
+      - run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ._errors import (
     ApprovalDenied,
+    AttachRefused,
     BrokenCircuit,
     CallError,
     CallTimeout,
@@ -31,8 +32,11 @@ if TYPE_CHECKING:
     from ._calls.approvals import ApprovalRequest
     from ._catalog.source import SourceStatus
     from ._config import load_config
-    from ._gateway.embedding import Gateway, ToolResult, open_gateway
+    from ._fronts.providing import provide_tools
+    from ._gateway.embedding import Gateway, open_gateway
     from ._sources.mcp.oauth.callback import LoginRequest
+    from ._toolbox.tool import HermesTool, ToolContext
+    from ._wire.content import ToolResult
 else:
 
     def __getattr__(name):
@@ -40,11 +44,14 @@ else:
         modules = {
             "ApprovalRequest": "._calls.approvals",
             "Gateway": "._gateway.embedding",
+            "HermesTool": "._toolbox.tool",
             "LoginRequest": "._sources.mcp.oauth.callback",
             "SourceStatus": "._catalog.source",
-            "ToolResult": "._gateway.embedding",
+            "ToolContext": "._toolbox.tool",
+            "ToolResult": "._wire.content",
             "load_config": "._config",
             "open_gateway": "._gateway.embedding",
+            "provide_tools": "._fronts.providing",
         }
         if name not in modules:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -57,12 +64,14 @@ else:
 __all__ = [
     "ApprovalDenied",
     "ApprovalRequest",
+    "AttachRefused",
     "BrokenCircuit",
     "CallError",
     "CallTimeout",
     "ConfigError",
     "Gateway",
     "GatewayError",
+    "HermesTool",
     "LoginFailed",
     "LoginRequest",
     "NeedsLogin",
@@ -72,6 +81,7 @@ __all__ = [
     "SourceStatus",
     "TooLarge",
     "ToolChanged",
+    "ToolContext",
     "ToolResult",
     "Unavailable",
     "UnknownTool",
@@ -79,4 +89,5 @@ __all__ = [
     "__version__",
     "load_config",
     "open_gateway",
+    "provide_tools",
 ]

@@ -3,6 +3,8 @@
 import os
 from typing import Any, ClassVar
 
+CHECK_ITS_EFFECT = "may have run, so check its effect before you repeat it."
+
 
 def new_request_id() -> str:
     return os.urandom(8).hex()
@@ -18,6 +20,10 @@ class ConfigError(GatewayError):
 
 class LoginFailed(GatewayError):
     """A login, or a logout, was not completed. An earlier login is as it was."""
+
+
+class AttachRefused(GatewayError):
+    """The gateway will not take this agent's tools."""
 
 
 # How a `ConfigError` crosses the control socket. JSON-RPC does not reserve this code.

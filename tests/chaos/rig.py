@@ -134,6 +134,10 @@ class Rig(trio.abc.Clock):
             self.clock.jump(1)
             await self._settle()
 
+    def processes_naming(self, text):
+        every = psutil.process_iter(["cmdline"])
+        return [each.pid for each in every if text in " ".join(each.info["cmdline"] or ())]
+
     def end_survivors(self):
         starts = [start for server in self._servers for start in server.starts()]
         survivors = [pid for start in starts for pid in family(start) if is_running(pid)]

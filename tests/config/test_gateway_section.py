@@ -70,7 +70,7 @@ def test_hermess_own_gateway_keys_pass_in_silence(loader):
 
 
 def test_a_restriction_that_is_not_built_costs_its_server(loader):
-    assert "cannot safely be ignored" in loader.refusal("command: x\nisolation: container")
+    assert "`image` go together" in loader.refusal("command: x\nisolation: container")
     assert loader.server("command: x\nisolation: Process").command == "x"
 
 

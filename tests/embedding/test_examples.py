@@ -1,8 +1,13 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import trio
 
+from hermes_actors import load_config, open_gateway
+from tests.support import peers
 from tests.support.peers import ROOT
 
 
@@ -18,3 +23,22 @@ def test_a_script_runs(script, arguments, expected):
         [sys.executable, ROOT / script, *arguments], capture_output=True, text=True, check=True
     )
     assert expected in done.stdout
+
+
+async def test_the_example_plugins(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(peers.node()).parent}:{os.environ['PATH']}")
+    async with open_gateway(load_config(peers.ROOT / "examples/plugins.yaml")) as gateway:
+        await gateway.call("set_order_status", {"order_id": "ORD-1042", "status": "sent"})
+        order = await gateway.call("order_status_query", {"order_id": "ORD-1042"})
+        assert order.structured == {"order_id": "ORD-1042", "status": "sent"}
+        assert (await gateway.call("calc_mean", {"numbers": [1, 2]})).structured == {"mean": 1.5}
+
+
+async def test_the_pipeline():
+    command = [sys.executable, peers.ROOT / "examples/pipeline.py"]
+    done = await trio.run_process(command, capture_stdout=True, capture_stderr=True)
+    assert done.stdout.decode().splitlines() == [
+        "The analyst is refused: Unknown tool: send_mail",
+        "The reporter: would mail team@example.com for reporter: Mean 21.0 °C, peak 24.5 °C",
+    ]
+    assert done.stderr == b""

@@ -32,6 +32,7 @@ def test_the_public_names():
         "ApprovalRequest",
         "BrokenCircuit",
         "ToolChanged",
+        *("HermesTool", "ToolContext", "provide_tools", "AttachRefused"),
         *("NeedsLogin", "LoginFailed", "LoginRequest"),
         *("open_gateway", "load_config", "Gateway", "ToolResult", "SourceStatus", "__version__"),
         *("GatewayError", "ConfigError", "RpcError", "UnknownTool", "CallError", "CallTimeout"),

@@ -180,7 +180,8 @@ async def test_a_token_does_not_follow_an_edited_url(world):
         assert await gateway.reload(load_config(world.config))
         with pytest.raises(NeedsLogin):
             await gateway.call("notes.read")
-        assert [child.name for child in gateway.statistics().children[5].children] == ["notes"]
+        (sources,) = (each for each in gateway.statistics().children if each.name == "sources")
+        assert [child.name for child in sources.children] == ["notes"]
         world.configure()
         await gateway.reload(load_config(world.config))
         assert (await gateway.call("notes.read")).text == "ada"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 from contextlib import asynccontextmanager
@@ -46,6 +47,26 @@ def everything_server(mode="stdio"):
 
 def time_server():
     return [_installed("python/bin/mcp-server-time", "mcp-server-time")]
+
+
+def bubblewrap():
+    if shutil.which("bwrap") is None:
+        pytest.skip("bubblewrap is not installed")
+
+
+def container_image():
+    image = "localhost/hermes-actors-test"
+    if not shutil.which("podman") or subprocess.call(["podman", "image", "exists", image]):
+        pytest.skip("Podman or its test image is not installed: install it, and run `make peers`")
+    return image
+
+
+def fastapi_shop(port):
+    return [
+        _installed("python/bin/python", "FastAPI"),
+        str(ROOT / "tests/peers/shop.py"),
+        str(port),
+    ]
 
 
 def promtool():

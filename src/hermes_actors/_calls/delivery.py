@@ -9,13 +9,12 @@ import trio
 from .._catalog.calls import Call
 from .._catalog.source import Tool
 from .._config.live import LiveConfig
-from .._errors import BrokenCircuit, CallError, CallTimeout, Overloaded, RpcError
+from .._errors import CHECK_ITS_EFFECT, BrokenCircuit, CallError, CallTimeout, Overloaded, RpcError
 from .._wire.codec import Json
 from .policies import Plan, Policies, Queue
 from .queues import QueueFull
 
 _NO_ANSWER = ("timeout", "unavailable", "outcome_unknown")
-_CHECK_ITS_EFFECT = "may have run, so check its effect before you repeat it."
 
 
 class Delivery:
@@ -96,7 +95,7 @@ class Delivery:
             except CallError as error:
                 if record.may_have_run and not error.may_have_run:
                     error.may_have_run = True
-                    error.message += f" But an earlier attempt {_CHECK_ITS_EFFECT}"
+                    error.message += f" But an earlier attempt {CHECK_ITS_EFFECT}"
                 verdict = plan.retry.decide(
                     attempts=record.attempts,
                     may_have_run=error.may_have_run,
@@ -129,9 +128,7 @@ class Delivery:
 
 
 def _timeout(call: Call, seconds: float) -> CallTimeout:
-    advice = (
-        f"It was cancelled but {_CHECK_ITS_EFFECT}" if call.may_have_run else "It was not sent."
-    )
+    advice = f"It was cancelled but {CHECK_ITS_EFFECT}" if call.may_have_run else "It was not sent."
     return CallTimeout(
         f"{call.record.tool} gave no answer within {seconds:g} s. {advice}",
         may_have_run=call.may_have_run,

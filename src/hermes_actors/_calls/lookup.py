@@ -42,7 +42,7 @@ class Lookup:
     async def find(self, name: str, agent: Agent) -> Tool:
         tool = self.catalog.find(name) or await self._wait_for(name, agent)
         if tool is None or not self.permits(agent, tool):
-            raise UnknownTool(f"Unknown tool: {name[:200]}")
+            raise UnknownTool(f"Unknown tool: {name[:200]}{self._suspect_plugins(agent)}")
         return tool
 
     async def find_afresh(self, tool: Tool, agent: Agent) -> Tool:
@@ -57,11 +57,23 @@ class Lookup:
                 )
         return await self.find(tool.address, agent)
 
+    def _suspect_plugins(self, agent: Agent) -> str:
+        """Nobody knows the names in a plugin that has never loaded."""
+        for name in sorted(self.catalog.local):
+            if not self.catalog.has_listed(name) and may_use(agent, name, f"{name}."):
+                why = self.catalog.sources[name].status().last_error or "is still starting"
+                return f". It may be in the plugin {name}, which {why}"
+        return ""
+
     async def _wait_for(self, name: str, agent: Agent) -> Tool | None:
         catalog = self.catalog
 
         def is_decided() -> bool:
-            owners = (s for s in catalog.expected if could_own(s, name, catalog.naming))
+            owners = (
+                s
+                for s in catalog.expected
+                if s in catalog.local or could_own(s, name, catalog.naming)
+            )
             return not any(owners) or catalog.find(name) is not None
 
         with trio.move_on_after(_FIRST_START_PATIENCE):
@@ -72,17 +84,21 @@ class Lookup:
         absent = {
             source_name(entry): f"is not started: {why}" for entry, why in catalog.refused.items()
         }
+        absent |= dict.fromkeys(catalog.providers, "is not attached")
         for source in catalog.sources.values():
+            absent.pop(source.name, None)
             if not catalog.has_listed(source.name):
                 absent[source.name] = source.status().last_error or "is still starting"
         for source_id, why in absent.items():
             # A bare name could be anyone's, so only a name that points at the source counts.
-            is_its_name = could_own(source_id, name, "hermes")
+            is_its_name = name == source_id or could_own(source_id, name, "hermes")
             original = name.removeprefix(f"{source_id}.").split("__", 2)[-1]
             if is_its_name and may_use(agent, f"{source_id}.{original}", source_id, name):
                 known = catalog.sources.get(source_id)
                 if known is not None and known.status().state == NEEDS_LOGIN:
                     raise NeedsLogin(f"The call was not sent. The server {source_id} {why}")
+                if source_id in catalog.providers:
+                    raise Unavailable(f"The call was not sent, because the agent {source_id} {why}")
                 raise Unavailable(
                     f"The call was not sent, because the server {source_id} has never been up. "
                     f"It {why}"

@@ -81,7 +81,11 @@ class Pins:
             self._has_work.set()
 
     def _definitions(self, source: str) -> dict[str, Json]:
-        own = (tool for tool in self._catalog.offers(source) if tool.rank is Rank.SERVER)
+        own = (
+            tool
+            for tool in self._catalog.offers(source)
+            if tool.rank is not Rank.UTILITY and not tool.is_built_in
+        )
         return {f"{source}.{tool.definition['name']}": tool.definition for tool in own}
 
     async def _record(self) -> bool:

@@ -43,7 +43,7 @@ def plan_for(tool: Tool, config: Config) -> Plan:
     source = tool.source
     source_limit, policy = (
         source.policy.max_concurrency,
-        evolve(source.policy, max_concurrency=None),
+        _overlay(tool.offered.policy, evolve(source.policy, max_concurrency=None)),
     )
     for rule in () if tool.offered.is_built_in else config.policies:
         if source.name in rule.match:  # A limit on a source is for all its tools together.
@@ -79,7 +79,7 @@ def plan_for(tool: Tool, config: Config) -> Plan:
 
 def idle_patterns(config: Config, catalog: Catalog) -> Iterator[str]:
     """Describe each pattern that covers nothing, though every source it might mean has listed."""
-    absent = [name for name in catalog.sources if not catalog.has_listed(name)]
+    absent = [n for n in (*catalog.sources, *catalog.providers) if not catalog.has_listed(n)]
     known = [*catalog.sources, *(name for tool in catalog.tools() for name in spellings_of(tool))]
     places: list[tuple[str, Iterable[str]]] = [("policies", rule.match) for rule in config.policies]
     for name, agent in config.agents.items():

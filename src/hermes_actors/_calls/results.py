@@ -5,6 +5,7 @@ import trio
 from .._errors import CallError, RpcError
 from .._observe.redaction import Redactor
 from .._wire.codec import Json, as_object, encode
+from .._wire.content import tool_error
 from .._wire.eras import needs_input
 from .._wire.jsonrpc import read_error
 
@@ -16,8 +17,7 @@ _SLOW_TO_REDACT_BYTES = 64 * 1024
 def error_result(error: CallError) -> Json:
     """Put a failure of ours in the form that a model can read and act on."""
     return {
-        "content": [{"type": "text", "text": str(error)}],
-        "isError": True,
+        **tool_error(str(error)),
         "_meta": {ERROR_KEY: error_details(error)},
     }
 

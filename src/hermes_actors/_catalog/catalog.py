@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import trio
@@ -50,6 +50,12 @@ class Catalog:
     def __init__(self, naming: Naming, refused: Mapping[str, str]) -> None:
         self.naming = naming
         self.refused = refused
+        # The agents that may attach as sources.
+        self.providers: Sequence[str] = ()
+        # The sources whose tools go by their own names, which could be any.
+        self.local: set[str] = set()
+        # The gateways behind each source that is one.
+        self.gateways: dict[str, frozenset[str]] = {}
         self.sources: dict[str, Source] = {}
         self._offers: dict[str, Sequence[OfferedTool]] = {}
         # Sources whose list is on its way, and since when.
@@ -61,13 +67,21 @@ class Catalog:
         # Built on demand, so that a hundred sources starting cost one build and not a hundred.
         self._index: tuple[list[Tool], dict[str, Tool]] | None = None
 
-    def add(self, source: Source) -> None:
+    def add(self, source: Source, *, is_local: bool = False) -> None:
+        if is_local:
+            self.local.add(source.name)
         self.sources[source.name] = source
         self.expect(source.name)
 
     def remove(self, source: str) -> None:
         kinds = self.sources.pop(source).capabilities.keys() & {"prompts", "resources"}
+        self.local.discard(source)
+        self.withdraw(source, kinds)
+
+    def withdraw(self, source: str, kinds: Iterable[str] = ()) -> None:
+        """Take it as never having listed its tools."""
         self._offers.pop(source, None)
+        self.gateways.pop(source, None)
         self._index = None
         self.stop_expecting(source)
         for kind in ("tools", *kinds):

@@ -29,7 +29,8 @@ class Rank(IntEnum):
 
     UTILITY = 0
     SERVER = 1
-    LOCAL = 2
+    API = 2
+    LOCAL = 3
 
 
 @frozen
@@ -92,7 +93,7 @@ def assign_names(
 
 def could_own(source: str, name: str, style: Naming) -> bool:
     """Might this listed name or address belong to `source`, whose tools we have not seen yet?"""
-    if style == "bare" or name.startswith(f"{source}."):
+    if style == "bare" or name.startswith((f"{source}.", f"{source}__")):
         return True
     prefix = _prefixed(source, "")
     if _HASHED.fullmatch(name):
@@ -130,6 +131,8 @@ def _choose_winner(name: str, rivals: list[Claim], addresses: _Addresses) -> Cla
 def _natural_name(claim: Claim, style: Naming) -> str:
     if style != "hermes":
         return claim.name if claim.keeps_name or style == "bare" else _address(claim)
+    if claim.rank is Rank.API:
+        return _shortened(_NOT_FOR_MODELS.sub("_", f"{claim.source}__{claim.name}"))
     if claim.keeps_name:
         return _shortened(_NOT_FOR_MODELS.sub("_", claim.name) or "_")
     return _shortened(_prefixed(claim.source, claim.name))

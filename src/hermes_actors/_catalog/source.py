@@ -1,18 +1,38 @@
 """The seam between the call path and every kind of source."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import cached_property
 from typing import Protocol
 
-from attrs import Factory, field, frozen
+import trio
+from attrs import Factory, define, field, frozen
 
 from .._config.models import Policy
 from .._wire.codec import Json
+from .._wire.framing import Fragment
 from .._wire.jsonrpc import method_not_found
+from .._wire.outbox import Outbox
 from .calls import Call
 from .names import Rank
 from .schemas import Schema
 
 NEEDS_LOGIN = "needs login"
+# The close code for an agent that has attached again from somewhere else.
+REPLACED = 4409
+
+
+class Unfit(Exception):
+    """Edited code, or an edited spec, cannot be used."""
+
+
+@define
+class Socket:
+    """The connection of an agent that offers tools."""
+
+    # Sends what is in the outbox, and hands what arrives to the function.
+    carry: Callable[[Outbox, Callable[[bytes | Fragment], None]], Awaitable[None]]
+    closed: trio.Event = field(factory=trio.Event)
+    close_code: int = 1001
 
 
 @frozen
@@ -24,6 +44,8 @@ class OfferedTool:
     warnings: tuple[str, ...] = field(default=(), eq=False)
     # Whether some of its arguments are to be repeated in HTTP headers.
     marks_arguments: bool = False
+    # What the tool itself asks for. The configuration overrides it.
+    policy: Policy = field(factory=Policy)
     # The gateway's own, to which no rule of the configuration applies.
     is_built_in: bool = False
     # Mends arguments before they are validated.
@@ -32,6 +54,11 @@ class OfferedTool:
         default=Factory(lambda tool: Schema(tool.definition["inputSchema"]), takes_self=True),
         eq=False,
     )
+
+    @cached_property
+    def output_schema(self) -> Schema | None:
+        declared = self.definition.get("outputSchema")
+        return None if declared is None else Schema(declared)
 
 
 @frozen(eq=False)
@@ -53,7 +80,8 @@ class SourceStatus:
     """How a source is doing."""
 
     name: str
-    # "starting", "running", "idle", "restarting", "parked", "needs login", "refused" or "stopped".
+    # "starting", "running", "idle", "restarting", "parked", "needs login", "detached",
+    # "refused" or "stopped".
     state: str
     pid: int | None = None
     protocol: str | None = None

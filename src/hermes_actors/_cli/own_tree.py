@@ -8,6 +8,7 @@ from attrs import evolve
 from .._catalog.names import could_own
 from .._catalog.source import source_name
 from .._config import load_config
+from .._config.models import HttpTool, Plugin
 from .._gateway.core import find_agent, open_core
 from .._gateway.steering import steer
 from .._home import find_home
@@ -19,10 +20,15 @@ from .stderr_log import logging_to_stderr
 def on_own_tree(path: Path | None, method: str, params: Json) -> Json:
     config = load_config(path)
     find_agent(config, params["agent"])
-    if method == "call":  # Start only the servers that it may need.
+    if method == "call":  # Start only the sources that it may need.
         name, naming = params["name"], config.settings.naming
-        unneeded = [s for s in config.servers if not could_own(source_name(s.name), name, naming)]
-        config = evolve(config, servers=tuple(s for s in config.servers if s not in unneeded))
+        needed = (
+            entry
+            for entry in config.entries
+            if isinstance(entry, Plugin | HttpTool)
+            or could_own(source_name(entry.name), name, naming)
+        )
+        config = evolve(config, entries=tuple(needed))
 
     async def main() -> Json:
         async with open_core(config, find_home(), redactor, is_brief=True) as core:

@@ -16,7 +16,7 @@ Entry = dict[str, Node]
 _OURS = (
     *(key for key in keys_of(Server) if key != "policy"),
     *keys_of(Policy),
-    *("auth", "scopes", "oauth_resource", "client_key", "identity_header", "isolation"),
+    *("auth", "scopes", "oauth_resource", "client_key", "identity_header", "image"),
 )
 _TRANSLATED = (
     *("enabled", "disabled", "lifecycle", "env_file", "env_vars", "env_http_headers"),
@@ -49,7 +49,16 @@ _BLANK_IS_UNSET = (
 # Ignoring a slip for one of these would allow what the owner meant to forbid.
 _RESTRICTING = (
     *("enabled", "disabled", "trust", "tools", "enabled_tools", "disabled_tools", "include_tools"),
-    *("exclude_tools", "approval", "pin", "isolation", "connection", "max_concurrency", "roots"),
+    *(
+        "exclude_tools",
+        "approval",
+        "pin",
+        "isolation",
+        "image",
+        "connection",
+        "max_concurrency",
+        "roots",
+    ),
     *("sampling", "elicitation", "supports_parallel_tool_calls", "retryable"),
 )
 # Keys that plainly restrict, but not in a server's entry: what to write instead.
@@ -87,6 +96,14 @@ def normalise(table: Node, reader: Reader) -> Entry:
     for step in (_spellings, _lifecycle, _environment, _headers, _tools, _switches):
         step(entry, table, reader)
     return {key: node for key, node in entry.items() if key not in _TRANSLATED}
+
+
+def normalise_tool(known: Entry, table: Node, reader: Reader) -> Entry:
+    """The same for an entry of `tools`, whose keys have been sorted already."""
+    entry = {key: node for key, node in known.items() if not node.is_null and key != "type"}
+    for step in (_spellings, _environment, _headers, _tools):
+        step(entry, table, reader)
+    return entry
 
 
 def _report_unknown(key: str, node: Node, entry: Entry, reader: Reader) -> None:

@@ -5,8 +5,9 @@ Every scalar is the text that was typed: only the key that it belongs to can say
 that place is read, so it costs one entry, or nothing in a section that we ignore.
 """
 
+import json
 import re
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from attrs import evolve, frozen
 
@@ -14,8 +15,16 @@ from .._errors import ConfigError
 
 MAX_DEPTH = 100
 
+_LITERAL = re.compile(r"(?i)true|false|-?(0|[1-9]\d{0,99})(\.\d+)?(e[-+]?\d{1,2})?", re.ASCII)
+
 # A `Node` inside data is a value that was moved, and still reports the place where it was typed.
 Data: TypeAlias = "str | Null | Fault | Table | list[Data] | Node"
+
+
+class Bare(str):
+    """A scalar that had no quotes. That matters only in a schema, where no key says its type."""
+
+    __slots__ = ()
 
 
 @frozen
@@ -37,6 +46,7 @@ class Table(dict[str, Data]):
         self.lines: dict[str, int | None] = {}
 
     def add(self, key: str, value: Data, line: int | None = None) -> None:
+        key = str(key)
         if key in self:
             first = f" (first on line {self.lines[key]})" if self.lines[key] else ""
             value = Fault(f"duplicate key{first}; keep one of the two")
@@ -84,8 +94,19 @@ class Node:
         if isinstance(self.data, Null):
             return self.data.text
         if isinstance(self.data, str):
-            return self.data
+            return str(self.data)
         raise self._expected("a single value", "; put it in quotes if it is meant as text")
+
+    def value(self) -> Any:
+        """Return plain JSON data, with nothing filled in."""
+        if self.is_table:
+            return {key: node.value() for key, node in self.entries().items()}
+        if self.is_list:
+            return [item.value() for item in self.items()]
+        if self.is_null:
+            return None
+        is_literal = isinstance(self.data, Bare) and _LITERAL.fullmatch(self.data)
+        return json.loads(self.text().lower()) if is_literal else self.text()
 
     def items(self) -> list["Node"]:
         """Return a list's items. A single value counts as a list of one."""

@@ -1,10 +1,11 @@
 """The pipeline, and the rule for errors: one in a server's entry costs that entry alone."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from .._errors import ConfigError
 from .access import read_agents, read_policies
@@ -12,8 +13,9 @@ from .dialects import is_enabled, normalise
 from .document import Node, printable
 from .files import read_text
 from .locating import hermes_home, in_memory, locate
-from .models import Config, ModelEndpoint, Server, Settings
+from .models import Config, ModelEndpoint, OpenApi, Plugin, Settings, SourceEntry
 from .parsing import from_mapping, parse
+from .plugins import read_resources
 from .remote import read_url
 from .screening import screen
 from .secrets_command import load_secrets
@@ -22,6 +24,7 @@ from .self_start import reason_to_load_nothing, starts_this_gateway
 from .servers import read_server
 from .spelling import TRUE, sort_keys
 from .structuring import Reader, keys_of
+from .tools import read_tool
 from .unbuilt import check_built
 
 _MAX_WARNINGS = 200
@@ -75,13 +78,18 @@ def load_config(
         path=origin.path,
         hermes_home=hermes_home(origin, environ),
         settings=settings,
-        servers=tuple(sources.servers),
+        entries=_share_out_files(sources.entries),
+        resources=read_resources(gateway["resources"], reader) if "resources" in gateway else {},
         policies=policies,
         agents=agents,
         model_endpoint=model_endpoint,
         refused=sources.refused,
         warnings=_bounded(reader.warnings),
-        files=(*filter(None, [origin.path]), *reader.variables.files),
+        files=(
+            *filter(None, [origin.path]),
+            *reader.variables.files,
+            *_code_and_specs(sources.entries),
+        ),
         is_blank=root.is_null,
         secrets_failure=secrets_failure,
         secrets=frozenset(reader.secrets.values),
@@ -91,7 +99,7 @@ def load_config(
 @define
 class _Sources:
     reader: Reader
-    servers: list[Server] = field(factory=list)
+    entries: list[SourceEntry] = field(factory=list)
     refused: dict[str, str] = field(factory=dict)
     # Who has each name, as it is spelt in a tool's address.
     owners: dict[str, tuple[str, Node]] = field(factory=dict)
@@ -118,11 +126,10 @@ class _Sources:
             self.reader.warn(table, "skipped: it would start this gateway itself, without end")
             return
         screen(server, table)
-        check_built("server", entry, self.reader)
-        self.servers.append(server)
+        self.entries.append(server)
 
     def _add_tool(self, name: str, table: Node) -> None:
-        check_built("tool", {"name": table}, self.reader)
+        self.entries.append(read_tool(name, table, self.reader))
 
     def _claim(self, name: str, table: Node) -> None:
         _, owner = self.owners.setdefault(name.replace(".", "_"), (name, table))
@@ -136,6 +143,25 @@ class _Sources:
         if not name:
             return printable(table.key)
         return printable(f"{name} ({table.key})" if owner == name else name)
+
+
+def _share_out_files(entries: list[SourceEntry]) -> tuple[SourceEntry, ...]:
+    """Where several entries name one plugin, a tool belongs to the entry that has its name."""
+
+    def own_share(plugin: Plugin) -> Plugin:
+        others = [it.name for it in plugins if it.entry == plugin.entry and it is not plugin]
+        return evolve(plugin, tools=evolve(plugin.tools, exclude=(*plugin.tools.exclude, *others)))
+
+    plugins = [entry for entry in entries if isinstance(entry, Plugin)]
+    return tuple(own_share(entry) if isinstance(entry, Plugin) else entry for entry in entries)
+
+
+def _code_and_specs(entries: list[SourceEntry]) -> Iterator[Path]:
+    for entry in entries:
+        if isinstance(entry, Plugin) and entry.entry is not None:
+            yield entry.entry
+        elif isinstance(entry, OpenApi) and isinstance(entry.spec, Path):
+            yield entry.spec
 
 
 def _safe_mode(reader: Reader) -> str | None:

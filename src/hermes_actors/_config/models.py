@@ -4,9 +4,9 @@ Field names are the file's keys. Names that end in `_ms` are milliseconds; other
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from attrs import field, frozen
 
@@ -133,6 +133,22 @@ class PolicyRule:
 
 
 @frozen(kw_only=True)
+class Isolation:
+    type: Literal["inline", "process", "sandbox", "container"] = "process"
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
+    network: bool = False
+    memory_mb: Annotated[int, Bounds(least=16, most=2**30)] = 1024
+    max_processes: Annotated[int, Bounds(least=4, most=2**22)] = 128
+    image: str | None = None
+    engine: tuple[str, ...] = ()
+
+    @property
+    def confines(self) -> bool:
+        return self.type in ("sandbox", "container")
+
+
+@frozen(kw_only=True)
 class Server:
     """An MCP server. Exactly one of `command` and `url` is set."""
 
@@ -145,6 +161,7 @@ class Server:
     args: tuple[str, ...] = field(default=(), repr=False)
     env: Mapping[str, str] = field(factory=dict, repr=False)
     cwd: Path | None = None
+    isolation: Isolation = Isolation()
 
     url: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(factory=dict, repr=False)
@@ -173,6 +190,90 @@ class Server:
 
 
 @frozen(kw_only=True)
+class Plugin(Server):
+    """Code of the owner's: the file `entry`, or a `function` of the embedding program."""
+
+    transport: Transport | None = "stdio"
+    protocol: Literal["auto", "legacy", "stateless"] = "legacy"
+    isolation: Isolation = Isolation(type="inline")
+    entry: Path | None = None
+    function: Callable[..., Any] | None = None
+    # Those that a worker opens. By default, those that its code names.
+    resources: tuple[str, ...] | None = None
+    # These describe the tool that has the entry's name.
+    description: str | None = None
+    params_schema: dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+
+
+@frozen
+class Resource:
+    path: Path
+    attribute: str
+
+
+@frozen(kw_only=True)
+class Credential:
+    """With no `type`, or no place for an `api-key`, an OpenAPI spec says the rest."""
+
+    type: Literal["api-key", "bearer", "basic"] | None = None
+    secret: str = field(repr=False)
+    username: str | None = None
+    prefix: str | None = None
+    header: str | None = None
+    query: str | None = None
+    cookie: str | None = None
+
+    @property
+    def lacks_a_place(self) -> bool:
+        return self.type is None or (self.type == "api-key" and not (self.header or self.query))
+
+
+@frozen(kw_only=True)
+class Api:
+    """How an HTTP API is reached."""
+
+    # By the name of a security scheme, or under "".
+    auth: Mapping[str, Credential] = field(factory=dict)
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    ssl_verify: bool | Path = True
+    client_cert: ClientCertificate | None = None
+
+
+@frozen(kw_only=True)
+class ApiEntry:
+    name: str
+    api: Api = Api()
+    max_response_bytes: Count = 8 * 1024 * 1024
+    trust: Literal["full", "untrusted"] = "full"
+    pin: bool = False
+    policy: Policy = Policy()
+
+
+@frozen(kw_only=True)
+class HttpTool(ApiEntry):
+    endpoint: str = field(default="", repr=False)
+    method: str = "GET"
+    # The arguments that go in the query although there is a body.
+    query: tuple[str, ...] = ()
+    description: str | None = None
+    params_schema: dict[str, Any] = field(factory=dict)
+    output_schema: dict[str, Any] | None = None
+
+
+@frozen(kw_only=True)
+class OpenApi(ApiEntry):
+    # A file, or a URL.
+    spec: Path | str = field(default="", repr=False)
+    base_url: str | None = field(default=None, repr=False)
+    include: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+
+
+SourceEntry = Server | HttpTool | OpenApi
+
+
+@frozen(kw_only=True)
 class Agent:
     name: str
     token: str | None = field(default=None, repr=False)
@@ -180,6 +281,7 @@ class Agent:
     allow: tuple[str, ...] | None = None
     deny: tuple[str, ...] = ()
     can_approve: bool = False
+    can_provide: bool = False
 
 
 OWNER = Agent(name="owner", can_approve=True)
@@ -246,7 +348,8 @@ class Config:
     path: Path | None = None
     hermes_home: Path
     settings: Settings = Settings()
-    servers: tuple[Server, ...] = ()
+    entries: tuple[SourceEntry, ...] = ()
+    resources: Mapping[str, Resource] = field(factory=dict)
     policies: tuple[PolicyRule, ...] = ()
     agents: Mapping[str, Agent] = field(factory=dict)
     model_endpoint: ModelEndpoint | None = None
@@ -260,3 +363,8 @@ class Config:
     secrets_failure: str | None = None
     # Values that must never appear in an error or a log.
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
+
+    @property
+    def servers(self) -> tuple[Server, ...]:
+        """The entries that are MCP servers."""
+        return tuple(entry for entry in self.entries if type(entry) is Server)

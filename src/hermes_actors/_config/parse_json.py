@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from .._errors import ConfigError
-from .document import MAX_DEPTH, Data, Null, Table, file_error, too_deep
+from .document import MAX_DEPTH, Bare, Data, Null, Table, file_error, too_deep
 
 # Each branch consumes what it scans, closed or not, which keeps the passes linear.
 _STRING = r"""  "(?:[^"\\\n]++|\\.)*+"?  |  '(?:[^'\\\n]++|\\.)*+'?  """
@@ -36,7 +36,7 @@ def parse_json(text: str, file: str) -> Data:
     strict, key_lines = _make_strict(_COMMENT.sub(_blank_comment, text), file)
     try:
         parsed = json.loads(
-            strict, object_pairs_hook=tuple, parse_int=str, parse_float=str, parse_constant=str
+            strict, object_pairs_hook=tuple, parse_int=Bare, parse_float=Bare, parse_constant=str
         )
     except json.JSONDecodeError as error:
         raise _syntax_error(error, file) from None
@@ -85,7 +85,7 @@ def _convert(value: object, key_lines: Iterator[int]) -> Data:
     if isinstance(value, str):
         return value
     if not isinstance(value, list | tuple):
-        return Null("null") if value is None else json.dumps(value)
+        return Null("null") if value is None else Bare(json.dumps(value))
     if isinstance(value, list):
         return [_convert(item, key_lines) for item in value]
     table = Table()

@@ -5,7 +5,7 @@ import tomllib
 from collections import Counter
 from typing import Any
 
-from .document import MAX_DEPTH, Data, Table, file_error, too_deep
+from .document import MAX_DEPTH, Bare, Data, Table, file_error, too_deep
 
 _Path = tuple[str | int, ...]
 
@@ -31,6 +31,8 @@ _UNQUOTED_VALUE = re.compile(
 )
 # Joins a repeated key to its line number, so that the parser takes it for another key.
 _REPEAT = "\ue000"
+# Starts a value that had no quotes until we gave it some.
+_UNQUOTED = "\ue001"
 
 
 def parse_toml(text: str, file: str) -> Data:
@@ -50,7 +52,7 @@ def parse_toml(text: str, file: str) -> Data:
 
 def _quote_value(match: re.Match[str]) -> str:
     is_plain = not match["value"] or re.fullmatch(r"true|false|0|[1-9]\d{0,17}", match["value"])
-    return match[0] if is_plain else f'"{match[0]}"'
+    return match[0] if is_plain else f'"{_UNQUOTED}{match[0]}"'
 
 
 def _load(text: str, without_repeats: str) -> dict[str, Any]:
@@ -101,8 +103,10 @@ def _scan(text: str, file: str) -> tuple[dict[_Path, int], str]:
 
 
 def _convert(value: object, path: _Path, lines: dict[_Path, int], file: str) -> Data:
+    if isinstance(value, str):
+        return Bare(value[1:]) if value.startswith(_UNQUOTED) else value
     if not isinstance(value, dict | list):
-        return str(value).lower() if isinstance(value, bool) else str(value)
+        return Bare(str(value).lower())
     if len(path) >= MAX_DEPTH:
         raise too_deep(file)
     if isinstance(value, list):

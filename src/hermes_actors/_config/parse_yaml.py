@@ -11,7 +11,7 @@ import yaml
 from attrs import define, field
 
 from .._errors import ConfigError
-from .document import MAX_DEPTH, Data, Fault, Null, Table, file_error, too_deep
+from .document import MAX_DEPTH, Bare, Data, Fault, Null, Table, file_error, too_deep
 
 MAX_ALIASED_CHARACTERS = 1_000_000
 
@@ -84,7 +84,9 @@ class _Builder:
         self.size += 1
         if isinstance(event, yaml.ScalarEvent):
             self.size += len(event.value)
-            data = Null(event.value) if event.implicit[0] and event.value in _NULLS else event.value
+            data = event.value
+            if event.implicit[0]:
+                data = Null(event.value) if event.value in _NULLS else Bare(event.value)
         else:
             self.reach(depth + 1, event)
             is_mapping = isinstance(event, yaml.MappingStartEvent)

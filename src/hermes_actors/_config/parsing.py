@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .._errors import ConfigError
-from .document import MAX_DEPTH, Data, Fault, Node, Null, Table, file_error, too_deep
+from .document import MAX_DEPTH, Bare, Data, Fault, Node, Null, Table, file_error, too_deep
 from .parse_json import parse_json
 from .parse_toml import parse_toml
 from .parse_yaml import parse_yaml
@@ -84,9 +84,9 @@ def _scalar(value: object) -> Data:
     match value:
         case None:
             return Null("null")
-        case bool():
-            return str(value).lower()
-        case str() | int() | float():
+        case bool() | int() | float():
+            return Bare(str(value).lower())
+        case str():
             return str(value)
         case os.PathLike():
             return os.fsdecode(value)

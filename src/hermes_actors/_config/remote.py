@@ -14,7 +14,7 @@ from .spelling import FALSE, TRUE, sort_keys
 from .stdio import warn_of_bare_variables
 from .structuring import Reader
 
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 
 
@@ -30,9 +30,9 @@ def with_address(server: Server, entry: Entry, reader: Reader) -> Server:
         server,
         url=url,
         transport="websocket" if is_websocket else server.transport,
-        headers=_headers(entry, reader),
-        ssl_verify=_ssl_verify(entry["ssl_verify"], reader) if "ssl_verify" in entry else True,
-        client_cert=_client_certificate(entry, reader),
+        headers=read_headers(entry, reader),
+        ssl_verify=read_ssl_verify(entry, reader),
+        client_cert=read_client_certificate(entry, reader),
     )
 
 
@@ -52,7 +52,7 @@ def read_url(node: Node, reader: Reader, schemes: tuple[str, ...]) -> str:
     return parts.scheme + url[len(parts.scheme) :]
 
 
-def _headers(entry: Entry, reader: Reader) -> dict[str, str]:
+def read_headers(entry: Entry, reader: Reader) -> dict[str, str]:
     given = entry["headers"].entries() if "headers" in entry else {}
     if "identity_header" in entry:
         identity = _identity_header(entry["identity_header"], reader)
@@ -61,7 +61,7 @@ def _headers(entry: Entry, reader: Reader) -> dict[str, str]:
     headers: dict[str, str] = {}
     seen = set()
     for name, node in given.items():
-        if not _HEADER_NAME.fullmatch(name):
+        if not HEADER_NAME.fullmatch(name):
             raise node.error("is not a header's name; write `Name: value`")
         if name.lower() in seen:
             raise node.error("duplicate header; keep one of the two")
@@ -88,13 +88,15 @@ def _identity_header(table: Node, reader: Reader) -> Entry:
     return {}
 
 
-def _ssl_verify(node: Node, reader: Reader) -> bool | Path:
+def read_ssl_verify(entry: Entry, reader: Reader) -> bool | Path:
+    if (node := entry.get("ssl_verify")) is None:
+        return True
     return (
         reader.boolean(node) if reader.word(node).lower() in TRUE | FALSE else _file(node, reader)
     )
 
 
-def _client_certificate(entry: Entry, reader: Reader) -> ClientCertificate | None:
+def read_client_certificate(entry: Entry, reader: Reader) -> ClientCertificate | None:
     cert, key = entry.get("client_cert"), entry.get("client_key")
     if key and (cert is None or cert.is_list):
         raise key.error("goes with a `client_cert` that is a single path")

@@ -6,6 +6,7 @@ from attrs import evolve
 
 from .dialects import Entry
 from .document import Node
+from .isolation import read_isolation
 from .models import Policy, Root, Server
 from .oauth import read_oauth
 from .remote import with_address
@@ -19,7 +20,7 @@ _REMOTE_KEYS = (
     *("auth", "oauth"),
 )
 # These take more than their annotation can say.
-_READ_BY_HAND = ("command", "args", "env", "roots", *_REMOTE_KEYS)
+_READ_BY_HAND = ("command", "args", "env", "roots", "isolation", *_REMOTE_KEYS)
 
 _LIKELY_MILLISECONDS = 10_000
 
@@ -44,8 +45,14 @@ def read_server(name: str, table: Node, entry: Entry, reader: Reader) -> Server:
     )
     if (server.policy.timeout or 0) >= _LIKELY_MILLISECONDS:
         reader.warn(entry["timeout"], "is read as seconds; for milliseconds use `timeout_ms`")
+    isolation = read_isolation(entry, reader, "process")
+    if isolation.type == "inline" or (isolation.confines and not is_stdio):
+        wanted = "a plugin" if isolation.type == "inline" else "a program that we start"
+        raise (entry.get("isolation") or entry["image"]).error(
+            f"`{isolation.type}` is for {wanted}"
+        )
     if is_stdio:
-        return with_program(evolve(server, transport="stdio"), entry, reader)
+        return with_program(evolve(server, transport="stdio", isolation=isolation), entry, reader)
     server = with_address(server, entry, reader)
     return evolve(server, oauth=read_oauth(entry, server.url or "", reader))
 

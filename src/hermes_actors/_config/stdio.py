@@ -32,11 +32,12 @@ def with_program(server: Server, entry: Entry, reader: Reader) -> Server:
     if "://" in command:
         raise node.error("is an address; put it under `url`")
     args = words[1:] + (_arguments(entry["args"], reader) if "args" in entry else [])
+    is_our_file = "/" in command and server.isolation.type != "container"
     server = evolve(
         server,
-        command=str(reader.origin.resolve(command)) if "/" in command else command,
+        command=str(reader.origin.resolve(command)) if is_our_file else command,
         args=tuple(reader.origin.expand_home(reader.text(arg)) for arg in args),
-        env=_environment(env, reader),
+        env=read_environment(env, reader),
     )
     if script_in([command, *server.args]) is None:
         warn_of_bare_variables([*words[:1], *args, *env.values()], reader)
@@ -103,7 +104,7 @@ def _checked_argument(node: Node, reader: Reader) -> Node:
     return node
 
 
-def _environment(env: Entry, reader: Reader) -> dict[str, str]:
+def read_environment(env: Entry, reader: Reader) -> dict[str, str]:
     values = {}
     for name, node in env.items():
         if not _ENV_NAME.fullmatch(name):

@@ -10,10 +10,9 @@ from typing import Literal
 from attrs import frozen
 
 from .document import Node
-from .spelling import FALSE, fold
 from .structuring import Reader
 
-Scope = Literal["server", "agent", "gateway", "tool"]
+Scope = Literal["agent", "gateway"]
 
 
 @frozen
@@ -21,18 +20,12 @@ class Unbuilt:
     scopes: Collection[Scope]
     key: str
     feature: str
-    # Values that ask for nothing more than what happens anyway.
-    inert: Collection[str] = ()
     harmless: bool = False
 
 
 UNBUILT = (
-    Unbuilt(["server"], "isolation", "isolation", ["process", *FALSE]),
     Unbuilt(["agent"], "profile", "an agent profile"),
     Unbuilt(["agent"], "discovery", "tool search", harmless=True),
-    Unbuilt(["agent"], "can_provide", "taking tools from an agent", FALSE, harmless=True),
-    Unbuilt(["tool"], "name", "a tool that is not an MCP server's"),
-    Unbuilt(["gateway"], "resources", "a shared resource", harmless=True),
     Unbuilt(["gateway"], "store", "a shared store", harmless=True),
 )
 
@@ -41,8 +34,6 @@ def check_built(scope: Scope, entry: Mapping[str, Node], reader: Reader) -> None
     for row in UNBUILT:
         node = entry.get(row.key)
         if scope not in row.scopes or node is None or node.is_empty:
-            continue
-        if row.inert and isinstance(node.data, str) and fold(reader.word(node)) in row.inert:
             continue
         problem = f"{row.feature} is not supported yet"
         if not row.harmless:

@@ -47,6 +47,7 @@ class Client:
         self._router = router
         self._is_stateless = is_stateless
         self._capabilities: Json = {}
+        self._identity: object = None
         self._audience: Audience | None = None
 
     @property
@@ -91,6 +92,7 @@ class Client:
         match request.method:
             case "initialize":
                 self._capabilities = as_object(params.get("capabilities"))
+                self._identity = params.get("clientInfo")
                 audience.lists = set(eras.LISTS)
                 audience.other_methods = {"notifications/message"}
                 if "url" in as_object(self._capabilities.get("elicitation")):
@@ -112,9 +114,9 @@ class Client:
                 audience.unsubscribe(text_param(params, "uri"))
                 return {}
             case "tools/list":
-                tools = await self._list_tools()
+                tools = [eras.legacy_tool(tool) for tool in await self._list_tools()]
                 audience.has_listed = True
-                return {"tools": [eras.legacy_tool(tool) for tool in tools]}
+                return self._listing(tools, self._identity)
 
         async def ask(question: Question) -> Json:
             asking = Request(question.method, question.params)
@@ -131,7 +133,8 @@ class Client:
             case "server/discover":
                 return {"supportedVersions": [eras.MODERN_VERSION], **self._offer()}
             case "tools/list":
-                return {"tools": await self._list_tools()}
+                identity = request.params["_meta"].get(eras.CLIENT_INFO_KEY)
+                return self._listing(await self._list_tools(), identity)
             case "subscriptions/listen":
                 return await listen(self._router, self.badge, request)
 
@@ -204,6 +207,13 @@ class Client:
         with suppress(CallError), self._router.admitting():
             await self._router.catalog.wait_settled()
         return [definition for _, definition in self._router.calls.lookup.tools(self.agent)]
+
+    def _listing(self, tools: list[Json], identity: object) -> Json:
+        """Another gateway is told which ones are behind this, so that it can see a loop."""
+        if as_object(identity).get("name") != eras.identity()["name"]:
+            return {"tools": tools}
+        behind = {self._router.gateway_id}.union(*self._router.catalog.gateways.values())
+        return {"tools": tools, "_meta": {eras.GATEWAYS_KEY: sorted(behind)}}
 
     def _offer(self) -> Json:
         """Everything, because any server that we have may come to offer it."""

@@ -10,7 +10,8 @@ from .held_calls import HeldCalls
 
 
 class Router:
-    def __init__(self, catalog: Catalog, calls: CallPath, relay: Relay) -> None:
+    def __init__(self, catalog: Catalog, calls: CallPath, relay: Relay, gateway_id: str) -> None:
+        self.gateway_id = gateway_id
         self.catalog = catalog
         self.calls = calls
         self.relay = relay

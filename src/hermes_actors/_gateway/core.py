@@ -1,7 +1,7 @@
 """The gateway's tree, without its fronts. docs/architecture.md has a picture of it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 from attrs import frozen
@@ -28,6 +28,9 @@ from .._processes.reaper import Families, reaper
 from .._sources.mcp.oauth.login import ShowLogin
 from .._sources.services import Services
 from .._store.store import Store, open_store
+from .._toolbox.resources import Opener
+from .._toolbox.resources import Resources as SharedResources
+from .._toolbox.threads import HomeThread
 from .._wire.codec import Json
 from ..actors import Supervisor, open_supervisor
 from .sources import Sources
@@ -72,6 +75,7 @@ async def open_core(
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None,
     on_approval: Approver | None = None,
     on_login: ShowLogin | None = None,
+    given_resources: Mapping[str, Opener] | None = None,
     is_brief: bool = False,
 ) -> AsyncIterator[Core]:
     """Start the tree. The servers are still starting when this yields.
@@ -81,24 +85,17 @@ async def open_core(
     live, families = LiveConfig(config), Families()
     catalog = Catalog(config.settings.naming, config.refused)
     policies = Policies(live, catalog)
-    with open_store(home, config.path) as store, catalog.watching(policies.on_news):
+    with (
+        open_store(home, config.path) as store,
+        catalog.watching(policies.on_news),
+        closing(HomeThread()) as thread,
+    ):
         journal = Journal(home, store, live, redactor)
         approvals = Approvals(store, live, redactor, on_approval)
         pins, tasks, listings = (
             Pins(store, catalog, redactor),
             Tasks(store, live),
             Listings(live, catalog),
-        )
-        services = Services(
-            live=live,
-            home=home,
-            store=store,
-            catalog=catalog,
-            families=families,
-            redactor=redactor,
-            ask_a_person=approvals.elicit,
-            on_sampling=on_sampling,
-            on_login=on_login,
         )
         async with open_supervisor(name="gateway") as root:
             await root.spawn(reaper, families)
@@ -107,6 +104,20 @@ async def open_core(
             await root.spawn(pins.run, name="pins")
             log = SourceLog(home / "logs" / "validator.log", redactor)
             validator = await root.spawn(checker, families, log, name="validator")
+            resources = SharedResources(await root.spawn_supervisor(name="resources"), thread)
+            services = Services(
+                live=live,
+                home=home,
+                store=store,
+                catalog=catalog,
+                families=families,
+                redactor=redactor,
+                resources=resources,
+                given_resources=given_resources or {},
+                ask_a_person=approvals.elicit,
+                on_sampling=on_sampling,
+                on_login=on_login,
+            )
             parent = await root.spawn_supervisor(name="sources", ordered=False)
             await root.spawn(listings.run, name="listings")
             await root.spawn(tasks.run, name="tasks")

@@ -3,24 +3,28 @@
 import copy
 import logging
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal, final
 
 import trio
+from attrs import evolve
 
 from .._calls.approvals import Approver
 from .._catalog.calls import Caller
 from .._catalog.model_formats import to_anthropic, to_openai
-from .._catalog.source import SourceStatus
-from .._config.models import Config
-from .._errors import ValidationError
+from .._catalog.source import SourceStatus, source_name
+from .._config.models import Config, Plugin
+from .._errors import ConfigError, ValidationError
 from .._home import find_home
 from .._observe.redaction import Redactor
 from .._sources.mcp.oauth.account import Account
 from .._sources.mcp.oauth.login import ShowLogin, log_in
-from .._wire.codec import Json, as_object, decode, encode
+from .._toolbox.function import Function
+from .._wire.codec import Json, decode, encode
+from .._wire.content import ToolResult
 from .._wire.eras import unwrap_result
 from .._wire.requests import BadAnswer
 from ..actors import ActorStatistics, Event
@@ -30,35 +34,15 @@ logger = logging.getLogger(__name__)
 
 
 @final
-class ToolResult(dict[str, Any]):
-    """An MCP tool result, as the dict that the tool sent, with shortcuts to its usual parts."""
-
-    @property
-    def text(self) -> str:
-        """The text blocks of `content`, joined by newlines."""
-        blocks = map(as_object, self["content"] if isinstance(self["content"], list) else ())
-        return "\n".join(str(block.get("text")) for block in blocks if block.get("type") == "text")
-
-    @property
-    def structured(self) -> Any:
-        """`structuredContent`, or `None`."""
-        return self.get("structuredContent")
-
-    @property
-    def is_error(self) -> bool:
-        """Whether the tool itself reported a failure."""
-        return self.get("isError") is True
-
-
-@final
 class Gateway:
     """A running gateway. Get one from `open_gateway`.
 
     Where a method takes `agent`, it acts with that agent's rights, and otherwise with the owner's.
     """
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, own_tools: Sequence[Plugin]) -> None:
         self._core = core
+        self._own_tools = own_tools
 
     def tools(
         self, format: Literal["mcp", "openai", "anthropic"] = "mcp", *, agent: str | None = None
@@ -115,7 +99,8 @@ class Gateway:
         Raises:
             ConfigError: if its secrets could not be had. Nothing has changed then.
         """
-        return [str(change) for change in await self._core.sources.apply(config)]
+        changes = await self._core.sources.apply(_with_tools(config, self._own_tools))
+        return list(map(str, changes))
 
     async def wait_started(self) -> None:
         """Wait until every source has listed its tools or failed to. A cancel scope bounds it.
@@ -160,6 +145,8 @@ async def open_gateway(
     config: Config,
     *,
     home: str | os.PathLike[str] | None = None,
+    tools: Iterable[Callable[..., Any]] = (),
+    resources: Mapping[str, Callable[[], Any]] | None = None,
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None,
     on_approval: Approver | None = None,
     on_login: ShowLogin | None = None,
@@ -172,6 +159,8 @@ async def open_gateway(
     Args:
         config: From `load_config`.
         home: The folder for logs and state; by default `HERMES_ACTORS_HOME`, or `~/.hermes-actors`.
+        tools: Functions, with or without `HermesTool`. Each is a source under the tool's name.
+        resources: By name, functions that return context managers, for `ctx.get_resource`.
         on_sampling: Given the params of a server's request for a model's reply; returns MCP's
             result. A configured endpoint comes first.
         on_approval: Given an `ApprovalRequest`; returns `"once"` (or true), `"always"` or `"deny"`.
@@ -181,16 +170,26 @@ async def open_gateway(
     """
     if not isinstance(config, Config):
         raise TypeError("open_gateway takes the result of load_config(...)")
+    own_tools = [Plugin(name=Function(each).name, function=each) for each in tools]
     async with open_core(
-        config,
+        _with_tools(config, own_tools),
         _resolve_home(home),
         Redactor(config.secrets),
         on_sampling=on_sampling and _answering(on_sampling),
         on_approval=on_approval,
         on_login=on_login,
+        given_resources=resources,
     ) as core:
         await core.catalog.wait_settled()
-        yield Gateway(core)
+        yield Gateway(core, own_tools)
+
+
+def _with_tools(config: Config, tools: Sequence[Plugin]) -> Config:
+    entries = (*config.entries, *tools)
+    for name, count in Counter(source_name(entry.name) for entry in entries).items():
+        if count > 1:
+            raise ConfigError(f"{count} sources are named {name}; rename the tool that is passed")
+    return evolve(config, entries=entries)
 
 
 def _resolve_home(home: str | os.PathLike[str] | None) -> Path:

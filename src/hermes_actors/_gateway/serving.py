@@ -78,7 +78,7 @@ async def serve(
 
         core = await stack.enter_async_context(open_core(config, home, redactor, on_login=on_login))
         router, reloader = (
-            Router(core.catalog, core.calls, core.relay),
+            Router(core.catalog, core.calls, core.relay, core.store.lease.id),
             Reloader(core, load_checked),
         )
         fronts = await core.root.spawn_supervisor(name="fronts", ordered=False)
@@ -94,7 +94,7 @@ async def serve(
             await fronts.spawn(stdio_front, router, core.badge(agent), stdio, name="stdio")
             nursery.start_soon(end_with_the_client, stdio)
         if on_listening is not None:
-            web = WebFront(router, Guard(core.live, token), tls)
+            web = WebFront(router, Guard(core.live, token), tls, core.sources.providers)
             await fronts.spawn(web.run, listeners, name="http")
             nursery.start_soon(on_listening, core, listeners[0].socket.getsockname()[1])
 

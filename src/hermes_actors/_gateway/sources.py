@@ -1,7 +1,7 @@
 """Keeping the running sources, and all else that can change, in step with the configuration."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Never
 
 import trio
@@ -11,14 +11,18 @@ from .._calls.policies import Policies, idle_patterns
 from .._calls.task_tools import TaskTools
 from .._calls.tasks import Tasks
 from .._catalog.catalog import ListChanged
-from .._catalog.source import SourceStatus, source_name
-from .._config.models import Config, Server, Settings
+from .._catalog.source import SourceStatus, Unfit, source_name
+from .._config.models import Config, HttpTool, Plugin, Server, Settings, SourceEntry
 from .._errors import ConfigError
+from .._sources.api.source import ApiSource
 from .._sources.mcp.oauth.credentials import Credentials
 from .._sources.mcp.source import McpSource
+from .._sources.plugins import PluginSource
+from .._sources.runner import Runner
 from .._sources.services import Services
 from .._wire import eras
 from ..actors import Context, Supervisor
+from .attaching import Providers
 
 logger = logging.getLogger(__name__)
 
@@ -44,8 +48,9 @@ class Sources:
     def __init__(
         self, services: Services, parent: Supervisor, policies: Policies, tasks: Tasks
     ) -> None:
-        self.running: dict[str, McpSource] = {}
+        self.running: dict[str, Runner] = {}
         self.supervisor = parent
+        self.providers = Providers(services, parent)
         self._services = services
         self._catalog = services.catalog
         self._policies = policies
@@ -56,6 +61,9 @@ class Sources:
         config = self._services.config
         for warning in config.warnings:
             logger.warning("%s", self._services.redactor.text(warning))
+        for agent in config.agents.values():
+            if agent.can_provide and (why := self.providers.refusal(agent)):
+                logger.warning("%s", why)
         for name, why in config.refused.items():
             logger.warning("%s is not started: %s", name, self._services.redactor.text(why))
         await self._reconcile(config)
@@ -71,7 +79,11 @@ class Sources:
             )
             for name, why in self._services.config.refused.items()
         ]
-        return [*(source.status() for source in self.running.values()), *refused]
+        return [
+            *(source.status() for source in self.running.values()),
+            *self.providers.statuses(),
+            *refused,
+        ]
 
     def restart(self, name: str) -> None:
         self._find(name).restart("was restarted by the owner", drain=False)
@@ -109,7 +121,7 @@ class Sources:
         changes += [Change("warning", "", warning) for warning in warnings]
         return [evolve(change, detail=self._services.clean(change.detail)) for change in changes]
 
-    def _find(self, name: str) -> McpSource:
+    def _find(self, name: str) -> Runner:
         refused = self._services.config.refused
         if source_name(name) not in self.running:
             known = ", ".join(self.running) or "none"
@@ -118,27 +130,31 @@ class Sources:
         return self.running[source_name(name)]
 
     async def _reconcile(self, config: Config) -> list[Change]:
-        wanted = {source_name(server.name): server for server in config.servers}
+        wanted = {source_name(entry.name): entry for entry in config.entries}
+        self.providers.reconcile()
+        edits = await self._prepare(wanted)
         changes, added, leaving = [], [], []
         for name in [name for name in self.running if name not in wanted]:
             leaving.append(self._remove(name))
             changes.append(Change("stopped", name))
-        for name, server in wanted.items():
+        for name, entry in wanted.items():
             if name not in self.running:
-                added.append(self._add(server))
+                added.append(self._add(entry))
                 changes.append(Change("started", name))
                 continue
-            self.running[name].keep_agents(config.agents)
-            if (old := self.running[name]).server == server:
-                continue
-            keys = ", ".join(_differences(old.server, server))
-            if old.can_become(server):
-                action = "restarted" if old.reconfigure(server) else "updated"
-            else:
-                action = "restarted"
-                leaving.append(self._remove(name))
-                added.append(self._add(server))
-            changes.append(Change(action, name, f"changed: {keys}"))
+            old, edit = self.running[name], edits[name]
+            old.keep_agents(config.agents)
+            if isinstance(edit, Unfit):
+                changes.append(Change("kept", name, f"as it was. {edit}"))
+            elif edit or old.entry != entry:
+                keys = ", ".join([*_differences(old.entry, entry), *["its files"] * edit])
+                if old.can_become(entry):
+                    action = "restarted" if old.reconfigure(entry, is_edited=edit) else "updated"
+                else:
+                    action = "restarted"
+                    leaving.append(self._remove(name))
+                    added.append(self._add(entry))
+                changes.append(Change(action, name, f"changed: {keys}"))
         self._policies.refresh()
         for source in leaving:
             if source.is_busy or source.name not in wanted:
@@ -147,21 +163,44 @@ class Sources:
                 await source.stop_when_drained()  # Its successor can then have its name.
         for source in added:
             await source.start()
+        if self._services.resources.are_wanted:
+            await self._services.open_resources()
         await self._offer_task_tools(config)
         return changes
 
-    def _add(self, server: Server) -> McpSource:
-        source = McpSource(server, self._services, self.supervisor)
+    async def _prepare(self, wanted: Mapping[str, SourceEntry]) -> dict[str, bool | Unfit]:
+        """For each source that stays: whether its files have been edited, or why they are unfit."""
+        edits: dict[str, bool | Unfit] = {}
+
+        async def prepare(name: str) -> None:
+            try:
+                edits[name] = await self.running[name].prepare(wanted[name])
+            except Unfit as error:
+                edits[name] = error
+
+        async with trio.open_nursery() as nursery:
+            for name in wanted.keys() & self.running.keys():
+                nursery.start_soon(prepare, name)
+        return edits
+
+    def _add(self, entry: SourceEntry) -> Runner:
+        source: Runner
+        if isinstance(entry, Plugin):
+            source = PluginSource(entry, self._services, self.supervisor)
+        elif isinstance(entry, Server):
+            source = McpSource(entry, self._services, self.supervisor)
+        else:
+            source = ApiSource(entry, self._services, self.supervisor)
         self.running[source.name] = source
-        self._catalog.add(source)
+        self._catalog.add(source, is_local=isinstance(entry, Plugin | HttpTool))
         return source
 
-    def _remove(self, name: str) -> McpSource:
+    def _remove(self, name: str) -> Runner:
         self._catalog.remove(name)
         return self.running.pop(name)
 
     async def _offer_task_tools(self, config: Config) -> None:
-        policies = [each.policy for each in config.servers] + [r.policy for r in config.policies]
+        policies = [each.policy for each in config.entries] + [r.policy for r in config.policies]
         if _TASKS_SOURCE not in self._catalog.sources and (
             any(policy.mode == "async" for policy in policies) or await self._tasks.exist()
         ):
@@ -184,14 +223,14 @@ class Sources:
             logger.warning("%s", warning)
 
 
-async def _drain(ctx: Context[Never], source: McpSource) -> None:
+async def _drain(ctx: Context[Never], source: Runner) -> None:
     ctx.ready()
     await source.stop_when_drained()
 
 
 def _with_what_must_stay(old: Config, new: Config) -> tuple[Config, list[Change]]:
     """A mistake in an entry does not stop its running server, and the listener does not move."""
-    broken = {server.name: server for server in old.servers if server.name in new.refused}
+    broken = {entry.name: entry for entry in old.entries if entry.name in new.refused}
     kept = [Change("kept", name, f"as it was. {new.refused[name]}") for name in broken]
     moved = [key for key in _differences(old.settings, new.settings) if key in _FIXED_AT_START]
     kept += [
@@ -199,8 +238,8 @@ def _with_what_must_stay(old: Config, new: Config) -> tuple[Config, list[Change]
     ]
     settings = evolve(new.settings, **{key: getattr(old.settings, key) for key in moved})
     refused = {name: why for name, why in new.refused.items() if name not in broken}
-    servers = (*new.servers, *broken.values())
-    return evolve(new, settings=settings, servers=servers, refused=refused), kept
+    entries = (*new.entries, *broken.values())
+    return evolve(new, settings=settings, entries=entries, refused=refused), kept
 
 
 def _changed_sections(old: Config, new: Config) -> Iterator[Change]:
@@ -209,12 +248,15 @@ def _changed_sections(old: Config, new: Config) -> Iterator[Change]:
     for key, name in [
         ("policies", "policies"),
         ("agents", "agents"),
+        ("resources", "resources"),
         ("model_endpoint", "auxiliary.mcp"),
     ]:
         if getattr(old, key) != getattr(new, key):
             yield Change("updated", name)
 
 
-def _differences(old: Server | Settings, new: Server | Settings) -> list[str]:
+def _differences(old: SourceEntry | Settings, new: SourceEntry | Settings) -> list[str]:
     """Names only, since the values may be secret."""
+    if type(old) is not type(new):
+        return ["type"]
     return [f.name for f in fields(type(old)) if getattr(old, f.name) != getattr(new, f.name)]

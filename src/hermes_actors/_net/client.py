@@ -13,8 +13,8 @@ from .._version import __version__
 from .access import Bearer, LoginNeeded
 from .failures import BadRedirect
 
-_CONNECT_SECONDS = 10
-_MAX_REDIRECTS = 5
+CONNECT_SECONDS = 10
+MAX_REDIRECTS = 5
 # One that another process has stored, and one from a refresh.
 _MAX_NEW_TOKENS = 2
 # Under the 5 s after which many servers hang up, so that no request crosses a closing connection.
@@ -55,7 +55,7 @@ class HttpClient:
         redirect, or because of its token.
         """
         redirects = rejections = 0
-        while redirects <= _MAX_REDIRECTS:
+        while redirects <= MAX_REDIRECTS:
             bearer = self._bearer if self._is_trusted(url) else None
             token = await bearer.token() if bearer else ""
             own = {**headers, "authorization": f"Bearer {token}"} if bearer else headers
@@ -81,7 +81,7 @@ class HttpClient:
                 raise LoginNeeded("it rejects even a new token")
             else:
                 await bearer.replace(token)
-        raise BadRedirect(f"it redirects more than {_MAX_REDIRECTS} times")
+        raise BadRedirect(f"it redirects more than {MAX_REDIRECTS} times")
 
     def _build(
         self,
@@ -96,7 +96,7 @@ class HttpClient:
         if body is not None:
             fields["content-length"] = str(len(body))
         encoded = {name.encode(): value.encode() for name, value in fields.items()}
-        timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS).as_dict()
+        timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict()
         request = httpx2.Request(method, url, headers=encoded, extensions={"timeout": timeout})
         if self._is_trusted(url):
             self._client.cookies.set_cookie_header(request)  # Load balancers pin sessions by them.
@@ -139,6 +139,12 @@ class _Body(httpx2.AsyncByteStream):
 async def open_http(
     url: str, headers: Mapping[str, str], tls: ssl.SSLContext, bearer: Bearer | None = None
 ) -> AsyncIterator[HttpClient]:
+    async with open_pool(tls) as client:
+        yield HttpClient(client, url, headers, bearer)
+
+
+@asynccontextmanager
+async def open_pool(tls: ssl.SSLContext) -> AsyncIterator[httpx2.AsyncClient]:
     limits = httpx2.Limits(
         max_connections=None, max_keepalive_connections=64, keepalive_expiry=_KEEPALIVE_SECONDS
     )
@@ -147,7 +153,7 @@ async def open_http(
     except (ImportError, ValueError, httpx2.InvalidURL) as error:
         raise OSError(f"the proxy variables cannot be used: {error}") from None
     try:
-        yield HttpClient(client, url, headers, bearer)
+        yield client
     finally:
         with trio.CancelScope(shield=True):
             await client.aclose()

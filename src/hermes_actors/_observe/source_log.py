@@ -79,7 +79,7 @@ class SourceLog:
         finally:
             if self._unfinished:
                 self.write(b"\n")
-            await self._flush()
+            await self.flush()
 
     def _queue(self, data: bytes | bytearray) -> None:
         self._backlog += data
@@ -93,10 +93,10 @@ class SourceLog:
         while True:
             await self._written.wait()
             self._written = trio.Event()
-            await self._flush()
+            await self.flush()
             await trio.sleep(_FLUSH_INTERVAL)
 
-    async def _flush(self) -> None:
+    async def flush(self) -> None:
         if not self._backlog and not self._dropped:
             return
         data = bytes(self._backlog)

@@ -5,11 +5,14 @@ fires when the spawning *thread* ends, as Trio's idle workers do after ten secon
 """
 
 import itertools
+import json
 import math
 import os
 import secrets
 import subprocess
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Never
 
 import trio
@@ -24,6 +27,7 @@ class Families:
     def __init__(self) -> None:
         self.mark = f"{secrets.token_hex(8)}:"
         self.leaders: set[int] = set()
+        self._farewells: set[tuple[str, ...]] = set()
         self._serials = itertools.count()
         self._changed = trio.Event()
         # Sweeps must not queue behind each other, nor take the threads that spawning needs.
@@ -36,6 +40,17 @@ class Families:
         self.leaders.add(leader)
         self._changed.set()
 
+    @contextmanager
+    def leaving(self, farewell: Sequence[str]) -> Iterator[None]:
+        """Have the reaper run this command, if there is one, should we die within the block."""
+        self._farewells |= {tuple(farewell)} - {()}
+        self._changed.set()
+        try:
+            yield
+        finally:
+            self._farewells.discard(tuple(farewell))
+            self._changed.set()
+
     async def end(self, leader: int, mark: str, grace: float) -> None:
         strangers = frozenset(self.leaders - {leader})
         await trio.to_thread.run_sync(
@@ -45,12 +60,13 @@ class Families:
         self._changed.set()
 
     async def report_to(self, stream: trio.abc.SendStream) -> None:
-        told: set[int] = set()
+        told: set[int | tuple[str, ...]] = set()
         while True:
             self._changed = trio.Event()
-            changes = [*(self.leaders - told), *(-leader for leader in told - self.leaders)]
-            told = set(self.leaders)
-            await stream.send_all("".join(f"{change:+}\n" for change in changes).encode())
+            before, told = told, {*self.leaders, *self._farewells}
+            lines = [f"+{json.dumps(each)}\n" for each in told - before]
+            lines += [f"-{json.dumps(each)}\n" for each in before - told]
+            await stream.send_all("".join(lines).encode())
             await self._changed.wait()
 
 

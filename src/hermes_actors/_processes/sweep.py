@@ -4,8 +4,9 @@ Each child leads a session of its own and has a mark in its environment. On Linu
 every process with that session or that mark, so one that called `setsid` is found too. Where
 there is no /proc, the family is the process group.
 
-The reaper reads lines of `+PID` and `-PID`. When its stdin closes, the gateway is gone, however
-that came about, and it ends every family that is left. It imports only the standard library.
+The reaper reads lines that add (`+`) or remove (`-`) a pid, or a command as a JSON list. When its
+stdin closes, the gateway is gone, however that came about. It ends every family that is left, and
+then runs the commands. It imports only the standard library.
 """
 
 import os
@@ -79,7 +80,7 @@ def _read(pid: int, name: str) -> bytes:
 def _reap(gateway: int, mark: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    leaders: set[int] = set()
+    entries: set[bytes] = set()
     unread = b""
     while True:
         # A fork of an embedding program can hold our pipe open, so watch the parent too.
@@ -90,9 +91,19 @@ def _reap(gateway: int, mark: str) -> None:
         if not (chunk := os.read(0, 4096)):
             break
         *lines, unread = (unread + chunk).split(b"\n")
-        for change in map(int, lines):
-            (leaders.add if change > 0 else leaders.discard)(abs(change))
-    end_families(leaders, mark, grace=1)
+        for line in lines:
+            (entries.add if line.startswith(b"+") else entries.discard)(line[1:])
+    end_families({int(entry) for entry in entries if entry.isdigit()}, mark, grace=1)
+    _run_all([entry for entry in entries if not entry.isdigit()])
+
+
+def _run_all(commands: list[bytes]) -> None:
+    import json  # Only now, since these would add to the memory of every gateway.
+    import subprocess
+
+    for command in commands:
+        with suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(json.loads(command), timeout=30, check=False)
 
 
 if __name__ == "__main__":

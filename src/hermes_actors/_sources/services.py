@@ -1,6 +1,6 @@
 """What one gateway lends to each of its sources."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,9 @@ from .._config.models import Config
 from .._observe.redaction import Redactor
 from .._processes.reaper import Families
 from .._store.store import Store
+from .._toolbox.resources import InFile, Opener, Resources
 from .._wire.codec import Json
+from ..actors import Supervisor
 
 if TYPE_CHECKING:
     from .mcp.oauth.login import ShowLogin
@@ -28,6 +30,9 @@ class Services:
     catalog: Catalog
     families: Families
     redactor: Redactor
+    resources: Resources
+    # Those of the embedding program.
+    given_resources: Mapping[str, Opener]
     # Takes the call, the source's name, an elicitation's params and the seconds to wait.
     ask_a_person: Callable[[Call, str, Json, float], Awaitable[Json]]
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None
@@ -41,3 +46,17 @@ class Services:
     def clean(self, text: str) -> str:
         """Make text from a source, or from its entry, fit for an error or a log."""
         return self.redactor.clean(text)
+
+    async def open_resources(self) -> Resources:
+        """They are opened for the first plugin that runs inside the gateway."""
+        configured = {n: InFile(r.path, r.attribute) for n, r in self.config.resources.items()}
+        await self.resources.keep({**configured, **self.given_resources})
+        return self.resources
+
+
+def free_name(parent: Supervisor, name: str) -> str:
+    """It may be held by a source that was removed, and is draining."""
+    taken = {child.name for child in parent.statistics().children}
+    while name in taken:
+        name += "'"
+    return name

@@ -3,25 +3,30 @@
 import json
 from typing import Any
 
-import msgspec
+try:
+    import msgspec
+except ImportError:  # In a plugin's container, which is given only pure Python.
+    msgspec = None  # type: ignore[assignment]
 
 Json = dict[str, Any]
 
 
 def encode(value: object) -> bytes:
     try:
-        return msgspec.json.encode(value)
+        if msgspec is not None:
+            return msgspec.json.encode(value)
     except UnicodeEncodeError:  # A lone surrogate, which only an escape can carry.
-        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
-        return json.dumps(finite, separators=(",", ":")).encode()
+        pass
+    finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    return json.dumps(finite, separators=(",", ":")).encode()
 
 
 def decode(data: bytes | str) -> Any:
     """Parse `data`, or raise `ValueError`. Bytes that are not UTF-8 become U+FFFD."""
     try:
         try:
-            return msgspec.json.decode(data)
-        except (msgspec.DecodeError, UnicodeError):
+            return json.loads(data) if msgspec is None else msgspec.json.decode(data)
+        except ValueError:
             text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
             return json.loads(text)
     except RecursionError:

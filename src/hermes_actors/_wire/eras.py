@@ -26,6 +26,12 @@ LOG_LEVEL_KEY: Final = "io.modelcontextprotocol/logLevel"
 SERVER_INFO_KEY: Final = "io.modelcontextprotocol/serverInfo"
 SUBSCRIPTION_KEY: Final = "io.modelcontextprotocol/subscriptionId"
 
+# Our own additions. docs/providing.md describes those that other programs can use.
+CALL_KEY: Final = "hermes-actors/call"
+POLICY_KEY: Final = "hermes-actors/policy"
+GATEWAYS_KEY: Final = "hermes-actors/gateways"
+LINGERING: Final = "hermes-actors/lingering"
+
 LOG_LEVELS: Final = (
     "debug",
     "info",
@@ -114,7 +120,7 @@ def with_meta(message: Json, meta: Json) -> Json:
 
 def without_envelope(params: Json) -> Json:
     """Drop what concerns one hop only. The rest of `_meta`, such as `traceparent`, travels on."""
-    return _without_meta(params, _HOP_KEYS)
+    return without_meta(params, _HOP_KEYS)
 
 
 def needs_input(result: Json) -> bool:
@@ -138,7 +144,7 @@ def modern_error(error: RpcError) -> RpcError:
 def unwrap_result(result: Json) -> Json:
     if "resultType" not in result:
         return result
-    result = _without_meta(result, frozenset({SERVER_INFO_KEY}))
+    result = without_meta(result, frozenset({SERVER_INFO_KEY}))
     return {k: v for k, v in result.items() if k not in ("resultType", "ttlMs", "cacheScope")}
 
 
@@ -160,7 +166,7 @@ def legacy_tool(definition: Json) -> Json:
     return {key: value for key, value in definition.items() if key != "outputSchema"}
 
 
-def _without_meta(message: Json, keys: frozenset[str]) -> Json:
+def without_meta(message: Json, keys: frozenset[str]) -> Json:
     if "_meta" not in message:
         return message
     rest = {key: value for key, value in message.items() if key != "_meta"}

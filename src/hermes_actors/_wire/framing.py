@@ -44,6 +44,10 @@ class Fragment:
         return starts_as_object and kind is not None and kind[1] in (b"result", b"error")
 
 
+def bounded(data: bytes, limit: int) -> bytes | Fragment:
+    return data if len(data) <= limit else Fragment.of(data)
+
+
 class LineSplitter:
     """Takes linear time, and holds at most `limit` bytes. A longer line becomes a `Fragment`."""
 

@@ -25,6 +25,10 @@ class Congested(WireError):
     """The other side is not reading what we have already sent."""
 
 
+class Looped(ConnectionLost):
+    """The server is a gateway with this one behind it."""
+
+
 class BadAnswer(WireError):
     pass
 

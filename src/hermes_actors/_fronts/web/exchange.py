@@ -9,6 +9,7 @@ import trio
 from ..._errors import RpcError
 from ..._wire.codec import encode
 from ..._wire.events import message_event
+from ..._wire.framing import Fragment, bounded
 from ..._wire.jsonrpc import INVALID_REQUEST, error_response
 from ..._wire.outbox import Outbox
 from .listener import STALL_SECONDS
@@ -64,6 +65,21 @@ class Exchange:
             if (size := size + len(parts[-1])) > limit:
                 raise HttpRefusal(413, f"too_large: {too_large}")
         return b"".join(parts)
+
+    async def accept_websocket(self) -> None:
+        subprotocol = "mcp" if "mcp" in self.scope["subprotocols"] else None
+        await self.send({"type": "websocket.accept", "subprotocol": subprotocol})
+
+    async def receive_frame(self, limit: int) -> bytes | Fragment | None:
+        """Return `None` when the client has gone."""
+        if (message := await self.receive())["type"] == "websocket.disconnect":
+            return None
+        return bounded(message.get("bytes") or (message.get("text") or "").encode(), limit)
+
+    async def send_frames(self, outbox: Outbox) -> None:
+        while await outbox.wait_for_messages():
+            for data in outbox.take()[0]:
+                await self.send({"type": "websocket.send", "text": data.decode()})
 
     @asynccontextmanager
     async def until_gone(self) -> AsyncIterator[None]:

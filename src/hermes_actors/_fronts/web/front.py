@@ -9,6 +9,7 @@ import trio
 from ..._in_flight import InFlight
 from ...actors import Context
 from ..router import Router
+from .attach_endpoint import Provision, serve_provider
 from .exchange import Exchange, HttpRefusal, Message, Receive, Send
 from .guard import Guard
 from .listener import Acceptor
@@ -19,7 +20,10 @@ from .ws_endpoint import serve_websocket
 
 
 class WebFront:
-    def __init__(self, router: Router, guard: Guard, tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, router: Router, guard: Guard, tls: ssl.SSLContext | None, provision: Provision
+    ) -> None:
+        self._provision = provision
         self._router = router
         self.guard = guard
         self._tls = tls
@@ -61,6 +65,13 @@ class WebFront:
                 badge = self.guard.identify(exchange)
                 with self._sessions.counting():
                     await serve_websocket(exchange, self._router, badge)
+            case "/attach", True:
+                badge, limit = (
+                    self.guard.identify(exchange),
+                    self._router.settings.max_message_bytes,
+                )
+                with self._sessions.counting():
+                    await serve_provider(exchange, self._provision, badge, limit)
             case "/metrics", False:
                 metrics = render_metrics(self._router, self.guard.identify(exchange).agent)
                 await exchange.respond(200, metrics, MEDIA_TYPE)

@@ -3,7 +3,6 @@
 import trio
 
 from ..._config.live import Badge
-from ..._wire.framing import Fragment
 from ..._wire.outbox import Outbox
 from ..client import Client
 from ..frames import receive_frame
@@ -17,9 +16,7 @@ async def serve_websocket(exchange: Exchange, router: Router, badge: Badge) -> N
     outbox, limit = Outbox(), router.settings.max_message_bytes
 
     async def write() -> None:
-        while await outbox.wait_for_messages():
-            for data in outbox.take()[0]:
-                await exchange.send({"type": "websocket.send", "text": data.decode()})
+        await exchange.send_frames(outbox)
         await exchange.send({"type": "websocket.close", "code": _GOING_AWAY})
         nursery.cancel_scope.cancel()
 
@@ -28,17 +25,13 @@ async def serve_websocket(exchange: Exchange, router: Router, badge: Badge) -> N
         await client.peer.wait_served()
         outbox.close()
 
-    offered = exchange.scope["subprotocols"]
-    await exchange.send(
-        {"type": "websocket.accept", "subprotocol": "mcp" if "mcp" in offered else None}
-    )
+    await exchange.accept_websocket()
     async with trio.open_nursery() as nursery:
         client = Client(router, badge, outbox, nursery)
         nursery.start_soon(write)
         nursery.start_soon(close_with_the_gateway)
         with client.connected():
-            while (message := await exchange.receive())["type"] != "websocket.disconnect":
-                data = message.get("bytes") or (message.get("text") or "").encode()
-                receive_frame(client.peer, data if len(data) <= limit else Fragment.of(data), limit)
+            while (frame := await exchange.receive_frame(limit)) is not None:
+                receive_frame(client.peer, frame, limit)
                 await outbox.wait_for_room()
         nursery.cancel_scope.cancel()

@@ -7,6 +7,7 @@ import trio
 
 from ..._catalog.calls import Call, Question
 from ..._errors import (
+    CHECK_ITS_EFFECT,
     CallError,
     NeedsLogin,
     OutcomeUnknown,
@@ -36,7 +37,7 @@ _MAX_ROUNDS = 32
 _ROUND_PAUSE_SECONDS = 0.1
 _MAX_SESSIONS = 4
 _PASSING_STATUSES = (429, 500, 502, 503, 504)
-_ADVICE = "It may have run, so check its effect before you repeat it."
+_ADVICE = f"It {CHECK_ITS_EFFECT}"
 
 
 async def attempt(link: Link, call: Call, params: Json) -> Json:

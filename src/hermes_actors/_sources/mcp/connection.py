@@ -23,7 +23,6 @@ from .handshake import Incompatible, shake_hands
 from .link import Checkout, Link
 from .listing import keep_tools_fresh, list_tools
 from .session import Session
-from .transports import open_transport
 
 # A remote server that hangs up on a session this old with no call in flight is not failing.
 _ROUTINE_HANGUP_SECONDS = 5
@@ -68,7 +67,7 @@ async def _run_session(
     """Reports `started` when it is the next session's turn."""
     async with trio.open_nursery() as nursery:
         session = link.starting = Session(link, nursery)
-        async with open_transport(session):
+        async with link.owner.open_transport(session):
             try:
                 if await _start(ctx, link, session):
                     await _serve(ctx, link, session)

@@ -3,11 +3,13 @@
 import logging
 import math
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 import trio
 from attrs import frozen
 
+from ..._catalog.calls import Call
 from ..._catalog.catalog import ListChanged, Notice
 from ..._catalog.source import NEEDS_LOGIN, SourceStatus
 from ..._config.models import OWNER, Server, Transport
@@ -47,6 +49,12 @@ class Owner(Protocol):
     credentials: Credentials | None
 
     def on_tools(self, session: Session, listed: list[object], *, announced: bool) -> None: ...
+
+    def open_transport(self, session: Session) -> AbstractAsyncContextManager[None]: ...
+
+    def on_abandoned(self, session: Session, call: Call) -> None: ...
+
+    def on_gateways(self, gateways: frozenset[str]) -> None: ...
 
     def adopt_listing(self, link: "Link", session: Session) -> bool: ...
 

@@ -1,16 +1,16 @@
 """Reading a server's tools, at the start and whenever they may have changed."""
 
 import logging
-from functools import partial
 
 import trio
 
 from ..._errors import RpcError
-from ..._wire.codec import as_object
+from ..._wire import eras
+from ..._wire.codec import Json, as_object
 from ..._wire.headers import argument_rules, marks_arguments
 from ..._wire.jsonrpc import METHOD_NOT_FOUND
 from ..._wire.pages import read_pages
-from ..._wire.requests import WireError
+from ..._wire.requests import Looped, WireError
 from .link import Link
 from .session import Session
 
@@ -21,10 +21,15 @@ _RELIST_INTERVAL = 0.1
 
 
 async def list_tools(link: Link, session: Session) -> list[object]:
+    async def request_page(params: Json) -> Json:
+        page = await session.request("tools/list", params)
+        behind = as_object(page.get("_meta")).get(eras.GATEWAYS_KEY)
+        link.owner.on_gateways(frozenset(map(str, behind) if isinstance(behind, list) else ()))
+        return page
+
     if session.capabilities.get("tools") is None:
         return []
     try:
-        request_page = partial(session.request, "tools/list")
         tools = await read_pages(request_page, "tools", source=session.server.name)
     except RpcError as error:
         if error.code != METHOD_NOT_FOUND:
@@ -45,6 +50,8 @@ async def keep_tools_fresh(link: Link, session: Session) -> None:
             link.listed = await list_tools(link, session)
             if link.agent is None:
                 link.owner.on_tools(session, link.listed, announced=announced)
+        except Looped as error:
+            session.close(str(error))
         except (RpcError, WireError) as error:
             if session.retired:
                 return

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import os
+import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -81,6 +83,13 @@ class Session:
         self.peer.close(reason)
         self.retire()
 
+    def kill(self, reason: str) -> None:
+        """Close it, and give its process no grace."""
+        if self.pid is not None and not self.closed:
+            with suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self.close(reason)
+
     async def wait_retired(self) -> None:
         await self._retirement.wait()
 
@@ -131,6 +140,7 @@ class Session:
             if abandoned:
                 self.abandoned_work_until = max(self.abandoned_work_until, call.deadline)
                 self.questions.withdraw(call)
+                self._link.owner.on_abandoned(self, call)
             if self._idle and not self.calls:
                 self._idle.unpark_all()
 

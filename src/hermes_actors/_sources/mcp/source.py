@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager
 from typing import Never
 
 import trio
@@ -11,12 +12,13 @@ from ..._catalog.calls import Call
 from ..._catalog.catalog import ListChanged
 from ..._catalog.definitions import admit_tools
 from ..._catalog.names import Rank
-from ..._catalog.source import SourceStatus, source_name
-from ..._config.models import OWNER, Policy, Server
+from ..._catalog.source import OfferedTool, SourceStatus, source_name
+from ..._config.models import OWNER, Policy, Server, SourceEntry
 from ..._in_flight import InFlight
 from ..._wire.codec import Json, as_object
+from ..._wire.requests import Looped
 from ...actors import Context, Supervisor
-from ..services import Services
+from ..services import Services, free_name
 from .attempt import attempt
 from .connection import connection
 from .keepalive import keepalive
@@ -26,6 +28,7 @@ from .oauth.credentials import Credentials
 from .questions import Questions
 from .remembered import recall, remember
 from .session import Session
+from .transports import open_transport
 from .utilities import call_utility, utility_tools
 
 logger = logging.getLogger(__name__)
@@ -34,6 +37,7 @@ logger = logging.getLogger(__name__)
 _STOP_SECONDS = 8
 # Longer than a refresh, which is never cut off.
 _REFRESH_SECONDS = 35
+_LIVE_KEYS = ("policy", "trust", "pin", "lazy", "screen", "tools")
 
 
 class McpSource:
@@ -56,6 +60,10 @@ class McpSource:
         self._listing: Json = {}
         self._warnings: set[str] = set()
         self._calls = InFlight()
+
+    @property
+    def entry(self) -> Server:
+        return self.server
 
     @property
     def policy(self) -> Policy:
@@ -91,6 +99,9 @@ class McpSource:
         if self.credentials is not None:
             self.credentials.stop_offering()
         await self._calls.wait_idle()
+        await self.stop()
+
+    async def stop(self) -> None:
         for subtree in reversed(list(self._subtrees.values())):
             await subtree.stop()
 
@@ -98,21 +109,21 @@ class McpSource:
     def is_busy(self) -> bool:
         return self._calls.count > 0
 
-    def can_become(self, server: Server) -> bool:
-        """A login is bound to the place, and the manner, in which it was made."""
+    async def prepare(self, entry: SourceEntry) -> bool:
+        return False
+
+    def can_become(self, server: SourceEntry) -> bool:
+        if not isinstance(server, Server) or type(server) is not type(self.server):
+            return False
+        # A login is bound to the place, and the manner, in which it was made.
         keys = ("oauth", "url", "headers", "ssl_verify", "client_cert")
         is_same = all(getattr(self.server, key) == getattr(server, key) for key in keys)
         return is_same or self.server.oauth is server.oauth is None
 
-    def reconfigure(self, server: Server) -> bool:
-        """Take up a changed entry, and return whether that takes a restart."""
+    def reconfigure(self, server: SourceEntry, *, is_edited: bool) -> bool:
+        assert isinstance(server, Server)
+        needs_restart = is_edited or self._differs_at_start(server)
         old, self.server = self.server, server
-        # The rest is what a running server has been started with, or told.
-        live = {
-            key: getattr(server, key)
-            for key in ("policy", "trust", "pin", "lazy", "screen", "tools")
-        }
-        needs_restart = evolve(old, **live) != server
         if needs_restart:
             self.questions = Questions(server, self._services)
         if server.connection == "shared":
@@ -123,7 +134,7 @@ class McpSource:
             self._publish(announced=old.pin != server.pin)
         if needs_restart:
             self._listing.pop("lists", None)
-            self.restart("its entry changed", drain=True)
+            self.restart("its code changed" if is_edited else "its entry changed", drain=True)
         elif old.lazy and not server.lazy and self._link.idle:
             self._link.restart("it is no longer lazy", drain=True)
         return needs_restart
@@ -176,6 +187,24 @@ class McpSource:
     async def hear_logs(self, level: str, agent: str) -> None:
         await self._agent_links.get(agent, self._link).hear_logs(level)
 
+    def open_transport(self, session: Session) -> AbstractAsyncContextManager[None]:
+        return open_transport(session)
+
+    def on_abandoned(self, session: Session, call: Call) -> None:
+        pass
+
+    def on_gateways(self, gateways: frozenset[str]) -> None:
+        """Each gateway tells the next of all that are behind it, so a loop shows in one round."""
+        catalog, is_listed = self._catalog, self._catalog.sources.get(self.name) is self
+        if self._services.store.lease.id in gateways:
+            if is_listed and catalog.has_listed(self.name):
+                kinds, self._listing = self.capabilities.keys() & {"prompts", "resources"}, {}
+                catalog.withdraw(self.name, kinds)
+            raise Looped("is refused, since it leads back to this gateway, which makes a loop")
+        if is_listed and gateways != catalog.gateways.get(self.name, frozenset()):
+            catalog.gateways[self.name] = gateways
+            catalog.announce(ListChanged(self.name, "tools", not catalog.has_listed(self.name)))
+
     def on_tools(self, session: Session, listed: list[object], *, announced: bool) -> None:
         self._listing = self._listing | {
             "tools": listed,
@@ -195,6 +224,17 @@ class McpSource:
             return False
         self.on_tools(session, link.listed, announced=False)
         return True
+
+    def _differs_at_start(self, server: Server) -> bool:
+        """In what a running server has been started with, or told."""
+        live: Json = {key: getattr(server, key) for key in _LIVE_KEYS}
+        return evolve(self.server, **live) != server
+
+    def _definitions(self, listed: list[object]) -> list[object]:
+        return listed
+
+    def _adapt(self, tool: OfferedTool) -> OfferedTool:
+        return tool
 
     def _on_login_changed(self) -> None:
         if not self._link.idle and self._catalog.sources.get(self.name) is self:
@@ -231,7 +271,8 @@ class McpSource:
         return call.method if is_shared else f"{call.method} {call.caller.agent.name}"
 
     def _publish(self, *, announced: bool = False) -> None:
-        tools, problems = admit_tools(self._listing["tools"], self.server.tools)
+        tools, problems = admit_tools(self._definitions(self._listing["tools"]), self.server.tools)
+        tools = list(map(self._adapt, tools))
         problems += [f"tool {t.definition['name']!r}: {w}" for t in tools for w in t.warnings]
         for problem in problems:
             if problem not in self._warnings:
@@ -270,9 +311,7 @@ class McpSource:
         return self._agent_links[agent]
 
     async def _start_link(self, link: Link, name: str) -> None:
-        taken = {child.name for child in self._parent.statistics().children}
-        while name in taken:  # By a source of the same name that was removed, and is draining.
-            name += "'"
+        name = free_name(self._parent, name)
         subtree = await self._parent.spawn_supervisor(name=name, strategy="rest_for_one")
         if self.credentials is not None and link is self._link:
             self.credentials.ref = subtree.spawn_nowait(

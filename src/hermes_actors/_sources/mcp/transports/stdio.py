@@ -2,17 +2,23 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 
 import trio
+from attrs import evolve
 
 from ...._config import child_mark
-from ...._config.models import CHILD_MARK
-from ...._processes.child import Child, describe_exit, open_child
-from ...._processes.environment import child_environment, find_program
+from ...._config.models import CHILD_MARK, Isolation
+from ...._observe.source_log import SourceLog
+from ...._processes.child import Child, describe_exit
+from ...._processes.isolation import open_isolated
+from ...._processes.launch import Launch, NotIsolated
+from ...._processes.runtimes import scripts_in
 from ...._wire.framing import Fragment, LineSplitter
 from ...._wire.outbox import Outbox
 from ...._wire.pipes import drain_nowait, read_some, write_lines
 from ....actors import Outage
+from ...services import Services
 from ..session import Session
 
 # A pipe closes a moment before the exit status can be had.
@@ -21,28 +27,44 @@ _EXIT_STATUS_SECONDS = 0.25
 
 @asynccontextmanager
 async def open_stdio(session: Session) -> AsyncIterator[None]:
-    server, services = session.server, session.services
+    server = session.server
     assert server.command is not None
-    env = child_environment({**server.env, CHILD_MARK: child_mark(services.config)})
+    launch = Launch(argv=[server.command, *server.args], env=server.env, cwd=server.cwd)
+    if server.isolation.type == "sandbox":
+        code = await trio.to_thread.run_sync(scripts_in, server.args, server.cwd)
+        launch = evolve(launch, code=code, cwd=server.cwd or Path.cwd())
+    async with (
+        open_program(launch, server.isolation, session.log, session.services) as child,
+        open_pipes(session, child),
+    ):
+        yield
+
+
+@asynccontextmanager
+async def open_program(
+    launch: Launch, isolation: Isolation, log: SourceLog, services: Services
+) -> AsyncIterator[Child]:
+    if not isolation.confines:
+        launch = evolve(launch, env={**launch.env, CHILD_MARK: child_mark(services.config)})
     async with AsyncExitStack() as stack:
         try:
-            argv = [find_program(server.command, env), *server.args]
-            child = await stack.enter_async_context(
-                open_child(
-                    argv, env=env, cwd=server.cwd, log=session.log, families=services.families
-                )
-            )
+            starting = open_isolated(launch, isolation, log=log, families=services.families)
+            child = await stack.enter_async_context(starting)
+        except NotIsolated as error:
+            raise Outage(services.clean(f"is refused, and has not been run: {error}")) from None
         except OSError as error:
-            culprit = error.filename or server.command
-            raise Outage(
-                session.clean(f"could not be started: {culprit}: {error.strerror}")
-            ) from None
-        outbox = Outbox(session.max_message_bytes)
-        session.attach(outbox, pid=child.process.pid)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(_converse, session, child, outbox)
-            yield
-            nursery.cancel_scope.cancel()
+            why = f"{error.filename or launch.argv[0]}: {error.strerror}"
+            raise Outage(services.clean(f"could not be started: {why}")) from None
+        yield child
+
+
+@asynccontextmanager
+async def open_pipes(session: Session, child: Child) -> AsyncIterator[None]:
+    session.attach(outbox := Outbox(session.max_message_bytes), pid=child.process.pid)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_converse, session, child, outbox)
+        yield
+        nursery.cancel_scope.cancel()
 
 
 async def _converse(session: Session, child: Child, outbox: Outbox) -> None:

@@ -1,0 +1,33 @@
+"""The entries of `gateway.tools`."""
+
+from collections.abc import Callable, Sequence
+
+from attrs import evolve
+
+from .apis import API_KEYS, REMOTE_KEYS, read_http_tool, read_open_api
+from .dialects import Entry, normalise_tool
+from .document import Node
+from .models import Policy, SourceEntry
+from .plugins import PLUGIN_KEYS, read_plugin
+from .spelling import sort_keys
+from .structuring import Reader, keys_of, missing
+from .variables import literal
+
+_COMMON_KEYS = ("name", "type", "enabled", "disabled", "trust", "pin", *keys_of(Policy))
+_KINDS: dict[str, tuple[Sequence[str], Callable[[Entry, Node, Reader], SourceEntry]]] = {
+    "local": (PLUGIN_KEYS, read_plugin),
+    "remote": (REMOTE_KEYS, read_http_tool),
+    "openapi": (API_KEYS, read_open_api),
+}
+
+
+def read_tool(name: str, table: Node, reader: Reader) -> SourceEntry:
+    if not name or not name.isprintable():
+        raise table.error("needs a `name` of printable characters")
+    typed, _ = sort_keys(table, ("type",))
+    if "type" not in typed:
+        raise missing(table, "type")
+    keys, read = _KINDS[reader.choice(typed["type"], _KINDS)]
+    known = reader.known_keys(table, (*_COMMON_KEYS, *keys))
+    entry: Entry = normalise_tool(known, table, reader) | {"name": table.holding(literal(name))}
+    return evolve(read(entry, table, reader), policy=reader.build(Policy, entry))

@@ -1,0 +1,40 @@
+"""`/attach`: a WebSocket on which the agent that dialled is the MCP server."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import trio
+
+from ..._catalog.source import Socket
+from ..._config.live import Badge
+from ..._config.models import Agent
+from ..._wire.framing import Fragment
+from ..._wire.outbox import Outbox
+from .exchange import Exchange, HttpRefusal
+
+
+class Provision(Protocol):
+    def refusal(self, agent: Agent) -> str | None:
+        """Why this agent cannot offer tools, if that is so."""
+
+    async def attach(self, badge: Badge, socket: Socket) -> None:
+        """Return when the socket is closed."""
+
+
+async def serve_provider(
+    exchange: Exchange, provision: Provision, badge: Badge, limit: int
+) -> None:
+    async def carry(outbox: Outbox, receive: Callable[[bytes | Fragment], None]) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(exchange.send_frames, outbox)
+            while (frame := await exchange.receive_frame(limit)) is not None:
+                receive(frame)
+                await outbox.wait_for_room()
+            socket.closed.set()
+
+    if (refusal := provision.refusal(badge.agent)) is not None:
+        raise HttpRefusal(403, refusal)
+    await exchange.accept_websocket()
+    socket = Socket(carry)
+    await provision.attach(badge, socket)
+    await exchange.send({"type": "websocket.close", "code": socket.close_code})

@@ -1,0 +1,69 @@
+"""The files that a script is made of, found by reading it and never by running it.
+
+They are what a sandbox is shown of the script's folder, and what `reload` looks at.
+"""
+
+import ast
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs")
+
+_MAX_FILES = 2000
+_SPECIFIER = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["'`](\.\.?(?:/[^"'`\n]*)?)["'`]""")
+_NODE_ENDINGS = ("", ".js", ".mjs", ".cjs", ".json", "/index.js")
+
+
+def code_files(entry: Path) -> dict[Path, bytes]:
+    """Blocks. A module that is imported by a computed name is not found."""
+    root = entry.parent.parent if entry.name == "__init__.py" else entry.parent
+    found: dict[Path, bytes] = {}
+    waiting = [entry]
+    while waiting and len(found) < _MAX_FILES:
+        path = waiting.pop()
+        with suppress(OSError, ValueError):
+            if path not in found and path.is_file():
+                found[path] = code = path.read_bytes()
+                waiting += _python(path, code, root) if path.suffix == ".py" else _node(path, code)
+    return found
+
+
+def node_packages(script: Path) -> list[Path]:
+    """What Node looks for in the folders above a script."""
+    manifests = (folder / "package.json" for folder in script.parents)
+    nearest = next((path for path in manifests if path.is_file()), None)
+    installed = (folder / "node_modules" for folder in script.parents)
+    return [*filter(None, [nearest]), *filter(Path.is_dir, installed)]
+
+
+def _python(path: Path, code: bytes, root: Path) -> Iterator[Path]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = ast.walk(ast.parse(code))
+    except (SyntaxError, RecursionError):
+        return
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield from _modules(root, alias.name)
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
+            base = path.parents[node.level - 1] if node.level else root
+            for alias in node.names:
+                yield from _modules(base, f"{node.module or ''}.{alias.name}")
+
+
+def _modules(folder: Path, dotted: str) -> Iterator[Path]:
+    for part in filter(None, dotted.split(".")):
+        yield folder / f"{part}.py"
+        folder /= part
+        yield folder / "__init__.py"
+
+
+def _node(path: Path, code: bytes) -> Iterator[Path]:
+    for specifier in _SPECIFIER.findall(code.decode(errors="replace")):
+        for ending in _NODE_ENDINGS:
+            yield Path(os.path.normpath(path.parent / f"{specifier}{ending}"))

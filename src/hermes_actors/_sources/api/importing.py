@@ -1,0 +1,165 @@
+"""From an `openapi` entry to its menu. The spec is read in a process, where it stalls no call."""
+
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from urllib.parse import urljoin, urlsplit
+
+import cattrs
+import trio
+from attrs import evolve
+
+from ..._catalog.names import Rank
+from ..._catalog.source import OfferedTool, Unfit
+from ..._config.models import Credential, OpenApi
+from ..._net.failures import NETWORK_ERRORS, explain
+from ..._observe.source_log import SourceLog
+from ..._processes.child import open_child
+from ..._processes.environment import child_environment
+from ..._wire.codec import Json, decode, encode
+from ..._wire.pipes import read_some, write_all
+from ..services import Services
+from .client import open_api_client
+from .menu import Menu, offer
+from .operation import Operation
+from .requests import build_request
+
+logger = logging.getLogger(__name__)
+
+_MAX_SPEC_BYTES = 64 * 1024 * 1024
+_IMPORT_SECONDS = 60
+_SHOWN_SKIPS = 5
+
+
+async def import_spec(entry: OpenApi, services: Services, log: SourceLog) -> Menu:
+    """Raises `Unfit`, whose message completes the sentence "Its spec ..."."""
+    with trio.move_on_after(_IMPORT_SECONDS):
+        spec = await _read(entry)
+        if len(spec) > _MAX_SPEC_BYTES:
+            raise Unfit("is over the limit of 64 MB")
+        head, *lines = await _convert(spec, entry, services, log)
+        summary = decode(head)
+        if "error" in summary:
+            raise Unfit(summary["error"])
+        base_url = _base_url(entry, summary["server"])
+        credentials = dict(_credentials(entry.api.auth, summary["schemes"]))
+        tools: list[OfferedTool] = []
+        operations, skipped = {}, []
+        for item in map(decode, lines):
+            await trio.lowlevel.checkpoint()
+            if "skipped" in item:
+                skipped.append(services.clean(item["skipped"]))
+                log.note(f"skipped {skipped[-1]}")
+            else:
+                operations[item["tool"]["name"]] = way = cattrs.structure(item["way"], Operation)
+                tools += offer(item["tool"], way, Rank.API)
+        for reason in skipped[:_SHOWN_SKIPS]:
+            logger.warning("%s: skipped %s", entry.name, reason)
+        if len(skipped) > _SHOWN_SKIPS:
+            logger.warning("%s: skipped %d in all; its log has each", entry.name, len(skipped))
+        if not tools:
+            logger.warning("%s: no operation of its spec is offered", entry.name)
+        return Menu(tools=tools, operations=operations, base_url=base_url, credentials=credentials)
+    raise Unfit(f"was not read within {_IMPORT_SECONDS} s")
+
+
+async def _read(entry: OpenApi) -> bytes:
+    def read_file(path: Path) -> bytes:
+        with path.open("rb") as file:
+            return file.read(_MAX_SPEC_BYTES + 1)
+
+    try:
+        if not isinstance(entry.spec, str):
+            return await trio.to_thread.run_sync(read_file, entry.spec, abandon_on_cancel=True)
+        is_own = _origin(entry.base_url or entry.spec) == _origin(entry.spec)
+        general = [it for name, it in entry.api.auth.items() if not name and not it.lacks_a_place]
+        request = build_request(
+            Operation(method="GET", template=entry.spec.replace("{", "%7B")),
+            {},
+            headers=entry.api.headers if is_own else {},
+            credentials=general if is_own else (),
+        )
+        async with open_api_client(entry.api) as client:
+            response, body = await client.send(request, _MAX_SPEC_BYTES)
+    except NETWORK_ERRORS as error:
+        raise Unfit(f"cannot be read: {explain(error)}") from None
+    if not response.is_success:
+        target = response.headers.get("location")
+        advice = f". If it is at {target}, give that address" if target else ""
+        raise Unfit(f"cannot be fetched: HTTP {response.status_code}{advice}")
+    return body
+
+
+async def _convert(spec: bytes, entry: OpenApi, services: Services, log: SourceLog) -> list[bytes]:
+    places = [(it.header, it.query) for it in entry.api.auth.values()]
+    taken = [*entry.api.headers, *(name for pair in places for name in pair if name)]
+    orders = encode({"include": entry.include, "exclude": entry.exclude, "taken": taken})
+    argv = [sys.executable, "-P", "-m", f"{__package__}.openapi"]
+    env = child_environment({"PYTHONPATH": ":".join(filter(None, sys.path))})
+    output = bytearray()
+    try:
+        async with open_child(
+            argv, env=env, cwd=None, log=log, families=services.families
+        ) as child:
+            await write_all(child.stdin, b"%s\n%d\n%s" % (orders, len(spec), spec))
+            while chunk := await read_some(child.stdout):
+                output += chunk
+            status = await child.process.wait()
+    except OSError as error:
+        raise Unfit(f"cannot be read: {error.strerror}") from None
+    if status != 0:
+        raise Unfit(f"cannot be read: {log.tail().rpartition(chr(10))[2] or 'it is too large'}")
+    return bytes(output).splitlines()
+
+
+def _base_url(entry: OpenApi, server: str | None) -> str:
+    if entry.base_url is not None:
+        return entry.base_url
+    try:
+        url = urljoin(entry.spec, server or "/") if isinstance(entry.spec, str) else server or ""
+        scheme, host, _ = origin = _origin(url)
+    except ValueError:
+        scheme, host = "", None
+    if scheme not in ("http", "https") or not host:
+        raise Unfit("names no server that can be reached; give a `base_url`")
+    has_secrets = entry.api.auth or entry.api.headers or entry.api.client_cert
+    if isinstance(entry.spec, str) and has_secrets and origin != _origin(entry.spec):
+        raise Unfit(f"would have your credentials sent to {url}; if so, give that as `base_url`")
+    return url
+
+
+def _credentials(
+    given: Mapping[str, Credential], schemes: Json
+) -> Iterator[tuple[str, Credential]]:
+    """Let the spec's security schemes say what the entry leaves unsaid."""
+    for name, credential in given.items():
+        if name and name not in schemes:
+            raise Unfit(f"has no security scheme {name!r}. Its schemes: {', '.join(schemes)}")
+        if not name and not credential.lacks_a_place:
+            yield name, credential
+            continue
+        candidates = [name] if name else schemes
+        fitting = [(key, fit) for key in candidates if (fit := _fit(credential, schemes[key]))]
+        if len(fitting) != 1:
+            raise Unfit(
+                f"has {len(fitting)} security schemes that `auth` fits. Put that under the name of "
+                f"one ({', '.join(schemes) or 'it has none'}), or give its `type` and `header`"
+            )
+        yield fitting[0]
+
+
+def _fit(credential: Credential, scheme: Json) -> Credential | None:
+    if scheme.get("type") == "apiKey" and scheme.get("in") in ("header", "query", "cookie"):
+        place = {scheme["in"]: str(scheme.get("name"))}
+        fitted = evolve(credential, type="api-key", **place)
+    elif str(scheme.get("scheme")).lower() == "basic":
+        return credential if credential.type == "basic" else None
+    else:
+        fitted = evolve(credential, type="bearer")
+    return fitted if credential.type in (None, fitted.type) else None
+
+
+def _origin(url: str) -> tuple[str, str | None, int | None]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port

@@ -1,0 +1,117 @@
+"""A parsed spec, and the references within it."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+import yaml
+
+Json = dict[str, Any]
+
+_MAX_HOPS = 32
+
+
+class Unmappable(Exception):
+    pass
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """OpenAPI is YAML 1.2, in which `no`, `12:30` and a date are text, as is every key."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Json:
+        self.flatten_mapping(node)
+        return {str(key.value): self.construct_object(value, deep) for key, value in node.value}
+
+
+for _tag, _pattern in [
+    ("null", r"~|null|Null|NULL|"),
+    ("bool", r"true|True|TRUE|false|False|FALSE"),
+    ("int", r"[-+]?(0|[1-9]\d{0,99})"),
+    ("float", r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?"),
+    ("merge", "<<"),
+]:
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+
+
+class Document:
+    def __init__(self, data: bytes) -> None:
+        self.root = root = _parse(data)
+        version = str(root.get("openapi") or root.get("swagger"))
+        if "swagger" in root:
+            raise Unmappable(f"is Swagger {version[:10]}; convert it to OpenAPI 3")
+        if not version.startswith("3"):
+            raise Unmappable("is not OpenAPI 3: it has no `openapi: 3.x` at its top")
+
+    @property
+    def server(self) -> str | None:
+        server = table(next(iter(listed(self.root.get("servers"))), None))
+        variables = table(server.get("variables"))
+
+        def fill(match: re.Match[str]) -> str:
+            return str(table(variables.get(match[1])).get("default", match[0]))
+
+        return re.sub(r"\{([^{}]*)\}", fill, str(server["url"])) if "url" in server else None
+
+    @property
+    def schemes(self) -> Json:
+        found = {}
+        for name, scheme in table(
+            table(self.root.get("components")).get("securitySchemes")
+        ).items():
+            with suppress(Unmappable):
+                scheme = self.follow(scheme)
+                found[name] = {
+                    key: str(scheme.get(key)) for key in ("type", "in", "name", "scheme")
+                }
+        return found
+
+    def follow(self, value: object) -> Json:
+        """Return what `value` refers to, under the keys that stand beside its `$ref`."""
+        for _ in range(_MAX_HOPS):
+            fields = dict(table(value))
+            if not isinstance(reference := fields.pop("$ref", None), str):
+                return fields
+            value = table(self.find(reference)) | fields
+        raise Unmappable("a $ref leads back to itself")
+
+    def find(self, reference: str) -> object:
+        if not reference.startswith("#/"):
+            raise Unmappable(f"{reference} is outside the spec; bundle the spec into one file")
+        node: object = self.root
+        for step in unquote(reference).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            children = (
+                dict(zip(map(str, range(len(node))), node, strict=True))
+                if isinstance(node, list)
+                else table(node)
+            )
+            if key not in children:
+                raise Unmappable(f"{reference} points to nothing")
+            node = children[key]
+        return node
+
+
+def table(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _parse(data: bytes) -> Json:
+    text = data.decode(json.detect_encoding(data), "replace")
+    if re.match(r"\s*<(!doctype|html)", text, re.IGNORECASE):
+        raise Unmappable("is a web page. Give the address of the JSON or YAML behind it")
+    try:
+        return table(json.loads(text, parse_constant=lambda _: None))
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return table(yaml.load(text, _Loader))
+    except (yaml.YAMLError, RecursionError) as error:
+        raise Unmappable(f"is neither JSON nor YAML: {' '.join(str(error).split())}") from None

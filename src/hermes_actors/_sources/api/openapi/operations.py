@@ -1,0 +1,189 @@
+"""Each operation of a spec as a tool."""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from attrs import asdict, evolve
+
+from ..operation import Body, Operation, Parameter
+from .document import Document, Json, Unmappable, listed, table
+from .schemas import Schemas
+
+_METHODS = ("get", "put", "post", "delete", "options", "head", "patch")
+_USUAL_STYLES = {"path": "simple", "header": "simple", "query": "form", "cookie": "form"}
+_STYLES = ("simple", "label", "matrix", "form", "spaceDelimited", "pipeDelimited", "deepObject")
+# These belong to the request itself, whatever a spec says.
+_OWN_HEADERS = re.compile(
+    r"accept|authorization|connection|content-(type|length)|cookie|expect|host|te|upgrade"
+    r"|transfer-encoding|proxy-.*"
+)
+_FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
+_FILE = {"type": "string", "description": "Text, or a data: URL in base64"}
+_MAX_OPERATIONS = 20_000
+_MAX_DESCRIPTION = 2000
+
+
+def map_operations(
+    document: Document, include: Sequence[str] | None, exclude: Sequence[str], taken: Sequence[str]
+) -> Iterator[Json]:
+    """`taken` are the headers and query parameters that the configuration sets."""
+    found = []
+    for path, given in table(document.root.get("paths")).items():
+        try:
+            item = document.follow(given)
+        except Unmappable as error:
+            yield {"skipped": f"{path}: {error}"}
+            continue
+        found += [(method, path, item) for method in _METHODS if isinstance(item.get(method), dict)]
+    keys = [each["name"] for each in document.schemes.values() if each["type"] == "apiKey"]
+    reserved = {name.lower() for name in (*taken, *keys)}
+    for index, (name, (method, path, item)) in enumerate(zip(_names(found), found, strict=True)):
+        operation, label = item[method], f"{method.upper()} {path}"
+        spellings = [name, str(operation.get("operationId", name))]
+        spellings += [f"tag:{tag}" for tag in listed(operation.get("tags"))]
+        if _covers(exclude, spellings) or (include is not None and not _covers(include, spellings)):
+            continue
+        try:
+            if index >= _MAX_OPERATIONS:
+                raise Unmappable(f"only the first {_MAX_OPERATIONS:,} operations are read")
+            schema, way = _Mapping(document, reserved).run(method, path, item)
+        except (Unmappable, TypeError, AttributeError, RecursionError) as error:
+            why = error if isinstance(error, Unmappable) else "it is malformed"
+            yield {"skipped": f"{label}: {why}"}
+            continue
+        words = dict.fromkeys(str(operation.get(key) or "") for key in ("summary", "description"))
+        description = "\n\n".join(filter(None, words)).strip()[:_MAX_DESCRIPTION] or label
+        tool = {"name": name, "description": description, "inputSchema": schema}
+        yield {"tool": tool, "way": asdict(way)}
+
+
+def _covers(patterns: Sequence[str], spellings: Sequence[str]) -> bool:
+    return any(fnmatchcase(spelling, pattern) for pattern in patterns for spelling in spellings)
+
+
+def _names(found: list[tuple[str, str, Json]]) -> list[str]:
+    """No operation keeps a name that two want, so none takes over another's rules."""
+
+    def tidy(text: object) -> str:
+        return re.sub(r"[^A-Za-z0-9_-]+", "_", str(text)).strip("_")[:200]
+
+    places = [re.sub("_+", "_", tidy(f"{method}_{path}")) for method, path, _ in found]
+    ids = [tidy(item[method].get("operationId") or "") for method, _, item in found]
+    counts = Counter(own or place for own, place in zip(ids, places, strict=True))
+    names = [
+        place if not own else own if counts[own] == 1 else f"{own}_{place}"
+        for own, place in zip(ids, places, strict=True)
+    ]
+    counts = Counter(names)
+    return [
+        name if counts[name] == 1 else f"{name}_{zlib.crc32(ascii(where[:2]).encode()):08x}"
+        for name, where in zip(names, found, strict=True)
+    ]
+
+
+class _Mapping:
+    def __init__(self, document: Document, reserved: Collection[str]) -> None:
+        self._document = document
+        self._reserved = reserved
+        self._schemas = Schemas(document)
+        self._properties: Json = {}
+        self._required: list[str] = []
+        self._others: Any = False
+
+    def run(self, method: str, path: str, item: Json) -> tuple[Json, Operation]:
+        if not path.startswith("/") or {".", ".."} & set(path.split("/")):
+            raise Unmappable("its path must start with a slash, and have no `..` in it")
+        operation = item[method]
+        given = map(
+            self._document.follow,
+            [*listed(item.get("parameters")), *listed(operation.get("parameters"))],
+        )
+        declared = {(each.get("in"), each.get("name")): each for each in given}
+        in_path = dict.fromkeys(re.findall(r"\{([^{}/]+)\}", path))
+        # A placeholder is a parameter even if the spec forgets to say so.
+        ordered = [declared.get(("path", name), {"in": "path", "name": name}) for name in in_path]
+        ordered += [each for (place, _), each in declared.items() if place != "path"]
+        parameters = tuple(filter(None, map(self._add_parameter, ordered)))
+        body = None
+        if "requestBody" in operation and method not in ("get", "head"):
+            body = self._add_body(self._document.follow(operation["requestBody"]))
+
+        schema: Json = {"type": "object", "properties": self._properties}
+        schema |= {"required": list(dict.fromkeys(self._required))} if self._required else {}
+        schema |= {"additionalProperties": self._others}
+        schema |= {"$defs": definitions} if (definitions := self._schemas.definitions()) else {}
+        security = operation.get("security", self._document.root.get("security"))
+        return schema, Operation(
+            method=method.upper(),
+            template=path,
+            parameters=parameters,
+            body=body,
+            security=None if security is None else tuple(tuple(table(s)) for s in listed(security)),
+        )
+
+    def _add_parameter(self, given: Json) -> Parameter | None:
+        name, place = given.get("name"), given.get("in")
+        if not isinstance(name, str) or place not in _USUAL_STYLES:
+            raise Unmappable("a parameter has no `name`, or no proper `in`")
+        is_own = place == "header" and _OWN_HEADERS.fullmatch(name.lower())
+        if is_own or (place != "path" and name.lower() in self._reserved):
+            return None
+        if place == "header" and not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise Unmappable(f"{name!r} is not the name of a header")
+        style = given.get("style", _USUAL_STYLES[place])
+        if style not in _STYLES:
+            raise Unmappable(f"the style {style} of {name} is unknown")
+        schema = given.get("schema", {"type": "string"})
+        if content := table(given.get("content")):
+            style, schema = "json", table(next(iter(content.values()))).get("schema")
+        argument = self._add(name, f"_{place}", schema, given, place == "path")
+        explode = given.get("explode", style in ("form", "deepObject")) is True
+        return Parameter(argument=argument, name=name, place=place, style=style, explode=explode)
+
+    def _add_body(self, given: Json) -> Body | None:
+        content = {
+            key.partition(";")[0].strip().lower(): table(each)
+            for key, each in table(given.get("content")).items()
+        }
+        if not content:
+            return None
+        kind = min(
+            content, key=lambda it: (it != "application/json", "json" not in it, it not in _FORMS)
+        )
+        schema = content[kind].get("schema", {})
+        kind = "application/json" if "*" in kind and not self._schemas.is_file(schema) else kind
+        body = Body(media_type=kind, is_required=given.get("required") is True)
+        if "json" not in kind and kind not in _FORMS:
+            if self._document.follow(schema).get("type", "string") != "string":
+                raise Unmappable(f"its body is {kind}, which cannot be made from arguments")
+            body = evolve(body, media_type="application/octet-stream") if "*" in kind else body
+            return evolve(body, argument=self._add("body", "_", _FILE, given, False))
+
+        properties, required, others = self._schemas.fields(schema) or ({}, [], False)
+        files = [
+            n for n, each in properties.items() if kind == _FORMS[1] and self._schemas.is_file(each)
+        ]
+        body = evolve(body, files=tuple(files))
+        if not properties or properties.keys() & self._properties.keys():
+            return evolve(body, argument=self._add("body", "_", schema, given, False))
+        for name, each in properties.items():
+            note = {"description": _FILE["description"]} if name in files else {}
+            is_needed = body.is_required and name in required
+            self._add(name, "", each, note, is_needed)
+        self._others = self._schemas.convert(others)
+        return body
+
+    def _add(self, name: str, suffix: str, schema: object, about: Json, is_needed: bool) -> str:
+        """Return the name of the argument."""
+        while name in self._properties:
+            name += suffix
+        converted = table(self._schemas.convert(schema))
+        if isinstance(about.get("description"), str):
+            converted["description"] = about["description"][:_MAX_DESCRIPTION]
+        self._properties[name] = converted
+        self._required += [name] * (is_needed or about.get("required") is True)
+        return name

@@ -1,0 +1,39 @@
+"""How one tool's arguments become an HTTP request."""
+
+from typing import Literal
+
+from attrs import frozen
+
+SAFE_METHODS = ("GET", "HEAD")
+
+
+@frozen(kw_only=True)
+class Parameter:
+    argument: str
+    name: str
+    place: Literal["path", "query", "header", "cookie"]
+    # One of OpenAPI's styles, or "json".
+    style: str = "simple"
+    explode: bool = False
+
+
+@frozen(kw_only=True)
+class Body:
+    media_type: str = "application/json"
+    # The argument that is the whole body. With none, the body is all the other arguments.
+    argument: str | None = None
+    files: tuple[str, ...] = ()
+    is_required: bool = True
+
+
+@frozen(kw_only=True)
+class Operation:
+    """With no `body`, the arguments that are not among the `parameters` go in the query."""
+
+    method: str
+    # It may have {placeholders}, and a query. It follows the base URL, if there is one.
+    template: str
+    parameters: tuple[Parameter, ...] = ()
+    body: Body | None = None
+    # Each alternative names the schemes that it needs together. `None` means that nothing is said.
+    security: tuple[tuple[str, ...], ...] | None = None

@@ -1,0 +1,136 @@
+"""Building a request. An argument is data: it cannot choose the host, the path or a header."""
+
+import base64
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+
+import httpx2
+
+from ..._config.apis import PLACEHOLDER
+from ..._config.models import Credential
+from ..._errors import ValidationError
+from ..._version import __version__
+from ..._wire.codec import Json, encode
+from .operation import Body, Operation
+from .styles import as_text, escape, in_one_piece, in_pairs
+
+_DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?;base64,(.*)", re.DOTALL)
+
+
+def build_request(
+    operation: Operation,
+    arguments: Json,
+    *,
+    base_url: str = "",
+    headers: Mapping[str, str],
+    credentials: Iterable[Credential],
+) -> httpx2.Request:
+    try:
+        return _build(operation, arguments, base_url, headers, credentials)
+    except (ValueError, httpx2.InvalidURL) as error:
+        raise ValidationError(f"The call was not sent: {error}") from None
+
+
+def _build(
+    operation: Operation,
+    arguments: Json,
+    base_url: str,
+    own_headers: Mapping[str, str],
+    credentials: Iterable[Credential],
+) -> httpx2.Request:
+    rest, filling = dict(arguments), {}
+    query: list[tuple[str, str]] = []
+    cookies: list[tuple[str, str]] = []
+    headers = httpx2.Headers({"user-agent": f"hermes-actors/{__version__}"})
+    for parameter in operation.parameters:
+        name, value = parameter.name, rest.pop(parameter.argument, None)
+        if parameter.place == "path":
+            if value is None:
+                raise ValueError(f"the argument {parameter.argument} is needed for the address")
+            filling[name] = in_one_piece(parameter, value, escape)
+        elif parameter.place == "header" and value is not None:
+            if not re.fullmatch(r"[ -~]*", text := in_one_piece(parameter, value, str)):
+                raise ValueError(
+                    f"{parameter.argument} goes in a header, so it must be plain ASCII"
+                )
+            headers[name] = text.strip()
+        elif parameter.place != "header":
+            pairs = in_pairs(name, value, parameter.style, explode=parameter.explode)
+            (query if parameter.place == "query" else cookies).extend(pairs)
+    if operation.body is None:
+        query += [p for key in rest for p in in_pairs(key, rest[key], "plain", explode=True)]
+
+    url, fixed = _fill(base_url, operation.template, filling)
+    headers.update(own_headers)
+    for credential in credentials:
+        if credential.type == "basic":
+            headers["authorization"] = f"Basic {credential.secret}"
+        elif credential.query:
+            fixed.append(f"{escape(credential.query)}={escape(credential.secret)}")
+        elif credential.cookie:
+            cookies = [(credential.cookie, credential.secret), *cookies]
+        else:
+            prefix = credential.prefix or "Bearer" * (credential.type == "bearer")
+            headers[credential.header or "authorization"] = f"{prefix} {credential.secret}".strip()
+    taken = {name.lower() for name, _ in parse_qsl("&".join(fixed), keep_blank_values=True)}
+    if clash := next((name for name, _ in query if name.lower() in taken), None):
+        raise ValueError(f"{clash} is set by the configuration, and not by an argument")
+    if cookies:
+        given = [f"{escape(key)}={quote(value, safe='=/+:')}" for key, value in cookies]
+        headers["cookie"] = "; ".join([*headers.get_list("cookie"), *given])
+    if whole_query := "&".join(filter(None, [*fixed, urlencode(query, quote_via=quote)])):
+        url += f"?{whole_query}"
+    content = _content(operation.body, rest, headers) if operation.body else {}
+    request = httpx2.Request(operation.method, url, headers=headers, **content)
+    request.read()  # So that a redirect can send it again.
+    return request
+
+
+def _fill(base_url: str, template: str, filling: Mapping[str, str]) -> tuple[str, list[str]]:
+    """Return the address without its query, and the parts of that."""
+
+    def fill(text: str) -> str:
+        return PLACEHOLDER.sub(lambda match: filling[match[1]], text)
+
+    path, _, query = template.partition("#")[0].partition("?")
+    for segment in filter(PLACEHOLDER.search, path.split("/")):
+        # Many servers decode a path before they route it, and some do so twice.
+        pieces = re.split(r"[/\\;]", unquote(unquote(fill(segment))))
+        if not fill(segment) or {".", ".."} & {piece.strip() for piece in pieces}:
+            raise ValueError(
+                f"{segment} in the path cannot be empty, or hold `.` or `..` as a step"
+            )
+    base = urlsplit(base_url)
+    start = base._replace(query="", fragment="").geturl().rstrip("/")
+    return start + fill(path), list(filter(None, [base.query, fill(query)]))
+
+
+def _content(body: Body, rest: Json, headers: httpx2.Headers) -> dict[str, Any]:
+    value = rest if body.argument is None else rest.get(body.argument)
+    is_absent = not rest if body.argument is None else body.argument not in rest
+    if is_absent and not body.is_required:
+        return {}
+    if body.media_type == "multipart/form-data" and isinstance(value, dict):
+        return {"files": [part for key in value for part in _parts(key, value[key], body)]}
+    headers.setdefault("content-type", body.media_type)
+    if "json" in body.media_type:
+        return {"content": encode(value)}
+    if body.media_type == "application/x-www-form-urlencoded" and isinstance(value, dict):
+        pairs = [p for key in value for p in in_pairs(key, value[key], "deepObject", explode=True)]
+        return {"content": urlencode(pairs).encode()}
+    return {"content": _file(as_text(value))[0]}
+
+
+def _parts(name: str, value: object, body: Body) -> list[tuple[str, tuple[Any, ...]]]:
+    texts = [text for _, text in in_pairs(name, value, "plain", explode=True)]
+    if name in body.files:
+        return [(name, (name, *_file(text))) for text in texts]
+    return [(name, (None, text.encode())) for text in texts]
+
+
+def _file(text: str) -> tuple[bytes, str]:
+    if data_url := _DATA_URL.fullmatch(text):
+        return base64.b64decode(data_url[2]), data_url[1] or "application/octet-stream"
+    return text.encode(), "text/plain"

@@ -1,0 +1,210 @@
+"""An HTTP API's actor, which owns its connections and makes each request in a task of its own."""
+
+import importlib
+import logging
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+import trio
+from attrs import frozen
+
+from ..._catalog.calls import Call
+from ..._catalog.source import PlainSource, SourceStatus, Unfit, source_name
+from ..._config.models import HttpTool, OpenApi, SourceEntry
+from ..._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown, TooLarge, Unavailable
+from ..._in_flight import InFlight
+from ..._observe.logfile import log_path
+from ..._observe.source_log import SourceLog
+from ..._wire.codec import Json
+from ...actors import ActorError, Context, Outage, Ref, Reply, Supervisor
+from ..checking import check_output
+from ..services import Services, free_name
+from .menu import Menu, menu_of
+
+if TYPE_CHECKING:
+    from .client import ApiClient
+
+logger = logging.getLogger(__name__)
+
+
+@frozen
+class Send:
+    reply: Reply[Json]
+    call: Call
+
+
+class ApiSource(PlainSource):
+    credentials = None
+
+    def __init__(self, entry: HttpTool | OpenApi, services: Services, parent: Supervisor) -> None:
+        super().__init__(source_name(entry.name))
+        self._services = services
+        self._parent = parent
+        self._log = SourceLog(log_path(services.home, self.name), services.redactor)
+        self._calls = InFlight()
+        self._ref: Ref[Send] | None = None
+        self._menu: Menu | None = None
+        self._prepared: Menu | None = None
+        self._take_up(entry)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._calls.count > 0
+
+    async def start(self) -> None:
+        if isinstance(self.entry, HttpTool):
+            self._publish(menu_of(self.entry))
+        self._ref = self._parent.spawn_nowait(self._run, name=free_name(self._parent, self.name))
+
+    async def stop_when_drained(self) -> None:
+        await self._calls.wait_idle()
+        if self._ref is not None:
+            await self._ref.stop()
+
+    async def prepare(self, entry: SourceEntry) -> bool:
+        """A spec in a file is read again. One at a URL is not, unless the entry has changed."""
+        self._prepared = None
+        if not isinstance(entry, OpenApi) or (entry == self.entry and isinstance(entry.spec, str)):
+            return False
+        try:
+            self._prepared = await self._import(entry)
+        except Unfit as error:
+            raise Unfit(f"Its spec {error}") from None
+        return self._prepared != self._menu
+
+    def can_become(self, entry: SourceEntry) -> bool:
+        if not isinstance(entry, HttpTool | OpenApi) or type(entry) is not type(self.entry):
+            return False
+        old, new = self.entry.api, entry.api
+        is_up = self.status().state == "running"
+        return is_up and (old.ssl_verify, old.client_cert) == (new.ssl_verify, new.client_cert)
+
+    def reconfigure(self, entry: SourceEntry, *, is_edited: bool) -> bool:
+        assert isinstance(entry, HttpTool | OpenApi)
+        self._take_up(entry)
+        if (menu := menu_of(entry) if isinstance(entry, HttpTool) else self._prepared) is not None:
+            self._publish(menu)
+        return False
+
+    def keep_agents(self, agents: Collection[str]) -> None:
+        pass
+
+    def restart(self, why: str, *, drain: bool) -> None:
+        assert self._ref is not None
+        self._services.catalog.expect(self.name)
+        self._ref.restart_soon()
+
+    def pids(self) -> dict[str, int | None]:
+        return {}
+
+    def status(self) -> SourceStatus:
+        if self._ref is None:
+            return SourceStatus(name=self.name, state="starting")
+        actor = self._ref.statistics()
+        return SourceStatus(
+            name=self.name,
+            state="restarting" if actor.state == "stopping" else actor.state,
+            tools=self._services.catalog.count(self.name),
+            restarts=actor.restarts,
+            last_error=actor.last_error and self._services.clean(actor.last_error),
+        )
+
+    async def perform(self, call: Call) -> Json:
+        with self._calls:
+            if self._ref is None:
+                call.retry_after = 0
+                raise Unavailable(f"The call was not sent, because {self.name} is starting.")
+            try:
+                return check_output(call, await self._ref.ask(Send, call))
+            except ActorError as error:
+                call.retry_after = 0
+                raise self._failure(call, str(error)) from error
+
+    async def _run(self, ctx: Context[Send]) -> None:
+        # The HTTP libraries are slow to import.
+        await trio.to_thread.run_sync(importlib.import_module, ".importing", __package__)
+        from .client import open_api_client
+
+        try:
+            async with open_api_client(self.entry.api) as client, trio.open_nursery() as nursery:
+                if isinstance(self.entry, OpenApi):
+                    await self._list(self.entry)
+                ctx.ready()
+                self._services.catalog.stop_expecting(self.name)
+                async for message in ctx:
+                    nursery.start_soon(self._send, client, message)
+        except* (OSError, Unfit) as errors:
+            error = errors.exceptions[0]
+            why = "has a spec that" if isinstance(error, Unfit) else "cannot be reached:"
+            reason = self._services.clean(f"{why} {error}")
+            if reason != self.status().last_error:
+                logger.warning("%s %s", self.name, reason)
+            self._services.catalog.stop_expecting(self.name)
+            raise Outage(reason) from None
+
+    async def _list(self, entry: OpenApi) -> None:
+        try:
+            self._publish(await self._import(entry))
+        except Unfit as error:
+            if self._menu is None:
+                raise
+            why = self._services.clean(str(error))
+            logger.warning("%s keeps its old tools. Its spec %s", self.name, why)
+
+    async def _import(self, entry: OpenApi) -> Menu:
+        module = await trio.to_thread.run_sync(importlib.import_module, ".importing", __package__)
+        try:
+            menu: Menu = await module.import_spec(entry, self._services, self._log)
+        finally:
+            await self._log.flush()
+        return menu
+
+    async def _send(self, client: "ApiClient", message: Send) -> None:
+        with message.reply.cancel_scope:
+            try:
+                message.reply.send(await self._exchange(client, message.call))
+            except CallError as error:
+                message.reply.fail(error)
+
+    async def _exchange(self, client: "ApiClient", call: Call) -> Json:
+        from ..._net.failures import NETWORK_ERRORS, explain
+        from .requests import build_request
+        from .responses import result_of
+
+        def on_sent() -> None:
+            call.may_have_run = True
+
+        menu, limit = self._menu, self.entry.max_response_bytes
+        if menu is None or (operation := menu.operations.get(call.params["name"])) is None:
+            raise Unavailable("The tool was withdrawn while the call waited. It was not sent.")
+        request = build_request(
+            operation,
+            call.params["arguments"],
+            base_url=menu.base_url,
+            headers=self.entry.api.headers,
+            credentials=menu.credentials_for(operation),
+        )
+        try:
+            response, body = await client.send(request, limit, on_sent)
+        except NETWORK_ERRORS as error:
+            call.retry_after = 0
+            raise self._failure(call, explain(error)) from None
+        if response.is_success and len(body) > limit:
+            advice = "Ask for less, or raise max_response_bytes."
+            raise TooLarge(f"The answer is over {limit:,} bytes. {advice}", may_have_run=True)
+        return result_of(response, body, self._services.clean)
+
+    def _failure(self, call: Call, why: str) -> CallError:
+        why = self._services.clean(why)
+        if call.may_have_run:
+            return OutcomeUnknown(f"{self.name} gave no answer: {why}. It {CHECK_ITS_EFFECT}")
+        return Unavailable(f"The call was not sent, because {self.name} cannot be reached: {why}")
+
+    def _take_up(self, entry: HttpTool | OpenApi) -> None:
+        self.entry, self.policy, self.is_pinned = entry, entry.policy, entry.pin
+        self.is_trusted = entry.trust == "full"
+
+    def _publish(self, menu: Menu) -> None:
+        self._menu = menu
+        if self._services.catalog.sources.get(self.name) is self:  # It may be draining.
+            self._services.catalog.publish(self.name, menu.tools)

@@ -1,0 +1,154 @@
+"""One function as a tool: its definition, and how JSON becomes its arguments."""
+
+import ast
+import functools
+import inspect
+import json
+import textwrap
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, get_args
+
+from attrs import asdict
+
+from .._params import object_schema
+from .._wire.codec import Json
+from .._wire.eras import POLICY_KEY
+from .annotations import Shape, Shapes
+from .results import as_json
+from .tool import Declaration, ToolContext, declaration_of
+
+_GATHERING = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+class BadArgument(Exception):
+    pass
+
+
+class Function:
+    """Making one raises `TypeError` if the function cannot be a tool."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function) or inspect.isclass(function):
+            raise TypeError(f"a tool is a function, and {function!r} is not")
+        declared = declaration_of(function) or Declaration()
+        plain = function.func if isinstance(function, functools.partial) else function
+        self.name: str = declared.name or getattr(plain, "__name__", type(plain).__name__)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"{self.name} yields; return its result, and use ctx.progress")
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self._function = function
+        parameters = inspect.signature(function).parameters.values()
+        self._parameters = [each for each in parameters if each.kind not in _GATHERING]
+        self._takes_more = any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+        hints = {each.name: _resolve(each.annotation, plain) for each in self._parameters}
+        self._context = next((name for name in hints if _is_context(name, hints[name])), None)
+        shapes = Shapes()
+        self._shapes = {n: shapes.of(hint) for n, hint in hints.items() if n != self._context}
+        self.resources = _resources_named(function, self._context)
+        self.definition = self._define(declared, inspect.getdoc(plain), shapes.definitions)
+
+    def bind(self, arguments: Json, context: ToolContext) -> Callable[[], Any]:
+        if unknown := not self._takes_more and sorted(arguments.keys() - self._shapes.keys()):
+            raise BadArgument(f"{self.name} has no parameter {unknown[0]!r}")
+        values = {}
+        for name, value in arguments.items():
+            try:
+                convert = self._shapes.get(name, Shape({})).convert
+                values[name] = None if value is None else convert(value)
+            except Exception as error:
+                raise BadArgument(f"The argument {name} is not valid: {error}") from None
+        if self._context is not None:
+            values[self._context] = context
+        leading = [each for each in self._parameters if each.kind is each.POSITIONAL_ONLY]
+        positional = [values.pop(each.name, each.default) for each in leading]
+        return functools.partial(self._function, *positional, **values)
+
+    def _define(self, declared: Declaration, docstring: str | None, definitions: Json) -> Json:
+        own = [each for each in self._parameters if each.name != self._context]
+        required = [each.name for each in own if each.default is each.empty]
+        given = declared.params_schema
+        if given is None:
+            properties = {
+                each.name: self._shapes[each.name].schema | _default(each) for each in own
+            }
+            given = {"properties": properties} | ({"$defs": definitions} if definitions else {})
+            given |= {} if self._takes_more else {"additionalProperties": False}
+        else:  # The annotations may say less, or something else.
+            self._shapes = {name: _forgiving(shape) for name, shape in self._shapes.items()}
+        schema = object_schema(given, required, is_open=self._takes_more)
+
+        definition: Json = {"name": self.name, "inputSchema": schema}
+        if description := declared.description or docstring:
+            definition["description"] = description
+        if declared.output_schema is not None:
+            definition["outputSchema"] = object_schema(declared.output_schema, is_open=True)
+        if declared.idempotent is not None:
+            definition["annotations"] = {"idempotentHint": declared.idempotent}
+        policy = {key: asdict(declared, recurse=False)[key] for key in ("retryable", "timeout_ms")}
+        if policy := {key: value for key, value in policy.items() if value is not None}:
+            definition["_meta"] = {POLICY_KEY: policy}
+        try:
+            return dict(json.loads(json.dumps(definition, allow_nan=False)))
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"the schemas of {self.name} are not JSON: {error}") from None
+
+
+def _forgiving(shape: Shape) -> Shape:
+    kinds = {"object": dict, "array": list, "string": str}
+    kind = kinds.get(str(shape.schema.get("type")), ())
+
+    def convert(value: Any) -> Any:
+        try:
+            return shape.convert(value) if isinstance(value, kind) else value
+        except (ValueError, TypeError, KeyError):
+            return value
+
+    return Shape(shape.schema, convert)
+
+
+def _default(parameter: inspect.Parameter) -> Json:
+    if parameter.default is not parameter.empty:
+        with suppress(TypeError, ValueError):
+            return {"default": as_json(parameter.default)}
+    return {}
+
+
+def _resolve(annotation: Any, function: Callable[..., Any]) -> Any:
+    """One at a time, so that a name imported only for type checkers costs only its own."""
+    for _ in range(2):  # Quotes under `from __future__ import annotations` make two layers.
+        if isinstance(annotation, str):
+            with suppress(Exception):
+                annotation = eval(annotation, getattr(inspect.unwrap(function), "__globals__", {}))
+    return annotation
+
+
+def _is_context(name: str, hint: Any) -> bool:
+    return name == "ctx" or any(
+        each in (ToolContext, "ToolContext") for each in (hint, *get_args(hint))
+    )
+
+
+def _resources_named(function: Callable[..., Any], context: str | None) -> frozenset[str] | None:
+    """Return the resources that it can get, or `None` if its source does not tell."""
+    if context is None:
+        return frozenset()
+    try:
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+    except (OSError, TypeError, SyntaxError):
+        return None
+
+    def is_context(node: ast.AST) -> bool:
+        return isinstance(node, ast.Name) and node.id == context
+
+    names, harmless_uses = set(), 0
+    for node in nodes:
+        match node:
+            case ast.Call(ast.Attribute(owner, "get_resource"), [ast.Constant(str(name))]):
+                names.add(name)
+                harmless_uses += is_context(owner)
+            case ast.Attribute(owner, attribute) if attribute != "get_resource":
+                harmless_uses += is_context(owner)
+    is_passed_on = sum(map(is_context, nodes)) > harmless_uses or hasattr(function, "__wrapped__")
+    return None if is_passed_on else frozenset(names)

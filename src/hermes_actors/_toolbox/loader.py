@@ -1,0 +1,113 @@
+"""Importing a plugin and its neighbours, apart from every other.
+
+Two plugins may each have a `helpers.py`, and a new version must load while the old one serves. So
+each load has modules of its own, whose `import` statements look in the plugin's folder first.
+Nothing is cached on disk, since the cache misses an edit that is made within one second.
+"""
+
+import builtins
+import importlib.util
+import secrets
+import sys
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+
+class Loader:
+    def __init__(self, entry: Path) -> None:
+        is_package = entry.name == "__init__.py"
+        self._folder = entry.parent.parent if is_package else entry.parent
+        self._entry = entry, entry.parent.name if is_package else entry.stem.replace(".", "_")
+        self._root = f"_plugin_{secrets.token_hex(4)}"
+        self._builtins = vars(builtins) | {"__import__": self._import}
+        self._loading = threading.RLock()
+
+    def load(self) -> ModuleType:
+        """Raises whatever the plugin does."""
+        self._execute(self._root, self._folder, is_package=True)
+        path, name = self._entry
+        return self._execute(f"{self._root}.{name}", path, is_package=path.name == "__init__.py")
+
+    def unload_with(self, owner: object) -> None:
+        """Let the modules go when `owner` is collected."""
+        weakref.finalize(owner, _forget, self._root)
+
+    def _import(
+        self,
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> ModuleType:
+        importer, top = globals or {}, name.partition(".")[0]
+        if level:
+            full = importlib.util.resolve_name("." * level + name, importer.get("__package__"))
+        elif self._is_neighbour(top, importer.get("__name__")):
+            full = f"{self._root}.{name}"
+        else:
+            return builtins.__import__(name, globals, locals, fromlist or (), level)
+        with self._loading:
+            if (module := self._find(full)) is None:
+                raise ModuleNotFoundError(f"No module named {full.partition('.')[2]!r}")
+            for part in fromlist or ():
+                if not hasattr(module, part):
+                    self._find(f"{full}.{part}")
+        return module if fromlist else sys.modules[f"{self._root}.{top}"]
+
+    def _is_neighbour(self, top: str, importer: str | None) -> bool:
+        """A plugin is often named after the library that it imports."""
+        if top in (*sys.stdlib_module_names, "hermes_actors") or importer == f"{self._root}.{top}":
+            return False
+        path = self._folder / top
+        if path.with_suffix(".py").is_file() or (path / "__init__.py").is_file():
+            return True
+        return path.is_dir() and not _is_installed(top)
+
+    def _find(self, full: str) -> ModuleType | None:
+        if full in sys.modules:
+            return sys.modules[full]
+        parent_name, _, last = full.rpartition(".")
+        parent = self._find(parent_name) if parent_name else None
+        if parent is None or not hasattr(parent, "__path__"):
+            return None
+        path = Path(parent.__path__[0], last)
+        for file in (path / "__init__.py", path.with_suffix(".py"), path):
+            if file.is_dir() if file is path else file.is_file():
+                module = self._execute(full, file, is_package=file != path.with_suffix(".py"))
+                setattr(parent, last, module)
+                return module
+        return None
+
+    def _execute(self, name: str, path: Path, *, is_package: bool) -> ModuleType:
+        spec = ModuleSpec(name, None, origin=str(path), is_package=is_package)
+        if is_package:
+            spec.submodule_search_locations = [str(path if path.is_dir() else path.parent)]
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        if path.is_dir():
+            return module
+        vars(module).update(__file__=str(path), __builtins__=self._builtins)
+        try:
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+        return module
+
+
+def _is_installed(name: str) -> bool:
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return False
+    return spec is not None and spec.origin is not None
+
+
+def _forget(root: str) -> None:
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] == root]:
+        sys.modules.pop(name, None)

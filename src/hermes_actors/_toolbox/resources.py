@@ -1,0 +1,147 @@
+"""Shared resources. Each has an actor, which opens it, holds it and closes it."""
+
+import inspect
+import logging
+import math
+from collections.abc import Callable, Mapping
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
+from pathlib import Path
+from typing import Any, Never
+
+import trio
+from attrs import frozen
+
+from .._in_flight import InFlight
+from ..actors import Context, Outage, Ref, Supervisor
+from .loader import Loader
+from .threads import HomeThread
+
+logger = logging.getLogger(__name__)
+
+_OPEN_SECONDS = 30
+_CLOSE_SECONDS = 5
+
+
+@frozen
+class InFile:
+    """An opener that is imported when it is first needed."""
+
+    path: Path
+    attribute: str
+
+
+Opener = Callable[[], Any] | InFile
+
+
+class Resources:
+    def __init__(self, supervisor: Supervisor, thread: HomeThread) -> None:
+        self.thread = thread
+        self.users = InFlight()
+        self.are_wanted = False
+        self._supervisor = supervisor
+        self._actors: dict[str, tuple[Opener, Ref[Never]]] = {}
+        self._values: dict[str, Any] = {}
+        self._failures: dict[str, str] = {}
+        self._thread_bound: set[str] = set()
+        self._changing = trio.Lock()
+
+    async def keep(self, openers: Mapping[str, Opener]) -> None:
+        """Have these open, and no others. One that cannot be opened is tried again and again."""
+        self.are_wanted = True
+        async with self._changing:
+            for name, (opener, actor) in reversed(list(self._actors.items())):
+                if openers.get(name) != opener:
+                    with trio.move_on_after(_CLOSE_SECONDS):
+                        await self.users.wait_idle()
+                    del self._actors[name]
+                    await actor.stop()
+            for name, opener in openers.items():
+                if name not in self._actors:
+                    actor = await self._supervisor.spawn(
+                        self._hold, name, opener, name=name, stop_timeout=_CLOSE_SECONDS + 1
+                    )
+                    self._actors[name] = opener, actor
+
+    def get(self, name: str) -> Any:
+        """Any thread may call this."""
+        with suppress(KeyError):
+            return self._values[name]
+        if name in self._actors:
+            why = self._failures.get(name, "is closed")
+            raise LookupError(f"the resource {name!r} is not open: it {why}")
+        known = ", ".join(self._actors) or "none"
+        raise LookupError(f"no resource is named {name!r}. Those that this tool has: {known}")
+
+    def need_their_thread(self, names: frozenset[str] | None) -> bool:
+        """`None` stands for any of them."""
+        return bool(self._thread_bound if names is None else self._thread_bound & names)
+
+    async def _hold(self, ctx: Context[Never], name: str, opener: Opener) -> None:
+        async def hold() -> None:
+            with limit:
+                async with AsyncExitStack() as stack:
+                    self._values[name] = await self._open(name, opener, stack)
+                    stack.callback(self._values.pop, name)
+                    if not stopping.is_set():
+                        limit.deadline = math.inf
+                        ctx.ready()
+                        await stopping.wait()
+            if not stopping.is_set():
+                raise TimeoutError(f"it did not open within {_OPEN_SECONDS} s")
+
+        # The owner's cleanup must not find itself cancelled. Each phase has a deadline.
+        stopping, limit = trio.Event(), trio.move_on_after(_OPEN_SECONDS, shield=True)
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(hold)
+                try:
+                    await trio.sleep_forever()
+                finally:
+                    stopping.set()
+                    limit.relative_deadline = _CLOSE_SECONDS
+        except* (Exception, SystemExit) as errors:
+            error = errors.exceptions[0]
+            reason = f"failed with {type(error).__name__}: {error}"
+            if reason != self._failures.get(name):
+                logger.warning("The resource %s %s", name, reason)
+            self._failures[name] = reason
+            raise Outage(reason) from None
+
+    async def _open(self, name: str, opener: Opener, stack: AsyncExitStack) -> Any:
+        def begin() -> tuple[bool, Any]:
+            made = _make(opener, stack)
+            if isinstance(made, AbstractAsyncContextManager) or inspect.isawaitable(made):
+                return False, made
+            if hasattr(made, "close"):  # The `with` of a database connection may only commit.
+                sync_stack.callback(made.close)
+            if isinstance(made, AbstractContextManager):
+                return True, sync_stack.enter_context(made)
+            return True, made
+
+        sync_stack = ExitStack()
+        stack.push_async_callback(self.thread.run, sync_stack.close)
+        is_bound, value = await self.thread.run(begin)
+        (self._thread_bound.add if is_bound else self._thread_bound.discard)(name)
+        if not is_bound and inspect.isawaitable(value):
+            value = await value
+        if not is_bound and isinstance(value, AbstractAsyncContextManager):
+            value = await stack.enter_async_context(value)
+        return value
+
+
+def _make(opener: Opener, owner: object) -> Any:
+    if isinstance(opener, InFile):
+        (loader := Loader(opener.path)).unload_with(owner)
+        opener = getattr(loader.load(), opener.attribute)
+    assert callable(opener)
+    if inspect.isgeneratorfunction(opener):
+        return contextmanager(opener)()
+    return asynccontextmanager(opener)() if inspect.isasyncgenfunction(opener) else opener()

@@ -1,0 +1,62 @@
+"""The process in which an isolated Python plugin runs. It is an MCP server on stdio.
+
+Its one argument is JSON: the `entry`, the `resources`, and `check` to load the plugin and end.
+"""
+
+import json
+import os
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import trio
+
+from .._wire.codec import Json, decode
+from .._wire.framing import LineSplitter
+from .._wire.outbox import Outbox
+from .._wire.peer import Peer
+from .._wire.pipes import read_some, write_lines
+from ..actors import open_supervisor
+from .resources import InFile, Resources
+from .server import ToolServer
+from .threads import HomeThread
+from .toolbox import LoadFailed, Toolbox, load_toolbox
+
+
+def main() -> None:
+    orders = json.loads(sys.argv[1])
+    # The plugin's own `print` and `input` must not touch the protocol.
+    requests, answers = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    entry = Path(orders["entry"])
+    sys.path.append(str(entry.parent))
+    try:
+        toolbox = load_toolbox(entry)
+    except LoadFailed as failure:
+        _log(f"{failure.details}{failure}")
+        os._exit(1)
+    if not orders.get("check"):
+        trio.run(_serve, toolbox, orders, requests, answers)
+    os._exit(0)  # A thread that the plugin started must not keep us alive.
+
+
+async def _serve(toolbox: Toolbox, orders: Json, requests: int, answers: int) -> None:
+    for descriptor in (requests, answers):
+        os.set_blocking(descriptor, False)
+    openers = {name: InFile(Path(path), key) for name, (path, key) in orders["resources"].items()}
+    outbox, lines = Outbox(), LineSplitter(sys.maxsize)
+    with closing(HomeThread()) as thread:
+        async with open_supervisor() as supervisor, trio.open_nursery() as nursery:
+            await (resources := Resources(supervisor, thread)).keep(openers)
+            peer = Peer(ToolServer(toolbox, resources, _log), outbox, nursery)
+            nursery.start_soon(write_lines, outbox, answers)
+            while chunk := await read_some(requests):
+                for line in lines.feed(chunk):
+                    assert isinstance(line, bytes)
+                    peer.receive(decode(line))
+            nursery.cancel_scope.cancel()
+
+
+def _log(text: str) -> None:
+    print(text.rstrip("\n"), file=sys.stderr, flush=True)

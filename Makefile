@@ -29,6 +29,7 @@ peers: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/stdio_front.py
+	$(BIN)/python benchmarks/bridge.py
 
 # Set-up talks on stderr, because stdout may be carrying MCP.
 $(INSTALLED): pyproject.toml constraints.txt

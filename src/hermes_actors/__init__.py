@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from ._gateway.embedding import Gateway, open_gateway
     from ._sources.mcp.oauth.callback import LoginRequest
     from ._toolbox.tool import HermesTool, ToolContext
-    from ._wire.content import ToolResult
+    from ._wire.content import ToolResult, shorten_call_id
 else:
 
     def __getattr__(name):
@@ -52,6 +52,7 @@ else:
             "load_config": "._config",
             "open_gateway": "._gateway.embedding",
             "provide_tools": "._fronts.providing",
+            "shorten_call_id": "._wire.content",
         }
         if name not in modules:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -90,4 +91,5 @@ __all__ = [
     "load_config",
     "open_gateway",
     "provide_tools",
+    "shorten_call_id",
 ]

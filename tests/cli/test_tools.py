@@ -61,7 +61,7 @@ async def test_a_result_is_printed_as_text_or_as_it_came(config, server):
     assert (done.returncode, done.stderr) == (0, "")
     text, image = done.stdout.splitlines()
     assert text.startswith("[bold]plain[/bold]")
-    assert image == "[image; see --json]"
+    assert image == "[image]"
 
     done = await run(config, "call", "one.raw", "-", "--json", stdin=arguments.encode())
     assert (done.returncode, json.loads(done.stdout)) == (0, result)

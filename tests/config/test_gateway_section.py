@@ -55,7 +55,7 @@ def test_settings_agents_and_policies_are_read(loader):
         ("gateway: {agents: {x: {token: t}, y: {token: t}}}", "has the same token as `x`"),
         ("gateway: {agents: {x: {anonymous: y}, y: {anonymous: y}}}", "`x` is anonymous too"),
         ("gateway: {agents: {Owner: {}}}", "the built-in owner"),
-        ("gateway: {agents: {x: {profile: work}}}", "not supported yet"),
+        ("gateway: {agents: {x: {profile: work}}}", "use one of: harness"),
     ],
 )
 def test_a_mistake_is_fatal(loader, text, message):

@@ -16,6 +16,7 @@ from tests.support.peers import ROOT
     [
         ("examples/counter.py", [], "after the restart: 0.0"),
         ("benchmarks/stdio_front.py", ["--calls=100", "--rounds=1"], "| stdio front |"),
+        ("benchmarks/bridge.py", ["--messages=100", "--conversations=5", "--rounds=1"], "| Idle"),
     ],
 )
 def test_a_script_runs(script, arguments, expected):

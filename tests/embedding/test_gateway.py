@@ -32,7 +32,7 @@ def test_the_public_names():
         "ApprovalRequest",
         "BrokenCircuit",
         "ToolChanged",
-        *("HermesTool", "ToolContext", "provide_tools", "AttachRefused"),
+        *("HermesTool", "ToolContext", "provide_tools", "shorten_call_id", "AttachRefused"),
         *("NeedsLogin", "LoginFailed", "LoginRequest"),
         *("open_gateway", "load_config", "Gateway", "ToolResult", "SourceStatus", "__version__"),
         *("GatewayError", "ConfigError", "RpcError", "UnknownTool", "CallError", "CallTimeout"),

@@ -93,11 +93,15 @@ class RunningGateway:
         self._said.set()
 
 
+def open_run(config, *flags, **options):
+    return open_program("run", "--config", config, *flags, **options)
+
+
 @asynccontextmanager
-async def open_run(config, *flags, **options):
-    """Run `hermes-actors run`. A traceback on its stderr fails the test."""
+async def open_program(*arguments, **options):
+    """Run `hermes-actors` for the length of the block. A traceback fails the test."""
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    command = [*PROGRAM, "run", "--config", str(config), *flags]
+    command = [*PROGRAM, *map(str, arguments)]
     process = await trio.lowlevel.open_process(command, **pipes, **options)
     try:
         async with trio.open_nursery() as nursery:

@@ -69,6 +69,11 @@ def fastapi_shop(port):
     ]
 
 
+def hermes(program="hermes"):
+    """The real Hermes's command, or with "python" its interpreter."""
+    return _installed(f"hermes/bin/{program}", "hermes-agent")
+
+
 def promtool():
     return _installed("bin/promtool", "promtool")
 

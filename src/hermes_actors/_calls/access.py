@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from .._catalog.catalog import Catalog
-from .._catalog.source import Source, Tool
+from .._catalog.source import EXPOSURE_REASONS, Source, Tool
 from .._config.models import Agent
 
 READERS = {"resources": "read_resource", "prompts": "get_prompt"}
@@ -28,13 +28,21 @@ def may_use(agent: Agent, *spellings: str) -> bool:
     return agent.allow is None or covers(agent.allow, *spellings)
 
 
+def why_withheld(agent: Agent, tool: Tool, catalog: Catalog) -> str | None:
+    if agent.deny and covers(agent.deny, *spellings_of(tool)):
+        return "its `deny` covers it"
+    if agent.allow is not None and not covers(agent.allow, *spellings_of(tool)):
+        return "its `allow` does not cover it"
+    return EXPOSURE_REASONS.get(catalog.exposure_of(tool)) if agent.profile == "harness" else None
+
+
 def may_use_source(agent: Agent, source: str, catalog: Catalog) -> bool:
     """Whether `agent` may use anything of a source, and so may know that it is there."""
     if agent.allow is None and not agent.deny:
         return True
     tools = (tool for tool in catalog.tools() if tool.source.name == source)
     return may_use(agent, source, f"{source}.") or any(
-        may_use(agent, *spellings_of(tool)) for tool in tools
+        not why_withheld(agent, tool, catalog) for tool in tools
     )
 
 
@@ -50,10 +58,11 @@ def sources_with(
         source
         for source in catalog.sources.values()
         if capability in source.capabilities
-        and all(may_use(agent, *_spellings_of_name(source.name, name, catalog)) for name in names)
+        and all(_may_use_name(agent, source.name, name, catalog) for name in names)
     ]
 
 
-def _spellings_of_name(source: str, name: str, catalog: Catalog) -> tuple[str, ...]:
-    tool = catalog.find(f"{source}.{name}")
-    return spellings_of(tool) if tool else (f"{source}.{name}", source)
+def _may_use_name(agent: Agent, source: str, name: str, catalog: Catalog) -> bool:
+    if (tool := catalog.find(f"{source}.{name}")) is not None:
+        return not why_withheld(agent, tool, catalog)
+    return may_use(agent, f"{source}.{name}", source)

@@ -20,7 +20,7 @@ from .._config.live import LiveConfig
 from .._errors import ApprovalDenied
 from .._observe.redaction import Redactor
 from .._store import approvals as table
-from .._store.approvals import Pending, Verdict
+from .._store.approvals import Decision, Pending, Verdict
 from .._store.database import StoreError
 from .._store.store import Store
 from .._wire.codec import Json, encode
@@ -56,7 +56,7 @@ class Approvals:
         self._redactor = redactor
         self._approver = approver
         self._waiting: dict[str, Callable[[Verdict], None]] = {}
-        self._finished: set[str] = set()
+        self._finished: dict[str, Decision] = {}
         self._has_work = trio.Event()
         self._is_closed = False
 
@@ -72,9 +72,9 @@ class Approvals:
                 found = await self._store.reader.run(table.verdicts, list(self._waiting))
                 for approval in found.keys() & self._waiting.keys():
                     self._waiting[approval](found[approval])
-                if finished := set(self._finished):
+                if finished := dict(self._finished):
                     await self._store.writer.run(table.close, finished)
-                    self._finished -= finished
+                    self._finished = {k: v for k, v in self._finished.items() if k not in finished}
             if not self._waiting and not self._finished:
                 self._has_work = trio.Event()
             await trio.sleep(_POLL_SECONDS)
@@ -144,7 +144,7 @@ class Approvals:
                     await trio.sleep_forever()
                 finally:
                     del self._waiting[question.id]
-                    self._finished.add(question.id)
+                    self._finished[question.id] = verdicts[0].decision if verdicts else "deny"
                     self._has_work.set()
         verdict = verdicts[0] if verdicts else Verdict("deny", f"default, after {seconds:g} s")
         call.note("denied" if verdict.decision == "deny" else "approved", f"by {verdict.by}")
@@ -188,6 +188,5 @@ class Approvals:
                 await self._store.writer.run(
                     table.grant, question.agent, question.tool, "the program"
                 )
-        return Verdict(
-            "once" if answer is True or answer in ("once", "always") else "deny", "the program"
-        )
+            return Verdict("always", "the program")
+        return Verdict("once" if answer is True or answer == "once" else "deny", "the program")

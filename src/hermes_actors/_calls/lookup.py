@@ -8,7 +8,7 @@ from .._catalog.source import NEEDS_LOGIN, Tool, source_name
 from .._config.models import Agent
 from .._errors import NeedsLogin, Unavailable, UnknownTool
 from .._wire.codec import Json
-from .access import may_use, spellings_of
+from .access import may_use, why_withheld
 from .policies import Policies
 from .task_tools import as_async
 
@@ -27,7 +27,7 @@ class Lookup:
         for tool in self.catalog.tools():
             if tool.offered.is_built_in:
                 built_in.append((tool, tool.definition))
-            elif may_use(agent, *spellings_of(tool)):
+            elif self.permits(agent, tool):
                 is_async = self._policies.plan(tool).is_async
                 listed.append((tool, as_async(tool.definition) if is_async else tool.definition))
         has_async = any(definition is not tool.definition for tool, definition in listed)
@@ -35,9 +35,20 @@ class Lookup:
 
     def permits(self, agent: Agent, tool: Tool) -> bool:
         # The built-in tools show an agent only what is its own, so they need no right.
-        return (
-            agent.allow != () if tool.offered.is_built_in else may_use(agent, *spellings_of(tool))
-        )
+        if tool.offered.is_built_in:
+            return agent.allow != ()
+        return why_withheld(agent, tool, self.catalog) is None
+
+    def withheld(self, agent: Agent) -> dict[str, str]:
+        """By address, why the agent does not get each other tool. For the owner's eyes."""
+        catalog = self.catalog
+        reasons: dict[str, str] = {}
+        for source in catalog.sources.values():
+            reasons |= {f"{source.name}.{name}": why for name, why in source.withheld.items()}
+        for tool in catalog.tools():
+            if not tool.offered.is_built_in and (why := why_withheld(agent, tool, catalog)):
+                reasons[tool.address] = why
+        return dict(sorted(reasons.items()))
 
     async def find(self, name: str, agent: Agent) -> Tool:
         tool = self.catalog.find(name) or await self._wait_for(name, agent)

@@ -37,6 +37,7 @@ class Plan:
     source_limit: int | None
     needs_approval: bool
     is_async: bool
+    exposure: str
 
 
 def plan_for(tool: Tool, config: Config) -> Plan:
@@ -74,6 +75,7 @@ def plan_for(tool: Tool, config: Config) -> Plan:
         source_limit=source_limit,
         needs_approval=is_doubtful if policy.approval is None else policy.approval == "required",
         is_async=is_async,
+        exposure=policy.exposure or "stateless",
     )
 
 
@@ -99,6 +101,7 @@ class Policies:
         self._live = live
         self._catalog = catalog
         self._plans: dict[Tool, Plan] = {}
+        catalog.exposure_of = lambda tool: self.plan(tool).exposure
 
     def plan(self, tool: Tool) -> Plan:
         if tool not in self._plans:

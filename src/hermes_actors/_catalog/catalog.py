@@ -56,6 +56,8 @@ class Catalog:
         self.local: set[str] = set()
         # The gateways behind each source that is one.
         self.gateways: dict[str, frozenset[str]] = {}
+        # The policies decide this, and put their answer here for all who check rights.
+        self.exposure_of: Callable[[Tool], str] = lambda tool: "stateless"
         self.sources: dict[str, Source] = {}
         self._offers: dict[str, Sequence[OfferedTool]] = {}
         # Sources whose list is on its way, and since when.

@@ -93,8 +93,10 @@ def assign_names(
 
 def could_own(source: str, name: str, style: Naming) -> bool:
     """Might this listed name or address belong to `source`, whose tools we have not seen yet?"""
-    if style == "bare" or name.startswith((f"{source}.", f"{source}__")):
+    if style == "bare" or name.startswith(f"{source}."):
         return True
+    if name.startswith(_NOT_FOR_MODELS.sub("_", f"{source}__")[:_SHORTENED_STEM]):
+        return True  # As an API's operation.
     prefix = _prefixed(source, "")
     if _HASHED.fullmatch(name):
         return name.startswith(prefix[:_HASHED_STEM])

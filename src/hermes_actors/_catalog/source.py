@@ -1,6 +1,6 @@
 """The seam between the call path and every kind of source."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from typing import Protocol
 
@@ -19,6 +19,11 @@ from .schemas import Schema
 NEEDS_LOGIN = "needs login"
 # The close code for an agent that has attached again from somewhere else.
 REPLACED = 4409
+
+EXPOSURE_REASONS = {
+    "host-owned": "host-owned: a harness has its own, with its own approvals",
+    "loop-bound": "loop-bound: it needs a live agent loop",
+}
 
 
 class Unfit(Exception):
@@ -113,6 +118,10 @@ class Source(Protocol):
     @property
     def instructions(self) -> str | None: ...
 
+    @property
+    def withheld(self) -> Mapping[str, str]:
+        """The tools that it knows of but offers to nobody, each with the reason."""
+
     def status(self) -> SourceStatus: ...
 
     async def perform(self, call: Call) -> Json:
@@ -143,6 +152,7 @@ class PlainSource:
     def __init__(self, name: str) -> None:
         self.name = name
         self.capabilities: Json = {}
+        self.withheld: Mapping[str, str] = {}
 
     def status(self) -> SourceStatus:
         return SourceStatus(name=self.name, state="running")

@@ -34,6 +34,9 @@ GatewayOption = Annotated[
     str | None,
     typer.Option("--gateway", "-g", metavar="ID", help="Which running gateway, by id or pid."),
 ]
+HermesHomeOption = Annotated[
+    Path | None, typer.Option("--hermes-home", metavar="DIR", help="By default HERMES_HOME.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
 
 
@@ -81,13 +84,16 @@ def list_tools(
             min=0, max=86400, metavar="SECONDS", help="How long to wait for slow servers."
         ),
     ] = 10,
+    withheld: Annotated[
+        bool, typer.Option("--withheld", help="List the tools that are missing, and why.")
+    ] = False,
     gateway: GatewayOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the tools of every source."""
     from .tools import print_tools
 
-    print_tools(config, gateway, agent=agent, wait=wait, as_json=as_json)
+    print_tools(config, gateway, agent=agent, wait=wait, withheld=withheld, as_json=as_json)
 
 
 @app.command()
@@ -271,6 +277,55 @@ def logout(name: str, config: ConfigOption = None, as_json: JsonOption = False) 
     from .logins import log_out_of
 
     log_out_of(name, config, as_json=as_json)
+
+
+@app.command()
+def bridge(
+    hermes_home: HermesHomeOption = None,
+    platform: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Only these platforms.")
+    ] = None,
+    conversation: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Only these, by key or target.")
+    ] = None,
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="Send and answer nothing.")
+    ] = False,
+    media_folder: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Upload only from these.")
+    ] = None,
+    can_approve: Annotated[
+        bool, typer.Option("--can-approve", help="Let the client answer approvals.")
+    ] = False,
+    agent: Annotated[
+        str, typer.Option(metavar="NAME", help="Who the client is, in records and approvals.")
+    ] = "bridge",
+) -> None:
+    """Serve Hermes's conversations on stdio."""
+    from .hermes import serve_bridge
+
+    serve_bridge(
+        hermes_home,
+        platforms=platform or [],
+        conversations=conversation or [],
+        media_folders=media_folder or [],
+        read_only=read_only,
+        agent=agent,
+        can_approve=can_approve,
+    )
+
+
+@app.command()
+def surface(
+    hermes_home: HermesHomeOption = None,
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Hermes's, if `hermes` is not on PATH.")
+    ] = None,
+) -> None:
+    """Serve Hermes's stateless tools on stdio."""
+    from .hermes import serve_surface
+
+    serve_surface(hermes_home, python)
 
 
 @app.command()

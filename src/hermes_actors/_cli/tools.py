@@ -6,18 +6,27 @@ from pathlib import Path
 from .._errors import RpcError
 from .._observe.terminal import printable
 from .._wire.codec import Json, as_object
+from .._wire.content import describe_block
 from .output import console, first_line, parse_object, print_json, print_table
 from .running import choose_gateway, request, running_gateways
 
 
 def print_tools(
-    path: Path | None, gateway: str | None, *, agent: str | None, wait: float, as_json: bool
+    path: Path | None,
+    gateway: str | None,
+    *,
+    agent: str | None,
+    wait: float,
+    withheld: bool,
+    as_json: bool,
 ) -> None:
     listing = _ask(path, gateway, "tools", {"agent": agent, "wait": wait}, timeout=wait + 10)
     for source in listing["starting"]:
         remark = f"{source} is still starting after {wait:g} s. Try a longer --wait."
         print(f"hermes-actors: {printable(remark)}", file=sys.stderr)
-    if as_json:
+    if withheld:
+        _print_withheld(listing["withheld"], as_json=as_json)
+    elif as_json:
         print_json(listing["tools"])
     elif listing["tools"]:
         rows = [(tool["name"], first_line(tool.get("description"))) for tool in listing["tools"]]
@@ -61,12 +70,19 @@ def _ask(
     return on_own_tree(path, method, params)
 
 
+def _print_withheld(reasons: dict[str, str], *, as_json: bool) -> None:
+    if as_json:
+        print_json([{"tool": tool, "reason": reason} for tool, reason in reasons.items()])
+    elif reasons:
+        print_table(["tool", "why it is withheld"], reasons.items(), console())
+    else:
+        print("Nothing is withheld.", file=sys.stderr)
+
+
 def _print_result(result: Json) -> None:
     out = sys.stderr if result.get("isError") else sys.stdout
     blocks = result["content"] if isinstance(result["content"], list) else []
     for block in map(as_object, blocks):
-        text = block.get("text", as_object(block.get("resource")).get("text"))
-        summary = " ".join(str(block[key]) for key in ("type", "mimeType", "uri") if key in block)
-        print(printable(f"[{summary}; see --json]" if text is None else str(text)), file=out)
+        print(printable(describe_block(block)), file=out)
     if not blocks and "structuredContent" in result:
         print_json(result["structuredContent"])

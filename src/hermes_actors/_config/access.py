@@ -9,7 +9,7 @@ from .structuring import Reader, keys_of, missing
 from .unbuilt import check_built
 from .variables import literal
 
-_AGENT_KEYS = (*keys_of(Agent), "profile", "discovery")
+_AGENT_KEYS = (*keys_of(Agent), "discovery")
 
 
 def read_policies(section: Node, reader: Reader) -> tuple[PolicyRule, ...]:

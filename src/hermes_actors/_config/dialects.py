@@ -59,7 +59,7 @@ _RESTRICTING = (
         "max_concurrency",
         "roots",
     ),
-    *("sampling", "elicitation", "supports_parallel_tool_calls", "retryable"),
+    *("sampling", "elicitation", "supports_parallel_tool_calls", "retryable", "exposure"),
 )
 # Keys that plainly restrict, but not in a server's entry: what to write instead.
 _MISPLACED = (

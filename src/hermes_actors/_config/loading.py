@@ -12,7 +12,7 @@ from .access import read_agents, read_policies
 from .dialects import is_enabled, normalise
 from .document import Node, printable
 from .files import read_text
-from .locating import hermes_home, in_memory, locate
+from .locating import in_memory, locate
 from .models import Config, ModelEndpoint, OpenApi, Plugin, Settings, SourceEntry
 from .parsing import from_mapping, parse
 from .plugins import read_resources
@@ -76,7 +76,7 @@ def load_config(
 
     return Config(
         path=origin.path,
-        hermes_home=hermes_home(origin, environ),
+        hermes_home=reader.hermes_home,
         settings=settings,
         entries=_share_out_files(sources.entries),
         resources=read_resources(gateway["resources"], reader) if "resources" in gateway else {},

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from attrs import field, frozen
 
 Transport = Literal["stdio", "http", "sse", "websocket"]
+Exposure = Literal["stateless", "host-owned", "loop-bound"]
 Naming = Literal["hermes", "dotted", "bare"]
 
 # Set in every child's environment, so that a gateway can tell that a gateway started it.
@@ -122,6 +123,7 @@ class Policy:
     max_concurrency: Count | None = None
     approval: Literal["required", "none"] | None = None
     mode: Literal["sync", "async"] | None = None
+    exposure: Exposure | None = None
 
 
 @frozen(kw_only=True)
@@ -241,13 +243,19 @@ class Api:
 
 
 @frozen(kw_only=True)
-class ApiEntry:
+class OwnEntry:
+    """That of a source which is not an MCP server to us."""
+
     name: str
-    api: Api = Api()
-    max_response_bytes: Count = 8 * 1024 * 1024
     trust: Literal["full", "untrusted"] = "full"
     pin: bool = False
     policy: Policy = Policy()
+
+
+@frozen(kw_only=True)
+class ApiEntry(OwnEntry):
+    api: Api = Api()
+    max_response_bytes: Count = 8 * 1024 * 1024
 
 
 @frozen(kw_only=True)
@@ -270,7 +278,31 @@ class OpenApi(ApiEntry):
     exclude: tuple[str, ...] = ()
 
 
-SourceEntry = Server | HttpTool | OpenApi
+@frozen(kw_only=True)
+class Bridge(OwnEntry):
+    home: Path
+    command: str | None = None
+    env: Mapping[str, str] = field(factory=dict, repr=False)
+    # Globs. `None` admits all.
+    platforms: tuple[str, ...] | None = None
+    conversations: tuple[str, ...] | None = None
+    read_only: bool = False
+    # By default, Hermes's media caches.
+    media_folders: tuple[Path, ...] | None = None
+    send_timeout: Positive = 60
+
+
+@frozen(kw_only=True)
+class Surface(Server):
+    """Hermes's tools. `command` is Hermes's own, from which its `python` is found."""
+
+    transport: Transport | None = "stdio"
+    protocol: Literal["auto", "legacy", "stateless"] = "legacy"
+    home: Path
+    python: str | None = None
+
+
+SourceEntry = Server | HttpTool | OpenApi | Bridge
 
 
 @frozen(kw_only=True)
@@ -282,6 +314,8 @@ class Agent:
     deny: tuple[str, ...] = ()
     can_approve: bool = False
     can_provide: bool = False
+    # A harness has its own terminal and files, so it gets only stateless tools.
+    profile: Literal["harness"] | None = None
 
 
 OWNER = Agent(name="owner", can_approve=True)
@@ -347,6 +381,8 @@ class Config:
 
     path: Path | None = None
     hermes_home: Path
+    # What clients are told that we are called.
+    server_name: str = "hermes-actors"
     settings: Settings = Settings()
     entries: tuple[SourceEntry, ...] = ()
     resources: Mapping[str, Resource] = field(factory=dict)

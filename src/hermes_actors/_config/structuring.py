@@ -12,7 +12,7 @@ import cattrs
 
 from .._errors import ConfigError
 from .document import Node
-from .locating import Origin
+from .locating import Origin, hermes_home
 from .models import Bounds
 from .secrets import Secrets
 from .spelling import FALSE, TRUE, closest, did_you_mean, fold, sort_keys
@@ -36,6 +36,7 @@ class Reader:
 
     def __init__(self, origin: Origin, environ: Mapping[str, str]) -> None:
         self.origin = origin
+        self.hermes_home = hermes_home(origin, environ)
         self.secrets = Secrets()
         self.warnings: list[str] = []
         self.variables = Variables(origin, environ, self.secrets, self.warnings)

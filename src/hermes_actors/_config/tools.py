@@ -7,6 +7,7 @@ from attrs import evolve
 from .apis import API_KEYS, REMOTE_KEYS, read_http_tool, read_open_api
 from .dialects import Entry, normalise_tool
 from .document import Node
+from .hermes import BRIDGE_KEYS, SURFACE_KEYS, read_bridge, read_surface
 from .models import Policy, SourceEntry
 from .plugins import PLUGIN_KEYS, read_plugin
 from .spelling import sort_keys
@@ -18,6 +19,8 @@ _KINDS: dict[str, tuple[Sequence[str], Callable[[Entry, Node, Reader], SourceEnt
     "local": (PLUGIN_KEYS, read_plugin),
     "remote": (REMOTE_KEYS, read_http_tool),
     "openapi": (API_KEYS, read_open_api),
+    "bridge": (BRIDGE_KEYS, read_bridge),
+    "hermes": (SURFACE_KEYS, read_surface),
 }
 
 

@@ -24,7 +24,6 @@ class Unbuilt:
 
 
 UNBUILT = (
-    Unbuilt(["agent"], "profile", "an agent profile"),
     Unbuilt(["agent"], "discovery", "tool search", harmless=True),
     Unbuilt(["gateway"], "store", "a shared store", harmless=True),
 )

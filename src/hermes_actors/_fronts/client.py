@@ -99,7 +99,8 @@ class Client:
                     audience.other_methods.add("notifications/elicitation/complete")
                 wanted, versions = params.get("protocolVersion"), eras.LEGACY_VERSIONS
                 version = wanted if wanted in versions else versions[-1]
-                return {"protocolVersion": version, "serverInfo": eras.identity(), **self._offer()}
+                identity = eras.identity() | {"name": self._router.live.config.server_name}
+                return {"protocolVersion": version, "serverInfo": identity, **self._offer()}
             case "ping":
                 return {}
             case "logging/setLevel":

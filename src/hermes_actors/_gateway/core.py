@@ -75,6 +75,7 @@ async def open_core(
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None,
     on_approval: Approver | None = None,
     on_login: ShowLogin | None = None,
+    on_send: Callable[[str, str], Awaitable[Json | None]] | None = None,
     given_resources: Mapping[str, Opener] | None = None,
     is_brief: bool = False,
 ) -> AsyncIterator[Core]:
@@ -117,6 +118,7 @@ async def open_core(
                 ask_a_person=approvals.elicit,
                 on_sampling=on_sampling,
                 on_login=on_login,
+                on_send=on_send,
             )
             parent = await root.spawn_supervisor(name="sources", ordered=False)
             await root.spawn(listings.run, name="listings")

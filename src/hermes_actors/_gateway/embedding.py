@@ -150,6 +150,7 @@ async def open_gateway(
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None,
     on_approval: Approver | None = None,
     on_login: ShowLogin | None = None,
+    on_send: Callable[[str, str], Awaitable[Json | None]] | None = None,
 ) -> AsyncIterator[Gateway]:
     """Run a gateway for the length of the block. No signal or logging handler is installed.
 
@@ -167,6 +168,8 @@ async def open_gateway(
             It is cancelled if the command line answers first.
         on_login: Given a `LoginRequest` when a server needs a login, to show its `url` to a person.
             It is cancelled when the login ends. Without it, no login starts by itself.
+        on_send: Given a target and a message, in place of `hermes send`; returns the answer of a
+            bridge's `messages_send`.
     """
     if not isinstance(config, Config):
         raise TypeError("open_gateway takes the result of load_config(...)")
@@ -178,6 +181,7 @@ async def open_gateway(
         on_sampling=on_sampling and _answering(on_sampling),
         on_approval=on_approval,
         on_login=on_login,
+        on_send=on_send,
         given_resources=resources,
     ) as core:
         await core.catalog.wait_settled()

@@ -30,7 +30,7 @@ async def serve(
     home: Path,
     redactor: Redactor,
     *,
-    load: Callable[[], Config],
+    load: Callable[[], Config] | None,
     watch: bool = False,
     stdio: Stdio | None = None,
     agent: str | None = None,
@@ -40,6 +40,7 @@ async def serve(
     """Run until a signal comes, or the stdio client hangs up.
 
     It listens on the network if there is an `on_listening`, which is then given the port.
+    With no `load` it cannot be reloaded, or steered at all.
     """
     ending, hung_up = trio.Event(), trio.Event()
 
@@ -55,7 +56,7 @@ async def serve(
             await reloader.reload_and_log()
 
     def load_checked() -> Config:
-        fresh = load()
+        fresh = config if load is None else load()
         if on_listening is not None:
             check_anonymous(config.settings.host, fresh.agents)
         return fresh
@@ -85,9 +86,10 @@ async def serve(
         await fronts.spawn(router.held_calls.run, name="held calls")
         socket = core.store.leases.socket_path(core.store.lease.id)
         steering, limit = partial(steer, core, reloader), config.settings.max_message_bytes
-        await fronts.spawn(
-            control_front, socket, steering, limit, name="control", restart="transient"
-        )
+        if load is not None:
+            await fronts.spawn(
+                control_front, socket, steering, limit, name="control", restart="transient"
+            )
         if watch:
             await fronts.spawn(reloader.watch)
         if stdio is not None:
@@ -113,6 +115,7 @@ async def serve(
 async def _wind_down(core: Core, *, in_haste: bool) -> None:
     grace = core.config.settings.limits.shutdown_grace_ms / 1000
     core.calls.approvals.deny_all()
+    core.sources.end_long_polls()
     with trio.move_on_after(min(grace, _GRACE_AFTER_EOF) if in_haste else grace):
         await core.calls.admission.drain()
         await core.calls.tasks.wait_idle()

@@ -12,9 +12,20 @@ from .._calls.task_tools import TaskTools
 from .._calls.tasks import Tasks
 from .._catalog.catalog import ListChanged
 from .._catalog.source import SourceStatus, Unfit, source_name
-from .._config.models import Config, HttpTool, Plugin, Server, Settings, SourceEntry
+from .._config.models import (
+    Bridge,
+    Config,
+    HttpTool,
+    Plugin,
+    Server,
+    Settings,
+    SourceEntry,
+    Surface,
+)
 from .._errors import ConfigError
 from .._sources.api.source import ApiSource
+from .._sources.hermes.bridge import BridgeSource
+from .._sources.hermes.surface import SurfaceSource
 from .._sources.mcp.oauth.credentials import Credentials
 from .._sources.mcp.source import McpSource
 from .._sources.plugins import PluginSource
@@ -84,6 +95,9 @@ class Sources:
             *self.providers.statuses(),
             *refused,
         ]
+
+    def end_long_polls(self) -> None:
+        self._services.stopping.set()
 
     def restart(self, name: str) -> None:
         self._find(name).restart("was restarted by the owner", drain=False)
@@ -187,6 +201,10 @@ class Sources:
         source: Runner
         if isinstance(entry, Plugin):
             source = PluginSource(entry, self._services, self.supervisor)
+        elif isinstance(entry, Surface):
+            source = SurfaceSource(entry, self._services, self.supervisor)
+        elif isinstance(entry, Bridge):
+            source = BridgeSource(entry, self._services, self.supervisor)
         elif isinstance(entry, Server):
             source = McpSource(entry, self._services, self.supervisor)
         else:

@@ -28,7 +28,8 @@ async def steer(core: Core, reloader: Reloader | None, method: str, params: Json
             with trio.move_on_after(params["wait"]):
                 await catalog.wait_until(lambda: not catalog.expected)
             tools = [definition for _, definition in core.calls.lookup.tools(agent)]
-            return {"tools": tools, "starting": catalog.expected}
+            withheld = core.calls.lookup.withheld(agent)
+            return {"tools": tools, "withheld": withheld, "starting": catalog.expected}
         case "call":
             return await _call(core, params)
         case "restart":

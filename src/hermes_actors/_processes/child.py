@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -29,6 +29,7 @@ class Child:
     stdout: int
     _stderr: int
     _log: SourceLog
+    close_stdin: Callable[[], None]
 
     def last_words(self) -> str:
         """Return the redacted end of its stderr, with whatever is still in the pipe."""
@@ -70,7 +71,7 @@ async def open_child(
             )
         families.add(process.pid)
         log.begin_run(f"started as process {process.pid}")
-        child = Child(process, stdin, stdout, stderr, log)
+        child = Child(process, stdin, stdout, stderr, log, our_input.close)
         # Shielded so that a child can still write while it stops. It is cancelled just below.
         copying = trio.CancelScope(shield=True)
         async with log.writing(), trio.open_nursery() as nursery:

@@ -1,11 +1,18 @@
 """A source as the one who starts, reloads and stops it sees it."""
 
-from collections.abc import Collection
-from typing import Protocol
+from collections.abc import Collection, Sequence
+from typing import Any, Generic, Protocol, TypeVar
 
-from .._catalog.source import Source
-from .._config.models import SourceEntry
+from .._catalog.source import OfferedTool, PlainSource, Source, SourceStatus, source_name
+from .._config.models import OwnEntry, SourceEntry
+from .._in_flight import InFlight
+from .._observe.logfile import log_path
+from .._observe.source_log import SourceLog
+from ..actors import Ref, Supervisor
 from .mcp.oauth.credentials import Credentials
+from .services import Services
+
+E = TypeVar("E", bound=OwnEntry)
 
 
 class Runner(Source, Protocol):
@@ -43,3 +50,52 @@ class Runner(Source, Protocol):
 
     def pids(self) -> dict[str, int | None]:
         """By the path of the actor that owns the process."""
+
+
+class OwnSource(PlainSource, Generic[E]):
+    """What the runners that are not MCP servers to us have in common."""
+
+    credentials = None
+
+    def __init__(self, entry: E, services: Services, parent: Supervisor) -> None:
+        super().__init__(source_name(entry.name))
+        self._services = services
+        self._parent = parent
+        self._log = SourceLog(log_path(services.home, self.name), services.redactor)
+        self._calls = InFlight()
+        self._take_up(entry)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._calls.count > 0
+
+    async def prepare(self, entry: SourceEntry) -> bool:
+        return False
+
+    def keep_agents(self, agents: Collection[str]) -> None:
+        pass
+
+    def pids(self) -> dict[str, int | None]:
+        return {}
+
+    def _take_up(self, entry: E) -> None:
+        self.entry, self.policy, self.is_pinned = entry, entry.policy, entry.pin
+        self.is_trusted = entry.trust == "full"
+
+    def _publish(self, tools: Sequence[OfferedTool]) -> None:
+        listed: object = self._services.catalog.sources.get(self.name)
+        if listed is self:  # It may be draining.
+            self._services.catalog.publish(self.name, tools)
+
+    def _status_of(self, ref: Ref[Any] | None, trouble: str | None = None) -> SourceStatus:
+        if ref is None:
+            return SourceStatus(name=self.name, state="starting")
+        actor = ref.statistics()
+        trouble = trouble or actor.last_error
+        return SourceStatus(
+            name=self.name,
+            state="restarting" if actor.state == "stopping" else actor.state,
+            tools=self._services.catalog.count(self.name),
+            restarts=actor.restarts,
+            last_error=trouble and self._services.clean(trouble),
+        )

@@ -37,6 +37,9 @@ class Services:
     ask_a_person: Callable[[Call, str, Json, float], Awaitable[Json]]
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None
     on_login: "ShowLogin | None" = None
+    on_send: Callable[[str, str], Awaitable[Json | None]] | None = None
+    # Set when the gateway begins to wind down.
+    stopping: trio.Event = field(factory=trio.Event)
     login_turn: trio.Lock = field(factory=trio.Lock)
 
     @property

@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from attrs import asdict, frozen
@@ -94,13 +94,33 @@ def verdicts(db: Connection, ids: Collection[str]) -> dict[str, Verdict]:
     return {row[0]: Verdict(row[1], row[2], json.loads(row[3] or "null")) for row in rows}
 
 
-def close(db: Connection, ids: Collection[str]) -> None:
-    """Nobody waits for these any more. What was asked and answered is not kept."""
-    db.execute(
-        """UPDATE approvals SET decision = coalesce(decision, 'deny'), details = '{}', answer = NULL
-        WHERE id IN (SELECT value FROM json_each(?))""",
-        (json.dumps(list(ids)),),
+def recent(
+    db: Connection, leases: Leases, since: float, ids: Collection[str]
+) -> list[tuple[Pending, Decision | None]]:
+    """Those that are open, asked `since` then, or among `ids`, with outcomes but no details."""
+    now = time.time()
+    rows = db.execute(
+        """SELECT id, gateway, request_id, kind, agent, tool, '{}' AS details, asked_at, expires_at,
+        decision FROM approvals WHERE (decision IS NULL AND expires_at > ?) OR asked_at >= ?
+        OR id IN (SELECT value FROM json_each(?)) ORDER BY asked_at""",
+        (now, since, json.dumps(list(ids))),
     )
+
+    def outcome(row: Any) -> Decision | None:
+        if row["decision"] is None and row["expires_at"] > now and leases.is_alive(row["gateway"]):
+            return None
+        return row["decision"] or "deny"
+
+    return [(_pending(row), outcome(row)) for row in rows.fetchall()]
+
+
+def close(db: Connection, outcomes: Mapping[str, Decision]) -> None:
+    """Nobody waits for these any more. What was asked and answered is not kept."""
+    with transaction(db):
+        db.executemany(
+            "UPDATE approvals SET decision = ?, details = '{}', answer = NULL WHERE id = ?",
+            [(decision, approval) for approval, decision in outcomes.items()],
+        )
 
 
 def grant(db: Connection, agent: str, tool: str, by: str) -> None:

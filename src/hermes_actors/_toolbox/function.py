@@ -18,6 +18,7 @@ from .annotations import Shape, Shapes
 from .results import as_json
 from .tool import Declaration, ToolContext, declaration_of
 
+_POLICY_KEYS = ("retryable", "timeout_ms", "exposure")
 _GATHERING = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -86,7 +87,7 @@ class Function:
             definition["outputSchema"] = object_schema(declared.output_schema, is_open=True)
         if declared.idempotent is not None:
             definition["annotations"] = {"idempotentHint": declared.idempotent}
-        policy = {key: asdict(declared, recurse=False)[key] for key in ("retryable", "timeout_ms")}
+        policy = {key: asdict(declared, recurse=False)[key] for key in _POLICY_KEYS}
         if policy := {key: value for key, value in policy.items() if value is not None}:
             definition["_meta"] = {POLICY_KEY: policy}
         try:

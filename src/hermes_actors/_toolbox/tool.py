@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, Literal, TypeVar, final, overload
+from typing import Any, Literal, TypeVar, final, get_args, overload
 
 import trio
 from attrs import frozen
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+Exposure = Literal["stateless", "host-owned", "loop-bound"]
 LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical"]
 
 _MARK = "__hermes_tool__"
@@ -23,6 +24,7 @@ class Declaration:
     idempotent: bool | None = None
     retryable: bool | None = None
     timeout_ms: float | None = None
+    exposure: Exposure | None = None
 
 
 @overload
@@ -37,6 +39,7 @@ def HermesTool(
     idempotent: bool | None = None,
     retryable: bool | None = None,
     timeout_ms: float | None = None,
+    exposure: Exposure | None = None,
 ) -> Callable[[F], F]: ...
 def HermesTool(
     name: Any = None,
@@ -47,6 +50,7 @@ def HermesTool(
     idempotent: bool | None = None,
     retryable: bool | None = None,
     timeout_ms: float | None = None,
+    exposure: Exposure | None = None,
 ) -> Any:
     """Declare a function, sync or async, to be a tool. It can still be called as it is.
 
@@ -58,10 +62,14 @@ def HermesTool(
         output_schema: What the result must fit.
         idempotent: Whether a call that may have run can be sent again.
         retryable: False for no automatic retry of any kind.
-        timeout_ms: The limit on one attempt. The configuration overrides these last three.
+        timeout_ms: The limit on one attempt.
+        exposure: An agent with `profile: harness` gets only what is `"stateless"`, the default.
+            The configuration overrides these last four.
     """
     if timeout_ms is not None and not timeout_ms > 0:
         raise ValueError(f"timeout_ms must be more than zero, not {timeout_ms!r}")
+    if exposure not in (None, *get_args(Exposure)):
+        raise ValueError(f"exposure must be one of {get_args(Exposure)}, not {exposure!r}")
     declaration = Declaration(
         name=None if callable(name) else name,
         description=description,
@@ -70,6 +78,7 @@ def HermesTool(
         idempotent=idempotent,
         retryable=retryable,
         timeout_ms=timeout_ms,
+        exposure=exposure,
     )
 
     def declare(function: F) -> F:

@@ -35,7 +35,7 @@ function define(tool, name) {
     outputSchema: tool.output_schema ?? tool.outputSchema,
     annotations: idempotent === undefined ? undefined : { idempotentHint: idempotent },
     _meta: {
-      "hermes-actors/policy": { retryable, timeout_ms: tool.timeout_ms },
+      "hermes-actors/policy": { retryable, timeout_ms: tool.timeout_ms, exposure: tool.exposure },
       "hermes-actors/params": tool.params_schema ?? tool.inputSchema,
     },
   };

@@ -1,10 +1,12 @@
 """Tool results, for the sources that make their own."""
 
 import base64
-from typing import Any, final
+import hashlib
+from typing import Any, Literal, final
 
-from .codec import Json, as_object
+from .codec import Json, as_object, encode
 
+_MAX_CALL_ID = 64
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
@@ -27,6 +29,49 @@ class ToolResult(dict[str, Any]):
     def is_error(self) -> bool:
         """Whether the tool itself reported a failure."""
         return self.get("isError") is True
+
+    def to_message(self, format: Literal["openai", "anthropic"], call_id: str) -> Json:
+        """Return the message that gives a model this result, with `shorten_call_id(call_id)`.
+
+        Anthropic's form carries images too. Any other block that is not text is only named.
+        """
+        content = self["content"] if isinstance(self["content"], list) else []
+        blocks = [_for_a_model(as_object(block), images=format == "anthropic") for block in content]
+        if not blocks and self.structured is not None:
+            blocks = text_result(encode(self.structured).decode())["content"]
+        call_id = shorten_call_id(call_id)
+        if format == "openai":
+            text = "\n".join(block["text"] for block in blocks)
+            return {"role": "tool", "tool_call_id": call_id, "content": text}
+        if format != "anthropic":
+            raise ValueError(f"format must be 'openai' or 'anthropic', not {format!r}")
+        blocks = [block for block in blocks if block.get("text") != ""]
+        result = {"type": "tool_result", "tool_use_id": call_id, "content": blocks}
+        return {"role": "user", "content": [result | {"is_error": self.is_error}]}
+
+
+def shorten_call_id(call_id: str) -> str:
+    """Return a tool-call id that model APIs accept: itself, or if it is over 64 characters, a hash.
+
+    Give the model's own message the same, so that the call and its result still match.
+    """
+    if len(call_id) <= _MAX_CALL_ID:
+        return call_id
+    return f"call_{hashlib.sha256(call_id.encode(errors='surrogatepass')).hexdigest()[:32]}"
+
+
+def _for_a_model(block: Json, *, images: bool) -> Json:
+    if images and block.get("type") == "image":
+        source = {"type": "base64", "media_type": block.get("mimeType"), "data": block.get("data")}
+        return {"type": "image", "source": source}
+    return {"type": "text", "text": describe_block(block)}
+
+
+def describe_block(block: Json) -> str:
+    """Return its text, or else what kind of thing it is."""
+    text = block.get("text", as_object(block.get("resource")).get("text"))
+    summary = " ".join(str(block[key]) for key in ("type", "mimeType", "uri") if key in block)
+    return f"[{summary}]" if text is None else str(text)
 
 
 def text_result(text: str) -> Json:

@@ -4,7 +4,6 @@ from typing import Any
 
 import trio
 
-from ..._calls.access import may_use, spellings_of
 from ..._config.live import Badge
 from ..._errors import RpcError
 from ..._wire import eras, jsonrpc
@@ -171,7 +170,11 @@ class McpEndpoint:
         tool = (
             self._router.catalog.find(str(params.get("name"))) if method == "tools/call" else None
         )
-        if tool and tool.offered.marks_arguments and may_use(badge.agent, *spellings_of(tool)):
+        if (
+            tool
+            and tool.offered.marks_arguments
+            and self._router.calls.lookup.permits(badge.agent, tool)
+        ):
             schema, arguments = tool.definition["inputSchema"], as_object(params.get("arguments"))
             rules = await argument_rules()
             if rejection := rules.validate_mcp_param_headers(schema, arguments, headers):

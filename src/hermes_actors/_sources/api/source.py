@@ -2,23 +2,20 @@
 
 import importlib
 import logging
-from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import trio
 from attrs import frozen
 
 from ..._catalog.calls import Call
-from ..._catalog.source import PlainSource, SourceStatus, Unfit, source_name
+from ..._catalog.source import SourceStatus, Unfit
 from ..._config.models import HttpTool, OpenApi, SourceEntry
 from ..._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown, TooLarge, Unavailable
-from ..._in_flight import InFlight
-from ..._observe.logfile import log_path
-from ..._observe.source_log import SourceLog
 from ..._wire.codec import Json
-from ...actors import ActorError, Context, Outage, Ref, Reply, Supervisor
+from ...actors import ActorError, Context, Outage, Ref, Reply
 from ..checking import check_output
-from ..services import Services, free_name
+from ..runner import OwnSource
+from ..services import free_name
 from .menu import Menu, menu_of
 
 if TYPE_CHECKING:
@@ -33,27 +30,14 @@ class Send:
     call: Call
 
 
-class ApiSource(PlainSource):
-    credentials = None
-
-    def __init__(self, entry: HttpTool | OpenApi, services: Services, parent: Supervisor) -> None:
-        super().__init__(source_name(entry.name))
-        self._services = services
-        self._parent = parent
-        self._log = SourceLog(log_path(services.home, self.name), services.redactor)
-        self._calls = InFlight()
-        self._ref: Ref[Send] | None = None
-        self._menu: Menu | None = None
-        self._prepared: Menu | None = None
-        self._take_up(entry)
-
-    @property
-    def is_busy(self) -> bool:
-        return self._calls.count > 0
+class ApiSource(OwnSource[HttpTool | OpenApi]):
+    _ref: Ref[Send] | None = None
+    _menu: Menu | None = None
+    _prepared: Menu | None = None
 
     async def start(self) -> None:
         if isinstance(self.entry, HttpTool):
-            self._publish(menu_of(self.entry))
+            self._serve_menu(menu_of(self.entry))
         self._ref = self._parent.spawn_nowait(self._run, name=free_name(self._parent, self.name))
 
     async def stop_when_drained(self) -> None:
@@ -83,31 +67,16 @@ class ApiSource(PlainSource):
         assert isinstance(entry, HttpTool | OpenApi)
         self._take_up(entry)
         if (menu := menu_of(entry) if isinstance(entry, HttpTool) else self._prepared) is not None:
-            self._publish(menu)
+            self._serve_menu(menu)
         return False
-
-    def keep_agents(self, agents: Collection[str]) -> None:
-        pass
 
     def restart(self, why: str, *, drain: bool) -> None:
         assert self._ref is not None
         self._services.catalog.expect(self.name)
         self._ref.restart_soon()
 
-    def pids(self) -> dict[str, int | None]:
-        return {}
-
     def status(self) -> SourceStatus:
-        if self._ref is None:
-            return SourceStatus(name=self.name, state="starting")
-        actor = self._ref.statistics()
-        return SourceStatus(
-            name=self.name,
-            state="restarting" if actor.state == "stopping" else actor.state,
-            tools=self._services.catalog.count(self.name),
-            restarts=actor.restarts,
-            last_error=actor.last_error and self._services.clean(actor.last_error),
-        )
+        return self._status_of(self._ref)
 
     async def perform(self, call: Call) -> Json:
         with self._calls:
@@ -144,7 +113,7 @@ class ApiSource(PlainSource):
 
     async def _list(self, entry: OpenApi) -> None:
         try:
-            self._publish(await self._import(entry))
+            self._serve_menu(await self._import(entry))
         except Unfit as error:
             if self._menu is None:
                 raise
@@ -200,11 +169,6 @@ class ApiSource(PlainSource):
             return OutcomeUnknown(f"{self.name} gave no answer: {why}. It {CHECK_ITS_EFFECT}")
         return Unavailable(f"The call was not sent, because {self.name} cannot be reached: {why}")
 
-    def _take_up(self, entry: HttpTool | OpenApi) -> None:
-        self.entry, self.policy, self.is_pinned = entry, entry.policy, entry.pin
-        self.is_trusted = entry.trust == "full"
-
-    def _publish(self, menu: Menu) -> None:
+    def _serve_menu(self, menu: Menu) -> None:
         self._menu = menu
-        if self._services.catalog.sources.get(self.name) is self:  # It may be draining.
-            self._services.catalog.publish(self.name, menu.tools)
+        self._publish(menu.tools)

@@ -1,7 +1,7 @@
 """An MCP server as a source: its subtrees and its tools."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Never
 
@@ -80,6 +80,13 @@ class McpSource:
     @property
     def instructions(self) -> str | None:
         return self._listing.get("instructions")
+
+    @property
+    def withheld(self) -> Mapping[str, str]:
+        offered = {tool.definition["name"] for tool in self._catalog.offers(self.name)}
+        names = (str(as_object(tool).get("name")) for tool in self._listing.get("tools", ()))
+        why = "left out by its entry's `tools`, or malformed"
+        return {name: why for name in names if name not in offered}
 
     @property
     def capabilities(self) -> Json:

@@ -1,0 +1,1 @@
+"""A Hermes installation as sources: its conversations (`bridge`) and its tools (`surface`)."""

@@ -1,0 +1,150 @@
+"""The conversation bridge as a source."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Never
+
+import trio
+
+from ..._catalog.calls import Call
+from ..._catalog.source import SourceStatus
+from ..._config.models import Bridge, SourceEntry
+from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown, Unavailable
+from ..._store.database import StoreError
+from ..._wire.codec import Json
+from ..._wire.content import text_result
+from ...actors import ActorError, Context, Ref, Supervisor
+from ..runner import OwnSource
+from ..services import Services, free_name
+from .answers import READERS, NotFound
+from .bridge_tools import bridge_tools
+from .database import Unreadable
+from .events import Event, EventLog
+from .permissions import Permissions
+from .poller import Watch, poller
+from .scope import Scope
+from .sending import Send, Sender
+
+_QUERIES_AT_ONCE = 4
+
+
+class BridgeSource(OwnSource[Bridge]):
+    def __init__(self, entry: Bridge, services: Services, parent: Supervisor) -> None:
+        super().__init__(entry, services, parent)
+        self._events = EventLog()
+        self._watch = Watch(self._events, self._scope)
+        self._permissions = Permissions(services.store, self._events)
+        self._queries = trio.CapacityLimiter(_QUERIES_AT_ONCE)
+        self._subtree: Supervisor | None = None
+        self.poller: Ref[Never] | None = None
+
+    async def start(self) -> None:
+        name = free_name(self._parent, self.name)
+        subtree = self._subtree = await self._parent.spawn_supervisor(name=name, ordered=False)
+        self.poller = subtree.spawn_nowait(poller, self._watch)
+        subtree.spawn_nowait(self._permissions.watch, name="approvals")
+        sender = Sender(self._services, self._scope, self._log)
+        self._sender = subtree.spawn_nowait(sender.run, name="sender", stop_timeout=8)
+        subtree.spawn_nowait(self._attend, name="waits", restart="transient")
+
+    async def stop_when_drained(self) -> None:
+        self._events.close()
+        await self._calls.wait_idle()
+        if self._subtree is not None:
+            await self._subtree.stop()
+
+    def can_become(self, entry: SourceEntry) -> bool:
+        return isinstance(entry, Bridge)
+
+    def reconfigure(self, entry: SourceEntry, *, is_edited: bool) -> bool:
+        assert isinstance(entry, Bridge)
+        is_moved = entry.home != self.entry.home
+        self._take_up(entry)
+        if is_moved:
+            self.restart("its home changed", drain=True)
+        self._publish(list(bridge_tools(read_only=entry.read_only)))
+        return is_moved
+
+    def restart(self, why: str, *, drain: bool) -> None:
+        assert self.poller is not None
+        self.poller.restart_soon()
+
+    def status(self) -> SourceStatus:
+        return self._status_of(self.poller, self._watch.trouble)
+
+    async def perform(self, call: Call) -> Json:
+        with self._calls:
+            try:
+                answer = await self._answer(call, call.params["name"], call.params["arguments"])
+            except (NotFound, Unreadable, StoreError) as error:
+                answer = {"error": str(error)}
+        text = json.dumps(answer, indent=2, ensure_ascii=False, default=str)
+        return text_result(text) | {"structuredContent": {"result": text}}
+
+    def _scope(self) -> Scope:
+        return Scope(self.entry)
+
+    async def _attend(self, ctx: Context[Never]) -> None:
+        ctx.ready()
+        # Not before, or a message that follows the first call could be taken for history.
+        await self._watch.has_looked.wait()
+        self._publish(list(bridge_tools(read_only=self.entry.read_only)))
+        await self._services.stopping.wait()
+        self._events.close()
+
+    async def _answer(self, call: Call, name: str, arguments: Json) -> Json:
+        match name:
+            case "events_poll":
+                cursor = arguments["after_cursor"]
+                found = self._events.after(cursor, self._wanted(arguments))
+                events = list(islice(found, arguments["limit"]))
+                answer = {
+                    "events": events,
+                    "next_cursor": events[-1]["cursor"] if events else cursor,
+                }
+                return answer | self._remarks(self._events.missed(cursor))
+            case "events_wait":
+                cursor, seconds = arguments["after_cursor"], arguments["timeout_ms"] / 1000
+                with call.waiting_for_a_person():  # It has a limit of its own.
+                    event, missed = await self._events.wait(
+                        cursor, self._wanted(arguments), seconds
+                    )
+                return (
+                    {"event": event}
+                    | ({} if event else {"reason": "timeout"})
+                    | self._remarks(missed)
+                )
+            case "messages_send":
+                return await self._send(call, arguments["target"], arguments["message"])
+            case "permissions_list_open":
+                return await self._permissions.list_open()
+            case "permissions_respond":
+                call.may_have_run = True
+                agent = call.caller.agent
+                return await self._permissions.respond(
+                    arguments["id"], arguments["decision"], agent
+                )
+        read = partial(READERS[name], self._scope(), **arguments)
+        return await trio.to_thread.run_sync(read, limiter=self._queries, abandon_on_cancel=True)
+
+    async def _send(self, call: Call, target: str, message: str) -> Json:
+        try:
+            return await self._sender.ask(Send, call, target, message)
+        except ActorError as error:
+            if call.may_have_run:
+                raise OutcomeUnknown(f"The send was cut off. It {CHECK_ITS_EFFECT}") from error
+            raise Unavailable(f"The message was not sent: {error}") from error
+
+    def _wanted(self, arguments: Json) -> Callable[[Event], bool]:
+        def wanted(event: Event) -> bool:
+            is_in_scope = event.conversation is None or self._scope().has(event.conversation)
+            return is_in_scope and (not key or event.fields["session_key"] == key)
+
+        key = arguments.get("session_key")
+        return wanted
+
+    def _remarks(self, missed: int) -> Json:
+        remarks = {"missed": missed, "warning": self._watch.trouble}
+        return {key: value for key, value in remarks.items() if value}

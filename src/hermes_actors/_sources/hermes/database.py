@@ -1,0 +1,77 @@
+"""Hermes's `state.db`, read-only. Everything here blocks.
+
+A connection lasts for one job. One that was kept would stop Hermes from folding its write-ahead log
+away when it ends, and would go on reading a file that has been replaced.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+_BUSY_SECONDS = 1
+
+
+class Unreadable(Exception):
+    def __init__(self, path: Path, why: str) -> None:
+        super().__init__(f"Session database unavailable: {path}: {why}")
+
+
+class Missing(Unreadable):
+    pass
+
+
+class Snapshot:
+    """One consistent view. An older file lacks some columns, which then read as null."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.execute = connection.execute
+        self._sessions, messages = (
+            {row[1] for row in connection.execute(f"PRAGMA table_info({table})")}
+            for table in ("sessions", "messages")
+        )
+        if not messages:
+            raise sqlite3.DatabaseError("it has no table of messages")
+        self.has_keys = "session_key" in self._sessions
+        # As an SQL condition on `messages`.
+        self.is_active = "active IS NOT 0" if "active" in messages else "1"
+
+    def last_id_given(self) -> int:
+        """To a message, which may have been deleted since."""
+        has_counters = self.execute("PRAGMA table_info(sqlite_sequence)").fetchall()
+        counter = "SELECT max(seq) FROM sqlite_sequence WHERE name = 'messages'"
+        query = counter if has_counters else "SELECT max(id) FROM messages"
+        return int(self.execute(query).fetchone()[0] or 0)
+
+    def session_columns(self, *names: str) -> str:
+        return ", ".join(f"s.{name}" if name in self._sessions else "NULL" for name in names)
+
+
+@contextmanager
+def open_snapshot(home: Path) -> Iterator[Snapshot]:
+    """Raises `Unreadable`, for a query in the block too."""
+    path = home / "state.db"
+    if not os.path.exists(path):
+        raise Missing(path, "there is no such file")
+    # A reader of a WAL database must make side files. Where it cannot, and no writer has, the file
+    # is complete as it is.
+    is_still = not os.access(home, os.W_OK) and not os.path.exists(f"{path}-wal")
+    uri = f"{path.absolute().as_uri()}?mode=ro{'&immutable=1' * is_still}"
+    try:
+        with closing(sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, uri=True)) as db:
+            db.text_factory = lambda data: data.decode(errors="replace")
+            db.execute("BEGIN")
+            yield Snapshot(db)
+    except sqlite3.Error as error:
+        raise Unreadable(path, str(error)) from None
+
+
+def stamp(home: Path) -> list[tuple[int, int, int]]:
+    """This changes with each commit, also with one that is still in the log."""
+    stamps = []
+    for name in ("state.db", "state.db-wal"):
+        with suppress(OSError):
+            status = os.stat(home / name)
+            stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))
+    return stamps

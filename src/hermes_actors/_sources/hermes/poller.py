@@ -1,0 +1,156 @@
+"""The actor that turns new rows in Hermes's database into events.
+
+It goes by row id, since timestamps can tie or run backwards. Its place is kept by the source, and
+moves in the same step in which the events are added. So a restart loses none and repeats none.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Never
+
+import trio
+from attrs import define, field, frozen
+
+from ...actors import Context
+from .conversations import Conversation, conversation_of, from_file, has_conversations
+from .database import Snapshot, Unreadable, open_snapshot, stamp
+from .events import Event, EventLog
+from .messages import IS_SPOKEN, text_of
+from .scope import Scope
+
+logger = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.2
+# A commit changes the log a little before it can be read, so one look at a change is not enough.
+_ALERT_SECONDS = 2
+_RECHECK_SECONDS = 5
+_BATCH = 500
+_MAX_CHARACTERS = 500
+
+
+@frozen
+class Place:
+    """The last row that was seen, and what tells whether a file is still the same one."""
+
+    row: tuple[Any, ...]
+    inode: int
+    # The latest timestamp in each session.
+    latest: dict[str, float]
+
+
+@define
+class Watch:
+    """What outlives the poller."""
+
+    events: EventLog
+    scope: Callable[[], Scope]
+    place: Place | None = None
+    # When it last read the database, or first tried to.
+    looked_at: float | None = None
+    trouble: str | None = None
+    has_looked: trio.Event = field(factory=trio.Event)
+
+
+async def poller(ctx: Context[Never], watch: Watch) -> None:
+    seen, alert_until, recheck_at = None, 0.0, 0.0
+    while True:
+        home, now = watch.scope().entry.home, trio.current_time()
+        if (current := await trio.to_thread.run_sync(stamp, home, abandon_on_cancel=True)) != seen:
+            seen, alert_until = current, now + _ALERT_SECONDS
+        if now < alert_until or now >= recheck_at or (watch.trouble and current):
+            recheck_at = now + _RECHECK_SECONDS
+            while await _catch_up(watch, home):
+                pass
+        ctx.ready()
+        watch.has_looked.set()
+        await trio.sleep_until(now + TICK_SECONDS)
+
+
+async def _catch_up(watch: Watch, home: Path) -> bool:
+    """Return whether there may be more."""
+    began = time.time()
+    try:
+        place, events, has_more = await trio.to_thread.run_sync(
+            _look, home, watch.place, watch.looked_at, abandon_on_cancel=True
+        )
+    except Unreadable as error:
+        if str(error) != watch.trouble:
+            logger.warning("%s", error)
+        watch.trouble, watch.looked_at = str(error), watch.looked_at or began
+        return False
+    watch.place, watch.trouble = place, None
+    watch.looked_at = watch.looked_at if has_more else began
+    for event in events:
+        if event.conversation is not None and watch.scope().has(event.conversation):
+            watch.events.add(event)
+    return has_more
+
+
+def _look(home: Path, place: Place | None, since: float | None) -> tuple[Place, list[Event], bool]:
+    inode = next(iter(stamp(home)), (0,))[0]
+    with open_snapshot(home) as db:
+        if place is None or not _is_same_history(db, place, inode):
+            place = _find_place(db, inode, math.inf if since is None else since)
+        query = f"""SELECT id, session_id, timestamp, role,
+            CASE WHEN {db.is_active} AND {IS_SPOKEN} THEN content END
+            FROM messages WHERE id > ? ORDER BY id LIMIT {_BATCH}"""
+        if not (rows := db.execute(query, place.row[:1]).fetchall()):
+            return Place(place.row, inode, place.latest), [], False
+
+        sessions = {row[1] for row in rows}
+        conversations = _conversations(db, home, sessions, (since or time.time()) - 1)
+        old_until = {each: _rewritten_until(db, each, place) for each in conversations}
+        events, latest = [], dict(place.latest)
+    for number, session, timestamp, role, content in rows:
+        moment = timestamp if isinstance(timestamp, int | float) else time.time()
+        latest[session] = max(moment, latest.get(session, moment))
+        if session in conversations and moment > old_until[session] and (text := text_of(content)):
+            fields = {"type": "message", "session_key": conversations[session].key, "role": role}
+            fields |= {"content": text[:_MAX_CHARACTERS], "timestamp": str(timestamp)}
+            events.append(Event(fields | {"message_id": str(number)}, conversations[session]))
+    return Place(rows[-1][:3], inode, latest), events, len(rows) == _BATCH
+
+
+def _is_same_history(db: Snapshot, place: Place, inode: int) -> bool:
+    """A copy of the file will do. The row may also have been deleted, but ids are never reused."""
+    query = "SELECT id, session_id, timestamp FROM messages WHERE id = ?"
+    if (row := db.execute(query, place.row[:1]).fetchone()) is not None:
+        return bool(row == place.row)
+    return inode == place.inode and bool(db.last_id_given() >= place.row[0])
+
+
+def _find_place(db: Snapshot, inode: int, since: float) -> Place:
+    """In a file that is new to us, only what was written `since` then is news."""
+    query = f"SELECT id, session_id, timestamp FROM messages ORDER BY id DESC LIMIT {_BATCH}"
+    last: tuple[Any, ...] = (0,)
+    for row in db.execute(query).fetchall():
+        last = (row[0] - 1,)
+        if not isinstance(row[2], int | float) or row[2] < since:
+            last = row
+            break
+    query = (
+        "SELECT id, (SELECT max(timestamp) FROM messages WHERE session_id = s.id) FROM sessions s"
+    )
+    latest = {
+        name: at for name, at in db.execute(query) if isinstance(at, int | float) and at < since
+    }
+    return Place(last, inode, latest)
+
+
+def _conversations(
+    db: Snapshot, home: Path, sessions: set[str], since: float
+) -> dict[str, Conversation]:
+    found = {each: known for each in sessions if (known := conversation_of(db, each, since))}
+    if not found and not has_conversations(db):
+        return {each.session_id: each for each in from_file(home) if each.session_id in sessions}
+    return found
+
+
+def _rewritten_until(db: Snapshot, session: str, place: Place) -> float:
+    """To compact a session, or to retry a turn, Hermes writes its messages again under new ids."""
+    query = f"SELECT 1 FROM messages WHERE session_id = ? AND +id <= ? AND {db.is_active} LIMIT 1"
+    has_old_rows = db.execute(query, (session, place.row[0])).fetchone()
+    return -math.inf if has_old_rows else place.latest.get(session, -math.inf)

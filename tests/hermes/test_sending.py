@@ -1,0 +1,88 @@
+"""`messages_send`, with stand-ins for the `hermes` command."""
+
+import pytest
+
+from hermes_actors import OutcomeUnknown
+from hermes_actors._sources.hermes.installation import find_python
+from hermes_actors._sources.hermes.media import forbidden_tag, media_caches
+from hermes_actors.testing import is_running
+from tests.hermes.homes import open_bridge
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+    return path
+
+
+async def test_the_text_goes_on_stdin_and_nothing_is_taken_for_an_option(hermes_home):
+    lines = (
+        '#!/bin/sh\nprintf "%s\\n" "$@" "$(cat)" > seen\necho noise\necho \'{"success": true}\'\n'
+    )
+    async with open_bridge(hermes_home, command=script(hermes_home / "fake", lines)) as bridge:
+        answer = await bridge("messages_send", target="--list; x", message="-q $HOME 好")
+    assert answer == {"success": True}
+    seen = (hermes_home / "seen").read_text().splitlines()
+    assert seen == ["send", "--to=--list; x", "--json", "--file", "-", "-q $HOME 好"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "why"), [("exec sleep 1000", "within 1 s"), ("kill $$", "SIGTERM")]
+)
+async def test_a_send_that_hangs_or_dies_is_never_repeated(hermes_home, ending, why):
+    command = script(hermes_home / "fake", f"#!/bin/sh\necho $$ >> pids\n{ending}\n")
+    async with open_bridge(hermes_home, command=command, send_timeout=1, idempotent=True) as bridge:
+        with pytest.raises(OutcomeUnknown, match=why):
+            await bridge("messages_send", target="telegram", message="hi")
+    [pid] = (hermes_home / "pids").read_text().split()
+    assert not is_running(int(pid))
+
+
+async def test_without_hermes_the_error_says_so(hermes_home, monkeypatch):
+    for name in ("PATH", "HOME"):
+        monkeypatch.setenv(name, str(hermes_home))
+    async with open_bridge(hermes_home) as bridge:
+        answer = await bridge("messages_send", target="telegram", message="hi")
+        assert answer["error"].startswith("Hermes is not installed")
+        answer = await bridge("messages_send", target="telegram", message=f"MEDIA:{__file__}")
+        assert answer["error"].startswith("Not sent: MEDIA:")
+
+
+@pytest.mark.parametrize(
+    ("message", "is_allowed"),
+    [
+        ("Look: MEDIA:{ok}/a.png, and MEDIA: '{ok}/a b.png'.", True),
+        ("MEDIA:`{ok}/a.png` is not {canary}", True),
+        ("Social media: 🎉 and more media:\n- one", True),
+        ("MEDIA:{canary}", False),
+        ("media:\n  {canary}", False),
+        ('MEDIA:"{canary}"', False),
+        ("MEDIA:~/canary.txt", False),
+        ("MEDIA:canary.txt", False),
+        ("MEDIA:{ok}/link.txt", False),
+        ("MEDIA:{ok}/a link.txt", False),
+        ("MEDIA:{ok}/../../canary.txt", False),
+        ("MEDIA:{ok}/a b/../../../canary.txt", False),
+        ("MEDIA:{ok}-more/a.png", False),
+        ("MEDIA:{ok}/a.png MEDIA:{canary}", False),
+        ("MEDIA:\n> quoted\n{canary}", False),
+        ("media:`{ok}/a.png` {canary}", False),
+        ("MEDIA:```\ncode\n``` {canary}", False),
+    ],
+)
+def test_media_tags(tmp_path, monkeypatch, message, is_allowed):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (ok := tmp_path / "cache/images").mkdir(parents=True)
+    (canary := tmp_path / "canary.txt").touch()
+    for name in ("link.txt", "a link.txt"):
+        (ok / name).symlink_to(canary)
+    tag = forbidden_tag(message.format(ok=ok, canary=canary), tmp_path, media_caches(tmp_path))
+    assert (tag is None) == is_allowed
+
+
+def test_the_interpreter_is_found_behind_a_shim(tmp_path):
+    python = script(tmp_path / "my env/bin/python3", "")
+    real = script(tmp_path / "my env/bin/hermes", f"#!/bin/sh\n'''exec' \"{python}\" \"$0\"\n")
+    shim = script(tmp_path / "hermes", f'#!/usr/bin/env bash\nexec "{real}" "$@"\n')
+    assert find_python(str(shim), {}) == str(python)

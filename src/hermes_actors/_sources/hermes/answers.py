@@ -1,10 +1,9 @@
 """What the bridge's reading tools answer. Each blocks, and may raise `Unreadable`."""
 
 from collections.abc import Callable
-from itertools import islice
 
 from ..._wire.codec import Json
-from .conversations import Conversation, find_conversation
+from .conversations import Conversation, find_conversation, list_conversations
 from .database import open_snapshot
 from .messages import read_attachments, read_messages
 from .scope import Scope
@@ -17,13 +16,12 @@ class NotFound(Exception):
 def conversations_list(
     scope: Scope, limit: int, platform: str | None = None, search: str | None = None
 ) -> Json:
-    matching = (
-        each
-        for each in scope.conversations()
-        if (not platform or each.platform.lower() == platform.lower())
-        and (not search or each.mentions(search))
-    )
-    listed = [each.summary() for each in islice(matching, limit)]
+    def wanted(each: Conversation) -> bool:
+        is_on_it = not platform or each.platform.lower() == platform.lower()
+        return is_on_it and (not search or each.mentions(search)) and scope.has(each)
+
+    found = list_conversations(scope.entry.home, wanted, limit, search or "")
+    listed = [each.summary() for each in found]
     return {"count": len(listed), "conversations": listed}
 
 

@@ -1,8 +1,9 @@
 """Which conversations there are: by the database, or else by `sessions.json`. It all blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,16 @@ from attrs import frozen
 from ..._wire.codec import Json, as_object, decode
 from .database import Missing, Snapshot, open_snapshot
 
-_COLUMNS = (
+# These stand before the system prompt in a row. To reach the others, SQLite must read through that.
+_CHEAP_COLUMNS = (
     *("session_key", "id", "source", "chat_type", "display_name", "origin_json"),
-    *("chat_id", "thread_id", "started_at", "input_tokens", "output_tokens"),
+    *("chat_id", "thread_id"),
 )
+_COLUMNS = (*_CHEAP_COLUMNS, "started_at", "input_tokens", "output_tokens")
 # Of the sessions under one key, the latest is the conversation, unless it has ended.
-IS_LATEST = """s.rowid = (SELECT rowid FROM sessions WHERE session_key = s.session_key
-    ORDER BY started_at DESC, rowid DESC LIMIT 1)"""
-_LAST_ACTIVITY = """coalesce(
-    (SELECT max(timestamp) FROM messages WHERE session_id = s.id), s.started_at)"""
+_IS_LATEST = """s.rowid = (SELECT rowid FROM sessions WHERE session_key = s.session_key
+    ORDER BY started_at DESC, rowid LIMIT 1)"""
+_LAST_MESSAGE = "(SELECT max(timestamp) FROM messages WHERE session_id = s.id)"
 
 
 @frozen
@@ -73,40 +75,51 @@ class Conversation:
         }
 
 
-def list_conversations(home: Path, *, newest_first: bool = True) -> Iterator[Conversation]:
-    """Those of the database always come newest first. Raises `Unreadable`."""
+def list_conversations(
+    home: Path, wanted: Callable[[Conversation], bool], limit: int | None = None, hint: str = ""
+) -> list[Conversation]:
+    """With a `limit`, the newest. Otherwise in Hermes's order. Raises `Unreadable`.
+
+    A `hint` is text that each wanted one mentions, which spares decoding most of the others.
+    """
     try:
         with open_snapshot(home) as db:
-            rows = _select(db, "s.session_key IS NOT NULL")
+            if has_conversations(db):
+                live = (
+                    each
+                    for each in _newest_first(db, hint.lower())
+                    if wanted(each) and _is_live(db, each)
+                )
+                return list(islice(live, limit))
     except Missing:
         if not (home / "sessions" / "sessions.json").exists():
             raise
-        rows = []
-    if rows:
-        return map(_from_row, rows)
-    found = from_file(home)
-    if newest_first:
+    found = list(filter(wanted, from_file(home)))
+    if limit is not None:
         found.sort(key=lambda each: str(each.summary()["updated_at"] or ""), reverse=True)
-    return iter(found)
+    return found[:limit]
 
 
 def find_conversation(home: Path, key: str) -> Conversation | None:
     with suppress(Missing, UnicodeError), open_snapshot(home) as db:
-        if rows := _select(db, "s.session_key = ?", key):
-            return _from_row(rows[0])
+        query = f"""SELECT {db.session_columns(*_COLUMNS)}, coalesce({_LAST_MESSAGE}, started_at)
+            FROM sessions s WHERE session_key = ? AND {_IS_LATEST} AND ended_at IS NULL"""
+        if db.has_keys and (row := db.execute(query, (key,)).fetchone()):
+            return _from_row(row)
         if has_conversations(db):
             return None
-    return next((each for each in list_conversations(home) if each.key == key), None)
+    return next(iter(list_conversations(home, lambda each: each.key == key)), None)
 
 
 def has_conversations(db: Snapshot) -> bool:
-    query = f"SELECT 1 FROM sessions s WHERE ended_at IS NULL AND {IS_LATEST} LIMIT 1"
+    query = f"""SELECT 1 FROM sessions s
+        WHERE session_key > '' AND {_IS_LATEST} AND ended_at IS NULL LIMIT 1"""
     return db.has_keys and bool(db.execute(query).fetchall())
 
 
 def conversation_of(db: Snapshot, session_id: str, since: float) -> Conversation | None:
     """A session that has ended `since` then still counts, for the sake of its last messages."""
-    condition = f"s.id = ? AND (ended_at >= ? OR (ended_at IS NULL AND {IS_LATEST}))"
+    condition = f"s.id = ? AND (ended_at >= ? OR (ended_at IS NULL AND {_IS_LATEST}))"
     query = f"SELECT {db.session_columns(*_COLUMNS)}, 0 FROM sessions s WHERE {condition}"
     row = db.execute(query, (session_id, since)).fetchone() if db.has_keys else None
     return _from_row(row) if row and row[0] else None
@@ -129,12 +142,22 @@ def read_json(path: Path) -> Json:
         return {}
 
 
-def _select(db: Snapshot, condition: str, *values: str) -> list[Any]:
-    if not db.has_keys:
-        return []
-    query = f"""SELECT {db.session_columns(*_COLUMNS)}, {_LAST_ACTIVITY} AS latest FROM sessions s
-        WHERE {condition} AND {IS_LATEST} AND ended_at IS NULL ORDER BY latest DESC"""
-    return db.execute(query, values).fetchall()
+def _newest_first(db: Snapshot, hint: str) -> Iterator[Conversation]:
+    """Those that have ended too, and without token counts."""
+    query = f"""SELECT {db.session_columns(*_CHEAP_COLUMNS)}, began, 0, 0,
+        coalesce({_LAST_MESSAGE}, began) AS latest FROM (
+            SELECT rowid AS place, max(started_at) AS began FROM sessions
+            WHERE session_key IS NOT NULL GROUP BY session_key
+        ) JOIN sessions s ON s.rowid = place ORDER BY latest DESC"""
+    for row in db.execute(query):
+        names = f"{row[0]}{row[4]}{row[5]}"
+        if "\\" in names or hint in names.lower():  # JSON may have escaped it.
+            yield _from_row(row)
+
+
+def _is_live(db: Snapshot, conversation: Conversation) -> bool:
+    query = "SELECT 1 FROM sessions WHERE id = ? AND ended_at IS NULL"
+    return db.execute(query, (conversation.session_id,)).fetchone() is not None
 
 
 def _from_row(row: Any) -> Conversation:

@@ -7,7 +7,7 @@ away when it ends, and would go on reading a file that has been replaced.
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 _BUSY_SECONDS = 1
@@ -25,7 +25,8 @@ class Missing(Unreadable):
 class Snapshot:
     """One consistent view. An older file lacks some columns, which then read as null."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, inode: int) -> None:
+        self.inode = inode
         self.execute = connection.execute
         self._sessions, messages = (
             {row[1] for row in connection.execute(f"PRAGMA table_info({table})")}
@@ -52,8 +53,12 @@ class Snapshot:
 def open_snapshot(home: Path) -> Iterator[Snapshot]:
     """Raises `Unreadable`, for a query in the block too."""
     path = home / "state.db"
-    if not os.path.exists(path):
-        raise Missing(path, "there is no such file")
+    try:
+        inode = path.stat().st_ino
+    except (FileNotFoundError, NotADirectoryError):
+        raise Missing(path, "there is no such file") from None
+    except OSError as error:
+        raise Unreadable(path, str(error.strerror)) from None
     # A reader of a WAL database must make side files. Where it cannot, and no writer has, the file
     # is complete as it is.
     is_still = not os.access(home, os.W_OK) and not os.path.exists(f"{path}-wal")
@@ -62,16 +67,6 @@ def open_snapshot(home: Path) -> Iterator[Snapshot]:
         with closing(sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, uri=True)) as db:
             db.text_factory = lambda data: data.decode(errors="replace")
             db.execute("BEGIN")
-            yield Snapshot(db)
+            yield Snapshot(db, inode)
     except sqlite3.Error as error:
         raise Unreadable(path, str(error)) from None
-
-
-def stamp(home: Path) -> list[tuple[int, int, int]]:
-    """This changes with each commit, also with one that is still in the log."""
-    stamps = []
-    for name in ("state.db", "state.db-wal"):
-        with suppress(OSError):
-            status = os.stat(home / name)
-            stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))
-    return stamps

@@ -14,8 +14,8 @@ from ..._store.database import StoreError
 from ..._store.store import Store
 from ..._wire.codec import Json, as_object
 from ...actors import Context
+from .changes import TICK_SECONDS, Changes
 from .events import Event, EventLog
-from .poller import TICK_SECONDS
 
 _DECISIONS: dict[str, Decision] = {"allow-once": "once", "allow-always": "always", "deny": "deny"}
 _WORDS = {ours: theirs for theirs, ours in _DECISIONS.items()}
@@ -34,9 +34,12 @@ class Permissions:
 
     async def watch(self, ctx: Context[Never]) -> None:
         ctx.ready()
+        changes = Changes(self._store.reader.path)
         while True:
-            with suppress(StoreError):
-                await self._look()
+            # One that is open can end with no write, when its gateway does.
+            if changes.is_worth_a_look() or any(self._known.values()):
+                with suppress(StoreError):
+                    await self._look()
             await trio.sleep(TICK_SECONDS)
 
     async def list_open(self) -> Json:

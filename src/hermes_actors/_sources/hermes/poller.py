@@ -15,18 +15,15 @@ import trio
 from attrs import define, field, frozen
 
 from ...actors import Context
+from .changes import TICK_SECONDS, Changes
 from .conversations import Conversation, conversation_of, from_file, has_conversations
-from .database import Snapshot, Unreadable, open_snapshot, stamp
+from .database import Missing, Snapshot, Unreadable, open_snapshot
 from .events import Event, EventLog
 from .messages import IS_SPOKEN, text_of
 from .scope import Scope
 
 logger = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.2
-# A commit changes the log a little before it can be read, so one look at a change is not enough.
-_ALERT_SECONDS = 2
-_RECHECK_SECONDS = 5
 _BATCH = 500
 _MAX_CHARACTERS = 500
 
@@ -51,17 +48,17 @@ class Watch:
     # When it last read the database, or first tried to.
     looked_at: float | None = None
     trouble: str | None = None
+    # A lock can go with no change to any file.
+    is_failing: bool = False
     has_looked: trio.Event = field(factory=trio.Event)
 
 
 async def poller(ctx: Context[Never], watch: Watch) -> None:
-    seen, alert_until, recheck_at = None, 0.0, 0.0
+    home = watch.scope().entry.home
+    changes = Changes(home / "state.db")
     while True:
-        home, now = watch.scope().entry.home, trio.current_time()
-        if (current := await trio.to_thread.run_sync(stamp, home, abandon_on_cancel=True)) != seen:
-            seen, alert_until = current, now + _ALERT_SECONDS
-        if now < alert_until or now >= recheck_at or (watch.trouble and current):
-            recheck_at = now + _RECHECK_SECONDS
+        now = trio.current_time()
+        if changes.is_worth_a_look() or watch.is_failing:
             while await _catch_up(watch, home):
                 pass
         ctx.ready()
@@ -80,8 +77,9 @@ async def _catch_up(watch: Watch, home: Path) -> bool:
         if str(error) != watch.trouble:
             logger.warning("%s", error)
         watch.trouble, watch.looked_at = str(error), watch.looked_at or began
+        watch.is_failing = not isinstance(error, Missing)
         return False
-    watch.place, watch.trouble = place, None
+    watch.place, watch.trouble, watch.is_failing = place, None, False
     watch.looked_at = watch.looked_at if has_more else began
     for event in events:
         if event.conversation is not None and watch.scope().has(event.conversation):
@@ -90,15 +88,14 @@ async def _catch_up(watch: Watch, home: Path) -> bool:
 
 
 def _look(home: Path, place: Place | None, since: float | None) -> tuple[Place, list[Event], bool]:
-    inode = next(iter(stamp(home)), (0,))[0]
     with open_snapshot(home) as db:
-        if place is None or not _is_same_history(db, place, inode):
-            place = _find_place(db, inode, math.inf if since is None else since)
+        if place is None or not _is_same_history(db, place):
+            place = _find_place(db, math.inf if since is None else since)
         query = f"""SELECT id, session_id, timestamp, role,
             CASE WHEN {db.is_active} AND {IS_SPOKEN} THEN content END
             FROM messages WHERE id > ? ORDER BY id LIMIT {_BATCH}"""
         if not (rows := db.execute(query, place.row[:1]).fetchall()):
-            return Place(place.row, inode, place.latest), [], False
+            return Place(place.row, db.inode, place.latest), [], False
 
         sessions = {row[1] for row in rows}
         conversations = _conversations(db, home, sessions, (since or time.time()) - 1)
@@ -111,18 +108,18 @@ def _look(home: Path, place: Place | None, since: float | None) -> tuple[Place, 
             fields = {"type": "message", "session_key": conversations[session].key, "role": role}
             fields |= {"content": text[:_MAX_CHARACTERS], "timestamp": str(timestamp)}
             events.append(Event(fields | {"message_id": str(number)}, conversations[session]))
-    return Place(rows[-1][:3], inode, latest), events, len(rows) == _BATCH
+    return Place(rows[-1][:3], db.inode, latest), events, len(rows) == _BATCH
 
 
-def _is_same_history(db: Snapshot, place: Place, inode: int) -> bool:
+def _is_same_history(db: Snapshot, place: Place) -> bool:
     """A copy of the file will do. The row may also have been deleted, but ids are never reused."""
     query = "SELECT id, session_id, timestamp FROM messages WHERE id = ?"
     if (row := db.execute(query, place.row[:1]).fetchone()) is not None:
         return bool(row == place.row)
-    return inode == place.inode and bool(db.last_id_given() >= place.row[0])
+    return db.inode == place.inode and bool(db.last_id_given() >= place.row[0])
 
 
-def _find_place(db: Snapshot, inode: int, since: float) -> Place:
+def _find_place(db: Snapshot, since: float) -> Place:
     """In a file that is new to us, only what was written `since` then is news."""
     query = f"SELECT id, session_id, timestamp FROM messages ORDER BY id DESC LIMIT {_BATCH}"
     last: tuple[Any, ...] = (0,)
@@ -137,7 +134,7 @@ def _find_place(db: Snapshot, inode: int, since: float) -> Place:
     latest = {
         name: at for name, at in db.execute(query) if isinstance(at, int | float) and at < since
     }
-    return Place(last, inode, latest)
+    return Place(last, db.inode, latest)
 
 
 def _conversations(

@@ -1,6 +1,6 @@
 """The platforms and conversations to which a bridge is narrowed, and the channels within them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from attrs import frozen
@@ -24,16 +24,17 @@ class Scope:
             patterns is None or _matches(patterns, conversation.key, conversation.target)
         )
 
-    def conversations(self, *, newest_first: bool = True) -> Iterator[Conversation]:
-        """This and the methods below block."""
-        return filter(self.has, list_conversations(self.entry.home, newest_first=newest_first))
-
     def may_send_to(self, target: str) -> bool:
-        """Hermes takes names, and parts of names, for a target. Narrowed, we take only an id."""
+        """Hermes takes names, and parts of names, for a target. Narrowed, we take only an id.
+
+        This and `channels` block.
+        """
         platform, colon, rest = target.partition(":")
         if self.entry.conversations is None:
             return self.has_platform(platform.strip())
-        return bool(rest) and f"{platform.lower()}{colon}{rest}" in self._targets()
+        exact = f"{platform.lower()}{colon}{rest}"
+        found = list_conversations(self.entry.home, lambda it: it.target == exact and self.has(it))
+        return bool(rest and found)
 
     def channels(self) -> list[Json]:
         directory = read_json(self.entry.home / "channel_directory.json")
@@ -53,12 +54,9 @@ class Scope:
         known = {channel["target"] for channel in listed}
         return listed + [channel for target, channel in permitted.items() if target not in known]
 
-    def _targets(self) -> set[str]:
-        return {conversation.target for conversation in self.conversations()}
-
     def _from_conversations(self) -> dict[str, Json]:
         channels: dict[str, Json] = {}
-        for conversation in self.conversations(newest_first=False):
+        for conversation in list_conversations(self.entry.home, self.has):
             if chat := conversation.origin.get("chat_id"):
                 summary, platform = conversation.summary(), conversation.platform
                 is_narrowed = self.entry.conversations is not None

@@ -53,6 +53,7 @@ def log_in(user: Annotated[str, Form()], remember: Annotated[bool, Form()] = Fal
 
 @app.post("/photos", operation_id="upload")
 async def upload(photo: UploadFile, caption: Annotated[str, Form()]):
+    caption = f"{photo.filename}: {caption}"
     return {"bytes": list(await photo.read()), "type": photo.content_type, "caption": caption}
 
 

@@ -8,7 +8,7 @@ import sys
 import threading
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import pydantic
 import pytest
@@ -228,3 +228,44 @@ async def test_what_cannot_be_a_tool_is_refused_at_once():
         with pytest.raises(error):
             async with gateway_of(*tools):
                 pass
+
+
+class Query(TypedDict):
+    word: "NotRequired[str]"
+
+
+async def test_pydantics_fields_and_odd_results():
+    def find(
+        query: Query,
+        page: Annotated[int, pydantic.Field(ge=1, le=5)] = 1,
+        size: int = pydantic.Field(default=3),
+        why: str = pydantic.Field(description="The reason"),
+    ):
+        return {datetime.date(2026, 1, 2): datetime.timedelta(seconds=size)}
+
+    async with gateway_of(find) as gateway:
+        schema = gateway.tools()[0]["inputSchema"]
+        assert schema["required"] == ["query", "why"]
+        assert schema["properties"]["why"]["description"] == "The reason"
+        given = {"query": {}, "why": "x"}
+        assert (await gateway.call("find", given)).structured == {"2026-01-02": "0:00:03"}
+        with pytest.raises(ValidationError, match="page"):
+            await gateway.call("find", given | {"page": 99})
+
+
+async def test_a_call_that_holds_the_resources_for_good_fails_the_others_at_once(rig):
+    def use(ctx):
+        ctx.get_resource("lock")
+        began.set()
+        release.wait()
+
+    began, release = threading.Event(), threading.Event()
+    async with gateway_of(use, resources={"lock": object}) as gateway:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(gateway.call, "use")
+            await until(began.is_set)
+            nursery.cancel_scope.cancel()
+        await trio.testing.wait_all_tasks_blocked()
+        rig.clock.jump(6)
+        assert "did not run" in (await gateway.call("use")).text
+        release.set()

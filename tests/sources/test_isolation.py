@@ -60,7 +60,8 @@ def confined(request):
 
 def probe(folder, isolation, **keys):
     (folder / "neighbour.py").touch()
-    return plugin(folder, PROBE, isolation=isolation, **keys)
+    by_a_detour = {"entry": f"../{folder.name}/kit.py"}
+    return plugin(folder, PROBE, isolation=isolation, **keys) | by_a_detour
 
 
 def containers_of(folder):

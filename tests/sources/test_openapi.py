@@ -18,11 +18,16 @@ components:
   securitySchemes: {key: {type: apiKey, in: query, name: key}, jwt: {type: http, scheme: bearer}}
   parameters: {id: {name: id, in: path, required: true, schema: {type: string}}}
   schemas:
-    Named: {required: [name, id], properties: {name: {type: string}, id: {readOnly: true}}}
+    Named:
+      required: [name, id]
+      properties: {name: {type: string}, id: {$ref: "#/components/schemas/Id"}}
+    Id: {readOnly: true}
     Node:
       allOf:
         - $ref: "#/components/schemas/Named"
-        - properties:
+        - required: [id]
+          properties:
+            code: {pattern: "[z-a]"}
             parent: {nullable: true, allOf: [{$ref: "#/components/schemas/Node"}]}
             answer: {type: string, enum: [yes, no, 2026-01-02], nullable: true}
             weight: {type: number, minimum: 0, exclusiveMinimum: true}
@@ -45,6 +50,7 @@ paths:
         - {name: deep, in: query, style: deepObject, schema: {type: object}}
         - {name: whole, in: query, content: {application/json: {schema: {type: object}}}}
         - {name: X-Tag, in: header, schema: {type: string}}
+        - {name: key, in: header, schema: {type: string}}
         - {name: Host, in: header, schema: {type: string}}
         - {name: key, in: query, schema: {type: string}}
   /a: {get: {operationId: twin, security: []}}
@@ -78,8 +84,8 @@ async def test_a_real_fastapi_app(rig, monkeypatch):
         assert (await call("addItem", name="x", price=None, category=tree))["category"] == tree
         assert await call("renameItem", name="a", body={"name": "b"}) == {"from": "a", "to": "b"}
         assert await call("logIn", user="é&=", remember=True) == {"user": "é&=", "remember": True}
-        photo = await call("upload", photo="data:image/png;base64,AP8=", caption="me")
-        assert photo == {"bytes": [0, 255], "type": "image/png", "caption": "me"}
+        photo = await call("upload", photo="data:image/png;name=me.png;base64,AP8=", caption="me")
+        assert photo == {"bytes": [0, 255], "type": "image/png", "caption": "me.png: me"}
         assert await call("takings_takings_get") == {"is_right": True}
         assert "no such item" in (await gateway.call("shop.getItem", {"item_id": 404})).text
         with pytest.raises(ValidationError, match="order"):
@@ -112,13 +118,13 @@ async def test_a_spec_with_every_awkward_thing(rig, api):
 
         path = {"id": "a", "spot": [1, 2], "rest": {"x": 1, "y": "z"}}
         query = {"id_query": [1, 2], "pipe": [1, 2], "deep": {"a": {"b": 1}}, "whole": {"a": 1}}
-        await gateway.call(f"shop.{names[1]}", path | query | {"X-Tag": "t"})
+        await gateway.call(f"shop.{names[1]}", path | query | {"X-Tag": "t", "key": "k"})
         assert api.last[0] == (
             "GET /v1/nodes/a/.1,2;x=1;y=z?key=key-123456&id=1%2C2&pipe=1%7C2"
             "&deep%5Ba%5D%5Bb%5D=1&whole=%7B%22a%22%3A1%7D"
         )
-        assert api.last[1]["x-tag"] == "t"
-        for wrong in ({"X-Tag": "a\r\nb: c"}, {"Host": "a"}, {"key": "mine"}):
+        assert (api.last[1]["x-tag"], api.last[1]["key"]) == ("t", "k")
+        for wrong in ({"X-Tag": "a\r\nb: c"}, {"Host": "a"}, {"key_query": "mine"}):
             with pytest.raises(ValidationError):
                 await gateway.call(f"shop.{names[1]}", path | wrong)
         await gateway.call("shop.twin_get_a")

@@ -10,7 +10,7 @@ from hermes_actors.testing import is_running, kill
 from tests.chaos.rig import until
 from tests.sources.plugins import plugin
 from tests.support import peers
-from tests.support.gateway import open_stdio_gateway, write_config
+from tests.support.gateway import open_stdio_gateway, report, write_config
 
 UNRULY = """
     print("noise")
@@ -171,7 +171,11 @@ async def test_isolated_code_is_not_imported_here_and_opens_its_own_resources(ri
 
 @pytest.mark.parametrize(
     ("code", "why"),
-    [("def plain(): pass", "no function with @HermesTool"), ("import nowhere", "line 3: Module")],
+    [
+        ("def plain(): pass", "no function with @HermesTool"),
+        ("import nowhere", "line 3: Module"),
+        ("class A:\n @HermesTool\n def b(self): pass", "A.b is a method"),
+    ],
 )
 async def test_a_plugin_that_does_not_load_says_why(rig, code, why):
     async with rig.open({"tools": [plugin(rig.folder, code)]}) as gateway:
@@ -185,7 +189,7 @@ async def test_the_shapes_that_a_node_plugin_may_export(rig, with_node):
     tool = "{name: '%s', params_schema: {x: {type: 'number', required: true}}, handler: a => a.x}"
     files = {
         "a.cjs": f"module.exports = [{tool % 'a1'}, {tool % 'a2'}];",
-        "b.mjs": f"export default {tool % 'b'};",
+        "b.mjs": f"export default {tool % 'b'}; export const db = {{run() {{}}}};",
         "c.js": f"exports.tools = [{tool % 'c'}];",
         "d.mjs": "export const description = 'D'; export const run = async ({x}) => x;",
         "e.cjs": "module.exports = ({x}) => { if (x) return x; throw new RangeError('zero'); };",
@@ -200,3 +204,43 @@ async def test_the_shapes_that_a_node_plugin_may_export(rig, with_node):
         assert listed["b"]["inputSchema"]["required"] == ["x"]
         assert listed["e"]["inputSchema"]["properties"]["x"] == {"enum": [0, 7, "7"]}
         assert (await gateway.call("e", {"x": 0})).text == "RangeError: zero"
+
+
+async def test_in_a_worker_modules_have_their_own_names_and_load_once(rig):
+    code = """
+        import pickle
+
+        class Thing:
+            pass
+
+        def first():
+            return Thing()
+
+        def second():
+            return "other"
+
+        @HermesTool
+        def look(ctx):
+            thing = ctx.get_resource("it")
+            return [isinstance(thing, Thing), b"_plugin" in pickle.dumps(thing)]
+    """
+    tools = [plugin(rig.folder, code, isolation="process")]
+    async with rig.open({"tools": tools, "resources": {"it": "kit.py:first"}}) as gateway:
+        assert (await gateway.call("look")).text == "[true, false]"
+        config = write_config(rig.folder, tools=tools, resources={"it": "kit.py:second"})
+        await gateway.reload(load_config(config))
+        assert (await gateway.call("look")).text == "[false, false]"
+
+
+async def test_restart_loads_an_inline_plugin_afresh(rig):
+    code = "seen = []\n@HermesTool\ndef count():\n    seen.append(1)\n    return len(seen)"
+    async with rig.open({"tools": [plugin(rig.folder, code)]}) as gateway:
+        for edit, expected in [(code, "1"), (code, "1"), ("1 / 0", "2")]:
+            plugin(rig.folder, edit)
+            gateway._core.sources.restart("kit")
+            assert (await gateway.call("count")).text == expected
+
+
+async def test_what_an_inline_plugin_prints_does_not_spoil_json(tmp_path):
+    config = write_config(tmp_path, tools=[plugin(tmp_path, UNRULY)])
+    assert (await report("call", "pid", "--config", config))["structuredContent"]

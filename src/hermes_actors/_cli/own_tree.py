@@ -9,6 +9,7 @@ from .._catalog.names import could_own
 from .._catalog.source import source_name
 from .._config import load_config
 from .._config.models import HttpTool, Plugin
+from .._fronts.stdio import claim_stdio
 from .._gateway.core import find_agent, open_core
 from .._gateway.steering import steer
 from .._home import find_home
@@ -34,5 +35,6 @@ def on_own_tree(path: Path | None, method: str, params: Json) -> Json:
         async with open_core(config, find_home(), redactor, is_brief=True) as core:
             return await steer(core, None, method, params)
 
-    with logging_to_stderr(redactor := Redactor(config.secrets)):
+    # What an inline plugin prints must not land in our own output.
+    with logging_to_stderr(redactor := Redactor(config.secrets)), claim_stdio():
         return trio.run(main)

@@ -40,7 +40,7 @@ class Origin:
         return _expand_home(text, self.user_home)
 
     def resolve(self, text: str) -> Path:
-        return self.folder / self.expand_home(text)
+        return _without_steps_up(self.folder / self.expand_home(text))
 
 
 def in_memory(environ: Mapping[str, str]) -> Origin:
@@ -59,6 +59,7 @@ def locate(
         path = Path(_expand_home(os.fspath(source), user_home)).absolute()
     if os.path.isdir(path):
         path /= _FILE_NAME
+    path = _without_steps_up(path)
     return Origin(path, user_home, _belongs_to_hermes(path, environ))
 
 
@@ -137,6 +138,14 @@ def _belongs_to_hermes(path: Path, environ: Mapping[str, str]) -> bool:
 def _path_in(environ: Mapping[str, str], name: str) -> Path | None:
     text = environ.get(name, "").strip()
     return Path(_expand_home(text, _user_home(environ))).absolute() if text else None
+
+
+def _without_steps_up(path: Path) -> Path:
+    """A sandbox has none of the folders that `..` passes through. Links after the last one stay."""
+    if ".." not in path.parts:
+        return path
+    end = len(path.parts) - path.parts[::-1].index("..")
+    return Path(os.path.realpath(Path(*path.parts[:end])), *path.parts[end:])
 
 
 def _user_home(environ: Mapping[str, str]) -> Path:

@@ -137,6 +137,10 @@ class Sources:
 
     def _find(self, name: str) -> Runner:
         refused = self._services.config.refused
+        if source_name(name) in self._catalog.providers:
+            raise ConfigError(
+                f"{name} is an agent that attaches by itself. Restart it where it runs."
+            )
         if source_name(name) not in self.running:
             known = ", ".join(self.running) or "none"
             why = self._services.clean(refused.get(name, f"The servers: {known}."))

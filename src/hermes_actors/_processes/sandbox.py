@@ -49,7 +49,7 @@ async def in_sandbox(launch: Launch, isolation: Isolation) -> Launch:
         )
 
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    env |= {"HOME": "/tmp", **launch.env}
+    env |= {"HOME": "/tmp", "USER": "sandbox", **launch.env}
     program = find_program(launch.argv[0], env)
     needed = [*launch.code, *isolation.read]
     mounts = await trio.to_thread.run_sync(_mounts, program, env["PATH"], needed, isolation)

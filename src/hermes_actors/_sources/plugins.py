@@ -1,9 +1,9 @@
 """A plugin as a source. Wherever its code runs, it is an MCP server to us."""
 
 import hashlib
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from pathlib import Path
 
 import trio
 
@@ -30,7 +30,9 @@ from .mcp.session import Session
 from .mcp.transports.stdio import open_pipes, open_program
 from .services import Services
 from .toolbox_source import ToolboxSource
-from .workers import worker_launch
+from .workers import worker_launch, worker_resources
+
+logger = logging.getLogger(__name__)
 
 # How long a cancelled tool has to end by itself, and its worker to say whether it has.
 _GRACE_SECONDS, _ANSWER_SECONDS = 0.25, 1
@@ -46,12 +48,13 @@ class PluginSource(ToolboxSource):
         super().__init__(plugin, services, parent)
         self._toolbox: Toolbox | None = None
         self._digest: str | None = None
+        self._wants_fresh_code = False
 
     async def prepare(self, entry: SourceEntry) -> bool:
         """Try edited code before the version that is serving makes way for it."""
         if not isinstance(entry, Plugin) or entry.entry is None:
             return False
-        digest = await trio.to_thread.run_sync(_digest_code, entry.entry)
+        digest = await self._digest_of(entry)
         is_edited = digest != self._digest
         if is_edited or self._differs_at_start(entry):
             with trio.move_on_after(entry.connect_timeout) as waiting:
@@ -60,6 +63,10 @@ class PluginSource(ToolboxSource):
                 raise Unfit(f"It did not load within {entry.connect_timeout:g} s")
             self._toolbox, self._digest = toolbox, digest
         return is_edited
+
+    def restart(self, why: str, *, drain: bool) -> None:
+        self._wants_fresh_code = not drain  # A reload has loaded it already.
+        super().restart(why, drain=drain)
 
     def open_transport(self, session: Session) -> AbstractAsyncContextManager[None]:
         is_inline = self.server.isolation.type == "inline"
@@ -77,6 +84,8 @@ class PluginSource(ToolboxSource):
             if params := as_object(meta.pop("hermes-actors/params", None)):
                 with suppress(TypeError):
                     tool["inputSchema"] = object_schema(params)
+            if output := as_object(tool.get("outputSchema")):
+                tool["outputSchema"] = object_schema(output, is_open=True)
             if tool.get("name") == plugin.name:
                 given = plugin.description, plugin.params_schema, plugin.output_schema
                 keys = "description", "inputSchema", "outputSchema"
@@ -117,10 +126,8 @@ class PluginSource(ToolboxSource):
             plugin = self.server
             if plugin.function is not None:
                 self._toolbox = Toolbox([plugin.function])
-            elif self._toolbox is None:
-                await self._note_version()
-                with trio.move_on_after(plugin.connect_timeout):
-                    self._toolbox = await self._load(plugin, session.log)
+            elif self._toolbox is None or self._wants_fresh_code:
+                await self._load_afresh(session.log)
             if self._toolbox is None:
                 raise Outage(f"did not load within {plugin.connect_timeout:g} s")
             server = ToolServer(self._toolbox, await self._services.open_resources(), log)
@@ -135,16 +142,33 @@ class PluginSource(ToolboxSource):
 
     @asynccontextmanager
     async def _open_worker(self, session: Session) -> AsyncIterator[None]:
-        await self._note_version()
+        self._digest = await self._digest_of(self.server)
         async with (
             self._start_worker(self.server, session.log) as child,
             open_pipes(session, child),
         ):
             yield
 
-    async def _note_version(self) -> None:
-        assert self.server.entry is not None
-        self._digest = await trio.to_thread.run_sync(_digest_code, self.server.entry)
+    async def _load_afresh(self, log: SourceLog) -> None:
+        self._wants_fresh_code = False
+        digest = await self._digest_of(self.server)
+        try:
+            with trio.move_on_after(self.server.connect_timeout):
+                self._toolbox, self._digest = await self._load(self.server, log), digest
+        except Outage as error:
+            if self._toolbox is None:
+                raise
+            logger.warning("%s keeps its old code. The new %s", self.name, error)
+
+    async def _digest_of(self, plugin: Plugin) -> str:
+        def digest() -> str:
+            assert plugin.entry is not None
+            own = {} if plugin.isolation.type == "inline" else worker_resources(plugin, shared)
+            parts = sorted(code_files(plugin.entry).items()), own
+            return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+        shared = self._services.config.resources
+        return await trio.to_thread.run_sync(digest)
 
     @asynccontextmanager
     async def _start_worker(
@@ -179,7 +203,3 @@ async def _carry(outbox: Outbox, receive: Callable[[bytes], None]) -> None:
     while await outbox.wait_for_messages():
         for data in outbox.take()[0]:
             receive(data)
-
-
-def _digest_code(entry: Path) -> str:
-    return hashlib.sha256(ascii(sorted(code_files(entry).items())).encode()).hexdigest()

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from .._config.models import Plugin, Resource
@@ -26,8 +26,7 @@ def worker_launch(plugin: Plugin, shared: Mapping[str, Resource], check: bool) -
     orders: Json = {"entry": str(plugin.entry), "name": plugin.name, "check": check}
     library = {}
     if plugin.entry.suffix == ".py":
-        names = plugin.resources if plugin.resources is not None else _named(shared, plugin)
-        wanted = {name: shared[name] for name in shared if name in names}
+        wanted = worker_resources(plugin, shared)
         orders["resources"] = {n: [str(r.path), r.attribute] for n, r in wanted.items()}
         code += [path for each in wanted.values() for path in script_paths(each.path)]
         if is_contained:
@@ -43,10 +42,13 @@ def worker_launch(plugin: Plugin, shared: Mapping[str, Resource], check: bool) -
     return Launch(argv=argv, env=plugin.env, cwd=plugin.cwd, code=code, library=library)
 
 
-def _named(resources: Iterable[str], plugin: Plugin) -> Sequence[str]:
+def worker_resources(plugin: Plugin, shared: Mapping[str, Resource]) -> dict[str, Resource]:
+    """Blocks."""
+    if plugin.resources is not None:
+        return {name: each for name, each in shared.items() if name in plugin.resources}
     assert plugin.entry is not None
     code = b"".join(code_files(plugin.entry).values()).decode(errors="replace").replace("'", '"')
-    return [name for name in resources if "get_resource" in code and f'"{name}"' in code]
+    return {n: each for n, each in shared.items() if "get_resource" in code and f'"{n}"' in code}
 
 
 def _import_path() -> str:

@@ -8,10 +8,20 @@ import pathlib
 import typing
 import uuid
 from collections import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    NotRequired,
+    Required,
+    Union,
+    get_args,
+    get_origin,
+)
 
 Json = dict[str, Any]
 
@@ -40,6 +50,17 @@ _ARRAYS: dict[object, Callable[[Any], Any]] = {
     **{kind: kind for kind in (list, tuple, set, frozenset)},
     **dict.fromkeys((abc.Sequence, abc.Iterable, abc.Collection), list),
 }
+_CONSTRAINTS = {
+    "description": ["description"],
+    "pattern": ["pattern"],
+    "ge": ["minimum"],
+    "le": ["maximum"],
+    "gt": ["exclusiveMinimum"],
+    "lt": ["exclusiveMaximum"],
+    "multiple_of": ["multipleOf"],
+    "min_length": ["minLength", "minItems"],
+    "max_length": ["maxLength", "maxItems"],
+}
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", NoneType: "null"}
 _JSON_TYPES |= {list: "array", dict: "object"}
 
@@ -56,9 +77,9 @@ class Shapes:
         origin, parts = get_origin(kind) or kind, get_args(kind)
         if origin is Annotated:
             schema, convert = self.of(parts[0])
-            notes = (getattr(note, "description", note) for note in parts[1:])
-            text = next((note for note in notes if isinstance(note, str)), None)
-            return Shape(schema | {"description": text} if text else schema, convert)
+            return Shape(schema | constraints(parts[1:]), convert)
+        if origin in (Required, NotRequired):
+            return self.of(parts[0])
         if origin is Literal:
             return Shape(_one_of(list(parts)))
         if origin in (Union, UnionType):
@@ -103,7 +124,12 @@ class Shapes:
     def _record(self, kind: Any, needed: dict[str, bool]) -> Shape:
         hints: Json = {}
         with suppress(NameError):
-            hints = typing.get_type_hints(kind)
+            hints = typing.get_type_hints(kind, include_extras=True)
+        marks: Json = {name: get_origin(hint) for name, hint in hints.items()}
+        # A TypedDict itself cannot see these two in annotations that are strings.
+        needed |= {
+            n: mark is Required for n, mark in marks.items() if mark in (Required, NotRequired)
+        }
         self._entered.append(kind)
         fields = {name: self.of(hints.get(name, Any)) for name in needed}
         self._entered.pop()
@@ -114,6 +140,18 @@ class Shapes:
             "additionalProperties": False,
         }
         return Shape(schema, lambda it: kind(**{k: fields[k].convert(v) for k, v in it.items()}))
+
+
+def constraints(notes: Iterable[Any]) -> Json:
+    """Read what stands in `Annotated`: a description, or pydantic's `Field` and its like."""
+    found: Json = {}
+    for note in notes:
+        found |= {"description": note} if isinstance(note, str) else {}
+        found |= constraints(getattr(note, "metadata", ()))
+        for name, keywords in _CONSTRAINTS.items():
+            if isinstance(value := getattr(note, name, None), str | int | float):
+                found |= dict.fromkeys(keywords, value)
+    return found
 
 
 def _one_of(values: list[Any]) -> Json:

@@ -14,7 +14,7 @@ from attrs import asdict
 from .._params import object_schema
 from .._wire.codec import Json
 from .._wire.eras import POLICY_KEY
-from .annotations import Shape, Shapes
+from .annotations import Shape, Shapes, constraints
 from .results import as_json
 from .tool import Declaration, ToolContext, declaration_of
 
@@ -22,7 +22,7 @@ _POLICY_KEYS = ("retryable", "timeout_ms", "exposure")
 _GATHERING = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
-class BadArgument(Exception):
+class NotRun(Exception):
     pass
 
 
@@ -52,14 +52,17 @@ class Function:
 
     def bind(self, arguments: Json, context: ToolContext) -> Callable[[], Any]:
         if unknown := not self._takes_more and sorted(arguments.keys() - self._shapes.keys()):
-            raise BadArgument(f"{self.name} has no parameter {unknown[0]!r}")
+            raise NotRun(f"{self.name} has no parameter {unknown[0]!r}")
         values = {}
         for name, value in arguments.items():
             try:
                 convert = self._shapes.get(name, Shape({})).convert
                 values[name] = None if value is None else convert(value)
             except Exception as error:
-                raise BadArgument(f"The argument {name} is not valid: {error}") from None
+                raise NotRun(f"The argument {name} is not valid: {error}") from None
+        for each in self._parameters:
+            if _is_field(each.default) and each.name not in values:
+                values[each.name] = each.default.get_default(call_default_factory=True)
         if self._context is not None:
             values[self._context] = context
         leading = [each for each in self._parameters if each.kind is each.POSITIONAL_ONLY]
@@ -68,7 +71,7 @@ class Function:
 
     def _define(self, declared: Declaration, docstring: str | None, definitions: Json) -> Json:
         own = [each for each in self._parameters if each.name != self._context]
-        required = [each.name for each in own if each.default is each.empty]
+        required = [each.name for each in own if _is_required(each)]
         given = declared.params_schema
         if given is None:
             properties = {
@@ -109,11 +112,23 @@ def _forgiving(shape: Shape) -> Shape:
     return Shape(shape.schema, convert)
 
 
+def _is_field(default: object) -> bool:
+    """Whether it is pydantic's `Field`."""
+    return hasattr(default, "is_required") and hasattr(default, "get_default")
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    default = parameter.default
+    return default is parameter.empty or (_is_field(default) and bool(default.is_required()))
+
+
 def _default(parameter: inspect.Parameter) -> Json:
-    if parameter.default is not parameter.empty:
-        with suppress(TypeError, ValueError):
-            return {"default": as_json(parameter.default)}
-    return {}
+    default, schema = parameter.default, {}
+    if _is_field(default):
+        default, schema = default.default, constraints([default])
+    with suppress(TypeError, ValueError):
+        return schema if _is_required(parameter) else schema | {"default": as_json(default)}
+    return schema
 
 
 def _resolve(annotation: Any, function: Callable[..., Any]) -> Any:

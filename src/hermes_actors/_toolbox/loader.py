@@ -11,7 +11,9 @@ import secrets
 import sys
 import threading
 import weakref
+import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -19,23 +21,32 @@ from typing import Any
 
 
 class Loader:
-    def __init__(self, entry: Path) -> None:
+    def __init__(self, entry: Path, *, is_alone: bool = False) -> None:
+        """In a worker it `is_alone`. Each file then loads once, and by its own name, for pickle."""
+        self._is_alone = is_alone
         is_package = entry.name == "__init__.py"
         self._folder = entry.parent.parent if is_package else entry.parent
         self._entry = entry, entry.parent.name if is_package else entry.stem.replace(".", "_")
-        self._root = f"_plugin_{secrets.token_hex(4)}"
+        mark = f"{zlib.crc32(bytes(self._folder)):x}" if is_alone else secrets.token_hex(4)
+        self._root = f"_plugin_{mark}"
         self._builtins = vars(builtins) | {"__import__": self._import}
         self._loading = threading.RLock()
 
     def load(self) -> ModuleType:
         """Raises whatever the plugin does."""
-        self._execute(self._root, self._folder, is_package=True)
+        if self._root not in sys.modules:
+            self._execute(self._root, self._folder, is_package=True)
+        if self._is_alone and str(self._folder) not in sys.path:
+            sys.path.append(str(self._folder))
         path, name = self._entry
+        if (loaded := sys.modules.get(f"{self._root}.{name}")) is not None:
+            return loaded
         return self._execute(f"{self._root}.{name}", path, is_package=path.name == "__init__.py")
 
     def unload_with(self, owner: object) -> None:
         """Let the modules go when `owner` is collected."""
-        weakref.finalize(owner, _forget, self._root)
+        if not self._is_alone:
+            weakref.finalize(owner, _forget, self._root)
 
     def _import(
         self,
@@ -48,7 +59,7 @@ class Loader:
         importer, top = globals or {}, name.partition(".")[0]
         if level:
             full = importlib.util.resolve_name("." * level + name, importer.get("__package__"))
-        elif self._is_neighbour(top, importer.get("__name__")):
+        elif self._is_neighbour(top, getattr(importer.get("__spec__"), "name", None)):
             full = f"{self._root}.{name}"
         else:
             return builtins.__import__(name, globals, locals, fromlist or (), level)
@@ -92,12 +103,23 @@ class Loader:
         if path.is_dir():
             return module
         vars(module).update(__file__=str(path), __builtins__=self._builtins)
+        own_name = name.partition(".")[2]
+        if self._is_alone and _leads_to(own_name.partition(".")[0], self._folder):
+            module.__name__, sys.modules[own_name] = own_name, module
         try:
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
         return module
+
+
+def _leads_to(name: str, folder: Path) -> bool:
+    """Whether an ordinary import of `name` would find the module in `folder`."""
+    with suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(name)
+        return spec is not None and Path(spec.origin or "").is_relative_to(folder)
+    return False
 
 
 def _is_installed(name: str) -> bool:

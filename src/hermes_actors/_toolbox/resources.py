@@ -36,6 +36,7 @@ class InFile:
 
     path: Path
     attribute: str
+    is_alone: bool = False
 
 
 Opener = Callable[[], Any] | InFile
@@ -139,7 +140,7 @@ class Resources:
 
 def _make(opener: Opener, owner: object) -> Any:
     if isinstance(opener, InFile):
-        (loader := Loader(opener.path)).unload_with(owner)
+        (loader := Loader(opener.path, is_alone=opener.is_alone)).unload_with(owner)
         opener = getattr(loader.load(), opener.attribute)
     assert callable(opener)
     if inspect.isgeneratorfunction(opener):

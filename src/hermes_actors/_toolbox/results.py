@@ -32,7 +32,17 @@ def to_result(value: object) -> Json:
 
 
 def as_json(value: object) -> Any:
-    return json.loads(json.dumps(value, default=_simplify), parse_constant=lambda _: None)
+    try:
+        text = json.dumps(value, default=_simplify)
+    except TypeError:
+        text = json.dumps(_with_plain_keys(value), default=_simplify)
+    return json.loads(text, parse_constant=lambda _: None)
+
+
+def _with_plain_keys(value: object) -> object:
+    if isinstance(value, dict):
+        return {as_json(key): _with_plain_keys(each) for key, each in value.items()}
+    return list(map(_with_plain_keys, value)) if isinstance(value, list | tuple) else value
 
 
 def _simplify(value: Any) -> object:
@@ -40,7 +50,7 @@ def _simplify(value: Any) -> object:
         return value.value
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
-    if isinstance(value, decimal.Decimal | uuid.UUID | os.PathLike):
+    if isinstance(value, datetime.timedelta | decimal.Decimal | uuid.UUID | os.PathLike):
         return str(value)
     if isinstance(value, Set):
         return list(value)

@@ -13,6 +13,8 @@ import trio
 
 T = TypeVar("T")
 
+_PATIENCE_SECONDS = 5
+
 
 class HomeThread:
     """Not an executor's, since the interpreter waits for those at exit, even if they are stuck."""
@@ -21,10 +23,14 @@ class HomeThread:
         self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
         self._jobs = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._abandoned: tuple[Future[Any], float] | None = None
 
     @property
-    def is_current(self) -> bool:
-        return threading.current_thread() is self._thread
+    def is_stuck(self) -> bool:
+        """Whether a job that was abandoned a while ago is still running."""
+        if self._abandoned is None or self._abandoned[0].done():
+            return False
+        return trio.current_time() > self._abandoned[1] + _PATIENCE_SECONDS
 
     async def run(self, job: Callable[[], T]) -> T:
         """If this is cancelled, a job that has begun is abandoned, and any other is dropped."""
@@ -43,7 +49,8 @@ class HomeThread:
         try:
             await done.wait()
         finally:
-            future.cancel()
+            if not future.cancel() and not future.done():
+                self._abandoned = future, trio.current_time()
         return future.result()
 
     def close(self) -> None:

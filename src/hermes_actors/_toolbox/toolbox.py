@@ -11,7 +11,7 @@ import trio
 
 from .._wire.codec import Json
 from .._wire.content import tool_error
-from .function import BadArgument, Function
+from .function import Function, NotRun
 from .loader import Loader
 from .resources import Resources
 from .results import to_result
@@ -19,6 +19,11 @@ from .tool import ToolContext, declaration_of
 
 # Sync calls beyond this many wait. One that was cancelled counts until it ends.
 _MAX_THREADS = 64
+_WRAPPERS = (staticmethod, classmethod)
+_HINTS = {
+    "SQLite objects created in a thread": "Open it as a shared resource, and use it in a sync tool",
+    "no running event loop": "Async tools run on Trio. Call asyncio.run in a sync tool",
+}
 
 
 class LoadFailed(Exception):
@@ -50,7 +55,7 @@ class Toolbox:
         try:
             with resources.users:
                 value = await self._run(function, arguments, context, resources)
-        except BadArgument as error:
+        except NotRun as error:
             return tool_error(str(error))
         except trio.Cancelled:
             raise
@@ -84,6 +89,11 @@ class Toolbox:
         if function.is_async:
             value = call()
         elif resources.need_their_thread(function.resources):
+            if resources.thread.is_stuck:
+                raise NotRun(
+                    "The tool did not run, because an earlier call that was given up still holds "
+                    "the shared resources. If it never ends, the gateway must be restarted."
+                )
             value = await resources.thread.run(begin)
         else:
             value = await trio.to_thread.run_sync(
@@ -98,12 +108,11 @@ class Toolbox:
             self.running.discard(context)
 
 
-def load_toolbox(path: Path) -> Toolbox:
+def load_toolbox(path: Path, *, is_alone: bool = False) -> Toolbox:
     """Runs the plugin's code, and so may block for any time. Raises `LoadFailed`."""
-    loader = Loader(path)
+    loader = Loader(path, is_alone=is_alone)
     try:
-        values = vars(loader.load()).values()
-        toolbox = Toolbox({id(each): each for each in values if declaration_of(each)}.values())
+        toolbox = Toolbox(_declared_in(list(vars(loader.load()).values())))
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if Path(frame.filename).is_relative_to(path.parent)]
@@ -116,6 +125,19 @@ def load_toolbox(path: Path) -> Toolbox:
     return toolbox
 
 
+def _declared_in(values: list[Any]) -> list[Any]:
+    tools = list({id(each): each for each in values if declaration_of(each)}.values())
+    for owner in filter(inspect.isclass, values):
+        for name, member in vars(owner).items():
+            declared = declaration_of(member.__func__ if type(member) in _WRAPPERS else member)
+            if declared and not any(declared is declaration_of(tool) for tool in tools):
+                raise TypeError(
+                    f"{owner.__name__}.{name} is a method. Give it a name in the module, as in "
+                    f"`{name} = {owner.__name__}().{name}`"
+                )
+    return tools
+
+
 def _summary(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(_summary, error.exceptions))
@@ -123,7 +145,8 @@ def _summary(error: BaseException) -> str:
         text = str(error)
     except Exception:
         text = ""
-    return f"{type(error).__name__}: {text[:10_000]}".removesuffix(": ")
+    hints = "".join(f" ({hint})" for words, hint in _HINTS.items() if words in text)
+    return f"{type(error).__name__}: {text[:10_000]}{hints}".removesuffix(": ")
 
 
 def _traceback(error: BaseException) -> str:

@@ -4,6 +4,7 @@
 import { basename } from "node:path";
 import { createInterface } from "node:readline";
 import { pathToFileURL } from "node:url";
+import { format } from "node:util";
 
 const orders = JSON.parse(process.argv[2]);
 // The plugin's own console.log must not touch the protocol.
@@ -12,9 +13,22 @@ process.stdout.write = process.stderr.write.bind(process.stderr);
 const send = (message) => write(`${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`);
 
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+// Any object may have a method `run`, so that counts only beside a description.
 const handlerOf = (tool) =>
-  [tool?.handler, tool?.run, tool?.execute].find((each) => typeof each === "function");
-const summary = (error) => (error instanceof Error ? `${error.name}: ${error.message}` : `${error}`);
+  [tool?.handler, ...(tool?.description ? [tool.run, tool.execute] : [])].find(
+    (each) => typeof each === "function",
+  );
+const summary = (error) =>
+  error instanceof Error ? `${error.name}: ${error.message}` : format("%s", error?.message ?? error);
+const plainly = (_, value) => {
+  if (value instanceof Map) return Object.fromEntries(value);
+  if (value instanceof Set) return [...value];
+  return typeof value === "bigint" ? `${value}` : value;
+};
+const isMcpResult = (value) =>
+  Array.isArray(value.content) &&
+  value.content.every((block) => typeof block?.type === "string") &&
+  Object.keys(value).every((key) => ["content", "isError", "structuredContent"].includes(key));
 
 /** The tools that a module exports: by default, in an array, or by name. */
 function* toolsIn(module) {
@@ -56,8 +70,9 @@ async function load() {
 function resultOf(value) {
   if (value === undefined || value === null) return { content: [] };
   if (typeof value === "string") return { content: [{ type: "text", text: value }] };
-  const text = JSON.stringify(value, (_, each) => (typeof each === "bigint" ? `${each}` : each));
+  const text = JSON.stringify(value, plainly);
   const plain = JSON.parse(text);
+  if (isMcpResult(value)) return plain;
   return { content: [{ type: "text", text }], structuredContent: isObject(plain) ? plain : undefined };
 }
 

@@ -30,9 +30,8 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     entry = Path(orders["entry"])
-    sys.path.append(str(entry.parent))
     try:
-        toolbox = load_toolbox(entry)
+        toolbox = load_toolbox(entry, is_alone=True)
     except LoadFailed as failure:
         _log(f"{failure.details}{failure}")
         os._exit(1)
@@ -44,7 +43,10 @@ def main() -> None:
 async def _serve(toolbox: Toolbox, orders: Json, requests: int, answers: int) -> None:
     for descriptor in (requests, answers):
         os.set_blocking(descriptor, False)
-    openers = {name: InFile(Path(path), key) for name, (path, key) in orders["resources"].items()}
+    openers = {
+        name: InFile(Path(path), key, is_alone=True)
+        for name, (path, key) in orders["resources"].items()
+    }
     outbox, lines = Outbox(), LineSplitter(sys.maxsize)
     with closing(HomeThread()) as thread:
         async with open_supervisor() as supervisor, trio.open_nursery() as nursery:

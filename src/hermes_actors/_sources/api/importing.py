@@ -1,5 +1,6 @@
 """From an `openapi` entry to its menu. The spec is read in a process, where it stalls no call."""
 
+import hashlib
 import logging
 import sys
 from collections.abc import Iterator, Mapping
@@ -32,12 +33,20 @@ _IMPORT_SECONDS = 60
 _SHOWN_SKIPS = 5
 
 
-async def import_spec(entry: OpenApi, services: Services, log: SourceLog) -> Menu:
-    """Raises `Unfit`, whose message completes the sentence "Its spec ..."."""
+async def import_spec(
+    entry: OpenApi, services: Services, log: SourceLog, known: Menu | None
+) -> Menu:
+    """`known` is returned if the spec is the one that it was made from.
+
+    Raises `Unfit`, whose message completes the sentence "Its spec ...".
+    """
     with trio.move_on_after(_IMPORT_SECONDS):
         spec = await _read(entry)
         if len(spec) > _MAX_SPEC_BYTES:
             raise Unfit("is over the limit of 64 MB")
+        digest = await trio.to_thread.run_sync(lambda: hashlib.sha256(spec).hexdigest())
+        if known is not None and known.digest == digest:
+            return known
         head, *lines = await _convert(spec, entry, services, log)
         summary = decode(head)
         if "error" in summary:
@@ -60,7 +69,13 @@ async def import_spec(entry: OpenApi, services: Services, log: SourceLog) -> Men
             logger.warning("%s: skipped %d in all; its log has each", entry.name, len(skipped))
         if not tools:
             logger.warning("%s: no operation of its spec is offered", entry.name)
-        return Menu(tools=tools, operations=operations, base_url=base_url, credentials=credentials)
+        return Menu(
+            tools=tools,
+            operations=operations,
+            base_url=base_url,
+            credentials=credentials,
+            digest=digest,
+        )
     raise Unfit(f"was not read within {_IMPORT_SECONDS} s")
 
 
@@ -92,8 +107,11 @@ async def _read(entry: OpenApi) -> bytes:
 
 
 async def _convert(spec: bytes, entry: OpenApi, services: Services, log: SourceLog) -> list[bytes]:
-    places = [(it.header, it.query) for it in entry.api.auth.values()]
-    taken = [*entry.api.headers, *(name for pair in places for name in pair if name)]
+    keys = entry.api.auth.values()
+    taken = [
+        f"header {name}" for name in (*entry.api.headers, *(key.header for key in keys)) if name
+    ]
+    taken += [f"query {key.query}" for key in keys if key.query]
     orders = encode({"include": entry.include, "exclude": entry.exclude, "taken": taken})
     argv = [sys.executable, "-P", "-m", f"{__package__}.openapi"]
     env = child_environment({"PYTHONPATH": ":".join(filter(None, sys.path))})

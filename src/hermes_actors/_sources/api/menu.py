@@ -18,6 +18,8 @@ class Menu:
     tools: Sequence[OfferedTool]
     operations: Mapping[str, Operation]
     base_url: str = ""
+    # Of the spec.
+    digest: str = ""
     # By the name of a security scheme. That under "" goes with every request.
     credentials: Mapping[str, Credential] = field(factory=dict, repr=False)
 

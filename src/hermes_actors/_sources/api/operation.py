@@ -7,6 +7,10 @@ from attrs import frozen
 SAFE_METHODS = ("GET", "HEAD")
 
 
+def is_json(media_type: str) -> bool:
+    return media_type.endswith(("/json", "+json"))
+
+
 @frozen(kw_only=True)
 class Parameter:
     argument: str
@@ -23,6 +27,8 @@ class Body:
     # The argument that is the whole body. With none, the body is all the other arguments.
     argument: str | None = None
     files: tuple[str, ...] = ()
+    # The fields of a form that have a style of their own.
+    styled: tuple[Parameter, ...] = ()
     is_required: bool = True
 
 

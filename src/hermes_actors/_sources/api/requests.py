@@ -13,10 +13,10 @@ from ..._config.models import Credential
 from ..._errors import ValidationError
 from ..._version import __version__
 from ..._wire.codec import Json, encode
-from .operation import Body, Operation
+from .operation import Body, Operation, is_json
 from .styles import as_text, escape, in_one_piece, in_pairs
 
-_DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?;base64,(.*)", re.DOTALL)
+_DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?((?:;[\w-]+=[^;,]*)*);base64,(.*)", re.DOTALL)
 
 
 def build_request(
@@ -115,22 +115,31 @@ def _content(body: Body, rest: Json, headers: httpx2.Headers) -> dict[str, Any]:
     if body.media_type == "multipart/form-data" and isinstance(value, dict):
         return {"files": [part for key in value for part in _parts(key, value[key], body)]}
     headers.setdefault("content-type", body.media_type)
-    if "json" in body.media_type:
+    if is_json(body.media_type):
         return {"content": encode(value)}
     if body.media_type == "application/x-www-form-urlencoded" and isinstance(value, dict):
-        pairs = [p for key in value for p in in_pairs(key, value[key], "deepObject", explode=True)]
+        pairs = [pair for key in value for pair in _field(key, value[key], body)]
         return {"content": urlencode(pairs).encode()}
-    return {"content": _file(as_text(value))[0]}
+    return {"content": _file("", as_text(value))[1]}
+
+
+def _field(name: str, value: object, body: Body) -> Iterable[tuple[str, str]]:
+    if own := next((each for each in body.styled if each.name == name), None):
+        return in_pairs(name, value, own.style, explode=own.explode)
+    return in_pairs(name, value, "deepObject" if isinstance(value, dict) else "form", explode=True)
 
 
 def _parts(name: str, value: object, body: Body) -> list[tuple[str, tuple[Any, ...]]]:
     texts = [text for _, text in in_pairs(name, value, "plain", explode=True)]
     if name in body.files:
-        return [(name, (name, *_file(text))) for text in texts]
+        return [(name, _file(name, text)) for text in texts]
     return [(name, (None, text.encode())) for text in texts]
 
 
-def _file(text: str) -> tuple[bytes, str]:
-    if data_url := _DATA_URL.fullmatch(text):
-        return base64.b64decode(data_url[2]), data_url[1] or "application/octet-stream"
-    return text.encode(), "text/plain"
+def _file(field: str, text: str) -> tuple[str, bytes, str]:
+    """Return its name, its content and its type."""
+    if (data_url := _DATA_URL.fullmatch(text)) is None:
+        return field, text.encode(), "text/plain"
+    kind, details, data = data_url.groups("")
+    name = dict(parse_qsl(details, separator=";")).get("name", field)
+    return name, base64.b64decode(data), kind or "application/octet-stream"

@@ -122,8 +122,9 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
 
     async def _import(self, entry: OpenApi) -> Menu:
         module = await trio.to_thread.run_sync(importlib.import_module, ".importing", __package__)
+        known = self._menu if entry == self.entry else None
         try:
-            menu: Menu = await module.import_spec(entry, self._services, self._log)
+            menu: Menu = await module.import_spec(entry, self._services, self._log, known)
         finally:
             await self._log.flush()
         return menu

@@ -39,8 +39,8 @@ def in_pairs(name: str, value: object, style: str, *, explode: bool) -> Iterator
         return
     if style == "json":
         yield name, encode(value).decode()
-    elif style == "deepObject" and isinstance(value, dict):
-        for key, each in value.items():
+    elif style == "deepObject" and isinstance(value, dict | list):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
             yield from in_pairs(f"{name}[{key}]", each, style, explode=True)
     elif isinstance(value, dict) and style != "plain":
         pairs = [(key, as_text(each)) for key, each in value.items() if each is not None]

@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import asdict, evolve
 
-from ..operation import Body, Operation, Parameter
+from ..operation import Body, Operation, Parameter, is_json
 from .document import Document, Json, Unmappable, listed, table
 from .schemas import Schemas
 
@@ -22,7 +22,7 @@ _OWN_HEADERS = re.compile(
     r"|transfer-encoding|proxy-.*"
 )
 _FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
-_FILE = {"type": "string", "description": "Text, or a data: URL in base64"}
+_FILE = {"type": "string", "description": "Text, or data:TYPE;name=FILENAME;base64,DATA"}
 _MAX_OPERATIONS = 20_000
 _MAX_DESCRIPTION = 2000
 
@@ -30,7 +30,7 @@ _MAX_DESCRIPTION = 2000
 def map_operations(
     document: Document, include: Sequence[str] | None, exclude: Sequence[str], taken: Sequence[str]
 ) -> Iterator[Json]:
-    """`taken` are the headers and query parameters that the configuration sets."""
+    """`taken` are the headers and query parameters that the entry sets, as "header X-Key"."""
     found = []
     for path, given in table(document.root.get("paths")).items():
         try:
@@ -39,7 +39,9 @@ def map_operations(
             yield {"skipped": f"{path}: {error}"}
             continue
         found += [(method, path, item) for method in _METHODS if isinstance(item.get(method), dict)]
-    keys = [each["name"] for each in document.schemes.values() if each["type"] == "apiKey"]
+    keys = [
+        f"{it['in']} {it['name']}" for it in document.schemes.values() if it["type"] == "apiKey"
+    ]
     reserved = {name.lower() for name in (*taken, *keys)}
     for index, (name, (method, path, item)) in enumerate(zip(_names(found), found, strict=True)):
         operation, label = item[method], f"{method.upper()} {path}"
@@ -57,7 +59,8 @@ def map_operations(
             continue
         words = dict.fromkeys(str(operation.get(key) or "") for key in ("summary", "description"))
         description = "\n\n".join(filter(None, words)).strip()[:_MAX_DESCRIPTION] or label
-        tool = {"name": name, "description": description, "inputSchema": schema}
+        tool: Json = {"name": name, "description": description, "inputSchema": schema}
+        tool |= {"_meta": {"hermes-actors/operation": label}}  # So that a pin covers it.
         yield {"tool": tool, "way": asdict(way)}
 
 
@@ -85,6 +88,14 @@ def _names(found: list[tuple[str, str, Json]]) -> list[str]:
     ]
 
 
+def _styled(field: str, encoding: Json) -> Parameter:
+    style = (
+        "json" if is_json(str(encoding.get("contentType"))) else str(encoding.get("style", "form"))
+    )
+    explode = encoding.get("explode", style in ("form", "deepObject")) is True
+    return Parameter(argument=field, name=field, place="query", style=style, explode=explode)
+
+
 class _Mapping:
     def __init__(self, document: Document, reserved: Collection[str]) -> None:
         self._document = document
@@ -109,8 +120,9 @@ class _Mapping:
         ordered += [each for (place, _), each in declared.items() if place != "path"]
         parameters = tuple(filter(None, map(self._add_parameter, ordered)))
         body = None
-        if "requestBody" in operation and method not in ("get", "head"):
-            body = self._add_body(self._document.follow(operation["requestBody"]))
+        given_body = self._document.follow(operation.get("requestBody"))
+        if method not in ("get", "head") or given_body.get("required") is True:
+            body = self._add_body(given_body)
 
         schema: Json = {"type": "object", "properties": self._properties}
         schema |= {"required": list(dict.fromkeys(self._required))} if self._required else {}
@@ -130,7 +142,7 @@ class _Mapping:
         if not isinstance(name, str) or place not in _USUAL_STYLES:
             raise Unmappable("a parameter has no `name`, or no proper `in`")
         is_own = place == "header" and _OWN_HEADERS.fullmatch(name.lower())
-        if is_own or (place != "path" and name.lower() in self._reserved):
+        if is_own or f"{place} {name}".lower() in self._reserved:
             return None
         if place == "header" and not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise Unmappable(f"{name!r} is not the name of a header")
@@ -152,12 +164,12 @@ class _Mapping:
         if not content:
             return None
         kind = min(
-            content, key=lambda it: (it != "application/json", "json" not in it, it not in _FORMS)
+            content, key=lambda it: (it != "application/json", not is_json(it), it not in _FORMS)
         )
         schema = content[kind].get("schema", {})
         kind = "application/json" if "*" in kind and not self._schemas.is_file(schema) else kind
         body = Body(media_type=kind, is_required=given.get("required") is True)
-        if "json" not in kind and kind not in _FORMS:
+        if not is_json(kind) and kind not in _FORMS:
             if self._document.follow(schema).get("type", "string") != "string":
                 raise Unmappable(f"its body is {kind}, which cannot be made from arguments")
             body = evolve(body, media_type="application/octet-stream") if "*" in kind else body
@@ -167,7 +179,9 @@ class _Mapping:
         files = [
             n for n, each in properties.items() if kind == _FORMS[1] and self._schemas.is_file(each)
         ]
-        body = evolve(body, files=tuple(files))
+        encoding = table(content[kind].get("encoding"))
+        styled = [_styled(name, table(how)) for name, how in encoding.items()]
+        body = evolve(body, files=tuple(files), styled=tuple(styled))
         if not properties or properties.keys() & self._properties.keys():
             return evolve(body, argument=self._add("body", "_", schema, given, False))
         for name, each in properties.items():

@@ -6,13 +6,18 @@ A `$ref` stays one, and points into the tool's own `$defs`. So a cycle costs not
 import json
 import re
 from collections import deque
+from collections.abc import Collection
+from functools import cache
 from typing import Any
+
+import jsonschema_rs
 
 from .document import Document, Json, Unmappable, listed, table
 
 # Definitions beyond this, the farthest first, admit anything. A model must read the whole schema.
-_MAX_DEFINITION_BYTES = 50_000
+_MAX_DEFINITION_BYTES = 16_000
 _MAX_DEPTH = 40
+_MAX_INHERITANCE = 8
 
 _ONE = ("items", "not", "additionalProperties", "contains", "propertyNames", "if", "then", "else")
 _MANY = ("allOf", "anyOf", "oneOf", "prefixItems")
@@ -33,7 +38,8 @@ class Schemas:
         self._names: dict[str, str] = {}
         self._waiting: deque[str] = deque()
 
-    def convert(self, given: object, depth: int = 0) -> Any:
+    def convert(self, given: object, depth: int = 0, read_only: Collection[str] = ()) -> Any:
+        """`read_only` are the fields that the other members of its `allOf` declare so."""
         if isinstance(given, bool):
             return given
         source = table(given) if depth < _MAX_DEPTH else {}
@@ -42,11 +48,14 @@ class Schemas:
             schema[key] = self.convert(source[key], depth + 1)
         for key in source.keys() & _MANY:
             if members := listed(source[key]):
-                schema[key] = [self.convert(each, depth + 1) for each in members]
+                shared = self._read_only_fields(source) if key == "allOf" else ()
+                schema[key] = [self.convert(each, depth + 1, shared) for each in members]
         for key in source.keys() & _NAMED:
             named = self._writable(source[key])
             schema[key] = {name: self.convert(each, depth + 1) for name, each in named.items()}
-        if required := self._required(source):
+        if "pattern" in schema and not _is_pattern(str(schema["pattern"])):
+            del schema["pattern"]  # Or none of the tool's arguments would be checked.
+        if required := self._required(source, read_only):
             schema["required"] = required
         if isinstance(source.get("$ref"), str):
             schema["$ref"] = f"#/$defs/{self._name(source['$ref'])}"
@@ -96,12 +105,23 @@ class Schemas:
         return any(s.get("format") == "binary" or "contentMediaType" in s for s in [source, *inner])
 
     def _writable(self, properties: object) -> Json:
-        return {name: s for name, s in table(properties).items() if not table(s).get("readOnly")}
+        return {name: s for name, s in table(properties).items() if not self._is_read_only(s)}
 
-    def _required(self, source: Json) -> list[str]:
-        own = table(source.get("properties"))
-        names = dict.fromkeys(map(str, listed(source.get("required"))))
-        return [name for name in names if not table(own.get(name)).get("readOnly")]
+    def _required(self, source: Json, read_only: Collection[str] = ()) -> list[str]:
+        if not (names := dict.fromkeys(map(str, listed(source.get("required"))))):
+            return []
+        left_out = {*read_only, *self._read_only_fields(source)}
+        return [name for name in names if name not in left_out]
+
+    def _is_read_only(self, given: object) -> bool:
+        members = [given, *listed(table(given).get("allOf"))]
+        return any(self._document.follow(each).get("readOnly") is True for each in members)
+
+    def _read_only_fields(self, given: object, depth: int = 0) -> set[str]:
+        source = self._document.follow(given)
+        own = {name for name, s in table(source.get("properties")).items() if self._is_read_only(s)}
+        members = listed(source.get("allOf")) if depth < _MAX_INHERITANCE else []
+        return own.union(*(self._read_only_fields(each, depth + 1) for each in members))
 
     def _name(self, reference: str) -> str:
         if reference not in self._names:
@@ -113,6 +133,15 @@ class Schemas:
             self._names[reference] = name
             self._waiting.append(reference)
         return self._names[reference]
+
+
+@cache
+def _is_pattern(pattern: str) -> bool:
+    try:
+        jsonschema_rs.validator_for({"pattern": pattern})
+    except ValueError:
+        return False
+    return True
 
 
 def _or_null(schema: Json) -> Json:

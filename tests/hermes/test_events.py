@@ -43,6 +43,9 @@ async def test_conversations_known_only_from_the_file_have_events_too(tmp_path):
 
 async def test_history_that_is_written_again_or_restored_is_not_news(hermes_home, tmp_path):
     columns = "session_id, role, content, timestamp"
+    with connect(hermes_home) as db:
+        for number in range(700):
+            say(db, "old", CLUB, at=number + 1)
     async with open_bridge(hermes_home) as bridge:
         with connect(hermes_home) as db:
             db.execute("BEGIN")
@@ -50,9 +53,19 @@ async def test_history_that_is_written_again_or_restored_is_not_news(hermes_home
             db.execute("UPDATE messages SET active = 0 WHERE session_id = ?", [SESSIONS[PIP]])
             db.execute("DELETE FROM messages WHERE session_id != ?", [SESSIONS[PIP]])
             db.executemany(f"INSERT INTO messages ({columns}) VALUES (?, ?, ?, ?)", rows)
-            say(db, "after compaction")
+            say(db, "after compaction", at=1)
             db.execute("COMMIT")
         assert await bridge.texts_until("after compaction") == []
+
+        with connect(hermes_home) as db:
+            db.execute("BEGIN")
+            fields = "id, source, session_key, parent_session_id, started_at"
+            values = ["child", "telegram", PIP, SESSIONS[PIP], 2e9]
+            db.execute(f"INSERT INTO sessions ({fields}) VALUES (?, ?, ?, ?, ?)", values)
+            say(db, "after compaction", "child", at=1)
+            say(db, "in the child", "child", at=1)
+            db.execute("COMMIT")
+        assert await bridge.texts_until("in the child") == []
 
         backup = copy_home(tmp_path / "backup")
         with connect(backup) as db:

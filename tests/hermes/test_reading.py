@@ -80,6 +80,9 @@ async def test_a_database_that_is_away_gives_a_clear_error_until_it_is_back(herm
         assert (await bridge("conversations_list"))["count"] > 0
         assert "no such file" in (await bridge("events_poll"))["warning"]
         assert not path.exists()
+        with connect(hermes_home) as db:
+            db.execute("CREATE TABLE something_else (x)")
+        assert (await bridge("conversations_list"))["count"] > 0
         path.write_bytes(b"not a database" * 100)
         assert "file is not a database" in await failure()
         shutil.copyfile(good, path)

@@ -2,12 +2,14 @@
 
 import json
 import os
+import random
 import sys
 from pathlib import Path
 
 import pytest
 import trio
 
+from hermes_actors._sources.hermes.media import forbidden_tag, media_caches
 from hermes_actors.testing import FaultyServer
 from tests.hermes.homes import open_bridge
 from tests.sources.api_server import ApiServer
@@ -54,6 +56,30 @@ async def test_a_send_reaches_a_stand_in_for_the_chat_service(empty_home, nurser
     assert [(line, body.decode()) for line, _, body in service.requests] == [
         ("POST /alerts", "--help 你好")
     ]
+
+
+async def test_no_message_that_passes_the_guard_makes_hermes_upload_from_outside(empty_home):
+    (allowed := empty_home / "cache/images").mkdir(parents=True)
+    files = [allowed / "a.png", empty_home.parent / "canary.png", empty_home.parent / "canary"]
+    for file in files:
+        file.write_text("content")
+    pieces = ["MEDIA:", "media:", *"`\"' \n>,:{", "```", "\n> ", "/..", "x", "cache/images/"]
+    pieces += ["MEDIA:", *map(str, [allowed, *files, *files])]
+    chance = random.Random(7)
+    drafts = {"".join(["MEDIA:", *chance.choices(pieces, k=1 + n % 7)]) for n in range(20_000)}
+    passed = [it for it in drafts if not forbidden_tag(it, empty_home, media_caches(empty_home))]
+    (sample := empty_home / "messages.json").write_text(json.dumps(passed))
+    code = f"""import json, logging
+from gateway.platforms.base import BasePlatformAdapter as Adapter
+logging.disable()
+found = {{}}
+for message in json.load(open({str(sample)!r})):
+    for path, _ in Adapter.filter_media_delivery_paths(Adapter.extract_media(message)[0]):
+        found[path] = message
+print(json.dumps(found))
+"""
+    uploads = json.loads(await in_hermes(code))
+    assert list(uploads) == [str(files[0])], uploads
 
 
 async def test_the_surface(empty_home):

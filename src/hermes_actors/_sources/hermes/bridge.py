@@ -119,7 +119,9 @@ class BridgeSource(OwnSource[Bridge]):
             case "messages_send":
                 return await self._send(call, arguments["target"], arguments["message"])
             case "permissions_list_open":
-                return await self._permissions.list_open()
+                # They may quote any conversation, so only who must judge them sees those.
+                may_see = call.caller.agent.can_approve or not self._scope().is_narrowed
+                return await self._permissions.list_open(with_arguments=may_see)
             case "permissions_respond":
                 call.may_have_run = True
                 agent = call.caller.agent
@@ -146,5 +148,6 @@ class BridgeSource(OwnSource[Bridge]):
         return wanted
 
     def _remarks(self, missed: int) -> Json:
-        remarks = {"missed": missed, "warning": self._watch.trouble}
+        warning = "The bridge is stopping" if self._events.is_closed else self._watch.trouble
+        remarks = {"missed": missed, "warning": warning}
         return {key: value for key, value in remarks.items() if value}

@@ -32,11 +32,14 @@ class Snapshot:
             {row[1] for row in connection.execute(f"PRAGMA table_info({table})")}
             for table in ("sessions", "messages")
         )
-        if not messages:
-            raise sqlite3.DatabaseError("it has no table of messages")
+        self.has_messages = bool(messages)
         self.has_keys = "session_key" in self._sessions
-        # As an SQL condition on `messages`.
-        self.is_active = "active IS NOT 0" if "active" in messages else "1"
+        self._can_retire = "active" in messages
+        self.is_active = self.is_active_as("messages")
+
+    def is_active_as(self, table: str) -> str:
+        """An SQL condition on the messages that go by this name in a query."""
+        return f"({table}.active IS NOT 0)" if self._can_retire else "1"
 
     def last_id_given(self) -> int:
         """To a message, which may have been deleted since."""
@@ -67,6 +70,9 @@ def open_snapshot(home: Path) -> Iterator[Snapshot]:
         with closing(sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, uri=True)) as db:
             db.text_factory = lambda data: data.decode(errors="replace")
             db.execute("BEGIN")
-            yield Snapshot(db, inode)
+            # Some of Hermes's tools make the file, with only a table of their own.
+            if not (snapshot := Snapshot(db, inode)).has_messages:
+                raise Missing(path, "it has no table of messages yet")
+            yield snapshot
     except sqlite3.Error as error:
         raise Unreadable(path, str(error)) from None

@@ -24,7 +24,7 @@ class EventLog:
         self._events: deque[Event] = deque(maxlen=_KEPT)
         self._cursor = 0
         self._waiters = trio.lowlevel.ParkingLot()
-        self._is_closed = False
+        self.is_closed = False
 
     def add(self, event: Event) -> None:
         self._cursor += 1
@@ -33,7 +33,7 @@ class EventLog:
 
     def close(self) -> None:
         """End every wait, now and from now on."""
-        self._is_closed = True
+        self.is_closed = True
         self._waiters.unpark_all()
 
     def missed(self, after: int) -> int:
@@ -52,7 +52,7 @@ class EventLog:
         with trio.move_on_after(seconds):
             while True:
                 missed += self.missed(cursor)
-                if (found := next(self.after(cursor, wanted), None)) or self._is_closed:
+                if (found := next(self.after(cursor, wanted), None)) or self.is_closed:
                     return found, missed
                 cursor = max(cursor, self._cursor)
                 await self._waiters.park()

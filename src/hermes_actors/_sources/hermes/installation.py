@@ -28,7 +28,7 @@ def find_command(configured: str | None, env: Mapping[str, str]) -> str:
     if (found := shutil.which(configured or "hermes", path=os.pathsep.join(folders))) is None:
         raise NotInstalled(
             f"Hermes is not installed: there is no program `{configured or 'hermes'}`. Install "
-            "hermes-agent, or give its path as `command`"
+            "hermes-agent, put it on PATH, or give the entry its `command`"
         )
     return found
 

@@ -15,7 +15,8 @@ _CACHES = (
     *("image_cache", "audio_cache", "video_cache", "document_cache", "browser_screenshots"),
 )
 _TAG = re.compile(r"(media:)(\s*)", re.IGNORECASE)
-_ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:[/\\]")
+_ABSOLUTE = re.compile(r"/|~\w*/|[A-Za-z]:[/\\]")
+_QUOTED_WORDS = re.compile(r""""[^"`/~.:]+"|'[^'`/~.:]+'""")
 _QUOTES = "`\"'"
 _MAX_TAGS = 50
 _MAX_PATH = 4096
@@ -35,7 +36,8 @@ def forbidden_tag(message: str, home: Path, folders: Sequence[Path]) -> str | No
     for tag in _TAG.finditer(message):
         line = message[tag.end() : tag.end() + _MAX_PATH + 1].partition("\n")[0]
         is_relative_path = tag[1] == "MEDIA:" and re.match(r"\S*[/.]\w", line)
-        if not (line.startswith((*_QUOTES, ">")) or _ABSOLUTE.match(line) or is_relative_path):
+        is_quoted = line.startswith((*_QUOTES, ">")) and not _QUOTED_WORDS.match(line)
+        if not (is_quoted or _ABSOLUTE.match(line) or is_relative_path):
             continue  # Prose, such as "social media: ...".
         count += 1
         is_unclear = count > _MAX_TAGS or len(line) > _MAX_PATH or re.search(r"/\.\.|\0", line)
@@ -49,6 +51,8 @@ def forbidden_tag(message: str, home: Path, folders: Sequence[Path]) -> str | No
 
 
 def _readings(tag: str, line: str) -> Iterator[str]:
+    if line.count("`") != (2 if line[0] == "`" else 0):
+        return  # With its code blanked out, the line could say anything.
     if line[0] in _QUOTES:
         inside, closing, _ = line[1:].partition(line[0])
         is_code = line[0] == "`" and tag not in ("MEDIA:", "MEDIA: ")

@@ -42,9 +42,11 @@ class Permissions:
                     await self._look()
             await trio.sleep(TICK_SECONDS)
 
-    async def list_open(self) -> Json:
+    async def list_open(self, *, with_arguments: bool) -> Json:
         waiting = await self._store.reader.run(approvals.waiting, self._store.leases)
-        listed = [_summary(each) | {"arguments": each.details} for each in waiting]
+        listed = [
+            _summary(it) | ({"arguments": it.details} if with_arguments else {}) for it in waiting
+        ]
         return {"count": len(listed), "approvals": listed}
 
     async def respond(self, approval: str, word: str, agent: Agent) -> Json:

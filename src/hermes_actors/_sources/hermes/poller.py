@@ -36,6 +36,8 @@ class Place:
     inode: int
     # The latest timestamp in each session.
     latest: dict[str, float]
+    # While a backlog is read in batches: the place before it.
+    before: "Place | None" = None
 
 
 @define
@@ -99,16 +101,20 @@ def _look(home: Path, place: Place | None, since: float | None) -> tuple[Place, 
 
         sessions = {row[1] for row in rows}
         conversations = _conversations(db, home, sessions, (since or time.time()) - 1)
-        old_until = {each: _rewritten_until(db, each, place) for each in conversations}
+        before = place.before or place
+        deleted_until = {each: _deleted_until(db, each, before) for each in conversations}
         events, latest = [], dict(place.latest)
-    for number, session, timestamp, role, content in rows:
-        moment = timestamp if isinstance(timestamp, int | float) else time.time()
-        latest[session] = max(moment, latest.get(session, moment))
-        if session in conversations and moment > old_until[session] and (text := text_of(content)):
-            fields = {"type": "message", "session_key": conversations[session].key, "role": role}
-            fields |= {"content": text[:_MAX_CHARACTERS], "timestamp": str(timestamp)}
-            events.append(Event(fields | {"message_id": str(number)}, conversations[session]))
-    return Place(rows[-1][:3], db.inode, latest), events, len(rows) == _BATCH
+        for number, session, timestamp, role, content in rows:
+            moment = timestamp if isinstance(timestamp, int | float) else time.time()
+            latest[session] = max(moment, latest.get(session, moment))
+            is_news = session in conversations and moment > deleted_until[session]
+            if is_news and (text := text_of(content)) and not _is_copy(db, number, before):
+                conversation = conversations[session]
+                fields = {"type": "message", "session_key": conversation.key, "role": role}
+                fields |= {"content": text[:_MAX_CHARACTERS], "timestamp": str(timestamp)}
+                events.append(Event(fields | {"message_id": str(number)}, conversation))
+    has_more = len(rows) == _BATCH
+    return Place(rows[-1][:3], db.inode, latest, before if has_more else None), events, has_more
 
 
 def _is_same_history(db: Snapshot, place: Place) -> bool:
@@ -121,9 +127,9 @@ def _is_same_history(db: Snapshot, place: Place) -> bool:
 
 def _find_place(db: Snapshot, since: float) -> Place:
     """In a file that is new to us, only what was written `since` then is news."""
-    query = f"SELECT id, session_id, timestamp FROM messages ORDER BY id DESC LIMIT {_BATCH}"
+    query = "SELECT id, session_id, timestamp FROM messages ORDER BY id DESC"
     last: tuple[Any, ...] = (0,)
-    for row in db.execute(query).fetchall():
+    for row in db.execute(query):
         last = (row[0] - 1,)
         if not isinstance(row[2], int | float) or row[2] < since:
             last = row
@@ -146,8 +152,19 @@ def _conversations(
     return found
 
 
-def _rewritten_until(db: Snapshot, session: str, place: Place) -> float:
-    """To compact a session, or to retry a turn, Hermes writes its messages again under new ids."""
-    query = f"SELECT 1 FROM messages WHERE session_id = ? AND +id <= ? AND {db.is_active} LIMIT 1"
-    has_old_rows = db.execute(query, (session, place.row[0])).fetchone()
-    return -math.inf if has_old_rows else place.latest.get(session, -math.inf)
+def _is_copy(db: Snapshot, number: int, before: Place) -> bool:
+    """To compact a session, Hermes retires its rows and writes some again, maybe in a child."""
+    query = f"""SELECT 1 FROM messages new JOIN sessions s ON s.id = new.session_id
+        JOIN messages old ON old.session_id IN (s.id, {db.session_columns("parent_session_id")})
+        AND old.timestamp = new.timestamp AND old.role = new.role AND old.content = new.content
+        WHERE new.id = ? AND +old.id <= ?
+        AND (old.session_id != s.id OR NOT {db.is_active_as("old")})"""
+    return db.execute(query, (number, before.row[0])).fetchone() is not None
+
+
+def _deleted_until(db: Snapshot, session: str, before: Place) -> float:
+    """To retry a turn, it deletes all the rows and writes them again. Only their times remain."""
+    latest = before.latest.get(session, -math.inf)
+    query = f"""SELECT 1 FROM messages WHERE session_id = ? AND +id <= ?
+        AND ({db.is_active} OR timestamp = ?) LIMIT 1"""
+    return -math.inf if db.execute(query, (session, before.row[0], latest)).fetchone() else latest

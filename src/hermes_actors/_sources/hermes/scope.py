@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from attrs import frozen
 
@@ -14,12 +15,16 @@ from .conversations import Conversation, list_conversations, read_json
 class Scope:
     entry: Bridge
 
+    @property
+    def is_narrowed(self) -> bool:
+        return self.entry.platforms is not None or self.entry.conversations is not None
+
     def has_platform(self, platform: str) -> bool:
         patterns = self.entry.platforms
         return patterns is None or _matches([each.lower() for each in patterns], platform.lower())
 
     def has(self, conversation: Conversation) -> bool:
-        patterns = self.entry.conversations
+        patterns = self.entry.conversations and tuple(map(_lower_start, self.entry.conversations))
         return self.has_platform(conversation.platform) and (
             patterns is None or _matches(patterns, conversation.key, conversation.target)
         )
@@ -34,19 +39,21 @@ class Scope:
             return self.has_platform(platform.strip())
         exact = f"{platform.lower()}{colon}{rest}"
         found = list_conversations(self.entry.home, lambda it: it.target == exact and self.has(it))
-        return bool(rest and found)
+        channels = self._directory()
+        names = (
+            str(it["name"]).lower().lstrip("#")
+            for it in channels
+            if it["platform"] == platform.lower()
+        )
+        is_ambiguous = any(name.startswith(rest.lower()) for name in names)
+        return bool(rest and found) and (
+            exact in [it["target"] for it in channels] or not is_ambiguous
+        )
 
     def channels(self) -> list[Json]:
-        directory = read_json(self.entry.home / "channel_directory.json")
-        if not directory:
+        if not read_json(self._directory_file):
             return list(self._from_conversations().values())
-        listed = [
-            _channel(platform, as_object(channel))
-            for platform, channels in as_object(directory.get("platforms")).items()
-            if self.has_platform(platform) and isinstance(channels, list)
-            for channel in channels
-            if isinstance(channel, dict)
-        ]
+        listed = self._directory()
         if self.entry.conversations is None:
             return listed
         permitted = self._from_conversations()
@@ -54,13 +61,28 @@ class Scope:
         known = {channel["target"] for channel in listed}
         return listed + [channel for target, channel in permitted.items() if target not in known]
 
+    @property
+    def _directory_file(self) -> Path:
+        return self.entry.home / "channel_directory.json"
+
+    def _directory(self) -> list[Json]:
+        return [
+            _channel(platform, channel)
+            for platform, channels in as_object(
+                read_json(self._directory_file).get("platforms")
+            ).items()
+            if self.has_platform(platform) and isinstance(channels, list)
+            for channel in channels
+            if isinstance(channel, dict)
+        ]
+
     def _from_conversations(self) -> dict[str, Json]:
         channels: dict[str, Json] = {}
         for conversation in list_conversations(self.entry.home, self.has):
             if chat := conversation.origin.get("chat_id"):
                 summary, platform = conversation.summary(), conversation.platform
-                is_narrowed = self.entry.conversations is not None
-                target = conversation.target if is_narrowed else f"{platform}:{chat}"
+                is_by_chat = self.entry.conversations is not None
+                target = conversation.target if is_by_chat else f"{platform}:{chat}"
                 name = summary["display_name"] or summary["chat_name"]
                 fields = {"platform": platform, "name": name, "chat_type": summary["chat_type"]}
                 channels.setdefault(target, {"target": target, **fields})
@@ -75,6 +97,12 @@ def _channel(platform: str, fields: Json) -> Json:
         "name": fields.get("name", fields.get("display_name", "")),
         "chat_type": fields.get("type", ""),
     }
+
+
+def _lower_start(pattern: str) -> str:
+    """A platform's name may have any case, but an id may not."""
+    start, colon, rest = pattern.partition(":")
+    return start.lower() + colon + rest if colon and "*" not in start else pattern
 
 
 def _matches(patterns: Sequence[str], *spellings: str) -> bool:

@@ -27,9 +27,10 @@ lint: $(INSTALLED)
 peers: $(INSTALLED)
 	tests/peers/install
 
-bench: $(INSTALLED)
+bench: peers
 	$(BIN)/python benchmarks/stdio_front.py
 	$(BIN)/python benchmarks/bridge.py
+	$(BIN)/python benchmarks/search.py
 
 # Set-up talks on stderr, because stdout may be carrying MCP.
 $(INSTALLED): pyproject.toml constraints.txt

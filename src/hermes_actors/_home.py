@@ -1,5 +1,6 @@
 """The folder that holds the gateway's state."""
 
+import fcntl
 import os
 import secrets
 import tempfile
@@ -35,6 +36,14 @@ def short_path(path: Path) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.symlink(path.parent, f"{folder}/to")
         yield f"{folder}/to/{path.name}"
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def owner_token(home: Path) -> str:

@@ -3,7 +3,6 @@ import textwrap
 import pytest
 
 from hermes_actors import load_config
-from hermes_actors._config import unbuilt
 
 
 class Loader:
@@ -60,9 +59,3 @@ class Loader:
 @pytest.fixture
 def loader(tmp_path):
     return Loader(tmp_path)
-
-
-@pytest.fixture
-def all_built(monkeypatch):
-    """For tests of how a key is read, whether or not the gateway acts on it."""
-    monkeypatch.setattr(unbuilt, "UNBUILT", ())

@@ -9,8 +9,6 @@ import pytest
 
 from hermes_actors._config.models import ToolFilter
 
-pytestmark = pytest.mark.usefixtures("all_built")
-
 SAMPLES = Path(__file__).parent / "samples"
 NAMES = ["hermes.yaml", "gateway.yaml", "claude.json", "cursor.json", "vscode.json", "codex.toml"]
 

@@ -1,4 +1,4 @@
-"""`gateway:`, where a mistake is fatal, and the keys that are not built."""
+"""`gateway:`, where a mistake is fatal."""
 
 import re
 
@@ -10,7 +10,6 @@ from hermes_actors._config.models import Agent, Policy, PolicyRule, Retry
 SERVER = "mcp_servers: {a: {command: x}}\n"
 
 
-@pytest.mark.usefixtures("all_built")
 def test_settings_agents_and_policies_are_read(loader):
     config = loader.file("""
         gateway:
@@ -69,7 +68,7 @@ def test_hermess_own_gateway_keys_pass_in_silence(loader):
     assert "media_delivery: unknown key, ignored" in loader.file(text).warnings[0]
 
 
-def test_a_restriction_that_is_not_built_costs_its_server(loader):
+def test_an_isolation_that_is_incomplete_costs_its_server(loader):
     assert "`image` go together" in loader.refusal("command: x\nisolation: container")
     assert loader.server("command: x\nisolation: Process").command == "x"
 

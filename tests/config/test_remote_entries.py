@@ -4,8 +4,6 @@ import pytest
 
 from hermes_actors._config.models import ClientCertificate
 
-pytestmark = pytest.mark.usefixtures("all_built")
-
 URL = "url: https://example.com/mcp"
 
 

@@ -87,7 +87,6 @@ def test_a_bad_line_in_an_env_file_costs_that_line(loader):
 SECRET = "hunter2hunter2"
 
 
-@pytest.mark.usefixtures("all_built")
 @pytest.mark.parametrize(
     "lines",
     [

@@ -5,6 +5,7 @@ access → pin → validation → approval → concurrency limit → breaker →
 
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 import trio
@@ -13,7 +14,16 @@ from attrs import define, evolve, field
 from .._catalog.calls import Call, Caller
 from .._catalog.source import Tool
 from .._config.live import LiveConfig
-from .._errors import CallError, Overloaded, RpcError, Unavailable, UnknownTool, new_request_id
+from .._config.models import Agent
+from .._errors import (
+    CallError,
+    Overloaded,
+    RpcError,
+    Unavailable,
+    UnknownTool,
+    ValidationError,
+    new_request_id,
+)
 from .._observe.journal import Journal
 from .._observe.records import Record, excerpt
 from .._observe.redaction import Redactor
@@ -26,6 +36,7 @@ from ..actors import Ref
 from .admission import Admission
 from .approvals import Approvals
 from .delivery import Delivery
+from .discovery import CALL, DEFINITIONS, Discovery
 from .lookup import Lookup
 from .pins import Pins
 from .policies import Policies
@@ -52,9 +63,17 @@ class CallPath:
     is_brief: bool
     tallies: Tallies = field(factory=Tallies, init=False)
     _delivery: Delivery = field(init=False)
+    _discovery: Discovery = field(init=False)
 
     def __attrs_post_init__(self) -> None:
         self._delivery = Delivery(self.live, self.policies)
+        self._discovery = Discovery(self.lookup)
+
+    def listing(self, agent: Agent) -> list[tuple[str, Json]]:
+        """The definitions that an agent is shown, each with its name for model APIs."""
+        if agent.discovery == "search":
+            return list(DEFINITIONS.items())
+        return [(tool.model_name, definition) for tool, definition in self.lookup.tools(agent)]
 
     async def call(self, name: str, params: Json, caller: Caller) -> Json:
         """Call the tool with this listed name or address. `params` are those of `tools/call`.
@@ -63,10 +82,16 @@ class CallPath:
             CallError: for a failure of ours.
             RpcError: for an unknown tool, or a server's own error.
         """
-        record = Record(new_request_id(), caller.session_id, caller.agent.name, name[:1000])
+        work, agent = self._begin, caller.agent
+        if agent.discovery == "search" and name in DEFINITIONS:
+            work = self._discover
+            if name == CALL:
+                with suppress(ValidationError):  # It is raised again where it leaves a record.
+                    (name, params), work = self._discovery.unwrap(params), self._begin
+        record = Record(new_request_id(), caller.session_id, agent.name, name[:1000])
         record.arguments = self._excerpt(params["arguments"])
         call = Call("tools/call", params, caller, math.inf, None, record)
-        return await self._recorded(call, self._begin)
+        return await self._recorded(call, work)
 
     def stop_retrying(self) -> None:
         self._delivery.is_stopping = True
@@ -129,6 +154,11 @@ class CallPath:
             if self.policies.plan(tool).is_async and not self.is_brief:
                 return await self._hand_over(call)
             return await self._finish(call)
+
+    async def _discover(self, call: Call) -> Json:
+        with self.admission.admitting():
+            name, arguments = call.record.tool, call.params["arguments"]
+            return await self._discovery.answer(name, arguments, call.caller.agent)
 
     async def _finish(self, call: Call) -> Json:
         assert call.tool is not None

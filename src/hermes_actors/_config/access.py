@@ -6,10 +6,7 @@ from .document import Node
 from .models import Agent, Policy, PolicyRule
 from .sections import named_entries
 from .structuring import Reader, keys_of, missing
-from .unbuilt import check_built
 from .variables import literal
-
-_AGENT_KEYS = (*keys_of(Agent), "discovery")
 
 
 def read_policies(section: Node, reader: Reader) -> tuple[PolicyRule, ...]:
@@ -48,7 +45,7 @@ def _agent(name: str, table: Node, reader: Reader) -> Agent:
         raise table.error("needs a `name` of printable characters")
     if name.casefold() == "owner":
         raise table.error("is the name of the built-in owner; give this agent another name")
-    entry = reader.known_keys(table, _AGENT_KEYS)
+    entry = reader.known_keys(table, keys_of(Agent))
     if "allow" in entry and entry["allow"].is_null:
         raise entry["allow"].error("has no value; write [] for no tool, or remove it for all")
     agent = reader.build(Agent, entry | {"name": table.holding(literal(name))})
@@ -62,5 +59,4 @@ def _agent(name: str, table: Node, reader: Reader) -> Agent:
             raise entry["token"].error("looks like a variable; write it as ${NAME}")
         if agent.anonymous:
             raise entry["token"].error("an anonymous agent has no token; remove one of the two")
-    check_built("agent", entry, reader)
     return agent

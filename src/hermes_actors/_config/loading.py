@@ -25,7 +25,6 @@ from .servers import read_server
 from .spelling import TRUE, sort_keys
 from .structuring import Reader, keys_of
 from .tools import read_tool
-from .unbuilt import check_built
 
 _MAX_WARNINGS = 200
 
@@ -65,7 +64,8 @@ def load_config(
         raise gateway["host"].error("is empty; give an address or remove the key")
     policies = read_policies(gateway["policies"], reader) if "policies" in gateway else ()
     agents = read_agents(gateway["agents"], reader) if "agents" in gateway else {}
-    check_built("gateway", gateway, reader)
+    if "store" in gateway and not gateway["store"].is_empty:
+        reader.warn(gateway["store"], "ignored: a shared store is not supported yet")
 
     sources = _Sources(reader)
     if reason := _safe_mode(reader) or reason_to_load_nothing(origin.path, environ):

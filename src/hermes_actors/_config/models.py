@@ -316,6 +316,7 @@ class Agent:
     can_provide: bool = False
     # A harness has its own terminal and files, so it gets only stateless tools.
     profile: Literal["harness"] | None = None
+    discovery: Literal["list", "search"] = "list"
 
 
 OWNER = Agent(name="owner", can_approve=True)

@@ -207,7 +207,7 @@ class Client:
     async def _list_tools(self) -> list[Json]:
         with suppress(CallError), self._router.admitting():
             await self._router.catalog.wait_settled()
-        return [definition for _, definition in self._router.calls.lookup.tools(self.agent)]
+        return [definition for _, definition in self._router.calls.listing(self.agent)]
 
     def _listing(self, tools: list[Json], identity: object) -> Json:
         """Another gateway is told which ones are behind this, so that it can see a loop."""

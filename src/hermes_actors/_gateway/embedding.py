@@ -48,13 +48,13 @@ class Gateway:
         self, format: Literal["mcp", "openai", "anthropic"] = "mcp", *, agent: str | None = None
     ) -> list[Json]:
         """Return the definitions of the tools that are known now. `call` takes all their names."""
-        tools = self._core.calls.lookup.tools(self._core.badge(agent).agent)
+        tools = self._core.calls.listing(self._core.badge(agent).agent)
         if format == "mcp":
             return [copy.deepcopy(definition) for _, definition in tools]
         if format not in ("openai", "anthropic"):
             raise ValueError(f"format must be 'mcp', 'openai' or 'anthropic', not {format!r}")
         convert = to_openai if format == "openai" else to_anthropic
-        return [convert({**definition, "name": tool.model_name}) for tool, definition in tools]
+        return [convert({**definition, "name": name}) for name, definition in tools]
 
     async def call(
         self,

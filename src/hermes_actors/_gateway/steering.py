@@ -27,7 +27,7 @@ async def steer(core: Core, reloader: Reloader | None, method: str, params: Json
             agent = core.badge(params.get("agent")).agent
             with trio.move_on_after(params["wait"]):
                 await catalog.wait_until(lambda: not catalog.expected)
-            tools = [definition for _, definition in core.calls.lookup.tools(agent)]
+            tools = [definition for _, definition in core.calls.listing(agent)]
             withheld = core.calls.lookup.withheld(agent)
             return {"tools": tools, "withheld": withheld, "starting": catalog.expected}
         case "call":

@@ -4,7 +4,6 @@ A writer locks the live file itself, and only the holder of that lock renames an
 that waited for the lock may find that its file has become a backup meanwhile, and starts again.
 """
 
-import fcntl
 import hashlib
 import os
 import re
@@ -13,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from hermes_actors._home import make_private_folder
+from hermes_actors._home import make_private_folder, try_lock
 
 _LOCK_TIMEOUT = 5  # seconds; the holder may be a suspended gateway
 _LOCK_POLL_INTERVAL = 0.002
@@ -118,21 +117,13 @@ def _open_locked(path: Path) -> Iterator[int]:
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     try:
         deadline = time.monotonic() + _LOCK_TIMEOUT
-        while not _try_lock(descriptor):
+        while not try_lock(descriptor):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"another process has held {path} for {_LOCK_TIMEOUT} s")
             time.sleep(_LOCK_POLL_INTERVAL)
         yield descriptor
     finally:
         os.close(descriptor)
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _is_at(path: Path, status: os.stat_result) -> bool:

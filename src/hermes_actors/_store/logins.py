@@ -4,7 +4,6 @@ They are kept out of the database, so that no token is near the call records, an
 never waits behind the journal. The lock is the kernel's: a holder that is killed frees it at once.
 """
 
-import fcntl
 import hashlib
 import json
 import os
@@ -16,7 +15,7 @@ from typing import Any
 
 import trio
 
-from .._home import make_private_folder
+from .._home import make_private_folder, try_lock
 from .database import StoreError
 
 _VERSION = 1
@@ -52,7 +51,7 @@ class LoginFile:
         try:
             deadline = trio.current_time() + _LOCK_SECONDS
             with self._explaining():
-                while not _try_lock(descriptor):
+                while not try_lock(descriptor):
                     if trio.current_time() > deadline:
                         raise StoreError(f"{self.path} is locked by a process that is stuck")
                     await trio.sleep(_LOCK_POLL_SECONDS)
@@ -101,14 +100,6 @@ class LoginFile:
             yield
         except OSError as error:
             raise StoreError(f"{self.path} cannot be used: {error.strerror}") from None
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _stem(name: str) -> str:

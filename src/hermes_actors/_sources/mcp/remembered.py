@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import trio
 
-from ..._config.models import Server
+from ..._config.models import Server, Surface
 from ..._store import listings
 from ..._store.database import StoreError
 from ..._store.store import Store
@@ -30,4 +30,5 @@ def _fingerprint(server: Server) -> str:
     """A listing is good only for the very entry that gave it."""
     tables = sorted(server.env.items()), sorted(server.headers.items())
     parts = (server.command, server.args, str(server.cwd), server.url, server.protocol, tables)
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+    hermes = (str(server.home), server.python) if isinstance(server, Surface) else ()
+    return hashlib.sha256(ascii((*parts, *hermes)).encode()).hexdigest()

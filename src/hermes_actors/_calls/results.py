@@ -2,28 +2,13 @@
 
 import trio
 
-from .._errors import CallError, RpcError
+from .._errors import RpcError
 from .._observe.redaction import Redactor
 from .._wire.codec import Json, as_object, encode
-from .._wire.content import tool_error
 from .._wire.eras import needs_input
 from .._wire.jsonrpc import read_error
 
-ERROR_KEY = "hermes-actors/error"
-
 _SLOW_TO_REDACT_BYTES = 64 * 1024
-
-
-def error_result(error: CallError) -> Json:
-    """Put a failure of ours in the form that a model can read and act on."""
-    return {
-        **tool_error(str(error)),
-        "_meta": {ERROR_KEY: error_details(error)},
-    }
-
-
-def error_details(error: CallError) -> Json:
-    return {"code": error.code, "request_id": error.request_id, "may_have_run": error.may_have_run}
 
 
 async def tidy_result(result: Json, redactor: Redactor) -> Json:

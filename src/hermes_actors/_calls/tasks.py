@@ -14,9 +14,9 @@ from .._store.database import StoreError
 from .._store.store import Store
 from .._store.tasks import WORKING, Task
 from .._wire.codec import Json, encode
+from .._wire.content import error_result
 from .._wire.eras import unwrap_result
 from ..actors import Context
-from .results import error_result
 
 _POLL_SECONDS = 0.25
 _SAVE_SECONDS = 1

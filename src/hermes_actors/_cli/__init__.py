@@ -12,7 +12,6 @@ from .._version import __version__
 
 app = typer.Typer(
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -67,11 +66,43 @@ def run(
     ] = None,
     agent: AgentOption = None,
     watch: Annotated[bool, typer.Option("--watch", help="Reload when the file changes.")] = False,
+    on_demand: Annotated[bool, typer.Option("--on-demand", hidden=True)] = False,
 ) -> None:
     """Run the gateway: by default on HTTP, at 127.0.0.1:8901."""
-    from .run import run_gateway
+    from .run import run_gateway, run_on_demand
 
-    run_gateway(config, stdio=stdio, listen=listen, agent=agent, watch=watch)
+    if on_demand:
+        run_on_demand(config)
+    else:
+        run_gateway(config, stdio=stdio, listen=listen, agent=agent, watch=watch)
+
+
+@app.command()
+def connect(config: ConfigOption = None, agent: AgentOption = None) -> None:
+    """Link a client's stdio to the shared gateway, which is started if need be."""
+    from .connect.link import connect
+
+    connect(config, agent)
+
+
+@app.command()
+def stop(gateway: GatewayOption = None, config: ConfigOption = None) -> None:
+    """End a running gateway, and wait until it is gone."""
+    from .steering import stop_gateway
+
+    stop_gateway(gateway, config)
+
+
+@app.command()
+def check(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Try every source, or those named. Exit 1 if any fails."""
+    from .check import check
+
+    raise typer.Exit(check(config, names or [], as_json=as_json))
 
 
 @app.command("list-tools")

@@ -18,7 +18,11 @@ from .._wire.codec import Json, decode
 if TYPE_CHECKING:
     from .._catalog.source import SourceStatus
 
-_STATE_STYLES = {"running": "green", "parked": "red", "refused": "red", "stopped": "dim"}
+_STATE_STYLES = {
+    **dict.fromkeys(("running", "ok"), "green"),
+    **dict.fromkeys(("parked", "refused", "failed"), "red"),
+    "stopped": "dim",
+}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -33,14 +37,18 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], out: Console) -> None:
+def make_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         table.add_column(heading, overflow="fold")
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return table
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], out: Console) -> None:
     with out.capture() as captured:
-        out.print(table)
+        out.print(make_table(headings, rows))
     out.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
     out.file.flush()
 

@@ -9,12 +9,12 @@ from .._catalog.names import could_own
 from .._catalog.source import source_name
 from .._config import load_config
 from .._config.models import HttpTool, Plugin
-from .._fronts.stdio import claim_stdio
 from .._gateway.core import find_agent, open_core
 from .._gateway.steering import steer
 from .._home import find_home
 from .._observe.redaction import Redactor
 from .._wire.codec import Json
+from .._wire.pipes import claim_stdio
 from .stderr_log import logging_to_stderr
 
 

@@ -1,5 +1,6 @@
 """`run`."""
 
+import os
 import resource
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -11,12 +12,13 @@ from attrs import evolve
 
 from .._config import load_config
 from .._config.models import Config, Settings
-from .._fronts.stdio import claim_stdio
 from .._gateway.core import Core, find_agent
 from .._gateway.serving import serve
 from .._home import OWNER_TOKEN_FILE, find_home
+from .._observe.logfile import RotatingFile, shared_log_path
 from .._observe.redaction import Redactor
 from .._observe.traces import export_if_asked
+from .._wire.pipes import claim_stdio
 from .login_prompt import has_terminal, show_login
 from .stderr_log import logging_to_stderr
 
@@ -54,6 +56,18 @@ def run_gateway(
                 on_login=show_login if not stdio and has_terminal() else None,
             )
         )
+
+
+def run_on_demand(path: Path | None) -> None:
+    """For `connect`, which reads our output only to learn why we did not start."""
+    config, home = load_config(path), find_home()
+    with open(os.devnull, "w") as nothing:
+        for descriptor in (1, 2):
+            os.dup2(nothing.fileno(), descriptor)
+    load, redactor = partial(load_config, config.path), Redactor(config.secrets)
+    with logging_to_stderr(redactor, instead=RotatingFile(shared_log_path(home))):
+        export_if_asked()
+        trio.run(lambda: serve(config, home, redactor, load=load, ends_when_idle=True))
 
 
 def _with_address(settings: Settings, address: str) -> Settings:

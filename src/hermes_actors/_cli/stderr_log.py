@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from .._observe.logfile import RotatingFile
 from .._observe.redaction import Redactor
 from .._observe.terminal import printable
 
@@ -27,18 +28,22 @@ class _Handler(logging.Handler):
             text = self._redactor.text(printable(self.format(record)))
             self.lines.put_nowait("hermes-actors: " + text.replace("\n", "\n    ") + "\n")
 
-    def write_for_ever(self) -> None:
+    def write_for_ever(self, instead: RotatingFile | None) -> None:
         # Unbuffered, because a thread that is stuck holding sys.stderr's lock would hang our exit.
         with open(sys.stderr.fileno(), "wb", buffering=0, closefd=False) as stderr:
             while (line := self.lines.get()) is not None:
                 with suppress(OSError):
-                    stderr.write(line.encode())
+                    (instead or stderr).write(line.encode())
 
 
 @contextmanager
-def logging_to_stderr(redactor: Redactor, level: int = logging.WARNING) -> Iterator[None]:
+def logging_to_stderr(
+    redactor: Redactor, level: int = logging.WARNING, *, instead: RotatingFile | None = None
+) -> Iterator[None]:
     handler = _Handler(redactor)
-    writer = threading.Thread(target=handler.write_for_ever, name="stderr", daemon=True)
+    writer = threading.Thread(
+        target=handler.write_for_ever, args=[instead], name="stderr", daemon=True
+    )
     writer.start()
     logging.getLogger("hermes_actors").setLevel(level)
     logging.getLogger("hermes_actors.audit").setLevel(logging.INFO)

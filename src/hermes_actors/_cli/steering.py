@@ -3,19 +3,22 @@
 import json
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from rich.live import Live
 
-from .._errors import ConfigError
+from .._errors import ConfigError, GatewayError
 from .._home import find_home
-from .._observe.logfile import journal_path, log_path, read_tail
+from .._observe.logfile import journal_path, log_path, read_tail, shared_log_path
 from .._observe.terminal import printable
+from .._store.leases import Leases
 from .._wire.codec import Json
 from .output import console, draw_tree, plain, print_json
 from .running import choose_gateway, request
 
 _PATIENCE_SECONDS = 10
+_STOP_SECONDS, _STOP_POLL_SECONDS = 60, 0.05
 _REFRESH_SECONDS = 1
 _FOLLOW_SECONDS = 0.2
 
@@ -54,6 +57,20 @@ def restart_server(name: str, gateway: str | None, config: Path | None, *, as_js
     return 0 if is_up else 1
 
 
+def stop_gateway(gateway: str | None, config: Path | None) -> None:
+    lease, leases = choose_gateway(gateway, config, may_guess=False), Leases(find_home())
+    with suppress(GatewayError):  # It may be gone before it has answered.
+        request(lease, "stop", {}, timeout=_PATIENCE_SECONDS)
+    deadline = time.monotonic() + _STOP_SECONDS
+    while leases.is_alive(lease.id):
+        if time.monotonic() > deadline:
+            raise GatewayError(
+                f"the gateway with pid {lease.pid} has not ended in {_STOP_SECONDS} s"
+            )
+        time.sleep(_STOP_POLL_SECONDS)
+    print(f"Stopped gateway {lease.id}.")
+
+
 def reload_gateway(gateway: str | None, config: Path | None, *, as_json: bool) -> int:
     lease = choose_gateway(gateway, config, may_guess=False)
     changes = request(lease, "reload", {}, timeout=300)["changes"]
@@ -70,8 +87,9 @@ def reload_gateway(gateway: str | None, config: Path | None, *, as_json: bool) -
 
 def print_log(name: str, lines: int, *, follow: bool, as_json: bool) -> None:
     path = log_path(find_home(), name.replace(".", "_"))
-    if name == "gateway" and not path.exists():
-        path = journal_path(find_home())
+    own = {"gateway": journal_path(find_home()), "shared": shared_log_path(find_home())}
+    if name in own and not path.exists():
+        path = own[name]
     elif not path.exists():
         known = ", ".join([*sorted(each.stem for each in path.parent.glob("*.log")), "gateway"])
         raise ConfigError(f"there is no log of {name!r}. There are logs of: {known}")

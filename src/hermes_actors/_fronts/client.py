@@ -9,13 +9,13 @@ import trio
 from .._calls.access import may_use_source
 from .._calls.listings import PROMPTS, RESOURCES, TEMPLATES
 from .._calls.relay import text_param
-from .._calls.results import error_details, error_result
 from .._catalog.calls import Caller, Question
 from .._config.live import Badge
 from .._config.models import Agent
 from .._errors import CallError, RpcError
 from .._wire import eras
 from .._wire.codec import Json, as_object
+from .._wire.content import error_details, error_result
 from .._wire.headers import NAME_PARAMS
 from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, is_id, method_not_found, notification
 from .._wire.peer import Incoming, Peer

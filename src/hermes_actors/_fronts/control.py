@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Never
 
@@ -26,6 +27,16 @@ Serve = Callable[[str, Json], Awaitable[Json]]
 
 
 async def control_front(ctx: Context[Never], path: Path, serve: Serve, limit: int) -> None:
+    await serve_unix(ctx, path, partial(_converse, _Handler(serve), limit))
+
+
+async def serve_unix(
+    ctx: Context[Never], path: Path, converse: Callable[[trio.socket.SocketType], Awaitable[None]]
+) -> None:
+    async def serve(connection: trio.socket.SocketType) -> None:
+        with connection:
+            await converse(connection)
+
     with trio.socket.socket(trio.socket.AF_UNIX) as listener:
         try:
             await trio.Path(path).unlink(missing_ok=True)
@@ -44,19 +55,18 @@ async def control_front(ctx: Context[Never], path: Path, serve: Serve, limit: in
                 except OSError:  # Out of descriptors, for now.
                     await trio.sleep(1)
                 else:
-                    nursery.start_soon(_converse, connection, _Handler(serve), limit)
+                    nursery.start_soon(serve, connection)
 
 
-async def _converse(connection: trio.socket.SocketType, handler: "_Handler", limit: int) -> None:
+async def _converse(handler: "_Handler", limit: int, connection: trio.socket.SocketType) -> None:
     outbox, splitter = Outbox(), LineSplitter(limit)
-    with connection:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(write_lines, outbox, connection.fileno())
-            peer = Peer(handler, outbox, nursery)
-            while chunk := await read_some(connection.fileno()):
-                for line in splitter.feed(chunk):
-                    receive_frame(peer, line, limit)
-            nursery.cancel_scope.cancel()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(write_lines, outbox, connection.fileno())
+        peer = Peer(handler, outbox, nursery)
+        while chunk := await read_some(connection.fileno()):
+            for line in splitter.feed(chunk):
+                receive_frame(peer, line, limit)
+        nursery.cancel_scope.cancel()
 
 
 @frozen

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .._calls.results import error_details, error_result
 from .._errors import RpcError, TooLarge
 from .._wire.codec import Json, decode
+from .._wire.content import error_details, error_result
 from .._wire.framing import Fragment
 from .._wire.jsonrpc import INVALID_REQUEST, PARSE_ERROR, error_response, result_response
 from .._wire.peer import Peer

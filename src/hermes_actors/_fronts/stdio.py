@@ -1,18 +1,13 @@
 """The front for the client that started us."""
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Never
 
 import trio
-from attrs import field, frozen
 
 from .._config.live import Badge
 from .._wire.framing import LineSplitter
 from .._wire.outbox import Outbox
-from .._wire.pipes import read_some, write_lines
+from .._wire.pipes import Stdio, read_some, write_lines
 from ..actors import Context
 from .client import Client
 from .frames import receive_frame
@@ -21,33 +16,12 @@ from .router import Router
 _FLUSH_SECONDS = 2
 
 
-@frozen
-class Stdio:
-    input: int
-    output: int
-    ended: trio.Event = field(factory=trio.Event)
-
-
-@contextmanager
-def claim_stdio() -> Iterator[Stdio]:
-    """Take stdin and stdout for the protocol. Meanwhile a stray `print` lands on stderr."""
-    sys.stdout.flush()
-    with ExitStack() as stack:
-        ours = os.dup(0), os.dup(1)
-        for standard, private in enumerate(ours):
-            stack.callback(os.close, private)
-            stack.callback(os.dup2, private, standard)
-            stack.callback(os.set_blocking, private, os.get_blocking(private))
-        stack.callback(sys.stdout.flush)
-        for private in ours:
-            os.set_blocking(private, False)
-        with open(os.devnull) as nothing:
-            os.dup2(nothing.fileno(), 0)
-        os.dup2(2, 1)
-        yield Stdio(*ours)
-
-
 async def stdio_front(ctx: Context[Never], router: Router, badge: Badge, stdio: Stdio) -> None:
+    ctx.ready()
+    await serve_pipes(router, badge, stdio)
+
+
+async def serve_pipes(router: Router, badge: Badge, stdio: Stdio) -> None:
     """Serve until stopped. `stdio.ended` is set when the client has no more to say, or is gone."""
     outbox = Outbox()
     # Protects the answers that are still queued when we stop. It is given a deadline then.
@@ -65,7 +39,6 @@ async def stdio_front(ctx: Context[Never], router: Router, badge: Badge, stdio: 
             async with trio.open_nursery() as requests:
                 client = Client(router, badge, outbox, requests)
                 with client.connected():
-                    ctx.ready()
                     await _read(stdio.input, client, outbox, router.settings.max_message_bytes)
                     stdio.ended.set()
                     await trio.sleep_forever()

@@ -3,20 +3,23 @@
 import os
 import signal
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
-from functools import partial
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import trio
 
 from .._config.models import Config
 from .._fronts.control import control_front
+from .._fronts.links import LinkFront
 from .._fronts.router import Router
-from .._fronts.stdio import Stdio, stdio_front
+from .._fronts.stdio import stdio_front
 from .._home import owner_token
 from .._observe.redaction import Redactor
 from .._sources.mcp.oauth.login import ShowLogin
+from .._wire.codec import Json
+from .._wire.pipes import Stdio
 from .core import Core, open_core
+from .readiness import notify_systemd
 from .reloading import Reloader
 from .steering import steer
 
@@ -32,6 +35,7 @@ async def serve(
     *,
     load: Callable[[], Config] | None,
     watch: bool = False,
+    ends_when_idle: bool = False,
     stdio: Stdio | None = None,
     agent: str | None = None,
     on_listening: Callable[[Core, int], Awaitable[None]] | None = None,
@@ -54,6 +58,12 @@ async def serve(
             await hung_up.wait()
             hung_up = trio.Event()
             await reloader.reload_and_log()
+
+    async def steering(method: str, params: Json) -> Json:
+        if method != "stop":
+            return await steer(core, reloader, method, params)
+        ending.set()
+        return {}
 
     def load_checked() -> Config:
         fresh = config if load is None else load()
@@ -85,7 +95,7 @@ async def serve(
         fronts = await core.root.spawn_supervisor(name="fronts", ordered=False)
         await fronts.spawn(router.held_calls.run, name="held calls")
         socket = core.store.leases.socket_path(core.store.lease.id)
-        steering, limit = partial(steer, core, reloader), config.settings.max_message_bytes
+        limit = config.settings.max_message_bytes
         if load is not None:
             await fronts.spawn(
                 control_front, socket, steering, limit, name="control", restart="transient"
@@ -95,21 +105,43 @@ async def serve(
         if stdio is not None:
             await fronts.spawn(stdio_front, router, core.badge(agent), stdio, name="stdio")
             nursery.start_soon(end_with_the_client, stdio)
+        links, link_path = (
+            LinkFront(router, core.badge),
+            core.store.leases.link_path(core.store.lease.id),
+        )
+        if stdio is None:  # Otherwise it would end with its own client, under the others' feet.
+            await fronts.spawn(links.run, link_path, name="links", restart="transient")
+        if ends_when_idle:
+            nursery.start_soon(_end_when_idle, core, links, ending)
         if on_listening is not None:
             web = WebFront(router, Guard(core.live, token), tls, core.sources.providers)
             await fronts.spawn(web.run, listeners, name="http")
             nursery.start_soon(on_listening, core, listeners[0].socket.getsockname()[1])
 
+        notify_systemd("READY=1")
         async with trio.open_nursery() as reloads:
             reloads.start_soon(reload_on_hangup)
             await ending.wait()
             reloads.cancel_scope.cancel()
+        notify_systemd("STOPPING=1")
+        with suppress(OSError):
+            link_path.unlink()  # A new link is better off with a new gateway.
         await _wind_down(core, in_haste=stdio is not None and stdio.ended.is_set())
         with trio.move_on_after(_LAST_ANSWERS_SECONDS):
             await core.calls.admission.drain()
             router.closing.set()
             if on_listening is not None:
                 await web.finish()
+
+
+async def _end_when_idle(core: Core, links: LinkFront, ending: trio.Event) -> None:
+    arrivals = None
+    while arrivals != links.arrivals:
+        await links.links.wait_idle()
+        await core.calls.tasks.wait_idle()
+        arrivals = links.arrivals
+        await trio.sleep(core.config.settings.limits.idle_exit_ms / 1000)
+    ending.set()
 
 
 async def _wind_down(core: Core, *, in_haste: bool) -> None:

@@ -3,11 +3,11 @@
 import trio
 from attrs import asdict
 
-from .._calls.results import error_result
 from .._catalog.calls import Caller
 from .._catalog.source import source_name
 from .._errors import CallError
 from .._wire.codec import Json
+from .._wire.content import error_result
 from .._wire.eras import unwrap_result
 from .._wire.jsonrpc import method_not_found
 from ..actors import ActorStatistics

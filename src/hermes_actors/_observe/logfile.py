@@ -27,6 +27,11 @@ def journal_path(home: Path) -> Path:
     return home / "logs" / "gateway.log"
 
 
+def shared_log_path(home: Path) -> Path:
+    """Stands in for the stderr of a gateway that `connect` has started."""
+    return home / "logs" / "shared.log"
+
+
 class RotatingFile:
     """Appends to `path`, and moves it to `path.1`, `path.2`... when it is full."""
 

@@ -34,6 +34,9 @@ class Leases:
     def socket_path(self, gateway: str) -> Path:
         return self._folder / f"{gateway}.sock"
 
+    def link_path(self, gateway: str) -> Path:
+        return self._folder / f"{gateway}.link"
+
     @contextmanager
     def holding(self, lease: Lease) -> Iterator[None]:
         """Raises `OSError` if the home cannot be written."""
@@ -75,6 +78,6 @@ class Leases:
         return self._folder / f"{gateway}.lease"
 
     def _clear(self, gateway: str) -> None:
-        for path in (self.socket_path(gateway), self._path(gateway)):
+        for path in (self.socket_path(gateway), self.link_path(gateway), self._path(gateway)):
             with suppress(OSError):
                 path.unlink()

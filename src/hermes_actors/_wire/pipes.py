@@ -5,14 +5,43 @@ whether a call may have run. Nor can it drain the pipe of a dead child without w
 """
 
 import os
+import sys
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import trio
+from attrs import field, frozen
 
 from .outbox import Outbox
 
 _CHUNK_BYTES = 65536
 _LARGEST_PIPE_BYTES = 1024 * 1024
+
+
+@frozen
+class Stdio:
+    input: int
+    output: int
+    ended: trio.Event = field(factory=trio.Event)
+
+
+@contextmanager
+def claim_stdio() -> Iterator[Stdio]:
+    """Take stdin and stdout for the protocol. Meanwhile a stray `print` lands on stderr."""
+    sys.stdout.flush()
+    with ExitStack() as stack:
+        ours = os.dup(0), os.dup(1)
+        for standard, private in enumerate(ours):
+            stack.callback(os.close, private)
+            stack.callback(os.dup2, private, standard)
+            stack.callback(os.set_blocking, private, os.get_blocking(private))
+        stack.callback(sys.stdout.flush)
+        for private in ours:
+            os.set_blocking(private, False)
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
+        yield Stdio(*ours)
 
 
 def _read_nowait(fd: int) -> bytes | None:
@@ -41,6 +70,14 @@ async def read_some(fd: int) -> bytes:
             await trio.lowlevel.checkpoint()
         if (chunk := _read_nowait(fd)) is not None:
             return chunk
+
+
+async def read_line(fd: int) -> bytes:
+    """For a greeting, after which the other side waits for an answer."""
+    line = b""
+    while not line.endswith(b"\n") and len(line) < _CHUNK_BYTES and (chunk := await read_some(fd)):
+        line += chunk
+    return line
 
 
 async def write_all(fd: int, data: bytes) -> int:

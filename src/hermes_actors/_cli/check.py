@@ -1,0 +1,125 @@
+"""`check`: try every source at once, and say what to do about those that fail."""
+
+import logging
+import re
+from pathlib import Path
+
+import trio
+from attrs import asdict, evolve, frozen
+from rich.live import Live
+
+from .._catalog.source import NEEDS_LOGIN, SourceStatus
+from .._config import load_config
+from .._config.models import Config, HttpTool, Server
+from .._errors import ConfigError
+from .._gateway.core import Core, open_core
+from .._home import find_home
+from .._observe.redaction import Redactor
+from .._observe.terminal import printable
+from .._wire.codec import encode
+from .._wire.pipes import claim_stdio
+from .output import console, make_table, print_json, print_table, state_text
+from .stderr_log import logging_to_stderr
+
+_REFRESH_SECONDS = 0.1
+_HEADINGS = ("source", "state", "protocol", "tools", "tokens")
+# By the first that matches. Many errors carry their own remedy.
+_FIXES = (
+    ("is not set", "Set the variable, or put it in .env in the home."),
+    ("needs a login", "Log in, with the command above."),
+    ("command not found|could not be started.*No such file", "Install it, or give its full path."),
+    ("Permission denied", "Make the program executable."),
+    ("TLS|certificate", "Check `ssl_verify` and `client_cert`, and that the URL is https."),
+    ("web page|HTTP 40[45]", "Check the path in its `url`: this is not an MCP endpoint."),
+    ("HTTP 40[13]", "Check its token, or set `auth: oauth`."),
+    ("cannot be reached", "Check that it is running, and its `url` and proxy."),
+    ("did not finish starting", "Check that it speaks MCP on stdio, or raise `connect_timeout`."),
+    ("ModuleNotFoundError|Cannot find (module|package)", "Install the package that it lacks."),
+    ("exited with status|was killed by", "Run its command by hand to see why it ends."),
+)
+
+
+@frozen(kw_only=True)
+class Row:
+    name: str
+    # "ok", "failed", "starting", "needs login", "refused", "not tried" or "detached".
+    state: str
+    protocol: str | None = None
+    tools: int = 0
+    # About what its definitions cost in a model's context.
+    tokens: int = 0
+    error: str | None = None
+    fix: str | None = None
+
+
+def check(path: Path | None, names: list[str], *, as_json: bool) -> int:
+    config = _eager(load_config(path), names)
+    redactor = Redactor(config.secrets)
+    with logging_to_stderr(redactor, logging.ERROR), claim_stdio():
+        rows = trio.run(_try_all, config, redactor)
+    for warning in config.warnings:
+        console(stderr=True).print(printable(f"warning: {redactor.text(warning)}"), soft_wrap=True)
+    failures = [row for row in rows if row.error]
+    if as_json:
+        print_json(list(map(asdict, rows)))
+    else:
+        print_table(_HEADINGS, map(_cells, rows), console())
+        for row in failures:
+            lines = [*f"{row.name}: {row.error}".splitlines(), *[f"Fix: {row.fix}"] * bool(row.fix)]
+            print(printable("\n" + "\n    ".join(lines)))
+    return 1 if failures else 0
+
+
+def _eager(config: Config, names: list[str]) -> Config:
+    known = [*(entry.name for entry in config.entries), *config.refused]
+    for name in names:
+        if name not in known:
+            raise ConfigError(
+                f"no source is named {name!r}. These are: {', '.join(known) or 'none'}"
+            )
+    entries = (each for each in config.entries if not names or each.name in names)
+    return evolve(
+        config,
+        entries=tuple(evolve(it, lazy=False) if isinstance(it, Server) else it for it in entries),
+        refused={name: why for name, why in config.refused.items() if not names or name in names},
+        agents={} if names else config.agents,
+    )
+
+
+async def _try_all(config: Config, redactor: Redactor) -> list[Row]:
+    rows: dict[str, Row] = {}
+    out = console(stderr=True)
+    async with open_core(config, find_home(), redactor, is_brief=True) as core:
+        with Live(console=out, transient=True, auto_refresh=False, redirect_stdout=False) as live:
+            while True:
+                for status in core.sources.statuses():
+                    # The first outcome stands, though one that failed is being started again.
+                    if status.name not in rows or rows[status.name].state == "starting":
+                        rows[status.name] = _row(core, status)
+                if all(row.state != "starting" for row in rows.values()):
+                    return list(rows.values())
+                if out.is_terminal:
+                    live.update(make_table(_HEADINGS, map(_cells, rows.values())), refresh=True)
+                await trio.sleep(_REFRESH_SECONDS)
+
+
+def _row(core: Core, status: SourceStatus) -> Row:
+    name, error = status.name, status.last_error
+    if error is not None:
+        state = status.state if status.state in ("refused", NEEDS_LOGIN) else "failed"
+        fix = next((fix for pattern, fix in _FIXES if re.search(pattern, error)), None)
+        return Row(name=name, state=state, error=error, fix=fix)
+    if status.state == "detached":
+        return Row(name=name, state="detached")
+    if status.state != "running" or not core.catalog.has_listed(name):
+        return Row(name=name, state="starting")
+    size = sum(len(encode(it.definition)) for it in core.catalog.tools() if it.source.name == name)
+    # The only way to try an endpoint would be to call it.
+    state = "not tried" if isinstance(core.sources.running[name].entry, HttpTool) else "ok"
+    return Row(
+        name=name, state=state, protocol=status.protocol, tools=status.tools, tokens=size // 4
+    )
+
+
+def _cells(row: Row) -> tuple[object, ...]:
+    return row.name, state_text(row.state), row.protocol, row.tools, f"{row.tokens:,}"

@@ -1,0 +1,56 @@
+"""The socket on which `connect` links reach a shared gateway. Only the owner can open it.
+
+A link sends one line that names its agent, and gets one back. After that it is MCP, as on stdio.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Never
+
+import trio
+
+from .._config.live import Badge
+from .._errors import ConfigError
+from .._in_flight import InFlight
+from .._wire.codec import as_object, decode, encode
+from .._wire.pipes import Stdio, read_line, write_all
+from ..actors import Context
+from .control import serve_unix
+from .router import Router
+from .stdio import serve_pipes
+
+_GREETING_SECONDS = 10
+
+
+class LinkFront:
+    def __init__(self, router: Router, find_badge: Callable[[str | None], Badge]) -> None:
+        self.links = InFlight()
+        self.arrivals = 0
+        self._router = router
+        self._find_badge = find_badge
+
+    async def run(self, ctx: Context[Never], path: Path) -> None:
+        await serve_unix(ctx, path, self._serve)
+
+    async def _serve(self, connection: trio.socket.SocketType) -> None:
+        self.arrivals += 1
+        with self.links:
+            if (badge := await self._greet(connection.fileno())) is not None:
+                pipes = Stdio(connection.fileno(), connection.fileno())
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(serve_pipes, self._router, badge, pipes)
+                    await pipes.ended.wait()
+                    nursery.cancel_scope.cancel()
+
+    async def _greet(self, descriptor: int) -> Badge | None:
+        with trio.move_on_after(_GREETING_SECONDS), suppress(ValueError):
+            agent = as_object(decode(await read_line(descriptor))).get("agent")
+            try:
+                badge = self._find_badge(None if agent is None else str(agent))
+            except ConfigError as error:
+                await write_all(descriptor, encode({"error": str(error)}) + b"\n")
+            else:
+                await write_all(descriptor, b"{}\n")
+                return badge
+        return None

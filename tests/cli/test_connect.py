@@ -1,0 +1,108 @@
+"""`connect` and `stop`: many clients, one gateway."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+from hermes_actors._store.leases import Leases
+from hermes_actors.testing import FaultyServer, is_running, kill
+from tests.chaos.rig import until
+from tests.relay.asking import ELICIT, FORM, answering, ask
+from tests.support.client import RpcFailure, text_of
+from tests.support.gateway import open_program, open_run, run_command, write_config
+
+
+@pytest.fixture
+def gateways(home):
+    """Those that the test's links have started in its own home end with it."""
+    leases = Leases(home)
+    yield lambda: [lease.pid for lease in leases.living()]
+    for lease in leases.living():
+        kill(lease.pid)
+
+
+@asynccontextmanager
+async def open_link(config, *flags, **options):
+    async with open_program("connect", "--config", config, *flags) as link:
+        await (client := link.stdio_client(**options)).shake_hands()
+        yield client
+
+
+async def server_pid(client):
+    return (await client.call("one.whoami"))["structuredContent"]["pid"]
+
+
+async def test_links_that_start_at_once_share_one_gateway_and_one_server(tmp_path, gateways):
+    async def use(*flags):
+        async with open_link(config, *flags) as client:
+            pids.append(await server_pid(client))
+            listed.append(len((await client.request("tools/list"))["tools"]))
+
+    pids, listed, agents = [], [], {"ann": {"allow": ["one.whoami"]}}
+    config = write_config(tmp_path, {"one": FaultyServer().entry()}, agents=agents)
+    async with trio.open_nursery() as nursery:
+        for flags in ([], [], ["--agent", "ann"]):
+            nursery.start_soon(use, *flags)
+    assert (len(set(pids)), len(gateways()), sorted(listed)[0]) == (1, 1, 1)
+    assert sorted(listed)[1] > 1
+    stranger = await run_command("connect", "--config", config, "--agent", "bob")
+    assert (stranger.returncode, "No agent is named 'bob'" in stranger.stderr) == (2, True)
+    assert (await run_command("stop")).returncode == 0
+    assert (gateways(), is_running(pids[0])) == ([], False)
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+async def test_the_client_carries_on_after_the_gateway_is_killed(tmp_path, gateways, era):
+    async def write():
+        results.append(await client.call("one.write", path=str(ledger), line="x", seconds=1000))
+
+    results, ledger = [], tmp_path / "ledger"
+    config = write_config(tmp_path, {"one": FaultyServer().entry()})
+    async with open_link(config, era=era) as client:
+        first = await server_pid(client)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(write)
+            await until(ledger.exists)
+            kill(*gateways())
+        assert text_of(results[0]).startswith("outcome_unknown: ")
+        assert await server_pid(client) != first
+        if era == "legacy":
+            await client.wait_notified("notifications/tools/list_changed")
+        assert ledger.read_text() == "x\n"
+
+        config.write_text("{")
+        await run_command("stop")
+        assert "invalid JSON" in text_of(await client.call("one.whoami"))
+        with pytest.raises(RpcFailure, match="there is no gateway"):
+            await client.request("tools/list")
+
+
+async def test_questions_reach_the_client_through_the_link(tmp_path, gateways):
+    answer = {"action": "accept", "content": {"name": "Ada"}}
+    config = write_config(tmp_path, {"one": FaultyServer().entry()})
+    async with open_link(config, answers={ELICIT: answering(answer)}) as client:
+        assert await ask(client, ELICIT, FORM) == {"result": answer}
+
+
+async def test_a_gateway_that_was_started_on_demand_ends_when_it_is_idle(tmp_path, gateways, home):
+    config = write_config(tmp_path, {"bad": {"command": "no-such"}}, limits={"idle_exit_ms": 1000})
+    async with open_link(config) as client:
+        await client.request("tools/list")
+    await until(lambda: not gateways())
+    assert "bad could not be started" in (await run_command("logs", "shared")).stdout
+
+
+async def test_a_gateway_that_is_running_is_used_and_stays(tmp_path, gateways):
+    config = write_config(tmp_path, {"one": FaultyServer().entry()}, port=0)
+    async with open_run(config) as gateway:
+        await gateway.wait_listening()
+        async with open_link(config) as client:
+            await server_pid(client)
+        assert gateways() == [gateway.pid]
+
+
+async def test_a_broken_configuration_is_reported_by_the_link(tmp_path):
+    (config := tmp_path / "gateway.json").write_text("{")
+    done = await run_command("connect", "--config", config)
+    assert (done.returncode, "invalid JSON" in done.stderr) == (2, True)

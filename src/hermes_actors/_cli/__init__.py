@@ -1,8 +1,9 @@
 """The command line. This module only declares it, so that `--help` imports next to nothing."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -24,6 +25,12 @@ ConfigOption = Annotated[
         "-c",
         metavar="FILE",
         help="By default HERMES_ACTORS_CONFIG, else config.yaml in the home, else Hermes's.",
+    ),
+]
+OwnFileOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", "-c", metavar="FILE", help="The file to edit: by default, that in the home."
     ),
 ]
 AgentOption = Annotated[
@@ -103,6 +110,51 @@ def check(
     from .check import check
 
     raise typer.Exit(check(config, names or [], as_json=as_json))
+
+
+@app.command("import")
+def import_(
+    files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing.")] = False,
+    config: OwnFileOption = None,
+) -> None:
+    """Take over the servers of Claude, Cursor, VS Code, Codex and Hermes."""
+    from .setup.commands import import_servers
+
+    raise typer.Exit(import_servers(files or [], config, yes=yes, dry_run=dry_run))
+
+
+@app.command()
+def add(
+    name: str,
+    words: Annotated[list[str] | None, typer.Argument(metavar="URL | -- COMMAND...")] = None,
+    env: Annotated[list[str] | None, typer.Option("--env", "-e", metavar="NAME=VALUE")] = None,
+    header: Annotated[
+        list[str] | None, typer.Option("--header", "-H", metavar="'NAME: VALUE'")
+    ] = None,
+    auth: Annotated[Literal["oauth"] | None, typer.Option()] = None,
+    force: Annotated[bool, typer.Option("--force", help="Do not try it first.")] = False,
+    start: Annotated[str | None, typer.Option("--url", "--command", hidden=True)] = None,
+    config: OwnFileOption = None,
+) -> None:
+    """Try a server, and add it to the configuration."""
+    from .setup.commands import add_server
+
+    words = [*filter(None, [start]), *(words or [])]
+    raise typer.Exit(
+        add_server(
+            name, words, config, env=env or [], headers=header or [], oauth=bool(auth), force=force
+        )
+    )
+
+
+@app.command()
+def remove(name: str, config: OwnFileOption = None) -> None:
+    """Remove a server from the configuration."""
+    from .setup.commands import remove_server
+
+    remove_server(name, config)
 
 
 @app.command("list-tools")
@@ -367,9 +419,26 @@ def demo() -> None:
     raise typer.Exit(run_demo())
 
 
+def _add_aliases(group: str, commands: dict[str, Callable[..., None]]) -> None:
+    aliases = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+    for name, command in commands.items():
+        aliases.command(name)(command)
+    app.add_typer(aliases, name=group, help=f"Hermes's spellings: {', '.join(commands)}.")
+
+
+_add_aliases("gateway", {"start": run, "list-tools": list_tools, "reload": reload})
+_add_aliases(
+    "mcp",
+    {"serve": bridge, "list": check, "test": check, "login": login, "add": add, "remove": remove},
+)
+
+
 def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments[:2] == ["mcp", "add"] and "--args" in arguments:  # Hermes's word for `--`.
+        arguments[arguments.index("--args")] = "--"
     try:
-        app(prog_name="hermes-actors")
+        app(arguments, prog_name="hermes-actors")
     except GatewayError as error:
         print(f"hermes-actors: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)

@@ -53,21 +53,28 @@ class Row:
 
 
 def check(path: Path | None, names: list[str], *, as_json: bool) -> int:
-    config = _eager(load_config(path), names)
-    redactor = Redactor(config.secrets)
-    with logging_to_stderr(redactor, logging.ERROR), claim_stdio():
-        rows = trio.run(_try_all, config, redactor)
-    for warning in config.warnings:
-        console(stderr=True).print(printable(f"warning: {redactor.text(warning)}"), soft_wrap=True)
-    failures = [row for row in rows if row.error]
+    rows = try_sources(_eager(load_config(path), names))
     if as_json:
         print_json(list(map(asdict, rows)))
     else:
-        print_table(_HEADINGS, map(_cells, rows), console())
-        for row in failures:
+        print_rows(rows)
+    return 1 if any(row.error for row in rows) else 0
+
+
+def try_sources(config: Config) -> list[Row]:
+    redactor = Redactor(config.secrets)
+    for warning in config.warnings:
+        console(stderr=True).print(printable(f"warning: {redactor.text(warning)}"), soft_wrap=True)
+    with logging_to_stderr(redactor, logging.ERROR), claim_stdio():
+        return trio.run(_try_all, config, redactor)
+
+
+def print_rows(rows: list[Row]) -> None:
+    print_table(_HEADINGS, map(_cells, rows), console())
+    for row in rows:
+        if row.error:
             lines = [*f"{row.name}: {row.error}".splitlines(), *[f"Fix: {row.fix}"] * bool(row.fix)]
             print(printable("\n" + "\n    ".join(lines)))
-    return 1 if failures else 0
 
 
 def _eager(config: Config, names: list[str]) -> Config:

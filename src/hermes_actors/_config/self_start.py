@@ -36,6 +36,10 @@ def reason_to_load_nothing(path: Path | None, environ: Mapping[str, str]) -> str
     return None
 
 
+def starts_a_gateway(server: Server) -> bool:
+    return any(_gateway_arguments([server.command or "", *server.args]))
+
+
 def starts_this_gateway(server: Server, origin: Origin) -> bool:
     for args in _gateway_arguments([server.command or "", *server.args]):
         named = _named_file(args, server.env)

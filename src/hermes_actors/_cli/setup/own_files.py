@@ -1,0 +1,90 @@
+"""Our configuration and our .env, each replaced whole or not at all."""
+
+import fcntl
+import json
+import os
+import stat
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from ..._config import load_config
+from ..._config.files import read_text
+from ..._config.locating import Origin, in_memory, locate
+from ..._errors import ConfigError, GatewayError
+from ..._home import find_home, make_private_folder
+
+
+def find_own_file(named: Path | None, *, may_hide_hermes: bool = False) -> Origin:
+    """Hermes's file is read while we have none, but edited only if it is named."""
+    if chosen := named or os.environ.get("HERMES_ACTORS_CONFIG", "").strip():
+        return locate(chosen, os.environ, None)
+    ours = find_home() / "config.yaml"
+    if not (may_hide_hermes or os.path.lexists(ours)) and (theirs := _hermes_file_in_use()):
+        raise ConfigError(
+            f"the servers in use are those of {theirs}, which is Hermes's. Run `hermes-actors "
+            "import` first, or name that file with --config to edit it"
+        )
+    return Origin(ours, in_memory(os.environ).user_home)
+
+
+def current_text(path: Path) -> str:
+    return read_text(path) if os.path.exists(path) else ""
+
+
+def rewrite(path: Path, edit: Callable[[str], str], secrets: Mapping[str, str]) -> None:
+    """The secrets go first, so that a kill never leaves an entry without them."""
+    try:
+        lock = os.open(make_private_folder(find_home()), os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            edited = edit(current_text(path))
+            if secrets:
+                _append_secrets(find_home() / ".env", secrets)
+            _replace(path, edited)
+        finally:
+            os.close(lock)
+    except OSError as error:
+        raise GatewayError(f"{path} is unchanged: {error.filename}: {error.strerror}") from None
+
+
+def _append_secrets(path: Path, secrets: Mapping[str, str]) -> None:
+    lines = [text.removesuffix("\n")] if (text := current_text(path)) else []
+    for name, value in secrets.items():
+        for plain, escaped in [("\\", r"\\"), ('"', r"\""), ("\n", r"\n"), ("\r", r"\r")]:
+            value = value.replace(plain, escaped)
+        # A .env has no escape for ${, but the default of a nameless variable can spell it.
+        value = value.replace("${", "${:-$}{")
+        lines.append(f'{name}="{value}"')
+    _replace(path, "\n".join([*lines, ""]), is_secret=True)
+
+
+def _replace(link: Path, text: str, *, is_secret: bool = False) -> None:
+    """A link stays a link, and the file keeps its encoding, line ends and mode."""
+    path = Path(os.path.realpath(link))
+    old = path.read_bytes() if path.exists() else b""
+    if old and not os.access(path, os.W_OK):
+        raise PermissionError(0, "it is read-only", str(path))
+    encoding = json.detect_encoding(old)
+    if "\r\n" in old.decode(encoding):
+        text = text.replace("\n", "\r\n")
+    descriptor, draft = tempfile.mkstemp(dir=make_private_folder(path.parent), prefix=".draft-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(text.encode(encoding, "surrogateescape"))
+            file.flush()
+            os.fsync(descriptor)
+        if path.exists() and not is_secret:
+            os.chmod(draft, stat.S_IMODE(path.stat().st_mode))
+        os.replace(draft, path)
+    except BaseException:
+        os.unlink(draft)
+        raise
+
+
+def _hermes_file_in_use() -> Path | None:
+    try:
+        config = load_config()
+    except ConfigError:
+        return None
+    return config.path if config.entries or config.refused else None

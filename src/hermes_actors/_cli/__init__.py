@@ -209,6 +209,16 @@ def tree(
     print_tree(gateway, config, watch=watch, as_json=as_json)
 
 
+@app.command("console")
+def open_console(
+    gateway: GatewayOption = None, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
+    """Open the running gateway's web page, by a link that works once."""
+    from .console import open_console
+
+    open_console(gateway, config, as_json=as_json)
+
+
 @app.command()
 def restart(
     name: str,

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import typer
@@ -16,7 +16,7 @@ from .._store import approvals, pins
 from .._store.approvals import Decision, Pending, Verdict
 from .._store.database import Database
 from .._store.leases import Leases
-from .._wire.codec import Json, as_object
+from .._wire.codec import Json
 from .output import console, parse_object, print_json, print_table
 
 
@@ -128,17 +128,10 @@ def _check_right(agent: str, config: Path | str | None) -> None:
 
 
 def _fitting_answer(question: Pending, answer: Json | None) -> Json | None:
-    from .._catalog.schemas import Schema, TooCostly
+    from .._catalog.forms import fill_form
 
     if question.kind == "call":
         if answer is not None:
             raise typer.BadParameter("--content is for a request for input, and this is a call")
         return None
-    schema = as_object(question.details.get("requestedSchema"))
-    fields = as_object(schema.get("properties")).items()
-    defaults = {name: field["default"] for name, field in fields if "default" in as_object(field)}
-    answer = defaults | (answer or {})
-    with suppress(TooCostly):
-        if problems := Schema(schema).problems(answer):
-            raise GatewayError(f"--content does not fit the form: {'; '.join(problems)}")
-    return answer
+    return fill_form(question.details, answer, subject="--content")

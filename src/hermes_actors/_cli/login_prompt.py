@@ -40,7 +40,7 @@ async def show_login(request: LoginRequest) -> None:
             "Paste that page's address here. To go on without this server, type skip."
         )
         async with trio.open_nursery() as nursery:
-            if _has_browser():
+            if has_browser():
                 nursery.start_soon(_open_browser, request.url)
             await _take_answers(request)
 
@@ -107,7 +107,7 @@ def _keys_unechoed() -> Iterator[None]:
             _show("\n")
 
 
-def _has_browser() -> bool:
+def has_browser() -> bool:
     is_remote = any(map(os.environ.get, ("SSH_CLIENT", "SSH_TTY", "SSH_CONNECTION")))
     has_display = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
     return not is_remote and (has_display or sys.platform == "darwin")

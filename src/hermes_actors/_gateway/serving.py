@@ -4,7 +4,9 @@ import os
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -22,6 +24,9 @@ from .core import Core, open_core
 from .readiness import notify_systemd
 from .reloading import Reloader
 from .steering import steer
+
+if TYPE_CHECKING:
+    from .console.opening import Console
 
 # A client that has closed our stdin will not wait long before it kills us.
 _GRACE_AFTER_EOF = 3
@@ -60,10 +65,20 @@ async def serve(
             await reloader.reload_and_log()
 
     async def steering(method: str, params: Json) -> Json:
+        if method == "console":
+            return await console().link()
         if method != "stop":
             return await steer(core, reloader, method, params)
         ending.set()
         return {}
+
+    @cache
+    def console() -> "Console":
+        from .._fronts.web import Guard
+        from .console.opening import Console
+
+        redactor.add([token := owner_token(home)])
+        return Console(core, Guard(core.live, token), fronts, sockets)
 
     def load_checked() -> Config:
         fresh = config if load is None else load()
@@ -71,7 +86,7 @@ async def serve(
             check_anonymous(config.settings.host, fresh.agents)
         return fresh
 
-    async with AsyncExitStack() as stack:
+    async with AsyncExitStack() as sockets, AsyncExitStack() as stack:
         if on_listening is not None:
             # First, so that a port that is taken starts no server. The import is slow.
             from .._fronts.web import Guard, WebFront, bind, check_anonymous, server_context
@@ -82,7 +97,7 @@ async def serve(
             tls = server_context(config.settings.tls) if config.settings.tls else None
             listeners = await bind(config.settings.host, config.settings.port)
             for listener in listeners:
-                stack.callback(listener.socket.close)
+                sockets.callback(listener.socket.close)
         nursery = await stack.enter_async_context(trio.open_nursery())
         stack.callback(nursery.cancel_scope.cancel)
         await nursery.start(_watch_signals, ending, lambda: hung_up.set())
@@ -114,7 +129,9 @@ async def serve(
         if ends_when_idle:
             nursery.start_soon(_end_when_idle, core, links, ending)
         if on_listening is not None:
-            web = WebFront(router, Guard(core.live, token), tls, core.sources.providers)
+            guard, providers = Guard(core.live, token), core.sources.providers
+            web = WebFront(router, guard, tls, providers, console().endpoint)
+            console().listener = None if tls else listeners[0]
             await fronts.spawn(web.run, listeners, name="http")
             nursery.start_soon(on_listening, core, listeners[0].socket.getsockname()[1])
 

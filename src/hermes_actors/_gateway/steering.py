@@ -69,7 +69,8 @@ def describe_tree(core: Core) -> Json:
 
 
 async def _call(core: Core, params: Json) -> Json:
-    caller = Caller(badge=core.badge(params.get("agent")), session_id="command-line")
+    session = params.get("session", "command-line")
+    caller = Caller(badge=core.badge(params.get("agent")), session_id=session)
     # Which tool a name means can depend on every server that might offer it.
     await core.catalog.wait_settled()
     try:

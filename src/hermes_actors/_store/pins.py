@@ -89,18 +89,27 @@ def every(db: Connection) -> list[Pin]:
     return [_pin(row) for row in db.execute("SELECT * FROM pins ORDER BY tool")]
 
 
+def changed(db: Connection) -> list[Pin]:
+    return [_pin(row) for row in db.execute("SELECT * FROM pins WHERE changed IS NOT NULL")]
+
+
+def accept_one(db: Connection, pin: Pin) -> None:
+    """Nothing happens if the tool has changed again."""
+    db.execute(
+        """UPDATE pins SET hash = changed_hash, accepted = changed, changed_hash = NULL,
+        changed = NULL WHERE tool = ? AND changed_hash = ?""",
+        (pin.tool, pin.changed_hash),
+    )
+
+
 def accept(db: Connection, pattern: str) -> list[Pin]:
     """Accept the changes of the tools that `pattern` covers, by address or by source."""
     with transaction(db):
-        changed = map(_pin, db.execute("SELECT * FROM pins WHERE changed IS NOT NULL").fetchall())
         covered = [
-            p for p in changed if pattern in (p.tool, p.source) or fnmatchcase(p.tool, pattern)
+            p for p in changed(db) if pattern in (p.tool, p.source) or fnmatchcase(p.tool, pattern)
         ]
-        db.executemany(
-            """UPDATE pins SET hash = changed_hash, accepted = changed, changed_hash = NULL,
-            changed = NULL WHERE tool = ?""",
-            [(pin.tool,) for pin in covered],
-        )
+        for pin in covered:
+            accept_one(db, pin)
     return covered
 
 

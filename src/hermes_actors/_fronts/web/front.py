@@ -10,6 +10,7 @@ from ..._in_flight import InFlight
 from ...actors import Context
 from ..router import Router
 from .attach_endpoint import Provision, serve_provider
+from .console_endpoint import ConsoleEndpoint
 from .exchange import Exchange, HttpRefusal, Message, Receive, Send
 from .guard import Guard
 from .listener import Acceptor
@@ -21,8 +22,14 @@ from .ws_endpoint import serve_websocket
 
 class WebFront:
     def __init__(
-        self, router: Router, guard: Guard, tls: ssl.SSLContext | None, provision: Provision
+        self,
+        router: Router,
+        guard: Guard,
+        tls: ssl.SSLContext | None,
+        provision: Provision,
+        console: ConsoleEndpoint,
     ) -> None:
+        self._console = console
         self._provision = provision
         self._router = router
         self.guard = guard
@@ -76,7 +83,7 @@ class WebFront:
                 metrics = render_metrics(self._router, self.guard.identify(exchange).agent)
                 await exchange.respond(200, metrics, MEDIA_TYPE)
             case _:
-                raise HttpRefusal(404, "Not found. MCP is at /mcp, and on a WebSocket at /ws")
+                await self._console.serve(exchange)
 
     async def _answer_probe(self, exchange: Exchange) -> None:
         """Ready does not mean that every server is up, since the others can still be used."""

@@ -33,14 +33,12 @@ def check_anonymous(host: str, agents: Mapping[str, Agent]) -> None:
 class Guard:
     def __init__(self, live: LiveConfig, owner_token: str) -> None:
         self._live = live
-        self._owner_token = owner_token
+        self.owner_token = owner_token
         self._learn(live.config)
 
     def _learn(self, config: Config) -> None:
         self._config, settings, agents = config, config.settings, config.agents.values()
-        tokens = {agent.token: agent for agent in agents if agent.token} | {
-            self._owner_token: OWNER
-        }
+        tokens = {agent.token: agent for agent in agents if agent.token} | {self.owner_token: OWNER}
         # Digests are of one length, so comparing them shows nothing of a token's.
         self._digests = [(_digest(token), agent) for token, agent in tokens.items()]
         self._anonymous = next((agent for agent in agents if agent.anonymous), None)
@@ -68,6 +66,13 @@ class Guard:
             "access-control-expose-headers": "mcp-session-id, www-authenticate",
             "vary": "origin",
         }
+
+    def check_owner(self, exchange: Exchange) -> None:
+        scheme, _, token = exchange.headers.get("authorization", "").strip().partition(" ")
+        is_owners = hmac.compare_digest(_digest(token.strip()), _digest(self.owner_token))
+        if not is_owners or scheme.lower() != "bearer":
+            needed = "This needs the token in the file owner-token in the gateway's home"
+            raise HttpRefusal(401, needed, {"www-authenticate": "Bearer"})
 
     def identify(self, exchange: Exchange) -> Badge:
         credentials = exchange.headers.get("authorization")

@@ -1,0 +1,19 @@
+"""A person's answer to a server's request for input."""
+
+from contextlib import suppress
+
+from .._errors import GatewayError
+from .._wire.codec import Json, as_object
+from .schemas import Schema, TooCostly
+
+
+def fill_form(request: Json, answer: Json | None, *, subject: str) -> Json:
+    """Add the defaults, and raise `GatewayError`, about `subject`, if the whole does not fit."""
+    schema = as_object(request.get("requestedSchema"))
+    fields = as_object(schema.get("properties")).items()
+    defaults = {name: field["default"] for name, field in fields if "default" in as_object(field)}
+    answer = defaults | (answer or {})
+    with suppress(TooCostly):
+        if problems := Schema(schema).problems(answer):
+            raise GatewayError(f"{subject} does not fit the form: {'; '.join(problems)}")
+    return answer

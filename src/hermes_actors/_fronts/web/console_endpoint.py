@@ -1,0 +1,120 @@
+"""The console's files at `/`, and its API at `/api`, which is the owner's alone."""
+
+import secrets
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Never
+
+import trio
+
+from ..._config.models import Settings
+from ..._errors import GatewayError
+from ..._wire.codec import Json, decode
+from ...actors import Context
+from .exchange import Exchange, HttpRefusal, Message, Receive, Send
+from .guard import Guard
+from .listener import Acceptor
+
+Action = Callable[[Json], Awaitable[Json]]
+
+TICKET_SECONDS = 300
+
+_TICKET_BYTES = 1024
+_MEDIA_TYPES = {
+    "html": "text/html; charset=utf-8",
+    "css": "text/css; charset=utf-8",
+    "js": "text/javascript; charset=utf-8",
+    "svg": "image/svg+xml",
+}
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+class ConsoleEndpoint:
+    def __init__(self, actions: Mapping[str, Action], guard: Guard, settings: Settings) -> None:
+        self._actions = actions
+        self._guard = guard
+        self._settings = settings
+        self._tickets: dict[str, float] = {}
+
+    def issue_ticket(self) -> str:
+        now = trio.current_time()
+        self._tickets = {ticket: end for ticket, end in self._tickets.items() if end > now}
+        self._tickets[ticket := secrets.token_urlsafe(24)] = now + TICKET_SECONDS
+        return ticket
+
+    async def run_alone(
+        self, ctx: Context[Never], listeners: Sequence[trio.SocketListener]
+    ) -> None:
+        """For a gateway that has no listener, or none that a browser here would trust."""
+
+        async def app(scope: Message, receive: Receive, send: Send) -> None:
+            exchange = Exchange(scope, receive, send)
+            try:
+                self._guard.check_place(exchange)
+                await self.serve(exchange)
+            except HttpRefusal as refusal:
+                await exchange.refuse(refusal)
+
+        ctx.ready()
+        await Acceptor(app, self._settings, None).serve(listeners)
+
+    async def serve(self, exchange: Exchange) -> None:
+        # `allowed_origins` opens the MCP routes to a page, and never these.
+        is_foreign = "access-control-allow-origin" in exchange.response_headers
+        exchange.response_headers = dict(_HEADERS)
+        name = exchange.path.removeprefix("/") or "index.html"
+        if exchange.is_websocket or not (name.startswith("api/") or name in _page()):
+            raise HttpRefusal(404, "Not found. MCP is at /mcp, and on a WebSocket at /ws")
+        if is_foreign:
+            raise HttpRefusal(403, "The console answers only its own page")
+        if exchange.method != (method := "GET" if name in _page() else "POST"):
+            raise HttpRefusal(405, f"This takes {method}. MCP is at /mcp", {"allow": method})
+        if name in _page():
+            await exchange.respond(200, _page()[name], _MEDIA_TYPES[name.rpartition(".")[2]])
+        elif name == "api/enter":
+            await self._enter(exchange)
+        else:
+            self._guard.check_owner(exchange)
+            await self._act(exchange, name.removeprefix("api/"))
+
+    async def _enter(self, exchange: Exchange) -> None:
+        ticket = str((await _read_object(exchange, _TICKET_BYTES)).get("ticket"))
+        if (end := self._tickets.pop(ticket, None)) is None or end < trio.current_time():
+            raise HttpRefusal(401, "This link has been used, or is too old")
+        await exchange.respond_json(200, {"token": self._guard.owner_token})
+
+    async def _act(self, exchange: Exchange, name: str) -> None:
+        if name not in self._actions:
+            raise HttpRefusal(404, f"Not found. There are: {', '.join(self._actions)}")
+        params = await _read_object(exchange, self._settings.max_message_bytes)
+        try:
+            result = await self._actions[name](params)
+        except GatewayError as error:
+            raise HttpRefusal(400, str(error)) from None
+        await exchange.respond_json(200, result)
+
+
+async def _read_object(exchange: Exchange, limit: int) -> Json:
+    try:
+        params = decode(await exchange.read(limit) or b"{}")
+    except ValueError as error:
+        raise HttpRefusal(400, f"The body is not valid JSON: {error}") from None
+    if not isinstance(params, dict):
+        raise HttpRefusal(400, "The body must be a JSON object")
+    return params
+
+
+@cache
+def _page() -> dict[str, bytes]:
+    folder = files("hermes_actors._fronts.web") / "page"
+    return {file.name: file.read_bytes() for file in folder.iterdir()}

@@ -1,0 +1,72 @@
+// The sources, and the supervision tree.
+
+import { act, refresh } from "./api.js";
+import { h } from "./dom.js";
+import { onSubmit } from "./form.js";
+import { badge, block, code, count, empty, heading, lasted } from "./parts.js";
+
+let logShown = "";
+
+export async function render(ask) {
+  const [tree, logins] = await Promise.all([ask("tree", { log: logShown }), ask("logins")]);
+  const up = tree.sources.filter((it) => ["running", "idle"].includes(it.state)).length;
+  return [
+    heading("Tree", `${up} of ${count(tree.sources.length, "source")} up · gateway ${tree.gateway} · pid ${tree.pid}`),
+    h(".columns.even", {},
+      h("section", {}, tree.sources.length
+        ? tree.sources.map((it) => source(it, tree, logins))
+        : empty("No sources yet", "Bring yours in with ", code("hermes-actors import"), ", then reload.")),
+      h("section.card", {}, h("h2", {}, "Actors"), h("ul.tree", {}, actor(tree)))),
+  ];
+}
+
+function source(it, tree, logins) {
+  const { name } = it;
+  const details = [
+    count(it.tools, "tool"), it.protocol, it.pid && `pid ${it.pid}`,
+    it.restarts && count(it.restarts, "restart"),
+  ];
+  const toggleLog = () => {
+    logShown = logShown === name ? "" : name;
+    refresh();
+  };
+  const canRun = !["refused", "detached"].includes(it.state);
+  return h("article.card", { "data-key": name, "aria-label": name },
+    h(".row", {},
+      h("h2", {}, name), badge(it.state),
+      h(".buttons.end", {},
+        tree.with_login.includes(name) && h(it.state === "needs login" ? "button.primary" : "button", {
+          disabled: Object.hasOwn(logins.waiting, name), onclick: () => act("login", { name }),
+        }, "Log in"),
+        canRun && h("button", { "aria-expanded": String(logShown === name), onclick: toggleLog }, "Log"),
+        canRun && h("button", { onclick: () => act("restart", { name }, `Restarting ${name}.`) }, "Restart"))),
+    h("p.muted", {}, details.filter(Boolean).join(" · ")),
+    it.last_error && h("pre.problem", { "data-key": "error", tabindex: 0 }, it.last_error),
+    login(name, logins),
+    logShown === name && h("div", { "data-key": "log" }, block(tree.log || "It has written nothing.")));
+}
+
+function login(name, { waiting, failures }) {
+  if (Object.hasOwn(failures, name)) return h("pre.problem", {}, `Not logged in. ${failures[name]}`);
+  const url = Object.hasOwn(waiting, name) && URL.parse(waiting[name]);
+  if (!url || !["http:", "https:"].includes(url.protocol)) return null;
+  const paste = (form) => act("login-answer", { name, address: form.querySelector("input").value });
+  return h("form", { "data-key": "login", onsubmit: onSubmit(paste) },
+    h("p", {}, h("a", { href: url.href, target: "_blank", rel: "noreferrer" }, `Continue at ${url.host}`)),
+    h("label", {}, "If that ends at a page that does not load, paste its address",
+      h("input", { type: "password", required: true, autocomplete: "off" })),
+    h(".buttons", {},
+      h("button", {}, "Finish"),
+      h("button", { type: "button", onclick: () => act("login-answer", { name }) }, "Cancel")));
+}
+
+function actor(it) {
+  const details = [
+    it.pid && `pid ${it.pid}`, it.uptime !== null && `up ${lasted(Math.max(1, Math.round(it.uptime)))}`,
+    it.restarts && count(it.restarts, "restart"),
+  ];
+  return h("li", { "data-key": it.name },
+    h(".row", {}, h("b", {}, it.name), badge(it.state), h("span.muted.end", {}, details.filter(Boolean).join(" · "))),
+    it.last_error && h("small.muted", { "data-key": "error" }, it.last_error.split("\n")[0].replace(" Its last output:", "")),
+    it.children.length > 0 && h("ul", {}, it.children.map(actor)));
+}

@@ -1,5 +1,6 @@
 """`connect` and `stop`: many clients, one gateway."""
 
+import json
 from contextlib import asynccontextmanager
 
 import pytest
@@ -74,7 +75,7 @@ async def test_the_client_carries_on_after_the_gateway_is_killed(tmp_path, gatew
         config.write_text("{")
         await run_command("stop")
         assert "invalid JSON" in text_of(await client.call("one.whoami"))
-        with pytest.raises(RpcFailure, match="there is no gateway"):
+        with pytest.raises(RpcFailure, match="no gateway takes it"):
             await client.request("tools/list")
 
 
@@ -106,3 +107,40 @@ async def test_a_broken_configuration_is_reported_by_the_link(tmp_path):
     (config := tmp_path / "gateway.json").write_text("{")
     done = await run_command("connect", "--config", config)
     assert (done.returncode, "invalid JSON" in done.stderr) == (2, True)
+
+
+async def test_more_than_the_buffers_hold_waits_for_the_next_gateway(tmp_path, gateways):
+    async def echo():
+        sizes.append(len(text_of(await client.call("one.echo", text="x" * 4_000_000))))
+
+    sizes, config = [], write_config(tmp_path, {"one": FaultyServer().entry()})
+    async with open_link(config) as client:
+        await run_command("stop")
+        async with trio.open_nursery() as nursery:
+            for _ in range(20):
+                nursery.start_soon(echo)
+    assert sizes == [4_000_000] * 20
+
+
+async def test_a_client_that_hangs_up_gets_an_answer_to_everything(tmp_path, gateways):
+    config = write_config(tmp_path, {"one": FaultyServer().entry()})
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t"}}
+    requests = [("initialize", hello), ("tools/call", {"name": "one.hang"}), ("ping", {})]
+    lines = [
+        json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
+        for number, (method, params) in enumerate(requests)
+    ]
+    done = await run_command("connect", "--config", config, stdin="\n".join(lines).encode())
+    answers = {
+        it["id"]: it["result"] for it in map(json.loads, done.stdout.splitlines()) if "id" in it
+    }
+    assert (done.returncode, sorted(answers)) == (0, [0, 1, 2])
+    assert text_of(answers[1]).startswith("outcome_unknown: ")
+
+
+async def test_a_gateway_that_was_started_on_demand_follows_its_file(tmp_path, gateways):
+    async with open_link(write_config(tmp_path)) as client:
+        assert (await client.request("tools/list"))["tools"] == []
+        write_config(tmp_path, {"one": FaultyServer().entry()})
+        await client.wait_notified("notifications/tools/list_changed")
+        assert await server_pid(client)

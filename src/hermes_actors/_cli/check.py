@@ -27,6 +27,7 @@ _HEADINGS = ("source", "state", "protocol", "tools", "tokens")
 _FIXES = (
     ("is not set", "Set the variable, or put it in .env in the home."),
     ("needs a login", "Log in, with the command above."),
+    ("its working directory", "Create the folder, or correct its `cwd`."),
     ("command not found|could not be started.*No such file", "Install it, or give its full path."),
     ("Permission denied", "Make the program executable."),
     ("TLS|certificate", "Check `ssl_verify` and `client_cert`, and that the URL is https."),
@@ -34,7 +35,6 @@ _FIXES = (
     ("HTTP 40[13]", "Check its token, or set `auth: oauth`."),
     ("cannot be reached", "Check that it is running, and its `url` and proxy."),
     ("did not finish starting", "Check that it speaks MCP on stdio, or raise `connect_timeout`."),
-    ("ModuleNotFoundError|Cannot find (module|package)", "Install the package that it lacks."),
     ("exited with status|was killed by", "Run its command by hand to see why it ends."),
 )
 
@@ -65,6 +65,9 @@ def try_sources(config: Config) -> list[Row]:
     redactor = Redactor(config.secrets)
     for warning in config.warnings:
         console(stderr=True).print(printable(f"warning: {redactor.text(warning)}"), soft_wrap=True)
+    # A failure has its row. What is wrong with a list of tools is only logged.
+    for module in ("source", "listing"):
+        logging.getLogger(f"hermes_actors._sources.mcp.{module}").setLevel(logging.WARNING)
     with logging_to_stderr(redactor, logging.ERROR), claim_stdio():
         return trio.run(_try_all, config, redactor)
 
@@ -73,8 +76,9 @@ def print_rows(rows: list[Row]) -> None:
     print_table(_HEADINGS, map(_cells, rows), console())
     for row in rows:
         if row.error:
-            lines = [*f"{row.name}: {row.error}".splitlines(), *[f"Fix: {row.fix}"] * bool(row.fix)]
-            print(printable("\n" + "\n    ".join(lines)))
+            print(printable(f"\n{row.name}: " + "\n  | ".join(row.error.splitlines())))
+        if row.fix:
+            print(f"  Fix: {row.fix}")
 
 
 def _eager(config: Config, names: list[str]) -> Config:
@@ -82,7 +86,7 @@ def _eager(config: Config, names: list[str]) -> Config:
     for name in names:
         if name not in known:
             raise ConfigError(
-                f"no source is named {name!r}. These are: {', '.join(known) or 'none'}"
+                f"no enabled source is named {name!r}. These are: {', '.join(known) or 'none'}"
             )
     entries = (each for each in config.entries if not names or each.name in names)
     return evolve(
@@ -114,8 +118,7 @@ def _row(core: Core, status: SourceStatus) -> Row:
     name, error = status.name, status.last_error
     if error is not None:
         state = status.state if status.state in ("refused", NEEDS_LOGIN) else "failed"
-        fix = next((fix for pattern, fix in _FIXES if re.search(pattern, error)), None)
-        return Row(name=name, state=state, error=error, fix=fix)
+        return Row(name=name, state=state, error=error, fix=_likely_fix(error))
     if status.state == "detached":
         return Row(name=name, state="detached")
     if status.state != "running" or not core.catalog.has_listed(name):
@@ -126,6 +129,14 @@ def _row(core: Core, status: SourceStatus) -> Row:
     return Row(
         name=name, state=state, protocol=status.protocol, tools=status.tools, tokens=size // 4
     )
+
+
+def _likely_fix(error: str) -> str | None:
+    """A server's own words may be about anything, so only one kind of them counts."""
+    if re.search("ModuleNotFoundError|Cannot find (module|package)", error):
+        return "Install the package that it lacks."
+    ours = error.partition("Its last output:")[0]
+    return next((fix for pattern, fix in _FIXES if re.search(pattern, ours)), None)
 
 
 def _cells(row: Row) -> tuple[object, ...]:

@@ -67,7 +67,7 @@ def run_on_demand(path: Path | None) -> None:
     load, redactor = partial(load_config, config.path), Redactor(config.secrets)
     with logging_to_stderr(redactor, instead=RotatingFile(shared_log_path(home))):
         export_if_asked()
-        trio.run(lambda: serve(config, home, redactor, load=load, ends_when_idle=True))
+        trio.run(lambda: serve(config, home, redactor, load=load, watch=True, ends_when_idle=True))
 
 
 def _with_address(settings: Settings, address: str) -> Settings:

@@ -21,6 +21,7 @@ from .router import Router
 from .stdio import serve_pipes
 
 _GREETING_SECONDS = 10
+_ADVICE = "If the file was just edited, run `hermes-actors reload`."
 
 
 class LinkFront:
@@ -49,7 +50,7 @@ class LinkFront:
             try:
                 badge = self._find_badge(None if agent is None else str(agent))
             except ConfigError as error:
-                await write_all(descriptor, encode({"error": str(error)}) + b"\n")
+                await write_all(descriptor, encode({"error": f"{error} {_ADVICE}"}) + b"\n")
             else:
                 await write_all(descriptor, b"{}\n")
                 return badge

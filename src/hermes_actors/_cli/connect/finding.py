@@ -39,7 +39,7 @@ class Finder:
             if lease.config and _is_same_file(lease.config, self._config):
                 connection = trio.socket.socket(trio.socket.AF_UNIX)
                 try:
-                    if await self._greet(connection, leases.link_path(lease.id)):
+                    if await self._greet(connection, leases.link_path(lease.id), lease.pid):
                         return connection
                 except BaseException:
                     connection.close()
@@ -74,6 +74,7 @@ class Finder:
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
+                    cwd=None if _has_working_directory() else "/",
                     start_new_session=True,
                 )
             )
@@ -86,17 +87,28 @@ class Finder:
                 await trio.sleep(_POLL_SECONDS)
         return connection
 
-    async def _greet(self, connection: trio.socket.SocketType, path: Path) -> bool:
-        with trio.move_on_after(_GREETING_SECONDS), suppress(OSError, ValueError):
+    async def _greet(self, connection: trio.socket.SocketType, path: Path, pid: int) -> bool:
+        with trio.move_on_after(_GREETING_SECONDS) as waiting, suppress(OSError, ValueError):
             with short_path(path) as address:
                 await connection.connect(address)
             await write_all(connection.fileno(), encode({"agent": self._agent}) + b"\n")
             if error := as_object(decode(await read_line(connection.fileno()))).get("error"):
                 raise ConfigError(error)
             return True
+        if waiting.cancelled_caught:  # A second gateway beside it would start every server twice.
+            raise GatewayError(
+                f"the gateway with pid {pid} has not answered in {_GREETING_SECONDS} s"
+            )
         return False
 
 
 def _is_same_file(one: str, other: Path) -> bool:
     """By name, since either may be missing for a moment while an editor saves it."""
     return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _has_working_directory() -> bool:
+    try:
+        return bool(os.getcwd())
+    except OSError:
+        return False

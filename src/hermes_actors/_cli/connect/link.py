@@ -1,6 +1,7 @@
 """Carrying lines between the client and whichever shared gateway there is."""
 
 import os
+import signal
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 import trio
 
 from ..._config.locating import locate
-from ..._errors import GatewayError, Unavailable
+from ..._errors import CHECK_ITS_EFFECT, GatewayError, OutcomeUnknown, RpcError, Unavailable
+from ..._fronts.frames import parse_frame
 from ..._home import find_home
 from ..._wire.codec import Json, decode, encode
 from ..._wire.framing import LineSplitter
@@ -19,6 +21,7 @@ from .memory import Memory
 
 _LOOK_SECONDS = 1
 _GRACE_AFTER_EOF = 3
+_LAST_WRITE_SECONDS = 30
 # The gateway enforces its own limit. This one only keeps an endless line out of memory.
 _MAX_LINE_BYTES = 1024**3
 
@@ -26,9 +29,13 @@ _MAX_LINE_BYTES = 1024**3
 def connect(config: Path | None, agent: str | None) -> None:
     path = locate(config, os.environ, None).path
     assert path is not None
-    with claim_stdio() as client:
-        if (refusal := trio.run(_Link(Finder(find_home(), path, agent), client).run)) is not None:
-            raise refusal
+    try:
+        with claim_stdio() as client:
+            failure = trio.run(_Link(Finder(find_home(), path, agent), client).run)
+    except* KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
+    if failure is not None:
+        raise failure
 
 
 class _Link:
@@ -39,27 +46,41 @@ class _Link:
         self._gateway: trio.socket.SocketType | None = None
         self._is_wanted = trio.Event()
         self._all_answered = trio.Event()
+        self._carrying = trio.CancelScope()
+        self._failure: GatewayError | None = None
         self._writing_down, self._writing_up = trio.Lock(), trio.Lock()
 
     async def run(self) -> GatewayError | None:
-        """Return the reason if there is no gateway to begin with."""
+        """Return what went wrong, if anything did."""
         try:
             self._gateway = await self._finder.dial_or_start()
         except GatewayError as error:
             return error
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._follow_gateways)
-            await _each_line(self._client.input, self._send_up)
-            self._client.ended.set()
-            with trio.move_on_after(_GRACE_AFTER_EOF):
-                if self._memory.awaits_answers:
-                    await self._all_answered.wait()
-            nursery.cancel_scope.cancel()
-        return None
+        with self._carrying:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._follow_gateways, nursery)
+                await _each_line(self._client.input, self._send_up, to_the_end=True)
+                await self._see_the_client_off()
+        return self._failure
+
+    async def _see_the_client_off(self) -> None:
+        self._client.ended.set()
+        with trio.move_on_after(_GRACE_AFTER_EOF):
+            if self._memory.awaits_answers:
+                await self._all_answered.wait()
+        self._carrying.deadline = trio.current_time() + _LAST_WRITE_SECONDS
+        self._failure = GatewayError(f"the last answers were not read in {_LAST_WRITE_SECONDS} s")
+        async with self._writing_down:
+            lost = OutcomeUnknown(
+                f"The client hung up before the answer. The call {CHECK_ITS_EFFECT}"
+            )
+            await write_all(self._client.output, _lines(self._memory.give_up(lost)))
+            self._failure = None
+            self._carrying.cancel()
 
     async def _send_up(self, line: bytes) -> None:
         async with self._writing_up:
-            data = _through(self._memory.from_client, line)
+            data = _through(parse_frame, self._memory.from_client, line)
             if self._gateway is not None:
                 with suppress(trio.ClosedResourceError):
                     await write_all(self._gateway.fileno(), data)
@@ -67,15 +88,16 @@ class _Link:
                 self._is_wanted.set()
 
     async def _send_down(self, line: bytes) -> None:
-        await self._write_down(_through(self._memory.from_gateway, line))
+        await self._write_down(_through(decode, self._memory.from_gateway, line))
         if self._client.ended.is_set() and not self._memory.awaits_answers:
             self._all_answered.set()
 
     async def _write_down(self, data: bytes) -> None:
         async with self._writing_down:
-            await write_all(self._client.output, data)
+            if await write_all(self._client.output, data) < len(data):
+                self._carrying.cancel()
 
-    async def _follow_gateways(self) -> None:
+    async def _follow_gateways(self, nursery: trio.Nursery) -> None:
         while True:
             assert self._gateway is not None
             with self._gateway:
@@ -84,12 +106,17 @@ class _Link:
             await self._write_down(_lines(lost))
             gateway = await self._next_gateway()
             await self._write_down(_lines(self._memory.news()))
-            await self._writing_up.acquire()
-            self._gateway = gateway
-            try:
-                await write_all(gateway.fileno(), _lines(self._memory.replay()))
-            finally:
-                self._writing_up.release()
+            await nursery.start(self._replay, gateway)
+
+    async def _replay(
+        self, gateway: trio.socket.SocketType, *, task_status: trio.TaskStatus[None]
+    ) -> None:
+        """In a task of its own, since a gateway stops reading while its answers are not read."""
+        async with self._writing_up:
+            self._gateway, data = gateway, _lines(self._memory.replay())
+            task_status.started()
+            with suppress(trio.ClosedResourceError):
+                await write_all(gateway.fileno(), data)
 
     async def _next_gateway(self) -> trio.socket.SocketType:
         """One is started only for a request, or `stop` would stop nothing."""
@@ -101,25 +128,29 @@ class _Link:
                 if (gateway := await self._finder.dial()) is not None:
                     return gateway
             except GatewayError as error:
-                refusal = Unavailable(f"The call was not sent: there is no gateway. {error}")
+                refusal = Unavailable(f"The call was not sent: no gateway takes it. {error}")
                 await self._write_down(_lines(self._memory.give_up(refusal)))
             with trio.move_on_after(_LOOK_SECONDS):
                 await self._is_wanted.wait()
 
 
-async def _each_line(descriptor: int, take: Callable[[bytes], Awaitable[None]]) -> None:
-    splitter = LineSplitter(_MAX_LINE_BYTES)
-    while chunk := await read_some(descriptor):
-        for line in splitter.feed(chunk):
+async def _each_line(
+    descriptor: int, take: Callable[[bytes], Awaitable[None]], *, to_the_end: bool = False
+) -> None:
+    """A client may leave its last newline out, whereas a gateway that does was cut off."""
+    splitter, chunk = LineSplitter(_MAX_LINE_BYTES), b"."
+    while chunk:
+        chunk = await read_some(descriptor)
+        for line in splitter.flush() if to_the_end and not chunk else splitter.feed(chunk):
             if isinstance(line, bytes):
                 await take(line)
 
 
-def _through(translate: Callable[[Any], Any], line: bytes) -> bytes:
-    """What is not JSON, or is not changed, passes as it came."""
+def _through(parse: Callable[[bytes], Any], translate: Callable[[Any], Any], line: bytes) -> bytes:
+    """What the gateway will refuse whole, or is not changed, passes as it came."""
     try:
-        message = decode(line)
-    except ValueError:
+        message = parse(line)
+    except (ValueError, RpcError):
         return line + b"\n"
     if (translated := translate(message)) is None:
         return b""

@@ -1,5 +1,6 @@
 """What a link remembers of the conversation, so that it can outlive a gateway. It does no I/O."""
 
+import secrets
 from typing import Any
 
 from ..._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown, RpcError
@@ -8,7 +9,7 @@ from ..._wire.codec import Json, as_object
 from ..._wire.content import error_result
 from ..._wire.jsonrpc import INTERNAL_ERROR, error_response, is_id, notification, result_response
 
-_OWN_ID = "hermes-actors/link"
+_OWN_ID = f"link-{secrets.token_hex(8)}"
 # These change nothing, so the next gateway can simply be asked again.
 _REPEATABLE = ("initialize", "server/discover", "ping", "subscriptions/listen", "logging/setLevel")
 
@@ -28,8 +29,8 @@ class Memory:
 
     def from_client(self, message: Any) -> Any:
         """Return what to send on, which may be `message` itself, or `None`."""
-        if isinstance(message, list):
-            return [kept for each in message if (kept := self.from_client(each)) is not None]
+        if isinstance(message, list) and message:
+            return [it for each in message if (it := self.from_client(each)) is not None] or None
         fields = as_object(message)
         params, method = as_object(fields.get("params")), fields.get("method")
         if method == "notifications/cancelled" and is_id(params.get("requestId")):

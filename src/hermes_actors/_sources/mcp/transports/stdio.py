@@ -54,6 +54,8 @@ async def open_program(
             raise Outage(services.clean(f"is refused, and has not been run: {error}")) from None
         except OSError as error:
             why = f"{error.filename or launch.argv[0]}: {error.strerror}"
+            if launch.cwd and str(error.filename) == str(launch.cwd):
+                why = f"its working directory {why}"
             raise Outage(services.clean(f"could not be started: {why}")) from None
         yield child
 

@@ -20,6 +20,8 @@ mcp_servers:  # All of them.
         - |
           text
 
+    # old:
+        # command: c
     # About two.
     two: {command: b}
 
@@ -51,7 +53,7 @@ def test_the_first_server_can_be_added(text, tmp_path):
 def test_removing_keeps_the_comments_of_the_others():
     assert (
         without_server(TEXT, PATH, "one")
-        == TEXT[: TEXT.index("    one")] + TEXT[TEXT.index("\n    # A") :]
+        == TEXT[: TEXT.index("    one")] + TEXT[TEXT.index("\n    # old") :]
     )
 
 
@@ -106,6 +108,6 @@ async def test_edits_at_once_all_land_and_the_file_keeps_its_form(tmp_path):
 
 async def test_hermes_servers_are_not_hidden_by_a_first_entry_of_ours(home):
     (hermes := home.parent / "hermes").mkdir()
-    (hermes / PATH).write_text(TEXT)
+    (hermes / PATH).write_text("mcp_servers: {one: {command: x}}")
     done = await run_command("add", "new", "--force", "--", "x")
     assert (done.returncode, "import" in done.stderr, (home / PATH).exists()) == (2, True, False)

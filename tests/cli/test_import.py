@@ -116,6 +116,8 @@ async def test_secrets_survive_the_move_wherever_they_stood(save, home, secret):
             "url": f"https://h.example/s/{KEY}/mcp",
             "headers": {"Authorization": f"Bearer {KEY}"},
         },
+        "d": {"command": "x", "args": [f"https://h.example/{KEY}/sse"]},
+        "e": {"command": "x", "env": {"API_KEY": f"${{NOT_SET:-{KEY}z}}", "DB_PWD": secret[:4]}},
         "c": {"command": "x", "args": [f"postgresql://me:{KEY}@db/x"]},
     }
     file = save("other.json", {"mcpServers": entries})
@@ -160,3 +162,31 @@ async def test_a_bad_file_or_entry_costs_only_itself(save):
     assert (done.returncode, list(servers()), "\x1b" in done.stdout) == (1, ["good"], False)
     for words in ("invalid JSON", "screening rule", "it is this gateway", "use full paths"):
         assert words in done.stdout
+
+
+async def test_rules_in_hermes_file_are_not_put_out_of_force(save, home):
+    rules = {"policies": [{"match": "*", "approval": "required"}]}
+    save(".hermes/config.yaml", {"mcp_servers": {"a": {"command": "x"}}, "gateway": rules})
+    done = await run_command("import", "--yes")
+    assert (done.returncode, "out of force" in done.stderr) == (2, True)
+    assert load_config().policies
+
+
+async def test_duplicates_admit_only_the_tools_that_all_of_them_did(save):
+    save(".codex/config.toml", '[mcp_servers.a]\ncommand = "x"\ndisabled_tools = ["rm"]')
+    save(".hermes/config.yaml", "mcp_servers: {a: {command: x, tools: {include: [ls, rm]}}}")
+    await run_command("import", "--yes")
+    assert servers()["a"].tools.include == ("ls",)
+
+
+async def test_each_project_has_its_own_servers(save, tmp_path):
+    entry = {"command": "node", "args": ["index.js"]}
+    projects = {
+        str(tmp_path / "project"): {"disabledMcpjsonServers": ["no"]},
+        "/elsewhere": {"mcpServers": {"far": entry}},
+    }
+    save(".claude.json", {"projects": projects})
+    save("project/.mcp.json", {"mcpServers": {"a": entry, "no": {"command": "no"}}})
+    assert "from within /elsewhere" in (await run_command("import", "--yes")).stdout
+    await run_command("import", "--yes", save("other/.mcp.json", {"mcpServers": {"a": entry}}))
+    assert {name: it.cwd.name for name, it in servers().items()} == {"a": "project", "a-2": "other"}

@@ -13,6 +13,16 @@ from tests.support.gateway import write_config
 from tests.support.peers import free_port
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+SCHEMA = {
+    "type": "object",
+    "$defs": {"Size": {"type": "string", "enum": ["1", "2"]}},
+    "properties": {
+        "size": {"$ref": "#/$defs/Size"},
+        "n": {"type": "integer", "default": 3},
+        "big": {"type": "integer"},
+    },
+    "required": ["size", "n"],
+}
 
 
 def enter(page, gateways, tmp_path, *flags, **settings):
@@ -156,3 +166,21 @@ def test_logging_in(page, gateways, world):
     card.get_by_label("paste its address").fill(trio.run(consent, url))
     press(page, "Finish")
     expect(card.locator(".badge")).to_have_text("running")
+
+
+def test_a_form_follows_references_and_keeps_what_was_typed(page, gateways, tmp_path):
+    (plugin := tmp_path / "plugin.py").write_text(
+        "from hermes_actors import HermesTool\n"
+        f"@HermesTool(name='pick', description='x', params_schema={SCHEMA})\n"
+        "def pick(size, n, big): return f'{size!r} {n} {big}'\n"
+    )
+    enter(page, gateways, tmp_path, tools={"p": {"type": "local", "entry": str(plugin)}})
+    view(page, "Tools")
+    page.get_by_role("button", name="p.pick").click()
+    page.get_by_label(re.compile("^size")).select_option(label="2")
+    page.get_by_label(re.compile("^big")).fill(str(2**60 + 1))
+    view(page, "Approvals")
+    expect(page.get_by_role("main")).to_contain_text("Nothing waits")
+    view(page, "Tools")
+    press(page, "Call")
+    expect(page.locator(".result")).to_contain_text(f"'2' 3 {2**60 + 1}")

@@ -429,6 +429,19 @@ def demo() -> None:
     raise typer.Exit(run_demo())
 
 
+configuration = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(configuration, name="config", help="About the configuration file.")
+
+
+@configuration.command()
+def schema() -> None:
+    """Print the file's JSON Schema, for editors."""
+    from .._config.file_schema import file_schema
+    from .output import print_json
+
+    print_json(file_schema())
+
+
 def _add_aliases(group: str, commands: dict[str, Callable[..., None]]) -> None:
     aliases = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
     for name, command in commands.items():

@@ -15,7 +15,7 @@ from .structuring import Reader, keys_of, missing
 from .variables import literal
 
 _COMMON_KEYS = ("name", "type", "enabled", "disabled", "trust", "pin", *keys_of(Policy))
-_KINDS: dict[str, tuple[Sequence[str], Callable[[Entry, Node, Reader], SourceEntry]]] = {
+KINDS: dict[str, tuple[Sequence[str], Callable[[Entry, Node, Reader], SourceEntry]]] = {
     "local": (PLUGIN_KEYS, read_plugin),
     "remote": (REMOTE_KEYS, read_http_tool),
     "openapi": (API_KEYS, read_open_api),
@@ -30,7 +30,7 @@ def read_tool(name: str, table: Node, reader: Reader) -> SourceEntry:
     typed, _ = sort_keys(table, ("type",))
     if "type" not in typed:
         raise missing(table, "type")
-    keys, read = _KINDS[reader.choice(typed["type"], _KINDS)]
+    keys, read = KINDS[reader.choice(typed["type"], KINDS)]
     known = reader.known_keys(table, (*_COMMON_KEYS, *keys))
     entry: Entry = normalise_tool(known, table, reader) | {"name": table.holding(literal(name))}
     return evolve(read(entry, table, reader), policy=reader.build(Policy, entry))

@@ -23,19 +23,19 @@ from ..._observe.terminal import printable
 from ..check import print_rows, try_sources
 from ..output import console, print_table
 from .editing import as_yaml, with_servers, without_server
-from .hosts import HostFile, find_host_files, snippets
+from .hosts import find_host_files, named_file, snippets
 from .merging import Plan
 from .own_files import current_text, find_own_file, rewrite
 from .portable import make_portable
 
-_RELOAD = "A gateway that is running takes the change with `hermes-actors reload`."
+_RELOAD = "A gateway that `run` started takes the change with `hermes-actors reload`."
 
 
 def import_servers(files: list[Path], config: Path | None, *, yes: bool, dry_run: bool) -> int:
     plan = Plan(find_own_file(config, may_hide_hermes=not files))
     path = plan.target.path
     assert path is not None
-    found = [HostFile(file.name, file.absolute()) for file in files] or list(find_host_files())
+    found = list(map(named_file, files) if files else find_host_files())
     for file in found:
         _say(f"Reading {file.path}")
         plan.take_file(file)
@@ -117,6 +117,8 @@ def _entry(words: list[str], **others: object) -> dict[str, object]:
             "give a URL, or a command after --, as in: add time -- uvx mcp-server-time"
         )
     is_remote = re.match(r"(?i)(http|ws)s?://", words[0]) is not None
+    if re.match(r"[\w.-]+:\d+(/|$)", words[0]):
+        raise ConfigError("that looks like an address; start it with https:// or http://")
     if is_remote and len(words) > 1:
         raise ConfigError("a URL takes no arguments")
     for key, flag in (

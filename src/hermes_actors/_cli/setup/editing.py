@@ -69,15 +69,16 @@ def _servers(root: Node) -> dict[str, Data]:
 
 
 def _extent(node: Node, lines: list[str]) -> tuple[int, int]:
-    """The lines of a key and its value. A comment that is not indented beneath it is the next's."""
+    """The lines of a key and its value. Of the comments after it, only those right beneath it."""
     if node.line is None:
         raise _cannot_edit(Path(node.file))
     start, end = node.line - 1, node.line
     for number, line in enumerate(lines[end:], end + 1):
-        if line.strip() and _indent(line) > _indent(lines[start]):
-            end = number
-        elif line.strip() and not line.lstrip().startswith("#"):
+        is_beneath, is_comment = _indent(line) > _indent(lines[start]), line.lstrip()[:1] == "#"
+        if line.strip() and not (is_beneath or is_comment):
             break
+        if line.strip() and is_beneath and (not is_comment or number == end + 1):
+            end = number
     return start, end
 
 

@@ -3,12 +3,13 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from attrs import frozen
 
-from ..._config.locating import hermes_home, in_memory
+from ..._config.document import Node
+from ..._config.locating import hermes_home, in_memory, locate
 
 
 @frozen
@@ -43,6 +44,33 @@ def find_host_files() -> Iterator[HostFile]:
         if os.path.isfile(file.path) and (real := os.path.realpath(file.path)) not in seen:
             seen.add(real)
             yield file
+
+
+def named_file(path: Path) -> HostFile:
+    origin = locate(path, os.environ, None)
+    is_projects = path.name == ".mcp.json" or origin.folder.name in (".cursor", ".vscode", ".codex")
+    return HostFile(path.name, path.absolute(), origin.workspace if is_projects else None)
+
+
+def project_setting(root: Node, key: str) -> list[str]:
+    """The names that ~/.claude.json has under `key` for the working directory."""
+    return _names(_projects(root).get(os.getcwd()), key)
+
+
+def other_projects_servers(root: Node) -> Iterator[tuple[str, str]]:
+    for folder, project in _projects(root).items():
+        if folder != os.getcwd():
+            yield from ((folder, name) for name in _names(project, "mcpServers"))
+
+
+def _projects(root: Node) -> Mapping[str, object]:
+    projects = root.data.get("projects") if isinstance(root.data, dict) else None
+    return projects if isinstance(projects, dict) else {}
+
+
+def _names(project: object, key: str) -> list[str]:
+    names = project.get(key) if isinstance(project, dict) else None
+    return list(map(str, names)) if isinstance(names, list | dict) else []
 
 
 def snippets(config: Path | None) -> Iterator[tuple[str, str]]:

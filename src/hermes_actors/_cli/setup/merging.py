@@ -1,30 +1,34 @@
 """Which of the servers in other programs' files are new to ours, and under what names."""
 
 import os
+from fnmatch import fnmatchcase
 from itertools import count
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from attrs import define, field
+from attrs import asdict, define, evolve, field
 
 from ..._config import Config, load_config
 from ..._config.dialects import is_enabled
 from ..._config.document import Node
 from ..._config.files import read_text
 from ..._config.locating import Origin, locate
-from ..._config.models import Server
+from ..._config.models import Server, ToolFilter
 from ..._config.oauth import is_loopback
 from ..._config.parsing import parse
 from ..._config.screening import screen
 from ..._config.sections import find_sections
 from ..._config.self_start import starts_a_gateway
 from ..._config.structuring import Reader
+from ..._config.variables import literal
 from ..._errors import ConfigError
-from .hosts import HostFile
+from .hosts import HostFile, other_projects_servers, project_setting
 from .portable import Portable, make_portable
 
 # Duplicates have these in common already, though they may spell them differently.
 _IDENTITY = ("command", "args", "env", "url", "headers", "transport")
+_RESTRICTING = ("tools", "trust", "pin", "isolation")
 
 
 @define
@@ -37,15 +41,20 @@ class Plan:
     has_problems: bool = False
     _present: Config = field(init=False)
     _servers: dict[str, Server] = field(init=False)
+    # Our file's servers, with those that are disabled or refused.
+    _typed: dict[str, Node] = field(init=False)
     _names: set[str] = field(init=False)
+    # The servers of .mcp.json that the user said no to in Claude Code.
+    _rejected: set[str] = field(factory=set, init=False)
 
     def __attrs_post_init__(self) -> None:
         assert self.target.path is not None
         exists = os.path.exists(self.target.path)
         self._present = load_config(self.target.path if exists else {})
         self._servers = {server.name: server for server in self._present.servers}
-        self._names = _names_in(self.target) if exists else set()
-        self._names |= {entry.name for entry in self._present.entries}
+        reader = Reader(self.target, os.environ)
+        self._typed = dict(find_sections(_parse(self.target), reader).servers) if exists else {}
+        self._names = {*self._typed, *(entry.name for entry in self._present.entries)}
 
     def has(self, name: str) -> bool:
         return name.replace(".", "_") in {each.replace(".", "_") for each in self._names}
@@ -54,35 +63,50 @@ class Plan:
         origin = locate(file.path, os.environ, None)
         try:
             reader = Reader(origin, os.environ)
-            servers = _servers_of(origin, reader)
+            root = _parse(origin)
+            sections = find_sections(root, reader)
         except ConfigError as error:
             self._problem("", file.host, error)
             return
-        for name, table in servers:
+        if origin.path != self.target.path:
+            for key in sections.gateway.keys() & {"policies", "agents", "tools"}:
+                self.rows.append((f"gateway.{key}", file.host, "skipped: copy it by hand"))
+        for folder, name in other_projects_servers(root):
+            self.rows.append((name, file.host, f"skipped: import it from within {folder}"))
+        self._rejected |= set(project_setting(root, "disabledMcpjsonServers"))
+        own = project_setting(root, "mcpServers")
+        for name, table in sections.servers:
             try:
-                is_on = is_enabled(table, reader)
-                outcome = self._take(name, table, origin, file) if is_on else "skipped: disabled"
+                is_rejected = file.path.name == ".mcp.json" and name in self._rejected
+                if is_rejected or not is_enabled(table, reader):
+                    outcome = "skipped: disabled"
+                else:
+                    outcome = self._take(
+                        name, table, origin, Path.cwd() if name in own else file.project
+                    )
                 self.rows.append((name, file.host, outcome))
             except ConfigError as error:
                 self._problem(name, file.host, error)
 
-    def _take(self, name: str, table: Node, origin: Origin, file: HostFile) -> str:
+    def _take(self, name: str, table: Node, origin: Origin, project: Path | None) -> str:
         found = make_portable(name, table, origin, self.target, self.secrets)
         if starts_a_gateway(found.server) or self._is_our_address(found.server.url or ""):
             return "skipped: it is this gateway"
         if not found.server.screen:
             raise table.error("has `screen: false`, which is not taken from another file")
         screen(found.server, table)
+        if project and found.server.command and not found.server.cwd:
+            server = evolve(found.server, cwd=project)
+            found = evolve(found, server=server, entry=found.entry | {"cwd": literal(str(project))})
         for other, server in self._servers.items():
             if _are_duplicates(server, found.server):
                 return self._merge(other, found)
-        if found.unset and name in self._present.refused:
-            return f"already there. Set {', '.join(found.unset)}"
+        for other in self._present.refused:
+            if other in self._typed and _is_typed_as(self._typed[other], found.entry):
+                return f"already there, as {other}"
         free = next(it for n in count(1) if not self.has(it := f"{name}-{n}" if n > 1 else name))
         self._names.add(free)
         self._servers[free], self.entries[free] = found.server, found.entry
-        if file.project and found.server.command:
-            found.entry.setdefault("cwd", str(file.project))
         self.secrets |= found.secrets
         outcome = "new" if free == name else f"new, as {free}: another has its name"
         return f"{outcome}. Set {', '.join(found.unset)}" if found.unset else outcome
@@ -90,8 +114,22 @@ class Plan:
     def _merge(self, name: str, found: Portable) -> str:
         """A setting that only one has is kept, since it may be a restriction."""
         if name not in self.entries:
-            return f"already there, as {name}"
+            ours, theirs = self._servers[name], found.server
+            lacking = [
+                f"`{key}`"
+                for key in _RESTRICTING
+                if getattr(theirs, key) not in (getattr(ours, key), getattr(Server(name=name), key))
+            ]
+            return f"already there, as {name}" + f", without its {', '.join(lacking)}" * bool(
+                lacking
+            )
         entry, clashes = self.entries[name], []
+        if "tools" in entry and "tools" in found.entry:
+            tools = _strictest(self._servers[name].tools, found.server.tools)
+            self._servers[name] = evolve(self._servers[name], tools=tools)
+            entry["tools"] = found.entry["tools"] = _as_typed(tools)
+        elif "tools" in found.entry:
+            self._servers[name] = evolve(self._servers[name], tools=found.server.tools)
         for key, value in found.entry.items():
             if key not in _IDENTITY and entry.setdefault(key, value) != value:
                 clashes.append(f"`{key}`")
@@ -113,11 +151,34 @@ def _are_duplicates(one: Server, other: Server) -> bool:
     return is_same_place and all(getattr(one, key) == getattr(other, key) for key in keys)
 
 
-def _servers_of(origin: Origin, reader: Reader) -> list[tuple[str, Node]]:
+def _strictest(one: ToolFilter, other: ToolFilter) -> ToolFilter:
+    """Where two patterns only overlap, neither is kept."""
+
+    def admits(tools: ToolFilter, name: str) -> bool:
+        if tools.include is not None:
+            return any(fnmatchcase(name, glob) for glob in tools.include)
+        return not any(fnmatchcase(name, it) or fnmatchcase(it, name) for it in tools.exclude)
+
+    both = ToolFilter(
+        resources=one.resources and other.resources, prompts=one.prompts and other.prompts
+    )
+    if one.include is None and other.include is None:
+        return evolve(both, exclude=tuple(dict.fromkeys(one.exclude + other.exclude)))
+    named = dict.fromkeys((one.include or ()) + (other.include or ()))
+    return evolve(both, include=tuple(it for it in named if admits(one, it) and admits(other, it)))
+
+
+def _as_typed(tools: ToolFilter) -> dict[str, Any]:
+    keys = asdict(tools, filter=lambda field, value: value != field.default)
+    return {key: list(it) if isinstance(it, tuple) else it for key, it in keys.items()}
+
+
+def _is_typed_as(node: Node, entry: dict[str, Any]) -> bool:
+    """For an entry of ours that cannot be resolved, as long as one of its variables is not set."""
+    typed = node.value() if node.is_table else {}
+    return all(typed.get(key) == entry.get(key) for key in (*_IDENTITY[:-1], "cwd"))
+
+
+def _parse(origin: Origin) -> Node:
     assert origin.path is not None
-    return find_sections(parse(read_text(origin.path), origin.path), reader).servers
-
-
-def _names_in(origin: Origin) -> set[str]:
-    """With those that are disabled or refused."""
-    return {name for name, _ in _servers_of(origin, Reader(origin, os.environ))}
+    return parse(read_text(origin.path), origin.path)

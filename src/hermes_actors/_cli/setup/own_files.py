@@ -8,9 +8,10 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from ..._config import load_config
+from ..._config import Config, load_config
 from ..._config.files import read_text
 from ..._config.locating import Origin, in_memory, locate
+from ..._config.models import Settings
 from ..._errors import ConfigError, GatewayError
 from ..._home import find_home, make_private_folder
 
@@ -20,11 +21,18 @@ def find_own_file(named: Path | None, *, may_hide_hermes: bool = False) -> Origi
     if chosen := named or os.environ.get("HERMES_ACTORS_CONFIG", "").strip():
         return locate(chosen, os.environ, None)
     ours = find_home() / "config.yaml"
-    if not (may_hide_hermes or os.path.lexists(ours)) and (theirs := _hermes_file_in_use()):
-        raise ConfigError(
-            f"the servers in use are those of {theirs}, which is Hermes's. Run `hermes-actors "
-            "import` first, or name that file with --config to edit it"
-        )
+    if not os.path.lexists(ours) and (theirs := _hermes_configuration()):
+        has_rules = theirs.policies or theirs.agents or theirs.settings != Settings()
+        if has_rules or theirs.entries != theirs.servers:
+            raise ConfigError(
+                f"a file of our own would put the `gateway:` section of {theirs.path} out of "
+                f"force. Copy that section to {ours} first, or edit that file with --config"
+            )
+        if (theirs.entries or theirs.refused) and not may_hide_hermes:
+            raise ConfigError(
+                f"the servers in use are those of {theirs.path}, which is Hermes's. Run "
+                "`hermes-actors import` first, or name that file with --config to edit it"
+            )
     return Origin(ours, in_memory(os.environ).user_home)
 
 
@@ -82,9 +90,8 @@ def _replace(link: Path, text: str, *, is_secret: bool = False) -> None:
         raise
 
 
-def _hermes_file_in_use() -> Path | None:
+def _hermes_configuration() -> Config | None:
     try:
-        config = load_config()
+        return load_config()
     except ConfigError:
         return None
-    return config.path if config.entries or config.refused else None

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import count
 from typing import Any
-from urllib.parse import urlsplit
 
 from attrs import fields, frozen
 
@@ -15,6 +14,7 @@ from ..._config.document import Node
 from ..._config.locating import Origin
 from ..._config.models import Server
 from ..._config.parsing import from_mapping
+from ..._config.secrets import names_a_credential
 from ..._config.servers import read_server
 from ..._config.spelling import FALSE, TRUE
 from ..._config.structuring import Reader
@@ -91,7 +91,9 @@ class _Lifter:
             return self._keep(match[0], f"{self._name}_{key}")
 
         whole = text.replace("$${", "${")
-        if literal(whole) == text and self._secret.fullmatch(whole):
+        is_word = re.fullmatch(r"(?i)true|false|[01]|[~./].*|", whole, re.S)
+        is_weak_password = key.isupper() and names_a_credential(key) and not is_word
+        if literal(whole) == text and (is_weak_password or self._secret.fullmatch(whole)):
             return self._keep(whole, f"{self._name}_{key}")
         return "".join(
             self._placeholder(piece) if index % 2 else self._secret.sub(lift, piece)
@@ -111,6 +113,13 @@ class _Lifter:
             is_same = False
         if variable and variable[1] in self._source.variables and not is_same:
             return self._keep(value, variable[1])
+        if (
+            variable
+            and variable[2]
+            and variable[1] not in self._source.variables
+            and self._secret.fullmatch(value)
+        ):
+            return f"${{{variable[1]}:-{self._keep(value, f'{self._name}_{variable[1]}')}}}"
         is_the_editors = text.startswith("${workspace")
         return text if is_same and not is_the_editors else literal(value)
 
@@ -135,7 +144,8 @@ def _secrets_of(server: Server, reader: Reader) -> set[str]:
     reader.secrets.add_server(server)
     for value in server.env.values():
         reader.secrets.suspect(value)
-    for word in [*server.args, *urlsplit(server.url or "").path.split("/")]:
+    urls = [text for text in [server.url or "", *server.args] if "://" in text]
+    for word in [*server.args, *(part for url in urls for part in re.split("[/?]", url))]:
         if _TOKEN_LIKE.fullmatch(word) and not word.startswith("-"):
             reader.secrets.suspect(word)
     return reader.secrets.values

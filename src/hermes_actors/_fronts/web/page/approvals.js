@@ -27,12 +27,15 @@ function question(it) {
 const decide = ({ id }, decision, content) =>
   act("decide", { id, decision, content }, decision === "deny" ? "Denied." : "Approved.");
 
+// The next card slides into place, where the second half of a double click would land on it.
+const onPress = (it, decision) => (event) => event.detail > 1 || decide(it, decision);
+
 const heldCall = (it) => [
   block(it.shown),
   h(".buttons", {},
-    h("button.primary", { onclick: () => decide(it, "once") }, "Approve"),
-    h("button", { onclick: () => decide(it, "always") }, "Always for this agent and tool"),
-    h("button.end", { onclick: () => decide(it, "deny") }, "Deny")),
+    h("button.primary", { onclick: onPress(it, "once") }, "Approve"),
+    h("button", { title: "And every later call of this agent to this tool", onclick: onPress(it, "always") }, "Always"),
+    h("button.end", { onclick: onPress(it, "deny") }, "Deny")),
 ];
 
 function request(it) {
@@ -40,8 +43,8 @@ function request(it) {
   return h("form", { onsubmit: onSubmit((form) => decide(it, "once", answers(form, schema))) },
     h("p.prose", {}, String(message ?? "")),
     url && block(String(url)),
-    inputs(schema),
+    inputs(it.id, schema),
     h(".buttons", {},
       h("button.primary", {}, "Send"),
-      h("button.end", { type: "button", onclick: () => decide(it, "deny") }, "Decline")));
+      h("button.end", { type: "button", onclick: onPress(it, "deny") }, "Decline")));
 }

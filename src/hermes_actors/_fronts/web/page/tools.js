@@ -45,7 +45,7 @@ function details(tool) {
     tool.warnings.map((warning) => h("pre.problem", {}, warning)),
     tool.diff && change(tool),
     h("form", { "data-key": `form ${JSON.stringify(schema)}`, onsubmit: onSubmit(run) },
-      h("h3", {}, "Try it"), inputs(schema),
+      h("h3", {}, "Try it"), inputs(address, schema),
       h(".buttons", {}, h("button.primary", { "aria-busy": String(trials.isRunning(address)) }, "Call"))),
     trials.show(address),
     h("h3", {}, "Since the gateway started"), figures(tool),

@@ -23,7 +23,7 @@ export async function render(ask) {
 function source(it, tree, logins) {
   const { name } = it;
   const details = [
-    count(it.tools, "tool"), it.protocol, it.pid && `pid ${it.pid}`,
+    count(it.tools, "tool"), it.protocol && `MCP ${it.protocol}`, it.pid && `pid ${it.pid}`,
     it.restarts && count(it.restarts, "restart"),
   ];
   const toggleLog = () => {
@@ -41,7 +41,7 @@ function source(it, tree, logins) {
         canRun && h("button", { "aria-expanded": String(logShown === name), onclick: toggleLog }, "Log"),
         canRun && h("button", { onclick: () => act("restart", { name }, `Restarting ${name}.`) }, "Restart"))),
     h("p.muted", {}, details.filter(Boolean).join(" · ")),
-    it.last_error && h("pre.problem", { "data-key": "error", tabindex: 0 }, it.last_error),
+    it.last_error && h("pre.problem", { "data-key": "error", tabindex: 0 }, `Last error: ${name} ${it.last_error}`),
     login(name, logins),
     logShown === name && h("div", { "data-key": "log" }, block(tree.log || "It has written nothing.")));
 }
@@ -66,7 +66,8 @@ function actor(it) {
     it.restarts && count(it.restarts, "restart"),
   ];
   return h("li", { "data-key": it.name },
-    h(".row", {}, h("b", {}, it.name), badge(it.state), h("span.muted.end", {}, details.filter(Boolean).join(" · "))),
+    h(".row", {}, h(it.state === "running" ? "span.dot.good" : "span.dot.wary"), h("b", {}, it.name),
+      it.state === "running" ? h("span.unseen", {}, it.state) : badge(it.state), h("span.muted.end", {}, details.filter(Boolean).join(" · "))),
     it.last_error && h("small.muted", { "data-key": "error" }, it.last_error.split("\n")[0].replace(" Its last output:", "")),
     it.children.length > 0 && h("ul", {}, it.children.map(actor)));
 }

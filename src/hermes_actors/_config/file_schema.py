@@ -1,0 +1,112 @@
+"""A JSON Schema of the file, for editors, made from the models.
+
+It describes our own spelling. Unknown keys pass, since the loader knows other hosts' too.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import attrs
+
+from . import models
+from .tools import KINDS
+
+Schema = dict[str, Any]
+
+_TEXT: Schema = {"type": "string"}
+_SWITCH: Schema = {"type": "boolean"}
+_VARIABLE: Schema = {"type": "string", "pattern": r"\$\{"}
+_SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
+_TEXTS: Schema = {"type": ["array", "string"], "items": _SCALAR}
+_PLAIN: dict[object, Schema] = {
+    str: _TEXT,
+    Path: _TEXT,
+    bool: {"anyOf": [_SWITCH, _VARIABLE]},
+    NoneType: {"type": "null"},
+}
+
+
+def file_schema() -> Schema:
+    policy = _keys(models.Policy)
+    rule = {"type": "object", "properties": policy | {"match": _TEXTS}, "required": ["match"]}
+    server = _keys(models.Server, without=["policy"]) | policy
+    # In the file these have a short form too, or more forms than their model.
+    for key, short in {
+        **dict.fromkeys(["sampling", "elicitation", "oauth"], _SWITCH),
+        **dict.fromkeys(["command", "tools", "client_cert", "roots"], _TEXTS | {"items": {}}),
+        "isolation": _TEXT,
+        "transport": {"enum": ["streamable-http"]},
+    }.items():
+        server[key] = {"anyOf": [server[key], short]}
+    server |= {"enabled": _PLAIN[bool], "auth": {"enum": ["oauth", "none", "header"]}}
+    servers = _named({"type": "object", "properties": server})
+    gateway = _keys(models.Settings) | {
+        "mcp_servers": {"$ref": "#/properties/mcp_servers"},
+        "tools": _named(_tool(policy)),
+        "policies": {"type": ["array", "null"], "items": rule},
+        "agents": _named({"type": ["object", "null"], "properties": _keys(models.Agent)}),
+        "resources": {"type": ["object", "null"]},
+        "secrets": {},
+    }
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "hermes-actors configuration",
+        "type": "object",
+        "properties": {
+            "mcp_servers": servers,
+            "gateway": {"type": ["object", "null"], "properties": gateway},
+        },
+    }
+
+
+def _tool(policy: Schema) -> Schema:
+    """Each `type` has keys of its own."""
+    return {
+        "type": "object",
+        "required": ["type"],
+        "properties": policy | {"type": {"enum": list(KINDS)}, "name": _TEXT},
+        "allOf": [
+            {
+                "if": {"properties": {"type": {"const": kind}}},
+                "then": {"properties": {key: {} for key in keys}},
+            }
+            for kind, (keys, _) in KINDS.items()
+        ],
+    }
+
+
+def _named(entry: Schema) -> Schema:
+    return {"type": ["object", "array", "null"], "additionalProperties": entry, "items": entry}
+
+
+def _keys(model: type, without: Iterable[str] = ()) -> Schema:
+    keys = {}
+    for field in attrs.fields(model):
+        if field.name not in without:
+            has_default = isinstance(field.default, str | int | float)
+            keys[field.name] = _of(field.type) | ({"default": field.default} if has_default else {})
+    return keys
+
+
+def _of(kind: Any) -> Schema:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return {"anyOf": list(map(_of, arguments))}
+    if origin is Annotated:
+        return {"anyOf": [_number(*arguments), _VARIABLE]}
+    if origin is Literal:
+        return {"anyOf": [{"enum": list(arguments)}, _VARIABLE]}
+    if origin is tuple:
+        return {"type": "array", "items": _of(arguments[0])} if attrs.has(arguments[0]) else _TEXTS
+    if origin is Mapping:
+        return {"type": ["object", "array", "null"], "additionalProperties": _SCALAR}
+    return {"type": "object", "properties": _keys(kind)} if attrs.has(kind) else _PLAIN[kind]
+
+
+def _number(kind: type, bounds: models.Bounds) -> Schema:
+    limits = {"exclusiveMinimum": bounds.above, "minimum": bounds.least, "maximum": bounds.most}
+    finite = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
+    return {"type": "integer" if kind is int else "number", **finite}

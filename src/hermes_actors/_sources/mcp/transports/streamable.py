@@ -23,10 +23,14 @@ _RESUME_SECONDS = 0.25
 _FRUITLESS_RESUMES = 3
 _REOPEN_SECONDS = (0.5, 30)
 _FAREWELL_SECONDS = 1
+# Some servers send the GET stream's headers only with its first event.
+_FIRST_STREAM_SECONDS = 1
 
 
 class StreamableChannel(PostingChannel):
     _session_id: str | None = None
+    # Set when the first GET has been answered, has failed, or has been waited for long enough.
+    _stream_tried: trio.Event | None = None
 
     async def say_goodbye(self) -> None:
         if self._session_id is not None:
@@ -40,6 +44,8 @@ class StreamableChannel(PostingChannel):
         return {name: value for name, value in known.items() if value is not None}
 
     async def _post(self, body: bytes, request: Request | None) -> None:
+        if request is not None and not request.method.endswith("/list"):
+            await self._wait_for_stream()
         headers = self._headers()
         headers |= {"content-type": "application/json", "accept": f"application/json, {_EVENTS}"}
         if request is not None and eras.is_modern(request.method, as_object(request.params)):
@@ -62,6 +68,13 @@ class StreamableChannel(PostingChannel):
                 raise
         if request is not None and not request.settled:
             await self._resume(request, parser)
+
+    async def _wait_for_stream(self) -> None:
+        """What a server asks on the GET stream before that is open is lost, and its call hangs."""
+        if self._stream_tried is not None and not self._stream_tried.is_set():
+            with trio.move_on_after(_FIRST_STREAM_SECONDS):
+                await self._stream_tried.wait()
+            self._stream_tried.set()
 
     async def _take_response(
         self, request: Request, response: httpx2.Response, parser: EventParser
@@ -123,9 +136,10 @@ class StreamableChannel(PostingChannel):
             yield response
 
     def _on_greeted(self) -> None:
-        self._nursery.start_soon(self._follow_notifications)
+        self._stream_tried = trio.Event()
+        self._nursery.start_soon(self._follow_notifications, self._stream_tried)
 
-    async def _follow_notifications(self) -> None:
+    async def _follow_notifications(self, tried: trio.Event) -> None:
         """Hold the GET stream open. What it would have said while it was down is made up for."""
         session = self._session
         parser = EventParser(session.max_message_bytes)
@@ -140,6 +154,7 @@ class StreamableChannel(PostingChannel):
             try:
                 async with self._open_stream(parser) as response:
                     status = response.status_code
+                    tried.set()
                     if _is_stream(response):
                         delay = _REOPEN_SECONDS[0]
                         if has_gap:
@@ -155,6 +170,8 @@ class StreamableChannel(PostingChannel):
             except NETWORK_ERRORS as error:
                 if status is None:
                     self._on_unreachable(session.clean(explain(error)))
+            finally:
+                tried.set()
             has_gap = True
             await trio.sleep(min(max(delay, parser.retry or 0), _REOPEN_SECONDS[1]))
             delay *= 2 if delay < _REOPEN_SECONDS[1] else 1

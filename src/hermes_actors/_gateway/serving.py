@@ -89,11 +89,10 @@ async def serve(
     async with AsyncExitStack() as sockets, AsyncExitStack() as stack:
         if on_listening is not None:
             # First, so that a port that is taken starts no server. The import is slow.
-            from .._fronts.web import Guard, WebFront, bind, check_anonymous, server_context
+            from .._fronts.web import WebFront, bind, check_anonymous, server_context
 
             check_anonymous(config.settings.host, config.agents)
-            token = owner_token(home)
-            redactor.add([token])
+            redactor.add([owner_token(home)])
             tls = server_context(config.settings.tls) if config.settings.tls else None
             listeners = await bind(config.settings.host, config.settings.port)
             for listener in listeners:
@@ -129,7 +128,7 @@ async def serve(
         if ends_when_idle:
             nursery.start_soon(_end_when_idle, core, links, ending)
         if on_listening is not None:
-            guard, providers = Guard(core.live, token), core.sources.providers
+            guard, providers = console().guard, core.sources.providers
             web = WebFront(router, guard, tls, providers, console().endpoint)
             console().listener = None if tls else listeners[0]
             await fronts.spawn(web.run, listeners, name="http")

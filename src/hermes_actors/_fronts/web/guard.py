@@ -68,9 +68,8 @@ class Guard:
         }
 
     def check_owner(self, exchange: Exchange) -> None:
-        scheme, _, token = exchange.headers.get("authorization", "").strip().partition(" ")
-        is_owners = hmac.compare_digest(_digest(token.strip()), _digest(self.owner_token))
-        if not is_owners or scheme.lower() != "bearer":
+        digest = _bearer_digest(exchange.headers.get("authorization"))
+        if not hmac.compare_digest(digest, _digest(self.owner_token)):
             needed = "This needs the token in the file owner-token in the gateway's home"
             raise HttpRefusal(401, needed, {"www-authenticate": "Bearer"})
 
@@ -78,10 +77,9 @@ class Guard:
         credentials = exchange.headers.get("authorization")
         if credentials is None and self._anonymous is not None:
             return Badge(self._live, self._anonymous)
-        scheme, _, token = (credentials or "").strip().partition(" ")
-        digest = _digest(token.strip())
+        digest = _bearer_digest(credentials)
         matches = [agent for known, agent in self._digests if hmac.compare_digest(known, digest)]
-        if matches and scheme.lower() == "bearer":
+        if matches:
             return Badge(self._live, matches[0])
         raise HttpRefusal(
             401,
@@ -89,6 +87,12 @@ class Guard:
             "file owner-token in the gateway's home",
             {"www-authenticate": 'Bearer error="invalid_token"' if credentials else "Bearer"},
         )
+
+
+def _bearer_digest(credentials: str | None) -> bytes:
+    """For any other scheme it is empty, which no token's digest is."""
+    scheme, _, token = (credentials or "").strip().partition(" ")
+    return _digest(token.strip()) if scheme.lower() == "bearer" else b""
 
 
 def _digest(token: str) -> bytes:

@@ -32,6 +32,7 @@ class Console:
             "login": logins.begin,
             "login-answer": logins.answer,
         }
+        self.guard = guard
         self.endpoint = ConsoleEndpoint(api, guard, core.config.settings)
         # One on which plain HTTP is served.
         self.listener: trio.SocketListener | None = None

@@ -9,7 +9,10 @@ from tests.support.gateway import open_stdio_gateway, write_config
 
 MB = 1024 * 1024
 
+# The long ones come first, since a flood pushes older lines out of the log.
 JUNK = [
+    '{"a":' * 100_000,
+    *('{"a":' * depth + "1" + "}" * depth for depth in [200, 900, 990, 1400, 5000]),
     "",
     "Listening on stdio {port: 0}",
     "\udcff\udcfe not UTF-8",
@@ -25,8 +28,6 @@ JUNK = [
     '{"cut": "sho',
     "[1, {}, null]",
     "[{}]",
-    '{"a":' * 100_000,
-    *('{"a":' * depth + "1" + "}" * depth for depth in [200, 900, 990, 1400, 5000]),
 ]
 
 
@@ -34,6 +35,7 @@ async def test_junk_on_stdout_is_logged_and_skipped(rig):
     async with rig.open(one=rig.server(banner="Welcome!\r\nReady> ").entry()) as gateway:
         pid = await pid_of(gateway, "one")
         bystander = await rig.start_write("one").under_way()
+        await until(lambda: rig.log_path("one").exists() and "Ready>" in rig.log("one"))
         for text in JUNK:
             assert (await gateway.call("one.print", {"text": text})).text == "printed"
         # With no newline of its own, the noise lands in front of the answer.

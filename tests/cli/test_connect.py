@@ -113,7 +113,8 @@ async def test_more_than_the_buffers_hold_waits_for_the_next_gateway(tmp_path, g
     async def echo():
         sizes.append(len(text_of(await client.call("one.echo", text="x" * 4_000_000))))
 
-    sizes, config = [], write_config(tmp_path, {"one": FaultyServer().entry()})
+    # A few at a time, or the server's own backlog could pass its bound.
+    sizes, config = [], write_config(tmp_path, {"one": FaultyServer().entry(max_concurrency=4)})
     async with open_link(config) as client:
         await run_command("stop")
         async with trio.open_nursery() as nursery:

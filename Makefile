@@ -29,6 +29,7 @@ peers: $(INSTALLED)
 
 bench: peers
 	$(BIN)/python benchmarks/stdio_front.py
+	$(BIN)/python -m benchmarks.replicas
 	$(BIN)/python benchmarks/bridge.py
 	$(BIN)/python benchmarks/search.py
 

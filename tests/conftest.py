@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+from tests.support.peers import free_port
+from tests.support.postgres import find_programs, open_postgres
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
@@ -13,3 +16,38 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HERMES_HOME", str(folder / "hermes"))
     monkeypatch.setenv("HERMES_ACTORS_HOME", str(folder / "gateway"))
     return folder / "gateway"
+
+
+def _server():
+    if find_programs() is None:
+        pytest.skip("PostgreSQL is not installed")
+    return open_postgres(free_port(), fsync="off")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with _server() as server:
+        yield server
+
+
+@pytest.fixture
+def own_postgres():
+    """For a test that stops or freezes it."""
+    with _server() as server:
+        yield server
+
+
+@pytest.fixture
+def store_key(monkeypatch, home):
+    monkeypatch.setenv("HERMES_ACTORS_STORE_KEY", key := "0123456789abcdef" * 4)
+    return key
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def each_store(request, monkeypatch, store_key):
+    """Run the test on each kind of store. Returns the URL of one that is shared."""
+    if request.param == "sqlite":
+        return None
+    url = request.getfixturevalue("postgres").new_database()
+    monkeypatch.setenv("HERMES_ACTORS_STORE", url)
+    return url

@@ -11,6 +11,7 @@ from pathlib import Path
 from ._errors import ConfigError
 
 OWNER_TOKEN_FILE = "owner-token"
+STORE_VARIABLE = "HERMES_ACTORS_STORE"
 
 
 def find_home(environ: Mapping[str, str] = os.environ) -> Path:

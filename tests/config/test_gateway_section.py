@@ -73,7 +73,10 @@ def test_an_isolation_that_is_incomplete_costs_its_server(loader):
     assert loader.server("command: x\nisolation: Process").command == "x"
 
 
-def test_a_convenience_that_is_not_built_gets_a_warning(loader):
-    config = loader.file(SERVER + "gateway: {store: {path: state.db}}")
-    assert len(config.servers) == 1
-    assert "gateway.store: ignored" in config.warnings[0]
+def test_a_store_is_a_url_whose_password_is_a_secret(loader):
+    config = loader.file(SERVER + "gateway: {store: 'postgres://me:hunter2-77@db/hermes'}")
+    assert config.store.url == "postgresql://me:hunter2-77@db/hermes"
+    assert "hunter2-77" in config.secrets
+    assert "hunter2" not in repr(config)
+    with pytest.raises(ConfigError, match="must start with postgresql://"):
+        loader.file(SERVER + "gateway: {store: state.db}")

@@ -121,7 +121,7 @@ async def test_a_poller_that_is_killed_again_and_again_sees_each_message_once(
         assert actor.statistics().restarts > 50
 
 
-async def test_held_calls_are_listed_announced_and_answered(hermes_home):
+async def test_held_calls_are_listed_announced_and_answered(hermes_home, each_store):
     def pay():
         return "paid"
 

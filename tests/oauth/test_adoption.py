@@ -30,8 +30,12 @@ def adopt(world):
     return run_command("login", "notes", "--adopt", "--config", world.config)
 
 
-async def test_it_is_offered_but_never_automatic_and_changes_no_file_of_hermes(world):
-    folder = await hand_to_hermes(world, expires_at=time.time() - 1)
+async def test_it_is_offered_but_never_automatic_and_changes_no_file_of_hermes(
+    world, each_store, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.delenv("HERMES_ACTORS_STORE", raising=False)
+        folder = await hand_to_hermes(world, expires_at=time.time() - 1)
     before = {path: path.read_bytes() for path in folder.iterdir()}
     async with world.open() as gateway:
         with pytest.raises(NeedsLogin, match=r"--adopt.*signs Hermes's own copy out"):

@@ -8,15 +8,11 @@ import trio
 
 from hermes_actors import LoginFailed, NeedsLogin, Unavailable
 from hermes_actors._sources.mcp.oauth.renewal import Renewal
-from hermes_actors._store.logins import LoginFile
+from hermes_actors._store.login_files import LoginFile, LoginFiles
 from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import until
-from tests.oauth.world import browse, is_free, redirect_of
+from tests.oauth.world import browse, is_free, redirect_of, refreshes
 from tests.support.gateway import open_run, open_stdio_gateway
-
-
-def refreshes(seen):
-    return seen["grants"].count("refresh_token")
 
 
 def oauth_actor(gateway):
@@ -50,7 +46,7 @@ async def test_calls_wait_neither_for_the_disk_nor_for_a_refresh(world, monkeypa
         await world.control(hold=False)
 
 
-async def test_a_revoked_token_costs_many_calls_one_refresh(world):
+async def test_a_revoked_token_costs_many_calls_one_refresh(world, each_store):
     await world.log_in()
     async with world.open() as gateway:
         for round in (1, 2):
@@ -62,7 +58,7 @@ async def test_a_revoked_token_costs_many_calls_one_refresh(world):
             assert (refreshes(seen), seen["runs"]) == (round, 100 * round)
 
 
-async def test_four_processes_race_through_many_expiries(world):
+async def test_four_processes_race_through_many_expiries(world, each_store):
     async def keep_calling(client):
         while not done.is_set():
             results.append(await client.call("notes.read"))
@@ -197,7 +193,7 @@ async def test_a_server_that_rejects_tokens_for_a_moment_needs_no_login_for_long
     "content", ["", '{"version": 1, "tok', '{"version": 1, "tokens": 3}', "[]"]
 )
 async def test_a_damaged_file_means_a_login(world, content):
-    file = LoginFile.of(world.home, "notes", world.url).path
+    file = world.home / "logins" / LoginFiles(world.home).of("notes", world.url).key
     file.parent.mkdir(parents=True)
     file.write_text(content)
     async with world.open() as gateway:

@@ -17,7 +17,9 @@ def browser_script(folder):
     return str(script)
 
 
-async def test_a_login_by_callback_reaches_a_running_gateway_and_a_logout_ends_it(world, tmp_path):
+async def test_a_login_by_callback_reaches_a_running_gateway_and_a_logout_ends_it(
+    world, tmp_path, each_store
+):
     world.configure({"plain": FaultyServer().entry()})
     async with open_run(world.config, "--listen", "127.0.0.1:0") as gateway:
         await gateway.wait_listening()
@@ -36,8 +38,8 @@ async def test_a_login_by_callback_reaches_a_running_gateway_and_a_logout_ends_i
                 assert (await visit(f"http://{redirect_of(url).netloc}{stray}")).status_code == 404
             assert "You are logged in to notes" in (await visit(await consent(url))).text
             assert await terminal.exit_code() == 0
-        assert stat.S_IMODE(world.file.stat().st_mode) == 0o600
-        assert stat.S_IMODE(world.file.parent.stat().st_mode) == 0o700
+        assert each_store or stat.S_IMODE(world.file.stat().st_mode) == 0o600
+        assert each_store or stat.S_IMODE(world.file.parent.stat().st_mode) == 0o700
 
         assert (await report("call", "notes.read"))["content"][0]["text"] == "ada"
         leak = await run_command("call", "notes.leak")

@@ -67,6 +67,10 @@ class World:
         assert not [secret for secret in secrets for text in [*texts, *outputs] if secret in text]
 
 
+def refreshes(seen):
+    return seen["grants"].count("refresh_token")
+
+
 async def consent(url, user="ada"):
     """Fill in the provider's pages, and return the address that they redirect to in the end."""
     issuer = urlsplit(url).netloc

@@ -11,6 +11,8 @@ from tests.relay.asking import ELICIT, FORM
 from tests.support.client import RpcFailure, failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 AGENTS = {"worker": {"can_approve": True}, "boss": {"can_approve": True}, "other": {}}
 
 

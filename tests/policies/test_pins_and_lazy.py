@@ -8,6 +8,8 @@ from hermes_actors import ToolChanged
 from tests.chaos.rig import until
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 
 def described(text):
     return [{"name": "t", "description": text, "inputSchema": {"type": "object"}}]

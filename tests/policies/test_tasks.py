@@ -7,6 +7,8 @@ from hermes_actors.testing import FaultyServer, freeze, kill
 from tests.chaos.rig import AGES, running
 from tests.support.gateway import open_stdio_gateway, report, write_config
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 SHAPED = {"name": "shaped", "inputSchema": {"type": "object"}, "outputSchema": {"type": "object"}}
 SETTINGS = {
     "policies": [{"match": ["*.write", "*.sleep", "*.shaped", "*.fail"], "mode": "async"}],
@@ -76,7 +78,7 @@ async def test_tasks_are_shared_by_a_home_and_outlive_their_gateway(tmp_path):
             assert record["request_id"] == done
             gateway.process.kill()
             await gateway.process.wait()
-            assert (await status(cut_off))["status"] == "outcome_unknown"
+            assert (await status(cut_off, wait_seconds=30))["status"] == "outcome_unknown"
             assert (await status(done))["result"]["content"][0]["text"] == "slept"
 
 

@@ -1,6 +1,6 @@
 """Holding a call, or a server's request for input, until a person decides.
 
-The question is put in the store, where any process in the home can answer it. Anything but a yes
+The question is put in the store, where any process that shares it can answer it. Anything but a yes
 in time is a no.
 """
 
@@ -21,7 +21,7 @@ from .._errors import ApprovalDenied
 from .._observe.redaction import Redactor
 from .._store import approvals as table
 from .._store.approvals import Decision, Pending, Verdict
-from .._store.database import StoreError
+from .._store.connection import StoreError
 from .._store.store import Store
 from .._wire.codec import Json, encode
 from ..actors import Context

@@ -17,7 +17,6 @@ from .._config.live import LiveConfig
 from .._config.models import Agent
 from .._errors import (
     CallError,
-    Overloaded,
     RpcError,
     Unavailable,
     UnknownTool,
@@ -166,7 +165,7 @@ class CallPath:
         await self._approve(call, call.tool)
         tool = call.tool
         result = await self._delivery.deliver(call, tool, self.policies.plan(tool))
-        self.resources.note_links(tool.source, result.get("content"), call.caller.agent)
+        await self.resources.note_links(tool.source, result.get("content"), call.caller.agent)
         return await tidy_result(result, self.redactor)
 
     async def _hand_over(self, call: Call) -> Json:
@@ -176,12 +175,8 @@ class CallPath:
         later = Call(call.method, call.params, caller, math.inf, call.tool, record)
         later.note("task", "it goes on in the background")
         work = partial(self._recorded, later, self._finish)
+        task = await self.tasks.start(record.request_id, record.agent, record.tool, work)
         call.is_handed_over = True
-        try:
-            task = await self.tasks.start(record.request_id, record.agent, record.tool, work)
-        except Overloaded:
-            call.is_handed_over = False
-            raise
         return task_result(evolve(task, status=WORKING, result=None))
 
     async def _confirm(self, call: Call) -> None:

@@ -12,7 +12,7 @@ from .._errors import ToolChanged, Unavailable
 from .._observe.redaction import Redactor
 from .._observe.terminal import printable
 from .._store import pins as table
-from .._store.database import StoreError
+from .._store.connection import StoreError
 from .._store.pins import hash_of
 from .._store.store import Store
 from .._wire.codec import Json

@@ -41,7 +41,7 @@ class Relay:
         result = await self._perform(source, "prompts/get", {**params, "name": name}, caller)
         if isinstance(result.get("messages"), list):
             blocks = [as_object(message).get("content") for message in result["messages"]]
-            self.resources.note_links(source, blocks, caller.agent)
+            await self.resources.note_links(source, blocks, caller.agent)
         return result
 
     async def read_resource(self, params: Json, caller: Caller) -> Json:

@@ -2,12 +2,18 @@
 
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+
+import trio
 
 from .._catalog.catalog import Catalog
 from .._catalog.source import Source
 from .._catalog.uris import alias_of, fits, shape_of, split_alias
 from .._config.models import Agent
 from .._errors import RpcError
+from .._store import links as shared_links
+from .._store.connection import StoreError
+from .._store.store import Store
 from .._wire.codec import Json, as_object
 from .._wire.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND
 from .access import sources_with
@@ -15,10 +21,12 @@ from .listings import RESOURCES, TEMPLATES, Kind, Listings
 
 _MAX_LINKS = 10_000
 _MAX_LINK_CHARACTERS = 2048
+_STORE_SECONDS = 0.5
 
 
 class Resources:
-    def __init__(self, catalog: Catalog, listings: Listings) -> None:
+    def __init__(self, catalog: Catalog, listings: Listings, store: Store) -> None:
+        self._store = store
         self._catalog = catalog
         self._listings = listings
         # For each agent, the sources whose results have shown it a URI.
@@ -47,9 +55,7 @@ class Resources:
             return sources[alias[0]], alias[1]
         owners: Sequence[Source] = [*sources.values()]
         if len(owners) > 1:
-            linked = [
-                sources[name] for name in self._links[agent.name].get(uri, ()) if name in sources
-            ]
+            linked = [sources[name] for name in await self._linked(uri, agent) if name in sources]
             owners = (
                 linked
                 or await self._owners(uri, owners, agent, fresh=False)
@@ -63,15 +69,27 @@ class Resources:
             raise RpcError(INVALID_PARAMS, message, {"uri": uri, "choices": choices})
         return owners[0], uri
 
-    def note_links(self, source: Source, blocks: object, agent: Agent) -> None:
+    async def note_links(self, source: Source, blocks: object, agent: Agent) -> None:
         """Remember where the URIs in a result came from. A server need not list those."""
+        new = []
         for block in blocks if isinstance(blocks, list) else ():
             uri = as_object(as_object(block).get("resource", block)).get("uri")
             if isinstance(uri, str) and len(uri) <= _MAX_LINK_CHARACTERS:
                 links = self._links[agent.name]
+                new += [uri] * (source.name not in links.get(uri, ()))
                 links[uri] = links.pop(uri, set()) | {source.name}
                 if len(links) > _MAX_LINKS:
                     links.popitem(last=False)
+        if new and self._store.is_shared:  # The agent's next request may reach another replica.
+            with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
+                await self._store.writer.run(shared_links.note, agent.name, source.name, new)
+
+    async def _linked(self, uri: str, agent: Agent) -> set[str]:
+        names = set(self._links[agent.name].get(uri, ()))
+        if self._store.is_shared:
+            with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
+                names |= await self._store.reader.run(shared_links.sources_of, agent.name, uri)
+        return names
 
     async def _owners(
         self, uri: str, sources: Sequence[Source], agent: Agent, *, fresh: bool

@@ -6,7 +6,7 @@ from .._catalog.calls import Call
 from .._catalog.names import Rank
 from .._catalog.source import OfferedTool, PlainSource
 from .._errors import Unavailable, ValidationError
-from .._store.database import StoreError
+from .._store.connection import StoreError
 from .._store.tasks import WORKING, Task
 from .._wire.codec import Json, encode
 from .tasks import Tasks

@@ -1,4 +1,4 @@
-"""Calls in `mode: async`. They run in this actor, and the store shows them to the whole home."""
+"""Calls in `mode: async`. They run in this actor, and the store shows them to every gateway."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,9 +8,9 @@ import trio
 from attrs import evolve
 
 from .._config.live import LiveConfig
-from .._errors import CallError, Overloaded, RpcError, TooLarge
+from .._errors import CallError, Overloaded, RpcError, TooLarge, Unavailable
 from .._store import tasks as table
-from .._store.database import StoreError
+from .._store.connection import StoreError
 from .._store.store import Store
 from .._store.tasks import WORKING, Task
 from .._wire.codec import Json, encode
@@ -50,17 +50,21 @@ class Tasks:
     async def start(
         self, task_id: str, agent: str, tool: str, work: Callable[[], Awaitable[Json]]
     ) -> Task:
-        """`work` is certain to be run, unless this raises `Overloaded`."""
+        """Unless this raises, `work` is certain to be run."""
         limit = self._live.config.settings.limits.max_tasks
         if len(self._own) >= limit:
             raise Overloaded(f"The gateway already has {limit} tasks running. Try again later.")
         task = self._own[task_id] = Task(task_id, self._store.lease.id, agent, tool)
-        self._scopes[task_id] = trio.CancelScope()
-        self._unsaved.add(task)
         self._has_work.set()
+        try:
+            await self._save_new(task)
+        except BaseException:
+            # If it was stored after all, nobody has its id. `prune` will clear it away.
+            del self._own[task_id]
+            self._unsaved.discard(task)
+            raise
+        self._scopes[task_id] = trio.CancelScope()
         self._nursery.start_soon(self._work, task, work)
-        with trio.move_on_after(_SAVE_SECONDS):
-            await self._save(task)
         return task
 
     async def find(self, task_id: str, agent: str, wait: float) -> Task | None:
@@ -68,9 +72,7 @@ class Tasks:
         deadline = trio.current_time() + wait
         while True:
             task = self._own.get(task_id)
-            task = task or await self._store.reader.run(
-                table.find, self._store.leases, task_id, agent
-            )
+            task = task or await self._store.reader.run(table.find, task_id, agent)
             if task is None or task.agent != agent:
                 return None
             if task.status != WORKING or trio.current_time() >= deadline:
@@ -117,6 +119,20 @@ class Tasks:
             self._unsaved.add(task)
             self._endings.unpark_all()
         await self._save(task)
+
+    async def _save_new(self, task: Task) -> None:
+        """Other replicas would deny that an unstored task exists, and its agent would repeat it."""
+        if not self._store.is_shared:
+            self._unsaved.add(task)
+            with trio.move_on_after(_SAVE_SECONDS):
+                await self._save(task)
+            return
+        try:
+            await self._store.writer.run(table.save, evolve(task))
+        except StoreError as error:
+            raise Unavailable(
+                f"The call was not sent, because its task cannot be stored: {error}"
+            ) from None
 
     async def _save(self, *tasks: Task) -> None:
         with suppress(StoreError):

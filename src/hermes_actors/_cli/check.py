@@ -9,7 +9,6 @@ from attrs import asdict, evolve, frozen
 from rich.live import Live
 
 from .._catalog.source import NEEDS_LOGIN, SourceStatus
-from .._config import load_config
 from .._config.models import Config, HttpTool, Server
 from .._errors import ConfigError
 from .._gateway.core import Core, open_core
@@ -20,6 +19,7 @@ from .._wire.codec import encode
 from .._wire.pipes import claim_stdio
 from .output import console, make_table, print_json, print_table, state_text
 from .stderr_log import logging_to_stderr
+from .stores import join_running_replica, load
 
 _REFRESH_SECONDS = 0.1
 _HEADINGS = ("source", "state", "protocol", "tools", "tokens")
@@ -53,7 +53,8 @@ class Row:
 
 
 def check(path: Path | None, names: list[str], *, as_json: bool) -> int:
-    rows = try_sources(_eager(load_config(path), names))
+    join_running_replica(path)
+    rows = try_sources(_eager(load(path), names))
     if as_json:
         print_json(list(map(asdict, rows)))
     else:

@@ -3,7 +3,6 @@
 import json
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
 import typer
@@ -14,15 +13,15 @@ from .._home import find_home
 from .._observe.terminal import printable
 from .._store import approvals, pins
 from .._store.approvals import Decision, Pending, Verdict
-from .._store.database import Database
 from .._store.leases import Leases
 from .._wire.codec import Json
 from .output import console, parse_object, print_json, print_table
+from .stores import find_store, join_running_replica, load, open_database
 
 
-def print_approvals(*, as_json: bool) -> None:
-    with closing(Database(find_home())) as database:
-        waiting = database.run_blocking(approvals.waiting, Leases(find_home()))
+def print_approvals(config: Path | None, *, as_json: bool) -> None:
+    with open_database(find_store(config)) as database:
+        waiting = database.run_blocking(approvals.waiting)
     if as_json:
         print_json([_as_record(question) for question in waiting])
         return
@@ -40,8 +39,8 @@ def print_approvals(*, as_json: bool) -> None:
         print("Nothing waits for a decision.", file=sys.stderr)
 
 
-def print_grants(revoke: str | None, *, as_json: bool) -> None:
-    with closing(Database(find_home())) as database:
+def print_grants(revoke: str | None, config: Path | None, *, as_json: bool) -> None:
+    with open_database(find_store(config)) as database:
         if revoke is not None and not database.run_blocking(approvals.revoke, revoke):
             raise GatewayError(f"no grant has the id {revoke!r}; `approvals --grants` lists them")
         grants = database.run_blocking(approvals.grants)
@@ -66,18 +65,18 @@ def decide(
     as_json: bool,
 ) -> None:
     answer, leases = None if content is None else parse_object(content), Leases(find_home())
-    with closing(Database(find_home())) as database:
-        waiting = {each.id: each for each in database.run_blocking(approvals.waiting, leases)}
+    with open_database(find_store(config)) as database:
+        waiting = {each.id: each for each in database.run_blocking(approvals.waiting)}
         if approval in waiting and agent is not None:
             asker = next(
                 (each for each in leases.living() if each.id == waiting[approval].gateway), None
             )
-            _check_right(agent, config or (asker.config if asker else None))
+            _check_right(agent, config or (Path(asker.config) if asker and asker.config else None))
         if approval in waiting and decision != "deny":
             answer = _fitting_answer(waiting[approval], answer)
         verdict = Verdict(decision, agent or "the owner", answer)
         question = database.run_blocking(
-            approvals.decide, leases, approval, verdict, is_agent=agent is not None
+            approvals.decide, approval, verdict, is_agent=agent is not None
         )
     if as_json:
         print_json(_as_record(question) | {"decision": decision})
@@ -86,8 +85,10 @@ def decide(
         print(printable(f"{done} {question.tool} for {question.agent}."))
 
 
-def review_pins(accept: str | None, *, everything: bool, as_json: bool) -> None:
-    with closing(Database(find_home())) as database:
+def review_pins(
+    accept: str | None, config: Path | None, *, everything: bool, as_json: bool
+) -> None:
+    with open_database(find_store(config)) as database:
         if accept is None:
             shown = [p for p in database.run_blocking(pins.every) if p.changed or everything]
         elif not (shown := database.run_blocking(pins.accept, accept)):
@@ -117,10 +118,9 @@ def _as_record(question: Pending) -> Json:
     return record
 
 
-def _check_right(agent: str, config: Path | str | None) -> None:
-    from .._config import load_config
-
-    found = load_config(config).agents.get(agent)
+def _check_right(agent: str, config: Path | None) -> None:
+    join_running_replica(config)
+    found = load(config).agents.get(agent)
     if found is None:
         raise ConfigError(f"No agent is named {agent!r} in the configuration.")
     if not found.can_approve:

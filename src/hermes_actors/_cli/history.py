@@ -1,18 +1,18 @@
-"""`calls` and `why`. They read the store, so they cover all the home's gateways, past ones too."""
+"""`calls` and `why`. They read the store, so they cover all its gateways, past ones too."""
 
 import sys
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 
 from .._errors import GatewayError
-from .._home import find_home
 from .._observe.terminal import printable
 from .._store import calls
-from .._store.database import Database
 from .._wire.codec import Json
 from .output import console, print_json, print_table
 from .running import request, running_gateways
+from .stores import find_store, open_database
 
 _STEPS = {
     "attempt": "Attempt {attempt} began.",
@@ -36,12 +36,14 @@ _ENDINGS = {
 }
 
 
-def print_calls(limit: int, wanted: dict[str, str | None], *, as_json: bool) -> None:
+def print_calls(
+    limit: int, wanted: dict[str, str | None], config: Path | None, *, as_json: bool
+) -> None:
     globs = {field: printable(glob) for field, glob in wanted.items() if glob}
     if globs.get("tool", "").startswith("mcp__"):  # In a listed name, _ may stand for anything.
         globs["tool"] = globs["tool"].removeprefix("mcp__").replace("__", ".", 1).replace("_", "?")
     _flush_journals()
-    with closing(Database(find_home())) as database:
+    with open_database(find_store(config)) as database:
         records = database.run_blocking(calls.latest, limit, globs)
     if as_json:
         print_json(records)
@@ -49,15 +51,16 @@ def print_calls(limit: int, wanted: dict[str, str | None], *, as_json: bool) -> 
         print("No calls.", file=sys.stderr)
     else:
         columns = ["request_id", "agent", "tool", "outcome", "attempts"]
+        columns += ["gateway"] * (len({record["gateway"] for record in records}) > 1)
         rows = [
             [_when(r), *(r[key] for key in columns), _lasted(r["duration_ms"])] for r in records
         ]
         print_table(["started", *columns, "took"], rows, console())
 
 
-def print_story(request_id: str, *, as_json: bool) -> None:
+def print_story(request_id: str, config: Path | None, *, as_json: bool) -> None:
     _flush_journals()
-    with closing(Database(find_home())) as database:
+    with open_database(find_store(config)) as database:
         records = database.run_blocking(calls.starting_with, printable(request_id).strip().lower())
     if len(records) > 1:
         raise GatewayError(

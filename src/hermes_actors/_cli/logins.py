@@ -1,8 +1,8 @@
-"""`login` and `logout`. They work on the home, so no gateway need be running."""
+"""`login` and `logout`. They work on the store, so no gateway need be running."""
 
 import signal
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,7 +10,6 @@ import trio
 from attrs import evolve
 
 from .._catalog.source import source_name
-from .._config import load_config
 from .._config.models import Config, OAuth, Server
 from .._errors import ConfigError, GatewayError, LoginFailed
 from .._home import find_home
@@ -19,11 +18,15 @@ from .._observe.terminal import printable
 from .._sources.mcp.oauth.account import Account
 from .._sources.mcp.oauth.adoption import ROTATION_WARNING, adopt
 from .._sources.mcp.oauth.login import log_in
-from .._store.logins import LoginFile
+from .._store.leases import Lease
+from .._store.login_files import LoginFiles
+from .._store.logins import Login, Logins
+from .._store.store import logins_in
 from .login_prompt import has_terminal, show_login
 from .output import print_json
 from .running import request, running_gateways
 from .stderr_log import logging_to_stderr
+from .stores import join_running_replica, load, open_database
 
 T = TypeVar("T")
 
@@ -31,7 +34,8 @@ _RECONNECT_SECONDS = 5
 
 
 def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) -> None:
-    config = load_config(path)
+    join_running_replica(path)
+    config = load(path)
     server = _find_server(config, name)
     assert server.oauth is not None
     if not (adopting or server.oauth.flow == "client_credentials" or has_terminal()):
@@ -44,8 +48,9 @@ def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) ->
         await (adopt(account, config.hermes_home) if adopting else log_in(account, show_login))
         return account.tokens.scopes if account.tokens else ()
 
-    file = LoginFile.of(find_home(), server.name, server.url or "")
-    scopes = _on_account(config, server, file, work, f"the login to {server.name} failed")
+    with _open_logins(config) as logins:
+        stored = logins.of(server.name, server.url or "")
+        scopes = _on_account(config, server, stored, work, f"the login to {server.name} failed")
     if as_json:
         print_json({"server": server.name, "adopted": adopting, "scopes": scopes})
     elif adopting:
@@ -55,27 +60,9 @@ def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) ->
 
 
 def log_out_of(name: str, path: Path | None, *, as_json: bool) -> None:
-    """With no login at the entry's URL, those that it had at other URLs are meant."""
-    config, home = load_config(path), find_home()
-    try:
-        server = _find_server(config, name)
-    except ConfigError:
-        if not LoginFile.all_of(home, name):
-            raise
-        server = Server(name=name, url="http://127.0.0.1", oauth=OAuth())
-    own, every = (
-        LoginFile.of(home, server.name, server.url or ""),
-        LoginFile.all_of(home, server.name),
-    )
-    files = [own] if own.path.exists() else every
-    # A secret of the entry's is for the server that it names now, and for no earlier one.
-    bare = evolve(server, oauth=OAuth(), headers={})
-    outcomes = [
-        _on_account(
-            config, server if file is own else bare, file, Account.log_out, "not logged out"
-        )
-        for file in files
-    ]
+    join_running_replica(path)
+    with _open_logins(config := load(path)) as logins:
+        server, outcomes, are_more = _log_out(config, logins, name)
     was_logged_in = any(had_login for had_login, _ in outcomes)
     failure = next((failure for _, failure in outcomes if failure), None)
     if as_json:
@@ -88,9 +75,39 @@ def log_out_of(name: str, path: Path | None, *, as_json: bool) -> None:
         lines = [f"Logged out of {server.name}. The login is revoked."]
     else:
         lines = [f"Logged out of {server.name}, but the login is not revoked. {failure}."]
-    if len(every) > len(files):
+    if are_more:
         lines.append("It has a login at another URL too. Run this again to end that one.")
     print(printable("\n".join(lines)))
+
+
+def _log_out(
+    config: Config, logins: Logins, name: str
+) -> tuple[Server, list[tuple[bool, str | None]], bool]:
+    """With no login at the entry's URL, those that it had at other URLs are meant."""
+    try:
+        server = _find_server(config, name)
+    except ConfigError:
+        if not trio.run(logins.all_of, name):
+            raise
+        server = Server(name=name, url="http://127.0.0.1", oauth=OAuth())
+    own, every = logins.of(server.name, server.url or ""), trio.run(logins.all_of, server.name)
+    meant = [own] if own.key in [each.key for each in every] else every
+    # A secret of the entry's is for the server that it names now, and for no earlier one.
+    bare = evolve(server, oauth=OAuth(), headers={})
+    outcomes = [
+        _on_account(config, server if it is own else bare, it, Account.log_out, "not logged out")
+        for it in meant
+    ]
+    return server, outcomes, len(every) > len(meant)
+
+
+@contextmanager
+def _open_logins(config: Config) -> Iterator[Logins]:
+    if config.store is None:
+        yield LoginFiles(find_home())
+        return
+    with open_database(config.store) as database:
+        yield logins_in(database, Lease().id, config.store.keys)
 
 
 def _find_server(config: Config, name: str) -> Server:
@@ -108,7 +125,7 @@ def _find_server(config: Config, name: str) -> Server:
 def _on_account(
     config: Config,
     server: Server,
-    file: LoginFile,
+    stored: Login,
     work: Callable[[Account], Awaitable[T]],
     failing: str,
 ) -> T:
@@ -123,7 +140,7 @@ def _on_account(
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(stop_at_a_signal)
                 try:
-                    outcome = await work(Account(server, file, redactor))
+                    outcome = await work(Account(server, stored, redactor))
                 except GatewayError as error:
                     outcome = error
                 nursery.cancel_scope.cancel()

@@ -7,7 +7,6 @@ from attrs import evolve
 
 from .._catalog.names import could_own
 from .._catalog.source import source_name
-from .._config import load_config
 from .._config.models import HttpTool, Plugin
 from .._gateway.core import find_agent, open_core
 from .._gateway.steering import steer
@@ -16,10 +15,11 @@ from .._observe.redaction import Redactor
 from .._wire.codec import Json
 from .._wire.pipes import claim_stdio
 from .stderr_log import logging_to_stderr
+from .stores import load
 
 
 def on_own_tree(path: Path | None, method: str, params: Json) -> Json:
-    config = load_config(path)
+    config = load(path)
     find_agent(config, params["agent"])
     if method == "call":  # Start only the sources that it may need.
         name, naming = params["name"], config.settings.naming

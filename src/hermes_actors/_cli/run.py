@@ -19,6 +19,7 @@ from .._observe.logfile import RotatingFile, shared_log_path
 from .._observe.redaction import Redactor
 from .._observe.traces import export_if_asked
 from .._wire.pipes import claim_stdio
+from . import stores
 from .login_prompt import has_terminal, show_login
 from .stderr_log import logging_to_stderr
 
@@ -27,7 +28,7 @@ def run_gateway(
     path: Path | None, *, stdio: bool, listen: str | None, agent: str | None, watch: bool
 ) -> None:
     def load(path: Path | None) -> Config:
-        config = load_config(path)
+        config = stores.load(path)
         return (
             evolve(config, settings=_with_address(config.settings, listen))
             if listen is not None

@@ -1,4 +1,4 @@
-"""`tree`, `restart`, `reload` and `logs`."""
+"""`stop`, `restart`, `reload` and `logs`."""
 
 import json
 import os
@@ -6,38 +6,17 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from rich.live import Live
-
 from .._errors import ConfigError, GatewayError
 from .._home import find_home
 from .._observe.logfile import journal_path, log_path, read_tail, shared_log_path
 from .._observe.terminal import printable
 from .._store.leases import Leases
-from .._wire.codec import Json
-from .output import console, draw_tree, plain, print_json
+from .output import console, plain, print_json
 from .running import choose_gateway, request
 
 _PATIENCE_SECONDS = 10
 _STOP_SECONDS, _STOP_POLL_SECONDS = 60, 0.05
-_REFRESH_SECONDS = 1
 _FOLLOW_SECONDS = 0.2
-
-
-def print_tree(gateway: str | None, config: Path | None, *, watch: bool, as_json: bool) -> None:
-    lease, out = choose_gateway(gateway, config, may_guess=True), console()
-
-    def fetch() -> Json:
-        return request(lease, "tree", {}, timeout=_PATIENCE_SECONDS)
-
-    if watch and out.is_terminal and not as_json:
-        with Live(console=out, auto_refresh=False) as live:
-            while True:
-                live.update(draw_tree(fetch()), refresh=True)
-                time.sleep(_REFRESH_SECONDS)
-    while watch:
-        print(json.dumps(fetch()), flush=True) if as_json else out.print(draw_tree(fetch()))
-        time.sleep(_REFRESH_SECONDS)
-    print_json(fetch()) if as_json else out.print(draw_tree(fetch()))
 
 
 def restart_server(name: str, gateway: str | None, config: Path | None, *, as_json: bool) -> int:

@@ -9,7 +9,9 @@ The steps, which `loading` strings together:
     dialects       one entry, in our spelling
     structuring    typed values, with `variables` filled in as each is read
     servers        with `stdio` and `remote`; and `access`, for agents and policies
-    screening      with `self_start` and `unbuilt`: what must not be started
+    screening      with `self_start`: what must not be started
+
+`pushed` does the same for a configuration in a shared store.
 
 No message quotes a value from the file, since any value may be a secret.
 """

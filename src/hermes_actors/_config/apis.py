@@ -1,7 +1,6 @@
 """`type: remote` and `type: openapi`."""
 
 import base64
-import os
 import re
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -67,10 +66,8 @@ def read_open_api(entry: Entry, table: Node, reader: Reader) -> OpenApi:
     spec: str | Path
     if re.match(r"\w+://", reader.word(entry["spec"])):
         spec = read_url(entry["spec"], reader, _WEB)
-    elif not os.path.isfile(spec := reader.path(entry["spec"])):
-        raise entry["spec"].error(
-            f"names no file; a relative path starts at {reader.origin.folder}"
-        )
+    else:
+        spec = reader.file(entry["spec"], reader.path(entry["spec"]))
     if "tools" in entry:
         for key, node in reader.known_keys(entry["tools"], ("include", "exclude")).items():
             put(entry, key, node)

@@ -49,6 +49,7 @@ def file_schema() -> Schema:
         "policies": {"type": ["array", "null"], "items": rule},
         "agents": _named({"type": ["object", "null"], "properties": _keys(models.Agent)}),
         "resources": {"type": ["object", "null"]},
+        "store": {"type": ["string", "null"]},
         "secrets": {},
     }
     return {

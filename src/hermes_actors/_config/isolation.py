@@ -41,10 +41,7 @@ def read_isolation(entry: Entry, reader: Reader, default: str) -> Isolation:
         items = keys[key].items() if key in keys else []
         grants[key] = tuple(map(reader.path, items))
         for item, path in zip(items, grants[key], strict=True):
-            if not os.path.exists(path):
-                raise item.error(
-                    f"does not exist; a relative path starts at {reader.origin.folder}"
-                )
+            reader.file(item, path, os.path.exists)
     words = keys["engine"].items() if "engine" in keys else []
     engine = tuple(map(reader.word, words))
     return evolve(isolation, read=grants["read"], write=grants["write"], engine=engine)

@@ -12,25 +12,28 @@ from .access import read_agents, read_policies
 from .dialects import is_enabled, normalise
 from .document import Node, printable
 from .files import read_text
-from .locating import in_memory, locate
-from .models import Config, ModelEndpoint, OpenApi, Plugin, Settings, SourceEntry
+from .locating import Origin, in_memory, locate
+from .models import Config, ModelEndpoint, OpenApi, Plugin, Settings, SharedStore, SourceEntry
 from .parsing import from_mapping, parse
 from .plugins import read_resources
 from .remote import read_url
 from .screening import screen
 from .secrets_command import load_secrets
-from .sections import find_sections, named_entries
+from .sections import find_gateway, find_sections, named_entries
 from .self_start import reason_to_load_nothing, starts_this_gateway
 from .servers import read_server
 from .spelling import TRUE, sort_keys
+from .store import read_store
 from .structuring import Reader, keys_of
 from .tools import read_tool
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _MAX_WARNINGS = 200
 
 
 def load_config(
-    source: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    source: Source = None,
     *,
     environ: Mapping[str, str] | None = None,
     profile: str | None = None,
@@ -45,27 +48,40 @@ def load_config(
     raises `ConfigError`.
     """
     environ = os.environ if environ is None else environ
+    return read_config(*_open(source, environ, profile), environ)
+
+
+def load_store(source: Source, environ: Mapping[str, str]) -> SharedStore | None:
+    """Read no more than it takes, so that a mistake elsewhere does not matter."""
+    root, origin = _open(source, environ, None)
+    reader = Reader(origin, environ)
+    gateway = find_gateway(root)
+    if "store" in gateway:
+        _add_secrets(gateway, reader, environ)
+    return read_store(gateway.get("store"), reader, environ)
+
+
+def _open(source: Source, environ: Mapping[str, str], profile: str | None) -> tuple[Node, Origin]:
     if isinstance(source, Mapping):
         if profile is not None:
             raise ConfigError("a profile names a file of Hermes's; it cannot go with a mapping")
-        origin, root = in_memory(environ), from_mapping(source)
-    else:
-        origin = locate(source, environ, profile)
-        assert origin.path is not None
-        root = parse(read_text(origin.path), origin.path)
+        return from_mapping(source), in_memory(environ)
+    origin = locate(source, environ, profile)
+    assert origin.path is not None
+    return parse(read_text(origin.path), origin.path), origin
 
+
+def read_config(root: Node, origin: Origin, environ: Mapping[str, str]) -> Config:
     reader = Reader(origin, environ)
     sections = find_sections(root, reader)
     gateway = sections.gateway
-    has_secrets = "secrets" in gateway and not gateway["secrets"].is_empty
-    secrets_failure = load_secrets(gateway["secrets"], reader, environ) if has_secrets else None
+    secrets_failure = _add_secrets(gateway, reader, environ)
     settings = reader.build(Settings, gateway)
     if not settings.host:
         raise gateway["host"].error("is empty; give an address or remove the key")
     policies = read_policies(gateway["policies"], reader) if "policies" in gateway else ()
     agents = read_agents(gateway["agents"], reader) if "agents" in gateway else {}
-    if "store" in gateway and not gateway["store"].is_empty:
-        reader.warn(gateway["store"], "ignored: a shared store is not supported yet")
+    store = read_store(gateway.get("store"), reader, environ)
 
     sources = _Sources(reader)
     if reason := _safe_mode(reader) or reason_to_load_nothing(origin.path, environ):
@@ -76,6 +92,7 @@ def load_config(
 
     return Config(
         path=origin.path,
+        store=store,
         hermes_home=reader.hermes_home,
         settings=settings,
         entries=_share_out_files(sources.entries),
@@ -116,7 +133,10 @@ class _Sources:
                         self._claim(name, table)
                         add(name, table)
                 except ConfigError as error:
-                    self.refused[label] = str(error)
+                    if self.reader.awaits(error):
+                        self.reader.warn(table, "only a replica can check it, with its variables")
+                    else:
+                        self.refused[label] = str(error)
 
     def _add_server(self, name: str, table: Node) -> None:
         entry = normalise(table, self.reader)
@@ -143,6 +163,15 @@ class _Sources:
         if not name:
             return printable(table.key)
         return printable(f"{name} ({table.key})" if owner == name else name)
+
+
+def _add_secrets(
+    gateway: dict[str, Node], reader: Reader, environ: Mapping[str, str]
+) -> str | None:
+    """Return why that failed, if it did."""
+    if "secrets" not in gateway or gateway["secrets"].is_empty:
+        return None
+    return load_secrets(gateway["secrets"], reader, environ)
 
 
 def _share_out_files(entries: list[SourceEntry]) -> tuple[SourceEntry, ...]:

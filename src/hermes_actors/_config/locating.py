@@ -15,6 +15,10 @@ _FILE_NAME = "config.yaml"
 _PROFILE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
+class NoConfiguration(ConfigError):
+    pass
+
+
 @frozen
 class Origin:
     """Where a configuration came from. One in memory has no `path`."""
@@ -22,10 +26,14 @@ class Origin:
     path: Path | None
     user_home: Path
     is_hermes: bool = False
+    # Where the paths of one with no `path` start, if not in the working directory.
+    base: Path | None = None
+    # It is only being checked, for other machines whose variables and files are not known.
+    is_draft: bool = False
 
     @property
     def folder(self) -> Path:
-        return self.path.parent if self.path else Path.cwd()
+        return self.path.parent if self.path else self.base or Path.cwd()
 
     @property
     def workspace(self) -> Path:
@@ -85,7 +93,7 @@ def _search(environ: Mapping[str, str], profile: str | None) -> Path:
         return ours
     if os.path.lexists(theirs := _active_hermes_home(environ) / _FILE_NAME):
         return theirs
-    raise ConfigError(
+    raise NoConfiguration(
         f"no configuration found: HERMES_ACTORS_CONFIG is not set, and neither {ours} nor "
         f"{theirs} exists. Create the first, or name a file with --config"
     )

@@ -377,11 +377,21 @@ class Settings:
     journal: JournalSettings = JournalSettings()
 
 
+@frozen(repr=False)
+class SharedStore:
+    url: str
+    # Those that logins are encrypted with. The first is the current one.
+    keys: tuple[str, ...] = ()
+
+
 @frozen(kw_only=True)
 class Config:
     """A loaded configuration. Get one from `load_config`; its fields are not a public interface."""
 
     path: Path | None = None
+    # Its number, if it came from the store.
+    version: int | None = None
+    store: SharedStore | None = None
     hermes_home: Path
     # What clients are told that we are called.
     server_name: str = "hermes-actors"

@@ -25,10 +25,7 @@ def read_plugin(entry: Entry, table: Node, reader: Reader) -> Plugin:
     path = path / "__init__.py" if os.path.isdir(path) else path
     if path.suffix not in (".py", *_NODE_SUFFIXES):
         raise entry["entry"].error("must be a .py, .js, .mjs or .cjs file")
-    if not os.path.isfile(path):
-        raise entry["entry"].error(
-            f"names no file; a relative path starts at {reader.origin.folder}"
-        )
+    reader.file(entry["entry"], path)
     isolation = read_isolation(entry, reader, "inline" if path.suffix == ".py" else "process")
     if isolation.type == "inline":
         if path.suffix != ".py":

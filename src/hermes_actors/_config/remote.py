@@ -13,6 +13,7 @@ from .models import ClientCertificate, Server
 from .spelling import FALSE, TRUE, sort_keys
 from .stdio import warn_of_bare_variables
 from .structuring import Reader
+from .variables import STAND_IN
 
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
@@ -38,6 +39,8 @@ def with_address(server: Server, entry: Entry, reader: Reader) -> Server:
 
 def read_url(node: Node, reader: Reader, schemes: tuple[str, ...]) -> str:
     url = reader.word(node)
+    if STAND_IN in url:
+        return f"{'https' if 'https' in schemes else schemes[0]}://{STAND_IN}"
     reader.secrets.search(url)
     if " " in url or not url.isprintable():
         raise node.error("holds a space or a control character; write a space as %20")
@@ -113,7 +116,4 @@ def read_client_certificate(entry: Entry, reader: Reader) -> ClientCertificate |
 
 
 def _file(node: Node, reader: Reader) -> Path:
-    path = reader.path(node)
-    if not os.path.exists(path):
-        raise node.error(f"names no file; a relative path starts at {reader.origin.folder}")
-    return path
+    return reader.file(node, reader.path(node), os.path.exists)

@@ -26,6 +26,8 @@ def load_secrets(section: Node, reader: Reader, environ: Mapping[str, str]) -> s
     if not argv:
         raise node.error("is empty; give a program that prints NAME=value lines")
     argv = [str(reader.origin.user_home) + word[1:] if word[:2] == "~/" else word for word in argv]
+    if reader.origin.is_draft:
+        return None
     seconds = reader.number(keys["timeout"]) if "timeout" in keys else _TIMEOUT_SECONDS
     try:
         printed = _run(argv, reader, environ, seconds)

@@ -59,6 +59,12 @@ def find_sections(root: Node, reader: Reader) -> Sections:
     return Sections(servers, gateway, _descend(top.get("auxiliary"), "mcp"))
 
 
+def find_gateway(root: Node) -> dict[str, Node]:
+    """The known keys of the `gateway:` section, with nothing checked."""
+    top, _ = sort_keys(root, _TOP_KEYS)
+    return sort_keys(top["gateway"], _GATEWAY_KEYS)[0] if "gateway" in top else {}
+
+
 def named_entries(section: Node) -> list[tuple[str, Node]]:
     """Read a mapping of names to entries, or a list of entries that have a `name`."""
     entries = list(_listed(section) if section.is_list else section.entries().items())

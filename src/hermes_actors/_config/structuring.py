@@ -1,8 +1,9 @@
 """From nodes to typed values. The models' annotations drive it, through cattrs."""
 
 import math
+import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
@@ -59,7 +60,25 @@ class Reader:
     def build(self, model: type[T], entries: Mapping[str, Node]) -> T:
         """Make a model from those of the entries that are its fields. Null means the default."""
         given = {key: node for key, node in entries.items() if not node.is_null}
-        return self._converter.structure_attrs_fromdict(given, model)
+        while True:
+            try:
+                return self._converter.structure_attrs_fromdict(given, model)
+            except ConfigError as error:
+                known = {key: node for key, node in given.items() if not self.awaits(error, node)}
+                if known == given:
+                    raise
+                given = known
+
+    def awaits(self, error: ConfigError, node: Node | None = None) -> bool:
+        """Whether a draft's error is in a value that only a replica can fill in, such as `node`."""
+        places = self.variables.unknown_places
+        wanted = places if node is None else places & {node.say("")}
+        return any(str(error).startswith(f"{place}: ") for place in wanted)
+
+    def file(self, node: Node, path: Path, exists: Callable[[Path], bool] = os.path.isfile) -> Path:
+        if not (self.origin.is_draft or exists(path)):
+            raise node.error(f"names no file; a relative path starts at {self.origin.folder}")
+        return path
 
     def known_keys(self, table: Node, known: Collection[str]) -> dict[str, Node]:
         """Return the entries of a mapping in which an unknown key is an error."""

@@ -19,6 +19,8 @@ from .secrets import Secrets
 
 # One level of braces may nest, for `${A:-${B}}`.
 PLACEHOLDER = r"\$\{(?:[^{}]++|\{[^{}]*+\})*+\}"
+# What a draft's variables are filled in with.
+STAND_IN = "unknown.invalid"
 _ESCAPE = "$${"
 _MAX_SECOND_PASS = 100
 _EXPANDABLE = re.compile(f"{re.escape(_ESCAPE)}|{PLACEHOLDER}")
@@ -37,6 +39,7 @@ class Variables:
         self, origin: Origin, environ: Mapping[str, str], secrets: Secrets, warnings: list[str]
     ) -> None:
         self.files: list[Path] = []
+        self.unknown_places: set[str] = set()
         self._origin = origin
         self._environ = environ
         self._is_hermes = origin.is_hermes
@@ -54,6 +57,9 @@ class Variables:
         self._suggested_file = origin.folder / ".env" if origin.path else ours
         # The first layer that has a name wins.
         self._layers = ChainMap(dict(environ))
+        if origin.is_draft:
+            self._providers |= {"env": self._stand_in, "file": self._stand_in}
+            return
         if origin.is_hermes:
             managed = Path(environ.get("HERMES_MANAGED_DIR", "").strip() or "/etc/hermes")
             self._layer(origin.folder / ".env", overrides=True)
@@ -90,6 +96,8 @@ class Variables:
         return _EXPANDABLE.sub(fill, text)
 
     def read_env_file(self, path: Path) -> dict[str, str]:
+        if self._origin.is_draft:
+            return {}
         self.files.append(path)
         return self._parse_env(read_text(path, or_latin1=True), str(path), expand=True)
 
@@ -141,7 +149,7 @@ class Variables:
         if not colon:
             scheme, argument = "env", name
         scheme, argument = scheme.strip().lower(), argument.strip()
-        if has_default and scheme == "env":
+        if has_default and scheme == "env" and not self._origin.is_draft:
             return self.get(argument) or self.expand(default, node)
         if scheme not in self._providers or not argument:
             raise node.error(
@@ -149,6 +157,10 @@ class Variables:
                 "write $${ for a ${ that is meant as text"
             )
         return self._providers[scheme](argument, node)
+
+    def _stand_in(self, name: str, node: Node) -> str:
+        self.unknown_places.add(node.say(""))
+        return f"{name.encode(errors='replace').hex()}.{STAND_IN}"
 
     def _read_secret(self, name: str, node: Node) -> str:
         name = self.expand(name, node)

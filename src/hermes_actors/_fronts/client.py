@@ -42,7 +42,9 @@ class Client:
         is_stateless: bool = False,
     ) -> None:
         self.peer = Peer(self, channel, nursery)
-        self.id = secrets.token_hex(16)
+        self.id = (
+            f"{router.gateway_id}-{secrets.token_hex(16)}"  # A load balancer routes by its start.
+        )
         self.badge = badge
         self._router = router
         self._is_stateless = is_stateless

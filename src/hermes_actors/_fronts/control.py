@@ -12,8 +12,10 @@ from attrs import frozen
 
 from .._errors import CONFIG_ERROR, ConfigError, RpcError
 from .._home import short_path
+from .._store.connection import StoreError
 from .._wire.codec import Json
 from .._wire.framing import LineSplitter
+from .._wire.jsonrpc import INTERNAL_ERROR
 from .._wire.outbox import Outbox
 from .._wire.peer import Incoming, Peer
 from .._wire.pipes import read_some, write_lines
@@ -78,6 +80,8 @@ class _Handler:
             return await self.serve(request.method, request.params)
         except ConfigError as error:
             raise RpcError(CONFIG_ERROR, str(error)) from None
+        except StoreError as error:
+            raise RpcError(INTERNAL_ERROR, str(error)) from None
 
     def on_notification(self, method: str, params: Json, cause: Request | None) -> None:
         pass

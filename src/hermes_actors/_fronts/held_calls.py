@@ -2,7 +2,8 @@
 
 The call runs in a task of ours. When it has a question, the client's request is answered with
 `input_required` and a state that is random, good for one use, and bound to the agent and to what
-was called. The client's retry brings the answers, and rejoins the call.
+was called. The client's retry brings the answers, and rejoins the call. The state names
+this gateway, so that a load balancer can bring it back here.
 """
 
 import itertools
@@ -61,7 +62,8 @@ class HeldCall:
 
 
 class HeldCalls:
-    def __init__(self, limit: Callable[[], int]) -> None:
+    def __init__(self, gateway_id: str, limit: Callable[[], int]) -> None:
+        self._gateway_id = gateway_id
         self._limit = limit
         self._waiting: dict[str, HeldCall] = {}
 
@@ -87,7 +89,8 @@ class HeldCalls:
         if held is None or held.binding != _binding(request, agent):
             raise RpcError(
                 INVALID_PARAMS,
-                "This requestState is unknown, used or expired. The call may have run.",
+                "This requestState is unknown, used, expired or another replica's. The call may "
+                "have run.",
             )
         responses = request.params.get("inputResponses", {})
         if not isinstance(responses, dict) or not all(
@@ -113,7 +116,7 @@ class HeldCalls:
             # Live calls are bounded by the same limit, so one of these has ended.
             ended = (each for each in self._waiting.values() if each.outcome is not None)
             next(ended, held).scope.cancel()
-        held.state = _STATE_PREFIX + secrets.token_urlsafe(24)
+        held.state = f"{_STATE_PREFIX}{self._gateway_id}/{secrets.token_urlsafe(24)}"
         self._waiting[held.state] = held
         asked = {k: {"method": q.method, "params": q.params} for k, q in held.questions.items()}
         return {"resultType": "input_required", "inputRequests": asked, "requestState": held.state}

@@ -17,7 +17,7 @@ class Router:
         self.relay = relay
         self.live = calls.live
         self.admitting = calls.admission.admitting
-        self.held_calls = HeldCalls(lambda: self.settings.limits.max_calls_in_flight)
+        self.held_calls = HeldCalls(gateway_id, lambda: self.settings.limits.max_calls_in_flight)
         self.listeners = 0
         # Set when the last call has ended, for the streams that would otherwise go on for ever.
         self.closing = trio.Event()

@@ -27,12 +27,15 @@ from .._observe.source_log import SourceLog
 from .._processes.reaper import Families, reaper
 from .._sources.mcp.oauth.login import ShowLogin
 from .._sources.services import Services
+from .._store.database import Database
+from .._store.leases import Lease
 from .._store.store import Store, open_store
 from .._toolbox.resources import Opener
 from .._toolbox.resources import Resources as SharedResources
 from .._toolbox.threads import HomeThread
 from .._wire.codec import Json
 from ..actors import Supervisor, open_supervisor
+from .presence import Presence
 from .sources import Sources
 
 
@@ -41,6 +44,8 @@ class Core:
     live: LiveConfig
     home: Path
     store: Store
+    # Only with a shared store.
+    presence: Presence | None
     redactor: Redactor
     catalog: Catalog
     calls: CallPath
@@ -86,11 +91,15 @@ async def open_core(
     live, families = LiveConfig(config), Families()
     catalog = Catalog(config.settings.naming, config.refused)
     policies = Policies(live, catalog)
+    shared = config.store
+    path, url = str(config.path) if config.path else None, shared.url if shared else None
     with (
-        open_store(home, config.path) as store,
+        open_store(home, Lease(config=path, store=url), shared.keys if shared else ()) as store,
+        closing(Database(home, url)) as session,
         catalog.watching(policies.on_news),
         closing(HomeThread()) as thread,
     ):
+        presence = Presence(store, session) if shared else None
         journal = Journal(home, store, live, redactor)
         approvals = Approvals(store, live, redactor, on_approval)
         pins, tasks, listings = (
@@ -98,8 +107,12 @@ async def open_core(
             Tasks(store, live),
             Listings(live, catalog),
         )
+        if presence is not None:
+            await presence.join()
         async with open_supervisor(name="gateway") as root:
             await root.spawn(reaper, families)
+            if presence is not None:
+                await root.spawn(presence.run, name="presence")
             await root.spawn(journal.run, name="journal")
             await root.spawn(approvals.run, name="approvals")
             await root.spawn(pins.run, name="pins")
@@ -133,7 +146,7 @@ async def open_core(
                 checker=validator,
                 approvals=approvals,
                 tasks=tasks,
-                resources=Resources(catalog, listings),
+                resources=Resources(catalog, listings, store),
                 journal=journal,
                 is_brief=is_brief,
             )
@@ -143,6 +156,7 @@ async def open_core(
                 live=live,
                 home=home,
                 store=store,
+                presence=presence,
                 redactor=redactor,
                 catalog=catalog,
                 calls=calls,

@@ -1,4 +1,4 @@
-"""Reading the configuration again: on request, on SIGHUP, or when its files change."""
+"""Reading the configuration again: on request, on SIGHUP, or when its files or store change."""
 
 import logging
 import os
@@ -10,9 +10,10 @@ from typing import Never
 import trio
 
 from .._config.models import Config
-from .._errors import ConfigError
+from .._errors import ConfigError, GatewayError
 from ..actors import Context
 from .core import Core
+from .presence import Presence
 from .sources import Change
 
 logger = logging.getLogger(__name__)
@@ -28,26 +29,44 @@ class Reloader:
         self._loading = trio.Lock()
 
     async def reload(self) -> list[Change]:
-        """Raises `ConfigError`, having changed nothing."""
+        """Raises `ConfigError` or `StoreError`, having changed nothing."""
         async with self._loading:
+            presence = self._core.presence
+            wanted = presence.newest_version if presence else 0
             try:
                 config = await trio.to_thread.run_sync(self._load, abandon_on_cancel=True)
                 if config.is_blank:
                     raise ConfigError(
                         f"{config.path} is empty. To stop every server, write `mcp_servers: {{}}`"
                     )
-                return await self._core.sources.apply(config)
+                if config.version != self._core.config.version:
+                    self._check_whole(config)
+                changes = await self._core.sources.apply(config)
             except ConfigError as error:
                 reason = self._core.redactor.text(str(error))
+                if presence is not None and self._core.config.version not in (None, wanted):
+                    presence.refusal = wanted, reason
                 raise ConfigError(f"nothing was reloaded: {reason}") from None
+            if presence is not None:
+                presence.refusal = None
+            return changes
 
     async def reload_and_log(self) -> None:
         try:
             changes = await self.reload()
-        except ConfigError as error:
+        except GatewayError as error:
             logger.warning("%s", error)
         else:
             audit.info("reloaded: %s", "\n".join(map(str, changes)) or "nothing has changed")
+
+    async def follow(self, ctx: Context[Never], presence: Presence) -> None:
+        """Apply each version that is pushed. One that is refused is tried again by a reload."""
+        ctx.ready()
+        while True:
+            await presence.next_report()
+            refused, _ = presence.refusal or (0, "")
+            if presence.newest_version not in (0, self._core.config.version, refused):
+                await self.reload_and_log()
 
     async def watch(self, ctx: Context[Never]) -> None:
         """Polling sees a file that is replaced, linked or on another machine, as events do not."""
@@ -61,6 +80,12 @@ class Reloader:
                 loaded = now
                 await self.reload_and_log()
             previous = now
+
+    def _check_whole(self, config: Config) -> None:
+        """With part of a version in force, nobody could say what this replica runs."""
+        for name in sorted(config.refused.keys() - self._core.config.refused.keys()):
+            self._core.redactor.add(config.secrets)
+            raise ConfigError(config.refused[name])
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, object]:

@@ -4,7 +4,7 @@ import os
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,7 @@ from .._wire.pipes import Stdio
 from .core import Core, open_core
 from .readiness import notify_systemd
 from .reloading import Reloader
-from .steering import steer
+from .steering import describe_tree, steer
 
 if TYPE_CHECKING:
     from .console.opening import Console
@@ -114,6 +114,10 @@ async def serve(
             await fronts.spawn(
                 control_front, socket, steering, limit, name="control", restart="transient"
             )
+        if core.presence is not None and load is not None:
+            core.presence.describe = partial(describe_tree, core)
+            if config.version is not None:
+                await fronts.spawn(reloader.follow, core.presence)
         if watch:
             await fronts.spawn(reloader.watch)
         if stdio is not None:

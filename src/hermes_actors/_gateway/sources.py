@@ -256,12 +256,13 @@ def _with_what_must_stay(old: Config, new: Config) -> tuple[Config, list[Change]
     kept = [Change("kept", name, f"as it was. {new.refused[name]}") for name in broken]
     moved = [key for key in _differences(old.settings, new.settings) if key in _FIXED_AT_START]
     kept += [
-        Change("kept", f"gateway.{key}", "it changes when the gateway is next run") for key in moved
+        Change("kept", f"gateway.{key}", "it changes when the gateway is next run")
+        for key in [*moved, *["store"] * (old.store != new.store)]
     ]
     settings = evolve(new.settings, **{key: getattr(old.settings, key) for key in moved})
     refused = {name: why for name, why in new.refused.items() if name not in broken}
     entries = (*new.entries, *broken.values())
-    return evolve(new, settings=settings, entries=entries, refused=refused), kept
+    return evolve(new, settings=settings, entries=entries, refused=refused, store=old.store), kept
 
 
 def _changed_sections(old: Config, new: Config) -> Iterator[Change]:

@@ -1,11 +1,15 @@
 """What the owner can ask of a gateway, through its control socket or in a command's own tree."""
 
+import socket
+
 import trio
 from attrs import asdict
 
 from .._catalog.calls import Caller
 from .._catalog.source import source_name
 from .._errors import CallError
+from .._store import replicas
+from .._store.connection import StoreError
 from .._wire.codec import Json
 from .._wire.content import error_result
 from .._wire.eras import unwrap_result
@@ -22,7 +26,7 @@ async def steer(core: Core, reloader: Reloader | None, method: str, params: Json
     catalog = core.catalog
     match method:
         case "tree":
-            return describe_tree(core)
+            return await describe_replicas(core)
         case "tools":
             agent = core.badge(params.get("agent")).agent
             with trio.move_on_after(params["wait"]):
@@ -53,6 +57,20 @@ async def steer(core: Core, reloader: Reloader | None, method: str, params: Json
     raise method_not_found(method)
 
 
+async def describe_replicas(core: Core) -> Json:
+    """Our own tree, and in it under `replicas` that of each replica."""
+    own = describe_tree(core)
+    if core.presence is None:
+        return own
+    others, failure = [], core.presence.failure
+    try:
+        others = [] if failure else await core.store.reader.run(replicas.trees)
+    except StoreError as error:
+        failure = str(error)
+    others = [tree for tree in others if tree["gateway"] != own["gateway"]]
+    return own | {"replicas": [own, *others], "store_error": failure}
+
+
 def describe_tree(core: Core) -> Json:
     pids = {path: pid for s in core.sources.running.values() for path, pid in s.pids().items()}
 
@@ -63,7 +81,11 @@ def describe_tree(core: Core) -> Json:
             "children": [describe(child) for child in actor.children],
         }
 
-    own = {"gateway": core.store.lease.id, "pid": core.store.lease.pid}
+    own: Json = {"gateway": core.store.lease.id, "pid": core.store.lease.pid}
+    if core.presence is not None:
+        refused, why = core.presence.refusal or (None, None)
+        own |= {"host": socket.gethostname(), "config_version": core.config.version}
+        own |= {"refused_version": refused, "config_error": why}
     sources = [asdict(status) for status in core.sources.statuses()]
     return describe(core.root.statistics()) | own | {"sources": sources}
 

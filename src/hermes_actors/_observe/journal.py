@@ -6,17 +6,18 @@ other nor any call. What does not fit is dropped, and counted.
 
 import logging
 import math
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Never
+from typing import Generic, Never, TypeVar
 
 import trio
 
 from .._config.live import LiveConfig
 from .._store import calls
-from .._store.database import StoreError
+from .._store.connection import Row, StoreError
 from .._store.store import Store
 from .._wire.codec import encode
 from ..actors import Context
@@ -25,6 +26,8 @@ from .records import Record
 from .redaction import Redactor
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _BACKLOG = 10_000
 _BATCH_SECONDS = 0.1
@@ -35,19 +38,19 @@ _PRUNE_SECONDS = 3600
 _SLICE = 16
 
 
-class _Sink:
-    def __init__(self, name: str, write: Callable[[list[str]], Awaitable[None]]) -> None:
+class _Sink(Generic[T]):
+    def __init__(self, name: str, write: Callable[[list[T]], Awaitable[None]]) -> None:
         self.name = name
         self.dropped = 0
         self._write = write
-        self._backlog: list[str] = []
+        self._backlog: list[T] = []
         self._has_work = trio.Event()
         self._lock = trio.Lock()
         self._next_flush = trio.Event()
         self._is_failing = False
 
-    def put(self, lines: list[str]) -> None:
-        self._backlog += lines
+    def put(self, records: list[T]) -> None:
+        self._backlog += records
         if (excess := len(self._backlog) - _BACKLOG) > 0:
             del self._backlog[:excess]
             self.dropped += excess
@@ -94,7 +97,7 @@ class Journal:
         self._redactor = redactor
         self._file = RotatingFile(journal_path(home), max_bytes=10 * 1024 * 1024)
         self._file_thread = trio.CapacityLimiter(1)
-        self._records: deque[Record] = deque()
+        self._records: deque[tuple[Record, float]] = deque()
         self._has_records = trio.Event()
         self.sinks = (_Sink("store", self._insert), _Sink("log", self._append))
         self._unpruned_bytes = 0
@@ -102,7 +105,7 @@ class Journal:
 
     def add(self, record: Record) -> None:
         if len(self._records) < _BACKLOG:
-            self._records.append(record)
+            self._records.append((record, time.time()))
             self._has_records.set()
         else:
             for sink in self.sinks:
@@ -147,24 +150,24 @@ class Journal:
 
     async def _render(self) -> None:
         limit = self._live.config.settings.journal.max_payload_bytes
-        lines = []
+        rows, lines = [], []
         try:
             for _ in range(len(self._records)):
                 if self._records:
-                    record = self._records.popleft().to_json(
-                        self._store.lease.id, self._redactor, limit
-                    )
-                    lines.append(encode(record).decode())
+                    record, ended_at = self._records.popleft()
+                    fields = record.to_json(self._store.lease.id, self._redactor, limit)
+                    lines.append(line := encode(fields))
+                    rows.append(calls.as_row(fields, line, ended_at))
                 if len(lines) % _SLICE == 0:
                     await trio.lowlevel.checkpoint()
         finally:
-            for sink in self.sinks:
-                sink.put(lines)
+            self.sinks[0].put(rows)
+            self.sinks[1].put(lines)
 
-    async def _insert(self, lines: list[str]) -> None:
-        await self._store.history.run(calls.append, lines)
+    async def _insert(self, rows: list[Row]) -> None:
+        await self._store.history.run(calls.append, rows)
         bounds = self._live.config.settings.journal
-        self._unpruned_bytes += sum(map(len, lines))
+        self._unpruned_bytes += sum(row["size"] for row in rows)
         is_due = trio.current_time() > self._pruned_at + _PRUNE_SECONDS
         if is_due or self._unpruned_bytes > bounds.max_bytes / 10:
             self._unpruned_bytes, self._pruned_at = 0, trio.current_time()
@@ -173,8 +176,8 @@ class Journal:
                     calls.prune, bounds.max_age_days * 86400, bounds.max_bytes
                 )
 
-    async def _append(self, lines: list[str]) -> None:
-        data = "\n".join([*lines, ""]).encode()
+    async def _append(self, lines: list[bytes]) -> None:
+        data = b"\n".join([*lines, b""])
         await trio.to_thread.run_sync(
             self._file.write, data, limiter=self._file_thread, abandon_on_cancel=True
         )

@@ -1,48 +1,53 @@
-"""The history of calls. Each record is a JSON object."""
+"""The history of calls. Each record is a JSON object, with a few of its fields beside it."""
 
 import json
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .database import Connection
+from .connection import Connection, Row, storable
+
+_FIELDS = ("request_id", "gateway", "session_id", "agent", "tool", "outcome")
 
 
-def append(db: Connection, records: Sequence[str]) -> None:
-    # One statement, so that the thread takes the interpreter's lock once and not once for each.
-    db.execute(
-        """INSERT INTO calls (request_id, ended_at, size, record)
-        SELECT json_extract(value, '$.request_id'), ?, length(CAST(value AS BLOB)), value
-        FROM json_each(?)""",
-        (time.time(), f"[{','.join(records)}]"),
-    )
+def as_row(record: Mapping[str, Any], line: bytes, ended_at: float) -> Row:
+    row = {field: storable(record[field]) for field in _FIELDS}
+    return row | {"ended_at": ended_at, "size": len(line), "record": line.decode()}
+
+
+def append(db: Connection, rows: Sequence[Row]) -> None:
+    """A batch that may have been written can be given again."""
+    db.insert("calls", rows)
 
 
 def prune(db: Connection, max_age: float, max_bytes: int) -> None:
     db.execute(
-        """DELETE FROM calls WHERE number <= (
-            SELECT max(number) FROM (
-                SELECT number, ended_at, sum(size) OVER (ORDER BY number DESC) AS kept FROM calls
-            ) WHERE kept > ? OR ended_at < ?
+        """DELETE FROM calls WHERE ended_at <= (
+            SELECT max(ended_at) FROM (
+                SELECT ended_at, sum(size) OVER (ORDER BY ended_at DESC) AS kept FROM calls
+            ) AS newest WHERE kept > ? OR ended_at < ?
         )""",
-        (max_bytes, time.time() - max_age),
+        max_bytes,
+        time.time() - max_age,
     )
 
 
 def latest(db: Connection, limit: int, wanted: Mapping[str, str]) -> list[dict[str, Any]]:
-    """Oldest first. `wanted` maps fields of the record to globs."""
-    conditions = "".join(" AND json_extract(record, ?) GLOB ?" for _ in wanted)
-    values = [each for field, glob in wanted.items() for each in (f"$.{field}", glob)]
-    rows = db.execute(
-        f"SELECT record FROM calls WHERE 1{conditions} ORDER BY number DESC LIMIT ?",
-        (*values, limit),
+    """Oldest first. `wanted` maps some of `_FIELDS` to globs."""
+    conditions = [db.matching(field, glob) for field, glob in wanted.items()]
+    where = " AND ".join(condition for condition, _ in conditions) or "TRUE"
+    rows = db.rows(
+        f"SELECT record FROM calls WHERE {where} ORDER BY ended_at DESC LIMIT ?",
+        *(value for _, value in conditions),
+        limit,
     )
-    return [json.loads(record) for (record,) in reversed(rows.fetchall())]
+    return [json.loads(row["record"]) for row in reversed(rows)]
 
 
 def starting_with(db: Connection, prefix: str) -> list[dict[str, Any]]:
-    rows = db.execute(
+    rows = db.rows(
         "SELECT record FROM calls WHERE request_id >= ? AND request_id < ? LIMIT 10",
-        (prefix, f"{prefix}~"),
+        prefix,
+        f"{prefix}z",  # An id is hexadecimal.
     )
-    return [json.loads(record) for (record,) in rows]
+    return [json.loads(row["record"]) for row in rows]

@@ -25,6 +25,8 @@ class Lease:
     pid: int = field(factory=os.getpid)
     started_at: float = field(factory=time.time)
     config: str | None = None
+    # The URL of a shared store. With no `config`, the configuration comes from there too.
+    store: str | None = field(default=None, repr=False)
 
 
 class Leases:

@@ -3,15 +3,18 @@
 import json
 from typing import Any
 
-from .database import Connection
+from .connection import Connection
 
 
 def save(db: Connection, source: str, fingerprint: str, listing: dict[str, Any]) -> None:
-    values = (source, fingerprint, json.dumps(listing))
-    db.execute("INSERT OR REPLACE INTO listings VALUES (?, ?, ?)", values)
+    db.execute(
+        """INSERT INTO listings VALUES (?, ?, ?) ON CONFLICT (source)
+        DO UPDATE SET fingerprint = excluded.fingerprint, listing = excluded.listing""",
+        *(source, fingerprint, json.dumps(listing)),
+    )
 
 
 def load(db: Connection, source: str, fingerprint: str) -> dict[str, Any] | None:
     query = "SELECT listing FROM listings WHERE source = ? AND fingerprint = ?"
-    rows = db.execute(query, (source, fingerprint)).fetchall()
-    return dict(json.loads(rows[0][0])) if rows else None
+    rows = db.rows(query, source, fingerprint)
+    return dict(json.loads(rows[0]["listing"])) if rows else None

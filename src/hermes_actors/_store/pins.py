@@ -9,11 +9,10 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
-from typing import Any
 
-from attrs import astuple, evolve, frozen
+from attrs import asdict, evolve, frozen
 
-from .database import Connection, transaction
+from .connection import Connection, Row, storable
 
 _MAX_PINS = 50_000
 
@@ -43,8 +42,8 @@ def hash_of(definition: object) -> str:
 
 
 def accepted_hash(db: Connection, tool: str) -> str | None:
-    rows = db.execute("SELECT hash FROM pins WHERE tool = ?", (tool,)).fetchall()
-    return str(rows[0][0]) if rows else None
+    rows = db.rows("SELECT hash FROM pins WHERE tool = ?", tool)
+    return str(rows[0]["hash"]) if rows else None
 
 
 def note(
@@ -59,9 +58,11 @@ def note(
 
     Each is given as first seen and as it is now. The first counts only for one that is new here.
     """
-    news = []
-    with transaction(db):
-        rows = db.execute("SELECT * FROM pins WHERE source = ?", (source,))
+    news: list[Pin] = []
+    rewritten: list[Row] = []
+    source, seen = storable(source), {storable(tool): both for tool, both in seen.items()}
+    with db.transaction("pins"):
+        rows = db.rows("SELECT * FROM pins WHERE source = ?", source)
         known = {row["tool"]: _pin(row) for row in rows}
         for tool, (first, now) in seen.items():
             old = known.get(tool)
@@ -74,44 +75,53 @@ def note(
                     pin := evolve(pin, changed_hash=now_hash, changed=json.dumps(redact(now)))
                 )
             if pin != old:
-                values = (*astuple(pin), time.time())
-                db.execute("INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+                rewritten.append(asdict(pin) | {"enforced": int(enforced), "noted_at": time.time()})
+        if rewritten:
+            is_old, old_ones = db.among("tool", [row["tool"] for row in rewritten])
+            db.execute(f"DELETE FROM pins WHERE {is_old}", old_ones)
+            db.insert("pins", rewritten)
         if seen.keys() - known.keys():
             db.execute(
-                """DELETE FROM pins WHERE NOT enforced AND tool IN
-                (SELECT tool FROM pins ORDER BY noted_at DESC LIMIT -1 OFFSET ?)""",
-                (_MAX_PINS,),
+                """DELETE FROM pins WHERE enforced = 0 AND noted_at <=
+                (SELECT noted_at FROM pins ORDER BY noted_at DESC LIMIT 1 OFFSET ?)""",
+                _MAX_PINS,
             )
     return news
 
 
 def every(db: Connection) -> list[Pin]:
-    return [_pin(row) for row in db.execute("SELECT * FROM pins ORDER BY tool")]
+    return sorted(map(_pin, db.rows("SELECT * FROM pins")), key=lambda pin: pin.tool)
 
 
 def changed(db: Connection) -> list[Pin]:
-    return [_pin(row) for row in db.execute("SELECT * FROM pins WHERE changed IS NOT NULL")]
+    return [_pin(row) for row in db.rows("SELECT * FROM pins WHERE changed IS NOT NULL")]
 
 
 def accept_one(db: Connection, pin: Pin) -> None:
     """Nothing happens if the tool has changed again."""
-    db.execute(
-        """UPDATE pins SET hash = changed_hash, accepted = changed, changed_hash = NULL,
-        changed = NULL WHERE tool = ? AND changed_hash = ?""",
-        (pin.tool, pin.changed_hash),
-    )
+    with db.transaction("pins"):
+        _accept(db, pin)
 
 
 def accept(db: Connection, pattern: str) -> list[Pin]:
     """Accept the changes of the tools that `pattern` covers, by address or by source."""
-    with transaction(db):
+    with db.transaction("pins"):
         covered = [
             p for p in changed(db) if pattern in (p.tool, p.source) or fnmatchcase(p.tool, pattern)
         ]
         for pin in covered:
-            accept_one(db, pin)
+            _accept(db, pin)
     return covered
 
 
-def _pin(row: Any) -> Pin:
-    return Pin(*row[:-1])
+def _accept(db: Connection, pin: Pin) -> None:
+    db.execute(
+        """UPDATE pins SET hash = changed_hash, accepted = changed, changed_hash = NULL,
+        changed = NULL WHERE tool = ? AND changed_hash = ?""",
+        *(pin.tool, pin.changed_hash),
+    )
+
+
+def _pin(row: Row) -> Pin:
+    del row["noted_at"]
+    return Pin(**row)

@@ -1,65 +1,121 @@
-"""The tables. A database's `user_version` counts the migrations that it has had.
+"""The tables, as a list of migrations for each kind of database.
 
 A migration that has been released is never edited. Times are seconds since the epoch.
 """
 
-MIGRATIONS = (
-    (
-        """CREATE TABLE calls (
-            number INTEGER PRIMARY KEY,
-            request_id TEXT NOT NULL,
-            ended_at REAL NOT NULL,
-            size INTEGER NOT NULL,
-            record TEXT NOT NULL
-        )""",
-        "CREATE INDEX calls_by_request ON calls (request_id)",
-        """CREATE TABLE approvals (
-            id TEXT PRIMARY KEY,
-            gateway TEXT NOT NULL,
-            request_id TEXT NOT NULL,
-            kind TEXT NOT NULL,
-            agent TEXT NOT NULL,
-            tool TEXT NOT NULL,
-            details TEXT NOT NULL,
-            asked_at REAL NOT NULL,
-            expires_at REAL NOT NULL,
-            decision TEXT,
-            decided_by TEXT,
-            answer TEXT
-        )""",
-        """CREATE TABLE grants (
-            id TEXT NOT NULL,
-            agent TEXT NOT NULL,
-            tool TEXT NOT NULL,
-            granted_by TEXT NOT NULL,
-            granted_at REAL NOT NULL,
-            PRIMARY KEY (agent, tool)
-        )""",
-        """CREATE TABLE tasks (
-            id TEXT PRIMARY KEY,
-            gateway TEXT NOT NULL,
-            agent TEXT NOT NULL,
-            tool TEXT NOT NULL,
-            status TEXT NOT NULL,
-            result TEXT,
-            updated_at REAL NOT NULL,
-            cancel_wanted INTEGER NOT NULL DEFAULT 0
-        )""",
-        """CREATE TABLE pins (
-            tool TEXT PRIMARY KEY,
-            source TEXT NOT NULL,
-            enforced INTEGER NOT NULL,
-            hash TEXT NOT NULL,
-            accepted TEXT NOT NULL,
-            changed_hash TEXT,
-            changed TEXT,
-            noted_at REAL NOT NULL
-        )""",
-        "CREATE INDEX pins_by_source ON pins (source)",
-        """CREATE TABLE listings (
-            source TEXT PRIMARY KEY,
-            fingerprint TEXT NOT NULL,
-            listing TEXT NOT NULL
-        )""",
-    ),
+# The upper half of the number of each advisory lock of ours.
+LOCKS = 0x48455241
+
+_COMMON = (
+    """CREATE TABLE calls (
+        request_id TEXT PRIMARY KEY,
+        ended_at DOUBLE PRECISION NOT NULL,
+        size INTEGER NOT NULL,
+        gateway TEXT NOT NULL,
+        session_id TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        tool TEXT NOT NULL,
+        outcome TEXT NOT NULL,
+        record TEXT NOT NULL
+    )""",
+    "CREATE INDEX calls_by_time ON calls (ended_at, size)",
+    """CREATE TABLE approvals (
+        id TEXT PRIMARY KEY,
+        gateway TEXT NOT NULL,
+        request_id TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        tool TEXT NOT NULL,
+        details TEXT NOT NULL,
+        asked_at DOUBLE PRECISION NOT NULL,
+        expires_at DOUBLE PRECISION NOT NULL,
+        decision TEXT,
+        decided_by TEXT,
+        answer TEXT
+    )""",
+    """CREATE TABLE grants (
+        id TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        tool TEXT NOT NULL,
+        granted_by TEXT NOT NULL,
+        granted_at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (agent, tool)
+    )""",
+    """CREATE TABLE tasks (
+        id TEXT PRIMARY KEY,
+        gateway TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        tool TEXT NOT NULL,
+        status TEXT NOT NULL,
+        result TEXT,
+        size INTEGER NOT NULL,
+        updated_at DOUBLE PRECISION NOT NULL,
+        cancel_wanted INTEGER NOT NULL DEFAULT 0
+    )""",
+    """CREATE TABLE pins (
+        tool TEXT PRIMARY KEY,
+        source TEXT NOT NULL,
+        enforced INTEGER NOT NULL,
+        hash TEXT NOT NULL,
+        accepted TEXT NOT NULL,
+        changed_hash TEXT,
+        changed TEXT,
+        noted_at DOUBLE PRECISION NOT NULL
+    )""",
+    "CREATE INDEX pins_by_source ON pins (source)",
+    """CREATE TABLE listings (
+        source TEXT PRIMARY KEY,
+        fingerprint TEXT NOT NULL,
+        listing TEXT NOT NULL
+    )""",
 )
+
+_SHARED = (
+    "CREATE TABLE migrations (version INTEGER PRIMARY KEY, made_at TIMESTAMPTZ DEFAULT now())",
+    """CREATE TABLE configs (
+        version INTEGER PRIMARY KEY,
+        name TEXT NOT NULL,
+        text TEXT NOT NULL,
+        pushed_by TEXT NOT NULL,
+        pushed_at DOUBLE PRECISION NOT NULL,
+        restores INTEGER
+    )""",
+    """CREATE TABLE logins (
+        key TEXT PRIMARY KEY,
+        sealed BYTEA,
+        claim TEXT,
+        claimed_by TEXT,
+        claimed_at TIMESTAMPTZ
+    )""",
+    """CREATE TABLE links (
+        digest TEXT NOT NULL,
+        source TEXT NOT NULL,
+        noted_at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (digest, source)
+    )""",
+    "CREATE INDEX links_by_time ON links (noted_at)",
+    """CREATE TABLE replicas (
+        id TEXT PRIMARY KEY,
+        lock BIGINT NOT NULL,
+        joined_at TIMESTAMPTZ NOT NULL,
+        seen_at TIMESTAMPTZ NOT NULL,
+        tree TEXT,
+        described_at TIMESTAMPTZ
+    )""",
+    # `replicas.py` gives the reasons.
+    """CREATE VIEW living AS
+    WITH standings AS (
+        SELECT id, joined_at, seen_at, lock IN (
+            SELECT (classid::BIGINT << 32) + objid::BIGINT FROM pg_locks
+            WHERE locktype = 'advisory' AND objsubid = 1 AND granted
+        ) AS is_present FROM replicas
+    )
+    SELECT id, is_present FROM standings
+    WHERE is_present OR now() - INTERVAL '5 seconds' < greatest(seen_at, coalesce(
+        (SELECT min(joined_at) FROM standings WHERE is_present),
+        (SELECT backend_start FROM pg_stat_activity WHERE pid = pg_backend_pid())
+    ))""",
+)
+
+SQLITE: tuple[tuple[str, ...], ...] = (_COMMON,)
+POSTGRES: tuple[tuple[str, ...], ...] = ((*_COMMON, *_SHARED),)

@@ -1,7 +1,7 @@
-"""One gateway's hold on the home."""
+"""One gateway's hold on its home, and on the database that it may share with replicas."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -9,29 +9,45 @@ from attrs import frozen
 
 from .database import Database
 from .leases import Lease, Leases
+from .login_files import LoginFiles
+from .logins import Logins
 
 logger = logging.getLogger(__name__)
+
+_HISTORY_SECONDS = 30
 
 
 @frozen
 class Store:
     lease: Lease
     leases: Leases
+    logins: Logins
     # Apart, so that no read waits behind a write that is waiting for another process's lock.
     reader: Database
     writer: Database
     history: Database
 
+    @property
+    def is_shared(self) -> bool:
+        return self.lease.store is not None
+
 
 @contextmanager
-def open_store(home: Path, config: Path | None) -> Iterator[Store]:
+def open_store(home: Path, lease: Lease, keys: Sequence[str]) -> Iterator[Store]:
     """A home that cannot be written costs the state, and not the gateway."""
-    lease, leases = Lease(config=str(config) if config else None), Leases(home)
-    with ExitStack() as stack:
+    leases, url = Leases(home), lease.store
+    reader, writer = Database(home, url), Database(home, url)
+    history = Database(home, url, patience=_HISTORY_SECONDS)
+    with ExitStack() as stack, closing(reader), closing(writer), closing(history):
         try:
             stack.enter_context(leases.holding(lease))
         except OSError as error:
             logger.warning("Cannot write in %s, so nothing is kept: %s", home, error.strerror)
-        yield Store(
-            lease, leases, *(stack.enter_context(closing(Database(home))) for _ in range(3))
-        )
+        logins = logins_in(writer, lease.id, keys) if url else LoginFiles(home)
+        yield Store(lease, leases, logins, reader, writer, history)
+
+
+def logins_in(database: Database, gateway: str, keys: Sequence[str]) -> Logins:
+    from .shared_logins import SharedLogins  # Its cipher is slow to import.
+
+    return SharedLogins(database, gateway, keys)

@@ -6,8 +6,7 @@ from typing import Any
 
 from attrs import define
 
-from .database import Connection, transaction
-from .leases import Leases
+from .connection import Connection
 
 WORKING = "working"
 
@@ -28,13 +27,13 @@ class Task:
 
 def save(db: Connection, task: Task) -> None:
     result = json.dumps(task.result)
-    with transaction(db):
-        db.execute(
-            """INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT (id) DO UPDATE
-            SET status = excluded.status, result = excluded.result, updated_at = excluded.updated_at
-            WHERE status = 'working'""",
-            (task.id, task.gateway, task.agent, task.tool, task.status, result, time.time()),
-        )
+    db.execute(
+        """INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT (id) DO UPDATE
+        SET status = excluded.status, result = excluded.result, size = excluded.size,
+        updated_at = excluded.updated_at WHERE tasks.status = 'working'""",
+        *(task.id, task.gateway, task.agent, task.tool, task.status),
+        *(result, len(result), time.time()),
+    )
 
 
 def prune(db: Connection) -> None:
@@ -42,24 +41,22 @@ def prune(db: Connection) -> None:
         """DELETE FROM tasks WHERE id IN (
             SELECT id FROM (
                 SELECT id, status, updated_at, row_number() OVER newest AS place,
-                    sum(length(result)) OVER newest AS kept
+                    sum(size) OVER newest AS kept
                 FROM tasks WINDOW newest AS (ORDER BY updated_at DESC)
-            ) WHERE updated_at < ? OR (status != 'working' AND (place > ? OR kept > ?))
+            ) AS aged WHERE updated_at < ? OR (status != 'working' AND (place > ? OR kept > ?))
         )""",
-        (time.time() - _KEPT_SECONDS, _KEPT_TASKS, _KEPT_BYTES),
+        *(time.time() - _KEPT_SECONDS, _KEPT_TASKS, _KEPT_BYTES),
     )
 
 
-def find(db: Connection, leases: Leases, task_id: str, agent: str) -> Task | None:
+def find(db: Connection, task_id: str, agent: str) -> Task | None:
     def read() -> Task | None:
-        query = (
-            "SELECT id, gateway, agent, tool, status, result FROM tasks WHERE id = ? AND agent = ?"
-        )
-        rows = db.execute(query, (task_id, agent)).fetchall()
-        return next((Task(*row[:5], result=json.loads(row[5])) for row in rows), None)  # type: ignore[misc]
+        columns = "id, gateway, agent, tool, status, result"
+        rows = db.rows(f"SELECT {columns} FROM tasks WHERE id = ? AND agent = ?", task_id, agent)
+        return next((Task(**row | {"result": json.loads(row["result"])}) for row in rows), None)
 
     task = read()
-    if task is not None and task.status == WORKING and not leases.is_alive(task.gateway):
+    if task is not None and task.status == WORKING and db.standing(task.gateway) == "gone":
         task = read()  # Its gateway may have saved the result just before it ended.
         if task is not None and task.status == WORKING:
             task.status = "outcome_unknown"
@@ -67,16 +64,14 @@ def find(db: Connection, leases: Leases, task_id: str, agent: str) -> Task | Non
 
 
 def exist(db: Connection) -> bool:
-    return bool(db.execute("SELECT 1 FROM tasks LIMIT 1").fetchall())
+    return bool(db.rows("SELECT 1 FROM tasks LIMIT 1"))
 
 
 def want_cancelled(db: Connection, task_id: str, agent: str) -> None:
-    db.execute("UPDATE tasks SET cancel_wanted = 1 WHERE id = ? AND agent = ?", (task_id, agent))
+    db.execute("UPDATE tasks SET cancel_wanted = 1 WHERE id = ? AND agent = ?", task_id, agent)
 
 
 def to_cancel(db: Connection, ids: list[str]) -> list[str]:
-    rows = db.execute(
-        "SELECT id FROM tasks WHERE cancel_wanted AND id IN (SELECT value FROM json_each(?))",
-        (json.dumps(ids),),
-    )
-    return [task_id for (task_id,) in rows]
+    is_own, own = db.among("id", ids)
+    rows = db.rows(f"SELECT id FROM tasks WHERE cancel_wanted = 1 AND {is_own}", own)
+    return [row["id"] for row in rows]

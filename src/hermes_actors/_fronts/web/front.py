@@ -52,6 +52,7 @@ class WebFront:
 
     async def _app(self, scope: Message, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send)
+        exchange.response_headers["hermes-actors-replica"] = self._router.gateway_id
         with self._exchanges:
             try:
                 await self._route(exchange)

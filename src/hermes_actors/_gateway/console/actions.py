@@ -43,11 +43,11 @@ async def decide(core: Core, params: Json) -> Json:
     approval, store, answer = text(params, "id"), core.store, None
     if (decision := _DECISIONS.get(text(params, "decision"))) is None:
         raise GatewayError("`decision` must be once, always or deny")
-    for question in await store.reader.run(approvals.waiting, store.leases):
+    for question in await store.reader.run(approvals.waiting):
         if question.id == approval and question.kind != "call" and decision != "deny":
             answer = fill_form(question.details, json_object(params, "content"), subject="That")
     verdict = Verdict(decision, "the owner", answer)
-    await store.writer.run(approvals.decide, store.leases, approval, verdict)
+    await store.writer.run(approvals.decide, approval, verdict)
     return {}
 
 

@@ -16,7 +16,7 @@ from ..._observe.terminal import printable
 from ..._store import approvals, calls, pins
 from ..._wire.codec import Json, encode
 from ..core import Core
-from ..steering import describe_tree
+from ..steering import describe_replicas
 from .params import text
 
 _LOG_LINES = 40
@@ -32,7 +32,7 @@ async def tree(core: Core, params: Json) -> Json:
             path = log_path(core.home, source_name(name))
             log = await trio.to_thread.run_sync(read_tail, path, _LOG_LINES)
     with_login = [credentials.server.name for credentials in core.sources.logins]
-    return describe_tree(core) | {
+    return await describe_replicas(core) | {
         "log": printable("\n".join(log)),
         "with_login": list(map(source_name, with_login)),
     }
@@ -67,7 +67,7 @@ async def history(core: Core, params: Json) -> Json:
 
 
 async def waiting(core: Core, params: Json) -> Json:
-    questions = await core.store.reader.run(approvals.waiting, core.store.leases)
+    questions = await core.store.reader.run(approvals.waiting)
     return {
         "questions": [
             asdict(question, recurse=False)
@@ -81,7 +81,7 @@ async def pulse(core: Core, params: Json) -> Json:
     """The rest of the console is of use even if the store cannot be read."""
     count = 0
     with suppress(GatewayError):
-        count = len(await core.store.reader.run(approvals.waiting, core.store.leases))
+        count = len(await core.store.reader.run(approvals.waiting))
     return {"waiting": count}
 
 

@@ -12,7 +12,7 @@ from ..._catalog.calls import Call
 from ..._catalog.source import SourceStatus
 from ..._config.models import Bridge, SourceEntry
 from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown, Unavailable
-from ..._store.database import StoreError
+from ..._store.connection import StoreError
 from ..._wire.codec import Json
 from ..._wire.content import text_result
 from ...actors import ActorError, Context, Ref, Supervisor
@@ -35,7 +35,7 @@ class BridgeSource(OwnSource[Bridge]):
         super().__init__(entry, services, parent)
         self._events = EventLog()
         self._watch = Watch(self._events, self._scope)
-        self._permissions = Permissions(services.store, self._events)
+        self._permissions = Permissions(services.store, services.home, self._events)
         self._queries = trio.CapacityLimiter(_QUERIES_AT_ONCE)
         self._subtree: Supervisor | None = None
         self.poller: Ref[Never] | None = None

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Never
 
 import trio
@@ -10,7 +11,8 @@ from attrs import define, field
 from ..._config.models import Agent
 from ..._store import approvals
 from ..._store.approvals import CannotDecide, Decision, Pending, Verdict
-from ..._store.database import StoreError
+from ..._store.connection import StoreError
+from ..._store.sqlite import state_path
 from ..._store.store import Store
 from ..._wire.codec import Json, as_object
 from ...actors import Context
@@ -26,6 +28,7 @@ _LATE_SECONDS = 30
 @define
 class Permissions:
     _store: Store
+    _home: Path
     _events: EventLog
     _began_at: float = field(factory=time.time, init=False)
     _looked_at: float = field(factory=time.time, init=False)
@@ -34,16 +37,16 @@ class Permissions:
 
     async def watch(self, ctx: Context[Never]) -> None:
         ctx.ready()
-        changes = Changes(self._store.reader.path)
+        changes = Changes(state_path(self._home))
         while True:
             # One that is open can end with no write, when its gateway does.
-            if changes.is_worth_a_look() or any(self._known.values()):
+            if self._store.is_shared or changes.is_worth_a_look() or any(self._known.values()):
                 with suppress(StoreError):
                     await self._look()
             await trio.sleep(TICK_SECONDS)
 
     async def list_open(self, *, with_arguments: bool) -> Json:
-        waiting = await self._store.reader.run(approvals.waiting, self._store.leases)
+        waiting = await self._store.reader.run(approvals.waiting)
         listed = [
             _summary(it) | ({"arguments": it.details} if with_arguments else {}) for it in waiting
         ]
@@ -52,8 +55,7 @@ class Permissions:
     async def respond(self, approval: str, word: str, agent: Agent) -> Json:
         if (decision := _DECISIONS.get(word)) is None:
             return {"error": f"Invalid decision: {word}. Must be allow-once, allow-always, or deny"}
-        leases = self._store.leases
-        waiting = await self._store.reader.run(approvals.waiting, leases)
+        waiting = await self._store.reader.run(approvals.waiting)
         if (question := next((each for each in waiting if each.id == approval), None)) is None:
             return {"error": f"Approval not found: {approval}"}
         if not agent.can_approve:
@@ -63,7 +65,7 @@ class Permissions:
             return {"error": "That is a form. A person fills it in with `approve ID --content`"}
         verdict = Verdict(decision, agent.name)
         try:
-            await self._store.writer.run(approvals.decide, leases, approval, verdict, is_agent=True)
+            await self._store.writer.run(approvals.decide, approval, verdict, is_agent=True)
         except CannotDecide as error:
             return {"error": f"Not resolved: {error}"}
         return {"resolved": True, "approval_id": approval, "decision": word}
@@ -71,9 +73,7 @@ class Permissions:
     async def _look(self) -> None:
         now, still_open = time.time(), [key for key, is_open in self._known.items() if is_open]
         since = self._looked_at - _LATE_SECONDS
-        found = await self._store.reader.run(
-            approvals.recent, self._store.leases, since, still_open
-        )
+        found = await self._store.reader.run(approvals.recent, since, still_open)
         for question, decision in found:
             was_open = self._known.get(question.id)
             is_new = was_open is None and question.asked_at >= self._began_at

@@ -7,7 +7,7 @@ import trio
 
 from ..._config.models import Server, Surface
 from ..._store import listings
-from ..._store.database import StoreError
+from ..._store.connection import StoreError
 from ..._store.store import Store
 from ..._wire.codec import Json
 

@@ -67,7 +67,7 @@ function details(call) {
   const run = (form) => trials.run(id, call.tool, form.querySelector("textarea").value);
   return h("section.card", { "data-key": id, "aria-label": "The call" },
     h(".row", {}, h("h2", {}, call.tool), badge(call.outcome), !session && button("Replay its session", replay, { class: "end" })),
-    facts({ Agent: call.agent, Request: code(id), Session: code(call.session_id), "The tool": ran(call) }),
+    facts({ Agent: call.agent, Request: code(id), Session: code(call.session_id), Gateway: code(call.gateway), "The tool": ran(call) }),
     call.error && h("pre.problem", {}, call.error),
     h("h3", {}, "Timeline"), timeline(call),
     h("h3", {}, "Arguments"), block(call.arguments ?? "Not recorded."),

@@ -17,7 +17,22 @@ export async function render(ask) {
         ? tree.sources.map((it) => source(it, tree, logins))
         : empty("No sources yet", "Bring yours in with ", code("hermes-actors import"), ", then reload.")),
       h("section.card", {}, h("h2", {}, "Actors"), h("ul.tree", {}, actor(tree)))),
+    tree.replicas && replicas(tree),
   ];
+}
+
+function replicas({ replicas: all, store_error: failure, gateway }) {
+  return h("section", { "data-key": "replicas", "aria-label": "Replicas" },
+    heading("Replicas", `${count(all.length, "replica")} · the buttons above act on this one`),
+    failure && h("pre.problem", {}, `Other replicas are not shown: ${failure}`),
+    all.map((it) => h("article.card", { "data-key": it.gateway, "aria-label": `Replica ${it.gateway}` },
+      h(".row", {}, h("h2", {}, `${it.gateway} on ${it.host}`), it.gateway === gateway && badge("this one"),
+        h("span.muted.end", {}, it.config_version ? `configuration ${it.config_version}` : "its own file")),
+      it.config_error && h("pre.problem", { "data-key": "refusal" }, `It refuses version ${it.refused_version}: ${it.config_error}`),
+      it.sources.map((each) => h("div", { "data-key": `source ${each.name}` },
+        h(".row", {}, h("b", {}, each.name), badge(each.state), h("span.muted.end", {}, count(each.tools, "tool"))),
+        each.last_error && h("small.muted", {}, each.last_error.split("\n")[0]))),
+      h("details", { "data-key": "actors" }, h("summary", {}, "Actors"), h("ul.tree", {}, actor(it))))));
 }
 
 function source(it, tree, logins) {

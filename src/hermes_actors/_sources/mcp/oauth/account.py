@@ -1,6 +1,6 @@
 """One server's stored login.
 
-Each change is made under the file's lock, to a record that was read under that lock. So a refresh
+Each change is made under the login's lock, to a record that was read under that lock. So a refresh
 token is spent once however many processes share it, and none overwrites a newer one.
 """
 
@@ -16,27 +16,25 @@ from attrs import evolve
 
 from ...._config.models import Server
 from ...._observe.redaction import Redactor
-from ...._store.database import StoreError
-from ...._store.logins import LoginFile
+from ...._store.logins import Login, UnreadableLogin
 from .failures import StepFailed
 from .records import Record, Tokens, dump_record, load_record, set_aside
 
 if TYPE_CHECKING:
     from .provider import Provider
 
-_SAVE_SECONDS = 10
 _MAX_WANTED_SCOPES = 100
 
 
 class Account:
     """Methods raise `LoginFailed` or `StoreError`. A failure leaves the old tokens as they were."""
 
-    def __init__(self, server: Server, file: LoginFile, redactor: Redactor) -> None:
+    def __init__(self, server: Server, stored: Login, redactor: Redactor) -> None:
         assert server.oauth is not None
         self.server, self.oauth = server, server.oauth
         self.record = Record()
         self.own_login_id: str | None = None
-        self.file = file
+        self.stored = stored
         self._redactor = redactor
         self._provider: Provider | None = None
         # Tokens that were got under other values of these are not used, but they are kept.
@@ -76,19 +74,19 @@ class Account:
         return self._provider
 
     async def reload(self) -> None:
-        before, record = self.record, load_record(await self.file.read())
+        before, record = self.record, load_record(await self.stored.read())
         if self.record is before:  # Else another task has saved meanwhile.
             self._take(record)
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:
-        async with self.file.locked():
-            self._take(load_record(await self.file.read()))
+        async with self.stored.locked():
+            self._take(load_record(await self.stored.read()))
             yield
 
-    async def save(self, record: Record) -> None:
+    async def save(self, record: Record, *, is_irreplaceable: bool = False) -> None:
         """Only while `changing`."""
-        await self.file.write(dump_record(record))
+        await self.stored.write(dump_record(record), is_irreplaceable=is_irreplaceable)
         self._take(record)
 
     def new_login(self, tokens: Tokens) -> Record:
@@ -97,7 +95,7 @@ class Account:
         return Record(tokens=tokens, login_id=login_id, settings=self._settings, wanted_scopes=kept)
 
     def hide(self, *values: str) -> None:
-        self._redactor.add_passing(self.file.path, values)
+        self._redactor.add_passing(self.stored.key, values)
 
     async def renew(self) -> None:
         """Replace the tokens that we know of, unless another process does so first."""
@@ -118,7 +116,7 @@ class Account:
                 except StepFailed as failure:
                     await self._note_failed_refresh(failure)
                     raise
-                await self._save_stubbornly(evolve(self.record, tokens=fresh))
+                await self.save(evolve(self.record, tokens=fresh), is_irreplaceable=True)
 
     async def want_scopes(self, challenge: str) -> tuple[str, ...]:
         """Have the next login ask for the scopes that a 403 names, and return them."""
@@ -132,32 +130,25 @@ class Account:
 
     async def log_out(self) -> tuple[bool, str | None]:
         """Return whether there was a login, and why it could not be revoked, if that is so."""
-        async with self.changing():
-            tokens = self.record.tokens
-            self.file.delete()
+        async with self.stored.locked():
+            try:
+                tokens, failure = load_record(await self.stored.read()).tokens, None
+            except UnreadableLogin:
+                tokens, failure = None, "It was sealed with another key"
+            await self.stored.delete()
             self._take(Record())
         if tokens is None:
-            return False, None
+            return failure is not None, failure
         try:
             is_revoked = await (await self.provider()).revoke(tokens)
-        except StepFailed as failure:
-            return True, str(failure)
+        except StepFailed as error:
+            return True, str(error)
         return True, None if is_revoked else "Its authorization server has no way to revoke"
 
     async def _note_failed_refresh(self, failure: StepFailed) -> None:
         if failure.is_refusal and failure.code in ("invalid_grant", "invalid_client"):
             record = evolve(self.record, refusal=f"its refresh was refused ({failure.code})")
             await self.save(set_aside(record) if failure.code == "invalid_client" else record)
-
-    async def _save_stubbornly(self, record: Record) -> None:
-        deadline = trio.current_time() + _SAVE_SECONDS
-        while True:
-            try:
-                return await self.save(record)
-            except StoreError:
-                if trio.current_time() > deadline:
-                    raise
-            await trio.sleep(0.5)
 
     def _take(self, record: Record) -> None:
         if record != self.record:

@@ -11,7 +11,6 @@ import trio
 
 from ...._errors import GatewayError, LoginFailed
 from ...._net.access import AuthorityDown, LoginNeeded
-from ...._store.logins import LoginFile
 from ....actors import Context
 from .account import Account
 from .adoption import can_adopt
@@ -52,9 +51,9 @@ class _Keeper:
     def __init__(self, credentials: Credentials) -> None:
         server, self._services = credentials.server, credentials.services
         assert server.url is not None
-        file = LoginFile.of(self._services.home, server.name, server.url)
+        stored = self._services.store.logins.of(server.name, server.url)
         self._credentials = credentials
-        self._account = Account(server, file, self._services.redactor)
+        self._account = Account(server, stored, self._services.redactor)
         self.renewal = Renewal(self._account)
         self._standing: tuple[str, type] | None = None
 

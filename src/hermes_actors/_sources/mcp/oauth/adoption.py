@@ -107,7 +107,8 @@ async def adopt(account: Account, hermes_home: Path) -> None:
         await account.save(
             evolve(account.new_login(tokens), registration=theirs.registration(client))
         )
-        await account.file.adoptions.write({"digests": [*adopted[-_MAX_DIGESTS:], theirs.digest]})
+        async with (adoptions := account.stored.adoptions).locked():
+            await adoptions.write({"digests": [*adopted[-_MAX_DIGESTS:], theirs.digest]})
 
 
 async def can_adopt(account: Account, hermes_home: Path) -> bool:
@@ -118,7 +119,7 @@ async def can_adopt(account: Account, hermes_home: Path) -> bool:
 
 
 async def _adopted_before(account: Account) -> list[str]:
-    digests = (await account.file.adoptions.read()).get("digests")
+    digests = (await account.stored.adoptions.read()).get("digests")
     return digests if isinstance(digests, list) else []
 
 

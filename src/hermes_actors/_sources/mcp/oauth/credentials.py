@@ -111,7 +111,7 @@ class Credentials:
         try:
             await self.ref.ask(Look)
         except ActorError:
-            return  # Its next start reads the file anyway.
+            return  # Its next start reads the login anyway.
 
     async def change(self, work: Callable[[Account], Awaitable[T]]) -> T:
         try:
@@ -146,9 +146,10 @@ class Credentials:
         """Completes the sentence "The server ..."."""
         name, config, home = self.server.name, self.services.config, self.services.home
         why = self.services.clean(str(need))
-        if config.path is None:
+        if config.path is None and config.version is None:
             return f"needs a login: {why}. The program must call `Gateway.login({name!r}, ...)`"
-        words = ["hermes-actors", "login", name, "--config", str(config.path)]
+        words = ["hermes-actors", "login", name]
+        words += ["--config", str(config.path)] if config.path else []
         command = _in_home(home) + shlex.join(words)
         advice = f"needs a login: {why}. In a terminal, run `{command}`"
         if self.can_adopt:

@@ -28,6 +28,7 @@ class Renewal:
         self._failure: GatewayError | None = None
         self._failed_on: Tokens | None = None
         self._failures = 0
+        self._could_not_look = False
         self._next_try = self._next_try_for_a_call = -math.inf
         self._replacement: tuple[str, float] = ("", -math.inf)
 
@@ -61,8 +62,10 @@ class Renewal:
             await self._account.reload()
         except GatewayError as failure:
             self._note(failure)
+            self._could_not_look = True
             return
-        if self._account.tokens != self._failed_on or self._account.dead_end:
+        is_back, self._could_not_look = self._could_not_look, False
+        if is_back or self._account.tokens != self._failed_on or self._account.dead_end:
             self._forget_failure()
 
     async def keep_fresh(self) -> None:
@@ -91,6 +94,8 @@ class Renewal:
         return self.usable.access_token
 
     async def _renew(self) -> None:
+        if self._could_not_look:
+            return
         if self._account.dead_end is None:
             try:
                 await self._account.renew()

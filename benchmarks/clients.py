@@ -1,0 +1,173 @@
+"""MCP clients that are blocking and bare, to leave the cores to the processes that are measured."""
+
+import itertools
+import json
+import selectors
+import socket
+import statistics
+import subprocess
+import time
+
+IN_FLIGHT = 32
+OFFER = {
+    "protocolVersion": "2025-11-25",
+    "capabilities": {},
+    "clientInfo": {"name": "bench", "version": "1"},
+}
+_MODERN = "2026-07-28"
+_ENVELOPE = {
+    "io.modelcontextprotocol/protocolVersion": _MODERN,
+    "io.modelcontextprotocol/clientCapabilities": {},
+}
+
+
+class Client:
+    """`start` sends a request, and `finish` returns some request's response."""
+
+    def __init__(self) -> None:
+        self._ids = itertools.count(1)
+
+    def start(self, method: str, params: dict) -> None:
+        self.send({"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params})
+
+    def request(self, method: str, params: dict) -> dict:
+        self.start(method, params)
+        return self.finish()
+
+    def start_call(self, tool: str, **arguments: object) -> None:
+        self.start("tools/call", {"name": tool, "arguments": arguments})
+
+    def send(self, message: dict) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> dict:
+        raise NotImplementedError
+
+
+class StdioClient(Client):
+    def __init__(self, process: subprocess.Popen) -> None:
+        super().__init__()
+        self._process = process
+        self.request("initialize", OFFER)
+        self.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
+
+    def send(self, message: dict) -> None:
+        self._process.stdin.write(json.dumps(message).encode() + b"\n")
+        self._process.stdin.flush()
+
+    def finish(self) -> dict:
+        while "method" in (message := json.loads(self._process.stdout.readline())):
+            pass
+        return message
+
+
+class HttpClient(Client):
+    """A connection for each request in flight, kept alive. In the older era they share a session."""
+
+    def __init__(self, port: int, path: str = "/mcp", *, is_modern: bool = False) -> None:
+        super().__init__()
+        self._port, self._is_modern = port, is_modern
+        self._head = (
+            f"POST {path} HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\ncontent-type: application/json\r\n"
+            "accept: application/json, text/event-stream\r\n"
+        )
+        self._idle: list[socket.socket] = []
+        self._busy = selectors.DefaultSelector()
+        self._session = None
+        if not is_modern:
+            self.request("initialize", OFFER)
+            self._head += f"mcp-protocol-version: {OFFER['protocolVersion']}\r\n"
+            self._head += f"mcp-session-id: {self._session}\r\n" * bool(self._session)
+            self.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
+            self.finish()
+
+    def send(self, message: dict) -> None:
+        head = self._head
+        if self._is_modern:
+            message["params"] = message["params"] | {"_meta": _ENVELOPE}
+            head += f"mcp-protocol-version: {_MODERN}\r\nmcp-method: {message['method']}\r\n"
+            head += f"mcp-name: {name}\r\n" if (name := message["params"].get("name")) else ""
+        body = json.dumps(message).encode()
+        connection = self._idle.pop() if self._idle else self._connect()
+        connection.sendall(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
+        self._busy.register(connection, selectors.EVENT_READ, bytearray())
+
+    def finish(self) -> dict:
+        while True:
+            for key, _ in self._busy.select():
+                if not (chunk := key.fileobj.recv(1 << 20)):
+                    raise ConnectionError("the gateway hung up")
+                key.data.extend(chunk)
+                if (message := self._parse(key.data)) is not None:
+                    self._busy.unregister(key.fileobj)
+                    self._idle.append(key.fileobj)
+                    return message
+
+    def close(self) -> None:
+        for connection in self._idle:
+            connection.close()
+        self._busy.close()
+
+    def _connect(self) -> socket.socket:
+        connection = socket.create_connection(("127.0.0.1", self._port))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
+    def _parse(self, data: bytearray) -> dict | None:
+        """A general parser would cost as much as the gateways that are measured."""
+        if (end := data.find(b"\r\n\r\n")) < 0:
+            return None
+        lines = data[:end].decode().split("\r\n")[1:]
+        headers = {name.lower(): it.strip() for name, it in (line.split(":", 1) for line in lines)}
+        if "transfer-encoding" in headers:
+            if not data.endswith(b"\r\n0\r\n\r\n"):
+                return None
+            body = _unchunked(data, end + 4)
+        elif len(data) - end - 4 < int(headers.get("content-length", 0)):
+            return None
+        else:
+            body = data[end + 4 :]
+        self._session = self._session or headers.get("mcp-session-id")
+        if "event-stream" in headers.get("content-type", ""):
+            body = body[body.rindex(b"data:", 0, 200) + 5 :]
+        return json.loads(body) if body[:2].strip()[:1] == b"{" else {}
+
+
+def _unchunked(data: bytearray, at: int) -> bytes:
+    pieces = []
+    while size := int(data[at : (start := data.index(b"\r\n", at) + 2) - 2], 16):
+        pieces.append(data[start : start + size])
+        at = start + size + 2
+    return b"".join(pieces)
+
+
+def check_echo(response: dict, text: str = "hello") -> None:
+    result = response.get("result", {})
+    if result.get("isError") or text not in result.get("content", [{}])[0].get("text", ""):
+        raise SystemExit(f"A call failed: {str(response)[:500]}")
+
+
+def latency(client: Client, tool: str, calls: int) -> tuple[float, float]:
+    """The p50 and p99 of so many calls, one at a time, in microseconds."""
+    taken = []
+    for _ in range(calls):
+        began = time.perf_counter()
+        client.start_call(tool, text="hello")
+        check_echo(client.finish())
+        taken.append((time.perf_counter() - began) * 1e6)
+    percentiles = statistics.quantiles(taken, n=100)
+    return percentiles[49], percentiles[98]
+
+
+def throughput(client: Client, tool: str, seconds: float) -> tuple[float, int]:
+    """Calls a second with `IN_FLIGHT` at a time, and how many were made."""
+    began, calls = time.perf_counter(), IN_FLIGHT
+    for _ in range(IN_FLIGHT):
+        client.start_call(tool, text="hello")
+    while time.perf_counter() < began + seconds:
+        check_echo(client.finish())
+        client.start_call(tool, text="hello")
+        calls += 1
+    for _ in range(IN_FLIGHT):
+        check_echo(client.finish())
+    return calls / (time.perf_counter() - began), calls

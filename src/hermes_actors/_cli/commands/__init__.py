@@ -1,0 +1,1 @@
+"""Only the declarations of the commands, so that `--help` imports next to nothing."""

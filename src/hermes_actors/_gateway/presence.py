@@ -1,0 +1,87 @@
+"""A replica's actor that keeps it known to the others, and learns of new configurations."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Never
+
+import trio
+
+from .._store import links, replicas
+from .._store.connection import NewerSchema, StoreError
+from .._store.database import Database
+from .._store.store import Store
+from .._wire.codec import Json
+from ..actors import Context
+
+logger = logging.getLogger(__name__)
+audit = logging.getLogger("hermes_actors.audit")
+
+_REPORT_SECONDS = 0.5
+_LEAVE_SECONDS = 1
+_PRUNE_SECONDS = 600
+
+
+class Presence:
+    def __init__(self, store: Store, database: Database) -> None:
+        """`database` is ours alone, since its session holds the lock that says we are alive."""
+        self.describe: Callable[[], Json] | None = None
+        self.newest_version = 0
+        # A version that is not in force here, and why.
+        self.refusal: tuple[int, str] | None = None
+        self.failure: str | None = None
+        self._store = store
+        self._database = database
+        self._described: object = None
+        self._reports = trio.lowlevel.ParkingLot()
+
+    async def join(self) -> None:
+        """A store that is away is no reason not to start, but one of a newer program's is."""
+        await self._report(fatal=(NewerSchema,))
+
+    async def run(self, ctx: Context[Never]) -> None:
+        prune_at = trio.current_time() + _PRUNE_SECONDS
+        try:
+            ctx.ready()
+            while True:
+                await trio.sleep(_REPORT_SECONDS)
+                await self._report()
+                if trio.current_time() > prune_at:
+                    prune_at = trio.current_time() + _PRUNE_SECONDS
+                    with suppress(StoreError):
+                        await self._database.run(links.prune)
+        finally:
+            with trio.move_on_after(_LEAVE_SECONDS, shield=True), suppress(StoreError):
+                await self._store.logins.settle()
+                await self._database.run(replicas.leave, self._store.lease.id)
+
+    async def next_report(self) -> None:
+        await self._reports.park()
+
+    async def _report(self, *, fatal: tuple[type[StoreError], ...] = ()) -> None:
+        gateway, store = self._store.lease.id, self._store
+        try:
+            is_described, self.newest_version = await self._database.run(replicas.report, gateway)
+            self._reports.unpark_all()
+            await store.logins.settle()
+            tree = self.describe and self.describe()
+            if tree and not (is_described and _timeless(tree) == self._described):
+                await self._database.run(replicas.describe, gateway, tree)
+                self._described = _timeless(tree)
+        except fatal:
+            raise
+        except StoreError as error:
+            if isinstance(error, NewerSchema):  # Each checks the schema when it connects.
+                for database in (store.reader, store.writer, store.history):
+                    database.reconnect_soon()
+            if self.failure is None:
+                logger.warning("%s. Calls go on, but those that need the store are refused", error)
+            self.failure = str(error)
+        else:
+            if self.failure is not None:
+                audit.info("The store is back.")
+            self.failure = None
+
+
+def _timeless(actor: Json) -> Json:
+    return actor | {"uptime": None, "children": list(map(_timeless, actor["children"]))}

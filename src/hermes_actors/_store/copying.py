@@ -1,0 +1,65 @@
+"""From a home's SQLite file and login files to PostgreSQL. What is there already stays."""
+
+from collections.abc import Iterator
+
+from attrs import define
+
+from .connection import Connection, Row
+from .database import Database
+from .logins import Logins
+
+# Approvals are left, since they end with their gateway.
+TABLES = ("calls", "grants", "tasks", "pins", "listings")
+
+_BATCH_ROWS = 1000
+_BATCH_CHARACTERS = 8 * 1024 * 1024
+
+
+@define
+class Count:
+    copied: int = 0
+    there_already: int = 0
+
+
+def copy_table(source: Connection, table: str, target: Database) -> Count:
+    count = Count()
+    for batch in _batches(source, table):
+        copied = target.run_blocking(_insert, table, batch)
+        count.copied += copied
+        count.there_already += len(batch) - copied
+    return count
+
+
+async def move_logins(source: Logins, target: Logins) -> Count:
+    """Moved and not copied, because a refresh token in two places would be spent twice."""
+    count = Count()
+    for key in await source.keys():
+        old, new = source.at(key), target.at(key)
+        async with old.locked(), new.locked():
+            ours, theirs = await old.read(), await new.read()
+            if theirs and theirs != ours:
+                count.there_already += key.endswith(".json")
+            elif ours:
+                await new.write(ours)
+                await old.delete()
+                count.copied += key.endswith(".json")
+    return count
+
+
+def _insert(db: Connection, table: str, rows: list[Row]) -> int:
+    return db.insert(table, rows)
+
+
+def _batches(db: Connection, table: str) -> Iterator[list[Row]]:
+    """A task's result can be large, so rows are read one by one."""
+    batch: list[Row] = []
+    size = 0
+    for key in db.rows(f"SELECT rowid AS number FROM {table}"):
+        for row in db.rows(f"SELECT * FROM {table} WHERE rowid = ?", key["number"]):
+            batch.append(row)
+            size += sum(len(value) for value in row.values() if isinstance(value, str))
+        if len(batch) >= _BATCH_ROWS or size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,96 @@
+"""Logins in files, for the gateways of one home.
+
+They are kept out of SQLite, so that no token is near the call records, and so that a refresh
+never waits behind the journal. The lock is the kernel's: a holder that is killed frees it at once.
+"""
+
+import json
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from .._home import make_private_folder, try_lock
+from .connection import StoreError
+from .logins import LOCK_SECONDS, Login, Logins
+
+_LOCK_POLL_SECONDS = 0.02
+_RETRIES, _RETRY_SECONDS = 20, 0.5
+
+
+class LoginFiles(Logins):
+    def __init__(self, home: Path) -> None:
+        self._folder = home / "logins"
+
+    def at(self, key: str) -> Login:
+        return LoginFile(self, self._folder / key)
+
+    async def keys(self) -> list[str]:
+        paths = await trio.Path(self._folder).glob("*")
+        return [path.name for path in paths if path.suffix in (".json", ".adopted")]
+
+    async def settle(self) -> None:
+        """Nothing is ever left for later."""
+
+
+class LoginFile(Login):
+    def __init__(self, logins: LoginFiles, path: Path) -> None:
+        super().__init__(logins, path.name)
+        self._path = path
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        with self._explaining():
+            make_private_folder(self._path.parent)
+            descriptor = os.open(self._path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            deadline = trio.current_time() + LOCK_SECONDS
+            with self._explaining():
+                while not try_lock(descriptor):
+                    if trio.current_time() > deadline:
+                        raise StoreError(f"{self._path} is locked by a process that is stuck")
+                    await trio.sleep(_LOCK_POLL_SECONDS)
+            yield
+        finally:
+            os.close(descriptor)
+
+    async def read(self) -> dict[str, Any]:
+        with self._explaining(), suppress(FileNotFoundError, NotADirectoryError):
+            return self._parse(await trio.Path(self._path).read_bytes())
+        return {}
+
+    async def write(self, content: dict[str, Any], *, is_irreplaceable: bool = False) -> None:
+        for _ in range(_RETRIES if is_irreplaceable else 0):
+            with suppress(StoreError):
+                return await self.write(content)
+            await trio.sleep(_RETRY_SECONDS)
+        with self._explaining():
+            return await trio.to_thread.run_sync(self._replace, self._versioned(content))
+
+    async def delete(self) -> None:
+        with self._explaining():
+            for path in (self._path, self._path.with_suffix(".new")):
+                await trio.Path(path).unlink(missing_ok=True)
+
+    def _replace(self, content: dict[str, Any]) -> None:
+        draft = self._path.with_suffix(".new")
+        draft.unlink(missing_ok=True)
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            json.dump(content, file, indent=2)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._path)
+        folder = os.open(self._path.parent, os.O_RDONLY)
+        with suppress(OSError):  # Some file systems cannot sync a folder.
+            os.fsync(folder)
+        os.close(folder)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"{self._path} cannot be used: {error.strerror}") from None

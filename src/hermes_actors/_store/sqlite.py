@@ -1,0 +1,108 @@
+"""The SQLite file in the home. Its `user_version` counts the migrations that it has had."""
+
+import json
+import os
+import sqlite3
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from .._home import make_private_folder
+from . import schema
+from .connection import Connection, NewerSchema, Row, Standing, StoreError, storable
+from .leases import Leases
+
+_BUSY_SECONDS = 2
+
+
+def state_path(home: Path) -> Path:
+    return home / "state.db"
+
+
+class SqliteConnection(Connection):
+    def __init__(self, home: Path) -> None:
+        self._path, self._leases = state_path(home), Leases(home)
+        with self._explaining():
+            _create(self._path)
+            self._db = sqlite3.connect(
+                self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        self._db.row_factory = sqlite3.Row
+        try:
+            self.execute("PRAGMA synchronous = NORMAL")
+            self.rows("PRAGMA journal_size_limit = 16777216")
+            self._migrate()
+        except BaseException:
+            self.close()
+            raise
+
+    def rows(self, sql: str, *values: object) -> list[Row]:
+        with self._explaining():
+            return list(map(dict, self._db.execute(sql, tuple(map(storable, values)))))
+
+    def execute(self, sql: str, *values: object) -> int:
+        with self._explaining():
+            return self._db.execute(sql, tuple(map(storable, values))).rowcount
+
+    def insert(self, table: str, rows: Sequence[Row]) -> int:
+        # One statement, so that the thread takes the interpreter's lock once and not once for each.
+        fields = ", ".join(f"json_extract(value, '$.{column}')" for column in rows[0])
+        return self.execute(
+            f"INSERT OR IGNORE INTO {table} ({', '.join(rows[0])}) "
+            f"SELECT {fields} FROM json_each(?)",
+            json.dumps(rows),
+        )
+
+    @contextmanager
+    def transaction(self, subject: str) -> Iterator[None]:
+        self.execute("BEGIN IMMEDIATE")
+        with self._explaining(), self._db:
+            yield
+
+    def among(self, column: str, values: Collection[str]) -> tuple[str, str]:
+        return f"{column} IN (SELECT value FROM json_each(?))", json.dumps(list(values))
+
+    def matching(self, column: str, glob: str) -> tuple[str, str]:
+        return f"{column} GLOB ?", glob
+
+    def standing(self, gateway: str) -> Standing:
+        return "present" if self._leases.is_alive(gateway) else "gone"
+
+    def is_open(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _migrate(self) -> None:
+        if self._version() < len(schema.SQLITE):
+            with self.transaction("schema"):
+                for number in range(self._version(), len(schema.SQLITE)):
+                    for statement in schema.SQLITE[number]:
+                        self.execute(statement)
+                    self.execute(f"PRAGMA user_version = {number + 1}")
+        if self._version() > len(schema.SQLITE):
+            raise NewerSchema(self._path)
+
+    def _version(self) -> int:
+        return int(self.rows("PRAGMA user_version")[0]["user_version"])
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"{self._path} cannot be used: {error}") from None
+
+
+def _create(path: Path) -> None:
+    make_private_folder(path.parent)
+    if path.exists():  # Closing a file that is open would drop SQLite's locks on it.
+        return
+    with suppress(FileExistsError), tempfile.NamedTemporaryFile(dir=path.parent) as new:
+        with closing(sqlite3.connect(new.name)) as draft:
+            # Done apart, since two processes that switch one file at once can deadlock.
+            draft.execute("PRAGMA journal_mode = WAL")
+        new.file.close()
+        os.link(new.name, path)

@@ -1,0 +1,101 @@
+"""One login for all replicas, and `store copy`."""
+
+import os
+
+import pytest
+
+from hermes_actors import Unavailable
+from hermes_actors.testing import FaultyServer
+from tests.oauth.world import refreshes
+from tests.replicas.cluster import eventually, open_replicas, push
+from tests.support.client import text_of
+from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
+from tests.support.postgres import sql
+from tests.support.web import http_client
+
+
+async def test_a_login_is_sealed_and_opens_with_its_key_alone(world, url, store_key, monkeypatch):
+    monkeypatch.setenv("HERMES_ACTORS_STORE", url)
+    await world.log_in()
+    [(sealed,)] = sql(url, "SELECT sealed FROM logins")
+    await world.assert_nothing_leaked(sealed.decode("latin-1"))
+    assert not (world.home / "logins").exists()
+    for key, message in [("", "is not set"), ("x" * 32, "does not open")]:
+        monkeypatch.setenv("HERMES_ACTORS_STORE_KEY", key)
+        async with world.open() as gateway:
+            with pytest.raises(Unavailable, match=message):
+                await gateway.call("notes.read")
+    assert sql(url, "SELECT sealed FROM logins") == [(sealed,)]
+
+    monkeypatch.setenv("HERMES_ACTORS_STORE_KEY", f"{'new' * 11},{store_key}")
+    async with world.open() as gateway:
+        await world.control(revoke=True)
+        assert (await gateway.call("notes.read")).text == "ada"
+    monkeypatch.setenv("HERMES_ACTORS_STORE_KEY", "new" * 11)
+    async with world.open() as gateway:
+        assert (await gateway.call("notes.read")).text == "ada"
+
+    monkeypatch.setenv("HERMES_ACTORS_STORE_KEY", "lost" * 8)
+    outcome = await report("logout", "notes", "--config", world.config)
+    assert (outcome["forgotten"], outcome["revoked"]) == (True, False)
+    await world.log_in()
+
+
+async def test_a_restart_of_the_database_in_mid_refresh_spends_no_token_twice(
+    world, own_postgres, store_key, monkeypatch, tmp_path
+):
+    async def read(replica):
+        async with http_client(replica, era="modern") as client:
+            return text_of(await client.call("notes.read"))
+
+    monkeypatch.setenv("HERMES_ACTORS_STORE", url := own_postgres.new_database())
+    await world.control(lifetime=2)
+    await world.log_in()
+    await push(url, tmp_path, {"notes": {"url": world.url, "auth": "oauth"}})
+    async with open_replicas(url, tmp_path, 2) as replicas:
+        for answers_first in (True, False):
+            await world.control(hold=True)
+            await world.until(lambda seen: seen["held"])
+            own_postgres.stop()
+            await world.control(hold=not answers_first)
+            for replica in replicas:
+                await replica.wait_stderr("Calls go on")
+                replica.stderr = ""
+            own_postgres.start()
+            for replica in replicas:
+                await replica.wait_stderr("The store is back")
+            before = refreshes(await world.control(hold=False))
+            await world.until(lambda seen, before=before: refreshes(seen) >= before + 2)
+            for replica in replicas:
+                await eventually(lambda it=replica: read(it), lambda text: text == "ada")
+    assert (await world.control())["refusals"] == []
+
+
+async def test_a_home_is_copied_whole_and_its_login_moves(world, url, tmp_path):
+    await world.log_in()
+    entry = FaultyServer().entry(pin=True, mode="async", approval="required")
+    (folder := tmp_path / "other").mkdir()
+    config = write_config(folder, {"one": entry})
+    async with open_stdio_gateway(config) as (gateway, client):
+        task_id = (await client.call("one.echo", text="é\0"))["structuredContent"]["task_id"]
+        await report("approve", (await gateway.wait_stderr(r"approve (\w+)`"))[1], "--always")
+        await client.call("task_status", task_id=task_id, wait_seconds=30)
+        assert "Stop it first" in (await run_command("store", "copy", url)).stderr
+    views = [["calls"], ["approvals", "--grants"], ["pins", "--all"]]
+    before = [await report(*view) for view in views]
+    assert all(before)
+
+    keyless = await run_command(
+        "store", "copy", url, env=os.environ | {"HERMES_ACTORS_STORE_KEY": ""}
+    )
+    assert "is not set" in keyless.stderr
+    first, second = [await report("store", "copy", url) for _ in "12"]
+    assert (first["calls"]["copied"], first["logins"]["copied"]) == (2, 1)
+    assert not any(count["copied"] for count in second.values())
+    assert [await report(*view, "--store", url) for view in views] == before
+    assert [await report(*view) for view in views] == before
+    assert not list(world.home.glob("logins/*.json"))
+
+    async with open_stdio_gateway(world.config, "--store", url) as (_, client):
+        assert text_of(await client.call("notes.read")) == "ada"
+        assert text_of(await client.call("task_status", task_id=task_id)).endswith("é\0")

@@ -1,0 +1,87 @@
+"""A database that is stopped, frozen, or upgraded by a newer program."""
+
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from hermes_actors.testing import FaultyServer, freeze
+from tests.replicas.cluster import eventually
+from tests.support.client import failure_of, text_of
+from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
+from tests.support.postgres import PASSWORD, sql
+
+POLICIES = [{"match": "*.whoami", "approval": "required"}, {"match": "*.sleep", "mode": "async"}]
+
+
+@contextmanager
+def stopped(postgres):
+    postgres.stop()
+    yield
+    postgres.start()
+
+
+@contextmanager
+def frozen(postgres):
+    with ExitStack() as stack:
+        for process in postgres.processes():
+            stack.enter_context(freeze(process.pid))
+        yield
+
+
+@pytest.mark.parametrize("away", [stopped, frozen])
+async def test_calls_go_on_what_is_unsafe_is_refused_and_all_resumes(own_postgres, tmp_path, away):
+    url, server = own_postgres.new_database(), FaultyServer(journal=tmp_path / "journal")
+    servers = {"one": server.entry(), "pinned": FaultyServer().entry(pin=True)}
+    config = write_config(tmp_path, servers, store=url, policies=POLICIES)
+    async with open_stdio_gateway(config) as (gateway, client):
+        await client.tool_names()
+        with away(own_postgres):
+            for number in range(20):
+                assert text_of(await client.call("one.echo", text=str(number))) == str(number)
+            calls = [
+                await client.start("tools/call", name=name, arguments=arguments)
+                for name, arguments in [
+                    ("one.whoami", {}),
+                    ("one.sleep", {"seconds": 0}),
+                    ("pinned.echo", {"text": ""}),
+                ]
+            ]
+            refusals = [failure_of(await client.finish(call)) for call in calls]
+            assert [(it["code"], it["may_have_run"]) for it in refusals] == [
+                ("approval_denied", False),
+                ("unavailable", False),
+                ("unavailable", False),
+            ]
+            await gateway.wait_stderr("Calls go on")
+            assert "cannot be used" in (await report("tree"))["store_error"]
+        await gateway.wait_stderr("The store is back")
+        assert not server.received(tool="whoami") + server.received(tool="sleep")
+        await eventually(
+            lambda: client.call("pinned.echo", text=""), lambda it: "isError" not in it
+        )
+        echoes = await eventually(lambda: report("calls", "--tool", "one.echo"), lambda it: it[19:])
+        assert len(echoes) == 20
+    assert PASSWORD not in gateway.stderr
+
+
+async def test_a_gateway_with_its_own_file_starts_without_the_database(own_postgres, tmp_path):
+    config = write_config(tmp_path, {"one": FaultyServer().entry()}, store=own_postgres.url())
+    own_postgres.stop()
+    async with open_stdio_gateway(config) as (gateway, client):
+        assert text_of(await client.call("one.echo", text="a")) == "a"
+        own_postgres.start()
+        await gateway.wait_stderr("The store is back")
+    assert len(await report("calls", "--config", config)) == 1
+
+
+async def test_an_older_program_refuses_a_newer_schema(url, tmp_path):
+    config = write_config(tmp_path, {"one": FaultyServer().entry()}, store=url, policies=POLICIES)
+    async with open_stdio_gateway(config) as (gateway, client):
+        await client.call("one.sleep", seconds=0)
+        sql(url, "INSERT INTO migrations VALUES (999)")
+        await gateway.wait_stderr("newer hermes-actors.*Calls go on")
+        assert "newer hermes-actors" in text_of(await client.call("one.sleep", seconds=0))
+        assert text_of(await client.call("one.echo", text="a")) == "a"
+    for command in (["run", "--stdio"], ["calls"]):
+        done = await run_command(*command, "--config", config)
+        assert (done.returncode, "upgrade this one" in done.stderr) == (1, True)

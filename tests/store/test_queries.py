@@ -1,0 +1,92 @@
+"""The queries that are written once, on each kind of database."""
+
+import json
+import threading
+from contextlib import closing
+
+import pytest
+
+from hermes_actors._store import approvals, calls, listings, pins, schema, tasks
+from hermes_actors._store.database import Database
+
+ODD = "a\0b\ud800'?%\\é[*]"
+
+
+@pytest.fixture
+def run(each_store, home):
+    with closing(Database(home, each_store)) as database:
+        yield database.run_blocking
+
+
+def row(number, tool="one.echo"):
+    record = dict.fromkeys(["gateway", "session_id", "agent", "outcome"], "x")
+    record |= {"request_id": f"{number:04x}", "tool": tool}
+    return calls.as_row(record, json.dumps(record).encode(), 2e9 + number / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("glob", "found"),
+    [
+        ("*", [0, 1, 2, 3]),
+        ("one.*", [0]),
+        ("one?echo", [0, 1]),
+        ("one[^.]e*", [1]),
+        ("[n-p]ne.echo", [0]),
+        ("One.echo", []),
+        ("*[[][*]]", [2]),
+        ("*'?%\\é*", [2]),
+        ("(a+", [3]),
+        ("[z-a]", []),
+        ("one[", []),
+    ],
+)
+def test_a_glob_means_the_same(run, glob, found):
+    tools = ["one.echo", "one_echo", ODD, "(a+"]
+    run(calls.append, [row(number, tool) for number, tool in enumerate(tools)])
+    assert [it["tool"] for it in run(calls.latest, 9, {"tool": glob})] == [tools[n] for n in found]
+
+
+def test_a_batch_that_is_given_twice_is_kept_once_and_the_oldest_go_first(run):
+    for _ in range(2):
+        run(calls.append, [row(number) for number in range(20)])
+    assert len(run(calls.latest, 99, {})) == 20
+    assert len(run(calls.starting_with, "001")) == 4
+    run(calls.prune, 1e12, 3 * row(0)["size"])
+    assert [it["request_id"] for it in run(calls.latest, 99, {})] == ["0011", "0012", "0013"]
+
+
+def test_any_text_can_be_stored_and_found_again(run):
+    run(approvals.grant, ODD, ODD, ODD)
+    assert run(approvals.is_granted, ODD, ODD)
+    assert not run(approvals.is_granted, ODD, "a")
+    run(listings.save, ODD, "old", {})
+    run(listings.save, ODD, "new", {ODD: ODD})
+    assert [run(listings.load, ODD, it) for it in ("old", "new")] == [None, {ODD: ODD}]
+    run(tasks.save, tasks.Task("id", "0000", ODD, ODD, "completed", {ODD: ODD}))
+    run(tasks.prune)
+    assert (run(tasks.find, "id", ODD).result, run(tasks.find, ODD, ODD)) == ({ODD: ODD}, None)
+    for now, changes in [(ODD, 0), ("other", 1), ("other", 0)]:
+        seen = {ODD: (ODD, now)}
+        assert len(run(pins.note, ODD, seen, enforced=True, redact=str)) == changes
+    run(pins.accept, "*")
+    assert run(pins.accepted_hash, ODD) == pins.hash_of("other")
+
+
+def test_a_later_migration_is_made_once_and_keeps_what_is_there(each_store, home, monkeypatch):
+    def open_it():
+        with closing(Database(home, each_store)) as database:
+            together.wait()
+            seen.append(len(database.run_blocking(calls.latest, 9, {})))
+
+    with closing(Database(home, each_store)) as database:
+        database.run_blocking(calls.append, [row(1)])
+    for kind in ("SQLITE", "POSTGRES"):
+        later = ("ALTER TABLE calls ADD COLUMN more TEXT",)
+        monkeypatch.setattr(schema, kind, (*getattr(schema, kind), later))
+    seen, together = [], threading.Barrier(6)
+    threads = [threading.Thread(target=open_it) for _ in range(6)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert seen == [1] * 6

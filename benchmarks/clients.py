@@ -62,7 +62,7 @@ class StdioClient(Client):
 
 
 class HttpClient(Client):
-    """A connection for each request in flight, kept alive. In the older era they share a session."""
+    """A connection for each request in flight, kept alive. Older ones share a session."""
 
     def __init__(self, port: int, path: str = "/mcp", *, is_modern: bool = False) -> None:
         super().__init__()

@@ -1,0 +1,113 @@
+"""The gateway's own settings, and the whole that holds them with the entries."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal
+
+from attrs import field, frozen
+
+from .access import Agent, PolicyRule
+from .numbers import Bounds, Count, NotNegative, Port, Positive
+from .own_entries import Bridge, HttpTool, OpenApi
+from .servers import Resource, Server
+
+Naming = Literal["hermes", "dotted", "bare"]
+
+
+SourceEntry = Server | HttpTool | OpenApi | Bridge
+
+
+@frozen(kw_only=True)
+class ModelEndpoint:
+    """An OpenAI-compatible endpoint that answers sampling requests: Hermes's `auxiliary.mcp`."""
+
+    base_url: str
+    model: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+
+
+@frozen(kw_only=True)
+class Tls:
+    cert: Path
+    key: Path | None = None
+
+
+@frozen(kw_only=True)
+class Limits:
+    """Bounds on what clients can make the gateway hold."""
+
+    max_calls_in_flight: Count = 1024
+    max_connections: Count = 4096
+    max_sessions: Count = 2048
+    session_idle_ms: Positive = 1_800_000
+    shutdown_grace_ms: NotNegative = 5000
+    idle_exit_ms: Positive = 600_000
+    max_queued: Annotated[int, Bounds(least=0)] = 128
+    max_tasks: Count = 256
+    task_timeout_ms: Positive = 3_600_000
+    approval_timeout_ms: Positive = 300_000
+
+
+@frozen(kw_only=True)
+class JournalSettings:
+    payloads: bool = True
+    max_payload_bytes: Count = 2000
+    max_age_days: Positive = 30
+    max_bytes: Count = 256 * 1024 * 1024
+
+
+@frozen(kw_only=True)
+class Settings:
+    """The plain keys of the `gateway:` section."""
+
+    host: str = "127.0.0.1"
+    port: Port = 8901
+    tls: Tls | None = None
+    allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
+    naming: Naming = "hermes"
+    default_timeout_ms: Positive | None = None
+    max_message_bytes: Count = 64 * 1024 * 1024
+    limits: Limits = Limits()
+    journal: JournalSettings = JournalSettings()
+
+
+@frozen(repr=False)
+class SharedStore:
+    url: str
+    # Those that logins are encrypted with. The first is the current one.
+    keys: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
+class Config:
+    """A loaded configuration. Get one from `load_config`; its fields are not a public interface."""
+
+    path: Path | None = None
+    # Its number, if it came from the store.
+    version: int | None = None
+    store: SharedStore | None = None
+    hermes_home: Path
+    # What clients are told that we are called.
+    server_name: str = "hermes-actors"
+    settings: Settings = Settings()
+    entries: tuple[SourceEntry, ...] = ()
+    resources: Mapping[str, Resource] = field(factory=dict)
+    policies: tuple[PolicyRule, ...] = ()
+    agents: Mapping[str, Agent] = field(factory=dict)
+    model_endpoint: ModelEndpoint | None = None
+    # Entries that will not be started because something is wrong: name to reason.
+    refused: Mapping[str, str] = field(factory=dict)
+    warnings: tuple[str, ...] = ()
+    # Every file that it was read from, or would be if that existed.
+    files: tuple[Path, ...] = field(default=(), eq=False)
+    # The file held nothing at all, as one does for a moment while it is being saved.
+    is_blank: bool = False
+    secrets_failure: str | None = None
+    # Values that must never appear in an error or a log.
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
+
+    @property
+    def servers(self) -> tuple[Server, ...]:
+        """The entries that are MCP servers."""
+        return tuple(entry for entry in self.entries if type(entry) is Server)

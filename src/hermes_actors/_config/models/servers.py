@@ -1,0 +1,170 @@
+"""Entries that speak MCP: servers, plugins and Hermes's tools."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from attrs import field, frozen
+
+from .access import Policy
+from .numbers import Bounds, Count, Port, Positive
+
+Transport = Literal["stdio", "http", "sse", "websocket"]
+
+
+# Set in every child's environment, so that a gateway can tell that a gateway started it.
+CHILD_MARK = "HERMES_ACTORS_CHILD"
+
+
+@frozen(kw_only=True)
+class ToolFilter:
+    """Globs over a server's original tool names. `include=None` admits all, and `()` none."""
+
+    include: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    resources: bool = True
+    prompts: bool = True
+
+
+@frozen(kw_only=True)
+class Sampling:
+    enabled: bool = True
+    model: str | None = None
+    allowed_models: tuple[str, ...] = ()
+    max_rpm: Annotated[int, Bounds(floor=1)] = 10
+    max_tokens_cap: Annotated[int, Bounds(floor=1)] = 4096
+    timeout: Annotated[float, Bounds(floor=1)] = 30
+    max_tool_rounds: Annotated[int, Bounds(floor=0)] = 5
+    log_level: Literal["debug", "info", "warning"] = "info"
+
+
+@frozen(kw_only=True)
+class Elicitation:
+    enabled: bool = True
+    timeout: Annotated[float, Bounds(floor=1)] = 300
+    allow_url: bool = False
+
+
+@frozen(kw_only=True)
+class ClientCertificate:
+    cert: Path
+    key: Path | None = None
+    passphrase: str | None = field(default=None, repr=False)
+
+
+@frozen(kw_only=True)
+class OAuth:
+    flow: Literal["browser", "client_credentials"] = "browser"
+    client_id: str | None = None
+    client_secret: str | None = field(default=None, repr=False)
+    token_endpoint_auth_method: (
+        Literal["none", "client_secret_post", "client_secret_basic"] | None
+    ) = None
+    client_name: str = "hermes-actors"
+    client_metadata_url: str | None = None
+    issuer: str | None = None
+    resource: str | None = None
+    scope: tuple[str, ...] | None = None
+    redirect_host: str | None = None
+    redirect_port: Port = 0
+    redirect_uri: str | None = None
+    timeout: Positive = 300
+    user_agent: str | None = None
+    assume_pkce_support: bool = False
+    allow_insecure_http: bool = False
+
+
+@frozen(kw_only=True)
+class Root:
+    uri: str
+    name: str | None = None
+
+
+@frozen(kw_only=True)
+class Isolation:
+    type: Literal["inline", "process", "sandbox", "container"] = "process"
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
+    network: bool = False
+    memory_mb: Annotated[int, Bounds(least=16, most=2**30)] = 1024
+    max_processes: Annotated[int, Bounds(least=4, most=2**22)] = 128
+    image: str | None = None
+    engine: tuple[str, ...] = ()
+
+    @property
+    def confines(self) -> bool:
+        return self.type in ("sandbox", "container")
+
+
+@frozen(kw_only=True)
+class Server:
+    """An MCP server. Exactly one of `command` and `url` is set."""
+
+    name: str
+    # None only with an http(s) URL: Streamable HTTP, falling back to SSE.
+    transport: Transport | None = None
+    protocol: Literal["auto", "legacy", "stateless"] = "auto"
+
+    command: str | None = None
+    args: tuple[str, ...] = field(default=(), repr=False)
+    env: Mapping[str, str] = field(factory=dict, repr=False)
+    cwd: Path | None = None
+    isolation: Isolation = Isolation()
+
+    url: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+    ssl_verify: bool | Path = True
+    client_cert: ClientCertificate | None = None
+    oauth: OAuth | None = None
+
+    connect_timeout: Positive = 60
+    keepalive_interval: Annotated[float, Bounds(floor=5)] = 180
+    idle_timeout_seconds: Positive | None = None
+    max_lifetime_seconds: Positive | None = None
+    supports_parallel_tool_calls: bool = True
+    max_message_bytes: Count | None = None
+    connection: Literal["shared", "per_agent"] = "shared"
+    lazy: bool = False
+
+    tools: ToolFilter = ToolFilter()
+    sampling: Sampling = Sampling()
+    elicitation: Elicitation = Elicitation()
+    roots: tuple[Root, ...] = ()
+    trust: Literal["full", "untrusted"] = "full"
+    pin: bool = False
+    screen: bool = True
+    # In the file, the policy's keys stand in the server's entry.
+    policy: Policy = field(factory=Policy)
+
+
+@frozen(kw_only=True)
+class Plugin(Server):
+    """Code of the owner's: the file `entry`, or a `function` of the embedding program."""
+
+    transport: Transport | None = "stdio"
+    protocol: Literal["auto", "legacy", "stateless"] = "legacy"
+    isolation: Isolation = Isolation(type="inline")
+    entry: Path | None = None
+    function: Callable[..., Any] | None = None
+    # Those that a worker opens. By default, those that its code names.
+    resources: tuple[str, ...] | None = None
+    # These describe the tool that has the entry's name.
+    description: str | None = None
+    params_schema: dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+
+
+@frozen
+class Resource:
+    path: Path
+    attribute: str
+
+
+@frozen(kw_only=True)
+class Surface(Server):
+    """Hermes's tools. `command` is Hermes's own, from which its `python` is found."""
+
+    transport: Transport | None = "stdio"
+    protocol: Literal["auto", "legacy", "stateless"] = "legacy"
+    home: Path
+    python: str | None = None

@@ -1,6 +1,6 @@
 """The seam between the call path and every kind of source."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Protocol
 
@@ -8,7 +8,7 @@ import trio
 from attrs import Factory, define, field, frozen
 
 from .._config.models import Policy
-from .._wire.codec import Json
+from .._wire.codec import Json, encode
 from .._wire.framing import Fragment
 from .._wire.jsonrpc import method_not_found
 from .._wire.outbox import Outbox
@@ -34,8 +34,8 @@ class Unfit(Exception):
 class Socket:
     """The connection of an agent that offers tools."""
 
-    # Sends what is in the outbox, and hands what arrives to the function.
-    carry: Callable[[Outbox, Callable[[bytes | Fragment], None]], Awaitable[None]]
+    # Starts sending what is in the outbox, and handing what arrives to the function.
+    carry: Callable[[Outbox, Callable[[bytes | Fragment], None]], None]
     closed: trio.Event = field(factory=trio.Event)
     close_code: int = 1001
 
@@ -78,6 +78,11 @@ class Tool:
     # The listed name if model APIs accept that, else one that they do.
     model_name: str
     definition: Json
+
+    @property
+    def tokens(self) -> int:
+        """About what its definition costs in a model's context, at 4 bytes a token."""
+        return len(encode(self.definition)) // 4
 
 
 @frozen(kw_only=True)

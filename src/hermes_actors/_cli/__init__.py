@@ -1,5 +1,6 @@
 """The command line. `commands` declares it, and the other modules do the work."""
 
+import gc
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -69,6 +70,8 @@ _add_aliases(
 
 
 def main() -> None:
+    # By default, the calls in flight alone set off a collection, which then finds nothing.
+    gc.set_threshold(20_000)
     arguments = sys.argv[1:]
     if arguments[:2] == ["mcp", "add"] and "--args" in arguments:  # Hermes's word for `--`.
         arguments[arguments.index("--args")] = "--"

@@ -42,9 +42,8 @@ class Client:
         is_stateless: bool = False,
     ) -> None:
         self.peer = Peer(self, channel, nursery)
-        self.id = (
-            f"{router.gateway_id}-{secrets.token_hex(16)}"  # A load balancer routes by its start.
-        )
+        # A load balancer routes by its start.
+        self.id = f"{router.gateway_id}-{secrets.token_hex(16)}"
         self.badge = badge
         self._router = router
         self._is_stateless = is_stateless

@@ -42,7 +42,7 @@ class AttachedSource(ToolboxSource):
         session.attach(outbox := Outbox(session.max_message_bytes))
         try:
             async with session.log.writing(), trio.open_nursery() as nursery:
-                nursery.start_soon(self.socket.carry, outbox, session.receive)
+                self.socket.carry(outbox, session.receive)
                 nursery.start_soon(watch)
                 yield
                 nursery.cancel_scope.cancel()

@@ -10,7 +10,8 @@ from ..._config.live import Badge
 from ..._config.models import Agent
 from ..._wire.framing import Fragment
 from ..._wire.outbox import Outbox
-from .exchange import Exchange, HttpRefusal
+from .exchange import Exchange
+from .requests import HttpRefusal
 
 
 class Provision(Protocol):
@@ -24,17 +25,21 @@ class Provision(Protocol):
 async def serve_provider(
     exchange: Exchange, provision: Provision, badge: Badge, limit: int
 ) -> None:
-    async def carry(outbox: Outbox, receive: Callable[[bytes | Fragment], None]) -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(exchange.send_frames, outbox)
-            while (frame := await exchange.receive_frame(limit)) is not None:
-                receive(frame)
-                await outbox.wait_for_room()
-            socket.closed.set()
+    async def read(outbox: Outbox, receive: Callable[[bytes | Fragment], None]) -> None:
+        while (frame := await websocket.receive_frame(limit)) is not None:
+            receive(frame)
+            await outbox.wait_for_room()
+        socket.closed.set()
+
+    def carry(outbox: Outbox, receive: Callable[[bytes | Fragment], None]) -> None:
+        if not socket.closed.is_set():
+            nursery.start_soon(websocket.send_frames, outbox)
+            nursery.start_soon(read, outbox, receive)
 
     if (refusal := provision.refusal(badge.agent)) is not None:
         raise HttpRefusal(403, refusal)
-    await exchange.accept_websocket()
-    socket = Socket(carry)
-    await provision.attach(badge, socket)
-    await exchange.send({"type": "websocket.close", "code": socket.close_code})
+    websocket = await exchange.accept_websocket()
+    async with trio.open_nursery() as nursery:
+        await provision.attach(badge, socket := Socket(carry))
+        nursery.cancel_scope.cancel()
+    await websocket.close(socket.close_code)

@@ -12,9 +12,10 @@ from ..._config.models import Settings
 from ..._errors import GatewayError
 from ..._wire.codec import Json, decode
 from ...actors import Context
-from .exchange import Exchange, HttpRefusal, Message, Receive, Send
+from .exchange import Exchange
 from .guard import Guard
 from .listener import Acceptor
+from .requests import HttpRefusal
 
 Action = Callable[[Json], Awaitable[Json]]
 
@@ -57,13 +58,9 @@ class ConsoleEndpoint:
     ) -> None:
         """For a gateway that has no listener, or none that a browser here would trust."""
 
-        async def app(scope: Message, receive: Receive, send: Send) -> None:
-            exchange = Exchange(scope, receive, send)
-            try:
-                self._guard.check_place(exchange)
-                await self.serve(exchange)
-            except HttpRefusal as refusal:
-                await exchange.refuse(refusal)
+        async def app(exchange: Exchange) -> None:
+            self._guard.check_place(exchange)
+            await self.serve(exchange)
 
         ctx.ready()
         await Acceptor(app, self._settings, None).serve(listeners)

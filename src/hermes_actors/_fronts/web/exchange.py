@@ -1,124 +1,76 @@
-"""One HTTP request or WebSocket handshake, over plain ASGI."""
+"""One HTTP request, and its answer."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
-from typing import Any
+import time
+from contextlib import suppress
+from email.utils import formatdate
+from functools import lru_cache
+from http import HTTPStatus
+from typing import TYPE_CHECKING
 
 import trio
 
 from ..._errors import RpcError
 from ..._wire.codec import encode
 from ..._wire.events import message_event
-from ..._wire.framing import Fragment, bounded
 from ..._wire.jsonrpc import INVALID_REQUEST, error_response
 from ..._wire.outbox import Outbox
-from .listener import STALL_SECONDS
+from .connection import LINGER_SECONDS, STALL_SECONDS, Connection
+from .requests import HttpRefusal, Request, Requests
 
-Message = dict[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
+if TYPE_CHECKING:
+    from .websocket import WebSocket
 
 # Keeps proxies from closing a quiet stream, and finds out that a client has vanished.
 _COMMENT_SECONDS = 15
-_DISCARD_SECONDS = 2
 _BATCH_BYTES = 65536
-
-
-class HttpRefusal(Exception):
-    def __init__(self, status: int, reason: str, headers: Mapping[str, str] | None = None) -> None:
-        super().__init__(reason)
-        self.status = status
-        self.headers = headers or {}
+_STATUS_LINES = {it.value: f"HTTP/1.1 {it.value} {it.phrase}\r\n" for it in HTTPStatus}
 
 
 class Exchange:
-    def __init__(self, scope: Message, receive: Receive, send: Send) -> None:
-        self.scope = scope
-        self.receive = receive
-        self.send = send
-        self.is_websocket = scope["type"] == "websocket"
-        self.method: str = scope.get("method", "GET")
-        self.path: str = scope["path"]
+    def __init__(self, request: Request, requests: Requests, connection: Connection) -> None:
+        self.method, self.path, self.headers = request.method, request.path, request.headers
+        self.is_websocket = request.is_websocket
         self.response_headers: dict[str, str] = {}
-        # A repeated header is joined, so that it matches no single value.
-        self.headers: dict[str, str] = {}
-        for raw_name, raw_value in scope["headers"]:
-            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
-            self.headers[name] = f"{self.headers[name]}, {value}" if name in self.headers else value
-        self._is_read = False
+        self._request = request
+        self._requests = requests
+        self._connection = connection
+        self._is_answered = False
+        # Such a client sends no body until it is asked to.
+        self._holds_back = self.headers.get("expect", "").lower() == "100-continue"
 
     def accepts(self, media_type: str) -> bool:
         accept = self.headers.get("accept", "*/*").lower()
         return media_type in accept or "*/*" in accept
 
     async def read(self, limit: int) -> bytes:
-        too_large = f"The body is over the limit of {limit:,} bytes (max_message_bytes)"
-        declared = self.headers.get("content-length", "")
-        if declared.isdecimal() and int(declared) > limit:
-            raise HttpRefusal(413, f"too_large: {too_large}")
-        parts, size = [], 0
-        while not self._is_read:
+        request, declared = self._request, self.headers.get("content-length", "")
+        if declared.isdecimal() and int(declared[-30:]) > limit:
+            raise _too_large(limit)
+        if self._holds_back and not request.is_complete:
+            await self._connection.send(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self._holds_back, body = False, bytearray()
+        while len(body) <= limit and not request.is_complete:
             with trio.move_on_after(STALL_SECONDS) as waiting:
-                parts.append(await self._read_part())
+                body += await self._requests.take_body(request)
             if waiting.cancelled_caught:
                 raise HttpRefusal(408, f"The body stalled for {STALL_SECONDS} s")
-            if (size := size + len(parts[-1])) > limit:
-                raise HttpRefusal(413, f"too_large: {too_large}")
-        return b"".join(parts)
+        if len(body) + len(request.body) > limit:
+            raise _too_large(limit)
+        return b"".join([body, await self._requests.take_body(request)])
 
-    async def accept_websocket(self) -> None:
-        subprotocol = "mcp" if "mcp" in self.scope["subprotocols"] else None
-        await self.send({"type": "websocket.accept", "subprotocol": subprotocol})
+    async def accept_websocket(self) -> "WebSocket":
+        from .websocket import WebSocket  # Most gateways never need its library.
 
-    async def receive_frame(self, limit: int) -> bytes | Fragment | None:
-        """Return `None` when the client has gone."""
-        if (message := await self.receive())["type"] == "websocket.disconnect":
-            return None
-        return bounded(message.get("bytes") or (message.get("text") or "").encode(), limit)
-
-    async def send_frames(self, outbox: Outbox) -> None:
-        while await outbox.wait_for_messages():
-            for data in outbox.take()[0]:
-                await self.send({"type": "websocket.send", "text": data.decode()})
-
-    @asynccontextmanager
-    async def until_gone(self) -> AsyncIterator[None]:
-        """Cancel the block if the client gives up the request.
-
-        On HTTP/1 that closes the connection, and the listener cancels us.
-        """
-        if self.scope["http_version"] != "2":
-            yield
-            return
-
-        async def watch() -> None:
-            await self._wait_gone()
-            nursery.cancel_scope.cancel()
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(watch)
-            yield
-            nursery.cancel_scope.cancel()
-
-    async def _wait_gone(self) -> None:
-        while not (await self.receive())["type"].endswith(".disconnect"):
-            pass
+        socket = WebSocket(self._connection, self.path, self.headers, self._requests.rest)
+        await socket.accept()
+        return socket
 
     async def respond(self, status: int, body: bytes = b"", media_type: str | None = None) -> None:
-        headers = {"content-length": str(len(body))}
-        await self._begin(status, headers | ({"content-type": media_type} if media_type else {}))
-        if self._is_read or self.is_websocket:
-            await self._write(body, last=True)
-            return
-        await self._write(body)
-        # Closing on an unread body would reset the connection, and the answer would be lost.
-        with trio.move_on_after(_DISCARD_SECONDS):
-            while not self._is_read:
-                await self._read_part()
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._wait_gone)  # Hypercorn cannot finish while its queue is full.
-            await self._write(b"", last=True)
-            nursery.cancel_scope.cancel()
+        fields = f"content-length: {len(body)}\r\n"
+        fields += f"content-type: {media_type}\r\n" if media_type else ""
+        head = self._head(status, fields)
+        await self._connection.send(head if self.method == "HEAD" else head + body)
+        self._is_answered = True
 
     async def respond_json(self, status: int, value: object) -> None:
         await self.respond(status, encode(value), "application/json")
@@ -130,28 +82,51 @@ class Exchange:
 
     async def stream(self, outbox: Outbox) -> None:
         """Send each message as an event, until `outbox` is closed."""
-        headers = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
-        await self._begin(200, {"content-type": "text/event-stream", **headers})
+        is_chunked, send = self._request.is_http11, self._connection.send
+        fields = (
+            "content-type: text/event-stream\r\ncache-control: no-cache, no-transform\r\n"
+            "x-accel-buffering: no\r\n" + "transfer-encoding: chunked\r\n" * is_chunked
+        )
+        await send(self._head(200, fields))
         while outbox or not outbox.closed:
             with trio.move_on_after(_COMMENT_SECONDS):
                 await outbox.wait_for_messages()
-            events = b"".join(map(message_event, outbox.take(_BATCH_BYTES)[0]))
-            await self._write(events or b": \n\n")
-        await self._write(b"", last=True)
+            events = b"".join(map(message_event, outbox.take(_BATCH_BYTES)[0])) or b": \n\n"
+            await send(b"%x\r\n%s\r\n" % (len(events), events) if is_chunked else events)
+        await send(b"0\r\n\r\n" * is_chunked)
+        self._is_answered = True
 
-    async def _read_part(self) -> bytes:
-        message = await self.receive()
-        self._is_read = not message.get("more_body")
-        return bytes(message.get("body", b""))
+    async def finish(self) -> bool:
+        """Skip what is left of the body. Return whether the connection can take another request."""
+        request = self._request
+        if not (self._is_answered and self._keeps_alive):
+            return False
+        if request.body or not request.is_complete:
+            with trio.move_on_after(LINGER_SECONDS), suppress(HttpRefusal):
+                while request.body or not request.is_complete:
+                    await self._requests.take_body(request)
+        return request.is_complete
 
-    async def _begin(self, status: int, headers: dict[str, str]) -> None:
-        fields = [
-            (k.encode(), v.encode("latin-1")) for k, v in (headers | self.response_headers).items()
-        ]
-        await self.send({"type": self._event("start"), "status": status, "headers": fields})
+    @property
+    def _keeps_alive(self) -> bool:
+        request = self._request
+        is_in_step = request.is_complete or not self._holds_back
+        return request.keeps_alive and is_in_step and request.flaw is None
 
-    async def _write(self, body: bytes, *, last: bool = False) -> None:
-        await self.send({"type": self._event("body"), "body": body, "more_body": not last})
+    def _head(self, status: int, fields: str) -> bytes:
+        for name, value in self.response_headers.items():
+            assert "\n" not in value, "what is repeated from a request has been parsed"
+            fields += f"{name}: {value}\r\n"
+        fields += "" if self._keeps_alive else "connection: close\r\n"
+        date = _date(int(time.time()))
+        return f"{_STATUS_LINES[status]}{fields}date: {date}\r\n\r\n".encode("latin-1")
 
-    def _event(self, part: str) -> str:
-        return f"{'websocket.' * self.is_websocket}http.response.{part}"
+
+def _too_large(limit: int) -> HttpRefusal:
+    reason = f"too_large: The body is over the limit of {limit:,} bytes (max_message_bytes)"
+    return HttpRefusal(413, reason)
+
+
+@lru_cache(maxsize=1)
+def _date(second: int) -> str:
+    return formatdate(second, usegmt=True)

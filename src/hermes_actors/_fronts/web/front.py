@@ -11,7 +11,7 @@ from ...actors import Context
 from ..router import Router
 from .attach_endpoint import Provision, serve_provider
 from .console_endpoint import ConsoleEndpoint
-from .exchange import Exchange, HttpRefusal, Message, Receive, Send
+from .exchange import Exchange
 from .guard import Guard
 from .listener import Acceptor
 from .mcp_endpoint import McpEndpoint
@@ -50,14 +50,10 @@ class WebFront:
         self._sessions.end_streams()
         await self._exchanges.wait_idle()
 
-    async def _app(self, scope: Message, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send)
+    async def _app(self, exchange: Exchange) -> None:
         exchange.response_headers["hermes-actors-replica"] = self._router.gateway_id
         with self._exchanges:
-            try:
-                await self._route(exchange)
-            except HttpRefusal as refusal:
-                await exchange.refuse(refusal)
+            await self._route(exchange)
 
     async def _route(self, exchange: Exchange) -> None:
         if exchange.path in ("/healthz", "/readyz"):  # A prober may know us by any name.

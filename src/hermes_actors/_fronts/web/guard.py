@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from ..._config.live import Badge, LiveConfig
 from ..._config.models import OWNER, Agent, Config
 from ..._errors import ConfigError
-from .exchange import Exchange, HttpRefusal
+from .exchange import Exchange
+from .requests import HttpRefusal
 
 
 def is_loopback(host: str) -> bool:

@@ -22,7 +22,8 @@ from ..._wire.requests import Request
 from ..client import Client
 from ..frames import parse_frame
 from ..router import Router
-from .exchange import Exchange, HttpRefusal
+from .exchange import Exchange
+from .requests import HttpRefusal
 from .sessions import Sessions
 
 _KNOWN_VERSIONS = (None, *eras.LEGACY_VERSIONS, eras.MODERN_VERSION)
@@ -61,11 +62,9 @@ class _Reply(Outbox):
         """Plain JSON, unless there is something to say before the response."""
         try:
             if not self.closed:
-                async with self._exchange.until_gone():
-                    await self.wait_for_messages()
+                await self.wait_for_messages()
             if self.is_streaming:
-                async with self._exchange.until_gone():
-                    await self._exchange.stream(self)
+                await self._exchange.stream(self)
             elif self.response is not None:
                 code: Any = as_object(as_object(self.response).get("error")).get("code")
                 await self._exchange.respond_json(statuses.get(code, 200), self.response)
@@ -94,8 +93,7 @@ class McpEndpoint:
             await exchange.respond(200)
         else:
             with session.in_use(), session.reading() as stream:
-                async with exchange.until_gone():
-                    await exchange.stream(stream)
+                await exchange.stream(stream)
 
     async def _post(self, exchange: Exchange, badge: Badge) -> None:
         # A web page can POST any other type without asking the browser first.

@@ -9,7 +9,7 @@ from ..._config.live import Badge
 from ..._wire.outbox import Outbox
 from ..client import Client
 from ..router import Router
-from .exchange import HttpRefusal
+from .requests import HttpRefusal
 
 # What is kept for a client while it has no stream open. Many never open one.
 _BACKLOG_BYTES = 64 * 1024

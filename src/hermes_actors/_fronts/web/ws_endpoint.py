@@ -16,8 +16,8 @@ async def serve_websocket(exchange: Exchange, router: Router, badge: Badge) -> N
     outbox, limit = Outbox(), router.settings.max_message_bytes
 
     async def write() -> None:
-        await exchange.send_frames(outbox)
-        await exchange.send({"type": "websocket.close", "code": _GOING_AWAY})
+        await websocket.send_frames(outbox)
+        await websocket.close(_GOING_AWAY)
         nursery.cancel_scope.cancel()
 
     async def close_with_the_gateway() -> None:
@@ -25,13 +25,13 @@ async def serve_websocket(exchange: Exchange, router: Router, badge: Badge) -> N
         await client.peer.wait_served()
         outbox.close()
 
-    await exchange.accept_websocket()
+    websocket = await exchange.accept_websocket()
     async with trio.open_nursery() as nursery:
         client = Client(router, badge, outbox, nursery)
         nursery.start_soon(write)
         nursery.start_soon(close_with_the_gateway)
         with client.connected():
-            while (frame := await exchange.receive_frame(limit)) is not None:
+            while (frame := await websocket.receive_frame(limit)) is not None:
                 receive_frame(client.peer, frame, limit)
                 await outbox.wait_for_room()
         nursery.cancel_scope.cancel()

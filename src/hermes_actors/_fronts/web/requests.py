@@ -1,0 +1,155 @@
+"""From a connection's bytes to HTTP/1.1 requests. llhttp, through httptools, does the parsing."""
+
+from collections import deque
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+import httptools
+import trio
+from attrs import define, field
+
+from .connection import Connection
+
+_MAX_HEAD_BYTES = 64 * 1024
+# What is taken of a body before somebody, who has checked the token, asks for it.
+_UNASKED_BYTES = 256 * 1024
+
+
+class HttpRefusal(Exception):
+    def __init__(self, status: int, reason: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.headers = headers or {}
+
+
+@define
+class Request:
+    method: str = "GET"
+    path: str = "/"
+    # In lower case. A repeated header is joined, so that it matches no single value.
+    headers: dict[str, str] = field(factory=dict)
+    is_http11: bool = True
+    keeps_alive: bool = False
+    is_websocket: bool = False
+    # What has come of the body, and has not been taken.
+    body: bytearray = field(factory=bytearray)
+    is_complete: bool = False
+    flaw: HttpRefusal | None = None
+
+
+class Requests:
+    """One task `read`s, so that a client's hanging up is seen while another answers it."""
+
+    def __init__(self, connection: Connection) -> None:
+        # What followed the head of a WebSocket handshake.
+        self.rest = b""
+        self._connection = connection
+        self._parser = httptools.HttpRequestParser(self)
+        self._waiting: deque[Request] = deque()
+        self._latest = Request(is_complete=True)
+        self._target = b""
+        self._fields: list[tuple[bytes, bytes]] = []
+        self._bytes_since_news = 0
+        self._news, self._room = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
+
+    async def read(self) -> None:
+        while not (self._latest.is_websocket or self._latest.flaw):
+            self._feed(await self._connection.receive())
+            self._news.unpark_all()
+            while len(self._waiting) > 1 or len(self._latest.body) > _UNASKED_BYTES:
+                await self._room.park()
+
+    async def next(self) -> Request:
+        while not self._waiting:
+            await self._news.park()
+        if self._room:
+            self._room.unpark()
+        return self._waiting.popleft()
+
+    async def take_body(self, request: Request) -> bytearray:
+        """Return what has come of it, waiting for that if there is to be more."""
+        while not (request.body or request.is_complete or request.flaw):
+            await self._news.park()
+        if request.flaw:
+            raise request.flaw
+        part, request.body = request.body, bytearray()
+        if self._room:
+            self._room.unpark()
+        return part
+
+    def on_url(self, piece: bytes) -> None:
+        self._target += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        parser, size = self._parser, len(self._target)
+        headers: dict[str, str] = {}
+        for raw_name, raw_value in self._fields:
+            name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1").strip()
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+            size += len(name) + len(value) + 4
+        method, is_upgrade = parser.get_method().decode(), parser.should_upgrade()
+        is_websocket = is_upgrade and headers.get("upgrade", "").lower() == "websocket"
+        if is_upgrade and not is_websocket and method != "CONNECT":
+            return  # `_feed` has it parsed again.
+        self._latest = request = Request(method, _path_of(self._target), headers)
+        request.is_http11, request.is_websocket = parser.get_http_version() == "1.1", is_websocket
+        request.keeps_alive = request.is_http11 and not is_upgrade and parser.should_keep_alive()
+        if size > _MAX_HEAD_BYTES:
+            request.flaw = _head_too_large()
+        self._waiting.append(request)
+        self._target, self._fields, self._bytes_since_news = b"", [], 0
+
+    def on_body(self, piece: bytes) -> None:
+        self._latest.body += piece
+        self._bytes_since_news = 0
+
+    def on_message_complete(self) -> None:
+        self._latest.is_complete = True
+        if not self._target:
+            self._fields.clear()  # These were trailers.
+
+    def _feed(self, data: bytes) -> None:
+        while data:
+            self._bytes_since_news += len(data)
+            try:
+                self._parser.feed_data(data)
+                data = b""
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._after_upgrade(data[upgrade.args[0] :])
+            except httptools.HttpParserError as error:
+                self._fail(HttpRefusal(400, f"This is not valid HTTP/1.1: {error}"))
+                return
+        if self._bytes_since_news > _MAX_HEAD_BYTES:
+            self._fail(_head_too_large())
+
+    def _after_upgrade(self, rest: bytes) -> bytes:
+        """Java's client asks for h2c, even with a body. That is declined by not being seen."""
+        if not self._target:
+            self.rest = rest
+            return b""
+        start = (self._parser.get_method(), self._target, self._parser.get_http_version().encode())
+        kept = (b"%s: %s\r\n" % each for each in self._fields if each[0].lower() != b"upgrade")
+        head = b"%s %s HTTP/%s\r\n" % start + b"".join(kept) + b"\r\n"
+        self._parser, self._target, self._fields = httptools.HttpRequestParser(self), b"", []
+        self._bytes_since_news = 0
+        return head + rest
+
+    def _fail(self, flaw: HttpRefusal) -> None:
+        if self._latest.is_complete:
+            self._waiting.append(request := Request())
+            self._latest = request
+        self._latest.flaw = flaw
+
+
+def _head_too_large() -> HttpRefusal:
+    return HttpRefusal(431, f"A request's headers may have {_MAX_HEAD_BYTES:,} bytes")
+
+
+def _path_of(target: bytes) -> str:
+    path = target.decode("latin-1").partition("?")[0]
+    if not path.startswith("/"):  # A proxy may send the whole URL.
+        path = "/" + path.partition("://")[2].partition("/")[2]
+    return unquote(path)

@@ -5,7 +5,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ._errors import ConfigError
@@ -37,6 +37,28 @@ def short_path(path: Path) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.symlink(path.parent, f"{folder}/to")
         yield f"{folder}/to/{path.name}"
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.draft")
+
+
+def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """A reader, a kill or a power cut finds the old content or the new. Writers must take turns."""
+    draft = draft_of(path)
+    draft.unlink(missing_ok=True)
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.chmod(mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    with suppress(OSError), ExitStack() as stack:  # Some file systems cannot sync a folder.
+        stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
+        os.fsync(folder)
 
 
 def try_lock(descriptor: int) -> bool:

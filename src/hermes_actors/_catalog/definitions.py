@@ -6,12 +6,12 @@ them every tool of every server. Well-formed definitions pass untouched.
 
 import time
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
 
 from .._config.models import ToolFilter
 from .._wire.codec import Json
 from .._wire.headers import marks_arguments
 from .injection import scan
+from .patterns import covers
 from .schemas import Schema
 from .source import OfferedTool
 
@@ -93,11 +93,10 @@ def _is_name(name: object) -> bool:
 
 
 def _passes(name: str, wanted: ToolFilter) -> bool:
-    def matches(patterns: Iterable[str]) -> bool:
-        return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
-
     # As in Hermes, `exclude` counts only where there is no `include`.
-    return not matches(wanted.exclude) if wanted.include is None else matches(wanted.include)
+    if wanted.include is None:
+        return not covers(wanted.exclude, name)
+    return covers(wanted.include, name)
 
 
 def _admits_objects(declared: object) -> bool:

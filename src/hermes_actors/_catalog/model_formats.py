@@ -17,12 +17,12 @@ is left out.
 
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote, unquote
 
 from attrs import frozen
 
+from .pointers import Pointer, format_pointer, look_up, parse_pointer
+
 _Schema = dict[str, Any]
-_Pointer = tuple[str, ...]
 
 _MAX_DEPTH = 50
 
@@ -73,8 +73,8 @@ def _input_schema(definition: Mapping[str, Any]) -> _Schema:
 class _Place:
     """Where a schema was, and where it is going."""
 
-    old: _Pointer
-    new: _Pointer
+    old: Pointer
+    new: Pointer
     depth: int
     partial: bool  # other schemas describe the same value, and may declare its properties
 
@@ -87,7 +87,7 @@ class _Document:
 
     def __init__(self, root: _Schema) -> None:
         self._root = root
-        self._moves: dict[_Pointer, _Pointer] = {}
+        self._moves: dict[Pointer, Pointer] = {}
         self._referrers: list[_Schema] = []
 
     def repair(self, depth: int = 0, partial: bool = False) -> _Schema:
@@ -167,9 +167,9 @@ class _Document:
         own_base = str(self._root.get("$id", "")).removesuffix("#")
         if base not in ("", own_base) or not fragment.startswith("/"):
             return
-        old = _parse_pointer(fragment)
+        old = parse_pointer(fragment)
         if old not in self._moves:
-            target = _look_up(self._root, old)
+            target = look_up(self._root, old)
             if not isinstance(target, dict | bool):
                 return  # it led nowhere before the repairs either
             definitions = root.setdefault("$defs", {})
@@ -177,7 +177,7 @@ class _Document:
             place = _Place(old, ("$defs", name), depth, _is_fragment(target))
             definitions[name] = self._schema(target, place)
         if self._moves[old] != old:
-            referrer["$ref"] = _format_pointer(self._moves[old])
+            referrer["$ref"] = format_pointer(self._moves[old])
 
 
 def _find_nullable_union(schema: _Schema) -> tuple[str, int] | None:
@@ -237,25 +237,6 @@ def _unused_name(name: str, taken: _Schema) -> str:
     while name in taken:
         name = f"{name}_{len(taken)}"
     return name
-
-
-def _parse_pointer(fragment: str) -> _Pointer:
-    steps = unquote(fragment).split("/")[1:]
-    return tuple(step.replace("~1", "/").replace("~0", "~") for step in steps)
-
-
-def _format_pointer(pointer: _Pointer) -> str:
-    path = "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in pointer)
-    return "#" + quote(path, safe="/$", errors="surrogatepass")
-
-
-def _look_up(value: Any, pointer: _Pointer) -> Any:
-    for step in pointer:
-        try:
-            value = value[int(step) if isinstance(value, list) else step]
-        except (LookupError, TypeError, ValueError):
-            return None
-    return value
 
 
 def _nests_within(value: Any, depth: int) -> bool:

@@ -5,12 +5,12 @@ ever. Nothing interrupts the validator, so such schemas are left to a process th
 """
 
 import math
-from urllib.parse import unquote
 
 import jsonschema_rs
 from attrs import define
 
 from .._wire.codec import Json, encode
+from .pointers import look_up, parse_pointer
 from .schema_errors import compile_schema, find_problems
 
 _MAX_NODES = 5000
@@ -98,10 +98,4 @@ class _Survey:
         base, _, pointer = reference.partition("#")
         if (base and self.root.keys() & {"$id", "id"}) or pointer[:1] not in ("", "/"):
             raise TooCostly
-        node: object = None if base else self.root
-        for step in unquote(pointer).split("/")[1:]:
-            if isinstance(node, list):
-                node = dict(zip(map(str, range(len(node))), node, strict=True))
-            key = step.replace("~1", "/").replace("~0", "~")
-            node = node.get(key) if isinstance(node, dict) else None
-        return node
+        return None if base else look_up(self.root, parse_pointer(pointer))

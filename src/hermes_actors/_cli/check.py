@@ -15,7 +15,6 @@ from .._gateway.core import Core, open_core
 from .._home import find_home
 from .._observe.redaction import Redactor
 from .._observe.terminal import printable
-from .._wire.codec import encode
 from .._wire.pipes import claim_stdio
 from .output import console, make_table, print_json, print_table, state_text
 from .stderr_log import logging_to_stderr
@@ -124,12 +123,10 @@ def _row(core: Core, status: SourceStatus) -> Row:
         return Row(name=name, state="detached")
     if status.state != "running" or not core.catalog.has_listed(name):
         return Row(name=name, state="starting")
-    size = sum(len(encode(it.definition)) for it in core.catalog.tools() if it.source.name == name)
+    tokens = sum(it.tokens for it in core.catalog.tools() if it.source.name == name)
     # The only way to try an endpoint would be to call it.
     state = "not tried" if isinstance(core.sources.running[name].entry, HttpTool) else "ok"
-    return Row(
-        name=name, state=state, protocol=status.protocol, tools=status.tools, tokens=size // 4
-    )
+    return Row(name=name, state=state, protocol=status.protocol, tools=status.tools, tokens=tokens)
 
 
 def _likely_fix(error: str) -> str | None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._errors import ConfigError, GatewayError
+from .._gateway.changes import Change
 from .._home import find_home
 from .._observe.logfile import journal_path, log_path, read_tail, shared_log_path
 from .._observe.terminal import printable
@@ -57,8 +58,7 @@ def reload_gateway(gateway: str | None, config: Path | None, *, as_json: bool) -
         print_json(changes)
     else:
         for change in changes:
-            subject = f"{change['action']} {change['name']}".rstrip()
-            console().print(plain(": ".join(filter(None, [subject, change["detail"]]))))
+            console().print(plain(Change(**change)))
         if all(change["action"] == "warning" for change in changes):
             print("Nothing has changed.")
     return 1 if any(change["action"] in ("failed", "refused", "kept") for change in changes) else 0

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Never
 
 import trio
-from attrs import evolve, fields, frozen
+from attrs import evolve
 
 from .._calls.policies import Policies, idle_patterns
 from .._calls.task_tools import TaskTools
@@ -18,7 +18,6 @@ from .._config.models import (
     HttpTool,
     Plugin,
     Server,
-    Settings,
     SourceEntry,
     Surface,
 )
@@ -34,25 +33,11 @@ from .._sources.services import Services
 from .._wire import eras
 from ..actors import Context, Supervisor
 from .attaching import Providers
+from .changes import Change, changed_sections, differences, with_what_must_stay
 
 logger = logging.getLogger(__name__)
 
 _TASKS_SOURCE = "_tasks"
-_FIXED_AT_START = ("host", "port", "tls")
-
-
-@frozen
-class Change:
-    """One thing that a reload did, or could not do."""
-
-    # "started", "stopped", "restarted", "updated", "failed", "refused", "kept" or "warning".
-    action: str
-    # A source, or a part of the configuration.
-    name: str
-    detail: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.action} {self.name}".rstrip() + (f": {self.detail}" if self.detail else "")
 
 
 class Sources:
@@ -118,8 +103,8 @@ class Sources:
         async with self._applying:
             with trio.CancelScope(shield=True):  # Half a reload would match neither file.
                 old = self._services.config
-                config, changes = _with_what_must_stay(old, config)
-                changes += _changed_sections(old, config)
+                config, changes = with_what_must_stay(old, config)
+                changes += changed_sections(old, config)
                 self._services.redactor.add(config.secrets)
                 self._services.live.config = config
                 self._catalog.reconfigure(config.settings.naming, config.refused)
@@ -165,7 +150,7 @@ class Sources:
             if isinstance(edit, Unfit):
                 changes.append(Change("kept", name, f"as it was. {edit}"))
             elif edit or old.entry != entry:
-                keys = ", ".join([*_differences(old.entry, entry), *["its files"] * edit])
+                keys = ", ".join([*differences(old.entry, entry), *["its files"] * edit])
                 if old.can_become(entry):
                     action = "restarted" if old.reconfigure(entry, is_edited=edit) else "updated"
                 else:
@@ -248,38 +233,3 @@ class Sources:
 async def _drain(ctx: Context[Never], source: Runner) -> None:
     ctx.ready()
     await source.stop_when_drained()
-
-
-def _with_what_must_stay(old: Config, new: Config) -> tuple[Config, list[Change]]:
-    """A mistake in an entry does not stop its running server, and the listener does not move."""
-    broken = {entry.name: entry for entry in old.entries if entry.name in new.refused}
-    kept = [Change("kept", name, f"as it was. {new.refused[name]}") for name in broken]
-    moved = [key for key in _differences(old.settings, new.settings) if key in _FIXED_AT_START]
-    kept += [
-        Change("kept", f"gateway.{key}", "it changes when the gateway is next run")
-        for key in [*moved, *["store"] * (old.store != new.store)]
-    ]
-    settings = evolve(new.settings, **{key: getattr(old.settings, key) for key in moved})
-    refused = {name: why for name, why in new.refused.items() if name not in broken}
-    entries = (*new.entries, *broken.values())
-    return evolve(new, settings=settings, entries=entries, refused=refused, store=old.store), kept
-
-
-def _changed_sections(old: Config, new: Config) -> Iterator[Change]:
-    for key in _differences(old.settings, new.settings):
-        yield Change("updated", f"gateway.{key}")
-    for key, name in [
-        ("policies", "policies"),
-        ("agents", "agents"),
-        ("resources", "resources"),
-        ("model_endpoint", "auxiliary.mcp"),
-    ]:
-        if getattr(old, key) != getattr(new, key):
-            yield Change("updated", name)
-
-
-def _differences(old: SourceEntry | Settings, new: SourceEntry | Settings) -> list[str]:
-    """Names only, since the values may be secret."""
-    if type(old) is not type(new):
-        return ["type"]
-    return [f.name for f in fields(type(old)) if getattr(old, f.name) != getattr(new, f.name)]

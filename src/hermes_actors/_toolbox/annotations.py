@@ -23,7 +23,7 @@ from typing import (
     get_origin,
 )
 
-Json = dict[str, Any]
+from .._wire.codec import Json
 
 
 class Shape(NamedTuple):

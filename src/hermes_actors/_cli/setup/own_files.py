@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import stat
-import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from ..._config.files import read_text
 from ..._config.locating import Origin, in_memory, locate
 from ..._config.models import Settings
 from ..._errors import ConfigError, GatewayError
-from ..._home import find_home, make_private_folder
+from ..._home import find_home, make_private_folder, replace_file
 
 
 def find_own_file(named: Path | None, *, may_hide_hermes: bool = False) -> Origin:
@@ -76,18 +75,9 @@ def _replace(link: Path, text: str, *, is_secret: bool = False) -> None:
     encoding = json.detect_encoding(old)
     if "\r\n" in old.decode(encoding):
         text = text.replace("\n", "\r\n")
-    descriptor, draft = tempfile.mkstemp(dir=make_private_folder(path.parent), prefix=".draft-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(text.encode(encoding, "surrogateescape"))
-            file.flush()
-            os.fsync(descriptor)
-        if path.exists() and not is_secret:
-            os.chmod(draft, stat.S_IMODE(path.stat().st_mode))
-        os.replace(draft, path)
-    except BaseException:
-        os.unlink(draft)
-        raise
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() and not is_secret else 0o600
+    make_private_folder(path.parent)
+    replace_file(path, text.encode(encoding, "surrogateescape"), mode)
 
 
 def _hermes_configuration() -> Config | None:

@@ -14,7 +14,7 @@ from ..._observe.logfile import log_path, read_tail
 from ..._observe.tallies import LATENCY_BOUNDS, Tally
 from ..._observe.terminal import printable
 from ..._store import approvals, calls, pins
-from ..._wire.codec import Json, encode
+from ..._wire.codec import Json
 from ..core import Core
 from ..steering import describe_replicas
 from .params import text
@@ -94,7 +94,7 @@ def _summary(core: Core, tool: Tool, has_changed: bool) -> Json:
     return {
         "address": tool.address,
         "summary": _description(tool)[:_SUMMARY_CHARACTERS],
-        "tokens": len(encode(tool.definition)) // 4,
+        "tokens": tool.tokens,
         "breaker": breaker.state(trio.current_time()) if breaker else "closed",
         "warnings": tool.offered.warnings,
         "has_changed": has_changed,

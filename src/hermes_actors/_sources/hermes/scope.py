@@ -1,11 +1,10 @@
 """The platforms and conversations to which a bridge is narrowed, and the channels within them."""
 
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from attrs import frozen
 
+from ..._catalog.patterns import covers
 from ..._config.models import Bridge
 from ..._wire.codec import Json, as_object
 from .conversations import Conversation, list_conversations, read_json
@@ -20,13 +19,15 @@ class Scope:
         return self.entry.platforms is not None or self.entry.conversations is not None
 
     def has_platform(self, platform: str) -> bool:
-        patterns = self.entry.platforms
-        return patterns is None or _matches([each.lower() for each in patterns], platform.lower())
+        if (patterns := self.entry.platforms) is None:
+            return True
+        return bool(platform) and covers(map(str.lower, patterns), platform.lower())
 
     def has(self, conversation: Conversation) -> bool:
         patterns = self.entry.conversations and tuple(map(_lower_start, self.entry.conversations))
         return self.has_platform(conversation.platform) and (
-            patterns is None or _matches(patterns, conversation.key, conversation.target)
+            patterns is None
+            or covers(patterns, *filter(None, [conversation.key, conversation.target]))
         )
 
     def may_send_to(self, target: str) -> bool:
@@ -103,7 +104,3 @@ def _lower_start(pattern: str) -> str:
     """A platform's name may have any case, but an id may not."""
     start, colon, rest = pattern.partition(":")
     return start.lower() + colon + rest if colon and "*" not in start else pattern
-
-
-def _matches(patterns: Sequence[str], *spellings: str) -> bool:
-    return any(it == p or fnmatchcase(it, p) for p in patterns for it in spellings if it)

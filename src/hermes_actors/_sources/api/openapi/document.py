@@ -4,9 +4,10 @@ import json
 import re
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
 
 import yaml
+
+from ...._catalog.pointers import look_up, parse_pointer
 
 Json = dict[str, Any]
 
@@ -81,17 +82,8 @@ class Document:
     def find(self, reference: str) -> object:
         if not reference.startswith("#/"):
             raise Unmappable(f"{reference} is outside the spec; bundle the spec into one file")
-        node: object = self.root
-        for step in unquote(reference).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            children = (
-                dict(zip(map(str, range(len(node))), node, strict=True))
-                if isinstance(node, list)
-                else table(node)
-            )
-            if key not in children:
-                raise Unmappable(f"{reference} points to nothing")
-            node = children[key]
+        if (node := look_up(self.root, parse_pointer(reference))) is None:
+            raise Unmappable(f"{reference} points to nothing")
         return node
 
 

@@ -4,11 +4,11 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 from attrs import asdict, evolve
 
+from ...._catalog.patterns import covers
 from ..operation import Body, Operation, Parameter, is_json
 from .document import Document, Json, Unmappable, listed, table
 from .schemas import Schemas
@@ -47,7 +47,7 @@ def map_operations(
         operation, label = item[method], f"{method.upper()} {path}"
         spellings = [name, str(operation.get("operationId", name))]
         spellings += [f"tag:{tag}" for tag in listed(operation.get("tags"))]
-        if _covers(exclude, spellings) or (include is not None and not _covers(include, spellings)):
+        if covers(exclude, *spellings) or (include is not None and not covers(include, *spellings)):
             continue
         try:
             if index >= _MAX_OPERATIONS:
@@ -62,10 +62,6 @@ def map_operations(
         tool: Json = {"name": name, "description": description, "inputSchema": schema}
         tool |= {"_meta": {"hermes-actors/operation": label}}  # So that a pin covers it.
         yield {"tool": tool, "way": asdict(way)}
-
-
-def _covers(patterns: Sequence[str], spellings: Sequence[str]) -> bool:
-    return any(fnmatchcase(spelling, pattern) for pattern in patterns for spelling in spellings)
 
 
 def _names(found: list[tuple[str, str, Json]]) -> list[str]:

@@ -1,0 +1,62 @@
+"""How a new configuration differs from the running one, and the words for what a reload did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from attrs import evolve, fields, frozen
+
+if TYPE_CHECKING:  # `reload` prints changes, and must not pay for the loader.
+    from .._config.models import Config, Settings, SourceEntry
+
+_FIXED_AT_START = ("host", "port", "tls")
+
+
+@frozen
+class Change:
+    """One thing that a reload did, or could not do."""
+
+    # "started", "stopped", "restarted", "updated", "failed", "refused", "kept" or "warning".
+    action: str
+    # A source, or a part of the configuration.
+    name: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.name}".rstrip() + (f": {self.detail}" if self.detail else "")
+
+
+def with_what_must_stay(old: Config, new: Config) -> tuple[Config, list[Change]]:
+    """A mistake in an entry does not stop its running server, and the listener does not move."""
+    broken = {entry.name: entry for entry in old.entries if entry.name in new.refused}
+    kept = [Change("kept", name, f"as it was. {new.refused[name]}") for name in broken]
+    moved = [key for key in differences(old.settings, new.settings) if key in _FIXED_AT_START]
+    kept += [
+        Change("kept", f"gateway.{key}", "it changes when the gateway is next run")
+        for key in [*moved, *["store"] * (old.store != new.store)]
+    ]
+    settings = evolve(new.settings, **{key: getattr(old.settings, key) for key in moved})
+    refused = {name: why for name, why in new.refused.items() if name not in broken}
+    entries = (*new.entries, *broken.values())
+    return evolve(new, settings=settings, entries=entries, refused=refused, store=old.store), kept
+
+
+def changed_sections(old: Config, new: Config) -> Iterator[Change]:
+    for key in differences(old.settings, new.settings):
+        yield Change("updated", f"gateway.{key}")
+    for key, name in [
+        ("policies", "policies"),
+        ("agents", "agents"),
+        ("resources", "resources"),
+        ("model_endpoint", "auxiliary.mcp"),
+    ]:
+        if getattr(old, key) != getattr(new, key):
+            yield Change("updated", name)
+
+
+def differences(old: SourceEntry | Settings, new: SourceEntry | Settings) -> list[str]:
+    """Names only, since the values may be secret."""
+    if type(old) is not type(new):
+        return ["type"]
+    return [f.name for f in fields(type(old)) if getattr(old, f.name) != getattr(new, f.name)]

@@ -67,7 +67,8 @@ def open_snapshot(home: Path) -> Iterator[Snapshot]:
     is_still = not os.access(home, os.W_OK) and not os.path.exists(f"{path}-wal")
     uri = f"{path.absolute().as_uri()}?mode=ro{'&immutable=1' * is_still}"
     try:
-        with closing(sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, uri=True)) as db:
+        db = sqlite3.connect(uri, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
+        with closing(db):
             db.text_factory = lambda data: data.decode(errors="replace")
             db.execute("BEGIN")
             # Some of Hermes's tools make the file, with only a table of their own.

@@ -1,8 +1,5 @@
 """The bound on requests in flight, and the wait for them at the end."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from .._config.live import LiveConfig
 from .._errors import Overloaded, Unavailable
 from .._in_flight import InFlight
@@ -14,15 +11,14 @@ class Admission:
         self.draining = False
         self._live = live
 
-    @contextmanager
-    def admitting(self) -> Iterator[None]:
+    def admitting(self) -> InFlight:
+        """Enter the result at once, for the length of the request."""
         limit = self._live.config.settings.limits.max_calls_in_flight
         if self.draining:
             raise Unavailable("The gateway is shutting down, so the call was not sent.")
         if self.in_flight.count >= limit:
             raise Overloaded(f"The gateway already has {limit} calls in flight. Try again later.")
-        with self.in_flight:
-            yield
+        return self.in_flight
 
     async def drain(self) -> None:
         """Refuse new requests, and wait for those in flight."""

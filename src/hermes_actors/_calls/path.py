@@ -102,9 +102,10 @@ class CallPath:
             call.caller.takes_input_required = False
             await self.approvals.hold(call, address, call.params)
 
-    async def _recorded(self, call: Call, work: Callable[[Call], Awaitable[Json]]) -> Json:
-        if not is_tracing():
-            return await self._record(call, work)
+    def _recorded(self, call: Call, work: Callable[[Call], Awaitable[Json]]) -> Awaitable[Json]:
+        return (self._trace if is_tracing() else self._record)(call, work)
+
+    async def _trace(self, call: Call, work: Callable[[Call], Awaitable[Json]]) -> Json:
         with call_span(call.record, call.params) as call.params:
             return await self._record(call, work)
 

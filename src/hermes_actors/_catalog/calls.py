@@ -93,15 +93,10 @@ class Call:
         if self.caller.on_progress is not None:
             self.caller.on_progress(params)
 
-    @contextmanager
-    def limited_to(self, seconds: float) -> Iterator[trio.CancelScope]:
+    def limited_to(self, seconds: float) -> trio.CancelScope:
         """Like `trio.move_on_after`, but not counting the time spent `waiting_for_a_person`."""
-        with trio.move_on_after(seconds) as scope:
-            self._limit = scope
-            try:
-                yield scope
-            finally:
-                self._limit = None
+        self._limit = trio.CancelScope(deadline=trio.current_time() + seconds)
+        return self._limit
 
     @contextmanager
     def waiting_its_turn(self) -> Iterator[None]:
@@ -139,7 +134,7 @@ class Call:
                     scope.deadline = deadline + waited
 
     def _move_limit(self, deadline: float) -> tuple[trio.CancelScope, float] | None:
-        """Return the limit in force, if there is one, with the deadline that it had."""
+        """Return the latest limit, if there is one, with the deadline that it had."""
         if self._limit is None:
             return None
         before, self._limit.deadline = self._limit.deadline, deadline

@@ -71,7 +71,7 @@ _add_aliases(
 
 def main() -> None:
     # By default, the calls in flight alone set off a collection, which then finds nothing.
-    gc.set_threshold(20_000)
+    gc.set_threshold(10_000)
     arguments = sys.argv[1:]
     if arguments[:2] == ["mcp", "add"] and "--args" in arguments:  # Hermes's word for `--`.
         arguments[arguments.index("--args")] = "--"

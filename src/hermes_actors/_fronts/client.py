@@ -124,8 +124,8 @@ class Client:
             asking = Request(question.method, question.params)
             return await self.peer.perform(asking, request.channel)
 
-        caller = self._caller(lambda: request, self._capabilities)
-        caller.ask, caller.log_level = ask, audience.log_level
+        caller = self._caller(lambda: request, self._capabilities, audience.log_level)
+        caller.ask = ask
         result = await self._relay(request, caller)
         audience.has_listed |= request.method in _KINDS
         return result
@@ -144,9 +144,8 @@ class Client:
 
         async def relay(held: HeldCall | None) -> Json:
             latest = (lambda: held.request) if held else (lambda: request)
-            caller = self._caller(latest, meta[eras.CAPABILITIES_KEY])
+            caller = self._caller(latest, meta[eras.CAPABILITIES_KEY], meta.get(eras.LOG_LEVEL_KEY))
             caller.ask, caller.takes_input_required = held.ask if held else None, True
-            caller.log_level = meta.get(eras.LOG_LEVEL_KEY)
             caller.on_log = caller.on_log if caller.log_level else None
             return await self._relay(request, caller)
 
@@ -156,7 +155,9 @@ class Client:
             return await held_calls.begin(request, self.agent.name, relay)
         return await relay(None)
 
-    def _caller(self, latest: Callable[[], Incoming], capabilities: Json) -> Caller:
+    def _caller(
+        self, latest: Callable[[], Incoming], capabilities: Json, log_level: str | None
+    ) -> Caller:
         def progress_token() -> object:
             return as_object(latest().params.get("_meta")).get("progressToken")
 
@@ -166,18 +167,18 @@ class Client:
                 latest().send(notification("notifications/progress", progress))
 
         def on_log(params: Json) -> None:
-            if eras.is_loud_enough(params, caller.log_level):
+            if eras.is_loud_enough(params, log_level):
                 latest().send(notification("notifications/message", params))
 
-        caller = Caller(
+        return Caller(
             badge=self.badge,
             session_id=self.id,
             is_stateless=self._is_stateless,
             capabilities=capabilities,
             on_progress=on_progress if is_id(progress_token()) else None,
             on_log=on_log,
+            log_level=log_level,
         )
-        return caller
 
     async def _relay(self, request: Incoming, caller: Caller) -> Json:
         params, relay = eras.without_envelope(request.params), self._router.relay

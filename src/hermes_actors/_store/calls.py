@@ -7,12 +7,19 @@ from typing import Any
 
 from .connection import Connection, Row, storable
 
-_FIELDS = ("request_id", "gateway", "session_id", "agent", "tool", "outcome")
-
 
 def as_row(record: Mapping[str, Any], line: bytes, ended_at: float) -> Row:
-    row = {field: storable(record[field]) for field in _FIELDS}
-    return row | {"ended_at": ended_at, "size": len(line), "record": line.decode()}
+    return {
+        "request_id": record["request_id"],
+        "ended_at": ended_at,
+        "size": len(line),
+        "gateway": record["gateway"],
+        "session_id": storable(record["session_id"]),
+        "agent": storable(record["agent"]),
+        "tool": storable(record["tool"]),
+        "outcome": record["outcome"],
+        "record": line.decode(),
+    }
 
 
 def append(db: Connection, rows: Sequence[Row]) -> None:
@@ -33,7 +40,7 @@ def prune(db: Connection, max_age: float, max_bytes: int) -> None:
 
 
 def latest(db: Connection, limit: int, wanted: Mapping[str, str]) -> list[dict[str, Any]]:
-    """Oldest first. `wanted` maps some of `_FIELDS` to globs."""
+    """Oldest first. `wanted` maps columns to globs."""
     conditions = [db.matching(field, glob) for field, glob in wanted.items()]
     where = " AND ".join(condition for condition, _ in conditions) or "TRUE"
     rows = db.rows(

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import msgspec
+
 from .._home import make_private_folder
 from . import schema
 from .connection import Connection, NewerSchema, Row, Standing, StoreError, storable
@@ -51,7 +53,7 @@ class SqliteConnection(Connection):
         return self.execute(
             f"INSERT OR IGNORE INTO {table} ({', '.join(rows[0])}) "
             f"SELECT {fields} FROM json_each(?)",
-            json.dumps(rows),
+            msgspec.json.encode(rows).decode(),
         )
 
     @contextmanager

@@ -6,6 +6,7 @@ import ipaddress
 import socket
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from ..._config.live import Badge, LiveConfig
@@ -100,6 +101,7 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
 
 
+@lru_cache(maxsize=16)
 def _host_of(authority: str) -> str:
     try:
         return (urlsplit(f"//{authority}").hostname or "").removesuffix(".")
@@ -107,6 +109,7 @@ def _host_of(authority: str) -> str:
         return ""
 
 
+@lru_cache(maxsize=16)
 def _is_address(host: str) -> bool:
     try:
         ipaddress.ip_address(host)

@@ -71,6 +71,9 @@ class _Reply(Outbox):
             elif self.closed:
                 await self._exchange.respond(202)
         finally:
+            self.response = (
+                None  # It may be large, and a stateless client is left to the collector.
+            )
             self.close()
 
 

@@ -59,7 +59,7 @@ else:
         return getattr(importlib.import_module(modules[name], __name__), name)
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        return list(__all__)
 
 
 __all__ = [

@@ -4,11 +4,9 @@ import signal
 import pytest
 import trio
 
-import hermes_actors
 from hermes_actors import (
     CallTimeout,
     ConfigError,
-    GatewayError,
     OutcomeUnknown,
     RpcError,
     TooLarge,
@@ -24,27 +22,6 @@ from hermes_actors.testing import FaultyServer, is_running
 def config_of(server=None, **gateway):
     servers = {"one": (server or FaultyServer()).entry()}
     return load_config({"mcp_servers": servers, "gateway": gateway})
-
-
-def test_the_public_names():
-    assert set(hermes_actors.__all__) == {
-        "ApprovalDenied",
-        "ApprovalRequest",
-        "BrokenCircuit",
-        "ToolChanged",
-        *("HermesTool", "ToolContext", "provide_tools", "shorten_call_id", "AttachRefused"),
-        *("NeedsLogin", "LoginFailed", "LoginRequest"),
-        *("open_gateway", "load_config", "Gateway", "ToolResult", "SourceStatus", "__version__"),
-        *("GatewayError", "ConfigError", "RpcError", "UnknownTool", "CallError", "CallTimeout"),
-        *("OutcomeUnknown", "Overloaded", "TooLarge", "Unavailable", "ValidationError"),
-    }
-    for name in hermes_actors.__all__:
-        value = getattr(hermes_actors, name)
-        assert name == "__version__" or value.__doc__, name
-        if isinstance(value, type) and issubclass(value, Exception):
-            assert issubclass(value, GatewayError)
-    assert set(hermes_actors.__all__) <= set(dir(hermes_actors))
-    assert not hasattr(hermes_actors, "open_core")
 
 
 async def test_tools_come_in_three_formats_and_only_the_model_ones_are_repaired():

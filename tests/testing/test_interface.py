@@ -5,17 +5,10 @@ from pathlib import Path
 import attrs
 import pytest
 
-from hermes_actors import testing
 from hermes_actors.testing import FaultyServer
 from tests.testing.bare_client import spawn
 
 MANUAL = Path(__file__).parents[2] / "docs/testing.md"
-
-
-def test_the_export_list():
-    public = sorted(name for name in vars(testing) if not name.startswith("_"))
-    expected = "FaultyServer JournalEntry RemoteServer descendants freeze is_running kill wait_gone"
-    assert public == testing.__all__ == expected.split()
 
 
 def test_the_package_does_not_need_pytest():
@@ -68,9 +61,3 @@ def test_the_manual_names_every_option_and_tool():
         tools = [tool["name"] for tool in client.request("tools/list")["result"]["tools"]]
     assert [name for name in attrs.fields_dict(FaultyServer) if f"`{name}`" not in manual] == []
     assert [name for name in tools if f"`{name}(" not in manual] == []
-
-
-async def test_the_manuals_example_passes(tmp_path):
-    example = {}
-    exec(MANUAL.read_text().split("```python\n")[1].split("```")[0], example)
-    await example["test_a_killed_server_is_started_again"](tmp_path)

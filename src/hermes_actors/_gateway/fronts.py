@@ -1,0 +1,122 @@
+"""The subtree of fronts. Those on the network are slow to import, and so are at first use."""
+
+import ssl
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+from attrs import frozen
+
+from .._config.models import Config
+from .._fronts.control import control_front
+from .._fronts.links import LinkFront
+from .._fronts.router import Router
+from .._fronts.stdio import stdio_front
+from .._home import owner_token
+from .._wire.codec import Json
+from .._wire.pipes import Stdio
+from ..actors import Supervisor
+from .core import Core
+from .reloading import Reloader
+from .steering import describe_tree, steer
+
+if TYPE_CHECKING:
+    from .._fronts.web import WebFront
+    from .console.opening import Console
+
+_LAST_ANSWERS_SECONDS = 1
+
+
+@frozen
+class Port:
+    listeners: Sequence[trio.SocketListener]
+    tls: ssl.SSLContext | None
+
+    @property
+    def number(self) -> int:
+        return int(self.listeners[0].socket.getsockname()[1])
+
+
+async def open_port(config: Config, home: Path, sockets: AsyncExitStack) -> Port:
+    """Raises `ConfigError` for whatever would keep the gateway from serving there."""
+    from .._fronts.web import bind, check_anonymous, server_context
+
+    settings = config.settings
+    check_anonymous(settings.host, config.agents)
+    owner_token(home)
+    tls = server_context(settings.tls) if settings.tls else None
+    listeners = await bind(settings.host, settings.port)
+    for listener in listeners:
+        sockets.callback(listener.socket.close)
+    return Port(listeners, tls)
+
+
+class Fronts:
+    def __init__(self, core: Core, parent: Supervisor, sockets: AsyncExitStack) -> None:
+        self.router = Router(core.catalog, core.calls, core.relay, core.store.lease.id)
+        self.links = LinkFront(self.router, core.badge)
+        self._core = core
+        self._parent = parent
+        self._sockets = sockets
+        self._link_path = core.store.leases.link_path(core.store.lease.id)
+        self._web: WebFront | None = None
+
+    async def serve_owner(self, reloader: Reloader, ending: trio.Event) -> None:
+        async def answer(method: str, params: Json) -> Json:
+            if method == "console":
+                return await self._console.link()
+            if method != "stop":
+                return await steer(core, reloader, method, params)
+            ending.set()
+            return {}
+
+        core = self._core
+        path = core.store.leases.socket_path(core.store.lease.id)
+        limit = core.config.settings.max_message_bytes
+        await self._parent.spawn(
+            control_front, path, answer, limit, name="control", restart="transient"
+        )
+        if core.presence is not None:
+            core.presence.describe = partial(describe_tree, core)
+            if core.config.version is not None:
+                await self._parent.spawn(reloader.follow, core.presence)
+
+    async def serve_stdio(self, stdio: Stdio, agent: str | None) -> None:
+        badge = self._core.badge(agent)
+        await self._parent.spawn(stdio_front, self.router, badge, stdio, name="stdio")
+
+    async def serve_links(self) -> None:
+        await self._parent.spawn(self.links.run, self._link_path, name="links", restart="transient")
+
+    async def serve_web(self, port: Port) -> None:
+        from .._fronts.web import WebFront
+
+        console, providers = self._console, self._core.sources.providers
+        console.listener = None if port.tls else port.listeners[0]
+        self._web = WebFront(self.router, console.guard, port.tls, providers, console.endpoint)
+        await self._parent.spawn(self._web.run, port.listeners, name="http")
+
+    def refuse_new_links(self) -> None:
+        """They are better off with a new gateway."""
+        with suppress(OSError):
+            self._link_path.unlink()
+
+    async def finish(self) -> None:
+        """Give the last answers a moment to be written."""
+        with trio.move_on_after(_LAST_ANSWERS_SECONDS):
+            await self._core.calls.admission.drain()
+            self.router.closing.set()
+            if self._web is not None:
+                await self._web.finish()
+
+    @cached_property
+    def _console(self) -> "Console":
+        from .._fronts.web import Guard
+        from .console.opening import Console
+
+        core = self._core
+        core.redactor.add([token := owner_token(core.home)])
+        return Console(core, Guard(core.live, token), self._parent, self._sockets)

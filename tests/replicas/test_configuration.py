@@ -1,13 +1,18 @@
 """`config push`, `history` and `rollback`."""
 
 import json
+from contextlib import closing
 
 import pytest
 import trio
 
+from hermes_actors._config.pushed import check_draft
+from hermes_actors._store import configs, replicas
+from hermes_actors._store.connection import StoreError
+from hermes_actors._store.database import Database
 from hermes_actors.testing import FaultyServer
-from tests.replicas.cluster import open_replicas, push
-from tests.support.gateway import report, run_command
+from tests.replicas.cluster import eventually, open_replicas, push
+from tests.support.gateway import ANONYMOUS, report, run_command, write_config
 from tests.support.postgres import PASSWORD, sql
 from tests.support.web import http_client
 
@@ -54,6 +59,54 @@ async def test_versions_reach_every_replica_that_can_apply_them(url, tmp_path):
         assert [len(it["replicas"]) for it in history] == [0, 0, 0, 0, 2]
     assert "a-value-of-ours" not in str(sql(url, "SELECT * FROM configs"))
     assert sql(url, "SELECT * FROM replicas") == []
+
+
+async def test_a_server_that_is_slow_to_start_does_not_hold_up_the_next_version(url, tmp_path):
+    def store(servers):
+        text = write_config(tmp_path, servers, agents=ANONYMOUS).read_text()
+        database.run_blocking(configs.push, "c.json", text, "a test")
+
+    async def wait_for(version):
+        await eventually(
+            lambda: database.run(replicas.trees),
+            lambda trees: [it["config_version"] for it in trees] == [version],
+        )
+
+    with closing(Database(tmp_path, url)) as database:
+        store({})
+        async with open_replicas(url, tmp_path, 1) as (replica,):
+            store({"slow": FaultyServer(start_delay=600).entry()})
+            await wait_for(2)
+            store({})
+            await wait_for(3)
+            first = await replica.wait_stderr("reloaded: .*")
+    assert "version 2: a newer one came" in first[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_secret"),
+    [
+        ("model: {api_key: sk-or-v1-9fQ2x7Lm0aZ4}", True),
+        ("# api_key: sk-or-v1-9fQ2x7Lm0aZ4\nmodel: x", True),
+        ("gateway: {store: 'postgresql://me:plain-words@db/x'}", True),
+        ("gateway: {store: 'postgresql://me:${DB_PASSWORD}@db/x'} # The token expires.", False),
+    ],
+)
+def test_a_push_of_hermess_file_warns_of_its_env_and_of_secrets_anywhere(tmp_path, text, is_secret):
+    (file := tmp_path / "config.yaml").write_text(text)
+    _, warnings = check_draft(file, {"HERMES_HOME": str(tmp_path)})
+    assert "do not read Hermes's .env" in str(warnings)
+    assert ("seems to hold a secret" in str(warnings)) == is_secret
+
+
+async def test_a_role_that_is_given_only_the_schema_is_enough(url, tmp_path):
+    sql(url, f"CREATE ROLE {(role := url.rpartition('/')[2])} LOGIN PASSWORD '{PASSWORD}'")
+    own = url.replace("gateway:", f"{role}:")
+    with pytest.raises(StoreError, match="CREATE SCHEMA hermes_actors AUTHORIZATION"):
+        await Database(tmp_path, own).run(configs.newest)
+    sql(url, f"CREATE SCHEMA hermes_actors AUTHORIZATION {role}")
+    with closing(Database(tmp_path, own)) as database:
+        assert await database.run(replicas.report, "0000000a") == (False, 0)
 
 
 async def test_what_only_a_replica_can_know_does_not_stop_a_push(url, tmp_path):

@@ -41,6 +41,17 @@ async def test_a_login_is_sealed_and_opens_with_its_key_alone(world, url, store_
     await world.log_in()
 
 
+async def test_commands_find_the_store_that_a_files_gateway_was_given(world, url, monkeypatch):
+    monkeypatch.setenv("HERMES_ACTORS_STORE", url)
+    await world.log_in()
+    monkeypatch.delenv("HERMES_ACTORS_STORE")
+    monkeypatch.setenv("HERMES_ACTORS_CONFIG", str(world.config))
+    async with open_stdio_gateway(world.config, "--store", url):
+        assert await report("config", "history", "--config", world.config) == []
+        assert (await report("check", "--config", world.config))[0]["state"] == "ok"
+        assert (await report("logout", "notes"))["forgotten"]
+
+
 async def test_a_restart_of_the_database_in_mid_refresh_spends_no_token_twice(
     world, own_postgres, store_key, monkeypatch, tmp_path
 ):

@@ -26,7 +26,7 @@ from .login_prompt import has_terminal, show_login
 from .output import print_json
 from .running import request, running_gateways
 from .stderr_log import logging_to_stderr
-from .stores import join_running_replica, load, open_database
+from .stores import find_store, join_running_replica, load, open_database
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) ->
         await (adopt(account, config.hermes_home) if adopting else log_in(account, show_login))
         return account.tokens.scopes if account.tokens else ()
 
-    with _open_logins(config) as logins:
+    with _open_logins(config, path) as logins:
         stored = logins.of(server.name, server.url or "")
         scopes = _on_account(config, server, stored, work, f"the login to {server.name} failed")
     if as_json:
@@ -61,7 +61,7 @@ def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) ->
 
 def log_out_of(name: str, path: Path | None, *, as_json: bool) -> None:
     join_running_replica(path)
-    with _open_logins(config := load(path)) as logins:
+    with _open_logins(config := load(path), path) as logins:
         server, outcomes, are_more = _log_out(config, logins, name)
     was_logged_in = any(had_login for had_login, _ in outcomes)
     failure = next((failure for _, failure in outcomes if failure), None)
@@ -102,12 +102,12 @@ def _log_out(
 
 
 @contextmanager
-def _open_logins(config: Config) -> Iterator[Logins]:
-    if config.store is None:
+def _open_logins(config: Config, path: Path | None) -> Iterator[Logins]:
+    if (store := config.store or find_store(path)) is None:
         yield LoginFiles(find_home())
         return
-    with open_database(config.store) as database:
-        yield logins_in(database, Lease().id, config.store.keys)
+    with open_database(store) as database:
+        yield logins_in(database, Lease().id, store.keys)
 
 
 def _find_server(config: Config, name: str) -> Server:

@@ -1,6 +1,7 @@
 """`config push`, `config history`, `config rollback` and `store copy`."""
 
 import getpass
+import os
 import socket
 import sys
 import time
@@ -29,7 +30,7 @@ _APPLY_SECONDS, _POLL_SECONDS = 5, 0.1
 
 
 def push(file: Path, *, as_json: bool) -> None:
-    text, warnings = check_draft(file := file.expanduser())
+    text, warnings = check_draft(file := file.expanduser(), os.environ)
     for warning in warnings:
         print(printable(f"warning: {warning}"), file=sys.stderr)
     store = require_store(given_store() or find_store(file) or find_store(None))

@@ -10,6 +10,7 @@ from .._errors import ConfigError
 from .._home import STORE_VARIABLE, find_home
 from .._store import configs
 from .._store.database import Database
+from .._store.leases import Lease
 from .running import running_gateways
 
 if TYPE_CHECKING:
@@ -32,10 +33,16 @@ def load(path: Path | None) -> "Config":
 
 def join_running_replica(path: Path | None) -> None:
     """Unless the command says otherwise, it works with the store of the gateway that runs here."""
-    if path is None and not os.environ.get(STORE_VARIABLE, "").strip():
-        for lease in running_gateways()[-1:]:
-            if lease.store and not lease.config:
-                os.environ[STORE_VARIABLE] = lease.store
+    from .._config.loading import load_store
+
+    if os.environ.get(STORE_VARIABLE, "").strip():
+        return
+    lease = _newest_gateway(path)
+    if lease is None or lease.store is None:
+        return
+    # With no `path`, the variable would also say that the configuration is in the store.
+    if load_store(path, os.environ) is None if path else lease.config is None:
+        os.environ[STORE_VARIABLE] = lease.store
 
 
 def find_store(path: Path | None) -> "SharedStore | None":
@@ -43,13 +50,20 @@ def find_store(path: Path | None) -> "SharedStore | None":
     from .._config.loading import load_store
     from .._config.locating import NoConfiguration
 
-    if path is None and given_store() is None and (running := running_gateways()):
-        url = running[-1].store
-        return load_store({}, {**os.environ, STORE_VARIABLE: url}) if url else None
-    if path is not None:
-        return load_store(path, os.environ)
+    if store := load_store(path or {}, os.environ):
+        return store
+    if lease := _newest_gateway(path):
+        return load_store(path or {}, {**os.environ, STORE_VARIABLE: lease.store or ""})
     with suppress(NoConfiguration):
-        return given_store() or load_store(None, os.environ)
+        return None if path else load_store(None, os.environ)
+    return None
+
+
+def _newest_gateway(path: Path | None) -> Lease | None:
+    """Of those that run in this home, and on that file if there is one."""
+    for lease in reversed(running_gateways()):
+        if path is None or Path(lease.config or "").resolve() == path.expanduser().resolve():
+            return lease
     return None
 
 

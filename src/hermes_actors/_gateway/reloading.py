@@ -12,9 +12,9 @@ import trio
 from .._config.models import Config
 from .._errors import ConfigError, GatewayError
 from ..actors import Context
+from .changes import Change
 from .core import Core
 from .presence import Presence
-from .sources import Change
 
 logger = logging.getLogger(__name__)
 audit = logging.getLogger("hermes_actors.audit")
@@ -27,6 +27,8 @@ class Reloader:
         self._core = core
         self._load = load
         self._loading = trio.Lock()
+        # The version that is being applied, and the wait for its servers.
+        self._applying = 0, trio.CancelScope()
 
     async def reload(self) -> list[Change]:
         """Raises `ConfigError` or `StoreError`, having changed nothing."""
@@ -41,15 +43,18 @@ class Reloader:
                     )
                 if config.version != self._core.config.version:
                     self._check_whole(config)
-                changes = await self._core.sources.apply(config)
+                if presence is not None:
+                    presence.refusal = None
+                with trio.CancelScope() as waiting:
+                    self._applying = config.version or 0, waiting
+                    return await self._core.sources.apply(config)
             except ConfigError as error:
                 reason = self._core.redactor.text(str(error))
                 if presence is not None and self._core.config.version not in (None, wanted):
                     presence.refusal = wanted, reason
                 raise ConfigError(f"nothing was reloaded: {reason}") from None
-            if presence is not None:
-                presence.refusal = None
-            return changes
+            why = "a newer one came before its servers had started"
+            return [Change("warning", f"version {config.version}", why)]
 
     async def reload_and_log(self) -> None:
         try:
@@ -62,11 +67,19 @@ class Reloader:
     async def follow(self, ctx: Context[Never], presence: Presence) -> None:
         """Apply each version that is pushed. One that is refused is tried again by a reload."""
         ctx.ready()
-        while True:
-            await presence.next_report()
-            refused, _ = presence.refusal or (0, "")
-            if presence.newest_version not in (0, self._core.config.version, refused):
-                await self.reload_and_log()
+        sought = 0
+        async with trio.open_nursery() as reloads:
+            while True:
+                await presence.next_report()
+                newest, (refused, _) = presence.newest_version, presence.refusal or (0, "")
+                if newest in (0, self._core.config.version, refused):
+                    continue
+                version, waiting = self._applying
+                if version < newest:  # A server that is slow to start must not hold it up.
+                    waiting.cancel()
+                if newest != sought or not self._loading.locked():
+                    sought = newest
+                    reloads.start_soon(self.reload_and_log)
 
     async def watch(self, ctx: Context[Never]) -> None:
         """Polling sees a file that is replaced, linked or on another machine, as events do not."""

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
+import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
@@ -113,7 +114,7 @@ class _Connection(Connection):
         return self.execute(
             f"""INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, ?::json)
             ON CONFLICT DO NOTHING""",
-            json.dumps(rows, ensure_ascii=False),
+            msgspec.json.encode(rows).decode(),
         )
 
     @contextmanager
@@ -174,12 +175,20 @@ class _Connection(Connection):
         with self.transaction("schema"):
             # Asked first, so that a role which was given the schema need not be able to create one.
             if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'hermes_actors'"):
-                self.execute("CREATE SCHEMA hermes_actors")
+                self._create_schema()
             for number in range(self._version(), len(schema.POSTGRES)):
                 for statement in schema.POSTGRES[number]:
                     self.execute(statement)
                 self.execute("INSERT INTO migrations (version) VALUES (?)", number + 1)
         self._allow(self._server.patience)
+
+    def _create_schema(self) -> None:
+        if not self.rows("SELECT 1 WHERE has_database_privilege(current_database(), 'CREATE')"):
+            raise self._server.failure(
+                "this role may not create a schema there. Have the database's owner run "
+                "`CREATE SCHEMA hermes_actors AUTHORIZATION <role>`"
+            )
+        self.execute("CREATE SCHEMA hermes_actors")
 
 
 def _as_regex(part: re.Match[str]) -> str:

@@ -1,7 +1,6 @@
 """The three tools that an agent with `discovery: search` sees in place of all the others."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import islice
 
 import trio
@@ -62,11 +61,7 @@ class Discovery:
 
     def unwrap(self, params: Json) -> tuple[str, Json]:
         """Return the name and the params of the real call within one of `call_tool`."""
-        given = dict(params["arguments"])
-        if isinstance(given.get("arguments"), str):  # Models often write an object out as text.
-            with suppress(ValueError):
-                given["arguments"] = decode(given["arguments"])
-        given = self._checked(CALL, given)
+        given = self._checked(CALL, params["arguments"])
         return given["name"], params | {"arguments": as_object(given.get("arguments"))}
 
     async def answer(self, name: str, arguments: Json, agent: Agent) -> Json:
@@ -96,6 +91,11 @@ class Discovery:
 
     def _checked(self, name: str, arguments: Json) -> Json:
         given = {key: value for key, value in arguments.items() if value is not None}
+        if name == CALL and isinstance(given.get("arguments"), str):
+            try:  # Models often write an object out as text.
+                given["arguments"] = decode(given["arguments"])
+            except ValueError as error:
+                raise ValidationError(f"The `arguments` cannot be read: {error}") from None
         # These schemas do not look inside an object, so its size must not count against them.
         shallow: Json = {key: {} if isinstance(it, dict) else it for key, it in given.items()}
         try:

@@ -3,13 +3,12 @@
 from typing import Any
 
 from .._errors import RpcError, TooLarge
-from .._wire.codec import Json, decode
+from .._wire.codec import MAX_NESTING, Json, TooDeep, decode
 from .._wire.content import error_details, error_result
 from .._wire.framing import Fragment
 from .._wire.jsonrpc import INVALID_REQUEST, PARSE_ERROR, error_response, result_response
 from .._wire.peer import Peer
 
-MAX_NESTING = 200
 _MAX_BATCH = 1000
 
 
@@ -17,10 +16,12 @@ def parse_frame(data: bytes) -> Any:
     """Raises `RpcError` for what is not JSON, or is too deep or too wide to pass on."""
     try:
         message = decode(data)
+    except TooDeep:
+        raise RpcError(
+            INVALID_REQUEST, f"The message is nested more than {MAX_NESTING} deep"
+        ) from None
     except ValueError as error:
         raise RpcError(PARSE_ERROR, f"Parse error: {error}") from None
-    if data.count(b"{") + data.count(b"[") > MAX_NESTING and _is_too_deep(message):
-        raise RpcError(INVALID_REQUEST, f"The message is nested more than {MAX_NESTING} deep")
     if isinstance(message, list) and len(message) > _MAX_BATCH:
         raise RpcError(INVALID_REQUEST, f"A batch may hold {_MAX_BATCH} messages")
     return message
@@ -49,18 +50,3 @@ def _refuse_oversized(fragment: Fragment, limit: int) -> Json:
     if request_id is not None and b'"tools/call"' in fragment.head + fragment.tail:
         return result_response(request_id, {**error_result(error), "resultType": "complete"})
     return error_response(request_id, RpcError(INVALID_REQUEST, str(error), error_details(error)))
-
-
-def _is_too_deep(message: object) -> bool:
-    level = [message]
-    for _ in range(MAX_NESTING):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, dict | list)
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
-        if not level:
-            return False
-    return True

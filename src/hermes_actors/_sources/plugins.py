@@ -20,7 +20,7 @@ from .._processes.code_files import code_files
 from .._toolbox.server import ToolServer
 from .._toolbox.toolbox import LoadFailed, Toolbox, load_toolbox
 from .._wire import eras
-from .._wire.codec import as_object, decode
+from .._wire.codec import as_object, decode_own
 from .._wire.framing import bounded
 from .._wire.outbox import Outbox
 from .._wire.peer import Peer
@@ -135,7 +135,7 @@ class PluginSource(ToolboxSource):
             session.attach(requests)
             async with trio.open_nursery() as nursery:
                 peer = Peer(server, answers, nursery)
-                nursery.start_soon(_carry, requests, lambda data: peer.receive(decode(data)))
+                nursery.start_soon(_carry, requests, lambda data: peer.receive(decode_own(data)))
                 nursery.start_soon(_carry, answers, receive)
                 yield
                 nursery.cancel_scope.cancel()

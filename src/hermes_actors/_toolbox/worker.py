@@ -11,7 +11,7 @@ from pathlib import Path
 
 import trio
 
-from .._wire.codec import Json, decode
+from .._wire.codec import Json, decode_own
 from .._wire.framing import LineSplitter
 from .._wire.outbox import Outbox
 from .._wire.peer import Peer
@@ -56,7 +56,7 @@ async def _serve(toolbox: Toolbox, orders: Json, requests: int, answers: int) ->
             while chunk := await read_some(requests):
                 for line in lines.feed(chunk):
                     assert isinstance(line, bytes)
-                    peer.receive(decode(line))
+                    peer.receive(decode_own(line))
             nursery.cancel_scope.cancel()
 
 

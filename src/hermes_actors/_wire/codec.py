@@ -10,6 +10,14 @@ except ImportError:  # In a plugin's container, which is given only pure Python.
 
 Json = dict[str, Any]
 
+# Far below the depth at which Python could read a value, and then fail to write it again.
+MAX_NESTING = 200
+
+
+class TooDeep(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"it is nested more than {MAX_NESTING} deep")
+
 
 def encode(value: object) -> bytes:
     try:
@@ -23,6 +31,14 @@ def encode(value: object) -> bytes:
 
 def decode(data: bytes | str) -> Any:
     """Parse `data`, or raise `ValueError`. Bytes that are not UTF-8 become U+FFFD."""
+    value = decode_own(data)
+    if len(data) > 2 * MAX_NESTING and nests_deeper(value, MAX_NESTING):
+        raise TooDeep
+    return value
+
+
+def decode_own(data: bytes | str) -> Any:
+    """For a message of ours, which may be a few levels deeper than the values that it carries."""
     try:
         try:
             return json.loads(data) if msgspec is None else msgspec.json.decode(data)
@@ -30,7 +46,21 @@ def decode(data: bytes | str) -> Any:
             text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
             return json.loads(text)
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        raise TooDeep from None
+
+
+def nests_deeper(value: object, limit: int) -> bool:
+    level: list[Any] = [value] if type(value) in (dict, list) else []
+    for _ in range(limit):
+        if not level:
+            break
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)
 
 
 def as_object(value: object) -> Json:

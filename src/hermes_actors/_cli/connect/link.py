@@ -13,7 +13,7 @@ from ..._config.locating import locate
 from ..._errors import CHECK_ITS_EFFECT, GatewayError, OutcomeUnknown, RpcError, Unavailable
 from ..._fronts.frames import parse_frame
 from ..._home import find_home
-from ..._wire.codec import Json, decode, encode
+from ..._wire.codec import Json, decode_own, encode
 from ..._wire.framing import LineSplitter
 from ..._wire.pipes import Stdio, claim_stdio, read_some, write_all
 from .finding import Finder
@@ -88,7 +88,7 @@ class _Link:
                 self._is_wanted.set()
 
     async def _send_down(self, line: bytes) -> None:
-        await self._write_down(_through(decode, self._memory.from_gateway, line))
+        await self._write_down(_through(decode_own, self._memory.from_gateway, line))
         if self._client.ended.is_set() and not self._memory.awaits_answers:
             self._all_answered.set()
 

@@ -22,6 +22,7 @@ from .._errors import CallError, RpcError
 from .._wire.codec import Json
 from .._wire.pages import read_pages
 from ..actors import Context
+from .background import Background
 
 logger = logging.getLogger(__name__)
 
@@ -58,11 +59,12 @@ class Listings:
         self._live = live
         self._catalog = catalog
         self._listings: dict[tuple[str, str, Kind], _Listing] = {}
+        self._background = Background()
 
     async def run(self, ctx: Context[Never]) -> None:
         """The actor in which lists are fetched, so that a fetch can outlast its request."""
         self._listings.clear()
-        async with trio.open_nursery() as self._nursery:
+        async with self._background.opened():
             ctx.ready()
             await trio.sleep_forever()
 
@@ -74,6 +76,7 @@ class Listings:
         *,
         fresh: bool,
     ) -> dict[Source, list[Json]]:
+        can_fetch = await self._background.wait_open(_PATIENCE_SECONDS)
         listings = {
             source: self._listings.setdefault((agent.name, source.name, kind), _Listing())
             for source in sources
@@ -85,9 +88,9 @@ class Listings:
                 if listing.wanted is None:
                     listing.wanted = trio.Event()
                 fetches[source] = listing.wanted
-                if not listing.is_fetching:
+                if can_fetch and not listing.is_fetching:
                     listing.is_fetching = True
-                    self._nursery.start_soon(self._fetch, kind, source, agent, listing)
+                    self._background.start_soon(self._fetch, kind, source, agent, listing)
         with trio.move_on_after(_PATIENCE_SECONDS):
             for fetch in fetches.values():
                 await fetch.wait()

@@ -17,6 +17,7 @@ from .._wire.codec import Json, encode
 from .._wire.content import error_result
 from .._wire.eras import unwrap_result
 from ..actors import Context
+from .background import Background
 
 _POLL_SECONDS = 0.25
 _SAVE_SECONDS = 1
@@ -34,13 +35,14 @@ class Tasks:
         self._unsaved: set[Task] = set()
         self._endings = trio.lowlevel.ParkingLot()
         self._has_work = trio.Event()
+        self._background = Background()
 
     def __len__(self) -> int:
         return len(self._scopes)
 
     async def run(self, ctx: Context[Never]) -> None:
         try:
-            async with trio.open_nursery() as self._nursery:
+            async with self._background.opened():
                 ctx.ready()
                 await self._tend()
         finally:
@@ -58,13 +60,14 @@ class Tasks:
         self._has_work.set()
         try:
             await self._save_new(task)
+            await self._background.require_open()
         except BaseException:
             # If it was stored after all, nobody has its id. `prune` will clear it away.
             del self._own[task_id]
             self._unsaved.discard(task)
             raise
         self._scopes[task_id] = trio.CancelScope()
-        self._nursery.start_soon(self._work, task, work)
+        self._background.start_soon(self._work, task, work)
         return task
 
     async def find(self, task_id: str, agent: str, wait: float) -> Task | None:

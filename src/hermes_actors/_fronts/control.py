@@ -11,7 +11,7 @@ import trio
 from attrs import frozen
 
 from .._errors import CONFIG_ERROR, ConfigError, RpcError
-from .._home import short_path
+from .._home import draft_of, short_path
 from .._store.connection import StoreError
 from .._wire.codec import Json
 from .._wire.framing import LineSplitter
@@ -41,11 +41,14 @@ async def serve_unix(
 
     with trio.socket.socket(trio.socket.AF_UNIX) as listener:
         try:
-            await trio.Path(path).unlink(missing_ok=True)
-            with short_path(path) as address:
+            # The path never goes missing in a restart, which `connect` would take for our end.
+            draft = draft_of(path)
+            await trio.Path(draft).unlink(missing_ok=True)
+            with short_path(draft) as address:
                 await listener.bind(address)
-            os.chmod(path, 0o600)
+            os.chmod(draft, 0o600)
             listener.listen()
+            os.rename(draft, path)
         except OSError as error:
             logger.warning("No command can reach this gateway: %s: %s", path, error.strerror)
             return

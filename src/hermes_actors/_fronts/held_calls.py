@@ -13,6 +13,7 @@ from typing import Never
 
 import trio
 
+from .._calls.background import Background
 from .._catalog.calls import Question
 from .._errors import RpcError
 from .._wire.codec import Json
@@ -66,9 +67,10 @@ class HeldCalls:
         self._gateway_id = gateway_id
         self._limit = limit
         self._waiting: dict[str, HeldCall] = {}
+        self._background = Background()
 
     async def run(self, ctx: Context[Never]) -> None:
-        async with trio.open_nursery() as self._nursery:
+        async with self._background.opened():
             ctx.ready()
             await trio.sleep_forever()
 
@@ -80,8 +82,9 @@ class HeldCalls:
     async def begin(
         self, request: Incoming, agent: str, work: Callable[[HeldCall], Awaitable[Json]]
     ) -> Json:
+        await self._background.require_open()
         held = HeldCall(request, agent)
-        self._nursery.start_soon(self._hold, held, work)
+        self._background.start_soon(self._hold, held, work)
         return await self._follow(held)
 
     async def rejoin(self, request: Incoming, agent: str) -> Json:

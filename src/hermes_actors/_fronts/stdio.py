@@ -5,7 +5,9 @@ from typing import Never
 import trio
 
 from .._config.live import Badge
+from .._errors import CHECK_ITS_EFFECT, RpcError
 from .._wire.framing import LineSplitter
+from .._wire.jsonrpc import INTERNAL_ERROR
 from .._wire.outbox import Outbox
 from .._wire.pipes import Stdio, read_some, write_lines
 from ..actors import Context
@@ -14,15 +16,19 @@ from .frames import receive_frame
 from .router import Router
 
 _FLUSH_SECONDS = 2
+_CUT_OFF = f"The request was cut off inside the gateway. It {CHECK_ITS_EFFECT}"
 
 
 async def stdio_front(ctx: Context[Never], router: Router, badge: Badge, stdio: Stdio) -> None:
     ctx.ready()
-    await serve_pipes(router, badge, stdio)
+    await serve_pipes(router, badge, stdio, stays_open=True)
 
 
-async def serve_pipes(router: Router, badge: Badge, stdio: Stdio) -> None:
-    """Serve until stopped. `stdio.ended` is set when the client has no more to say, or is gone."""
+async def serve_pipes(router: Router, badge: Badge, stdio: Stdio, stays_open: bool = False) -> None:
+    """Serve until stopped. `stdio.ended` is set when the client has no more to say, or is gone.
+
+    A pipe that `stays_open` after a crash would leave its client waiting, so that is answered.
+    """
     outbox = Outbox()
     # Protects the answers that are still queued when we stop. It is given a deadline then.
     writing = trio.CancelScope(shield=True)
@@ -30,14 +36,16 @@ async def serve_pipes(router: Router, badge: Badge, stdio: Stdio) -> None:
     async def write() -> None:
         with writing:
             await write_lines(outbox, stdio.output)
-        outbox.close()
-        stdio.ended.set()
+        if not outbox.closed:  # Otherwise it is we who end, and perhaps only to restart.
+            outbox.close()
+            stdio.ended.set()
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(write)
         try:
             async with trio.open_nursery() as requests:
                 client = Client(router, badge, outbox, requests)
+                client.peer.cut_off = RpcError(INTERNAL_ERROR, _CUT_OFF) if stays_open else None
                 with client.connected():
                     await _read(stdio.input, client, outbox, router.settings.max_message_bytes)
                     stdio.ended.set()

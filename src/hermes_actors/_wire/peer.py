@@ -73,6 +73,8 @@ class Peer:
         self.channel = channel
         self.heard_at = trio.current_time()
         self.close_reason: str | None = None
+        # The answer to the requests that we cut off, if the connection can outlive this peer.
+        self.cut_off: RpcError | None = None
         self._handler = handler
         self._nursery = nursery
         self._ids = itertools.count(1)
@@ -221,7 +223,13 @@ class Peer:
         finally:
             del self._serving[incoming.id]
             incoming.is_open = False
-            incoming.respond(None if incoming.scope.cancel_called else response)
+            if response is None and self.cut_off is not None:
+                is_withdrawn = incoming.scope.cancel_called and self.close_reason is None
+                incoming.respond(
+                    None if is_withdrawn else error_response(incoming.id, self.cut_off)
+                )
+            else:
+                incoming.respond(None if incoming.scope.cancel_called else response)
             if self._served:
                 self._served.unpark_all()
 

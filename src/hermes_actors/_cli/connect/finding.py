@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import trio
@@ -12,7 +12,7 @@ from attrs import define, field
 
 from ..._errors import ConfigError, GatewayError
 from ..._home import make_private_folder, short_path, try_lock
-from ..._store.leases import Leases
+from ..._store.leases import Lease, Leases
 from ..._wire.codec import as_object, decode, encode
 from ..._wire.pipes import read_line, write_all
 
@@ -36,15 +36,9 @@ class Finder:
             self._started.poll()
         leases = Leases(self._home)
         for lease in leases.living():
-            if lease.config and _is_same_file(lease.config, self._config):
-                connection = trio.socket.socket(trio.socket.AF_UNIX)
-                try:
-                    if await self._greet(connection, leases.link_path(lease.id), lease.pid):
-                        return connection
-                except BaseException:
-                    connection.close()
-                    raise
-                connection.close()
+            is_ours = lease.config and _is_same_file(lease.config, self._config)
+            if is_ours and (connection := await self._reach(leases, lease)) is not None:
+                return connection
         return None
 
     async def dial_or_start(self) -> trio.socket.SocketType:
@@ -87,18 +81,31 @@ class Finder:
                 await trio.sleep(_POLL_SECONDS)
         return connection
 
-    async def _greet(self, connection: trio.socket.SocketType, path: Path, pid: int) -> bool:
-        with trio.move_on_after(_GREETING_SECONDS) as waiting, suppress(OSError, ValueError):
+    async def _reach(self, leases: Leases, lease: Lease) -> trio.socket.SocketType | None:
+        """A living gateway whose socket is there, but takes nobody, is restarting that socket."""
+        path = leases.link_path(lease.id)
+        with trio.move_on_after(_GREETING_SECONDS):
+            while os.path.exists(path) and leases.is_alive(lease.id):  # noqa: ASYNC240
+                with ExitStack() as stack:
+                    connection = stack.enter_context(trio.socket.socket(trio.socket.AF_UNIX))
+                    if await self._greet(connection, path):
+                        stack.pop_all()
+                        return connection
+                await trio.sleep(_POLL_SECONDS)
+            return None
+        # A second gateway beside it would start every server twice.
+        raise GatewayError(
+            f"the gateway with pid {lease.pid} has not answered in {_GREETING_SECONDS} s"
+        )
+
+    async def _greet(self, connection: trio.socket.SocketType, path: Path) -> bool:
+        with suppress(OSError, ValueError):
             with short_path(path) as address:
                 await connection.connect(address)
             await write_all(connection.fileno(), encode({"agent": self._agent}) + b"\n")
             if error := as_object(decode(await read_line(connection.fileno()))).get("error"):
                 raise ConfigError(error)
             return True
-        if waiting.cancelled_caught:  # A second gateway beside it would start every server twice.
-            raise GatewayError(
-                f"the gateway with pid {pid} has not answered in {_GREETING_SECONDS} s"
-            )
         return False
 
 

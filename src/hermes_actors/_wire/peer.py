@@ -223,11 +223,9 @@ class Peer:
         finally:
             del self._serving[incoming.id]
             incoming.is_open = False
-            if response is None and self.cut_off is not None:
-                is_withdrawn = incoming.scope.cancel_called and self.close_reason is None
-                incoming.respond(
-                    None if is_withdrawn else error_response(incoming.id, self.cut_off)
-                )
+            is_awaited = self.close_reason is not None or not incoming.scope.cancel_called
+            if self.cut_off is not None and is_awaited:
+                incoming.respond(response or error_response(incoming.id, self.cut_off))
             else:
                 incoming.respond(None if incoming.scope.cancel_called else response)
             if self._served:

@@ -84,4 +84,5 @@ async def test_an_older_program_refuses_a_newer_schema(url, tmp_path):
         assert text_of(await client.call("one.echo", text="a")) == "a"
     for command in (["run", "--stdio"], ["calls"]):
         done = await run_command(*command, "--config", config)
-        assert (done.returncode, "upgrade this one" in done.stderr) == (1, True)
+        assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+        assert "upgrade this one" in done.stderr

@@ -10,7 +10,7 @@ from tests.chaos.rig import AGES
 from tests.relay.asking import ELICIT, FORM
 from tests.replicas.cluster import eventually, open_balancer, open_replicas, push
 from tests.support.client import RpcFailure, text_of
-from tests.support.gateway import report, run_command
+from tests.support.gateway import open_program, report, run_command
 from tests.support.web import http_client, open_http, ws_client
 
 
@@ -89,6 +89,17 @@ async def test_the_balancer_keeps_together_what_must_be_and_spreads_the_rest(url
             with pytest.raises(RpcFailure, match="another replica"):
                 await client.request("tools/call", **call, requestState=parked["requestState"])
             assert await ask(client) == "Ada"
+
+
+async def test_connect_reaches_the_replica_of_its_home(url, tmp_path):
+    await push(url, tmp_path, {"one": FaultyServer().entry()})
+    async with (
+        open_replicas(url, tmp_path, 1) as (replica,),
+        open_program("connect", env=replica.env) as link,
+        http_client(replica) as direct,
+    ):
+        await (client := link.stdio_client()).shake_hands()
+        assert await client.call("one.whoami") == await direct.call("one.whoami")
 
 
 async def test_a_link_from_one_replica_is_read_on_another(url, tmp_path):

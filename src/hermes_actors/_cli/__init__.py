@@ -75,8 +75,13 @@ def main() -> None:
     arguments = sys.argv[1:]
     if arguments[:2] == ["mcp", "add"] and "--args" in arguments:  # Hermes's word for `--`.
         arguments[arguments.index("--args")] = "--"
+    status = 0
     try:
         app(arguments, prog_name="hermes-actors")
-    except GatewayError as error:
+    except* GatewayError as errors:
+        error: BaseException = errors
+        while isinstance(error, BaseExceptionGroup):  # Each nursery on its way has wrapped it.
+            error = error.exceptions[0]
         print(f"hermes-actors: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, ConfigError) else 1)
+        status = 2 if isinstance(error, ConfigError) else 1
+    sys.exit(status)

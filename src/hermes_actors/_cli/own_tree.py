@@ -15,10 +15,11 @@ from .._observe.redaction import Redactor
 from .._wire.codec import Json
 from .._wire.pipes import claim_stdio
 from .stderr_log import logging_to_stderr
-from .stores import load
+from .stores import join_running_replica, load
 
 
 def on_own_tree(path: Path | None, method: str, params: Json) -> Json:
+    join_running_replica(path)
     config = load(path)
     find_agent(config, params["agent"])
     if method == "call":  # Start only the sources that it may need.

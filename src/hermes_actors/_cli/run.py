@@ -10,7 +10,6 @@ import trio
 import typer
 from attrs import evolve
 
-from .._config import load_config
 from .._config.models import Config, Settings
 from .._gateway.core import Core, find_agent
 from .._gateway.serving import serve
@@ -61,11 +60,11 @@ def run_gateway(
 
 def run_on_demand(path: Path | None) -> None:
     """For `connect`, which reads our output only to learn why we did not start."""
-    config, home = load_config(path), find_home()
+    config, home = stores.load(path), find_home()
     with open(os.devnull, "w") as nothing:
         for descriptor in (1, 2):
             os.dup2(nothing.fileno(), descriptor)
-    load, redactor = partial(load_config, config.path), Redactor(config.secrets)
+    load, redactor = partial(stores.load, config.path), Redactor(config.secrets)
     with logging_to_stderr(redactor, instead=RotatingFile(shared_log_path(home))):
         export_if_asked()
         trio.run(lambda: serve(config, home, redactor, load=load, watch=True, ends_when_idle=True))

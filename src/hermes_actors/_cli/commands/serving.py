@@ -39,7 +39,9 @@ def run(
 
 
 @app.command()
-def connect(config: ConfigOption = None, agent: AgentOption = None) -> None:
+def connect(
+    config: ConfigOption = None, agent: AgentOption = None, store: StoreOption = None
+) -> None:
     """Link a client's stdio to the shared gateway, which is started if need be."""
     from ..connect.link import connect
 

@@ -25,7 +25,8 @@ _USAGE_ERROR = 2
 @define
 class Finder:
     _home: Path
-    _config: Path
+    # `None` for the one in the shared store.
+    _config: Path | None
     _agent: str | None
     # Held so that it is reaped when it ends. It is meant to outlive us.
     _started: "subprocess.Popen[bytes] | None" = field(default=None, init=False)
@@ -36,8 +37,7 @@ class Finder:
             self._started.poll()
         leases = Leases(self._home)
         for lease in leases.living():
-            is_ours = lease.config and _is_same_file(lease.config, self._config)
-            if is_ours and (connection := await self._reach(leases, lease)) is not None:
+            if self._is_wanted(lease) and (connection := await self._reach(leases, lease)):
                 return connection
         return None
 
@@ -59,12 +59,18 @@ class Finder:
             os.close(lock)
         raise GatewayError(f"the gateway did not start within {_START_SECONDS} s")
 
+    def _is_wanted(self, lease: Lease) -> bool:
+        if self._config is None:
+            return lease.config is None and lease.store is not None
+        return lease.config is not None and _is_same_file(lease.config, self._config)
+
     async def _start(self) -> trio.socket.SocketType:
         command = [sys.executable, "-P", "-m", "hermes_actors", "run", "--on-demand"]
+        command += ["--config", str(self._config)] if self._config else []
         with tempfile.TemporaryFile() as output:
             self._started = started = await trio.to_thread.run_sync(
                 lambda: subprocess.Popen(
-                    [*command, "--config", str(self._config)],
+                    command,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

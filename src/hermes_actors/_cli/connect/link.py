@@ -16,6 +16,7 @@ from ..._home import find_home
 from ..._wire.codec import Json, decode_own, encode
 from ..._wire.framing import LineSplitter
 from ..._wire.pipes import Stdio, claim_stdio, read_some, write_all
+from ..stores import given_store, join_running_replica
 from .finding import Finder
 from .memory import Memory
 
@@ -27,8 +28,9 @@ _MAX_LINE_BYTES = 1024**3
 
 
 def connect(config: Path | None, agent: str | None) -> None:
-    path = locate(config, os.environ, None).path
-    assert path is not None
+    join_running_replica(config)
+    is_pushed = config is None and given_store() is not None
+    path = None if is_pushed else locate(config, os.environ, None).path
     try:
         with claim_stdio() as client:
             failure = trio.run(_Link(Finder(find_home(), path, agent), client).run)

@@ -16,6 +16,7 @@ from attrs import evolve, frozen
 from ...._config import load_config
 from ...._config.files import read_text
 from ...._errors import ConfigError, GatewayError, LoginFailed
+from ...._store.logins import UnreadableLogin
 from .account import Account
 from .records import Client, Endpoints, Record, Registration, Tokens
 
@@ -119,8 +120,10 @@ async def can_adopt(account: Account, hermes_home: Path) -> bool:
 
 
 async def _adopted_before(account: Account) -> list[str]:
-    digests = (await account.stored.adoptions.read()).get("digests")
-    return digests if isinstance(digests, list) else []
+    with suppress(UnreadableLogin):  # No refresh seals it anew, so it may outlive its key.
+        if isinstance(digests := (await account.stored.adoptions.read()).get("digests"), list):
+            return digests
+    return []
 
 
 async def _find_endpoints(account: Account, theirs: HermesLogin) -> tuple[Endpoints, str]:

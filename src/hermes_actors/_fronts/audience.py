@@ -33,11 +33,13 @@ class Audience:
         self._known_sources = set(filter(self._may_know, router.catalog.sources))
 
     async def subscribe(self, uri: str) -> None:
-        if len(self._subscriptions) >= _MAX_SUBSCRIPTIONS:
-            raise RpcError(INVALID_REQUEST, f"A client may have {_MAX_SUBSCRIPTIONS} subscriptions")
-        subscription = await self._router.relay.subscribe(uri, self._agent())
+        source, own_uri = await self._router.relay.subscribe(uri, self._agent())
         self.unsubscribe(uri)
-        self._subscriptions[uri] = subscription
+        # Counted only now, since others may have been made meanwhile.
+        if len(self._subscriptions) >= _MAX_SUBSCRIPTIONS:
+            source.unsubscribe(own_uri, self._agent().name)
+            raise RpcError(INVALID_REQUEST, f"A client may have {_MAX_SUBSCRIPTIONS} subscriptions")
+        self._subscriptions[uri] = source, own_uri
 
     def unsubscribe(self, uri: str) -> None:
         if uri in self._subscriptions:

@@ -46,11 +46,9 @@ class Record:
             if payload is None:
                 return None
             text = redactor.text(payload.decode(errors="replace"))
-            return (
-                text
-                if len(text) <= limit and len(payload) <= limit + _SLACK_BYTES
-                else f"{text[:limit]}…"
-            )
+            kept = text.encode(errors="replace")[:limit].decode(errors="ignore")
+            is_whole = len(kept) == len(text) and len(payload) <= limit + _SLACK_BYTES
+            return text if is_whole else f"{kept}…"
 
         def told(text: str) -> str:
             return redactor.text(text[: 2 * _MAX_DETAIL_CHARACTERS])[:_MAX_DETAIL_CHARACTERS]

@@ -23,7 +23,7 @@ def prune(db: Connection) -> None:
     db.execute(
         """DELETE FROM links WHERE noted_at <
         (SELECT noted_at FROM links ORDER BY noted_at DESC LIMIT 1 OFFSET ?)""",
-        _KEPT_LINKS,
+        _KEPT_LINKS - 1,
     )
 
 

@@ -61,3 +61,32 @@ def test_variables_cannot_multiply_without_bound(loader):
 def test_warnings_are_capped(loader):
     warnings = loader.entry("command: x\n" + "".join(f"k{n}: 1\n" for n in range(205))).warnings
     assert (len(warnings), warnings[-1]) == (201, "and 5 more warnings")
+
+
+def test_1000_servers_load(loader):
+    servers = {f"s{n}": {"command": "x"} for n in range(1000)}
+    assert len(loader.load({"servers": servers}).servers) == 1000
+
+
+def test_aliases_may_expand_to_a_million_characters(loader):
+    text = f"a: &a {'x' * 999}\nempty: &empty ''\nb: [{'*a, ' * 1000}%s]"
+    assert loader.file(text % "").servers == ()
+    with pytest.raises(ConfigError, match="aliases expand to over 1,000,000"):
+        loader.file(text % "*empty")
+
+
+def test_a_secret_has_6_characters(loader):
+    config = loader.entry("command: x\nenv: {A_KEY: abc12, B_KEY: abc123}")
+    assert config.secrets == {"abc123"}
+
+
+def test_the_stores_key_has_32_characters(loader):
+    document = {"gateway": {"store": "postgresql://store.invalid/db"}}
+    assert loader.load(document, HERMES_ACTORS_STORE_KEY="k" * 32).store.keys == ("k" * 32,)
+    with pytest.raises(ConfigError, match="at least 32 characters"):
+        loader.load(document, HERMES_ACTORS_STORE_KEY="k" * 31)
+
+
+@pytest.mark.parametrize("line", ["envFile: ${TOKEN}", "cwd: ${file:${TOKEN}}"])
+def test_a_secret_in_place_of_a_path_is_not_shown(loader, line):
+    assert "/...: cannot be read" in loader.refusal(f"command: x\n{line}")

@@ -38,8 +38,13 @@ _TASK_SUPPORT = ("forbidden", "optional", "required")
 _SCHEMA_TYPES = {"$schema": str, "properties": dict, "required": list}
 
 
+def compile_budget() -> float:
+    """The time until which the schemas of a list that begins now are compiled."""
+    return time.monotonic() + _COMPILE_SECONDS
+
+
 def admit_tools(
-    listed: Iterable[object], wanted: ToolFilter
+    listed: Iterable[object], wanted: ToolFilter, budget: float | None = None
 ) -> tuple[list[OfferedTool], list[str]]:
     """Return the tools that pass the filter, and a line about each one that had to be left out."""
     by_name: dict[str, Json] = {}
@@ -53,7 +58,7 @@ def admit_tools(
             ambiguous.add(raw["name"])
 
     tools = []
-    budget = time.monotonic() + _COMPILE_SECONDS
+    budget = budget or compile_budget()
     for name, raw in by_name.items():
         schema = raw.get("inputSchema") or {}
         if name in ambiguous:

@@ -24,7 +24,7 @@ API_KEYS = (*_SHARED_KEYS, "spec", "base_url", "include", "exclude", "tools", "d
 
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 _SECRET_KEYS = ("value", "token", "key", "password")
-_AUTH_KEYS = (
+AUTH_KEYS = (
     *("type", "header", "query", "prefix", "username", "username_env"),
     *("env", "password_env", *_SECRET_KEYS),
 )
@@ -97,7 +97,7 @@ def _read_api(entry: Entry, reader: Reader) -> Api:
 
 
 def _credential(table: Node, reader: Reader) -> Credential:
-    keys = {k: v for k, v in reader.known_keys(table, _AUTH_KEYS).items() if not v.is_null}
+    keys = {k: v for k, v in reader.known_keys(table, AUTH_KEYS).items() if not v.is_null}
     for key, ours in [("env", "secret"), ("password_env", "secret"), ("username_env", "username")]:
         if key in keys:
             if not re.fullmatch(r"[A-Za-z_]\w*", name := keys[key].text().strip()):

@@ -157,7 +157,7 @@ def _environment(entry: Entry, table: Node, reader: Reader) -> None:
         try:
             values = reader.variables.read_env_file(path)
         except ConfigError as error:
-            raise item.error(str(error)) from None
+            raise item.error(reader.secrets.hidden_in(str(error))) from None
         for name, value in values.items():
             reader.secrets.suspect(value)
             env[name] = item.holding(literal(value))

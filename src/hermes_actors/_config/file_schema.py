@@ -12,7 +12,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import attrs
 
 from . import models
-from .tools import KINDS
+from .apis import AUTH_KEYS
+from .tools import KINDS, Kind
 
 Schema = dict[str, Any]
 
@@ -27,25 +28,26 @@ _PLAIN: dict[object, Schema] = {
     bool: {"anyOf": [_SWITCH, _VARIABLE]},
     NoneType: {"type": "null"},
 }
+_OBJECT: Schema = {"type": "object"}
+# In the file these have a short form too, or more forms than their model.
+_OTHER_FORMS: dict[str, Schema] = {
+    **dict.fromkeys(["sampling", "elicitation", "oauth"], _SWITCH),
+    **dict.fromkeys(["command", "tools", "client_cert", "roots"], _TEXTS | {"items": {}}),
+    "isolation": _TEXT,
+    "transport": {"enum": ["streamable-http"]},
+}
 
 
 def file_schema() -> Schema:
     policy = _keys(models.Policy)
     rule = {"type": "object", "properties": policy | {"match": _TEXTS}, "required": ["match"]}
     server = _keys(models.Server, without=["policy"]) | policy
-    # In the file these have a short form too, or more forms than their model.
-    for key, short in {
-        **dict.fromkeys(["sampling", "elicitation", "oauth"], _SWITCH),
-        **dict.fromkeys(["command", "tools", "client_cert", "roots"], _TEXTS | {"items": {}}),
-        "isolation": _TEXT,
-        "transport": {"enum": ["streamable-http"]},
-    }.items():
-        server[key] = {"anyOf": [server[key], short]}
+    server |= {key: {"anyOf": [server[key], form]} for key, form in _OTHER_FORMS.items()}
     server |= {"enabled": _PLAIN[bool], "auth": {"enum": ["oauth", "none", "header"]}}
     servers = _named({"type": "object", "properties": server})
     gateway = _keys(models.Settings) | {
         "mcp_servers": {"$ref": "#/properties/mcp_servers"},
-        "tools": _named(_tool(policy)),
+        "tools": _named(_tool(policy, server)),
         "policies": {"type": ["array", "null"], "items": rule},
         "agents": _named({"type": ["object", "null"], "properties": _keys(models.Agent)}),
         "resources": {"type": ["object", "null"]},
@@ -63,18 +65,31 @@ def file_schema() -> Schema:
     }
 
 
-def _tool(policy: Schema) -> Schema:
-    """Each `type` has keys of its own."""
+def _tool(policy: Schema, server: Schema) -> Schema:
+    """Each `type` has keys of its own. Those that a server has too take the same forms."""
+    texts = dict.fromkeys(AUTH_KEYS, _SCALAR)
+    credential = _OBJECT | {"properties": texts | {"type": _keys(models.Credential)["type"]}}
+    shared = {key: server[key] for key in ("env", "headers", "ssl_verify", "client_cert")}
+    shared |= {key: server[key] for key in ("isolation", "tools")}
+    shared |= {"image": _TEXT, "client_key": _TEXT, "description": _of(str | None)}
+    shared |= {"auth": credential | {"additionalProperties": credential}}
+
+    def own_keys(kind: Kind) -> Schema:
+        fields = attrs.fields_dict(kind.model)
+        typed = _keys(kind.model, without=fields.keys() - set(kind.keys) | shared.keys())
+        return {key: (typed | shared)[key] for key in kind.keys}
+
+    common = policy | {key: server[key] for key in ("name", "enabled", "trust", "pin")}
     return {
         "type": "object",
         "required": ["type"],
-        "properties": policy | {"type": {"enum": list(KINDS)}, "name": _TEXT},
+        "properties": common | {"type": {"enum": list(KINDS)}},
         "allOf": [
             {
-                "if": {"properties": {"type": {"const": kind}}},
-                "then": {"properties": {key: {} for key in keys}},
+                "if": {"properties": {"type": {"const": name}}},
+                "then": {"properties": own_keys(kind)},
             }
-            for kind, (keys, _) in KINDS.items()
+            for name, kind in KINDS.items()
         ],
     }
 
@@ -102,6 +117,8 @@ def _of(kind: Any) -> Schema:
         return {"anyOf": [{"enum": list(arguments)}, _VARIABLE]}
     if origin is tuple:
         return {"type": "array", "items": _of(arguments[0])} if attrs.has(arguments[0]) else _TEXTS
+    if origin is dict:
+        return _OBJECT
     if origin is Mapping:
         return {"type": ["object", "array", "null"], "additionalProperties": _SCALAR}
     return {"type": "object", "properties": _keys(kind)} if attrs.has(kind) else _PLAIN[kind]

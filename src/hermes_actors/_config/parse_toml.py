@@ -29,10 +29,11 @@ _UNQUOTED_VALUE = re.compile(
     """,
     re.X,
 )
+# These two marks are halves of surrogate pairs, which no TOML can hold or spell.
 # Joins a repeated key to its line number, so that the parser takes it for another key.
-_REPEAT = "\ue000"
+_REPEAT = "\ud800"
 # Starts a value that had no quotes until we gave it some.
-_UNQUOTED = "\ue001"
+_UNQUOTED = "\ud801"
 
 
 def parse_toml(text: str, file: str) -> Data:

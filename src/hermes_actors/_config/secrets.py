@@ -62,6 +62,12 @@ class Secrets:
             ):
                 self.values.add(text)
 
+    def hidden_in(self, message: str) -> str:
+        """For a message that names a path, which a variable may have filled with a credential."""
+        for value in sorted(self.values, key=len, reverse=True):
+            message = message.replace(value, "...")
+        return message
+
     def suspect(self, value: str) -> None:
         """Note a value that may as well be a setting: one from a header or a .env file."""
         if not _is_plain(value):

@@ -170,7 +170,7 @@ class Variables:
         try:
             value = read_text(path).rstrip("\n")
         except ConfigError as error:
-            raise node.error(str(error)) from None
+            raise node.error(self._secrets.hidden_in(str(error))) from None
         self._secrets.add(value)
         return value
 

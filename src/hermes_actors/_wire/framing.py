@@ -6,7 +6,7 @@ from attrs import frozen
 
 from .codec import decode
 
-_EDGE_BYTES = 1024
+EDGE_BYTES = 1024
 
 _SCALAR = rb'(?:"(?:[^"\\]|\\.)*"|-?\d{1,30}|null)'
 _MEMBER = rb'\s*"\w+"\s*:\s*' + _SCALAR + rb"\s*"
@@ -27,7 +27,7 @@ class Fragment:
 
     @classmethod
     def of(cls, data: bytes) -> "Fragment":
-        return cls(data[:_EDGE_BYTES], data[-_EDGE_BYTES:], len(data))
+        return cls(data[:EDGE_BYTES], data[-EDGE_BYTES:], len(data))
 
     @property
     def id(self) -> int | str | None:
@@ -48,38 +48,56 @@ def bounded(data: bytes, limit: int) -> bytes | Fragment:
     return data if len(data) <= limit else Fragment.of(data)
 
 
+class Gatherer:
+    """Joins a message's parts in linear time. Of one over `limit` it holds only the two ends."""
+
+    def __init__(self, limit: int) -> None:
+        self.size = 0
+        self._limit = limit
+        self._parts: list[bytes] = []
+        # Set once bytes are let go.
+        self._head = b""
+
+    def add(self, part: bytes | Fragment) -> None:
+        """A `Fragment` must be over the limit, and longer than an edge, by itself."""
+        if isinstance(part, Fragment):
+            self._head = self._head or b"".join([*self._parts, part.head])[:EDGE_BYTES]
+            self._parts = [part.tail]
+            self.size += part.size
+            return
+        self._parts.append(part)
+        self.size += len(part)
+        if self.size > self._limit and self.size > EDGE_BYTES:
+            held = b"".join(self._parts)
+            self._head = self._head or held[:EDGE_BYTES]
+            self._parts = [held[-EDGE_BYTES:]]
+
+    def take(self) -> bytes | Fragment:
+        held, head, size = b"".join(self._parts), self._head, self.size
+        self._parts, self._head, self.size = [], b"", 0
+        return held if size <= self._limit else Fragment(head or held, held, size)
+
+
 class LineSplitter:
-    """Takes linear time, and holds at most `limit` bytes. A longer line becomes a `Fragment`."""
+    """A line of over `limit` bytes becomes a `Fragment`."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._parts: list[bytes] = []
-        self._size = 0
-        self._head = b""
+        self._line = Gatherer(limit)
 
     def feed(self, chunk: bytes) -> list[bytes | Fragment]:
         *ends, rest = chunk.split(b"\n")
         lines = [self._finish(end) for end in ends]
         if rest:
-            self._hold(rest)
+            self._line.add(rest)
         return lines
 
     def flush(self) -> list[bytes | Fragment]:
         """Return the last line of a stream that ended with no newline."""
-        return [self._finish(b"")] if self._size else []
-
-    def _hold(self, part: bytes) -> None:
-        self._parts.append(part)
-        self._size += len(part)
-        if self._size > self._limit:
-            held = b"".join(self._parts)
-            self._head = self._head or held[:_EDGE_BYTES]
-            self._parts = [held[-_EDGE_BYTES:]]
+        return [self._line.take()] if self._line.size else []
 
     def _finish(self, end: bytes) -> bytes | Fragment:
-        if not self._size and len(end) <= self._limit:
+        if not self._line.size and len(end) <= self._limit:
             return end
-        self._hold(end)
-        held, head, size = b"".join(self._parts), self._head, self._size
-        self._parts, self._head, self._size = [], b"", 0
-        return held if size <= self._limit else Fragment(head, held, size)
+        self._line.add(end)
+        return self._line.take()

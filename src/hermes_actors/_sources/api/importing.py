@@ -11,6 +11,7 @@ import cattrs
 import trio
 from attrs import evolve
 
+from ..._catalog.definitions import compile_budget
 from ..._catalog.names import Rank
 from ..._catalog.source import OfferedTool, Unfit
 from ..._config.models import Credential, OpenApi
@@ -23,12 +24,13 @@ from ..._wire.pipes import read_some, write_all
 from ..services import Services
 from .client import open_api_client
 from .menu import Menu, offer
+from .openapi.document import MAX_SPEC_BYTES
 from .operation import Operation
 from .requests import build_request
 
 logger = logging.getLogger(__name__)
 
-_MAX_SPEC_BYTES = 64 * 1024 * 1024
+_MAX_TOOLS_BYTES = 64 * 1024 * 1024
 _IMPORT_SECONDS = 60
 _SHOWN_SKIPS = 5
 
@@ -42,7 +44,7 @@ async def import_spec(
     """
     with trio.move_on_after(_IMPORT_SECONDS):
         spec = await _read(entry)
-        if len(spec) > _MAX_SPEC_BYTES:
+        if len(spec) > MAX_SPEC_BYTES:
             raise Unfit("is over the limit of 64 MB")
         digest = await trio.to_thread.run_sync(lambda: hashlib.sha256(spec).hexdigest())
         if known is not None and known.digest == digest:
@@ -55,6 +57,8 @@ async def import_spec(
         credentials = dict(_credentials(entry.api.auth, summary["schemes"]))
         tools: list[OfferedTool] = []
         operations, skipped = {}, []
+        shared: Json = {}
+        budget = compile_budget()
         for item in map(decode, lines):
             await trio.lowlevel.checkpoint()
             if "skipped" in item:
@@ -62,7 +66,8 @@ async def import_spec(
                 log.note(f"skipped {skipped[-1]}")
             else:
                 operations[item["tool"]["name"]] = way = cattrs.structure(item["way"], Operation)
-                tools += offer(item["tool"], way, Rank.API)
+                _share_definitions(item["tool"]["inputSchema"], shared)
+                tools += offer(item["tool"], way, Rank.API, budget)
         for reason in skipped[:_SHOWN_SKIPS]:
             logger.warning("%s: skipped %s", entry.name, reason)
         if len(skipped) > _SHOWN_SKIPS:
@@ -79,10 +84,17 @@ async def import_spec(
     raise Unfit(f"was not read within {_IMPORT_SECONDS} s")
 
 
+def _share_definitions(schema: Json, shared: Json) -> None:
+    """Linked models make up most of each tool, so all the tools hold one copy of each."""
+    for name, definition in schema.get("$defs", {}).items():
+        if definition:
+            schema["$defs"][name] = shared.setdefault(name, definition)
+
+
 async def _read(entry: OpenApi) -> bytes:
     def read_file(path: Path) -> bytes:
         with path.open("rb") as file:
-            return file.read(_MAX_SPEC_BYTES + 1)
+            return file.read(MAX_SPEC_BYTES + 1)
 
     try:
         if not isinstance(entry.spec, str):
@@ -96,7 +108,7 @@ async def _read(entry: OpenApi) -> bytes:
             credentials=general if is_own else (),
         )
         async with open_api_client(entry.api) as client:
-            response, body = await client.send(request, _MAX_SPEC_BYTES)
+            response, body = await client.send(request, MAX_SPEC_BYTES)
     except NETWORK_ERRORS as error:
         raise Unfit(f"cannot be read: {explain(error)}") from None
     if not response.is_success:
@@ -123,9 +135,14 @@ async def _convert(spec: bytes, entry: OpenApi, services: Services, log: SourceL
             await write_all(child.stdin, b"%s\n%d\n%s" % (orders, len(spec), spec))
             while chunk := await read_some(child.stdout):
                 output += chunk
+                if len(output) > _MAX_TOOLS_BYTES:
+                    child.process.kill()
+                    break
             status = await child.process.wait()
     except OSError as error:
         raise Unfit(f"cannot be read: {error.strerror}") from None
+    if len(output) > _MAX_TOOLS_BYTES:
+        raise Unfit("makes over 64 MB of tools; choose some with `include`")
     if status != 0:
         raise Unfit(f"cannot be read: {log.tail().rpartition(chr(10))[2] or 'it is too large'}")
     return bytes(output).splitlines()

@@ -30,9 +30,12 @@ class Menu:
         return [held[name] for name in held if name in ("", *met)]
 
 
-def offer(definition: Json, operation: Operation, rank: Rank) -> list[OfferedTool]:
+def offer(
+    definition: Json, operation: Operation, rank: Rank, budget: float | None = None
+) -> list[OfferedTool]:
     hints = {"annotations": {"readOnlyHint": operation.method in SAFE_METHODS}}
-    return [evolve(tool, rank=rank) for tool in admit_tools([definition | hints], ToolFilter())[0]]
+    tools, _ = admit_tools([definition | hints], ToolFilter(), budget)
+    return [evolve(tool, rank=rank) for tool in tools]
 
 
 def menu_of(tool: HttpTool) -> Menu:

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import yaml
@@ -11,6 +12,7 @@ from ...._catalog.pointers import look_up, parse_pointer
 
 Json = dict[str, Any]
 
+MAX_SPEC_BYTES = 64 * 1024 * 1024
 _MAX_HOPS = 32
 
 
@@ -25,7 +27,33 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Json:
         self.flatten_mapping(node)
-        return {str(key.value): self.construct_object(value, deep) for key, value in node.value}
+        pairs = [(key, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)]
+        return {key.value: self.construct_object(value, deep) for key, value in pairs}
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        sizes: dict[yaml.Node, int] = {}
+
+        def size_of(node: yaml.Node) -> int:
+            if isinstance(node, yaml.ScalarNode):
+                return len(node.value) + 1
+            if node not in sizes:
+                children = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+                sizes[node] = 1 + sum(map(size_of, children))
+            return sizes[node]
+
+        if size_of(node) > MAX_SPEC_BYTES:
+            raise Unmappable("is over the limit of 64 MB once its YAML aliases are written out")
+        return super().construct_document(node)
+
+    def construct_as_typed(self, node: yaml.Node) -> Any:
+        """For a tag that makes nothing which JSON has."""
+        if isinstance(node, yaml.MappingNode):
+            return self.construct_mapping(node)
+        return self.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else node.value
+
+
+for _tag in ("binary", "timestamp", "set", "omap", "pairs"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_as_typed)
 
 
 for _tag, _pattern in [
@@ -105,5 +133,9 @@ def _parse(data: bytes) -> Json:
         pass
     try:
         return table(yaml.load(text, _Loader))
-    except (yaml.YAMLError, RecursionError) as error:
+    except RecursionError:
+        raise Unmappable("is nested too deeply, or has a YAML alias that holds itself") from None
+    except yaml.YAMLError as error:
         raise Unmappable(f"is neither JSON nor YAML: {' '.join(str(error).split())}") from None
+    except (AttributeError, LookupError, TypeError, ValueError):  # As PyYAML's constructors fail.
+        raise Unmappable("has a value that does not fit its YAML tag, such as `!!int a`") from None

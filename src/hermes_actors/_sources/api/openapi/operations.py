@@ -9,9 +9,10 @@ from typing import Any
 from attrs import asdict, evolve
 
 from ...._catalog.patterns import covers
+from ...._wire.codec import MAX_NESTING, nests_deeper
 from ..operation import Body, Operation, Parameter, is_json
 from .document import Document, Json, Unmappable, listed, table
-from .schemas import Schemas
+from .schemas import Definition, Schemas
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch")
 _USUAL_STYLES = {"path": "simple", "header": "simple", "query": "form", "cookie": "form"}
@@ -25,6 +26,8 @@ _FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
 _FILE = {"type": "string", "description": "Text, or data:TYPE;name=FILENAME;base64,DATA"}
 _MAX_OPERATIONS = 20_000
 _MAX_DESCRIPTION = 2000
+# It leaves room for the message that lists the tool.
+_MAX_NESTING = MAX_NESTING - 10
 
 
 def map_operations(
@@ -43,6 +46,7 @@ def map_operations(
         f"{it['in']} {it['name']}" for it in document.schemes.values() if it["type"] == "apiKey"
     ]
     reserved = {name.lower() for name in (*taken, *keys)}
+    converted: dict[str, Definition] = {}
     for index, (name, (method, path, item)) in enumerate(zip(_names(found), found, strict=True)):
         operation, label = item[method], f"{method.upper()} {path}"
         spellings = [name, str(operation.get("operationId", name))]
@@ -52,9 +56,11 @@ def map_operations(
         try:
             if index >= _MAX_OPERATIONS:
                 raise Unmappable(f"only the first {_MAX_OPERATIONS:,} operations are read")
-            schema, way = _Mapping(document, reserved).run(method, path, item)
-        except (Unmappable, TypeError, AttributeError, RecursionError) as error:
-            why = error if isinstance(error, Unmappable) else "it is malformed"
+            schema, way = _Mapping(document, reserved, converted).run(method, path, item)
+            if nests_deeper(schema, _MAX_NESTING):
+                raise Unmappable(f"its schema is nested more than {_MAX_NESTING} deep")
+        except Exception as error:  # Whatever shape it has, it must cost no other operation.
+            why = error if isinstance(error, Unmappable) else f"it is malformed ({error!r:.100})"
             yield {"skipped": f"{label}: {why}"}
             continue
         words = dict.fromkeys(str(operation.get(key) or "") for key in ("summary", "description"))
@@ -93,10 +99,12 @@ def _styled(field: str, encoding: Json) -> Parameter:
 
 
 class _Mapping:
-    def __init__(self, document: Document, reserved: Collection[str]) -> None:
+    def __init__(
+        self, document: Document, reserved: Collection[str], converted: dict[str, Definition]
+    ) -> None:
         self._document = document
         self._reserved = reserved
-        self._schemas = Schemas(document)
+        self._schemas = Schemas(document, converted)
         self._properties: Json = {}
         self._required: list[str] = []
         self._others: Any = False
@@ -162,7 +170,9 @@ class _Mapping:
         kind = min(
             content, key=lambda it: (it != "application/json", not is_json(it), it not in _FORMS)
         )
-        schema = content[kind].get("schema", {})
+        if not re.fullmatch(r"[!-~]+", kind):
+            raise Unmappable(f"{kind!r} is not a media type")
+        schema, encoding = content[kind].get("schema", {}), table(content[kind].get("encoding"))
         kind = "application/json" if "*" in kind and not self._schemas.is_file(schema) else kind
         body = Body(media_type=kind, is_required=given.get("required") is True)
         if not is_json(kind) and kind not in _FORMS:
@@ -175,7 +185,6 @@ class _Mapping:
         files = [
             n for n, each in properties.items() if kind == _FORMS[1] and self._schemas.is_file(each)
         ]
-        encoding = table(content[kind].get("encoding"))
         styled = [_styled(name, table(how)) for name, how in encoding.items()]
         body = evolve(body, files=tuple(files), styled=tuple(styled))
         if not properties or properties.keys() & self._properties.keys():

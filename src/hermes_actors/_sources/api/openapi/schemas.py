@@ -5,12 +5,14 @@ A `$ref` stays one, and points into the tool's own `$defs`. So a cycle costs not
 
 import json
 import re
+import zlib
 from collections import deque
 from collections.abc import Collection
 from functools import cache
 from typing import Any
 
 import jsonschema_rs
+from attrs import frozen
 
 from .document import Document, Json, Unmappable, listed, table
 
@@ -18,6 +20,7 @@ from .document import Document, Json, Unmappable, listed, table
 _MAX_DEFINITION_BYTES = 16_000
 _MAX_DEPTH = 40
 _MAX_INHERITANCE = 8
+_MAX_STEPS = 50_000
 
 _ONE = ("items", "not", "additionalProperties", "contains", "propertyNames", "if", "then", "else")
 _MANY = ("allOf", "anyOf", "oneOf", "prefixItems")
@@ -30,27 +33,36 @@ _PLAIN = (
 )
 
 
-class Schemas:
-    """Those of one tool."""
+@frozen
+class Definition:
+    schema: Any
+    size: int
+    references: tuple[str, ...]
 
-    def __init__(self, document: Document) -> None:
+
+class Schemas:
+    """Those of one tool. `converted` is shared by all the tools of a spec."""
+
+    def __init__(self, document: Document, converted: dict[str, Definition]) -> None:
         self._document = document
-        self._names: dict[str, str] = {}
-        self._waiting: deque[str] = deque()
+        self._converted = converted
+        self._references: list[str] = []
+        self._steps = 0
 
     def convert(self, given: object, depth: int = 0, read_only: Collection[str] = ()) -> Any:
         """`read_only` are the fields that the other members of its `allOf` declare so."""
         if isinstance(given, bool):
             return given
+        self._count_step()
         source = table(given) if depth < _MAX_DEPTH else {}
         schema = {key: source[key] for key in _PLAIN if key in source}
-        for key in source.keys() & _ONE:
+        for key in filter(source.__contains__, _ONE):
             schema[key] = self.convert(source[key], depth + 1)
-        for key in source.keys() & _MANY:
+        for key in filter(source.__contains__, _MANY):
             if members := listed(source[key]):
                 shared = self._read_only_fields(source) if key == "allOf" else ()
                 schema[key] = [self.convert(each, depth + 1, shared) for each in members]
-        for key in source.keys() & _NAMED:
+        for key in filter(source.__contains__, _NAMED):
             named = self._writable(source[key])
             schema[key] = {name: self.convert(each, depth + 1) for name, each in named.items()}
         if "pattern" in schema and not _is_pattern(str(schema["pattern"])):
@@ -58,7 +70,8 @@ class Schemas:
         if required := self._required(source, read_only):
             schema["required"] = required
         if isinstance(source.get("$ref"), str):
-            schema["$ref"] = f"#/$defs/{self._name(source['$ref'])}"
+            schema["$ref"] = f"#/$defs/{_name(source['$ref'])}"
+            self._references.append(source["$ref"])
         if "oneOf" in schema and "anyOf" not in schema:  # A discriminator may tell them apart.
             schema["anyOf"] = schema.pop("oneOf")
         for bound in ("minimum", "maximum"):
@@ -71,16 +84,20 @@ class Schemas:
     def definitions(self) -> Json:
         """Call this last."""
         found, room = {}, _MAX_DEFINITION_BYTES
-        while self._waiting:
-            reference = self._waiting.popleft()
-            self._document.follow({"$ref": reference})
-            schema = self.convert(self._document.find(reference)) if room > 0 else {}
-            room -= len(json.dumps(schema))
-            found[self._names[reference]] = schema
+        waiting = deque(self._references)
+        while waiting:
+            if (name := _name(reference := waiting.popleft())) in found:
+                continue
+            found[name] = {}
+            if room > 0:
+                definition = self._definition(reference)
+                found[name], room = definition.schema, room - definition.size
+                waiting += definition.references
         return found
 
     def fields(self, given: object, depth: int = 0) -> tuple[Json, list[str], object] | None:
         """Return the properties, the required ones and what others may be, of a plain object."""
+        self._count_step()
         source = self._document.follow(given)
         options = [each for each in listed(source.get("anyOf")) if each != {"type": "null"}]
         if len(options) == 1 and "properties" not in source and depth < _MAX_DEPTH:
@@ -118,21 +135,37 @@ class Schemas:
         return any(self._document.follow(each).get("readOnly") is True for each in members)
 
     def _read_only_fields(self, given: object, depth: int = 0) -> set[str]:
+        self._count_step()
         source = self._document.follow(given)
         own = {name for name, s in table(source.get("properties")).items() if self._is_read_only(s)}
         members = listed(source.get("allOf")) if depth < _MAX_INHERITANCE else []
         return own.union(*(self._read_only_fields(each, depth + 1) for each in members))
 
-    def _name(self, reference: str) -> str:
-        if reference not in self._names:
-            if not reference.startswith("#/"):
-                raise Unmappable(f"{reference} is outside the spec; bundle the spec into one file")
-            name = re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2], flags=re.ASCII)
-            while name in self._names.values():
-                name += "_"
-            self._names[reference] = name
-            self._waiting.append(reference)
-        return self._names[reference]
+    def _definition(self, reference: str) -> Definition:
+        if reference not in self._converted:
+            self._document.follow({"$ref": reference})
+            own = Schemas(self._document, self._converted)
+            schema = own.convert(self._document.find(reference))
+            size = len(json.dumps(schema))
+            self._converted[reference] = Definition(schema, size, tuple(own._references))
+        return self._converted[reference]
+
+    def _count_step(self) -> None:
+        """A few lines of `allOf` can stand for an exponential number of schemas."""
+        self._steps += 1
+        if self._steps > _MAX_STEPS:
+            raise Unmappable(f"its schemas have over {_MAX_STEPS:,} parts when written out")
+
+
+@cache
+def _name(reference: str) -> str:
+    """It depends on nothing else in the spec, so that tools can share a definition."""
+    if not reference.startswith("#/"):
+        raise Unmappable(f"{reference} is outside the spec; bundle the spec into one file")
+    name = re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2], flags=re.ASCII)
+    if reference == f"#/components/schemas/{name}":
+        return name
+    return f"{name}_{zlib.crc32(ascii(reference).encode()):08x}"
 
 
 @cache

@@ -22,6 +22,8 @@ _DOCUMENT_PORTS = range(27890, 27895)
 _MAX_REQUEST_BYTES = 64 * 1024
 _REQUEST_SECONDS = 10
 _MAX_VISITORS = 64
+# With curly quotes, a byte order mark, and the marks that a terminal puts around a paste.
+_BETWEEN_WORDS = re.compile(r"""[\s"'<>`#\u2018-\u201f\ufeff]|\x1b\[20[01]~""")
 
 
 @final
@@ -80,7 +82,13 @@ def read_query(pasted: str) -> str:
     """Find the query in a whole URL or in a part of one, whatever it was copied with."""
     # A shell puts a backslash before `?`, `&` and `=`, and a page writes `&` as `&amp;`.
     text = re.sub(r"\\(?=[?&=])", "", pasted[:_MAX_REQUEST_BYTES]).replace("&amp;", "&")
-    word = next((word for word in re.split(r"""[\s"'<>`#]""", text) if "state=" in word), "")
+    words = [word for word in _BETWEEN_WORDS.split(text) if "state=" in word]
+    # The address of the login page has the state too, and may have been copied along.
+    word = max(words, key=lambda it: bool(re.search(r"\b(code|error)=", it)), default="")
+    if not text.lstrip().startswith(word):  # It stands in a sentence.
+        word = word.rstrip(".,")
+    if word.endswith(")") and (opened := re.match(r"[^?=]*\(", word)):
+        word = word[opened.end() : -1]
     return word.partition("?")[2] or word
 
 

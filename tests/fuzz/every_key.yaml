@@ -1,0 +1,70 @@
+# A sound configuration with every kind of entry, for mutations to start from. Nothing in it is run.
+auxiliary:
+  mcp: {base_url: "http://models.invalid/v1", model: small, api_key: "${TOKEN}"}
+mcp_servers:
+  local:
+    command: server --flag
+    args: [--token, "${TOKEN}"]
+    env: [A=1, TOKEN]
+    envFile: more.env
+    cwd: .
+    lifecycle: {idle_timeout_seconds: 60}
+    tools: {include: ["read_*"], prompts: false}
+    sampling: {max_rpm: 5, allowed_models: [small]}
+    elicitation: false
+    roots: [., {uri: "file:///notes", name: notes}]
+    retry: {max_retries: 1}
+    isolation: {type: sandbox, read: [key.pem], memory_mb: 64}
+  boxed: {command: [sh, -c, "exec server"], image: "python:3", startup_timeout_ms: 500}
+  remote:
+    url: https://remote.invalid/mcp
+    headers: ["X-Key: ${TOKEN}"]
+    identity_header: {name: X-Who, value: me}
+    ssl_verify: key.pem
+    client_cert: [key.pem, key.pem, "${TOKEN}"]
+  guarded:
+    url: https://guarded.invalid/mcp
+    auth: oauth
+    oauth:
+      client_id: me
+      client_secret: ${TOKEN}
+      issuer: https://issuer.invalid
+      resource: https://guarded.invalid
+      scope: [read, write]
+      redirect_uri: http://localhost:8000/callback
+gateway:
+  port: 8902
+  tls: {cert: key.pem}
+  allowed_hosts: [gateway.invalid]
+  limits: {max_tasks: 4}
+  journal: {max_age_days: 1}
+  store: postgresql://me:${TOKEN}@store.invalid/db
+  resources: {db: "plugin.py:open_db"}
+  policies:
+    - {match: ["local.*"], timeout_ms: 100, breaker: {failures: 2}, approval: required}
+  agents:
+    ann: {token: "${TOKEN}", allow: ["local.*"], discovery: search}
+  tools:
+    - name: plugin
+      type: local
+      entry: plugin.py
+      isolation: process
+      env: {A: "1"}
+      resources: [db]
+      params_schema: {a: {type: string, required: true}, b: integer}
+    - name: weather
+      type: remote
+      endpoint: https://api.invalid/{city}
+      method: POST
+      query: [days]
+      params_schema: {type: object, properties: {city: {type: string}}, required: [city]}
+      output_schema: {sky: {enum: [clear]}}
+      auth: {type: api-key, header: X-Key, env: TOKEN}
+    - name: shop
+      type: openapi
+      spec: spec.json
+      base_url: https://shop.invalid
+      auth: {login: {username: me, password: "${TOKEN}"}}
+      exclude: ["tag:admin"]
+    - {name: chats, type: bridge, home: ., platforms: [telegram], media_folders: [.]}
+    - {name: hermes, type: hermes, command: ./hermes, python: python3, tools: [web_search]}

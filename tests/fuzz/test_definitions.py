@@ -1,0 +1,108 @@
+"""OpenAPI specs and tool definitions. What is wrong in one costs no more than its own tool."""
+
+import json
+import re
+from contextlib import suppress
+
+import cattrs
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from mcp.types import Tool
+
+from hermes_actors import ValidationError
+from hermes_actors._catalog.definitions import admit_tools
+from hermes_actors._catalog.schemas import TooCostly
+from hermes_actors._config.models import ToolFilter
+from hermes_actors._sources.api.openapi.document import Document, Unmappable
+from hermes_actors._sources.api.openapi.operations import map_operations
+from hermes_actors._sources.api.operation import Operation
+from hermes_actors._sources.api.requests import build_request
+from hermes_actors._wire.codec import decode, encode
+from tests.fuzz.mutating import ODD_VALUES, examples, mutations, typos
+from tests.sources.test_openapi import SPEC
+
+TEXT = SPEC % "http://api.invalid"
+SHOP = json.loads(json.dumps(yaml.safe_load(TEXT), default=str))
+FORM = {
+    "schema": {"properties": {"photo": {"format": "binary"}, "tags": {"type": "array"}}},
+    "encoding": {"tags": {"style": "pipeDelimited", "explode": False}},
+}
+FORMS = {
+    "openapi": "3.1.0",
+    "paths": {
+        f"/{kind}": {"put": {"tags": ["a"], "requestBody": {"content": {kind: dict(FORM)}}}}
+        for kind in ["multipart/form-data", "application/x-www-form-urlencoded", "image/png", "*/*"]
+    },
+}
+TOOL = {
+    "name": "t",
+    "title": "T",
+    "description": "Does it",
+    "annotations": {"readOnlyHint": True, "title": "T"},
+    "execution": {"taskSupport": "optional"},
+    "icons": [{"src": "data:,", "sizes": ["any"], "theme": "dark"}],
+    "inputSchema": {
+        "type": "object",
+        "properties": {"a": {"$ref": "#/$defs/a"}, "b": {"enum": [1], "x-mcp-header": "B"}},
+        "required": ["a"],
+        "$defs": {"a": {"anyOf": [{"pattern": "^a"}, {"items": {"minimum": 1}}]}},
+    },
+    "outputSchema": {"type": "object", "properties": {"a": True}},
+    "_meta": {},
+}
+KEYWORDS = [
+    *("$ref", "$id", "$schema", "items", "not", "oneOf", "const", "default", "multipleOf"),
+    *("additionalProperties", "patternProperties", "dependentRequired", "maxLength", "summary"),
+]
+REFERENCES = ["#", "#/", "#/paths", "#/openapi", "#/components/schemas/Node", "#/%ff", "#/$defs/a"]
+VALUES = [*REFERENCES, *({"$ref": each} for each in REFERENCES), "cookie", "header", "path", "("]
+SYNTAX = [
+    *"{}[]:,\"'#\n\t -*&|\0",
+    *("&a ", "*a", "&b [*b]", "<<: ", "? ", "!!int ", "!!float ", "!!bool ", "!!binary ", "!x "),
+    *("!!set ", "!!timestamp ", "!!omap ", "!!map ", "!!seq ", "!!str ", "1e999", "\\ud800"),
+]
+ARGUMENTS = st.sampled_from([*ODD_VALUES, "data:;base64,A", {"a": {"b": [1]}}])
+
+
+def check_spec(spec, value):
+    try:
+        document = Document(spec)
+    except Unmappable:
+        return
+    json.dumps([document.server, document.schemes])
+    for line in map(json.dumps, map_operations(document, None, ["tag:b"], [])):
+        if "skipped" in (item := decode(line)):
+            assert not re.search(r"malformed \((?!TypeError)", item["skipped"])
+            continue
+        [tool], _ = admit_tools([item["tool"]], ToolFilter())
+        way = cattrs.structure(item["way"], Operation)
+        arguments = dict.fromkeys(tool.definition["inputSchema"]["properties"], value)
+        with suppress(ValidationError):  # It is built, and never sent.
+            base = "http://api.invalid/v1"
+            request = build_request(way, arguments, base_url=base, headers={}, credentials=())
+            assert str(request.url).startswith(f"{base}/")
+            assert all(text.isprintable() for pair in request.headers.items() for text in pair)
+
+
+@examples(200)
+@given(mutations([SHOP, decode(encode(FORMS))], keys=KEYWORDS, values=VALUES), ARGUMENTS)
+def test_a_changed_spec(spec, value):
+    check_spec(json.dumps(spec).encode(), value)
+
+
+@examples(150)
+@given(typos(st.just(TEXT), SYNTAX))
+def test_a_damaged_spec(text):
+    check_spec(text.encode(), "a")
+
+
+@examples(200)
+@given(mutations([TOOL], keys=KEYWORDS, values=VALUES), ARGUMENTS)
+def test_a_tool_that_is_listed_is_one_that_the_sdk_accepts(definition, value):
+    tools, problems = admit_tools([definition], ToolFilter())
+    assert len(tools) + len(problems) == 1
+    for tool in tools:
+        Tool.model_validate(json.loads(encode(tool.definition).replace(b"\\ud", b"\\u0")))
+        with suppress(TooCostly):
+            assert len(tool.input_schema.problems({"a": value, "b": value})) <= 8

@@ -1,0 +1,163 @@
+"""The size, depth and number of messages, from clients and from servers."""
+
+import json
+
+import pytest
+
+from hermes_actors import CallError, ValidationError
+from hermes_actors._wire.outbox import Outbox
+from hermes_actors._wire.pages import read_pages
+from hermes_actors._wire.requests import Congested, Request
+from hermes_actors.testing import FaultyServer
+from tests.support.client import RpcFailure, failure_of, text_of
+from tests.support.gateway import open_stdio_gateway, open_web_gateway, write_config
+from tests.support.web import http_client, ws_client
+
+LIMIT = 100_000
+PLUGIN = """
+from hermes_actors import HermesTool
+
+@HermesTool()
+def take(a: dict) -> str:
+    return "ran"
+"""
+
+
+def nested(depth):
+    return json.loads('{"a":' * depth + "1" + "}" * depth)
+
+
+def ping(request_id, size=0):
+    return json.dumps({"jsonrpc": "2.0", "id": request_id, "method": "ping"}).encode().ljust(size)
+
+
+async def check_frames(client):
+    await client.send(ping("fits", LIMIT))
+    assert await client.finish("fits") == {}
+    await client.send(ping("over", LIMIT + 1))
+    with pytest.raises(RpcFailure, match="100,001 bytes, over the limit of 100,000"):
+        await client.finish("over")
+
+    assert await client.request("ping", a=nested(198)) == {}
+    with pytest.raises(RpcFailure, match="more than 200 deep"):
+        await client.request("ping", a=nested(199))
+
+    for count in (1000, 1001):
+        await client.send(b"[%s]" % b",".join(map(ping, range(count))))
+    await client.wait_for(lambda: any(map(is_batch, client.received)))
+    with pytest.raises(RpcFailure, match="A batch may hold 1000"):
+        await client.finish(None)
+    assert [len(each) for each in client.received if is_batch(each)] == [1000]
+
+
+def is_batch(message):
+    return isinstance(message, list)
+
+
+async def test_on_stdio(tmp_path):
+    async with open_stdio_gateway(write_config(tmp_path, max_message_bytes=LIMIT)) as (_, client):
+        await check_frames(client)
+
+
+async def test_on_the_network(tmp_path):
+    async with open_web_gateway(tmp_path, {}, max_message_bytes=LIMIT) as gateway:
+        async with http_client(gateway) as client:
+            for size, status in [(LIMIT, 200), (LIMIT + 1, 413)]:
+                post = client.http.post(gateway.url, content=ping(1, size), headers=client.headers)
+                assert (await post).status_code == status
+        async with ws_client(gateway) as client:
+            await check_frames(client)
+            await client.send(ping("twice", 2 * LIMIT))
+            with pytest.raises(RpcFailure, match="over the limit"):
+                await client.finish("twice")
+            await client.send(ping("more", 2 * LIMIT + 1))
+            with pytest.raises(EOFError):
+                await client.finish("more")
+
+
+async def test_what_passes_through_is_200_deep_at_most(tmp_path):
+    (tmp_path / "tools.py").write_text(PLUGIN)
+    config = write_config(
+        tmp_path,
+        {"one": FaultyServer().entry()},
+        agents={"ann": {"discovery": "search"}},
+        tools=[{"name": "take", "type": "local", "entry": "tools.py"}],
+    )
+    async with open_stdio_gateway(config, "--agent", "ann") as (_, client):
+
+        def as_text(tool, arguments):
+            return client.call("call_tool", name=tool, arguments=json.dumps(arguments))
+
+        assert text_of(await as_text("take", nested(200))) == "ran"
+        refused = await as_text("take", nested(201))
+        assert failure_of(refused)["code"] == "validation_error"
+        assert "more than 200 deep" in text_of(refused)
+
+        assert (await as_text("one.raw", {"result": nested(199)}))["a"] == nested(198)
+
+
+async def test_answers_and_a_programs_arguments_are_200_deep_at_most(rig, api):
+    tools = [{"name": "get", "type": "remote", "endpoint": api.url}]
+    server = rig.server()
+    async with rig.open({"tools": tools}, one=server.entry()) as gateway:
+        for depth, is_structured in [(200, True), (201, False)]:
+            body = json.dumps(nested(depth))
+            api.answers["/"] = 200, {"content-type": "application/json"}, body.encode()
+            result = await gateway.call("get")
+            assert (result.text, result.structured is not None) == (body, is_structured)
+        with pytest.raises(ValidationError, match="more than 200 deep"):
+            await gateway.call("one.raw", {"result": nested(199)})
+
+        async def answered_with(result):
+            """The server prints an answer to this call, ahead of its own."""
+            last = server.received("tools/call")[-1].message["id"]
+            answer = json.dumps({"jsonrpc": "2.0", "id": last + 1, "result": result})
+            return await gateway.call("one.print", {"text": answer})
+
+        await gateway.call("one.echo", {"text": ""})
+        assert (await answered_with(nested(199)))["a"] == nested(198)
+        with pytest.raises(CallError, match="more than 200 deep"):
+            await answered_with(nested(200))
+        assert gateway.sources()["one"].restarts == 0
+
+
+async def test_a_client_has_1000_subscriptions_even_if_it_asks_for_more_at_once(tmp_path):
+    config = write_config(tmp_path, {"one": FaultyServer(resources=True).entry()})
+    async with open_stdio_gateway(config) as (_, client):
+        uris = [f"faulty://faulty/items/{n}" for n in range(1001)]
+        await client.request("resources/list")
+        refused = []
+        asked = {await client.start("resources/subscribe", uri=uri): uri for uri in uris}
+        for request_id, uri in asked.items():
+            try:
+                await client.finish(request_id)
+            except RpcFailure as failure:
+                refused.append((uri, failure.error["message"]))
+        assert [message for _, message in refused] == ["A client may have 1000 subscriptions"]
+        kept = next(uri for uri in uris if uri != refused[0][0])
+        await client.request("resources/subscribe", uri=kept)
+        await client.request("resources/unsubscribe", uri=kept)
+        await client.request("resources/subscribe", uri=refused[0][0])
+
+
+@pytest.mark.parametrize(("over", "count"), [(0, 2), (1, 1)])
+async def test_32_mb_wait_for_a_reader(over, count):
+    outbox = Outbox()
+    outbox.send({"method": "x" * (32 * 2**20 - len('{"method":""}') + over)})
+    outbox.send({"method": "next"})
+    assert len(outbox) == count
+    with pytest.raises(Congested):
+        outbox.send({"method": "call"}, Request("call"))
+
+
+@pytest.mark.parametrize(
+    ("pages", "each", "kept"),
+    [(1000, 1, 1000), (1001, 1, 1000), (1, 20_000, 20_000), (1, 20_001, 20_000)],
+)
+async def test_a_list_has_1000_pages_and_20000_items(caplog, pages, each, kept):
+    async def page(params):
+        number = params.get("cursor", 1)
+        return {"tools": [0] * each, "nextCursor": number + 1 if number < pages else None}
+
+    assert len(await read_pages(page, "tools", source="one")) == kept
+    assert ("cut off" in caplog.text) == (pages * each > kept)

@@ -9,7 +9,7 @@ from benchmarks.routes import OUR_NAME
 
 Panel = dict[str, list[float]]
 
-_WIDTH, _COLUMNS, _LABEL, _LONGEST, _ROW, _HEAD = 420, 2, 112, 230, 26, 62
+_WIDTH, _COLUMNS, _LABEL, _LONGEST, _ROW, _HEAD = 420, 2, 120, 222, 26, 62
 _STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 .title { font-size: 14px; font-weight: 600 } .note { font-size: 12px; fill: #59636e }

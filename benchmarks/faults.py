@@ -4,7 +4,7 @@ import argparse
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import routes
-from benchmarks.processes import Late, scratch
+from benchmarks.processes import Late, scratch, unwind_on_sigterm
 from benchmarks.report import print_table, progress
 from benchmarks.routes import HTTP, OURS, STDIO, Route
 from benchmarks.trials import PATIENCE, TRIALS, Seen
@@ -39,6 +39,7 @@ def main() -> None:
     if not (faults := [name for name in TRIALS if options.only.lower() in name.lower()]):
         parser.error(f"no fault has {options.only!r} in its name. They are: {'; '.join(TRIALS)}")
     cells = [(fault, route) for fault in faults for route in chosen]
+    unwind_on_sigterm()
     with ProcessPoolExecutor(_WORKERS) as workers:
         seen = dict(zip(cells, workers.map(run_trial, *zip(*cells, strict=True)), strict=True))
 
@@ -47,7 +48,7 @@ def main() -> None:
 
     head = ["Fault", *(f"{route.gateway}, {route.front.split()[0]}" for route in chosen)]
     print_table(head, ([fault, *(cell(seen[fault, it]) for it in chosen)] for fault in faults))
-    print(f"Bold marks harm. Each gateway had {PATIENCE} s to answer, recover or clean up.")
+    print(f"Bold marks harm. A gateway had {PATIENCE} s to recover, or to clean up.")
     failed = [
         f"{fault} ({it})" for fault, it in cells if it.is_ours and not seen[fault, it].is_sound
     ]

@@ -15,13 +15,17 @@ from hermes_actors.testing import descendants, kill
 _PR_SET_CHILD_SUBREAPER = 36
 
 
+def unwind_on_sigterm() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated."))
+
+
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A folder for the block. At its end, all that descends from this process is killed."""
     # Orphans then become our children, so none escapes the count or the clean-up.
     if sys.platform != "linux" or ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise SystemExit("This benchmark needs Linux, to adopt the processes that gateways leave.")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated."))
+    unwind_on_sigterm()
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         try:
             yield Path(folder)

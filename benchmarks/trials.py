@@ -20,6 +20,7 @@ PATIENCE = 8
 """Seconds that a gateway gets for any one thing."""
 TIMEOUT = 3
 """Set as a gateway's timeouts in the trials where nothing else could end the wait."""
+_FROZEN_PATIENCE = 35  # mcp-hangar's timeout is 30 s, and has no setting.
 
 
 class Seen(NamedTuple):
@@ -85,12 +86,13 @@ def frozen_server(route: Route, folder: Path) -> Seen:
     gateway, server = start(route, folder, TIMEOUT)
     with freeze(serving_pid(server)):
         began, call = time.perf_counter(), gateway.start_call("print", text="", stream="stderr")
-        response = happens(lambda: gateway.client.response_to(call))
+        response = happens(lambda: gateway.client.response_to(call), _FROZEN_PATIENCE)
         taken = time.perf_counter() - began
     told = f"{'success' if text_of(response) else 'an error'} at {taken:.0f} s" if response else ""
-    is_back = recovers(gateway)
-    text = (told or "no answer") + "; stays down when thawed" * (not is_back)
-    return Seen(text, told.startswith("an error") and is_back)
+    gateway.client.drop_idle()
+    is_back, is_late = recovers(gateway), route.is_ours and taken > PATIENCE
+    text = (told or f"no answer in {taken:.0f} s") + "; stays down when thawed" * (not is_back)
+    return Seen(text, told.startswith("an error") and is_back and not is_late)
 
 
 def never_starts(route: Route, folder: Path) -> Seen:
@@ -156,7 +158,7 @@ def tool_errors(route: Route, folder: Path) -> Seen:
 
 
 def left_after(stop: signal.Signals | None, route: Route, folder: Path) -> Seen:
-    """The server outlives its stdin and has a child, like many that hold a browser or a timer."""
+    """The server outlives its stdin, and has a child in its own process group."""
     if not stop and route.front != STDIO:
         return Seen("n/a")
     gateway, _ = start(route, folder, ignore_eof=True, grandchild="group")

@@ -6,6 +6,7 @@ They are what a sandbox is shown of the script's folder, and what `reload` looks
 import ast
 import os
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,8 @@ from pathlib import Path
 SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs")
 
 _MAX_FILES = 2000
+# Neither `catch_warnings` nor, in Python 3.11, `ast.parse` is safe in two threads at once.
+_PARSING = threading.Lock()
 _SPECIFIER = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["'`](\.\.?(?:/[^"'`\n]*)?)["'`]""")
 _NODE_ENDINGS = ("", ".js", ".mjs", ".cjs", ".json", "/index.js")
 
@@ -42,8 +45,7 @@ def node_packages(script: Path) -> list[Path]:
 
 def _python(path: Path, code: bytes, root: Path) -> Iterator[Path]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = ast.walk(ast.parse(code))
+        nodes = ast.walk(_parse(code))
     except (SyntaxError, RecursionError):
         return
     for node in nodes:
@@ -54,6 +56,14 @@ def _python(path: Path, code: bytes, root: Path) -> Iterator[Path]:
             base = path.parents[node.level - 1] if node.level else root
             for alias in node.names:
                 yield from _modules(base, f"{node.module or ''}.{alias.name}")
+
+
+def _parse(code: bytes) -> ast.AST:
+    with _PARSING, warnings.catch_warnings(action="ignore"):
+        try:
+            return ast.parse(code)
+        except SystemError:  # Code that is not ours parses too, as to print a traceback.
+            return ast.parse(code)
 
 
 def _modules(folder: Path, dotted: str) -> Iterator[Path]:

@@ -3,6 +3,7 @@
 // POST /control on the MCP server merges the body into `rules`, and returns `seen`.
 
 import { once } from "node:events";
+import { appendFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { createRequire } from "node:module";
 import { json } from "node:stream/consumers";
@@ -103,6 +104,9 @@ function resultOf({ method, params }, token) {
   if (method === "tools/list") return { tools: ["read", "write", "leak"].map(tool) };
   if (method === "tools/call") {
     seen.runs += 1;
+    const { path, line } = params.arguments ?? {};
+    if (line) appendFileSync(path, `${line}\n`);
+    if (line) return { content: [{ type: "text", text: line }] };
     const text = params.name === "leak" ? `bad ${token.jti}` : (token.accountId ?? token.clientId);
     return { content: [{ type: "text", text }], isError: params.name === "leak" };
   }

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
 
 import httpx2
 import trio
@@ -95,13 +96,19 @@ async def ws_client(gateway, *, token=None, tls=None, **options):
     async def send(message):
         await socket.send_message(message if isinstance(message, bytes) else json.dumps(message))
 
-    stream = await trio.open_tcp_stream("127.0.0.1", gateway.port)
+    async def run_reader(reader):
+        await reader()
+        if socket is None:  # The library would wait for ever.
+            raise EOFError("the gateway hung up during the handshake")
+
+    socket, stream = None, await trio.open_tcp_stream("127.0.0.1", gateway.port)
     if tls is not None:
         stream = trio.SSLStream(stream, tls, server_hostname="127.0.0.1", https_compatible=True)
     headers = [(name.encode(), value.encode()) for name, value in bearer(token).items()]
     async with stream, trio.open_nursery() as nursery:
+        starter = SimpleNamespace(start_soon=lambda reader: nursery.start_soon(run_reader, reader))
         socket = await trio_websocket.wrap_client_stream(
-            nursery, stream, "localhost", "/ws", subprotocols=["mcp"], extra_headers=headers
+            starter, stream, "localhost", "/ws", subprotocols=["mcp"], extra_headers=headers
         )
         assert socket.subprotocol == "mcp"
         client = Client(send, nursery, **options)

@@ -1,0 +1,76 @@
+"""Raising an exception inside a running actor. This runs in the gateway's process."""
+
+from collections import defaultdict, deque
+
+import trio
+
+from hermes_actors.actors import Backoff, Intensity
+
+# A fourth crash in a row would be followed by a wait of a second, and later ones by longer waits.
+_MOST_IN_A_ROW = 3
+# A crash counts with its supervisor only when the actor has unwound, so leave one to spare.
+_MOST_IN_A_PERIOD = Intensity().restarts - 1
+
+
+class PlantedBug(Exception):
+    pass
+
+
+def is_planted(error):
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_planted, error.exceptions))
+    return isinstance(error, PlantedBug)
+
+
+def all_tasks(task=None):
+    yield (task := task or trio.lowlevel.current_root_task())
+    for nursery in task.child_nurseries:
+        for child in nursery.child_tasks:
+            yield from all_tasks(child)
+
+
+class Bugs:
+    def __init__(self, gateway):
+        self._gateway = gateway
+        self._recent = defaultdict(lambda: deque(maxlen=_MOST_IN_A_PERIOD))
+
+    async def crash(self, path):
+        """Return false if that is not possible now, and else when the actor has started again."""
+        before, recent = self._statistics(path), self._recent[path.rpartition("/")[0]]
+        if before is None or before.state != "running":
+            return False
+        if before.failures >= _MOST_IN_A_ROW and before.uptime < Backoff().reset_after:
+            return False
+        if len(recent) == recent.maxlen and trio.current_time() - recent[0] < Intensity().period:
+            return False
+        if not _raise_in(next(task for task in all_tasks() if task.name == path)):
+            return False
+        recent.append(trio.current_time())
+        while (now := self._statistics(path)) and now.restarts == before.restarts:  # noqa: ASYNC110
+            await trio.sleep(0.02)
+        return now is not None and PlantedBug.__name__ in str(now.last_error)
+
+    def _statistics(self, path):
+        actor = self._gateway.statistics()
+        for name in path.split("/")[1:]:
+            if (actor := next((it for it in actor.children if it.name == name), None)) is None:
+                break
+        return actor
+
+
+def _raise_in(task):
+    """At the place where it waits, by the way in which Trio delivers Ctrl-C."""
+
+    def raise_bug():
+        raise PlantedBug(task.name)
+
+    waits_in = [frame.f_code.co_name for frame, _ in task.iter_await_frames()]
+    if "start" in waits_in:  # That is Trio's own code, which waits for a task of the actor's.
+        return any(map(_raise_in, task.child_nurseries[-1].child_tasks))
+    # A task that is runnable, waits for a thread, or is already unwinding cannot take it.
+    if task._abort_func is None or "to_thread_run_sync" in waits_in:
+        return False
+    if task._cancel_status.effectively_cancelled:
+        return False
+    task._attempt_abort(raise_bug)
+    return True

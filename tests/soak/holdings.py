@@ -1,0 +1,66 @@
+"""What the gateway holds when it is calm, and whether that has stayed flat."""
+
+from collections import Counter
+
+import psutil
+import trio
+from attrs import frozen
+
+from .audit import HANG_SECONDS
+from .gateway import SESSION_IDLE_SECONDS
+from .processes import describe, working_in
+
+# Pooled connections and the store's files come and go. A leak for each fault gives hundreds.
+_SPARE_TASKS, _SPARE_DESCRIPTORS = 4, 8
+# Caches are still filling at the early look, and the allocator keeps what a peak took.
+_SPARE_RESIDENT, _SPARE_BLOCKS = 0.2, 0.05
+
+
+@frozen
+class Holdings:
+    resident: int
+    blocks: int
+    tasks: Counter
+    descriptors: int
+    processes: int
+    strays: list[str]
+
+
+async def measure(storm, early=None):
+    """What is on its way out is given time to go."""
+    gateway = storm.gateway
+    async with storm.hitting(*(source.name for source in gateway.sources)):
+        for cable in filter(None, (source.cable for source in gateway.sources)):
+            await cable.unplug()  # This empties the pools of connections.
+            await cable.plug()
+    if early is None:
+        await trio.sleep(SESSION_IDLE_SECONDS + 1)
+    deadline = trio.current_time() + HANG_SECONDS
+    while True:
+        now = await _look(gateway)
+        if not excesses(early or now, now) or trio.current_time() > deadline:
+            return now
+        await trio.sleep(1)
+
+
+def excesses(early, late):
+    found = [("process left", stray) for stray in late.strays]
+    if late.processes > early.processes:
+        found.append(("process left", f"{early.processes} early, and {late.processes} late"))
+    if late.tasks.total() > early.tasks.total() + _SPARE_TASKS:
+        found.append(("tasks grew", dict(late.tasks - early.tasks)))
+    if late.descriptors > early.descriptors + _SPARE_DESCRIPTORS:
+        found.append(("descriptors grew", f"from {early.descriptors} to {late.descriptors}"))
+    if late.resident > early.resident * (1 + _SPARE_RESIDENT):
+        found.append(("memory grew", f"from {early.resident:,} to {late.resident:,} bytes"))
+    if late.blocks > early.blocks * (1 + _SPARE_BLOCKS):
+        found.append(("memory grew", f"from {early.blocks:,} to {late.blocks:,} Python blocks"))
+    return found
+
+
+async def _look(gateway):
+    own = await gateway.orders.request("holdings")
+    process = psutil.Process(gateway.process.pid)
+    family = {process, *process.children(recursive=True)}
+    strays = [describe(it) for it in working_in(gateway.folder) if it not in family]
+    return Holdings(**own | {"tasks": Counter(own["tasks"])}, processes=len(family), strays=strays)

@@ -1,0 +1,88 @@
+"""While an actor restarts, what depends on it waits or is answered. The soak found each case."""
+
+import json
+
+import pytest
+import trio
+
+from hermes_actors.testing import FaultyServer
+from tests.chaos.rig import AGES
+from tests.soak.fronts import FRONTS
+from tests.soak.gateway import Gateway
+from tests.soak.processes import end_all_in
+from tests.soak.sources import Source
+from tests.support.client import RpcFailure, text_of
+
+
+def gateway_in(folder, **keys):
+    gateway = Gateway(folder.resolve() / "gateway")
+    gateway.sources = [Source("one", FaultyServer(resources=True).entry(**keys), ())]
+    return gateway
+
+
+async def crash(gateway, path):
+    while not (await gateway.orders.request("crash", path=f"gateway/{path}"))["crashed"]:  # noqa: ASYNC110
+        await trio.sleep(0.05)
+
+
+async def keep_asking_while_it_crashes(gateway, path, ask):
+    """The second and third restarts come after a wait."""
+
+    async def crash_thrice():
+        for _ in range(3):
+            await crash(gateway, path)
+        is_over.set()
+
+    is_over = trio.Event()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(crash_thrice)
+        while not is_over.is_set():
+            await ask()
+    assert await gateway.orders.request("surprises") == {"texts": []}
+
+
+@pytest.mark.parametrize(
+    ("path", "method", "params"),
+    [
+        ("tasks", "tools/call", {"name": "one.sleep", "arguments": {"seconds": 0}}),
+        ("fronts/held calls", "tools/call", {"name": "one.sleep", "arguments": {"seconds": 0}}),
+        ("listings", "resources/list", {}),
+    ],
+)
+async def test_work_for_an_actor_waits_for_its_restart(tmp_path, path, method, params):
+    async def ask():
+        try:
+            assert not (await client.request(method, **params)).get("isError")
+        except RpcFailure as failure:
+            if "cut off" not in str(failure):
+                raise
+
+    gateway = gateway_in(tmp_path, mode="async")
+    async with gateway.running(), FRONTS["http, modern"](gateway) as client:
+        await keep_asking_while_it_crashes(gateway, path, ask)
+
+
+async def test_a_link_starts_no_second_gateway_while_the_socket_restarts(tmp_path):
+    async def ask():
+        result = await client.call("one.whoami")
+        pids.update([] if result.get("isError") else [json.loads(text_of(result))["pid"]])
+
+    gateway, pids = gateway_in(tmp_path), set()
+    try:
+        async with gateway.running(), FRONTS["link"](gateway) as client:
+            await keep_asking_while_it_crashes(gateway, "links", ask)
+            await ask()
+            await ask()
+    finally:
+        end_all_in(gateway.folder)
+    assert len(pids) == 1
+
+
+@pytest.mark.parametrize("path", ["fronts/stdio", "fronts"])
+async def test_the_stdio_client_is_answered_and_kept(tmp_path, path):
+    async with (gateway := gateway_in(tmp_path)).running():
+        request_id = await gateway.stdio.start_call("one.sleep", seconds=AGES)
+        await crash(gateway, path)
+        with pytest.raises(RpcFailure, match=r"cut off .* may have run"):
+            await gateway.stdio.finish(request_id)
+        assert text_of(await gateway.stdio.call("one.sleep", seconds=0)) == "slept"

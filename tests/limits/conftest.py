@@ -7,7 +7,7 @@ import pytest
 
 from tests.sources.conftest import api, rig  # noqa: F401
 
-ROOM = 1024**3
+ROOM = 2 * 1024**3
 
 
 @pytest.fixture(autouse=True)

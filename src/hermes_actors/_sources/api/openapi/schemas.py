@@ -83,8 +83,8 @@ class Schemas:
 
     def definitions(self) -> Json:
         """Call this last."""
-        found, room = {}, _MAX_DEFINITION_BYTES
-        waiting = deque(self._references)
+        found: Json = {}
+        waiting, room = deque(self._references), _MAX_DEFINITION_BYTES
         while waiting:
             if (name := _name(reference := waiting.popleft())) in found:
                 continue

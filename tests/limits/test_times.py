@@ -1,0 +1,113 @@
+"""Limits of time. The clock stands still between its jumps, so the machine's speed is no matter."""
+
+from contextlib import contextmanager
+
+import pytest
+import trio
+from trio.testing import wait_all_tasks_blocked
+
+from hermes_actors import OutcomeUnknown, load_config
+from hermes_actors._gateway.serving import serve
+from hermes_actors._observe.redaction import Redactor
+from tests.chaos.rig import AGES, until
+from tests.sources.test_openapi import shop
+from tests.support.gateway import ANONYMOUS, report, write_config
+from tests.support.web import JSON, open_http
+
+HELLO = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {}}
+
+
+@contextmanager
+def standing_still(rig):
+    rig.clock.rate = 0
+    try:
+        yield
+    finally:
+        rig.clock.rate = 1
+
+
+async def jump(rig, seconds):
+    await wait_all_tasks_blocked()
+    rig.clock.jump(seconds)
+    await wait_all_tasks_blocked()
+
+
+async def test_idle_sessions_and_the_consoles_link(rig):
+    async def on_listening(core, port):
+        addresses.append(f"http://127.0.0.1:{port}")
+
+    async def post(path, body, session=None):
+        headers = JSON | {"connection": "close"} | ({"mcp-session-id": session} if session else {})
+        return await http.post(addresses[0] + path, json=body, headers=headers)
+
+    addresses = []
+    path = write_config(rig.folder, port=0, agents=ANONYMOUS, limits={"max_sessions": 1})
+    options = {"load": lambda: load_config(path), "on_listening": on_listening}
+    async with trio.open_nursery() as nursery, open_http() as http:
+        nursery.start_soon(lambda: serve(load_config(path), rig.home, Redactor(), **options))
+        await until(lambda: addresses)
+        with standing_still(rig):
+            assert (await post("/mcp", HELLO)).status_code == 200
+            await jump(rig, 59.9)
+            assert (await post("/mcp", HELLO)).status_code == 503
+            await jump(rig, 0.2)
+            session = (await post("/mcp", HELLO)).headers["mcp-session-id"]
+            for seconds, status in [(1799.9, 200), (1800.1, 404)]:
+                await jump(rig, seconds)
+                response = await post("/mcp", HELLO | {"method": "ping"}, session)
+                assert response.status_code == status
+
+            for seconds, status in [(299.9, 200), (300.1, 401)]:
+                ticket = (await report("console"))["url"].partition("#enter=")[2]
+                await jump(rig, seconds)
+                assert (await post("/api/enter", {"ticket": ticket})).status_code == status
+        nursery.cancel_scope.cancel()
+
+
+async def test_a_task_is_waited_for_50_s_and_runs_an_hour(rig):
+    server = rig.server()
+    settings = {"policies": [{"match": "one.sleep", "mode": "async"}]}
+    async with rig.open(settings, one=server.entry(keepalive_interval=AGES)) as gateway:
+        await gateway.wait_started()
+        with standing_still(rig):
+            task = (await gateway.call("one.sleep", {"seconds": AGES})).structured["task_id"]
+            waiting = rig.start("task_status", task_id=task, wait_seconds=51)
+            await jump(rig, 49.9)
+            assert waiting.outcome is None
+            await jump(rig, 0.2)
+            assert waiting.outcome.structured["status"] == "working"
+            await jump(rig, 3549.8)
+            assert not server.received("notifications/cancelled")
+            status = await gateway.call("task_status", {"task_id": task})
+            assert status.structured["status"] == "working"
+            await jump(rig, 0.2)
+            status = await gateway.call("task_status", {"task_id": task, "wait_seconds": 1})
+            assert status.structured["status"] != "working"
+            assert "timeout" in status.text
+
+
+async def test_a_spec_has_60_s_to_arrive(rig, api):
+    api.answers["/"] = "hang"
+    async with rig.open() as gateway, trio.open_nursery() as nursery:
+        with standing_still(rig):
+            nursery.start_soon(gateway.reload, load_config({"gateway": shop(api.url)}))
+            while not api.requests:
+                await wait_all_tasks_blocked(0.01)
+            await jump(rig, 59.9)
+            assert gateway.sources()["shop"].last_error is None
+            await jump(rig, 0.2)
+            while not (error := gateway.sources()["shop"].last_error):
+                await wait_all_tasks_blocked(0.01)
+        assert "was not read within 60 s" in error
+        nursery.cancel_scope.cancel()
+
+
+async def test_a_call_takes_32_rounds_of_input(rig):
+    server = rig.server(era="modern")
+    asking = {"resultType": "input_required", "requestState": "again"}
+    async with rig.open(one=server.entry(timeout=AGES)) as gateway:
+        await gateway.wait_started()
+        rig.clock.rate = 10  # For the pauses between the rounds.
+        with pytest.raises(OutcomeUnknown, match="32 times over"):
+            await gateway.call("one.raw", {"result": asking})
+        assert len(server.received("tools/call")) == 32

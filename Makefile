@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # The example configuration starts servers that live in the virtual environment.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run demo test lint peers bench
+.PHONY: run demo test lint peers rivals bench chaos soak
 
 run: $(INSTALLED)
 	@$(BIN)/hermes-actors run --config examples/gateway.yaml
@@ -27,11 +27,18 @@ lint: $(INSTALLED)
 peers: $(INSTALLED)
 	tests/peers/install
 
-bench: peers
-	$(BIN)/python benchmarks/stdio_front.py
-	$(BIN)/python -m benchmarks.replicas
-	$(BIN)/python benchmarks/bridge.py
-	$(BIN)/python benchmarks/search.py
+rivals: peers
+	benchmarks/install
+
+bench: rivals
+	$(BIN)/python -m compileall -q src
+	for each in rivals growth runtime replicas bridge search; do $(BIN)/python -m benchmarks.$$each || exit; done
+
+chaos: rivals
+	$(BIN)/python -m benchmarks.faults
+
+soak: peers
+	$(BIN)/python -m tests.soak --seconds 1200
 
 # Set-up talks on stderr, because stdout may be carrying MCP.
 $(INSTALLED): pyproject.toml constraints.txt

@@ -14,14 +14,18 @@ from tests.support.peers import ROOT
 @pytest.mark.parametrize(
     ("script", "arguments", "expected"),
     [
-        ("examples/counter.py", [], "after the restart: 0.0"),
-        ("benchmarks/stdio_front.py", ["--calls=100", "--rounds=1"], "| stdio front |"),
-        ("benchmarks/bridge.py", ["--messages=100", "--conversations=5", "--rounds=1"], "| Idle"),
+        ("examples.counter", [], "after the restart: 0.0"),
+        ("benchmarks.rivals", ["--quick", "--alone"], "| hermes-actors | stdio |"),
+        ("benchmarks.bridge", ["--messages=100", "--conversations=5", "--rounds=1"], "| Idle"),
     ],
 )
 def test_a_script_runs(script, arguments, expected):
     done = subprocess.run(
-        [sys.executable, ROOT / script, *arguments], capture_output=True, text=True, check=True
+        [sys.executable, "-m", script, *arguments],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        check=True,
     )
     assert expected in done.stdout
 

@@ -1,6 +1,7 @@
 """The command line. `commands` declares it, and the other modules do the work."""
 
 import gc
+import io
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -75,6 +76,8 @@ def main() -> None:
     arguments = sys.argv[1:]
     if arguments[:2] == ["mcp", "add"] and "--args" in arguments:  # Hermes's word for `--`.
         arguments[arguments.index("--args")] = "--"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal has every character.
+        sys.stdout.reconfigure(errors="replace")
     status = 0
     try:
         app(arguments, prog_name="hermes-actors")

@@ -13,7 +13,8 @@ from .._errors import CallError
 from .._gateway.embedding import Gateway, open_gateway
 from .._gateway.steering import describe_tree
 from ..testing import FaultyServer, descendants, is_running, kill
-from .output import console, draw_tree, plain
+from .drawing import draw_tree
+from .output import console, plain
 
 
 def run_demo() -> int:
@@ -91,7 +92,7 @@ async def _show_call(
 
 def _show_tree(out: Console, gateway: Gateway) -> None:
     branches = describe_tree(gateway._core)["children"]
-    out.print(draw_tree(next(branch for branch in branches if branch["name"] == "sources")))
+    print(draw_tree(next(branch for branch in branches if branch["name"] == "sources")))
 
 
 def _step(out: Console, text: str) -> None:

@@ -3,26 +3,19 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-from rich.tree import Tree
 
-from .._observe.terminal import printable
+from .._observe.terminal import first_line, printable
 from .._wire.codec import Json, decode
+from .drawing import STATE_COLOURS
 
 if TYPE_CHECKING:
     from .._catalog.source import SourceStatus
-
-_STATE_STYLES = {
-    **dict.fromkeys(("running", "ok"), "green"),
-    **dict.fromkeys(("parked", "refused", "failed"), "red"),
-    "stopped": "dim",
-}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -65,34 +58,8 @@ def plain(value: object, style: str = "") -> Text:
     return Text("" if value is None else printable(str(value)), style)
 
 
-def first_line(text: object, width: int = 100) -> str:
-    line = str(text or "").strip().partition("\n")[0]
-    return line if len(line) <= width else f"{line[: width - 1]}…"
-
-
 def state_text(state: str) -> Text:
-    return plain(state, _STATE_STYLES.get(state, "yellow"))
-
-
-def draw_tree(actor: Json) -> Tree:
-    details = [f"pid {actor['pid']}"] if actor["pid"] else []
-    if (actor["pid"] or not actor["children"]) and actor["uptime"] is not None:
-        details.append(f"up {timedelta(seconds=int(actor['uptime']))}")
-    if actor["restarts"]:
-        details.append(f"{actor['restarts']} restart{'s' * (actor['restarts'] > 1)}")
-    if actor["last_error"]:
-        details.append(f"last: {first_line(actor['last_error']).removesuffix(' Its last output:')}")
-    label = Text("  ").join(
-        [plain(actor["name"], "bold"), state_text(actor["state"]), plain(", ".join(details))]
-    )
-    label.rstrip()
-    tree = Tree(label, guide_style="dim")
-    tree.children = [draw_tree(child) for child in actor["children"]]
-    for source in actor.get("sources", ()):
-        if source["state"] in ("refused", "needs login"):
-            name, why = plain(source["name"], "bold"), plain(first_line(source["last_error"], 600))
-            tree.add(Text("  ").join([name, state_text(source["state"]), why]))
-    return tree
+    return plain(state, STATE_COLOURS.get(state, "yellow"))
 
 
 def parse_object(text: str) -> Json:

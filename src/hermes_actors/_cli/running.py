@@ -5,13 +5,12 @@ import socket
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from .._errors import CONFIG_ERROR, ConfigError, GatewayError
 from .._home import find_home, short_path
 from .._observe.terminal import printable
 from .._store.leases import Lease, Leases
-from .._wire.codec import Json
-from .._wire.jsonrpc import read_error
 
 
 def running_gateways() -> list[Lease]:
@@ -48,7 +47,9 @@ def describe(lease: Lease) -> str:
     return f"{lease.id}  pid {lease.pid}  since {since}  {lease.config or ''}".rstrip()
 
 
-def request(lease: Lease, method: str, params: Json, *, timeout: float | None) -> Json:
+def request(
+    lease: Lease, method: str, params: dict[str, Any], *, timeout: float | None
+) -> dict[str, Any]:
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     try:
         with socket.socket(socket.AF_UNIX) as connection:
@@ -64,6 +65,8 @@ def request(lease: Lease, method: str, params: Json, *, timeout: float | None) -
         raise GatewayError(f"the gateway {lease.id} ended before it answered. It may have acted")
     response = json.loads(line)
     if "error" in response:
+        from .._wire.jsonrpc import read_error  # It brings msgspec with it.
+
         failure = read_error(response["error"])
         raise ConfigError(failure.message) if failure.code == CONFIG_ERROR else failure
     return dict(response["result"])

@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 
 from .._errors import RpcError
-from .._observe.terminal import printable
+from .._observe.terminal import first_line, printable
 from .._wire.codec import Json, as_object
 from .._wire.content import describe_block
-from .output import console, first_line, parse_object, print_json, print_table
+from .output import console, parse_object, print_json, print_table
 from .running import choose_gateway, request, running_gateways
 
 

@@ -1,19 +1,16 @@
-"""`tree`."""
+"""`tree`. It is run often, so it imports only what the case in hand needs."""
 
 import json
 import os
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from rich.console import Group, RenderableType
-from rich.live import Live
-
 from .._errors import ConfigError, GatewayError
 from .._home import STORE_VARIABLE
-from .._wire.codec import Json
-from .output import console, draw_tree, plain, print_json
+from .drawing import Actor, draw_replicas, draw_tree
 from .running import choose_gateway, request, running_gateways
 
 _PATIENCE_SECONDS = 10
@@ -22,19 +19,27 @@ _REFRESH_SECONDS = 1
 
 def print_tree(gateway: str | None, config: Path | None, *, watch: bool, as_json: bool) -> None:
     with ExitStack() as stack:
-        fetch, out = _fetcher(gateway, config, stack), console()
-        if watch and out.is_terminal and not as_json:
-            with Live(console=out, auto_refresh=False) as live:
-                while True:
-                    live.update(_draw(fetch()), refresh=True)
-                    time.sleep(_REFRESH_SECONDS)
+        fetch = _fetcher(gateway, config, stack)
+        if not watch:
+            print(json.dumps(fetch(), indent=2) if as_json else _draw(fetch()))
+        elif sys.stdout.isatty() and not as_json:
+            _watch_in_place(fetch)
         while watch:
-            print(json.dumps(fetch()), flush=True) if as_json else out.print(_draw(fetch()))
+            print(json.dumps(fetch()) if as_json else _draw(fetch()), flush=True)
             time.sleep(_REFRESH_SECONDS)
-        print_json(fetch()) if as_json else out.print(_draw(fetch()))
 
 
-def _fetcher(gateway: str | None, config: Path | None, stack: ExitStack) -> Callable[[], Json]:
+def _watch_in_place(fetch: Callable[[], Actor]) -> None:
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(auto_refresh=False, redirect_stdout=False) as live:
+        while True:
+            live.update(Text.from_ansi(_draw(fetch())), refresh=True)
+            time.sleep(_REFRESH_SECONDS)
+
+
+def _fetcher(gateway: str | None, config: Path | None, stack: ExitStack) -> Callable[[], Actor]:
     """A gateway that runs here knows of its replicas. With none, the store is asked."""
     url = os.environ.get(STORE_VARIABLE, "").strip()
     running = [lease for lease in running_gateways() if url in ("", lease.store)]
@@ -49,7 +54,7 @@ def _fetcher(gateway: str | None, config: Path | None, stack: ExitStack) -> Call
         choose_gateway(gateway, config, may_guess=True)  # It says which there are.
     database = stack.enter_context(open_database(store))
 
-    def from_the_store() -> Json:
+    def from_the_store() -> Actor:
         if not (trees := database.run_blocking(replicas.trees)):
             raise GatewayError("no replica is running on this store")
         return _only(gateway, trees[0] | {"replicas": trees, "store_error": None})
@@ -57,7 +62,7 @@ def _fetcher(gateway: str | None, config: Path | None, stack: ExitStack) -> Call
     return from_the_store
 
 
-def _only(gateway: str | None, tree: Json) -> Json:
+def _only(gateway: str | None, tree: Actor) -> Actor:
     if gateway is None or "replicas" not in tree:
         return tree
     for replica in tree["replicas"]:
@@ -67,16 +72,5 @@ def _only(gateway: str | None, tree: Json) -> Json:
     raise ConfigError(f"no such replica is running. These are: {known}")
 
 
-def _draw(tree: Json) -> RenderableType:
-    if "replicas" not in tree:
-        return draw_tree(tree)
-    parts: list[RenderableType] = []
-    for it in tree["replicas"]:
-        version = f", configuration {it['config_version']}" if it["config_version"] else ""
-        parts.append(plain(f"Replica {it['gateway']} on {it['host']}{version}", "bold"))
-        if it["config_error"]:
-            parts.append(plain(f"It refuses {it['refused_version']}: {it['config_error']}", "red"))
-        parts += [draw_tree(it), ""]
-    if tree["store_error"]:
-        parts += [plain(f"Other replicas are not shown: {tree['store_error']}", "red"), ""]
-    return Group(*parts[:-1])
+def _draw(tree: Actor) -> str:
+    return draw_replicas(tree) if "replicas" in tree else draw_tree(tree)

@@ -34,3 +34,8 @@ def printable(text: str) -> str:
 
 def _escape(match: re.Match[str]) -> str:
     return match[0].encode("unicode_escape").decode()
+
+
+def first_line(text: object, width: int = 100) -> str:
+    line = str(text or "").strip().partition("\n")[0]
+    return line if len(line) <= width else f"{line[: width - 1]}…"

@@ -86,7 +86,8 @@ class LineSplitter:
         self._line = Gatherer(limit)
 
     def feed(self, chunk: bytes) -> list[bytes | Fragment]:
-        *ends, rest = chunk.split(b"\n")
+        # Searching is many times as fast as splitting, and most of a large message has no end.
+        *ends, rest = chunk.split(b"\n") if b"\n" in chunk else [chunk]
         lines = [self._finish(end) for end in ends]
         if rest:
             self._line.add(rest)

@@ -152,7 +152,8 @@ def _resources_named(function: Callable[..., Any], context: str | None) -> froze
         return frozenset()
     try:
         nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
-    except (OSError, TypeError, SyntaxError):
+    # The last is what Python 3.11 raises if another thread parses at the same time.
+    except (OSError, TypeError, SyntaxError, SystemError):
         return None
 
     def is_context(node: ast.AST) -> bool:

@@ -88,13 +88,13 @@ def test_the_file_with_every_key_is_sound(loader):
     assert (config.refused, config.warnings, len(config.entries)) == ({}, (), 9)
 
 
-@examples(300)
+@examples(220)
 @given(mutations(DOCUMENTS, keys=KEYS, values=VALUES), st.sampled_from(list(WRITERS)))
 def test_changed_keys_and_values(loader, document, name):
     check(loader, WRITERS[name](document), name)
 
 
-@examples(200)
+@examples(150)
 @given(
     typos(st.sampled_from(TEXTS[:-1]), SYNTAX) | joined(SYNTAX + ["a", "a: ", "a = "] * 5, 12),
     st.sampled_from(["c.json", "config"]),

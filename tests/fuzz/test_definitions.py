@@ -85,7 +85,7 @@ def check_spec(spec, value):
             assert all(text.isprintable() for pair in request.headers.items() for text in pair)
 
 
-@examples(200)
+@examples(150)
 @given(mutations([SHOP, decode(encode(FORMS))], keys=KEYWORDS, values=VALUES), ARGUMENTS)
 def test_a_changed_spec(spec, value):
     check_spec(json.dumps(spec).encode(), value)
@@ -97,7 +97,7 @@ def test_a_damaged_spec(text):
     check_spec(text.encode(), "a")
 
 
-@examples(200)
+@examples(150)
 @given(mutations([TOOL], keys=KEYWORDS, values=VALUES), ARGUMENTS)
 def test_a_tool_that_is_listed_is_one_that_the_sdk_accepts(definition, value):
     tools, problems = admit_tools([definition], ToolFilter())

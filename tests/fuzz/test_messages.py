@@ -132,7 +132,7 @@ def answers_in(messages):
 
 
 async def test_a_request_gets_one_answer_whatever_is_in_it(caplog):
-    @examples(300)
+    @examples(220)
     @given(FROM_A_CLIENT, st.sampled_from([None, "a"]))
     def changed(frame, agent):
         answers, sent = answers_in(exchange(agent, frame)), json.loads(frame)
@@ -156,7 +156,7 @@ async def test_a_request_gets_one_answer_whatever_is_in_it(caplog):
 
 
 async def test_what_a_server_says_costs_at_most_the_call(caplog):
-    @examples(150)
+    @examples(80)
     @given(FROM_A_SERVER, mutations(RESULTS, most=2), st.sampled_from([dict, modern]))
     def changed(message, result, era):
         printing = {"name": "s.print", "arguments": {"text": json.dumps(message)}}

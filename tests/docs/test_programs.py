@@ -1,0 +1,115 @@
+"""The manual's Python and JavaScript, run as it is printed."""
+
+import os
+import sqlite3
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+
+from hermes_actors import load_config, open_gateway
+from hermes_actors.actors import open_supervisor
+from hermes_actors.testing import FaultyServer
+from tests.docs.manual import PAGES, blocks
+from tests.support import peers
+from tests.support.gateway import open_web_gateway, report
+
+
+def run_block(page, number=0):
+    names = {"__name__": "example"}
+    exec(compile(blocks(f"docs/{page}", "python")[number], page, "exec"), names)
+    return names
+
+
+def test_no_block_is_left_out():
+    counts = {page.name: len(blocks(page, "python") + blocks(page, "js")) for page in PAGES}
+    del counts["CONTRIBUTING.md"]  # Its own test takes all that it has.
+    run_below = {"actors.md": 2, "embedding.md": 2, "plugins.md": 2, "providing.md": 1}
+    assert {name: n for name, n in counts.items() if n} == run_below | {"testing.md": 2}
+
+
+async def test_the_actor_that_owns_a_connection(nursery):
+    async def shout(stream):
+        async for line in stream:
+            await stream.send_all(line.upper())
+
+    port = await peers.serve_on_loopback(nursery, shout)
+    assert await run_block("actors.md")["greet"](port) == b"HELLO\n"
+
+
+async def test_reporting_crashes(nursery, capsys):
+    async def fail(ctx):
+        raise ValueError("on purpose")
+
+    async with open_supervisor() as supervisor:
+        nursery.start_soon(run_block("actors.md", 1)["report_crashes"], supervisor)
+        await trio.testing.wait_all_tasks_blocked()
+        supervisor.spawn_nowait(fail, restart="temporary")
+        await trio.testing.wait_all_tasks_blocked()
+    assert capsys.readouterr().out == "root/fail crashed: on purpose\n"
+
+
+@pytest.mark.parametrize(
+    ("number", "printed"),
+    [
+        (0, '1 tools for the model\n{"name": "read_file", "arguments": {"path": "todo.md"}}\n'),
+        (1, "{'files': 'running'}\n"),
+    ],
+)
+def test_embedding(number, printed, tmp_path, monkeypatch, capsys):
+    server = FaultyServer(tools=[{"name": "read_file"}], builtin_tools=False)
+    monkeypatch.chdir(tmp_path)
+    Path("gateway.yaml").write_text(repr({"mcp_servers": {"files": server.entry()}}))
+    run_block("embedding.md", number)
+    assert capsys.readouterr().out == printed
+
+
+async def test_the_python_plugin():
+    def open_db():
+        db = sqlite3.connect(":memory:")
+        db.execute("CREATE TABLE orders AS SELECT 'A' AS id, 'sent' AS status")
+        return db
+
+    tool, config = run_block("plugins.md")["order_status"], load_config({"gateway": {"tools": []}})
+    async with open_gateway(config, tools=[tool], resources={"db": open_db}) as gateway:
+        result = await gateway.call("order_status", {"order_id": "A"})
+    assert result.structured == {"status": "sent"}
+
+
+async def test_the_node_plugin(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(peers.node()).parent}:{os.environ['PATH']}")
+    (entry := tmp_path / "calc.mjs").write_text(blocks("docs/plugins.md", "js")[0])
+    config = load_config({"gateway": {"tools": {"calc": {"type": "local", "entry": entry}}}})
+    async with open_gateway(config) as gateway:
+        await gateway.wait_started()
+        assert (await gateway.call("mean", {"numbers": [1, 2]})).structured == {"mean": 1.5}
+
+
+async def test_providing_tools(tmp_path):
+    agents = {"collector": {"token": "t" * 32, "can_provide": True}}
+    async with (
+        open_web_gateway(tmp_path, {}, agents=agents) as gateway,
+        trio.open_nursery() as nursery,
+    ):
+        nursery.start_soon(run_block("providing.md")["collector"], "t" * 32, gateway.url)
+        while not await report("list-tools"):
+            pass
+        result = await report("call", "collector.readings")
+        nursery.cancel_scope.cancel()
+    assert result["structuredContent"] == {"celsius": [18.5, 21.0]}
+
+
+async def test_the_tests_with_faults(tmp_path):
+    await run_block("testing.md", 0)["test_a_killed_server_is_started_again"](tmp_path)
+    await run_block("testing.md", 1)["test_a_remote_server_comes_back"]()
+
+
+async def test_the_embedding_example():
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    command = [sys.executable, peers.ROOT / "examples/embed.py"]
+    done = await trio.run_process(command, capture_stdout=True, env=env)
+    assert done.stdout.decode().splitlines()[-2:] == [
+        "words: 3",
+        "as the agent 'counter': Unknown tool: text.sha256",
+    ]

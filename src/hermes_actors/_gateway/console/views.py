@@ -107,12 +107,11 @@ def _details(core: Core, tool: Tool, pin: pins.Pin | None) -> Json:
     attempt = f", {plan.attempt_timeout:g} s an attempt" * math.isfinite(plan.attempt_timeout)
     repeats = "also after it may have run" if plan.retry.idempotent else "only if it did not run"
     limits = {"this tool": plan.tool_limit, "its source": plan.source_limit}
+    breaker = f"opens for {plan.breaker_cooldown:g} s after {plan.breaker_failures} failures"
     policy = {
         "Timeout": f"{plan.timeout:g} s{attempt}",
         "Retries": f"{plan.retry.max_retries}, {repeats}" if plan.retry.max_retries else "none",
-        "Breaker": f"opens for {plan.breaker_cooldown:g} s after {plan.breaker_failures} failures"
-        if plan.breaker_failures
-        else "off",
+        "Breaker": breaker,
         "At once": ", ".join(f"{n} for {whom}" for whom, n in limits.items() if n) or "no limit",
         "Approval": "required" if plan.needs_approval else "not required",
         "Mode": "in the background" if plan.is_async else "the caller waits",

@@ -1,6 +1,7 @@
 """Raising an exception inside a running actor. This runs in the gateway's process."""
 
-from collections import defaultdict, deque
+import math
+from collections import defaultdict
 
 import trio
 
@@ -8,8 +9,6 @@ from hermes_actors.actors import Backoff, Intensity
 
 # A fourth crash in a row would be followed by a wait of a second, and later ones by longer waits.
 _MOST_IN_A_ROW = 3
-# A crash counts with its supervisor only when the actor has unwound, so leave one to spare.
-_MOST_IN_A_PERIOD = Intensity().restarts - 1
 
 
 class PlantedBug(Exception):
@@ -32,22 +31,25 @@ def all_tasks(task=None):
 class Bugs:
     def __init__(self, gateway):
         self._gateway = gateway
-        self._recent = defaultdict(lambda: deque(maxlen=_MOST_IN_A_PERIOD))
+        # By supervisor: for each crash, until when it may count toward the intensity.
+        self._counts_until = defaultdict(list)
 
     async def crash(self, path):
         """Return false if that is not possible now, and else when the actor has started again."""
-        before, recent = self._statistics(path), self._recent[path.rpartition("/")[0]]
+        before, recent = self._statistics(path), self._counts_until[path.rpartition("/")[0]]
+        recent[:] = [until for until in recent if until > trio.current_time()]
         if before is None or before.state != "running":
             return False
         if before.failures >= _MOST_IN_A_ROW and before.uptime < Backoff().reset_after:
             return False
-        if len(recent) == recent.maxlen and trio.current_time() - recent[0] < Intensity().period:
+        if len(recent) == Intensity().restarts:
             return False
         if not _raise_in(next(task for task in all_tasks() if task.name == path)):
             return False
-        recent.append(trio.current_time())
+        recent.append(math.inf)
         while (now := self._statistics(path)) and now.restarts == before.restarts:  # noqa: ASYNC110
             await trio.sleep(0.02)
+        recent[recent.index(math.inf)] = trio.current_time() + Intensity().period
         return now is not None and PlantedBug.__name__ in str(now.last_error)
 
     def _statistics(self, path):

@@ -8,16 +8,18 @@ from attrs import frozen
 
 from .audit import HANG_SECONDS
 from .gateway import SESSION_IDLE_SECONDS
-from .processes import describe, working_in
+from .processes import VALIDATOR, describe, helpers, working_in
 
-# Pooled connections and the store's files come and go. A leak for each fault gives hundreds.
-_SPARE_TASKS, _SPARE_DESCRIPTORS = 4, 8
-# Caches are still filling at the early look, and the allocator keeps what a peak took.
-_SPARE_RESIDENT, _SPARE_BLOCKS = 0.2, 0.05
+# Pooled connections and the validator's process come and go. A leak for each fault gives hundreds.
+_SPARE_TASKS, _SPARE_DESCRIPTORS = 8, 10
+# Caches are still filling at the early look.
+_SPARE_RESIDENT, _SPARE_BLOCKS = 0.15, 0.05
 
 
 @frozen
 class Holdings:
+    # Resident memory, before and after the allocator has given back what is free.
+    untrimmed: int
     resident: int
     blocks: int
     tasks: Counter
@@ -33,8 +35,7 @@ async def measure(storm, early=None):
         for cable in filter(None, (source.cable for source in gateway.sources)):
             await cable.unplug()  # This empties the pools of connections.
             await cable.plug()
-    if early is None:
-        await trio.sleep(SESSION_IDLE_SECONDS + 1)
+    await trio.sleep(SESSION_IDLE_SECONDS + 1)
     deadline = trio.current_time() + HANG_SECONDS
     while True:
         now = await _look(gateway)
@@ -63,4 +64,5 @@ async def _look(gateway):
     process = psutil.Process(gateway.process.pid)
     family = {process, *process.children(recursive=True)}
     strays = [describe(it) for it in working_in(gateway.folder) if it not in family]
-    return Holdings(**own | {"tasks": Counter(own["tasks"])}, processes=len(family), strays=strays)
+    processes = len(family - set(helpers(process.pid, VALIDATOR)))
+    return Holdings(**own | {"tasks": Counter(own["tasks"])}, processes=processes, strays=strays)

@@ -3,6 +3,7 @@
 Run in the soak's folder for the gateway. The orders are JSON-RPC, one message to a line.
 """
 
+import ctypes
 import gc
 import json
 import logging
@@ -24,7 +25,7 @@ from hermes_actors._gateway.serving import serve
 from hermes_actors._home import find_home
 from hermes_actors._observe.redaction import Redactor
 from hermes_actors._wire.pipes import claim_stdio
-from hermes_actors.actors import Escalated, Straggled
+from hermes_actors.actors import Escalated
 from tests.soak.bugs import Bugs, all_tasks, is_planted
 from tests.soak.lines import each_message, line_sender
 
@@ -81,7 +82,11 @@ class Orders:
     async def holdings(self):
         gc.collect()
         process = psutil.Process()
+        untrimmed = process.memory_info().rss
+        with suppress(AttributeError):  # Only glibc has it, and keeps so much that is free.
+            ctypes.CDLL(None).malloc_trim(0)
         return {
+            "untrimmed": untrimmed,
             "resident": process.memory_info().rss,
             "blocks": sys.getallocatedblocks(),
             "tasks": Counter(task.name for task in all_tasks()),
@@ -91,7 +96,7 @@ class Orders:
     async def watch_the_tree(self):
         with self._gateway.events() as events:
             async for event in events:
-                if isinstance(event, Escalated | Straggled):
+                if isinstance(event, Escalated):
                     self._surprises.texts.append(repr(event))
 
     async def obey(self, stream):

@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager, suppress
 import psutil
 import trio
 
+VALIDATOR = "/schema_errors.py"
+
 
 class Program:
     """Has the interface of a `RemoteServer`. With `greets`, its first output is kept."""
@@ -51,6 +53,15 @@ def working_in(folder):
         words = [process.info["cwd"] or "", *(process.info["cmdline"] or ())]
         if any(f"{folder}/" in f"{word}/" for word in words):
             found.append(process)
+    return found
+
+
+def helpers(gateway, script):
+    """The children of the gateway's process that run this script."""
+    found = []
+    for child in psutil.Process(gateway).children():
+        with suppress(psutil.Error):
+            found += [child] * any(word.endswith(script) for word in child.cmdline())
     return found
 
 

@@ -1,10 +1,9 @@
 """Faults on every source and on the gateway itself, side by side, and the wait for each to heal."""
 
 import signal
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 
-import psutil
 import trio
 
 from hermes_actors.testing import kill
@@ -14,6 +13,7 @@ from .audit import HANG_SECONDS
 from .chance import Chance
 from .faults import HARMLESS, faults_of
 from .fronts import FRONTS, WEB, open_control
+from .processes import VALIDATOR, helpers
 from .traffic import CONNECTION_ERRORS, Traffic
 
 # The longest peace between two faults of one party, in seconds.
@@ -176,19 +176,16 @@ class Storm:
             self.gateway.process.send_signal(signal.SIGHUP)
             return True
 
-        async def kill_helper(script, chance):
-            for child in psutil.Process(self.gateway.process.pid).children():
-                with suppress(psutil.Error):
-                    if any(word.endswith(script) for word in child.cmdline()):
-                        kill(child.pid)
-                        return True
-            return False
+        async def kill_the_validator(chance):
+            for process in (found := helpers(self.gateway.process.pid, VALIDATOR)):
+                kill(process.pid)
+            return bool(found)
 
         return [
             ("reload: a policy changed", change_a_policy, ()),
             ("reload: a broken file", break_the_file, ()),
             ("reload: SIGHUP", hang_up, ()),
-            ("kill the validator's process", partial(kill_helper, "/schema_errors.py"), ()),
+            ("kill the validator's process", kill_the_validator, ()),
         ]
 
     async def _strike(self, deck, peace, chance, end):

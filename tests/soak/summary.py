@@ -38,7 +38,8 @@ def _calls(calls):
 
 def _holdings(early, late):
     figures = {
-        "resident memory, kB": lambda it: it.resident // 1000,
+        "resident memory, kB": lambda it: it.untrimmed // 1000,
+        "the same after malloc_trim": lambda it: it.resident // 1000,
         "Python's memory blocks": lambda it: it.blocks,
         "tasks": lambda it: it.tasks.total(),
         "file descriptors": lambda it: it.descriptors,

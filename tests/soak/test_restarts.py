@@ -7,7 +7,7 @@ import trio
 
 from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import AGES
-from tests.soak.fronts import FRONTS
+from tests.soak.fronts import FRONTS, open_control
 from tests.soak.gateway import Gateway
 from tests.soak.processes import end_all_in
 from tests.soak.sources import Source
@@ -86,3 +86,24 @@ async def test_the_stdio_client_is_answered_and_kept(tmp_path, path):
         with pytest.raises(RpcFailure, match=r"cut off .* may have run"):
             await gateway.stdio.finish(request_id)
         assert text_of(await gateway.stdio.call("one.sleep", seconds=0)) == "slept"
+
+
+async def test_a_draining_source_still_goes_if_its_supervisor_restarts(tmp_path):
+    gateway = gateway_in(tmp_path)
+    gateway.sources.append(Source("two", FaultyServer().entry(), ()))
+    async with gateway.running(), open_control(gateway) as control:
+        await gateway.stdio.start_call("one.write", path="/dev/null", line="x", seconds=AGES)
+        gateway.sources[0].is_removed = True
+        gateway.write_config()
+        await control.request("reload")
+        await crash(gateway, "sources")
+        with trio.fail_after(30):
+            while await sources_in_the_tree(control) != ["two"]:  # noqa: ASYNC110
+                await trio.sleep(0.05)
+
+
+async def sources_in_the_tree(control):
+    (sources,) = [
+        it for it in (await control.request("tree"))["children"] if it["name"] == "sources"
+    ]
+    return [child["name"] for child in sources["children"]]

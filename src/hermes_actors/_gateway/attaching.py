@@ -65,7 +65,7 @@ class Providers:
         finally:
             self._detach(source)
             with suppress(ActorUnavailable):
-                self._parent.spawn_nowait(_stop, source, restart="temporary")
+                self._parent.spawn_nowait(_stop, source, restart="transient")
 
     def _detach(self, source: AttachedSource) -> None:
         source.socket.closed.set()

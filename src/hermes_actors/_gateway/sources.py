@@ -161,7 +161,7 @@ class Sources:
         self._policies.refresh()
         for source in leaving:
             if source.is_busy or source.name not in wanted:
-                self.supervisor.spawn_nowait(_drain, source, restart="temporary")
+                self.supervisor.spawn_nowait(_drain, source, restart="transient")
             else:
                 await source.stop_when_drained()  # Its successor can then have its name.
         for source in added:

@@ -150,7 +150,7 @@ class McpSource:
         """End the connections of all others, each when its calls have ended."""
         for agent in self._agent_links.keys() - agents:
             link = self._agent_links.pop(agent)
-            self._parent.spawn_nowait(_retire, link, self._subtrees.pop(link), restart="temporary")
+            self._parent.spawn_nowait(_retire, link, self._subtrees.pop(link), restart="transient")
 
     def restart(self, why: str, *, drain: bool) -> None:
         self._catalog.expect(self.name)

@@ -9,6 +9,7 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
+from functools import cache
 
 from attrs import asdict, evolve, frozen
 
@@ -58,35 +59,41 @@ def note(
 
     Each is given as first seen and as it is now. The first counts only for one that is new here.
     """
-    news: list[Pin] = []
-    rewritten: list[Row] = []
     source, seen = storable(source), {storable(tool): both for tool, both in seen.items()}
-    with db.transaction("pins"):
+    # For a large API these take seconds, so a first round does them before the lock is taken.
+    hashed = cache(lambda tool, which: hash_of(seen[tool][which]))
+    shown = cache(lambda tool, which: json.dumps(redact(seen[tool][which])))
+
+    def updated(tool: str, old: Pin | None) -> Pin:
+        pin = old or Pin(tool, source, enforced, hashed(tool, 0), shown(tool, 0))
+        pin = evolve(pin, enforced=enforced)
+        if hashed(tool, 1) == pin.hash:
+            return evolve(pin, changed_hash=None, changed=None)
+        if hashed(tool, 1) == pin.changed_hash:
+            return pin
+        return evolve(pin, changed_hash=hashed(tool, 1), changed=shown(tool, 1))
+
+    def differences() -> list[tuple[Pin | None, Pin]]:
         rows = db.rows("SELECT * FROM pins WHERE source = ?", source)
         known = {row["tool"]: _pin(row) for row in rows}
-        for tool, (first, now) in seen.items():
-            old = known.get(tool)
-            pin = old or Pin(tool, source, enforced, hash_of(first), json.dumps(redact(first)))
-            pin = evolve(pin, enforced=enforced)
-            if (now_hash := hash_of(now)) == pin.hash:
-                pin = evolve(pin, changed_hash=None, changed=None)
-            elif now_hash != pin.changed_hash:
-                news.append(
-                    pin := evolve(pin, changed_hash=now_hash, changed=json.dumps(redact(now)))
-                )
-            if pin != old:
-                rewritten.append(asdict(pin) | {"enforced": int(enforced), "noted_at": time.time()})
-        if rewritten:
-            is_old, old_ones = db.among("tool", [row["tool"] for row in rewritten])
+        pairs = ((known.get(tool), updated(tool, known.get(tool))) for tool in seen)
+        return [(old, new) for old, new in pairs if old != new]
+
+    if not differences():
+        return []
+    with db.transaction("pins"):
+        pairs, common = differences(), {"enforced": int(enforced), "noted_at": time.time()}
+        if pairs:
+            is_old, old_ones = db.among("tool", [new.tool for _, new in pairs])
             db.execute(f"DELETE FROM pins WHERE {is_old}", old_ones)
-            db.insert("pins", rewritten)
-        if seen.keys() - known.keys():
+            db.insert("pins", [asdict(new) | common for _, new in pairs])
+        if any(old is None for old, _ in pairs):
             db.execute(
                 """DELETE FROM pins WHERE enforced = 0 AND noted_at <=
                 (SELECT noted_at FROM pins ORDER BY noted_at DESC LIMIT 1 OFFSET ?)""",
                 _MAX_PINS,
             )
-    return news
+    return [new for old, new in pairs if new.changed_hash not in (None, old and old.changed_hash)]
 
 
 def every(db: Connection) -> list[Pin]:

@@ -7,7 +7,6 @@ import wsproto
 from trio.testing import MockClock, wait_all_tasks_blocked
 from wsproto import events
 
-from hermes_actors._config.models import Settings
 from hermes_actors._fronts.web.listener import Acceptor, bind
 from hermes_actors._fronts.web.requests import HttpRefusal
 from hermes_actors._wire.outbox import Outbox
@@ -38,7 +37,7 @@ async def app(exchange):
 @pytest.fixture
 async def stream(nursery):
     (listener,) = await bind("127.0.0.1", 0)
-    nursery.start_soon(Acceptor(app, Settings(), None).serve, [listener])
+    nursery.start_soon(Acceptor(app, lambda: 1, None).serve, [listener])
     with listener.socket:
         async with await trio.testing.open_stream_to_socket_listener(listener) as stream:
             yield stream

@@ -1,21 +1,11 @@
 """What an agent may use."""
 
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
-
 from .._catalog.catalog import Catalog
+from .._catalog.patterns import covers
 from .._catalog.source import EXPOSURE_REASONS, Source, Tool
 from .._config.models import Agent
 
 READERS = {"resources": "read_resource", "prompts": "get_prompt"}
-
-
-def covers(patterns: Iterable[str], *spellings: str) -> bool:
-    return any(
-        spelling == pattern or fnmatchcase(spelling, pattern)
-        for pattern in patterns
-        for spelling in spellings
-    )
 
 
 def spellings_of(tool: Tool) -> tuple[str, ...]:

@@ -8,11 +8,12 @@ import trio
 from attrs import evolve, fields, frozen, has
 
 from .._catalog.catalog import Catalog, ListChanged, Notice
+from .._catalog.patterns import covers
 from .._catalog.source import Tool
 from .._config.live import LiveConfig
 from .._config.models import Config
 from .._wire.codec import as_object
-from .access import covers, spellings_of
+from .access import spellings_of
 from .breaker import Breaker
 from .queues import FairQueue
 from .retries import RetryRule

@@ -4,21 +4,16 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Protocol
 
-import trio
-from attrs import Factory, define, field, frozen
+from attrs import Factory, field, frozen
 
 from .._config.models import Policy
 from .._wire.codec import Json, encode
-from .._wire.framing import Fragment
 from .._wire.jsonrpc import method_not_found
-from .._wire.outbox import Outbox
 from .calls import Call
 from .names import Rank
 from .schemas import Schema
 
 NEEDS_LOGIN = "needs login"
-# The close code for an agent that has attached again from somewhere else.
-REPLACED = 4409
 
 EXPOSURE_REASONS = {
     "host-owned": "host-owned: a harness has its own, with its own approvals",
@@ -28,16 +23,6 @@ EXPOSURE_REASONS = {
 
 class Unfit(Exception):
     """Edited code, or an edited spec, cannot be used."""
-
-
-@define
-class Socket:
-    """The connection of an agent that offers tools."""
-
-    # Starts sending what is in the outbox, and handing what arrives to the function.
-    carry: Callable[[Outbox, Callable[[bytes | Fragment], None]], None]
-    closed: trio.Event = field(factory=trio.Event)
-    close_code: int = 1001
 
 
 @frozen

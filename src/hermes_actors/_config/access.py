@@ -5,7 +5,7 @@ import re
 from .document import Node
 from .models import Agent, Policy, PolicyRule
 from .sections import named_entries
-from .structuring import Reader, keys_of, missing
+from .structuring import Reader, check_name, keys_of, missing
 from .variables import literal
 
 
@@ -41,8 +41,7 @@ def _rule(table: Node, reader: Reader) -> PolicyRule:
 
 
 def _agent(name: str, table: Node, reader: Reader) -> Agent:
-    if not name or not name.isprintable():
-        raise table.error("needs a `name` of printable characters")
+    check_name(name, table)
     if name.casefold() == "owner":
         raise table.error("is the name of the built-in owner; give this agent another name")
     entry = reader.known_keys(table, keys_of(Agent))

@@ -65,7 +65,7 @@ class Node:
 
     def say(self, message: str) -> str:
         place = f"{self.file}, line {self.line}" if self.line else self.file
-        return printable(": ".join(filter(None, [place, self.key, message])))
+        return spelt_out(": ".join(filter(None, [place, self.key, message])))
 
     def error(self, message: str) -> ConfigError:
         return ConfigError(self.say(message))
@@ -162,7 +162,7 @@ def file_error(file: str, line: int | None, message: str) -> ConfigError:
     return Node(Null(), file, line).error(message)
 
 
-def printable(text: str) -> str:
+def spelt_out(text: str) -> str:
     """Spell out control characters, so that a file cannot steer a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 

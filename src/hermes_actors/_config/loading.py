@@ -10,7 +10,7 @@ from attrs import define, evolve, field
 from .._errors import ConfigError
 from .access import read_agents, read_policies
 from .dialects import is_enabled, normalise
-from .document import Node, printable
+from .document import Node, spelt_out
 from .files import read_text
 from .locating import Origin, in_memory, locate
 from .models import Config, ModelEndpoint, OpenApi, Plugin, Settings, SharedStore, SourceEntry
@@ -161,8 +161,8 @@ class _Sources:
         """Name a refusal, but never with the name of another entry, which may be running."""
         owner, _ = self.owners.get(name.replace(".", "_"), (None, None))
         if not name:
-            return printable(table.key)
-        return printable(f"{name} ({table.key})" if owner == name else name)
+            return spelt_out(table.key)
+        return spelt_out(f"{name} ({table.key})" if owner == name else name)
 
 
 def _add_secrets(

@@ -52,7 +52,8 @@ def read_oauth(entry: Entry, url: str, reader: Reader) -> OAuth | None:
     return oauth
 
 
-def is_loopback(host: str | None) -> bool:
+def names_this_machine(host: str | None) -> bool:
+    """As a browser sees it, which is wider than what counts as loopback for a listener."""
     try:
         return ipaddress.ip_address(host or "").is_loopback
     except ValueError:
@@ -88,7 +89,9 @@ def _check(oauth: OAuth, keys: Entry, switch: Node, url: str) -> None:
     parts = urlsplit(url)
     if parts.scheme.startswith("ws"):
         raise switch.error("OAuth goes with HTTP and SSE; for a WebSocket put a token in `headers`")
-    if parts.scheme == "http" and not (is_loopback(parts.hostname) or oauth.allow_insecure_http):
+    if parts.scheme == "http" and not (
+        names_this_machine(parts.hostname) or oauth.allow_insecure_http
+    ):
         raise switch.error(
             "the token would cross the network in the clear; use https://, or set "
             "`oauth: {allow_insecure_http: true}`"
@@ -100,7 +103,7 @@ def _check(oauth: OAuth, keys: Entry, switch: Node, url: str) -> None:
     if oauth.redirect_host and not _HOST.fullmatch(oauth.redirect_host):
         raise keys["redirect_host"].error("expected a host alone, such as localhost")
     given = urlsplit(oauth.redirect_uri or f"http://{oauth.redirect_host or 'localhost'}")
-    is_local = is_loopback(given.hostname) or given.netloc == "::1"
+    is_local = names_this_machine(given.hostname) or given.netloc == "::1"
     if given.scheme == "http" and not (is_local or oauth.allow_insecure_http):
         raise keys["redirect_uri" if oauth.redirect_uri else "redirect_host"].error(
             "is neither on this machine nor https; use localhost or 127.0.0.1"

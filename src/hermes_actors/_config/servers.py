@@ -11,7 +11,7 @@ from .models import Policy, Root, Server
 from .oauth import read_oauth
 from .remote import with_address
 from .stdio import with_program
-from .structuring import Reader, missing
+from .structuring import Reader, check_name, missing
 from .variables import literal
 
 _STDIO_KEYS = ("command", "args", "env", "cwd")
@@ -27,8 +27,7 @@ _LIKELY_MILLISECONDS = 10_000
 
 def read_server(name: str, table: Node, entry: Entry, reader: Reader) -> Server:
     """Structure a normalised entry. The keys of the transport not chosen are removed from it."""
-    if not name or not name.isprintable():
-        raise table.error("needs a `name` of printable characters")
+    check_name(name, table)
     is_stdio = _is_stdio(table, entry, reader)
     for key in _REMOTE_KEYS if is_stdio else _STDIO_KEYS:
         if (unused := entry.pop(key, None)) and not unused.is_empty:

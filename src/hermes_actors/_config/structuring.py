@@ -185,6 +185,11 @@ class Reader:
         return self.build(model, entries)
 
 
+def check_name(name: str, table: Node) -> None:
+    if not name or not name.isprintable():
+        raise table.error("needs a `name` of printable characters")
+
+
 def missing(table: Node, key: str) -> ConfigError:
     return table.error(f"`{key}` is missing; add it")
 

@@ -11,7 +11,7 @@ from .hermes import BRIDGE_KEYS, SURFACE_KEYS, read_bridge, read_surface
 from .models import Bridge, HttpTool, OpenApi, Plugin, Policy, SourceEntry, Surface
 from .plugins import PLUGIN_KEYS, read_plugin
 from .spelling import sort_keys
-from .structuring import Reader, keys_of, missing
+from .structuring import Reader, check_name, keys_of, missing
 from .variables import literal
 
 _COMMON_KEYS = ("name", "type", "enabled", "disabled", "trust", "pin", *keys_of(Policy))
@@ -34,8 +34,7 @@ KINDS = {
 
 
 def read_tool(name: str, table: Node, reader: Reader) -> SourceEntry:
-    if not name or not name.isprintable():
-        raise table.error("needs a `name` of printable characters")
+    check_name(name, table)
     typed, _ = sort_keys(table, ("type",))
     if "type" not in typed:
         raise missing(table, "type")

@@ -1,7 +1,5 @@
 """The control socket: JSON-RPC lines on a Unix socket that only the owner can open."""
 
-import logging
-import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -11,7 +9,6 @@ import trio
 from attrs import frozen
 
 from .._errors import CONFIG_ERROR, ConfigError, RpcError
-from .._home import draft_of, short_path
 from .._store.connection import StoreError
 from .._wire.codec import Json
 from .._wire.framing import LineSplitter
@@ -22,45 +19,13 @@ from .._wire.pipes import read_some, write_lines
 from .._wire.requests import Request
 from ..actors import Context
 from .frames import receive_frame
-
-logger = logging.getLogger(__name__)
+from .unix import serve_unix
 
 Serve = Callable[[str, Json], Awaitable[Json]]
 
 
 async def control_front(ctx: Context[Never], path: Path, serve: Serve, limit: int) -> None:
     await serve_unix(ctx, path, partial(_converse, _Handler(serve), limit))
-
-
-async def serve_unix(
-    ctx: Context[Never], path: Path, converse: Callable[[trio.socket.SocketType], Awaitable[None]]
-) -> None:
-    async def serve(connection: trio.socket.SocketType) -> None:
-        with connection:
-            await converse(connection)
-
-    with trio.socket.socket(trio.socket.AF_UNIX) as listener:
-        try:
-            # The path never goes missing in a restart, which `connect` would take for our end.
-            draft = draft_of(path)
-            await trio.Path(draft).unlink(missing_ok=True)
-            with short_path(draft) as address:
-                await listener.bind(address)
-            os.chmod(draft, 0o600)
-            listener.listen()
-            os.rename(draft, path)
-        except OSError as error:
-            logger.warning("No command can reach this gateway: %s: %s", path, error.strerror)
-            return
-        ctx.ready()
-        async with trio.open_nursery() as nursery:
-            while True:
-                try:
-                    connection, _ = await listener.accept()
-                except OSError:  # Out of descriptors, for now.
-                    await trio.sleep(1)
-                else:
-                    nursery.start_soon(serve, connection)
 
 
 async def _converse(handler: "_Handler", limit: int, connection: trio.socket.SocketType) -> None:

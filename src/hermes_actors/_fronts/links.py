@@ -16,9 +16,9 @@ from .._in_flight import InFlight
 from .._wire.codec import as_object, decode, encode
 from .._wire.pipes import Stdio, read_line, write_all
 from ..actors import Context
-from .control import serve_unix
 from .router import Router
 from .stdio import serve_pipes
+from .unix import serve_unix
 
 _GREETING_SECONDS = 10
 _ADVICE = "If the file was just edited, run `hermes-actors reload`."

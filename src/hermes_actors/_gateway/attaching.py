@@ -3,11 +3,12 @@
 from contextlib import suppress
 from typing import Never
 
-from .._catalog.source import REPLACED, Socket, SourceStatus, source_name
+from .._catalog.source import SourceStatus, source_name
 from .._config.live import Badge
 from .._config.models import Agent
 from .._sources.attached import AttachedSource
 from .._sources.services import Services
+from .._wire.attachment import REPLACED, Socket
 from ..actors import ActorUnavailable, Context, Supervisor
 
 

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from .._catalog.source import Socket
 from .._config.models import Sampling, Server
+from .._wire.attachment import Socket
 from .._wire.outbox import Outbox
 from ..actors import Supervisor
 from .mcp.session import Session

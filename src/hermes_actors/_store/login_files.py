@@ -13,7 +13,7 @@ from typing import Any
 
 import trio
 
-from .._home import make_private_folder, try_lock
+from .._home import draft_of, make_private_folder, replace_file, try_lock
 from .connection import StoreError
 from .logins import LOCK_SECONDS, Login, Logins
 
@@ -68,25 +68,13 @@ class LoginFile(Login):
                 return await self.write(content)
             await trio.sleep(_RETRY_SECONDS)
         with self._explaining():
-            return await trio.to_thread.run_sync(self._replace, self._versioned(content))
+            data = json.dumps(self._versioned(content), indent=2).encode()
+            return await trio.to_thread.run_sync(replace_file, self._path, data)
 
     async def delete(self) -> None:
         with self._explaining():
-            for path in (self._path, self._path.with_suffix(".new")):
+            for path in (self._path, draft_of(self._path)):
                 await trio.Path(path).unlink(missing_ok=True)
-
-    def _replace(self, content: dict[str, Any]) -> None:
-        draft = self._path.with_suffix(".new")
-        draft.unlink(missing_ok=True)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            json.dump(content, file, indent=2)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path)
-        folder = os.open(self._path.parent, os.O_RDONLY)
-        with suppress(OSError):  # Some file systems cannot sync a folder.
-            os.fsync(folder)
-        os.close(folder)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

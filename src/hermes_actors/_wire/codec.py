@@ -66,3 +66,7 @@ def nests_deeper(value: object, limit: int) -> bool:
 def as_object(value: object) -> Json:
     """Read an optional object from a peer that may have sent anything."""
     return value if isinstance(value, dict) else {}
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else encode(value).decode()

@@ -15,7 +15,7 @@ from ..._config.document import Node
 from ..._config.files import read_text
 from ..._config.locating import Origin, locate
 from ..._config.models import Server, ToolFilter
-from ..._config.oauth import is_loopback
+from ..._config.oauth import names_this_machine
 from ..._config.parsing import parse
 from ..._config.screening import screen
 from ..._config.sections import find_sections
@@ -138,7 +138,7 @@ class Plan:
 
     def _is_our_address(self, url: str) -> bool:
         parts = urlsplit(url)
-        return is_loopback(parts.hostname) and parts.port == self._present.settings.port
+        return names_this_machine(parts.hostname) and parts.port == self._present.settings.port
 
     def _problem(self, name: str, host: str, error: ConfigError) -> None:
         self.has_problems = True

@@ -5,9 +5,9 @@ from typing import Protocol
 
 import trio
 
-from ..._catalog.source import Socket
 from ..._config.live import Badge
 from ..._config.models import Agent
+from ..._wire.attachment import Socket
 from ..._wire.framing import Fragment
 from ..._wire.outbox import Outbox
 from .exchange import Exchange

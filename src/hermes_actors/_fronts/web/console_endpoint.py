@@ -63,7 +63,7 @@ class ConsoleEndpoint:
             await self.serve(exchange)
 
         ctx.ready()
-        await Acceptor(app, self._settings, None).serve(listeners)
+        await Acceptor(app, lambda: self._settings.limits.max_connections, None).serve(listeners)
 
     async def serve(self, exchange: Exchange) -> None:
         # `allowed_origins` opens the MCP routes to a page, and never these.

@@ -43,7 +43,10 @@ class WebFront:
             self._mcp = McpEndpoint(self._router, self._sessions)
             nursery.start_soon(self._note_the_start)
             ctx.ready()
-            await Acceptor(self._app, self._router.settings, self._tls).serve(listeners)
+            acceptor = Acceptor(
+                self._app, lambda: self._router.settings.limits.max_connections, self._tls
+            )
+            await acceptor.serve(listeners)
 
     async def finish(self) -> None:
         """End the streams, and wait until the last answers are written."""

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 
-from ..._config.models import Settings, Tls
+from ..._config.models import Tls
 from ..._errors import ConfigError
 from .connection import LINGER_SECONDS, Connection
 from .exchange import Exchange
@@ -51,10 +51,11 @@ def server_context(tls: Tls) -> ssl.SSLContext:
 
 
 class Acceptor:
-    def __init__(self, app: App, settings: Settings, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, app: App, limit: Callable[[], int], tls: ssl.SSLContext | None) -> None:
         self._app = app
         self._tls = tls
-        self._room = settings.limits.max_connections
+        self._limit = limit
+        self._count = 0
 
     async def serve(self, listeners: Sequence[trio.SocketListener]) -> None:
         """The listeners stay open, so that no connection is refused while we restart."""
@@ -72,8 +73,8 @@ class Acceptor:
 
     async def _converse(self, stream: trio.SocketStream) -> None:
         connection = Connection(stream, self._tls)
-        requests, has_room = Requests(connection), self._room > 0
-        self._room -= has_room
+        requests, has_room = Requests(connection), self._count < self._limit()
+        self._count += has_room
         try:
             with stream.socket, connection.scope:
                 async with trio.open_nursery() as nursery:
@@ -85,7 +86,7 @@ class Acceptor:
         except Exception:  # A bug that one connection runs into must cost only that connection.
             logger.exception("Dropped a connection")
         finally:
-            self._room += has_room
+            self._count -= has_room
 
     async def _answer_next(
         self, requests: Requests, connection: Connection, *, has_room: bool

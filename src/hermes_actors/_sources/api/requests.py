@@ -12,9 +12,9 @@ from ..._config.apis import PLACEHOLDER
 from ..._config.models import Credential
 from ..._errors import ValidationError
 from ..._version import __version__
-from ..._wire.codec import Json, encode
+from ..._wire.codec import Json, as_text, encode
 from .operation import Body, Operation, is_json
-from .styles import as_text, escape, in_one_piece, in_pairs
+from .styles import escape, in_one_piece, in_pairs
 
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?((?:;[\w-]+=[^;,]*)*);base64,(.*)", re.DOTALL)
 

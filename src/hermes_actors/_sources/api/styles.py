@@ -3,14 +3,10 @@
 from collections.abc import Callable, Iterator
 from urllib.parse import quote
 
-from ..._wire.codec import encode
+from ..._wire.codec import as_text, encode
 from .operation import Parameter
 
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else encode(value).decode()
 
 
 def escape(text: str) -> str:

@@ -8,7 +8,7 @@ from ..._catalog.names import Rank
 from ..._catalog.source import OfferedTool
 from ..._config.models import ToolFilter
 from ..._errors import ValidationError
-from ..._wire.codec import Json, as_object, encode
+from ..._wire.codec import Json, as_object, as_text
 from ..._wire.pages import read_pages
 
 Perform = Callable[[str, Json], Awaitable[Json]]
@@ -56,7 +56,7 @@ async def call_utility(name: str, arguments: Json, perform: Perform, *, source: 
         return {"content": [_resource_block(part) for part in _objects(result.get("contents"))]}
     if name == "get_prompt":
         # Prompt arguments are strings, but a model will write 3 for "3".
-        values = {key: _as_text(v) for key, v in as_object(arguments.get("arguments")).items()}
+        values = {key: as_text(v) for key, v in as_object(arguments.get("arguments")).items()}
         result = await perform(
             "prompts/get", {"name": _required(arguments, "name"), "arguments": values}
         )
@@ -89,13 +89,9 @@ def _plain_message(message: Json) -> Json:
     content = message.get("content")
     return {
         "role": message.get("role"),
-        "content": _as_text(as_object(content).get("text", content)),
+        "content": as_text(as_object(content).get("text", content)),
     }
 
 
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else encode(value).decode()
-
-
 def _json_result(value: Json) -> Json:
-    return {"content": [{"type": "text", "text": _as_text(value)}], "structuredContent": value}
+    return {"content": [{"type": "text", "text": as_text(value)}], "structuredContent": value}

@@ -34,7 +34,7 @@ export async function render(ask) {
 }
 
 function filters(calls) {
-  const usual = ["ok", "tool_error", "timeout", "unavailable", "outcome_unknown", "denied", "cancelled"];
+  const usual = ["ok", "tool_error", "timeout", "unavailable", "outcome_unknown", "approval_denied", "cancelled"];
   const outcomes = new Set([...usual, ...calls.map((it) => it.outcome), wanted.outcome].filter(Boolean));
   const choose = (event) => {
     wanted.outcome = event.target.value;

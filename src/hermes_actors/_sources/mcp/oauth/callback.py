@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 import trio
 
 from ...._config.models import OAuth
-from ...._config.oauth import is_loopback
+from ...._config.oauth import names_this_machine
 from ...._errors import LoginFailed
 from .records import Registration
 
@@ -170,11 +170,11 @@ def open_callback(oauth: OAuth, known: Registration | None) -> Iterator[Callback
     uri = oauth.redirect_uri
     if known and known.is_adopted and stored.scheme == "https" and not oauth.redirect_host:
         uri = uri or known.redirect_uri  # Hermes was behind a proxy.
-    if not is_loopback(stored.hostname):
+    if not names_this_machine(stored.hostname):
         stored = urlsplit("")
     given = urlsplit(uri or "")
     host = (given.hostname or oauth.redirect_host or stored.hostname or "127.0.0.1").strip("[]")
-    if uri is not None and is_loopback(host):
+    if uri is not None and names_this_machine(host):
         ports = [given.port or oauth.redirect_port or 80]
     elif fixed := oauth.redirect_port or given.port:
         ports = [fixed]

@@ -13,6 +13,7 @@ from tests.support.client import RpcFailure, text_of
 
 # No fault lasts more than a few seconds. The rest is for a loaded machine.
 HANG_SECONDS = 60
+_SLOW_SECONDS = 2
 _LINE = re.compile(r"line-\d+-end")
 _UNKNOWN_TOOL = -32602
 
@@ -72,8 +73,24 @@ class Audit:
     def has_served(self, front, since):
         return self._served_at[front] >= since
 
-    def has_calls(self, source, begun_before):
-        return any(name == source and began < begun_before for name, began in self._open.values())
+    @contextmanager
+    def in_flight(self, *targets):
+        self._open[key := object()] = targets, trio.current_time()
+        try:
+            yield
+        finally:
+            del self._open[key]
+
+    def has_calls(self, target, begun_before):
+        return any(target in its and began < begun_before for its, began in self._open.values())
+
+    async def wait_for_slow_calls(self, *targets):
+        """A fault would end them, and so hide one that hangs."""
+        await until(
+            lambda: (
+                not any(self.has_calls(it, trio.current_time() - _SLOW_SECONDS) for it in targets)
+            )
+        )
 
     def last_faults(self, *targets):
         return "; ".join(f"{it}: {self._last_fault.get(it, 'no fault')}" for it in targets)
@@ -86,14 +103,12 @@ class Audit:
             arguments["path"] = "/dev/null"
         whose = f"{source.name}.{tool} through {front}"
         outcome, runs, failure = "abandoned", (0, 1), Failure("hung", "")
-        self._open[line] = source.name, began
         try:
-            with trio.move_on_after(HANG_SECONDS):
+            with self.in_flight(source.name, front), trio.move_on_after(HANG_SECONDS):
                 failure = await self._outcome(perform, f"{source.name}.{tool}", arguments, line)
             outcome = failure.code if failure else "ok"
             runs = (1,) if not failure else (0, 1) if failure.may_have_run else (0,)
         finally:
-            del self._open[line]
             self.calls[source.name, front, outcome] += 1
             if action == "write":
                 self._writes[line] = runs, whose, outcome
@@ -134,6 +149,11 @@ class Audit:
         if result.get("isError") and line not in text:
             return Failure("tool_error", text)
         return None if set(_LINE.findall(text)) == {line} else Failure("wrong reply", text)
+
+
+async def until(condition):
+    while not condition():  # noqa: ASYNC110
+        await trio.sleep(0.03)
 
 
 def _own_failure(result):

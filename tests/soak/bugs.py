@@ -36,10 +36,11 @@ class Bugs:
 
     async def crash(self, path):
         """Return false if that is not possible now, and else when the actor has started again."""
-        before, recent = self._statistics(path), self._counts_until[path.rpartition("/")[0]]
-        recent[:] = [until for until in recent if until > trio.current_time()]
-        if before is None or before.state != "running":
+        if (before := self._statistics(path)) is None or before.state != "running":
             return False
+        path = before.path
+        recent = self._counts_until[path.rpartition("/")[0]]
+        recent[:] = [until for until in recent if until > trio.current_time()]
         if before.failures >= _MOST_IN_A_ROW and before.uptime < Backoff().reset_after:
             return False
         if len(recent) == Intensity().restarts:
@@ -55,8 +56,11 @@ class Bugs:
     def _statistics(self, path):
         actor = self._gateway.statistics()
         for name in path.split("/")[1:]:
-            if (actor := next((it for it in actor.children if it.name == name), None)) is None:
-                break
+            # A source whose name was held by a draining one has primes after it.
+            fitting = [it for it in actor.children if name in (it.name, it.name.rstrip("'"))]
+            if not fitting:
+                return None
+            actor = fitting[-1]
         return actor
 
 

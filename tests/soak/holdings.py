@@ -4,7 +4,7 @@ from collections import Counter
 
 import psutil
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from .audit import HANG_SECONDS
 from .gateway import SESSION_IDLE_SECONDS
@@ -37,11 +37,11 @@ async def measure(storm, early=None):
             await cable.plug()
     await trio.sleep(SESSION_IDLE_SECONDS + 1)
     deadline = trio.current_time() + HANG_SECONDS
-    while True:
-        now = await _look(gateway)
-        if not excesses(early or now, now) or trio.current_time() > deadline:
-            return now
+    now = first = await _look(gateway)
+    while excesses(early or now, now) and trio.current_time() < deadline:
         await trio.sleep(1)
+        now = await _look(gateway)
+    return evolve(now, untrimmed=first.untrimmed)
 
 
 def excesses(early, late):

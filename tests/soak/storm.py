@@ -9,7 +9,7 @@ import trio
 from hermes_actors.testing import kill
 from tests.support.client import RpcFailure
 
-from .audit import HANG_SECONDS
+from .audit import HANG_SECONDS, until
 from .chance import Chance
 from .faults import HARMLESS, faults_of
 from .fronts import FRONTS, WEB, open_control
@@ -75,7 +75,7 @@ class Storm:
                 await trio.sleep(seconds)
                 self._is_overdue = until_complete
                 with trio.move_on_after(_HEALING_SECONDS):
-                    await _until(lambda: not until_complete or not self.gaps())
+                    await until(lambda: not until_complete or not self.gaps())
                 faults_end.set()
             calls_end.set()
 
@@ -197,6 +197,8 @@ class Storm:
                 await end.wait()
                 return
             if not is_skipped:
+                with trio.move_on_after(HANG_SECONDS):
+                    await self.audit.wait_for_slow_calls(*hit)
                 async with self.hitting(*hit):
                     await self._inflict(kind, fault, hit, own_chance)
 
@@ -211,17 +213,12 @@ class Storm:
         since, failures = trio.current_time(), []
         with trio.move_on_after(_HEALING_SECONDS):
             if (source := self._sources.get(target)) is None:
-                return await _until(lambda: self.audit.has_served(target, since))
+                return await until(lambda: self.audit.has_served(target, since))
             # A call that was cut off may yet open a breaker, which only a later success closes.
-            await _until(lambda: not self.audit.has_calls(target, since))
+            await until(lambda: not self.audit.has_calls(target, since))
             for action in source.actions:
                 while failure := await self.audit.call("embedding", self.perform, source, action):
                     failures = [failure]
                     await trio.sleep(0.1)
             return None
         return self.audit.find("never healed", f"{self.audit.last_faults(target)} {failures}")
-
-
-async def _until(condition):
-    while not condition():  # noqa: ASYNC110
-        await trio.sleep(0.03)

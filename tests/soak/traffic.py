@@ -77,7 +77,7 @@ class Traffic:
 
     async def _list(self, client, method):
         began = trio.current_time()
-        with trio.move_on_after(HANG_SECONDS) as waiting:
+        with self._audit.in_flight(self._front), trio.move_on_after(HANG_SECONDS) as waiting:
             try:
                 await client.request(method)
             except RpcFailure:
@@ -92,6 +92,7 @@ class Traffic:
         patience = {"link": 5, "stdio": float("inf")}.get(self._front, 1)
         while True:
             await self._mischief.pause(8)
+            await self._audit.wait_for_slow_calls(self._front)
             if stop.is_set():
                 return
             if self._mischief.random() < 0.6 / patience:

@@ -56,7 +56,8 @@ async def freeze_briefly(storm, source, chance):
 
 async def freeze_past_a_timeout(storm, source, chance):
     async with _frozen(storm, source):
-        with suppress(RpcFailure):
+        # A call that waits for its server to start has no timeout yet, so the freeze needs one.
+        with suppress(RpcFailure), trio.move_on_after(3):
             result = await storm.perform(f"{source.name}.echo", {"text": "anybody there?"})
             return result.get("isError", False)
     return False

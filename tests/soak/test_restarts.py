@@ -1,7 +1,5 @@
 """While an actor restarts, what depends on it waits or is answered. The soak found each case."""
 
-import json
-
 import pytest
 import trio
 
@@ -9,7 +7,7 @@ from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import AGES
 from tests.soak.fronts import FRONTS, open_control
 from tests.soak.gateway import Gateway
-from tests.soak.processes import end_all_in
+from tests.soak.processes import end_all_in, working_in
 from tests.soak.sources import Source
 from tests.support.client import RpcFailure, text_of
 
@@ -64,18 +62,17 @@ async def test_work_for_an_actor_waits_for_its_restart(tmp_path, path, method, p
 
 async def test_a_link_starts_no_second_gateway_while_the_socket_restarts(tmp_path):
     async def ask():
-        result = await client.call("one.whoami")
-        pids.update([] if result.get("isError") else [json.loads(text_of(result))["pid"]])
+        return text_of(await client.call("one.sleep", seconds=0))
 
-    gateway, pids = gateway_in(tmp_path), set()
+    gateway = gateway_in(tmp_path)
     try:
         async with gateway.running(), FRONTS["link"](gateway) as client:
             await keep_asking_while_it_crashes(gateway, "links", ask)
-            await ask()
-            await ask()
+            assert "slept" in [await ask(), await ask()]
+            commands = [process.info["cmdline"] for process in working_in(gateway.folder)]
     finally:
         end_all_in(gateway.folder)
-    assert len(pids) == 1
+    assert not [words for words in commands if "--on-demand" in words]
 
 
 @pytest.mark.parametrize("path", ["fronts/stdio", "fronts"])

@@ -18,6 +18,10 @@ class ConfigError(GatewayError):
     """The configuration cannot be used. The message gives file, line, key and remedy."""
 
 
+class NoConfiguration(ConfigError):
+    """None was named, and none is in the usual places."""
+
+
 class LoginFailed(GatewayError):
     """A login, or a logout, was not completed. An earlier login is as it was."""
 

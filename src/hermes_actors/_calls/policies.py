@@ -135,7 +135,8 @@ class Policies:
         find = self._catalog.find
         self.breakers = {address: each for address, each in self.breakers.items() if find(address)}
         limits: dict[str, int | None] = {}
-        for tool in self._catalog.tools() if self.queues else ():
+        queueing = {name.partition(".")[0] for name in self.queues}
+        for tool in (each for each in self._catalog.tools() if each.source.name in queueing):
             plan = self.plan(tool)
             limits |= {tool.address: plan.tool_limit, tool.source.name: plan.source_limit}
         for name, queue in list(self.queues.items()):

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._errors import ConfigError
+from .._errors import ConfigError, NoConfiguration
 from .._home import STORE_VARIABLE, find_home
 from .._store import configs
 from .._store.database import Database
@@ -14,6 +14,7 @@ from .._store.leases import Lease
 from .running import running_gateways
 
 if TYPE_CHECKING:
+    from .._config.loading import Source
     from .._config.models import Config, SharedStore
 
 _PATIENCE_SECONDS = 60
@@ -33,29 +34,22 @@ def load(path: Path | None) -> "Config":
 
 def join_running_replica(path: Path | None) -> None:
     """Unless the command says otherwise, it works with the store of the gateway that runs here."""
-    from .._config.loading import load_store
-
-    if os.environ.get(STORE_VARIABLE, "").strip():
-        return
     lease = _newest_gateway(path)
-    if lease is None or lease.store is None:
+    if _is_given() or lease is None or lease.store is None:
         return
     # With no `path`, the variable would also say that the configuration is in the store.
-    if load_store(path, os.environ) is None if path else lease.config is None:
+    if _read_store(path) is None if path else lease.config is None:
         os.environ[STORE_VARIABLE] = lease.store
 
 
 def find_store(path: Path | None) -> "SharedStore | None":
     """The command line's, else that of `path`, of a running gateway, or of the usual file."""
-    from .._config.loading import load_store
-    from .._config.locating import NoConfiguration
-
-    if store := load_store(path or {}, os.environ):
+    if store := _read_store(path) if path else given_store():
         return store
     if lease := _newest_gateway(path):
-        return load_store(path or {}, {**os.environ, STORE_VARIABLE: lease.store or ""})
+        return _read_store(path or {}, lease.store) if lease.store else None
     with suppress(NoConfiguration):
-        return None if path else load_store(None, os.environ)
+        return None if path else _read_store(None)
     return None
 
 
@@ -84,6 +78,14 @@ def require_store(store: "SharedStore | None") -> "SharedStore":
 
 
 def given_store() -> "SharedStore | None":
-    from .._config.loading import load_store
+    return _read_store({}) if _is_given() else None
 
-    return load_store({}, os.environ)
+
+def _is_given() -> bool:
+    return bool(os.environ.get(STORE_VARIABLE, "").strip())
+
+
+def _read_store(source: "Source", url: str | None = None) -> "SharedStore | None":
+    from .._config.loading import load_store  # It is slow to import, and seldom needed.
+
+    return load_store(source, os.environ | ({STORE_VARIABLE: url} if url else {}))

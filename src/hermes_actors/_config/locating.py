@@ -7,16 +7,12 @@ from pathlib import Path
 
 from attrs import frozen
 
-from .._errors import ConfigError
+from .._errors import ConfigError, NoConfiguration
 from .._home import find_home
 from .files import read_text
 
 _FILE_NAME = "config.yaml"
 _PROFILE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
-
-
-class NoConfiguration(ConfigError):
-    pass
 
 
 @frozen

@@ -92,8 +92,8 @@ class HeldCalls:
         if held is None or held.binding != _binding(request, agent):
             raise RpcError(
                 INVALID_PARAMS,
-                "This requestState is unknown, used, expired or another replica's. The call may "
-                "have run.",
+                "This requestState is unknown, used or expired, or another replica's. The call "
+                "may have run.",
             )
         responses = request.params.get("inputResponses", {})
         if not isinstance(responses, dict) or not all(

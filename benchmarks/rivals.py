@@ -127,7 +127,8 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="a full run draws docs/benchmarks.svg")
     options = parser.parse_args()
     chosen = [it for it in ROUTES if it.is_ours or it == DIRECT] if options.alone else ROUTES
-    samples = measure(chosen, *((1, 0.3) if options.quick else (7, 1.5)))
+    # After five kills in the middle of one tool, our breaker would refuse to call it.
+    samples = measure(chosen, *((1, 0.3) if options.quick else (5, 1.5)))
     print_report(samples)
     if path := options.chart or (None if options.quick or options.alone else CHART):
         path.write_text(draw(samples), encoding="utf-8")

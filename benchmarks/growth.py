@@ -95,7 +95,7 @@ def footprint(runs: int, seconds: float) -> Iterator[list[str]]:
             yield under(f"Memory with 20 servers, {front.split()[0]}", [memory(gateway)], 110, "MB")
         for word, expected in {"--help": "Usage", "tree": "s19"}.items():
             taken = [command(word, expected, gateway) for _ in range(runs)]
-            yield under(f"`hermes-actors {word}`", taken, 300, "ms")
+            yield under(f"`{word}`", taken, 300, "ms")
 
 
 def command(word: str, expected: str, gateway: Gateway) -> float:

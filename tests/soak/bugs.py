@@ -70,9 +70,9 @@ def _raise_in(task):
     def raise_bug():
         raise PlantedBug(task.name)
 
-    waits_in = [frame.f_code.co_name for frame, _ in task.iter_await_frames()]
-    if "start" in waits_in:  # That is Trio's own code, which waits for a task of the actor's.
-        return any(map(_raise_in, task.child_nurseries[-1].child_tasks))
+    waits_in = [frame.f_code.co_qualname for frame, _ in task.iter_await_frames()]
+    if "Nursery.start" in waits_in:  # Trio's own code, which waits for a task of the actor's.
+        return any(_raise_in(it) for last in task.child_nurseries[-1:] for it in last.child_tasks)
     # A task that is runnable, waits for a thread, or is already unwinding cannot take it.
     if task._abort_func is None or "to_thread_run_sync" in waits_in:
         return False

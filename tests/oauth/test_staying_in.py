@@ -71,6 +71,9 @@ async def test_four_processes_race_through_many_expiries(world, each_store):
         running = [
             await stack.enter_async_context(open_stdio_gateway(world.config)) for _ in "1234"
         ]
+        for _, client in running:
+            while not await client.tool_names():  # Each waits a while for the server's start.
+                pass
         before = refreshes(await world.control())
         async with trio.open_nursery() as nursery:
             for _, client in running:

@@ -11,7 +11,8 @@ from ..._store.connection import StoreError
 from ..._store.store import Store
 from ..._wire.codec import Json
 
-_PATIENCE_SECONDS = 1
+# A first use of the store includes connecting to it, and perhaps making its tables.
+_PATIENCE_SECONDS = 5
 
 
 async def recall(store: Store, server: Server) -> Json | None:

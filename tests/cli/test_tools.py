@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from hermes_actors.testing import FaultyServer, wait_gone
+from tests.sources.plugins import plugin
 from tests.support.client import failure_of
 from tests.support.gateway import PROGRAM, run_command, write_config
 
@@ -113,3 +114,15 @@ async def test_ctrl_c_ends_a_call_and_its_server_quietly(config, server, tmp_pat
         process.kill()
     assert "Traceback" not in (tmp_path / "stderr").read_text()
     await wait_gone(call.pid)
+
+
+async def test_ctrl_c_is_as_quiet_when_it_lands_in_a_subtask(tmp_path):
+    code = """
+        @HermesTool
+        async def kit():
+            async with trio.open_nursery():
+                raise KeyboardInterrupt
+    """
+    config = write_config(tmp_path, tools=[plugin(tmp_path, code)])
+    done = await run_command("call", "kit", "--config", config)
+    assert (done.returncode, done.stderr) == (130, "")

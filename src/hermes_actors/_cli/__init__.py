@@ -14,6 +14,8 @@ from .._version import __version__
 from .commands import deciding, operating, serving, setting_up, sharing
 from .commands.options import group
 
+_INTERRUPTED = 130
+
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -87,4 +89,6 @@ def main() -> None:
             error = error.exceptions[0]
         print(f"hermes-actors: {printable(str(error))}", file=sys.stderr)
         status = 2 if isinstance(error, ConfigError) else 1
+    except* KeyboardInterrupt:  # Typer knows it only outside a group.
+        status = _INTERRUPTED
     sys.exit(status)

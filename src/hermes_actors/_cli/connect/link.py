@@ -1,7 +1,6 @@
 """Carrying lines between the client and whichever shared gateway there is."""
 
 import os
-import signal
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -31,11 +30,8 @@ def connect(config: Path | None, agent: str | None) -> None:
     join_running_replica(config)
     is_pushed = config is None and given_store() is not None
     path = None if is_pushed else locate(config, os.environ, None).path
-    try:
-        with claim_stdio() as client:
-            failure = trio.run(_Link(Finder(find_home(), path, agent), client).run)
-    except* KeyboardInterrupt:
-        raise SystemExit(128 + signal.SIGINT) from None
+    with claim_stdio() as client:
+        failure = trio.run(_Link(Finder(find_home(), path, agent), client).run)
     if failure is not None:
         raise failure
 

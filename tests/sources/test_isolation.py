@@ -100,7 +100,9 @@ async def test_a_plugin_reaches_only_what_it_is_granted(rig, confined, monkeypat
             assert (variables["GIVEN"], variables.get("XDG_OURS")) == ("yes", None)
 
 
-async def test_limits_hold_and_a_kill_mid_call_leaves_nothing(rig, confined):
+async def test_limits_hold_and_a_kill_mid_call_leaves_nothing(rig, confined, monkeypatch):
+    (ours := rig.folder / "ours").mkdir()
+    monkeypatch.chdir(ours)
     tools = [probe(rig.folder, confined | {"memory_mb": 300, "max_processes": 30})]
     async with rig.open({"tools": tools}) as gateway:
         await gateway.wait_started()
@@ -113,7 +115,7 @@ async def test_limits_hold_and_a_kill_mid_call_leaves_nothing(rig, confined):
         kill(gateway.sources()["kit"].pid)
         assert isinstance(await waiting.ended(), OutcomeUnknown)
         assert not (await gateway.call("fork", {"count": 5})).is_error
-    assert rig.processes_naming(str(rig.folder)) == []
+    assert rig.processes_naming(str(rig.folder)) == list(ours.iterdir()) == []
     assert confined["type"] == "sandbox" or containers_of(rig.folder) == 0
 
 

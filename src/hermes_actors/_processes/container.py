@@ -4,6 +4,7 @@ import os
 import resource
 import secrets
 import shutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from .environment import child_environment
 from .launch import Launch, NotIsolated, failure_of
 
 _ENGINE_VARIABLES = ("DOCKER_", "CONTAINER", "PODMAN_", "REGISTRY_", "DBUS_")
+# Podman leaves a file named `oom` in its folder when memory runs out, so that is not the user's.
+_NOWHERE = Path("/proc" if sys.platform == "linux" else "/")
 _MAX_FILES = 4096
 # This counts the user's threads outside the container too. Podman may allow itself only 32,768.
 _MAX_USER_PROCESSES = 30_000
@@ -54,7 +57,7 @@ async def in_container(launch: Launch, isolation: Isolation) -> Launch:
         if not is_the_engines:
             env[variable] = value
     argv += ["--entrypoint", launch.argv[0], isolation.image, *launch.argv[1:]]
-    return Launch(argv=argv, env=env, farewell=[*engine, "rm", "--force", name])
+    return Launch(argv=argv, env=env, cwd=_NOWHERE, farewell=[*engine, "rm", "--force", name])
 
 
 async def _find_engine(configured: Sequence[str]) -> Sequence[str]:

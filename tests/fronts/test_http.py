@@ -18,6 +18,8 @@ CLOSE = b"connection: close\r\n"
 async def app(exchange):
     if exchange.path == "/refuse":
         raise HttpRefusal(401, "no")
+    if exchange.path == "/bug":
+        raise KeyError("oops")
     if exchange.path == "/flood":
         await exchange.respond(200, bytes(64_000_000))
     elif exchange.path == "/events":
@@ -119,6 +121,12 @@ async def test_requests_in_a_row_however_they_are_cut(stream, piece):
 async def test_a_request_that_ends_its_connection_is_answered_first(stream, data, status):
     await stream.send_all(data)
     assert [found for found, _ in await answers(stream)] == [status]
+
+
+async def test_a_bug_is_answered_and_logged(stream, caplog):
+    await stream.send_all(request("/bug") + request())
+    assert await answers(stream) == [(500, None)]
+    assert "oops" in caplog.text
 
 
 async def test_a_body_is_asked_for_and_a_head_request_gets_none(stream):

@@ -48,5 +48,9 @@ def read_error(error: object) -> RpcError:
     )
 
 
+def internal_error() -> RpcError:
+    return RpcError(INTERNAL_ERROR, "Internal error; see the gateway's log")
+
+
 def method_not_found(method: str) -> RpcError:
     return RpcError(METHOD_NOT_FOUND, f"Method not found: {method[:200]}")

@@ -17,11 +17,11 @@ from attrs import define, field
 from .._errors import RpcError
 from .codec import Json, as_object
 from .jsonrpc import (
-    INTERNAL_ERROR,
     INVALID_PARAMS,
     INVALID_REQUEST,
     RequestId,
     error_response,
+    internal_error,
     is_id,
     notification,
     read_error,
@@ -218,8 +218,7 @@ class Peer:
             response = error_response(incoming.id, error)
         except Exception:  # A bug that one request runs into must cost only that request.
             logger.exception("Failed to serve %r", incoming.method)
-            failure = RpcError(INTERNAL_ERROR, "Internal error; see the gateway's log")
-            response = error_response(incoming.id, failure)
+            response = error_response(incoming.id, internal_error())
         finally:
             del self._serving[incoming.id]
             incoming.is_open = False

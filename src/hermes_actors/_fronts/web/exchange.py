@@ -12,7 +12,7 @@ import trio
 from ..._errors import RpcError
 from ..._wire.codec import encode
 from ..._wire.events import message_event
-from ..._wire.jsonrpc import INVALID_REQUEST, error_response
+from ..._wire.jsonrpc import INVALID_REQUEST, error_response, internal_error
 from ..._wire.outbox import Outbox
 from .connection import LINGER_SECONDS, STALL_SECONDS, Connection
 from .requests import HttpRefusal, Request, Requests
@@ -31,6 +31,7 @@ class Exchange:
         self.method, self.path, self.headers = request.method, request.path, request.headers
         self.is_websocket = request.is_websocket
         self.response_headers: dict[str, str] = {}
+        self.has_begun_answer = False
         self._request = request
         self._requests = requests
         self._connection = connection
@@ -62,6 +63,7 @@ class Exchange:
         from .websocket import WebSocket  # Most gateways never need its library.
 
         socket = WebSocket(self._connection, self.path, self.headers, self._requests.rest)
+        self.has_begun_answer = True
         await socket.accept()
         return socket
 
@@ -79,6 +81,11 @@ class Exchange:
         self.response_headers |= refusal.headers
         error = RpcError(INVALID_REQUEST, str(refusal))
         await self.respond_json(refusal.status, error_response(None, error))
+
+    async def fail(self) -> None:
+        """Answer for a bug of ours, and leave the connection to be closed."""
+        self.response_headers, self._request.keeps_alive = {}, False
+        await self.respond_json(500, error_response(None, internal_error()))
 
     async def stream(self, outbox: Outbox) -> None:
         """Send each message as an event, until `outbox` is closed."""
@@ -118,6 +125,7 @@ class Exchange:
             assert "\n" not in value, "what is repeated from a request has been parsed"
             fields += f"{name}: {value}\r\n"
         fields += "" if self._keeps_alive else "connection: close\r\n"
+        self.has_begun_answer = True
         date = _date(int(time.time()))
         return f"{_STATUS_LINES[status]}{fields}date: {date}\r\n\r\n".encode("latin-1")
 

@@ -106,4 +106,9 @@ class Acceptor:
             await self._app(exchange)
         except HttpRefusal as refusal:
             await exchange.refuse(refusal)
+        except Exception:
+            if exchange.has_begun_answer:
+                raise
+            logger.exception("Failed to serve %s %r", request.method, request.path)
+            await exchange.fail()
         return await exchange.finish()

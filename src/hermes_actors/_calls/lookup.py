@@ -2,9 +2,10 @@
 
 import trio
 
+from .._addresses import source_name
 from .._catalog.catalog import Catalog
 from .._catalog.names import could_own
-from .._catalog.source import NEEDS_LOGIN, Tool, source_name
+from .._catalog.source import NEEDS_LOGIN, Tool
 from .._config.models import Agent
 from .._errors import NeedsLogin, Unavailable, UnknownTool
 from .._wire.codec import Json

@@ -155,7 +155,3 @@ class PlainSource:
 
     async def hear_logs(self, level: str, agent: str) -> None:
         pass
-
-
-def source_name(entry_name: str) -> str:
-    return entry_name.replace(".", "_")

@@ -9,7 +9,7 @@ from typing import TypeVar
 import trio
 from attrs import evolve
 
-from .._catalog.source import source_name
+from .._addresses import source_name
 from .._config.models import Config, OAuth, Server
 from .._errors import ConfigError, GatewayError, LoginFailed
 from .._home import find_home

@@ -5,8 +5,8 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
+from .._addresses import source_name
 from .._catalog.names import could_own
-from .._catalog.source import source_name
 from .._config.models import HttpTool, Plugin
 from .._gateway.core import find_agent, open_core
 from .._gateway.steering import steer

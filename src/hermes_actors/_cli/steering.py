@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from .._addresses import source_name
 from .._errors import ConfigError, GatewayError
 from .._gateway.changes import Change
 from .._home import find_home
@@ -65,7 +66,7 @@ def reload_gateway(gateway: str | None, config: Path | None, *, as_json: bool) -
 
 
 def print_log(name: str, lines: int, *, follow: bool, as_json: bool) -> None:
-    path = log_path(find_home(), name.replace(".", "_"))
+    path = log_path(find_home(), source_name(name))
     own = {"gateway": journal_path(find_home()), "shared": shared_log_path(find_home())}
     if name in own and not path.exists():
         path = own[name]

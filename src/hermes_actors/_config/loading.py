@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import define, evolve, field
 
+from .._addresses import source_name
 from .._errors import ConfigError
 from .access import read_agents, read_policies
 from .dialects import is_enabled, normalise
@@ -152,14 +153,14 @@ class _Sources:
         self.entries.append(read_tool(name, table, self.reader))
 
     def _claim(self, name: str, table: Node) -> None:
-        _, owner = self.owners.setdefault(name.replace(".", "_"), (name, table))
+        _, owner = self.owners.setdefault(source_name(name), (name, table))
         if name and owner is not table:
             place = f"{owner.key} on line {owner.line}" if owner.line else owner.key
             raise table.error(f"its name clashes with {place} (a dot counts as _); rename one")
 
     def _label(self, name: str, table: Node) -> str:
         """Name a refusal, but never with the name of another entry, which may be running."""
-        owner, _ = self.owners.get(name.replace(".", "_"), (None, None))
+        owner, _ = self.owners.get(source_name(name), (None, None))
         if not name:
             return spelt_out(table.key)
         return spelt_out(f"{name} ({table.key})" if owner == name else name)

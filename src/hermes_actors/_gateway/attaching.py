@@ -3,7 +3,8 @@
 from contextlib import suppress
 from typing import Never
 
-from .._catalog.source import SourceStatus, source_name
+from .._addresses import source_name
+from .._catalog.source import SourceStatus
 from .._config.live import Badge
 from .._config.models import Agent
 from .._sources.attached import AttachedSource

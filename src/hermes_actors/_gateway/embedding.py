@@ -12,10 +12,11 @@ from typing import Any, Literal, final
 import trio
 from attrs import evolve
 
+from .._addresses import source_name
 from .._calls.approvals import Approver
 from .._catalog.calls import Caller
 from .._catalog.model_formats import to_anthropic, to_openai
-from .._catalog.source import SourceStatus, source_name
+from .._catalog.source import SourceStatus
 from .._config.models import Config, Plugin
 from .._errors import ConfigError, ValidationError
 from .._home import find_home

@@ -7,11 +7,12 @@ from typing import Never
 import trio
 from attrs import evolve
 
+from .._addresses import source_name
 from .._calls.policies import Policies, idle_patterns
 from .._calls.task_tools import TaskTools
 from .._calls.tasks import Tasks
 from .._catalog.catalog import ListChanged
-from .._catalog.source import SourceStatus, Unfit, source_name
+from .._catalog.source import SourceStatus, Unfit
 from .._config.models import (
     Bridge,
     Config,

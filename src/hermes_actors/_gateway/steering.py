@@ -5,8 +5,8 @@ import socket
 import trio
 from attrs import asdict
 
+from .._addresses import source_name
 from .._catalog.calls import Caller
-from .._catalog.source import source_name
 from .._errors import CallError
 from .._store import replicas
 from .._store.connection import StoreError

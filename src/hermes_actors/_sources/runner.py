@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
-from .._catalog.source import OfferedTool, PlainSource, Source, SourceStatus, source_name
+from .._addresses import source_name
+from .._catalog.source import OfferedTool, PlainSource, Source, SourceStatus
 from .._config.models import OwnEntry, SourceEntry
 from .._in_flight import InFlight
 from .._observe.logfile import log_path

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from attrs import asdict, define, evolve, field
 
+from ..._addresses import source_name
 from ..._config import Config, load_config
 from ..._config.dialects import is_enabled
 from ..._config.document import Node
@@ -57,7 +58,7 @@ class Plan:
         self._names = {*self._typed, *(entry.name for entry in self._present.entries)}
 
     def has(self, name: str) -> bool:
-        return name.replace(".", "_") in {each.replace(".", "_") for each in self._names}
+        return source_name(name) in map(source_name, self._names)
 
     def take_file(self, file: HostFile) -> None:
         origin = locate(file.path, os.environ, None)

@@ -8,7 +8,8 @@ from contextlib import suppress
 import trio
 from attrs import asdict
 
-from ..._catalog.source import Tool, source_name
+from ..._addresses import source_name
+from ..._catalog.source import Tool
 from ..._errors import GatewayError
 from ..._observe.logfile import log_path, read_tail
 from ..._observe.tallies import LATENCY_BOUNDS, Tally

@@ -8,11 +8,12 @@ from typing import Never
 import trio
 from attrs import evolve
 
+from ..._addresses import source_name
 from ..._catalog.calls import Call
 from ..._catalog.catalog import ListChanged
 from ..._catalog.definitions import admit_tools
 from ..._catalog.names import Rank
-from ..._catalog.source import OfferedTool, SourceStatus, source_name
+from ..._catalog.source import OfferedTool, SourceStatus
 from ..._config.models import OWNER, Policy, Server, SourceEntry
 from ..._in_flight import InFlight
 from ..._wire.codec import Json, as_object

@@ -1,13 +1,15 @@
 """The gateway's failures, divided by what the caller should do next."""
 
 import os
+import time
 from typing import Any, ClassVar
 
 CHECK_ITS_EFFECT = "may have run, so check its effect before you repeat it."
 
 
 def new_request_id() -> str:
-    return os.urandom(8).hex()
+    """Those of one second start alike, which keeps a batch of records on few pages of an index."""
+    return f"{int(time.time()) % 256:02x}{os.urandom(7).hex()}"
 
 
 class GatewayError(Exception):

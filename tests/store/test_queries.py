@@ -90,3 +90,10 @@ def test_a_later_migration_is_made_once_and_keeps_what_is_there(each_store, home
     for thread in threads:
         thread.join()
     assert seen == [1] * 6
+
+
+@pytest.mark.parametrize("count", [1, 63, 64, 65, 1000])
+def test_a_batch_of_any_size_is_stored_whole(run, count):
+    assert run(lambda db: db.insert("calls", [row(n) for n in range(count)])) == count
+    stored = [record["request_id"] for record in run(calls.latest, 2000, {})]
+    assert stored == [f"{n:04x}" for n in range(count)]

@@ -1,5 +1,6 @@
 """`run`."""
 
+import gc
 import os
 import resource
 from contextlib import nullcontext, suppress
@@ -42,7 +43,7 @@ def run_gateway(
     if listens:
         _raise_file_limit(2 * config.settings.limits.max_connections)
     with logging_to_stderr(redactor), claim_stdio() if stdio else nullcontext() as pipes:
-        export_if_asked()
+        _prepare_process()
         trio.run(
             lambda: serve(
                 config,
@@ -66,8 +67,13 @@ def run_on_demand(path: Path | None) -> None:
             os.dup2(nothing.fileno(), descriptor)
     load, redactor = partial(stores.load, config.path), Redactor(config.secrets)
     with logging_to_stderr(redactor, instead=RotatingFile(shared_log_path(home))):
-        export_if_asked()
+        _prepare_process()
         trio.run(lambda: serve(config, home, redactor, load=load, watch=True, ends_when_idle=True))
+
+
+def _prepare_process() -> None:
+    export_if_asked()
+    gc.freeze()  # What is imported stays, so no collection need stop the loop to go through it.
 
 
 def _with_address(settings: Settings, address: str) -> Settings:

@@ -34,8 +34,8 @@ _BATCH_SECONDS = 0.1
 _RETRY_SECONDS = 1
 _LAST_WRITE_SECONDS = 2.5
 _PRUNE_SECONDS = 3600
-# Redacting is work for the event loop, so calls get a turn after every so many records.
-_SLICE = 16
+# Redacting is work for the event loop, so calls get about this many turns during a batch.
+_TURNS = 32
 
 
 class _Sink(Generic[T]):
@@ -150,7 +150,7 @@ class Journal:
 
     async def _render(self) -> None:
         limit = self._live.config.settings.journal.max_payload_bytes
-        rows, lines = [], []
+        rows, lines, at_once = [], [], 1 + len(self._records) // _TURNS
         try:
             for _ in range(len(self._records)):
                 if self._records:
@@ -158,7 +158,7 @@ class Journal:
                     fields = record.to_json(self._store.lease.id, self._redactor, limit)
                     lines.append(line := encode(fields))
                     rows.append(calls.as_row(fields, line, ended_at))
-                if len(lines) % _SLICE == 0:
+                if len(lines) % at_once == 0:
                     await trio.lowlevel.checkpoint()
         finally:
             self.sinks[0].put(rows)

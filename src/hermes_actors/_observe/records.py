@@ -46,6 +46,8 @@ class Record:
             if payload is None:
                 return None
             text = redactor.text(payload.decode(errors="replace"))
+            if len(payload) <= limit and len(text) <= limit // 4:  # It fits, whatever it holds.
+                return text
             kept = text.encode(errors="replace")[:limit].decode(errors="ignore")
             is_whole = len(kept) == len(text) and len(payload) <= limit + _SLACK_BYTES
             return text if is_whole else f"{kept}…"

@@ -8,14 +8,14 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-import msgspec
-
 from .._home import make_private_folder
 from . import schema
 from .connection import Connection, NewerSchema, Row, Standing, StoreError, storable
 from .leases import Leases
 
 _BUSY_SECONDS = 2
+# Each is a statement to compile and keep. An old SQLite takes only 999 values in one.
+_ROW_COUNTS = (64, 32, 16, 8, 4, 2, 1)
 
 
 def state_path(home: Path) -> Path:
@@ -48,13 +48,17 @@ class SqliteConnection(Connection):
             return self._db.execute(sql, tuple(map(storable, values))).rowcount
 
     def insert(self, table: str, rows: Sequence[Row]) -> int:
-        # One statement, so that the thread takes the interpreter's lock once and not once for each.
-        fields = ", ".join(f"json_extract(value, '$.{column}')" for column in rows[0])
-        return self.execute(
-            f"INSERT OR IGNORE INTO {table} ({', '.join(rows[0])}) "
-            f"SELECT {fields} FROM json_each(?)",
-            msgspec.json.encode(rows).decode(),
-        )
+        # Many rows to a statement, since the thread takes the interpreter's lock after each.
+        columns, done, added = list(rows[0]), 0, 0
+        start = f"INSERT OR IGNORE INTO {table} ({', '.join(columns)}) VALUES "
+        marks = f"({', '.join('?' * len(columns))})"
+        while left := len(rows) - done:
+            count = next(count for count in _ROW_COUNTS if count <= left)
+            values = [row[column] for row in rows[done : done + count] for column in columns]
+            with self._explaining():
+                added += self._db.execute(start + ", ".join([marks] * count), values).rowcount
+            done += count
+        return added
 
     @contextmanager
     def transaction(self, subject: str) -> Iterator[None]:

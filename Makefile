@@ -16,7 +16,7 @@ demo: $(INSTALLED)
 # Compiled first, or where Python may not cache bytecode each of the tests' processes would do that.
 test: $(INSTALLED)
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n 4
+	$(BIN)/pytest -n 4 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -6,6 +6,11 @@ from tests.support.peers import free_port
 from tests.support.postgres import find_programs, open_postgres
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, so that the others run beside it and not before it."""
+    items.sort(key=lambda item: item.path.name != "test_soak.py")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """Keep every test away from the user's own files and proxies. Returns the gateway's home."""

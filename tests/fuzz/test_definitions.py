@@ -70,7 +70,7 @@ def check_spec(spec, value):
         document = Document(spec)
     except Unmappable:
         return
-    json.dumps([document.server, document.schemes])
+    json.dumps([document.servers, document.schemes])
     for line in map(json.dumps, map_operations(document, None, ["tag:b"], [])):
         if "skipped" in (item := decode(line)):
             assert not re.search(r"malformed \((?!TypeError)", item["skipped"])

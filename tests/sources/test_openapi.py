@@ -178,3 +178,38 @@ async def test_calls_go_on_while_a_thousand_operations_load(rig, api):
         assert counts.count(0) > 10
         assert (await gateway.call("shop__post_p999", {"a": {"b": {}}})).structured == {"ok": True}
         nursery.cancel_scope.cancel()
+
+
+async def test_servers_cookies_and_bodies_go_as_the_spec_says(rig, api):
+    def post(content, **keys):
+        return {"post": {"requestBody": {"required": True, "content": content}, **keys}}
+
+    parts = {"sheet": {"type": "string", "format": "binary"}, "about": {"type": "object"}}
+    upload = {"schema": {"properties": parts}, "encoding": {"sheet": {"contentType": "text/csv"}}}
+    paths = {
+        "/below": {"servers": [{"url": f"{api.url}/v1/old/"}], "get": {}},
+        "/beside": {"servers": [{"url": f"{api.url}/v10"}], "delete": {}},
+        "/above": {"delete": {"servers": [{"url": f"{api.url}/v1/.."}]}},
+        "/me": {"get": {"parameters": [{"name": "sid", "in": "cookie"}]}},
+        "/pair": post(
+            {"application/json": {"schema": {"properties": {"a": {}}, "required": ["b"]}}}
+        ),
+        "/note": post({"application/xml": {"schema": {"type": "object"}}, "text/plain": {}}),
+        "/upload": post({"multipart/form-data": upload}),
+    }
+    spec = {"openapi": "3.1.0", "servers": [{"url": f"{api.url}/v1"}], "paths": paths}
+    (file := rig.folder / "shop.json").write_text(json.dumps(spec))
+    async with rig.open(shop(file)) as gateway:
+        await gateway.call("shop.get_below")
+        assert api.last[0] == "GET /v1/old/below"
+        assert not [tool for tool in gateway.tools() if "delete" in tool["name"]]
+        await gateway.call("shop.get_me", {"sid": "s%3Aa.b|1@x; admin=1"})
+        assert api.last[1]["cookie"] == "sid=s%3Aa.b|1@x%3B%20admin=1"
+        await gateway.call("shop.post_pair", {"b": 1})
+        assert json.loads(api.last[2]) == {"b": 1}
+        await gateway.call("shop.post_note", {"body": "hi"})
+        assert (api.last[1]["content-type"], api.last[2]) == ("text/plain", b"hi")
+        await gateway.call("shop.post_upload", {"sheet": "a,b", "about": {"x": 1}})
+        assert b"Content-Type: text/csv\r\n\r\na,b" in api.last[2]
+        assert b'Content-Type: application/json\r\n\r\n{"x":1}' in api.last[2]
+    assert "DELETE /beside: it has a server of its own" in rig.log("shop")

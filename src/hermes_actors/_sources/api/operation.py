@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from attrs import frozen
+from attrs import field, frozen
 
 SAFE_METHODS = ("GET", "HEAD")
 
@@ -29,6 +29,8 @@ class Body:
     files: tuple[str, ...] = ()
     # The fields of a form that have a style of their own.
     styled: tuple[Parameter, ...] = ()
+    # The media types that the spec gives to the parts of a multipart form.
+    part_types: dict[str, str] = field(factory=dict)
     is_required: bool = True
 
 

@@ -16,6 +16,8 @@ from ..._wire.codec import Json, as_text, encode
 from .operation import Body, Operation, is_json
 from .styles import escape, in_one_piece, in_pairs
 
+# All that RFC 6265 allows in a value. Few servers decode anything there.
+_COOKIE_MARKS = "!#$%&'()*+/:<=>?@[]^`{|}"
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?((?:;[\w-]+=[^;,]*)*);base64,(.*)", re.DOTALL)
 
 
@@ -78,7 +80,7 @@ def _build(
     if clash := next((name for name, _ in query if name.lower() in taken), None):
         raise ValueError(f"{clash} is set by the configuration, and not by an argument")
     if cookies:
-        given = [f"{escape(key)}={quote(value, safe='=/+:')}" for key, value in cookies]
+        given = [f"{escape(key)}={quote(value, safe=_COOKIE_MARKS)}" for key, value in cookies]
         headers["cookie"] = "; ".join([*headers.get_list("cookie"), *given])
     if whole_query := "&".join(filter(None, [*fixed, urlencode(query, quote_via=quote)])):
         url += f"?{whole_query}"
@@ -130,16 +132,18 @@ def _field(name: str, value: object, body: Body) -> Iterable[tuple[str, str]]:
 
 
 def _parts(name: str, value: object, body: Body) -> list[tuple[str, tuple[Any, ...]]]:
+    kind = body.part_types.get(name)
     texts = [text for _, text in in_pairs(name, value, "plain", explode=True)]
     if name in body.files:
-        return [(name, _file(name, text)) for text in texts]
-    return [(name, (None, text.encode())) for text in texts]
+        return [(name, _file(name, text, kind)) for text in texts]
+    kind = kind or ("application/json" if isinstance(value, dict) else None)
+    return [(name, (None, text.encode(), kind)) for text in texts]
 
 
-def _file(field: str, text: str) -> tuple[str, bytes, str]:
+def _file(field: str, text: str, usual_type: str | None = None) -> tuple[str, bytes, str]:
     """Return its name, its content and its type."""
     if (data_url := _DATA_URL.fullmatch(text)) is None:
-        return field, text.encode(), "text/plain"
+        return field, text.encode(), usual_type or "text/plain"
     kind, details, data = data_url.groups("")
     name = dict(parse_qsl(details, separator=";")).get("name", field)
-    return name, base64.b64decode(data), kind or "application/octet-stream"
+    return name, base64.b64decode(data), kind or usual_type or "application/octet-stream"

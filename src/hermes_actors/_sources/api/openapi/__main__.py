@@ -23,6 +23,7 @@ if __name__ == "__main__":
     except Unmappable as error:
         print(json.dumps({"error": str(error)}))
     else:
-        print(json.dumps({"server": document.server, "schemes": document.schemes}))
+        server = next(iter(document.servers), None)
+        print(json.dumps({"server": server, "schemes": document.schemes}))
         for item in map_operations(document, **orders):
             print(json.dumps(item))

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -75,15 +76,12 @@ class Document:
         if not version.startswith("3"):
             raise Unmappable("is not OpenAPI 3: it has no `openapi: 3.x` at its top")
 
-    @property
-    def server(self) -> str | None:
-        server = table(next(iter(listed(self.root.get("servers"))), None))
-        variables = table(server.get("variables"))
-
-        def fill(match: re.Match[str]) -> str:
-            return str(table(variables.get(match[1])).get("default", match[0]))
-
-        return re.sub(r"\{([^{}]*)\}", fill, str(server["url"])) if "url" in server else None
+    @cached_property
+    def servers(self) -> list[str]:
+        """Those of the whole spec; or, if it names none, those that its first path names."""
+        items = map(table, table(self.root.get("paths")).values())
+        first = next(items, {})
+        return servers_of(self.root, first, *map(table, first.values()))
 
     @property
     def schemes(self) -> Json:
@@ -139,3 +137,20 @@ def _parse(data: bytes) -> Json:
         raise Unmappable(f"is neither JSON nor YAML: {' '.join(str(error).split())}") from None
     except (AttributeError, LookupError, TypeError, ValueError):  # As PyYAML's constructors fail.
         raise Unmappable("has a value that does not fit its YAML tag, such as `!!int a`") from None
+
+
+def servers_of(*holders: Json) -> list[str]:
+    """The addresses that the first of these to have any gives, with their variables filled in."""
+
+    def address(server: Json) -> str:
+        def fill(match: re.Match[str]) -> str:
+            return str(table(table(server.get("variables")).get(match[1])).get("default", match[0]))
+
+        return re.sub(r"\{([^{}]*)\}", fill, str(server["url"]))
+
+    for holder in holders:
+        if found := [
+            address(it) for it in map(table, listed(holder.get("servers"))) if "url" in it
+        ]:
+            return found
+    return []

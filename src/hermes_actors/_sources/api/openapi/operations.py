@@ -4,6 +4,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 from attrs import asdict, evolve
@@ -11,7 +12,7 @@ from attrs import asdict, evolve
 from ...._catalog.patterns import covers
 from ...._wire.codec import MAX_NESTING, nests_deeper
 from ..operation import Body, Operation, Parameter, is_json
-from .document import Document, Json, Unmappable, listed, table
+from .document import Document, Json, Unmappable, listed, servers_of, table
 from .schemas import Definition, Schemas
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch")
@@ -24,6 +25,8 @@ _OWN_HEADERS = re.compile(
 )
 _FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
 _FILE = {"type": "string", "description": "Text, or data:TYPE;name=FILENAME;base64,DATA"}
+_STEPS = r"(/[\w~-][\w.~-]*)*/?"
+_ONE_TYPE = r"[A-Za-z0-9.+-]+/[A-Za-z0-9.+-]+"
 _MAX_OPERATIONS = 20_000
 _MAX_DESCRIPTION = 2000
 # It leaves room for the message that lists the tool.
@@ -135,11 +138,21 @@ class _Mapping:
         security = operation.get("security", self._document.root.get("security"))
         return schema, Operation(
             method=method.upper(),
-            template=path,
+            template=self._below_the_server(servers_of(operation, item)) + path,
             parameters=parameters,
             body=body,
             security=None if security is None else tuple(tuple(table(s)) for s in listed(security)),
         )
+
+    def _below_the_server(self, own: list[str]) -> str:
+        """Any other place would get credentials, or a write, that were not meant for it."""
+        usual = [server.rstrip("/") for server in self._document.servers or [""]]
+        for server, base in product(own, usual):
+            if f"{server}/".startswith(f"{base}/") and re.fullmatch(_STEPS, server[len(base) :]):
+                return server[len(base) :].rstrip("/")
+        if own:
+            raise Unmappable(f"it has a server of its own, {own[0][:200]}")
+        return ""
 
     def _add_parameter(self, given: Json) -> Parameter | None:
         name, place = given.get("name"), given.get("in")
@@ -167,8 +180,16 @@ class _Mapping:
         }
         if not content:
             return None
-        kind = min(
+
+        def is_text(kind: str) -> bool:
+            schema = self._document.follow(content[kind].get("schema", {}))
+            return bool(schema.get("type", "string") == "string")
+
+        kinds = sorted(
             content, key=lambda it: (it != "application/json", not is_json(it), it not in _FORMS)
+        )
+        kind = next(
+            (k for k in kinds if is_json(k) or k in _FORMS or "*" in k or is_text(k)), kinds[0]
         )
         if not re.fullmatch(r"[!-~]+", kind):
             raise Unmappable(f"{kind!r} is not a media type")
@@ -186,7 +207,9 @@ class _Mapping:
             n for n, each in properties.items() if kind == _FORMS[1] and self._schemas.is_file(each)
         ]
         styled = [_styled(name, table(how)) for name, how in encoding.items()]
-        body = evolve(body, files=tuple(files), styled=tuple(styled))
+        declared = ((name, str(table(how).get("contentType"))) for name, how in encoding.items())
+        types = {name: kind for name, kind in declared if re.fullmatch(_ONE_TYPE, kind)}
+        body = evolve(body, files=tuple(files), styled=tuple(styled), part_types=types)
         if not properties or properties.keys() & self._properties.keys():
             return evolve(body, argument=self._add("body", "_", schema, given, False))
         for name, each in properties.items():

@@ -114,6 +114,9 @@ class Schemas:
                 both = {"allOf": [properties[name], schema]} if name in properties else schema
                 properties[name] = both
             required, others = [*required, *inherited[1]], others or inherited[2]
+        if properties and not depth:  # A spec may require a field that it does not describe.
+            read_only = self._read_only_fields(source)
+            properties |= {n: {} for n in required if n not in properties and n not in read_only}
         return properties, [name for name in required if name in properties or depth], others
 
     def is_file(self, given: object) -> bool:

@@ -32,6 +32,7 @@ async def test_commits_in_the_log_are_seen_whatever_their_timestamps(hermes_home
         }
         late = await bridge("events_wait", session_key=CLUB, timeout_ms=200)
         assert late == {"event": None, "reason": "timeout"}
+        assert "restarted" in (await bridge("events_poll", after_cursor=99))["warning"]
 
 
 async def test_conversations_known_only_from_the_file_have_events_too(tmp_path):

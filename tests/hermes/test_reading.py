@@ -126,3 +126,11 @@ async def test_the_flags_narrow_it_too(hermes_home):
         await (client := program.stdio_client()).shake_hands()
         assert len((await client.request("tools/list"))["tools"]) == 8
         assert json.loads(text_of(await client.call("channels_list")))["count"] == 3
+
+
+async def test_the_surface_without_hermes_tells_its_caller_why(tmp_path):
+    async with open_program("surface", "--python", tmp_path / "missing") as program:
+        await (client := program.stdio_client()).shake_hands()
+        answer = (await client.call("skills_list"))["content"][0]["text"]
+        assert answer.startswith("unavailable")
+        assert "could not be started" in answer

@@ -69,6 +69,9 @@ class Lookup:
                 )
         return await self.find(tool.address, agent)
 
+    def _has_no_tools(self) -> bool:
+        return all(tool.offered.is_built_in for tool in self.catalog.tools())
+
     def _suspect_plugins(self, agent: Agent) -> str:
         """Nobody knows the names in a plugin that has never loaded."""
         for name in sorted(self.catalog.local):
@@ -101,9 +104,10 @@ class Lookup:
             absent.pop(source.name, None)
             if not catalog.has_listed(source.name):
                 absent[source.name] = source.status().last_error or "is still starting"
+        is_alone = catalog.naming == "bare" and len(absent) == 1 and self._has_no_tools()
         for source_id, why in absent.items():
             # A bare name could be anyone's, so only a name that points at the source counts.
-            is_its_name = name == source_id or could_own(source_id, name, "hermes")
+            is_its_name = is_alone or name == source_id or could_own(source_id, name, "hermes")
             original = name.removeprefix(f"{source_id}.").split("__", 2)[-1]
             if is_its_name and may_use(agent, f"{source_id}.{original}", source_id, name):
                 known = catalog.sources.get(source_id)

@@ -104,7 +104,7 @@ class BridgeSource(OwnSource[Bridge]):
                     "events": events,
                     "next_cursor": events[-1]["cursor"] if events else cursor,
                 }
-                return answer | self._remarks(self._events.missed(cursor))
+                return answer | self._remarks(cursor, self._events.missed(cursor))
             case "events_wait":
                 cursor, seconds = arguments["after_cursor"], arguments["timeout_ms"] / 1000
                 with call.waiting_for_a_person():  # It has a limit of its own.
@@ -114,7 +114,7 @@ class BridgeSource(OwnSource[Bridge]):
                 return (
                     {"event": event}
                     | ({} if event else {"reason": "timeout"})
-                    | self._remarks(missed)
+                    | self._remarks(cursor, missed)
                 )
             case "messages_send":
                 return await self._send(call, arguments["target"], arguments["message"])
@@ -147,7 +147,9 @@ class BridgeSource(OwnSource[Bridge]):
         key = arguments.get("session_key")
         return wanted
 
-    def _remarks(self, missed: int) -> Json:
+    def _remarks(self, cursor: int, missed: int) -> Json:
         warning = "The bridge is stopping" if self._events.is_closed else self._watch.trouble
+        if warning is None and self._events.hides_events(cursor):
+            warning = "No event has that cursor. If the bridge has restarted, read from 0 again"
         remarks = {"missed": missed, "warning": warning}
         return {key: value for key, value in remarks.items() if value}

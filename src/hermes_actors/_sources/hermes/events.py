@@ -40,6 +40,10 @@ class EventLog:
         """How many events after this cursor are no longer kept."""
         return max(0, self._cursor - len(self._events) - after)
 
+    def hides_events(self, after: int) -> bool:
+        """A cursor of an earlier process can lie beyond all of this one's."""
+        return 0 < self._cursor < after
+
     def after(self, cursor: int, wanted: Callable[[Event], bool]) -> Iterator[Json]:
         newer = islice(reversed(self._events), max(0, self._cursor - cursor))
         return (event.fields for event in reversed(list(newer)) if wanted(event))

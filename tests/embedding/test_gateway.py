@@ -161,3 +161,18 @@ async def test_no_signal_or_logging_handler_is_installed():
         await gateway.call("one.echo", {"text": "hi"})
         assert global_state() == before
     assert global_state() == before
+
+
+async def test_the_forms_for_models_follow_a_change_of_the_tools():
+    def tool(description):
+        return {"name": "find", "description": description, "inputSchema": {"type": "object"}}
+
+    async with open_gateway(
+        config_of(FaultyServer(tools=[tool("old")], builtin_tools=False))
+    ) as it:
+        await it.wait_started()
+        it.tools("anthropic")[0].clear()
+        assert it.tools("anthropic")[0]["description"] == "old"
+        await it.reload(config_of(FaultyServer(tools=[tool("new")], builtin_tools=False)))
+        await it.wait_started()
+        assert it.tools("anthropic")[0]["description"] == "new"

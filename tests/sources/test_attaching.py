@@ -150,3 +150,10 @@ async def test_a_loop_of_gateways_is_refused(tmp_path, size):
         for gateway in ring:
             listed = await report("list-tools", "--gateway", gateway.pid)
             assert 1 <= sum(tool["name"].endswith("__own") for tool in listed) <= size
+
+
+@pytest.mark.parametrize("url", ["ftp://127.0.0.1", "ws://127.0.0.1:99999", "ws://127.0.0.1:0"])
+async def test_an_address_that_cannot_be_is_refused_at_once(url):
+    with pytest.raises(ValueError, match=r"url must|[Pp]ort"):
+        async with provide_tools(url, token="t", tools=[]):
+            pass

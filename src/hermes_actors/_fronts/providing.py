@@ -59,6 +59,8 @@ async def provide_tools(
     parts = urlsplit(url)
     if parts.scheme not in _SCHEMES or not parts.hostname:
         raise ValueError("url must start with http://, https://, ws:// or wss://, and a host")
+    if parts.port == 0:  # Reading it refuses any other that cannot be.
+        raise ValueError("the port in url cannot be 0")
     if token is not None and not (token.isascii() and token.isprintable()):
         raise ValueError("token must be printable ASCII")
     folder = parts.path.rstrip("/").removesuffix("/mcp").removesuffix("/attach")

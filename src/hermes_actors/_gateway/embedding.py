@@ -1,6 +1,5 @@
 """The gateway as a library."""
 
-import copy
 import logging
 import os
 from collections import Counter
@@ -24,7 +23,7 @@ from .._observe.redaction import Redactor
 from .._sources.mcp.oauth.account import Account
 from .._sources.mcp.oauth.login import ShowLogin, log_in
 from .._toolbox.function import Function
-from .._wire.codec import Json, decode, encode
+from .._wire.codec import Json, decode, decode_own, encode
 from .._wire.content import ToolResult
 from .._wire.eras import unwrap_result
 from .._wire.requests import BadAnswer
@@ -44,6 +43,8 @@ class Gateway:
     def __init__(self, core: Core, own_tools: Sequence[Plugin]) -> None:
         self._core = core
         self._own_tools = own_tools
+        # A program asks at each turn of its model. By format and agent, and then by name.
+        self._converted: dict[tuple[str, str | None], dict[str, tuple[Json, bytes]]] = {}
 
     def tools(
         self, format: Literal["mcp", "openai", "anthropic"] = "mcp", *, agent: str | None = None
@@ -51,11 +52,20 @@ class Gateway:
         """Return the definitions of the tools that are known now. `call` takes all their names."""
         tools = self._core.calls.listing(self._core.badge(agent).agent)
         if format == "mcp":
-            return [copy.deepcopy(definition) for _, definition in tools]
+            return [decode_own(encode(definition)) for _, definition in tools]
         if format not in ("openai", "anthropic"):
             raise ValueError(f"format must be 'mcp', 'openai' or 'anthropic', not {format!r}")
         convert = to_openai if format == "openai" else to_anthropic
-        return [convert({**definition, "name": name}) for name, definition in tools]
+        known, fresh = self._converted.get((format, agent), {}), {}
+        for name, definition in tools:
+            is_known = name in known and known[name][0] == definition
+            fresh[name] = (
+                known[name]
+                if is_known
+                else (definition, encode(convert({**definition, "name": name})))
+            )
+        self._converted[format, agent] = fresh
+        return [decode_own(converted) for _, converted in fresh.values()]
 
     async def call(
         self,

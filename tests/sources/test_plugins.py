@@ -5,7 +5,14 @@ import sys
 
 import pytest
 
-from hermes_actors import CallTimeout, OutcomeUnknown, Unavailable, UnknownTool, load_config
+from hermes_actors import (
+    CallTimeout,
+    OutcomeUnknown,
+    Unavailable,
+    UnknownTool,
+    load_config,
+    open_gateway,
+)
 from hermes_actors.testing import is_running, kill
 from tests.chaos.rig import until
 from tests.sources.plugins import plugin
@@ -191,6 +198,7 @@ async def test_the_shapes_that_a_node_plugin_may_export(rig, with_node):
         "a.cjs": f"module.exports = [{tool % 'a1'}, {tool % 'a2'}];",
         "b.mjs": f"export default {tool % 'b'}; export const db = {{run() {{}}}};",
         "c.js": f"exports.tools = [{tool % 'c'}];",
+        "f.cjs": f"exports.__esModule = true; exports.default = [{tool % 'f'}];",
         "d.mjs": "export const description = 'D'; export const run = async ({x}) => x;",
         "e.cjs": "module.exports = ({x}) => { if (x) return x; throw new RangeError('zero'); };",
     }
@@ -199,7 +207,7 @@ async def test_the_shapes_that_a_node_plugin_may_export(rig, with_node):
     async with rig.open({"tools": tools}) as gateway:
         await gateway.wait_started()
         listed = {tool["name"]: tool for tool in gateway.tools()}
-        assert sorted(listed) == ["a1", "a2", "b", "c", "d", "e"]
+        assert sorted(listed) == ["a1", "a2", "b", "c", "d", "e", "f"]
         assert {(await gateway.call(name, {"x": 7})).text for name in listed} == {"7"}
         assert listed["b"]["inputSchema"]["required"] == ["x"]
         assert listed["e"]["inputSchema"]["properties"]["x"] == {"enum": [0, 7, "7"]}
@@ -244,3 +252,126 @@ async def test_restart_loads_an_inline_plugin_afresh(rig):
 async def test_what_an_inline_plugin_prints_does_not_spoil_json(tmp_path):
     config = write_config(tmp_path, tools=[plugin(tmp_path, UNRULY)])
     assert (await report("call", "pid", "--config", config))["structuredContent"]
+
+
+@pytest.mark.parametrize("isolation", ["inline", "process"])
+async def test_a_package_beside_a_plugin_works_as_in_plain_python(rig, isolation):
+    code = """
+        import importlib.resources, pkgutil, shop
+        from shop import *
+        from shop.client import NotFound
+
+        @HermesTool
+        def look():
+            try:
+                shop.fetch()
+            except NotFound:
+                data = importlib.resources.files(shop).joinpath("data.txt").read_text()
+                return [data, pkgutil.get_data(shop.__name__, "data.txt").decode(), extra.WORD]
+    """
+    files = {
+        "__init__.py": "from shop.client import fetch\n__all__ = ['extra']",
+        "client.py": "class NotFound(Exception): pass\ndef fetch(): raise NotFound",
+        "extra.py": "WORD = 'more'",
+        "data.txt": "data",
+    }
+    for file, text in files.items():
+        plugin(rig.folder, text, file=f"shop/{file}")
+    async with rig.open({"tools": [plugin(rig.folder, code, isolation=isolation)]}) as gateway:
+        assert (await gateway.call("look")).text == '["data", "data", "more"]'
+
+
+async def test_in_a_worker_a_module_is_one_however_it_is_imported(rig):
+    code = """
+        import importlib
+        first = importlib.import_module("helpers")
+        import helpers
+
+        @HermesTool
+        def same():
+            return first is helpers
+    """
+    plugin(rig.folder, "", "helpers")
+    async with rig.open({"tools": [plugin(rig.folder, code, isolation="process")]}) as gateway:
+        assert (await gateway.call("same")).text == "true"
+
+
+async def test_a_worker_that_is_stopped_has_time_to_close_what_it_holds(rig):
+    code = f"""
+        import atexit
+        FILE = open({str(rig.folder / "out")!r}, "w")
+        atexit.register(FILE.close)
+        atexit.register(FILE.write, ", then the exit handlers")
+
+        def slow():
+            try:
+                yield
+            finally:
+                time.sleep(1.5)  # Longer than any other program gets.
+                FILE.write("the resource")
+
+        @HermesTool
+        def use(ctx):
+            ctx.get_resource("it")
+    """
+    tools = [plugin(rig.folder, code, isolation="process")]
+    config = write_config(rig.folder, tools=tools, resources={"it": "kit.py:slow"})
+    async with open_gateway(load_config(config)) as gateway:  # The rig's would hasten the stop.
+        assert not (await gateway.call("use")).is_error
+    assert (rig.folder / "out").read_text() == "the resource, then the exit handlers"
+
+
+@pytest.mark.parametrize(
+    ("file", "code", "broken", "why"),
+    [
+        (
+            "kit.py",
+            "@HermesTool\ndef kit():\n import late\n return late.WORD",
+            {"late.py": "WORD = ("},
+            "late.py, line 3: SyntaxError",
+        ),
+        (
+            "kit.cjs",
+            "module.exports = () => 'old';",
+            {"kit.cjs": "require('./nowhere');"},
+            "Cannot find module './nowhere'",
+        ),
+    ],
+)
+async def test_an_edit_that_cannot_work_is_named_and_not_taken(
+    rig, request, file, code, broken, why
+):
+    if file.endswith("js"):
+        request.getfixturevalue("with_node")
+    plugin(rig.folder, "WORD = 'old'", "late")
+    async with rig.open({"tools": [plugin(rig.folder, code, file=file)]}) as gateway:
+        assert (await gateway.call("kit")).text == "old"
+        for name, text in broken.items():
+            plugin(rig.folder, text, file=name)
+        [kept] = await gateway.reload(load_config(rig.folder / "gateway.json"))
+        assert why in kept
+        assert (await gateway.call("kit")).text == "old"
+
+
+async def test_a_node_plugin_gets_any_text_and_keeps_the_protocol_from_its_children(rig, with_node):
+    code = """
+        import { execSync } from "node:child_process";
+        export const echo = {
+          handler({ text }) {
+            execSync("cat; printf noise", { stdio: "inherit" });
+            return { content: [{ type: "text", text }], _meta: { mine: 1 } };
+          },
+        };
+    """
+    text = "a\u2028b\u2029c\r\x85é" * 50_000
+    async with rig.open({"tools": [plugin(rig.folder, code, file="kit.mjs")]}) as gateway:
+        result = await gateway.call("echo", {"text": text})
+        assert (result.text == text, result["_meta"]["mine"]) == (True, 1)
+
+
+async def test_node_that_runs_out_of_memory_says_so(rig, with_node):
+    code = "module.exports = () => { for (const all = []; ; ) all.push(Array(1e5).fill(1)); };"
+    entry = plugin(rig.folder, code, file="kit.js", env={"NODE_OPTIONS": "--max-old-space-size=30"})
+    async with rig.open({"tools": [entry]}) as gateway:
+        with pytest.raises(OutcomeUnknown, match="out of memory"):
+            await gateway.call("kit")

@@ -1,6 +1,7 @@
 """A source's own output: kept briefly in memory for error messages, and written to its log file."""
 
 import logging
+import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,6 +18,8 @@ logger = logging.getLogger(__name__)
 _TAIL_WINDOW_BYTES = 8192
 _TAIL_LINES = 12
 _TAIL_CHARACTERS = 1500
+# Node prints dozens of these after the line that says why it died.
+_NATIVE_FRAME = re.compile(r"^ ?\d{1,3}: 0x[0-9a-f]+ .*\n?", re.MULTILINE)
 # Together these cap what a flood can cost in redaction and disk: about 5 MB a second.
 _BACKLOG_BYTES = 512 * 1024
 _FLUSH_INTERVAL = 0.1
@@ -66,7 +69,7 @@ class SourceLog:
 
     def tail(self) -> str:
         # Redacting comes before cutting, because half a secret would not be recognised.
-        lines = self._clean(self._recent).strip().splitlines()
+        lines = _NATIVE_FRAME.sub("", self._clean(self._recent)).strip().splitlines()
         return "\n".join(lines[-_TAIL_LINES:])[-_TAIL_CHARACTERS:]
 
     @asynccontextmanager

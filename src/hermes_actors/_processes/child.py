@@ -46,6 +46,7 @@ async def open_child(
     cwd: Path | None,
     log: SourceLog,
     families: Families,
+    closing_seconds: float = 0,
 ) -> AsyncIterator[Child]:
     """Spawn `argv` with no shell. On the way out, close its stdin, then end its whole family.
 
@@ -81,7 +82,7 @@ async def open_child(
             finally:
                 our_input.close()
                 try:
-                    await _end(process, mark, families)
+                    await _end(process, mark, families, _STDIN_GRACE + closing_seconds)
                 finally:
                     copying.cancel()
                 child.last_words()
@@ -94,10 +95,10 @@ async def _copy(fd: int, log: SourceLog, scope: trio.CancelScope) -> None:
             log.write(chunk)
 
 
-async def _end(process: trio.Process, mark: str, families: Families) -> None:
+async def _end(process: trio.Process, mark: str, families: Families, patience: float) -> None:
     # Protects the promise that nothing is left behind. The graces and SIGKILL bound it.
     with trio.CancelScope(shield=True):
-        with trio.move_on_after(_STDIN_GRACE):
+        with trio.move_on_after(patience):
             await process.wait()
         grace = _SIGTERM_GRACE if process.returncode is None else _ORPHAN_GRACE
         await families.end(process.pid, mark, grace)

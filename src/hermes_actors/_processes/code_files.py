@@ -35,6 +35,19 @@ def code_files(entry: Path) -> dict[Path, bytes]:
     return found
 
 
+def syntax_error_in(entry: Path) -> str | None:
+    """Blocks. Loading a script does not show that of a module which it imports later."""
+    for path, code in code_files(entry).items():
+        try:
+            if path.suffix == ".py":
+                _parse(code)
+        except SyntaxError as error:
+            return f"{path.name}, line {error.lineno}: SyntaxError: {error.msg}"
+        except (ValueError, RecursionError):
+            pass
+    return None
+
+
 def node_packages(script: Path) -> list[Path]:
     """What Node looks for in the folders above a script."""
     manifests = (folder / "package.json" for folder in script.parents)

@@ -24,6 +24,7 @@ async def open_isolated(
     families: Families,
 ) -> AsyncIterator[Child]:
     """Raises `NotIsolated`, or `OSError` if it cannot be started."""
+    closing_seconds = launch.closing_seconds
     if isolation.type == "sandbox":
         launch = await in_sandbox(launch, isolation)
     elif isolation.type == "container":
@@ -35,7 +36,12 @@ async def open_isolated(
     with families.leaving(launch.farewell):
         try:
             async with open_child(
-                launch.argv, env=launch.env, cwd=launch.cwd, log=log, families=families
+                launch.argv,
+                env=launch.env,
+                cwd=launch.cwd,
+                log=log,
+                families=families,
+                closing_seconds=closing_seconds,
             ) as child:
                 yield child
         finally:

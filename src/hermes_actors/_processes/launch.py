@@ -25,6 +25,8 @@ class Launch:
     library: Mapping[Path, str] = field(factory=dict)
     # The command that clears up after it, which is run even if we are killed.
     farewell: Sequence[str] = ()
+    # How much longer than other programs it may take to end by itself.
+    closing_seconds: float = 0
 
 
 async def failure_of(argv: Sequence[str]) -> str | None:

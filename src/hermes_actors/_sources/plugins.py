@@ -16,7 +16,7 @@ from .._observe.logfile import log_path
 from .._observe.source_log import SourceLog
 from .._params import object_schema
 from .._processes.child import Child
-from .._processes.code_files import code_files
+from .._processes.code_files import code_files, syntax_error_in
 from .._toolbox.server import ToolServer
 from .._toolbox.toolbox import LoadFailed, Toolbox, load_toolbox
 from .._wire import eras
@@ -61,6 +61,11 @@ class PluginSource(ToolboxSource):
                 toolbox = await self._try(entry)
             if waiting.cancelled_caught:
                 raise Unfit(f"It did not load within {entry.connect_timeout:g} s")
+            is_our_python = entry.isolation.type != "container"
+            if is_our_python and (
+                flaw := await trio.to_thread.run_sync(syntax_error_in, entry.entry)
+            ):
+                raise Unfit(f"It does not load: {flaw}")
             self._toolbox, self._digest = toolbox, digest
         return is_edited
 

@@ -9,6 +9,7 @@ from .._config.models import Plugin, Resource
 from .._processes.code_files import code_files
 from .._processes.launch import Launch
 from .._processes.runtimes import script_paths, worker_packages
+from .._toolbox.resources import CLOSE_SECONDS
 from .._wire.codec import Json
 
 _NODE_WORKER = Path(__file__).parents[1] / "_toolbox" / "worker.mjs"
@@ -24,10 +25,11 @@ def worker_launch(plugin: Plugin, shared: Mapping[str, Resource], check: bool) -
     assert plugin.entry is not None
     code, is_contained = script_paths(plugin.entry), plugin.isolation.type == "container"
     orders: Json = {"entry": str(plugin.entry), "name": plugin.name, "check": check}
-    library = {}
+    library, closing_seconds = {}, 0
     if plugin.entry.suffix == ".py":
         wanted = worker_resources(plugin, shared)
         orders["resources"] = {n: [str(r.path), r.attribute] for n, r in wanted.items()}
+        closing_seconds = CLOSE_SECONDS if wanted else 0
         code += [path for each in wanted.values() for path in script_paths(each.path)]
         if is_contained:
             library = {path: f"{_LIBRARY}/{path.name}" for path in worker_packages()}
@@ -39,7 +41,14 @@ def worker_launch(plugin: Plugin, shared: Mapping[str, Resource], check: bool) -
     else:
         argv, code = ["node", str(_NODE_WORKER)], [*code, _NODE_WORKER]
     argv.append(json.dumps(orders))
-    return Launch(argv=argv, env=plugin.env, cwd=plugin.cwd, code=code, library=library)
+    return Launch(
+        argv=argv,
+        env=plugin.env,
+        cwd=plugin.cwd,
+        code=code,
+        library=library,
+        closing_seconds=closing_seconds,
+    )
 
 
 def worker_resources(plugin: Plugin, shared: Mapping[str, Resource]) -> dict[str, Resource]:

@@ -14,7 +14,7 @@ import weakref
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -59,23 +59,25 @@ class Loader:
         importer, top = globals or {}, name.partition(".")[0]
         if level:
             full = importlib.util.resolve_name("." * level + name, importer.get("__package__"))
-        elif self._is_neighbour(top, getattr(importer.get("__spec__"), "name", None)):
+        elif self._is_neighbour(top, importer):
             full = f"{self._root}.{name}"
         else:
             return builtins.__import__(name, globals, locals, fromlist or (), level)
         with self._loading:
             if (module := self._find(full)) is None:
                 raise ModuleNotFoundError(f"No module named {full.partition('.')[2]!r}")
-            for part in fromlist or ():
+            parts = getattr(module, "__all__", ()) if fromlist == ("*",) else fromlist
+            for part in parts or ():
                 if not hasattr(module, part):
                     self._find(f"{full}.{part}")
         return module if fromlist else sys.modules[f"{self._root}.{top}"]
 
-    def _is_neighbour(self, top: str, importer: str | None) -> bool:
-        """A plugin is often named after the library that it imports."""
-        if top in (*sys.stdlib_module_names, "hermes_actors") or importer == f"{self._root}.{top}":
-            return False
+    def _is_neighbour(self, top: str, importer: Mapping[str, Any]) -> bool:
+        """A plugin's file is often named after the library that it imports."""
         path = self._folder / top
+        is_itself = importer.get("__file__") == f"{path}.py"
+        if is_itself or top in (*sys.stdlib_module_names, "hermes_actors"):
+            return False
         if path.with_suffix(".py").is_file() or (path / "__init__.py").is_file():
             return True
         return path.is_dir() and not _is_installed(top)
@@ -96,20 +98,26 @@ class Loader:
         return None
 
     def _execute(self, name: str, path: Path, *, is_package: bool) -> ModuleType:
-        spec = ModuleSpec(name, None, origin=str(path), is_package=is_package)
+        own_name = name.partition(".")[2]
+        if self._is_alone and getattr(sys.modules.get(own_name), "__file__", None) == str(path):
+            return sys.modules.setdefault(name, sys.modules[own_name])  # By `import_module`.
+        # The loader is there for those who read a package's data through it.
+        loader = None if path.is_dir() else SourceFileLoader(name, str(path))
+        spec = ModuleSpec(name, loader, origin=str(path), is_package=is_package)
         if is_package:
             spec.submodule_search_locations = [str(path if path.is_dir() else path.parent)]
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         if path.is_dir():
             return module
         vars(module).update(__file__=str(path), __builtins__=self._builtins)
-        own_name = name.partition(".")[2]
         if self._is_alone and _leads_to(own_name.partition(".")[0], self._folder):
             module.__name__, sys.modules[own_name] = own_name, module
         try:
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[name]
+            if sys.modules.get(own_name) is module:
+                del sys.modules[own_name]
             raise
         return module
 

@@ -27,7 +27,7 @@ from .threads import HomeThread
 logger = logging.getLogger(__name__)
 
 _OPEN_SECONDS = 30
-_CLOSE_SECONDS = 5
+CLOSE_SECONDS = 5
 
 
 @frozen
@@ -60,14 +60,14 @@ class Resources:
         async with self._changing:
             for name, (opener, actor) in reversed(list(self._actors.items())):
                 if openers.get(name) != opener:
-                    with trio.move_on_after(_CLOSE_SECONDS):
+                    with trio.move_on_after(CLOSE_SECONDS):
                         await self.users.wait_idle()
                     del self._actors[name]
                     await actor.stop()
             for name, opener in openers.items():
                 if name not in self._actors:
                     actor = await self._supervisor.spawn(
-                        self._hold, name, opener, name=name, stop_timeout=_CLOSE_SECONDS + 1
+                        self._hold, name, opener, name=name, stop_timeout=CLOSE_SECONDS + 1
                     )
                     self._actors[name] = opener, actor
 
@@ -107,7 +107,7 @@ class Resources:
                     await trio.sleep_forever()
                 finally:
                     stopping.set()
-                    limit.relative_deadline = _CLOSE_SECONDS
+                    limit.relative_deadline = CLOSE_SECONDS
         except* (Exception, SystemExit) as errors:
             error = errors.exceptions[0]
             reason = f"failed with {type(error).__name__}: {error}"

@@ -1,15 +1,47 @@
 // The process in which a Node plugin runs. It is an MCP server on stdio, and needs no package.
 // Its one argument is JSON: the `entry`, its `name`, and `check` to load the plugin and end.
 
+import { closeSync, constants, openSync, writeFileSync } from "node:fs";
+import { Socket } from "node:net";
 import { basename } from "node:path";
-import { createInterface } from "node:readline";
 import { pathToFileURL } from "node:url";
 import { format } from "node:util";
 
 const orders = JSON.parse(process.argv[2]);
-// The plugin's own console.log must not touch the protocol.
-const write = process.stdout.write.bind(process.stdout);
-process.stdout.write = process.stderr.write.bind(process.stderr);
+
+/** Neither the plugin's console.log nor a process that it starts may touch the protocol. */
+function claimStdio() {
+  const { O_RDONLY, O_WRONLY } = constants;
+  let requests, answers;
+  try {
+    [requests, answers] = [openSync("/dev/fd/0", O_RDONLY), openSync("/dev/fd/1", O_WRONLY)];
+    closeSync(openSync("/dev/fd/2", O_WRONLY));
+  } catch {
+    // A container's may be sockets, which cannot be opened again.
+    const write = process.stdout.write.bind(process.stdout);
+    process.stdout.write = process.stderr.write.bind(process.stderr);
+    return [process.stdin, write];
+  }
+  // Node has no dup2, but a file that is opened takes the lowest free number.
+  closeSync(0);
+  openSync("/dev/null", O_RDONLY);
+  closeSync(1);
+  openSync("/dev/fd/2", O_WRONLY);
+  return [new Socket({ fd: requests, writable: false }), (text) => writeFileSync(answers, text)];
+}
+
+/** Not `readline`, which also ends a line at U+2028, and JSON allows that in a string. */
+async function* linesOf(stream) {
+  let begun = "";
+  for await (const chunk of stream.setEncoding("utf8")) {
+    const lines = chunk.split("\n");
+    lines[0] = begun + lines[0];
+    begun = lines.pop();
+    yield* lines;
+  }
+}
+
+const [input, write] = claimStdio();
 const send = (message) => write(`${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`);
 
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
@@ -28,11 +60,12 @@ const plainly = (_, value) => {
 const isMcpResult = (value) =>
   Array.isArray(value.content) &&
   value.content.every((block) => typeof block?.type === "string") &&
-  Object.keys(value).every((key) => ["content", "isError", "structuredContent"].includes(key));
+  Object.keys(value).every((key) => ["content", "isError", "structuredContent", "_meta"].includes(key));
 
 /** The tools that a module exports: by default, in an array, or by name. */
 function* toolsIn(module) {
-  const whole = module.default;
+  // CommonJS that was compiled from a module has its default export one level down.
+  const whole = (module.default?.__esModule && module.default.default) || module.default;
   if (typeof whole === "function") return yield [orders.name, { ...whole, ...module, handler: whole }];
   if (handlerOf(whole)) yield [orders.name, whole];
   else if (handlerOf(module)) yield [orders.name, module];
@@ -122,18 +155,18 @@ const methods = {
 
 const running = new Map();
 const tools = await load().catch((error) => {
-  console.error(error, `\n${basename(orders.entry)}: ${summary(error)}`);
+  console.error(error, `\n${basename(orders.entry)}: ${summary(error).split("\n")[0]}`);
   process.exit(1);
 });
 if (orders.check) process.exit(0);
 
 // A promise that one call has forgotten is no reason to fail the others.
 process.on("unhandledRejection", (error) => console.error("Unhandled rejection:", error));
-createInterface({ input: process.stdin, crlfDelay: Infinity })
-  .on("close", () => process.exit(0))
-  .on("line", async (line) => {
-    const message = JSON.parse(line);
-    const result = await methods[message.method]?.(message);
-    if (message.id === undefined) return;
-    send({ id: message.id, ...(result ? { result } : { error: { code: -32601, message: "No such method" } }) });
-  });
+async function serve(message) {
+  const result = await methods[message.method]?.(message);
+  if (message.id === undefined) return;
+  send({ id: message.id, ...(result ? { result } : { error: { code: -32601, message: "No such method" } }) });
+}
+
+for await (const line of linesOf(input)) serve(JSON.parse(line));
+process.exit(0);

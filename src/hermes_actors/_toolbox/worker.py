@@ -35,9 +35,9 @@ def main() -> None:
     except LoadFailed as failure:
         _log(f"{failure.details}{failure}")
         os._exit(1)
-    if not orders.get("check"):
-        trio.run(_serve, toolbox, orders, requests, answers)
-    os._exit(0)  # A thread that the plugin started must not keep us alive.
+    if orders.get("check"):
+        os._exit(0)  # A thread that the plugin started must not keep the gateway waiting.
+    trio.run(_serve, toolbox, orders, requests, answers)
 
 
 async def _serve(toolbox: Toolbox, orders: Json, requests: int, answers: int) -> None:

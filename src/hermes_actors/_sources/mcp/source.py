@@ -35,7 +35,7 @@ from .utilities import call_utility, utility_tools
 logger = logging.getLogger(__name__)
 
 # Longer than a child's graces put together.
-_STOP_SECONDS = 8
+_STOP_SECONDS = 10
 # Longer than a refresh, which is never cut off.
 _REFRESH_SECONDS = 35
 _LIVE_KEYS = ("policy", "trust", "pin", "lazy", "screen", "tools")

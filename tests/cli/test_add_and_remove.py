@@ -1,5 +1,7 @@
 """`add` and `remove`, which edit the configuration."""
 
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from hermes_actors import ConfigError, load_config
 from hermes_actors._cli.setup.editing import with_servers, without_server
 from hermes_actors.testing import FaultyServer
 from tests.support.gateway import report, run_command
+from tests.support.peers import ROOT
 
 PATH = Path("config.yaml")
 TEXT = """\
@@ -111,3 +114,11 @@ async def test_hermes_servers_are_not_hidden_by_a_first_entry_of_ours(home):
     (hermes / PATH).write_text("mcp_servers: {one: {command: x}}")
     done = await run_command("add", "new", "--force", "--", "x")
     assert (done.returncode, "import" in done.stderr, (home / PATH).exists()) == (2, True, False)
+
+
+async def test_a_server_in_this_folder_works_from_any_other(tmp_path):
+    shutil.copy(ROOT / "examples/text_server.py", tmp_path)
+    added = await run_command("add", "a.b", "--", sys.executable, "text_server.py", cwd=tmp_path)
+    assert (added.returncode, "its `cwd` is" in added.stdout) == (0, True)
+    assert (await run_command("check", "a_b", cwd="/")).returncode == 0
+    assert (await run_command("remove", "a_b")).returncode == 0

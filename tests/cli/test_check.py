@@ -72,3 +72,10 @@ def test_systemd_accepts_the_unit(tmp_path):
     command = ["systemd-analyze", "--user", "verify", ROOT / "docs/hermes-actors.service"]
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert (done.returncode, "hermes-actors" in done.stderr) == (0, False), done.stderr
+
+
+@pytest.mark.parametrize("name", ["Authorization", "X-API-Key", "Cookie", "GITHUB_TOKEN"])
+async def test_a_complaint_about_a_credential_is_not_taken_for_one(tmp_path, name):
+    servers = {"api": {"url": "http://127.0.0.1:1/mcp", "headers": {name: "${NOT_THERE}"}}}
+    done = await run_command("check", "--config", write_config(tmp_path, servers))
+    assert f"{name} - the variable NOT_THERE is not set" in done.stdout

@@ -1,11 +1,14 @@
 """`connect` and `stop`: many clients, one gateway."""
 
 import json
+import os
+import shlex
 from contextlib import asynccontextmanager
 
 import pytest
 import trio
 
+from hermes_actors._home import try_lock
 from hermes_actors._store.leases import Leases
 from hermes_actors.testing import FaultyServer, is_running, kill
 from tests.chaos.rig import until
@@ -145,3 +148,24 @@ async def test_a_gateway_that_was_started_on_demand_follows_its_file(tmp_path, g
         write_config(tmp_path, {"one": FaultyServer().entry()})
         await client.wait_notified("notifications/tools/list_changed")
         assert await server_pid(client)
+
+
+async def test_a_link_that_is_ended_while_it_starts_the_gateway_leaves_one(
+    tmp_path, home, gateways
+):
+    os.mkfifo(gate := tmp_path / "gate")
+    starts = tmp_path / "starts"
+    # The first gateway is held up in its secrets command, until the test opens the gate.
+    hold = f"echo >> {starts}; if [ -p {gate} ]; then cat {gate}; rm {gate}; fi"
+    secrets = {"command": shlex.join(["sh", "-c", hold]), "timeout": 100}
+    config = write_config(tmp_path, {"one": FaultyServer().entry()}, secrets=secrets)
+    async with open_program("connect", "--config", config) as first:
+        await until(starts.exists)
+        first.process.kill()
+        await first.process.wait()
+    async with await trio.open_file(home / "run/start.lock") as lock:
+        assert not try_lock(lock.fileno())
+    await trio.Path(gate).write_text("")
+    async with open_link(config) as client:
+        await server_pid(client)
+    assert (len(gateways()), starts.read_text()) == (1, "\n")

@@ -190,3 +190,41 @@ async def test_each_project_has_its_own_servers(save, tmp_path):
     assert "from within /elsewhere" in (await run_command("import", "--yes")).stdout
     await run_command("import", "--yes", save("other/.mcp.json", {"mcpServers": {"a": entry}}))
     assert {name: it.cwd.name for name, it in servers().items()} == {"a": "project", "a-2": "other"}
+
+
+async def test_what_cannot_be_carried_over_is_said(save, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    monkeypatch.setenv("IN_SHELL", "1")
+    here = {str(tmp_path / "project"): {"disabledMcpServers": ["off"]}}
+    save(".claude.json", {"mcpServers": {"off": {"command": "a"}}, "projects": here})
+    entries = {
+        "files": {"command": "b", "args": ["${workspaceFolder}"]},
+        "typo": {"command": "c", "evn": {"A": "1"}},
+        "shell": {"command": "d", "args": ["${IN_SHELL}", "${HOME}"]},
+        "base": {"url": "${BASE_URL}/mcp"},
+        "other": {"command": "hermes-actors run --stdio -c /else/work.yaml"},
+    }
+    save(".cursor/mcp.json", {"mcpServers": entries})
+    rows = {
+        line.partition(" ")[0]: line
+        for line in (await run_command("import", "-y")).stdout.splitlines()
+    }
+    for name, said in {
+        "off": "disabled in this folder",
+        "files": "not in a project's file",
+        "typo": "evn: unknown key",
+        "shell": "Only this shell has IN_SHELL;",
+        "base": "new. Set BASE_URL",
+        "other": "a file of its own",
+    }.items():
+        assert said in rows[name]
+    assert [server.name for server in load_config().servers] == ["typo", "shell"]
+
+
+async def test_a_client_that_is_registered_for_cursor_keeps_its_secret_apart(save, home):
+    auth = {"CLIENT_ID": "mine", "CLIENT_SECRET": "b4d5ecre7", "scopes": ["a", "b"]}
+    save(".cursor/mcp.json", {"mcpServers": {"a": {"url": "https://a.invalid/mcp", "auth": auth}}})
+    assert (await run_command("import", "--yes")).returncode == 0
+    oauth = servers()["a"].oauth
+    assert (oauth.client_id, oauth.client_secret, oauth.scope) == ("mine", "b4d5ecre7", ("a", "b"))
+    assert "b4d5ecre7" not in (home / "config.yaml").read_text()

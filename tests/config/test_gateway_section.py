@@ -49,7 +49,7 @@ def test_settings_agents_and_policies_are_read(loader):
         ("gateway: {agents: {x: {allow: }}}", "write [] for no tool"),
         ("gateway: {agents: {x: {deny: a.* b.*}}}", "could be one name or several"),
         ("gateway: {agents: {x: {token: '${UNSET}'}}}", "the variable UNSET is not set"),
-        ("gateway: {agents: {x: {token: '${EMPTY}'}}}", "token: is empty"),
+        ("gateway: {agents: {x: {token: '${EMPTY}'}}}", "token - is empty"),
         ("gateway: {agents: {x: {token: $TOKEN}}}", "looks like a variable"),
         ("gateway: {agents: {x: {token: t}, y: {token: t}}}", "has the same token as `x`"),
         ("gateway: {agents: {x: {anonymous: y}, y: {anonymous: y}}}", "`x` is anonymous too"),

@@ -68,7 +68,7 @@ def test_tls_files(loader):
         (f"{URL}\nheaders: {{A: b, a: c}}", "headers.a: duplicate header"),
         (f"{URL}\nheaders: {{A b: c}}", "is not a header's name"),
         (f"{URL}\nssl_verify: missing.pem", "ssl_verify: names no file"),
-        (f"{URL}\nclient_key: k.pem", "client_key: goes with a `client_cert`"),
+        (f"{URL}\nclient_key: k.pem", "client_key - goes with a `client_cert`"),
     ],
 )
 def test_mistakes(loader, lines, message):

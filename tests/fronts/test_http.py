@@ -9,6 +9,7 @@ from wsproto import events
 
 from hermes_actors._fronts.web.listener import Acceptor, bind
 from hermes_actors._fronts.web.requests import HttpRefusal
+from hermes_actors._in_flight import InFlight
 from hermes_actors._wire.outbox import Outbox
 
 LIMIT = 1_000_000
@@ -39,7 +40,7 @@ async def app(exchange):
 @pytest.fixture
 async def stream(nursery):
     (listener,) = await bind("127.0.0.1", 0)
-    nursery.start_soon(Acceptor(app, lambda: 1, None).serve, [listener])
+    nursery.start_soon(Acceptor(app, lambda: 1, None, InFlight()).serve, [listener])
     with listener.socket:
         async with await trio.testing.open_stream_to_socket_listener(listener) as stream:
             yield stream

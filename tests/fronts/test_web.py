@@ -236,3 +236,19 @@ async def test_a_client_that_does_not_read_holds_up_neither_others_nor_the_end(t
             with trio.fail_after(20):
                 await gateway.process.wait()
                 await wait_gone(pid)
+
+
+async def test_a_long_answer_has_the_whole_grace_to_be_read(tmp_path):
+    async with open_web_gateway(tmp_path, SERVERS, limits={"shutdown_grace_ms": 60_000}) as gateway:
+        params = {"name": "one.big", "arguments": {"size": 30_000_000}}
+        call = PING | {"method": "tools/call", "params": params}
+        async with (
+            http_client(gateway) as client,
+            open_http(headers=client.headers) as http,
+            http.stream("POST", f"{gateway.url}", json=call) as response,
+        ):
+            gateway.process.terminate()
+            with trio.move_on_after(2):  # Longer than it gives anything else.
+                await gateway.process.wait()
+            assert len(text_of(json.loads(await response.aread())["result"])) == 30_000_000
+        assert await gateway.process.wait() == 0

@@ -14,8 +14,6 @@ from .._version import __version__
 from .commands import deciding, operating, serving, setting_up, sharing
 from .commands.options import group
 
-_INTERRUPTED = 130
-
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -72,7 +70,8 @@ _add_aliases(
 )
 
 
-def main() -> None:
+def run_command() -> int:
+    """Return the exit status."""
     # By default, the calls in flight alone set off a collection, which then finds nothing.
     gc.set_threshold(10_000)
     arguments = sys.argv[1:]
@@ -89,6 +88,4 @@ def main() -> None:
             error = error.exceptions[0]
         print(f"hermes-actors: {printable(str(error))}", file=sys.stderr)
         status = 2 if isinstance(error, ConfigError) else 1
-    except* KeyboardInterrupt:  # Typer knows it only outside a group.
-        status = _INTERRUPTED
-    sys.exit(status)
+    return status

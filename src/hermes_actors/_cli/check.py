@@ -8,6 +8,7 @@ import trio
 from attrs import asdict, evolve, frozen
 from rich.live import Live
 
+from .._addresses import source_name
 from .._catalog.source import NEEDS_LOGIN, SourceStatus
 from .._config.models import Config, HttpTool, Server
 from .._errors import ConfigError
@@ -30,10 +31,14 @@ _FIXES = (
     ("command not found|could not be started.*No such file", "Install it, or give its full path."),
     ("Permission denied", "Make the program executable."),
     ("TLS|certificate", "Check `ssl_verify` and `client_cert`, and that the URL is https."),
-    ("web page|HTTP 40[45]", "Check the path in its `url`: this is not an MCP endpoint."),
+    (
+        "web page|HTTP (40[045]|501)|not a JSON-RPC response",
+        "Check the path in its `url`: this is not an MCP endpoint.",
+    ),
     ("HTTP 40[13]", "Check its token, or set `auth: oauth`."),
     ("cannot be reached", "Check that it is running, and its `url` and proxy."),
-    ("did not finish starting", "Check that it speaks MCP on stdio, or raise `connect_timeout`."),
+    ("broke off its answer", "Check the scheme and the port in its `url`."),
+    ("did not finish starting", "Check that it speaks MCP, or raise `connect_timeout`."),
     ("exited with status|was killed by", "Run its command by hand to see why it ends."),
 )
 
@@ -83,6 +88,7 @@ def print_rows(rows: list[Row]) -> None:
 
 def _eager(config: Config, names: list[str]) -> Config:
     known = [*(entry.name for entry in config.entries), *config.refused]
+    names = [next((it for it in known if source_name(it) == name), name) for name in names]
     for name in names:
         if name not in known:
             raise ConfigError(

@@ -62,13 +62,24 @@ def run_gateway(
 def run_on_demand(path: Path | None) -> None:
     """For `connect`, which reads our output only to learn why we did not start."""
     config, home = stores.load(path), find_home()
-    with open(os.devnull, "w") as nothing:
-        for descriptor in (1, 2):
+    release_start_lock = partial(os.close, os.dup(0))
+    with open(os.devnull, "r+") as nothing:
+        for descriptor in (0, 1, 2):
             os.dup2(nothing.fileno(), descriptor)
     load, redactor = partial(stores.load, config.path), Redactor(config.secrets)
     with logging_to_stderr(redactor, instead=RotatingFile(shared_log_path(home))):
         _prepare_process()
-        trio.run(lambda: serve(config, home, redactor, load=load, watch=True, ends_when_idle=True))
+        trio.run(
+            lambda: serve(
+                config,
+                home,
+                redactor,
+                load=load,
+                watch=True,
+                ends_when_idle=True,
+                on_ready=release_start_lock,
+            )
+        )
 
 
 def _prepare_process() -> None:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from attrs import evolve, frozen
 
 from .._errors import ConfigError
+from .secrets import names_a_credential
 
 MAX_DEPTH = 100
 
@@ -65,7 +66,11 @@ class Node:
 
     def say(self, message: str) -> str:
         place = f"{self.file}, line {self.line}" if self.line else self.file
-        return spelt_out(": ".join(filter(None, [place, self.key, message])))
+        # After `TOKEN: `, the message would be taken for the token, and be redacted.
+        last = self.key.rpartition(".")[2]
+        colon = " - " if last not in ("auth", "key") and names_a_credential(last) else ": "
+        about = colon.join(filter(None, [self.key, message]))
+        return spelt_out(": ".join(filter(None, [place, about])))
 
     def error(self, message: str) -> ConfigError:
         return ConfigError(self.say(message))

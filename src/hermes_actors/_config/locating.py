@@ -91,7 +91,8 @@ def _search(environ: Mapping[str, str], profile: str | None) -> Path:
         return theirs
     raise NoConfiguration(
         f"no configuration found: HERMES_ACTORS_CONFIG is not set, and neither {ours} nor "
-        f"{theirs} exists. Create the first, or name a file with --config"
+        f"{theirs} exists. Create the first with `hermes-actors import` or `add`, or name a "
+        "file with --config"
     )
 
 

@@ -24,8 +24,9 @@ _HOST = re.compile(r"[A-Za-z0-9.-]+|\[?::1\]?")
 
 
 def read_oauth(entry: Entry, url: str, reader: Reader) -> OAuth | None:
-    keys = _keys(entry.get("oauth"), reader)
-    switch = _switch(entry, reader)
+    cursors = entry["auth"] if "auth" in entry and entry["auth"].is_table else None
+    keys = _keys(cursors, reader) | _keys(entry.get("oauth"), reader)
+    switch = cursors or _switch(entry, reader)
     if switch is None:
         return None
     # Codex has these two beside the URL.

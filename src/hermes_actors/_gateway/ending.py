@@ -44,11 +44,15 @@ async def end_when_idle(core: Core, links: LinkFront, ending: trio.Event) -> Non
     ending.set()
 
 
-async def wind_down(core: Core, *, in_haste: bool) -> None:
+def end_of_grace(core: Core, *, in_haste: bool) -> float:
     grace = core.config.settings.limits.shutdown_grace_ms / 1000
+    return trio.current_time() + (min(grace, _GRACE_AFTER_EOF) if in_haste else grace)
+
+
+async def wind_down(core: Core, deadline: float) -> None:
     core.calls.approvals.deny_all()
     core.sources.end_long_polls()
-    with trio.move_on_after(min(grace, _GRACE_AFTER_EOF) if in_haste else grace):
+    with trio.move_on_at(deadline):
         await core.calls.admission.drain()
         await core.calls.tasks.wait_idle()
     # Out of the usual order, so that the fronts can still say what became of each call.

@@ -104,13 +104,16 @@ class Fronts:
         with suppress(OSError):
             self._link_path.unlink()
 
-    async def finish(self) -> None:
-        """Give the last answers a moment to be written."""
+    async def finish(self, deadline: float) -> None:
+        """Give the last answers a moment to be written, and a long one until `deadline`."""
         with trio.move_on_after(_LAST_ANSWERS_SECONDS):
             await self._core.calls.admission.drain()
             self.router.closing.set()
             if self._web is not None:
                 await self._web.finish()
+        if self._web is not None:
+            with trio.move_on_at(deadline):
+                await self._web.long_writes.wait_idle()
 
     @cached_property
     def _console(self) -> "Console":

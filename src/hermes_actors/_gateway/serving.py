@@ -11,7 +11,7 @@ from .._observe.redaction import Redactor
 from .._sources.mcp.oauth.login import ShowLogin
 from .._wire.pipes import Stdio
 from .core import Core, open_core
-from .ending import end_after, end_when_idle, watch_signals, wind_down
+from .ending import end_after, end_of_grace, end_when_idle, watch_signals, wind_down
 from .fronts import Fronts, open_port
 from .readiness import notify_systemd
 from .reloading import Reloader
@@ -29,6 +29,7 @@ async def serve(
     agent: str | None = None,
     on_listening: Callable[[Core, int], Awaitable[None]] | None = None,
     on_login: ShowLogin | None = None,
+    on_ready: Callable[[], None] = lambda: None,
 ) -> None:
     """Run until a signal comes, or the stdio client hangs up.
 
@@ -79,11 +80,13 @@ async def serve(
             nursery.start_soon(on_listening, core, port.number)
 
         notify_systemd("READY=1")
+        on_ready()
         async with trio.open_nursery() as reloads:
             reloads.start_soon(reload_on_hangup)
             await ending.wait()
             reloads.cancel_scope.cancel()
         notify_systemd("STOPPING=1")
         fronts.refuse_new_links()
-        await wind_down(core, in_haste=stdio is not None and stdio.ended.is_set())
-        await fronts.finish()
+        deadline = end_of_grace(core, in_haste=stdio is not None and stdio.ended.is_set())
+        await wind_down(core, deadline)
+        await fronts.finish(deadline)

@@ -117,7 +117,10 @@ class Sources:
         changes += list(self._failures(changes))
         problems = {name: why for name, why in config.refused.items() if name not in old.refused}
         changes += [Change("refused", name, why) for name, why in problems.items()]
-        warnings = [*config.warnings, *idle_patterns(config, self._catalog)]
+        still = [
+            f"{n} is still not started: {w}" for n, w in config.refused.items() if n not in problems
+        ]
+        warnings = [*still, *config.warnings, *idle_patterns(config, self._catalog)]
         changes += [Change("warning", "", warning) for warning in warnings]
         return [evolve(change, detail=self._services.clean(change.detail)) for change in changes]
 

@@ -52,7 +52,7 @@ class Finder:
             with trio.move_on_after(_START_SECONDS):
                 while (connection := await self.dial()) is None:
                     if try_lock(lock):
-                        return await self.dial() or await self._start()
+                        return await self.dial() or await self._start(lock)
                     await trio.sleep(_POLL_SECONDS)
                 return connection
         finally:
@@ -64,14 +64,15 @@ class Finder:
             return lease.config is None and lease.store is not None
         return lease.config is not None and _is_same_file(lease.config, self._config)
 
-    async def _start(self) -> trio.socket.SocketType:
+    async def _start(self, lock: int) -> trio.socket.SocketType:
+        """It gets the lock as its stdin, and holds it until it serves, even if we are ended."""
         command = [sys.executable, "-P", "-m", "hermes_actors", "run", "--on-demand"]
         command += ["--config", str(self._config)] if self._config else []
         with tempfile.TemporaryFile() as output:
             self._started = started = await trio.to_thread.run_sync(
                 lambda: subprocess.Popen(
                     command,
-                    stdin=subprocess.DEVNULL,
+                    stdin=lock,
                     stdout=output,
                     stderr=output,
                     cwd=None if _has_working_directory() else "/",

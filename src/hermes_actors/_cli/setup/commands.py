@@ -17,6 +17,7 @@ from ..._config.locating import in_memory
 from ..._config.parsing import from_mapping
 from ..._config.screening import screen
 from ..._config.self_start import starts_this_gateway
+from ..._config.variables import literal
 from ..._errors import ConfigError
 from ..._home import find_home
 from ..._observe.terminal import printable
@@ -32,6 +33,7 @@ _RELOAD = "A gateway that `run` started takes the change with `hermes-actors rel
 
 
 def import_servers(files: list[Path], config: Path | None, *, yes: bool, dry_run: bool) -> int:
+    _require_working_directory()
     plan = Plan(find_own_file(config, may_hide_hermes=not files))
     path = plan.target.path
     assert path is not None
@@ -75,12 +77,15 @@ def add_server(
     oauth: bool,
     force: bool,
 ) -> int:
+    _require_working_directory()
     plan = Plan(find_own_file(config))
     path = plan.target.path
     assert path is not None
     if plan.has(name):
         raise ConfigError(f"{path} has a source named {name!r} already; remove it first")
     typed = _entry(words, env=env, headers=headers, auth="oauth" if oauth else None)
+    if needs_this_folder := "command" in typed and _refers_to_this_folder(words[1:]):
+        typed["cwd"] = literal(os.getcwd())
     table = Node(from_mapping(typed).data, "add", key=name)
     new = make_portable(name, table, in_memory(os.environ), plan.target, {})
     screen(new.server, table)
@@ -98,6 +103,10 @@ def add_server(
             return 1
     rewrite(path, lambda text: with_servers(text, path, {name: new.entry}), new.secrets)
     _say(f"Added {name} to {path}. {_RELOAD}")
+    if needs_this_folder:
+        _say(f"Its arguments refer to this folder, so its `cwd` is {os.getcwd()}.")
+    if new.remarks:
+        _say(f"{'. '.join(new.remarks)}.")
     return 0
 
 
@@ -109,6 +118,13 @@ def remove_server(name: str, config: Path | None) -> None:
     _say(f"Removed {name} from {path}. {_RELOAD}")
     if unused := sorted(set(_variables(before)) - set(_variables(current_text(path)))):
         _say(f"The file no longer uses {', '.join(unused)}. No .env was changed.")
+
+
+def _require_working_directory() -> None:
+    try:
+        os.getcwd()
+    except OSError:
+        raise ConfigError("the working directory is gone; change to another") from None
 
 
 def _entry(words: list[str], **others: object) -> dict[str, object]:
@@ -130,6 +146,16 @@ def _entry(words: list[str], **others: object) -> dict[str, object]:
     return {key: value for key, value in (start | others).items() if value}
 
 
+def _refers_to_this_folder(args: list[str]) -> bool:
+    """By a path or a module, or as `npm start` and `uv run` do."""
+    named = [arg.rpartition("=")[2] for arg in args]
+    if "-m" in args[:-1]:
+        module = args[args.index("-m") + 1].partition(".")[0]
+        named += [module, f"{module}.py"]
+    has_path = any(os.path.exists(each) and not os.path.isabs(each) for each in named)
+    return has_path or args[:1] in (["run"], ["start"])
+
+
 def _variables(text: str) -> Iterable[str]:
     return re.findall(r"\$\{(\w+)\}", text)
 
@@ -137,7 +163,10 @@ def _variables(text: str) -> Iterable[str]:
 def _is_confirmed() -> bool:
     if not sys.stdin.isatty():
         raise ConfigError("nothing was written, since there is no terminal to ask at; add --yes")
-    return typer.confirm("\nWrite this?", default=True)
+    try:
+        return typer.confirm("\nWrite this?", default=True)
+    except typer.Abort:
+        raise KeyboardInterrupt from None
 
 
 def _say(*lines: str) -> None:

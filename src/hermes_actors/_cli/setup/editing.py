@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from ..._addresses import source_name
 from ..._config.document import Data, Node, Table
 from ..._config.parse_yaml import parse_yaml
 from ..._config.parsing import parse
@@ -42,6 +43,8 @@ def with_servers(text: str, path: Path, entries: Mapping[str, object]) -> str:
 def without_server(text: str, path: Path, name: str) -> str:
     root, lines = parse(text, path), text.split("\n")
     servers = _servers(root)
+    if name not in servers:  # Reports show a dot as `_`.
+        name = next((each for each in servers if source_name(each) == name), name)
     if name not in servers:
         if any(section.is_list and section.data for section in _sections(root)):
             raise _cannot_edit(path)

@@ -48,7 +48,10 @@ def find_host_files() -> Iterator[HostFile]:
 
 def named_file(path: Path) -> HostFile:
     origin = locate(path, os.environ, None)
-    is_projects = path.name == ".mcp.json" or origin.folder.name in (".cursor", ".vscode", ".codex")
+    is_editors = origin.folder.name in (".cursor", ".vscode", ".codex")
+    is_projects = path.name == ".mcp.json" or (
+        is_editors and origin.folder.parent != origin.user_home
+    )
     return HostFile(path.name, path.absolute(), origin.workspace if is_projects else None)
 
 

@@ -20,7 +20,7 @@ from ..._config.oauth import names_this_machine
 from ..._config.parsing import parse
 from ..._config.screening import screen
 from ..._config.sections import find_sections
-from ..._config.self_start import starts_a_gateway
+from ..._config.self_start import starts_a_gateway, starts_this_gateway
 from ..._config.structuring import Reader
 from ..._config.variables import literal
 from ..._errors import ConfigError
@@ -74,6 +74,8 @@ class Plan:
                 self.rows.append((f"gateway.{key}", file.host, "skipped: copy it by hand"))
         for folder, name in other_projects_servers(root):
             self.rows.append((name, file.host, f"skipped: import it from within {folder}"))
+        for name in project_setting(root, "disabledMcpServers"):
+            self.rows.append((name, file.host, "skipped: disabled in this folder"))
         self._rejected |= set(project_setting(root, "disabledMcpjsonServers"))
         own = project_setting(root, "mcpServers")
         for name, table in sections.servers:
@@ -91,8 +93,17 @@ class Plan:
 
     def _take(self, name: str, table: Node, origin: Origin, project: Path | None) -> str:
         found = make_portable(name, table, origin, self.target, self.secrets)
-        if starts_a_gateway(found.server) or self._is_our_address(found.server.url or ""):
+        if starts_this_gateway(found.server, self.target) or self._is_our_address(
+            found.server.url or ""
+        ):
             return "skipped: it is this gateway"
+        if starts_a_gateway(found.server):
+            return "skipped: it is a gateway with a file of its own, which you can import"
+        if project is None and "${workspace" in str(table.value()):
+            raise table.error(
+                "uses the editor's workspace, but is not in a project's file. `add` it with the "
+                "folder that you mean"
+            )
         if not found.server.screen:
             raise table.error("has `screen: false`, which is not taken from another file")
         screen(found.server, table)
@@ -110,7 +121,8 @@ class Plan:
         self._servers[free], self.entries[free] = found.server, found.entry
         self.secrets |= found.secrets
         outcome = "new" if free == name else f"new, as {free}: another has its name"
-        return f"{outcome}. Set {', '.join(found.unset)}" if found.unset else outcome
+        wanted = [f"Set {', '.join(found.unset)}"] if found.unset else []
+        return ". ".join([outcome, *wanted, *found.remarks])
 
     def _merge(self, name: str, found: Portable) -> str:
         """A setting that only one has is kept, since it may be a restriction."""

@@ -25,6 +25,7 @@ _PIECE = re.compile(rf"(\$\$\{{|{PLACEHOLDER})")
 _VARIABLE = re.compile(r"\$\{ *(?:env: *)?(\w+) *(:-.*)?\}", re.S)
 _EDITOR_INPUT = re.compile(r"\$\{input:([^{}]+)\}")
 _TOKEN_LIKE = re.compile(r"(?=.*\d)[\w=+-]{20,}")
+_ALWAYS_SET = re.compile(r"HOME|USER|LOGNAME|PATH|SHELL|TERM|HERMES_ACTORS_HOME")
 _PATH_KEYS = ("cwd", "ssl_verify", "client_cert", "client_key")
 
 
@@ -36,6 +37,8 @@ class Portable:
     # What must be added to our .env, and what the user has yet to set.
     secrets: dict[str, str]
     unset: list[str]
+    # Whatever else the user should hear of, as sentences with no full stop.
+    remarks: list[str]
 
 
 def make_portable(
@@ -46,8 +49,9 @@ def make_portable(
     typed = {key: _plain(node) for key, node in normalise(table, source).items() if key != "name"}
     typed = _map_text(typed, lambda text, _: _EDITOR_INPUT.sub(_variable_for_input, text))
     unset = sorted(set(_unset_variables(typed, source)))
-    stand_ins = {variable: variable for variable in unset if variable not in ours.variables}
-    borrowed = {variable: ours.variables.get(variable) or variable for variable in unset}
+    stand_ins = {it: _stand_in(it, typed) for it in unset if it not in ours.variables}
+    borrowed = {it: ours.variables.get(it) or _stand_in(it, typed) for it in unset}
+    ignored = [said for said in source.warnings if f"{table.key}." in said]
     source = Reader(origin, {**os.environ, **borrowed})
     try:
         server = _resolve(name, table.holding(from_mapping(typed).data), source)
@@ -65,7 +69,23 @@ def make_portable(
     for key in (each.name for each in fields(Server)):
         if getattr(result, key) != getattr(server, key):
             raise table.error(f"its `{key}` would mean something else here; use full paths in it")
-    return Portable(entry, server, lifter.secrets, list(stand_ins))
+    remarks = [said.rpartition(f"{table.key}.")[2] for said in ignored]
+    if in_shell := _only_in_the_shell(entry, target):
+        remarks.append(
+            f"Only this shell has {', '.join(in_shell)}; for editors, put that in .env in the home"
+        )
+    return Portable(entry, server, lifter.secrets, list(stand_ins), remarks)
+
+
+def _stand_in(variable: str, entry: dict[str, Any]) -> str:
+    start = _VARIABLE.match(str(entry.get("url")))
+    return f"https://{variable}.invalid" if start and start[1] == variable else variable
+
+
+def _only_in_the_shell(entry: dict[str, Any], target: Origin) -> list[str]:
+    """A client that starts the shared gateway passes on little more than a login has."""
+    usual = {k: v for k, v in os.environ.items() if _ALWAYS_SET.fullmatch(k)}
+    return sorted(os.environ.keys() & set(_unset_variables(entry, Reader(target, usual))))
 
 
 class _Lifter:

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import trio
 
+from ..._in_flight import InFlight
 from ..._wire.pipes import read_some
 
-# How long a client may take no bytes, or send none of a request that it has begun.
+# How long a client may take over a chunk of an answer, or send none of a request that it has begun.
 STALL_SECONDS = 30
 LINGER_SECONDS = 2
 
@@ -18,7 +19,10 @@ _CHUNK_BYTES = 256 * 1024
 
 
 class Connection:
-    def __init__(self, plain: trio.SocketStream, tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, plain: trio.SocketStream, tls: ssl.SSLContext | None, long_writes: InFlight
+    ) -> None:
+        self._long_writes = long_writes
         self.scope = trio.CancelScope()
         self._socket, self._descriptor = plain.socket, plain.socket.fileno()
         self._is_plain = tls is None
@@ -44,20 +48,13 @@ class Connection:
 
     async def send(self, data: bytes) -> None:
         rest = memoryview(data)
-        if (
-            self._is_plain
-        ):  # Nearly every answer fits in the socket's buffer, and needs no deadline.
+        # Nearly every answer fits in the socket's buffer, and needs no deadline.
+        if self._is_plain:
             with suppress(OSError):
                 rest = rest[os.write(self._descriptor, data) :]
-        while rest:
-            self.allow(STALL_SECONDS)
-            try:
-                await self._stream.send_all(rest[:_CHUNK_BYTES])
-            except trio.BrokenResourceError:
-                await self._end()
-            finally:
-                self.allow()
-            rest = rest[_CHUNK_BYTES:]
+        if rest:
+            with self._long_writes:
+                await self._send_slowly(rest)
 
     async def linger(self) -> None:
         """To close on unread bytes would reset the connection, and lose the last answer."""
@@ -66,6 +63,16 @@ class Connection:
             self._socket.shutdown(socket.SHUT_WR)
         while await read_some(self._descriptor):
             pass
+
+    async def _send_slowly(self, data: memoryview) -> None:
+        for start in range(0, len(data), _CHUNK_BYTES):
+            self.allow(STALL_SECONDS)
+            try:
+                await self._stream.send_all(data[start : start + _CHUNK_BYTES])
+            except trio.BrokenResourceError:
+                await self._end()
+            finally:
+                self.allow()
 
     async def _end(self) -> None:
         self.scope.cancel()

@@ -10,6 +10,7 @@ import trio
 
 from ..._config.models import Settings
 from ..._errors import GatewayError
+from ..._in_flight import InFlight
 from ..._wire.codec import Json, decode
 from ...actors import Context
 from .exchange import Exchange
@@ -63,7 +64,9 @@ class ConsoleEndpoint:
             await self.serve(exchange)
 
         ctx.ready()
-        await Acceptor(app, lambda: self._settings.limits.max_connections, None).serve(listeners)
+        await Acceptor(app, lambda: self._settings.limits.max_connections, None, InFlight()).serve(
+            listeners
+        )
 
     async def serve(self, exchange: Exchange) -> None:
         # `allowed_origins` opens the MCP routes to a page, and never these.

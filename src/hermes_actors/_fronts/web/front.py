@@ -36,6 +36,7 @@ class WebFront:
         self._tls = tls
         self._has_started = False
         self._exchanges = InFlight()
+        self.long_writes = InFlight()
 
     async def run(self, ctx: Context[Never], listeners: Sequence[trio.SocketListener]) -> None:
         async with trio.open_nursery() as nursery:
@@ -44,7 +45,10 @@ class WebFront:
             nursery.start_soon(self._note_the_start)
             ctx.ready()
             acceptor = Acceptor(
-                self._app, lambda: self._router.settings.limits.max_connections, self._tls
+                self._app,
+                lambda: self._router.settings.limits.max_connections,
+                self._tls,
+                self.long_writes,
             )
             await acceptor.serve(listeners)
 

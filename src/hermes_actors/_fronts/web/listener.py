@@ -10,6 +10,7 @@ import trio
 
 from ..._config.models import Tls
 from ..._errors import ConfigError
+from ..._in_flight import InFlight
 from .connection import LINGER_SECONDS, Connection
 from .exchange import Exchange
 from .requests import HttpRefusal, Requests
@@ -51,7 +52,10 @@ def server_context(tls: Tls) -> ssl.SSLContext:
 
 
 class Acceptor:
-    def __init__(self, app: App, limit: Callable[[], int], tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, app: App, limit: Callable[[], int], tls: ssl.SSLContext | None, long_writes: InFlight
+    ) -> None:
+        self._long_writes = long_writes
         self._app = app
         self._tls = tls
         self._limit = limit
@@ -72,7 +76,7 @@ class Acceptor:
                 await trio.sleep(1)
 
     async def _converse(self, stream: trio.SocketStream) -> None:
-        connection = Connection(stream, self._tls)
+        connection = Connection(stream, self._tls, self._long_writes)
         requests, has_room = Requests(connection), self._count < self._limit()
         self._count += has_room
         try:

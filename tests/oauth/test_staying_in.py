@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from hermes_actors import LoginFailed, NeedsLogin, Unavailable
+from hermes_actors._sources.mcp.oauth import credentials
 from hermes_actors._sources.mcp.oauth.renewal import Renewal
 from hermes_actors._store.login_files import LoginFile, LoginFiles
 from hermes_actors.testing import FaultyServer
@@ -212,3 +213,15 @@ async def test_a_newer_file_is_left_alone(world):
         with pytest.raises(LoginFailed, match="newer hermes-actors"):
             await gateway.login("notes", browse)
     assert world.file.read_text() == content
+
+
+async def test_a_call_does_not_wait_for_ever_on_a_silent_provider(world, monkeypatch):
+    monkeypatch.setattr(credentials, "_PATIENCE_SECONDS", 3)
+    monkeypatch.setattr(credentials, "_IMPATIENCE_SECONDS", 0.1)
+    await world.log_in()
+    async with world.open() as gateway:
+        await gateway.call("notes.read")
+        await world.control(revoke=True, hold=True)
+        with pytest.raises(Unavailable, match="no answer so far"):
+            await gateway.call("notes.read")
+        await world.control(hold=False)

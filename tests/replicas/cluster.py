@@ -15,7 +15,8 @@ from tests.support.web import open_http
 
 
 async def push(url, folder, servers, **settings):
-    config = write_config(folder, servers, **{"agents": ANONYMOUS, **settings})
+    usual = {"agents": ANONYMOUS, "limits": {"shutdown_notice_ms": 0}}
+    config = write_config(folder, servers, **usual | settings)
     return await report("config", "push", config, "--store", url)
 
 

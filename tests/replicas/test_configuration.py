@@ -164,6 +164,7 @@ async def test_a_store_that_cannot_be_used_is_named_without_its_password(url, po
         (url.replace(PASSWORD, f"a@{PASSWORD}"), 2, "%40"),
         (url.replace(PASSWORD, f"{PASSWORD}/a"), 2, "%2F"),
         (url.replace(PASSWORD, f"{PASSWORD}%"), 2, "%25"),
+        (f"{url}?colour=red", 2, "unknown parameter, colour"),
         (f"{url}x", 1, "does not exist"),
         (latin, 1, "create it as UTF8"),
     ]:
@@ -171,3 +172,24 @@ async def test_a_store_that_cannot_be_used_is_named_without_its_password(url, po
         assert (done.returncode, message in done.stderr) == (status, True), done.stderr
         assert PASSWORD not in done.stderr
     assert "needs a shared store" in (await run_command("config", "history")).stderr
+
+
+async def test_a_replica_that_cannot_load_the_newest_version_starts_on_the_others(url, tmp_path):
+    await push(url, tmp_path, {})
+    async with open_replicas(url, tmp_path, 1):
+        await push(url, tmp_path, {}, agents={"new": {"token": "${NEW_TOKEN}"}})
+        async with open_replicas(url, tmp_path / "later", 1) as (later,):
+            await later.wait_stderr("nothing was reloaded: .* the variable NEW_TOKEN is not set")
+    alone = await run_command("run", "--stdio", "--store", url)
+    assert (alone.returncode, "NEW_TOKEN" in alone.stderr) == (2, True)
+
+
+async def test_a_database_that_is_made_anew_does_not_pass_for_the_old_one(url, tmp_path):
+    await push(url, tmp_path, {"old": FaultyServer().entry()})
+    async with open_replicas(url, tmp_path, 1) as (replica,):
+        sql(url, "DELETE FROM configs")
+        for _ in "12":  # The second report was begun after that.
+            sql(url, "DELETE FROM replicas")
+            await eventually(lambda: trio.to_thread.run_sync(sql, url, "SELECT 1 FROM replicas"))
+        assert (await push(url, tmp_path, {"new": FaultyServer().entry()}))["version"] == 1
+        await eventually(lambda: sources_of(replica), lambda names: names == {"new"})

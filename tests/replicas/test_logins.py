@@ -1,10 +1,15 @@
 """One login for all replicas, and `store copy`."""
 
 import os
+from contextlib import closing
 
 import pytest
+import trio
 
 from hermes_actors import Unavailable
+from hermes_actors._store import configs
+from hermes_actors._store.database import Database
+from hermes_actors._store.store import logins_in
 from hermes_actors.testing import FaultyServer
 from tests.oauth.world import refreshes
 from tests.replicas.cluster import eventually, open_replicas, push
@@ -29,8 +34,10 @@ async def test_a_login_is_sealed_and_opens_with_its_key_alone(world, url, store_
 
     monkeypatch.setenv("HERMES_ACTORS_STORE_KEY", f"{'new' * 11},{store_key}")
     async with world.open() as gateway:
-        await world.control(revoke=True)
         assert (await gateway.call("notes.read")).text == "ada"
+        wrong = os.environ | {"HERMES_ACTORS_STORE_KEY": "typo" * 8}
+        refused = await run_command("logout", "notes", "--config", world.config, env=wrong)
+        assert "not that of the replicas" in refused.stderr
     monkeypatch.setenv("HERMES_ACTORS_STORE_KEY", "new" * 11)
     async with world.open() as gateway:
         assert (await gateway.call("notes.read")).text == "ada"
@@ -110,3 +117,54 @@ async def test_a_home_is_copied_whole_and_its_login_moves(world, url, tmp_path):
     async with open_stdio_gateway(world.config, "--store", url) as (_, client):
         assert text_of(await client.call("notes.read")) == "ada"
         assert text_of(await client.call("task_status", task_id=task_id)).endswith("é\0")
+
+
+async def test_a_login_that_was_never_finished_does_not_keep_out_one_that_is_copied(
+    world, url, store_key
+):
+    await world.log_in()
+    with closing(Database(world.home, url)) as database:
+        stored = logins_in(database, "0000000a", [store_key]).of("notes", world.url)
+        async with stored.locked():
+            await stored.write({"tokens": None, "registration": {}})
+    assert (await report("store", "copy", url))["logins"]["copied"] == 1
+
+
+async def test_a_command_takes_over_from_a_dead_replica_with_no_other_to_say_so(
+    url, tmp_path, store_key
+):
+    with closing(Database(tmp_path, url)) as database:
+        await database.run(configs.newest)
+        sql(url, "INSERT INTO replicas VALUES ('dead', 1, now(), now())")
+        sql(url, "INSERT INTO logins VALUES ('it', NULL, 'claim', 'dead', now())")
+        began = trio.current_time()
+        async with logins_in(database, "0000000a", [store_key]).at("it").locked():
+            assert trio.current_time() > began + 5
+
+
+async def test_a_stop_waits_for_the_store_to_take_the_only_refresh_token(
+    world, own_postgres, store_key, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("HERMES_ACTORS_STORE", url := own_postgres.new_database())
+    await world.control(lifetime=2)
+    await world.log_in()
+    await push(url, tmp_path, {"notes": {"url": world.url, "auth": "oauth"}})
+    async with open_replicas(url, tmp_path, 1) as (replica,):
+        await world.control(hold=True)
+        await world.until(lambda seen: seen["held"])
+        own_postgres.stop()
+        await world.control(hold=False)
+        replica.process.terminate()
+        await replica.wait_stderr("Waiting for the store")
+        own_postgres.start()
+        assert await replica.process.wait() == 0
+    async with world.open() as gateway:
+        assert (await gateway.call("notes.read")).text == "ada"
+    assert (await world.control())["refusals"] == []
+
+
+async def test_a_logout_needs_none_of_the_agents_tokens(world, url, tmp_path):
+    servers = {"notes": {"url": world.url, "auth": "oauth"}}
+    await push(url, tmp_path, servers, agents={"a": {"token": "${ONLY_THE_SERVICE_HAS}"}})
+    done = await run_command("logout", "notes", env=os.environ | {"HERMES_ACTORS_STORE": url})
+    assert (done.returncode, done.stdout) == (0, "Nobody was logged in to notes.\n")

@@ -1,14 +1,17 @@
 """A database that is stopped, frozen, or upgraded by a newer program."""
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
+from hermes_actors._store import replicas
+from hermes_actors._store.database import Database
 from hermes_actors.testing import FaultyServer, freeze
-from tests.replicas.cluster import eventually
+from tests.replicas.cluster import eventually, open_balancer, open_replicas, push
 from tests.support.client import failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
 from tests.support.postgres import PASSWORD, sql
+from tests.support.web import http_client
 
 POLICIES = [{"match": "*.whoami", "approval": "required"}, {"match": "*.sleep", "mode": "async"}]
 
@@ -86,3 +89,41 @@ async def test_an_older_program_refuses_a_newer_schema(url, tmp_path):
         done = await run_command(*command, "--config", config)
         assert (done.returncode, done.stderr.count("\n")) == (1, 1)
         assert "upgrade this one" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("joined", "seen", "silent_is"),
+    [(60, 0, "gone"), (60, 7, "missing"), (1, 0, "missing")],
+    ids=["the other was heard all along", "both were silent", "the other is just back"],
+)
+async def test_a_replica_is_gone_only_if_another_was_heard_meanwhile(
+    url, tmp_path, joined, seen, silent_is
+):
+    with closing(Database(tmp_path, url)) as witness:
+        await witness.run(replicas.report, "0000000a")
+
+        def after_a_silence(db):
+            ago = "now() - ?::INTEGER * INTERVAL '1 second'"
+            with db.transaction("the clock stands still"):
+                db.execute(f"UPDATE replicas SET joined_at = {ago}, seen_at = {ago}", joined, seen)
+                db.execute(f"INSERT INTO replicas VALUES ('b', 1, {ago}, {ago})", 60, 7)
+                before = db.standing("b")
+                replicas.report(db, "0000000a")
+                return before, db.standing("b")
+
+        assert await witness.run(after_a_silence) == (silent_is, silent_is)
+
+
+async def test_a_replica_that_is_stopped_costs_the_balancer_no_call(url, tmp_path):
+    limits = {"shutdown_notice_ms": 5000}  # With room for a busy machine.
+    await push(url, tmp_path, {"one": FaultyServer().entry()}, limits=limits)
+    async with (
+        open_replicas(url, tmp_path, 2) as (first, second),
+        open_balancer(tmp_path, [first, second]) as balancer,
+        http_client(balancer, era="modern") as client,
+    ):
+        first.process.terminate()
+        while first.process.poll() is None:
+            assert text_of(await client.call("one.echo", text="served")) == "served"
+        assert first.process.returncode == 0
+        second.process.kill()

@@ -76,7 +76,8 @@ class Pins:
         if isinstance(news, ListChanged) and news.kind == "tools" and source is not None:
             for address, now in self._definitions(source.name).items() if source.is_pinned else ():
                 self._first_seen.setdefault(address, now)
-            self._verified.clear()
+            own = f"{source.name}."
+            self._verified = {k: v for k, v in self._verified.items() if not k.startswith(own)}
             self._stale.add(source.name)
             self._has_work.set()
 

@@ -35,7 +35,7 @@ _RECONNECT_SECONDS = 5
 
 def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) -> None:
     join_running_replica(path)
-    config = load(path)
+    config = load(path, sources_alone=True)
     server = _find_server(config, name)
     assert server.oauth is not None
     if not (adopting or server.oauth.flow == "client_credentials" or has_terminal()):
@@ -61,7 +61,7 @@ def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) ->
 
 def log_out_of(name: str, path: Path | None, *, as_json: bool) -> None:
     join_running_replica(path)
-    with _open_logins(config := load(path), path) as logins:
+    with _open_logins(config := load(path, sources_alone=True), path) as logins:
         server, outcomes, are_more = _log_out(config, logins, name)
     was_logged_in = any(had_login for had_login, _ in outcomes)
     failure = next((failure for _, failure in outcomes if failure), None)

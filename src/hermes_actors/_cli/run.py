@@ -27,8 +27,7 @@ from .stderr_log import logging_to_stderr
 def run_gateway(
     path: Path | None, *, stdio: bool, listen: str | None, agent: str | None, watch: bool
 ) -> None:
-    def load(path: Path | None) -> Config:
-        config = stores.load(path)
+    def as_asked(config: Config) -> Config:
         return (
             evolve(config, settings=_with_address(config.settings, listen))
             if listen is not None
@@ -37,7 +36,7 @@ def run_gateway(
 
     if agent is not None and not stdio:
         raise typer.BadParameter("--agent goes with --stdio. On HTTP, a token names the agent")
-    config = load(path)
+    config = as_asked(stores.load_to_start(path))
     find_agent(config, agent)
     redactor, listens = Redactor(config.secrets), listen is not None or not stdio
     if listens:
@@ -49,7 +48,7 @@ def run_gateway(
                 config,
                 find_home(),
                 redactor,
-                load=partial(load, config.path),
+                load=lambda: as_asked(stores.load(config.path)),
                 watch=watch,
                 stdio=pipes,
                 agent=agent,
@@ -61,7 +60,7 @@ def run_gateway(
 
 def run_on_demand(path: Path | None) -> None:
     """For `connect`, which reads our output only to learn why we did not start."""
-    config, home = stores.load(path), find_home()
+    config, home = stores.load_to_start(path), find_home()
     release_start_lock = partial(os.close, os.dup(0))
     with open(os.devnull, "r+") as nothing:
         for descriptor in (0, 1, 2):

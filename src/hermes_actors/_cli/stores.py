@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from .._errors import ConfigError, NoConfiguration
 from .._home import STORE_VARIABLE, find_home
-from .._store import configs
+from .._store import configs, replicas
 from .._store.database import Database
 from .._store.leases import Lease
 from .running import running_gateways
@@ -20,16 +20,32 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 60
 
 
-def load(path: Path | None) -> "Config":
-    """With a store from the command line and no file, it is the store's newest."""
-    from .._config import load_config
+def load(path: Path | None, version: int | None = None, *, sources_alone: bool = False) -> "Config":
+    """With a store from the command line and no file, it is the store's: by default its newest."""
+    from .._config.loading import load_config, load_sources
     from .._config.pushed import load_pushed
 
     if path is not None or (store := given_store()) is None:
-        return load_config(path)
+        return load_sources(path, os.environ) if sources_alone else load_config(path)
     with closing(Database(find_home(), store.url)) as database:
-        pushed = database.run_blocking(configs.find)
-    return load_pushed(pushed.name, pushed.text, pushed.version, os.environ)
+        pushed = database.run_blocking(configs.find, version)
+    return load_pushed(
+        pushed.name, pushed.text, pushed.version, os.environ, sources_alone=sources_alone
+    )
+
+
+def load_to_start(path: Path | None) -> "Config":
+    """A replica that cannot load the newest version takes one that the others have kept."""
+    try:
+        return load(path)
+    except ConfigError:
+        if path is None and (store := given_store()) is not None:
+            with closing(Database(find_home(), store.url)) as database:
+                kept = {tree["config_version"] for tree in database.run_blocking(replicas.trees)}
+            for version in sorted(filter(None, kept), reverse=True):
+                with suppress(ConfigError):
+                    return load(None, version)
+        raise
 
 
 def join_running_replica(path: Path | None) -> None:

@@ -31,6 +31,7 @@ from .tools import read_tool
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _MAX_WARNINGS = 200
+_OF_SOURCES = ("secrets", "store", "tools")
 
 
 def load_config(
@@ -50,6 +51,10 @@ def load_config(
     """
     environ = os.environ if environ is None else environ
     return read_config(*_open(source, environ, profile), environ)
+
+
+def load_sources(source: Source, environ: Mapping[str, str]) -> Config:
+    return read_config(*_open(source, environ, None), environ, sources_alone=True)
 
 
 def load_store(source: Source, environ: Mapping[str, str]) -> SharedStore | None:
@@ -72,10 +77,13 @@ def _open(source: Source, environ: Mapping[str, str], profile: str | None) -> tu
     return parse(read_text(origin.path), origin.path), origin
 
 
-def read_config(root: Node, origin: Origin, environ: Mapping[str, str]) -> Config:
+def read_config(
+    root: Node, origin: Origin, environ: Mapping[str, str], *, sources_alone: bool = False
+) -> Config:
+    """With `sources_alone`, what only serving takes, as an agent's token, is not read."""
     reader = Reader(origin, environ)
     sections = find_sections(root, reader)
-    gateway = sections.gateway
+    gateway = {k: v for k, v in sections.gateway.items() if not sources_alone or k in _OF_SOURCES}
     secrets_failure = _add_secrets(gateway, reader, environ)
     settings = reader.build(Settings, gateway)
     if not settings.host:

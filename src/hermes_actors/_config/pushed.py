@@ -19,10 +19,12 @@ from .sections import find_gateway
 from .variables import PLACEHOLDER
 
 
-def load_pushed(name: str, text: str, version: int, environ: Mapping[str, str]) -> Config:
+def load_pushed(
+    name: str, text: str, version: int, environ: Mapping[str, str], *, sources_alone: bool = False
+) -> Config:
     origin = evolve(in_memory(environ), base=find_home(environ))
     root = parse(text, Path(f"version {version} of {name}"))
-    return evolve(read_config(root, origin, environ), version=version)
+    return evolve(read_config(root, origin, environ, sources_alone=sources_alone), version=version)
 
 
 def check_draft(path: Path, environ: Mapping[str, str]) -> tuple[str, list[str]]:

@@ -18,6 +18,10 @@ _SCHEME = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.I)
 def read_store(node: Node | None, reader: Reader, environ: Mapping[str, str]) -> SharedStore | None:
     if url := environ.get(STORE_VARIABLE, "").strip():
         node = Node("", f"--store or {STORE_VARIABLE}")
+    elif node is None and STORE_VARIABLE in reader.variables and STORE_VARIABLE not in environ:
+        advice = f"it counts only in the environment; write `gateway.store: ${{{STORE_VARIABLE}}}`"
+        reader.warn(Node("", f"{STORE_VARIABLE} in .env"), advice)
+        return None
     elif node is None or reader.origin.is_draft or node.is_empty or not (url := reader.word(node)):
         return None
     if not (scheme := _SCHEME.match(url)):

@@ -35,7 +35,7 @@ from .._toolbox.resources import Resources as SharedResources
 from .._toolbox.threads import HomeThread
 from .._wire.codec import Json
 from ..actors import Supervisor, open_supervisor
-from .presence import Presence
+from .presence import STOP_SECONDS, Presence
 from .sources import Sources
 
 
@@ -112,7 +112,7 @@ async def open_core(
         async with open_supervisor(name="gateway") as root:
             await root.spawn(reaper, families)
             if presence is not None:
-                await root.spawn(presence.run, name="presence")
+                await root.spawn(presence.run, name="presence", stop_timeout=STOP_SECONDS)
             await root.spawn(journal.run, name="journal")
             await root.spawn(approvals.run, name="approvals")
             await root.spawn(pins.run, name="pins")

@@ -104,6 +104,12 @@ class Fronts:
         with suppress(OSError):
             self._link_path.unlink()
 
+    async def give_notice(self) -> None:
+        """Go on serving until a load balancer has seen that we are no longer ready."""
+        if self._web is not None and self._web.is_probed:
+            self._web.is_leaving = True
+            await trio.sleep(self.router.settings.limits.shutdown_notice_ms / 1000)
+
     async def finish(self, deadline: float) -> None:
         """Give the last answers a moment to be written, and a long one until `deadline`."""
         with trio.move_on_after(_LAST_ANSWERS_SECONDS):

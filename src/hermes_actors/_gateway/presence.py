@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Never
+from typing import TYPE_CHECKING, Never, cast
 
 import trio
 
@@ -14,12 +14,18 @@ from .._store.store import Store
 from .._wire.codec import Json
 from ..actors import Context
 
+if TYPE_CHECKING:
+    from .._store.shared_logins import SharedLogins
+
 logger = logging.getLogger(__name__)
 audit = logging.getLogger("hermes_actors.audit")
 
 _REPORT_SECONDS = 0.5
 _LEAVE_SECONDS = 1
 _PRUNE_SECONDS = 600
+# How long a stop waits for the store, if it has yet to be given a refresh token.
+_LAST_LOGIN_SECONDS = 20
+STOP_SECONDS = _LAST_LOGIN_SECONDS + 2 * _LEAVE_SECONDS
 
 
 class Presence:
@@ -31,6 +37,8 @@ class Presence:
         self.refusal: tuple[int, str] | None = None
         self.failure: str | None = None
         self._store = store
+        self._logins = cast("SharedLogins", store.logins)
+        self._has_resealed = False
         self._database = database
         self._described: object = None
         self._reports = trio.lowlevel.ParkingLot()
@@ -51,19 +59,35 @@ class Presence:
                     with suppress(StoreError):
                         await self._database.run(links.prune)
         finally:
+            await self._store_last_logins()
             with trio.move_on_after(_LEAVE_SECONDS, shield=True), suppress(StoreError):
-                await self._store.logins.settle()
+                await self._logins.settle()
                 await self._database.run(replicas.leave, self._store.lease.id)
 
     async def next_report(self) -> None:
         await self._reports.park()
 
+    async def _store_last_logins(self) -> None:
+        with trio.move_on_after(_LAST_LOGIN_SECONDS, shield=True):
+            if self._logins.unwritten:
+                logger.warning("Waiting for the store, which lacks a new refresh token")
+            while self._logins.unwritten:
+                await trio.sleep(_REPORT_SECONDS)
+                await self._report()
+        for key in self._logins.unwritten:
+            logger.error("The login to %s is lost, since the store is away", key.partition("-")[0])
+
     async def _report(self, *, fatal: tuple[type[StoreError], ...] = ()) -> None:
         gateway, store = self._store.lease.id, self._store
         try:
-            is_described, self.newest_version = await self._database.run(replicas.report, gateway)
+            is_described, self.newest_version = await self._database.run(
+                replicas.report, gateway, " ".join(self._logins.seal.marks)
+            )
             self._reports.unpark_all()
-            await store.logins.settle()
+            await self._logins.settle()
+            if not self._has_resealed:
+                await self._logins.reseal()
+                self._has_resealed = True
             tree = self.describe and self.describe()
             if tree and not (is_described and _timeless(tree) == self._described):
                 await self._database.run(replicas.describe, gateway, tree)

@@ -67,12 +67,14 @@ class Reloader:
     async def follow(self, ctx: Context[Never], presence: Presence) -> None:
         """Apply each version that is pushed. One that is refused is tried again by a reload."""
         ctx.ready()
-        sought = 0
+        sought, was_emptied = 0, False
         async with trio.open_nursery() as reloads:
             while True:
                 await presence.next_report()
                 newest, (refused, _) = presence.newest_version, presence.refusal or (0, "")
-                if newest in (0, self._core.config.version, refused):
+                # A database that was made anew gives the same numbers to other texts.
+                is_known = newest in (self._core.config.version, refused) and not was_emptied
+                if (was_emptied := newest == 0) or is_known:
                     continue
                 version, waiting = self._applying
                 if version < newest:  # A server that is slow to start must not hold it up.

@@ -87,6 +87,8 @@ async def serve(
             reloads.cancel_scope.cancel()
         notify_systemd("STOPPING=1")
         fronts.refuse_new_links()
+        if core.presence is not None:
+            await fronts.give_notice()
         deadline = end_of_grace(core, in_haste=stdio is not None and stdio.ended.is_set())
         await wind_down(core, deadline)
         await fronts.finish(deadline)

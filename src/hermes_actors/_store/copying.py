@@ -37,7 +37,8 @@ async def move_logins(source: Logins, target: Logins) -> Count:
         old, new = source.at(key), target.at(key)
         async with old.locked(), new.locked():
             ours, theirs = await old.read(), await new.read()
-            if theirs and theirs != ours:
+            is_dead = key.endswith(".json") and (theirs.get("refusal") or not theirs.get("tokens"))
+            if theirs and theirs != ours and not is_dead:
                 count.there_already += key.endswith(".json")
             elif ours:
                 await new.write(ours)

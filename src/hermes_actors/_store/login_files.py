@@ -32,9 +32,6 @@ class LoginFiles(Logins):
         paths = await trio.Path(self._folder).glob("*")
         return [path.name for path in paths if path.suffix in (".json", ".adopted")]
 
-    async def settle(self) -> None:
-        """Nothing is ever left for later."""
-
 
 class LoginFile(Login):
     def __init__(self, logins: LoginFiles, path: Path) -> None:

@@ -70,10 +70,6 @@ class Logins(ABC):
     @abstractmethod
     async def keys(self) -> list[str]: ...
 
-    @abstractmethod
-    async def settle(self) -> None:
-        """Finish what an outage of the store has left undone."""
-
     def of(self, name: str, url: str) -> Login:
         """The URL is part of the key, so a token cannot follow an entry to another address."""
         return self.at(f"{_stem(name)}-{_digest(url)}.json")

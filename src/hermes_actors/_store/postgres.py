@@ -40,7 +40,11 @@ class Server:
     def __init__(self, url: str, patience: float) -> None:
         try:
             parts = conninfo_to_dict(url)
-        except (psycopg.Error, UnicodeError):
+        except (psycopg.Error, UnicodeError) as error:
+            if unknown := re.search(r'invalid URI query parameter: "(\w+)"', str(error)):
+                raise ConfigError(
+                    f"the store's URL has an unknown parameter, {unknown[1]}"
+                ) from None
             parts = {"port": "unknown"}
         host, port, name = (str(parts.get(key, "")) for key in ("host", "port", "dbname"))
         if "@" in host + name or not re.fullmatch(r"[\d,]*", port):

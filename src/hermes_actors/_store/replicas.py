@@ -1,9 +1,9 @@
 """Which replicas are alive, and how each is doing.
 
 A replica is present while its session holds an advisory lock. PostgreSQL drops that when the
-process ends, and not when it is merely slow. But a restart of the database drops them all. So the
-view `living` counts one without its lock as missing, and as gone only when the database has been
-within somebody's reach for 5 s without hearing from it.
+process ends, and not when it is merely slow. But a restart or a stall of the database drops them
+all. So the view `living` counts one without its lock as missing, and as gone only when the database
+has heard nothing from it for 5 s, all through which it has heard from another.
 """
 
 import json
@@ -13,7 +13,7 @@ from . import configs, schema
 from .connection import Connection, NewerSchema
 
 
-def report(db: Connection, gateway: str) -> tuple[bool, int]:
+def report(db: Connection, gateway: str, key_marks: str = "") -> tuple[bool, int]:
     """Say that we are here. Return whether our tree is known, and the newest configuration."""
     if db.rows("SELECT 1 FROM migrations WHERE version > ?", len(schema.POSTGRES)):
         raise NewerSchema("the store")
@@ -26,7 +26,10 @@ def report(db: Connection, gateway: str) -> tuple[bool, int]:
             *(gateway, lock),
         )
     own = db.rows(
-        "UPDATE replicas SET seen_at = now() WHERE id = ? RETURNING described_at", gateway
+        """UPDATE replicas SET seen_at = now(), key_marks = ?, joined_at = CASE
+            WHEN seen_at > now() - INTERVAL '2 seconds' THEN joined_at ELSE now()
+        END WHERE id = ? RETURNING described_at""",
+        *(key_marks, gateway),
     )
     # Or the next restart of the database would give them another 5 s.
     db.execute("DELETE FROM replicas WHERE id NOT IN (SELECT id FROM living)")
@@ -40,6 +43,12 @@ def describe(db: Connection, gateway: str, tree: dict[str, Any]) -> None:
 
 def leave(db: Connection, gateway: str) -> None:
     db.execute("DELETE FROM replicas WHERE id = ?", gateway)
+
+
+def key_marks(db: Connection) -> set[str]:
+    """Of the keys that the present replicas have."""
+    rows = db.rows("SELECT key_marks FROM replicas JOIN living USING (id) WHERE is_present")
+    return {mark for row in rows for mark in row["key_marks"].split()}
 
 
 def trees(db: Connection) -> list[dict[str, Any]]:

@@ -100,7 +100,8 @@ _SHARED = (
         joined_at TIMESTAMPTZ NOT NULL,
         seen_at TIMESTAMPTZ NOT NULL,
         tree TEXT,
-        described_at TIMESTAMPTZ
+        described_at TIMESTAMPTZ,
+        key_marks TEXT NOT NULL DEFAULT ''
     )""",
     # `replicas.py` gives the reasons.
     """CREATE VIEW living AS
@@ -112,8 +113,9 @@ _SHARED = (
     )
     SELECT id, is_present FROM standings
     WHERE is_present OR now() - INTERVAL '5 seconds' < greatest(seen_at, coalesce(
-        (SELECT min(joined_at) FROM standings WHERE is_present),
-        (SELECT backend_start FROM pg_stat_activity WHERE pid = pg_backend_pid())
+        (SELECT min(joined_at) FROM standings
+            WHERE is_present AND seen_at > now() - INTERVAL '2 seconds'),
+        now()
     ))""",
 )
 

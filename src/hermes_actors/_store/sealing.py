@@ -23,8 +23,9 @@ class Seal:
     """The first key seals, and any of them opens."""
 
     def __init__(self, keys: Sequence[str]) -> None:
-        derived = (hmac.digest(os.fsencode(key), b"hermes-actors logins", "sha256") for key in keys)
-        self._ciphers = list(map(AESGCM, derived))
+        self._ciphers = [AESGCM(_derive(key, b"hermes-actors logins")) for key in keys]
+        # They tell keys apart, and give none away.
+        self.marks = [_derive(key, b"hermes-actors mark")[:8].hex() for key in keys]
 
     def require_a_key(self) -> None:
         if not self._ciphers:
@@ -49,3 +50,7 @@ class Seal:
             "the stored login does not open with this HERMES_ACTORS_STORE_KEY. Use the key of the "
             "other replicas or, if that is lost, `logout` and log in again"
         )
+
+
+def _derive(key: str, purpose: bytes) -> bytes:
+    return hmac.digest(os.fsencode(key), purpose, "sha256")

@@ -14,13 +14,16 @@ from typing import Any
 import trio
 from attrs import define
 
+from . import replicas
 from .connection import Connection, StoreError
 from .database import Database
-from .logins import LOCK_SECONDS, Login, Logins
+from .logins import LOCK_SECONDS, Login, Logins, UnreadableLogin
 from .sealing import Seal
 
 _POLL_SECONDS = 0.1
 _RELEASE_SECONDS = 1
+# As in the view `living`.
+_GONE_SECONDS, _GAP_SECONDS = 5, 2
 
 
 @define(eq=False)
@@ -42,7 +45,17 @@ class SharedLogins(Logins):
     async def keys(self) -> list[str]:
         return await self.database.run(_keys)
 
+    @property
+    def unwritten(self) -> list[str]:
+        return [key for key, claim in self.claims.items() if claim.unwritten]
+
+    async def reseal(self) -> None:
+        """Put every login under the first key, so that the others can be dropped."""
+        if len(self.seal.marks) > 1:
+            await self.database.run(_reseal, self.seal)
+
     async def settle(self) -> None:
+        """Finish what an outage of the store has left undone."""
         for key, claim in list(self.claims.items()):
             if not claim.is_in_use:
                 await self.database.run(_release, key, claim.id, claim.unwritten)
@@ -59,12 +72,9 @@ class _SharedLogin(Login):
     async def locked(self) -> AsyncIterator[None]:
         shared, claim = self._shared, _Claim(secrets.token_hex(8))
         shared.seal.require_a_key()
-        deadline = trio.current_time() + LOCK_SECONDS
         try:
-            while not await self._try(claim):
-                if trio.current_time() > deadline:
-                    raise StoreError("the login is locked by a replica that is stuck")
-                await trio.sleep(_POLL_SECONDS)
+            await self._check_key()
+            await self._wait_for(claim)
             yield
         finally:
             claim.is_in_use = False
@@ -90,12 +100,35 @@ class _SharedLogin(Login):
     async def delete(self) -> None:
         await self._replace(None)
 
-    async def _try(self, claim: _Claim) -> bool:
+    async def _check_key(self) -> None:
+        theirs = await self._database.run(replicas.key_marks)
+        if theirs and self._shared.seal.marks[0] not in theirs:
+            raise StoreError(
+                "HERMES_ACTORS_STORE_KEY is not that of the replicas, so no login was changed"
+            )
+
+    async def _wait_for(self, claim: _Claim) -> None:
+        """Where no replica is left to see that the holder is gone, we see it for ourselves."""
+        began = watched_since = looked_at = trio.current_time()
+        while not await self._try(claim, has_watched=looked_at > watched_since + _GONE_SECONDS):
+            await trio.sleep(_POLL_SECONDS)
+            before, looked_at = looked_at, trio.current_time()
+            if looked_at > before + _GAP_SECONDS:
+                watched_since = looked_at
+            if looked_at > began + LOCK_SECONDS:
+                raise StoreError(
+                    f"other replicas have kept the login locked for {LOCK_SECONDS} s. Its provider "
+                    "may not be answering, or one of them may be frozen"
+                )
+
+    async def _try(self, claim: _Claim, *, has_watched: bool) -> bool:
         await self._shared.settle()
         # Noted before it is made, since an attempt that fails may have taken effect.
         if self._shared.claims.setdefault(self.key, claim) is not claim:
             return False
-        return await self._database.run(_take, self.key, claim.id, self._shared.gateway)
+        return await self._database.run(
+            _take, self.key, claim.id, self._shared.gateway, has_watched
+        )
 
     async def _replace(self, sealed: bytes | None) -> None:
         claim = self._shared.claims[self.key]
@@ -112,7 +145,7 @@ def _read(db: Connection, key: str) -> bytes | None:
     return rows[0]["sealed"] if rows else None
 
 
-def _take(db: Connection, key: str, claim: str, gateway: str) -> bool:
+def _take(db: Connection, key: str, claim: str, gateway: str, has_watched: bool) -> bool:
     # One of our own is left over, since our tasks take turns before they come here.
     # A command is no replica, so its claim is good for a few seconds by its age alone.
     changed = db.execute(
@@ -120,9 +153,13 @@ def _take(db: Connection, key: str, claim: str, gateway: str) -> bool:
         SET claim = excluded.claim, claimed_by = excluded.claimed_by, claimed_at = now()
         WHERE logins.claim IS NULL OR logins.claimed_by = excluded.claimed_by OR (
             logins.claimed_at < now() - INTERVAL '5 seconds'
-            AND logins.claimed_by NOT IN (SELECT id FROM living)
+            AND logins.claimed_by NOT IN (
+                SELECT id FROM living JOIN replicas USING (id)
+                WHERE is_present OR NOT ? OR seen_at > now() - INTERVAL '5 seconds'
+                OR EXISTS (SELECT 1 FROM replicas WHERE id = excluded.claimed_by)
+            )
         )""",
-        *(key, claim, gateway),
+        *(key, claim, gateway, has_watched),
     )
     return changed > 0
 
@@ -137,3 +174,11 @@ def _release(db: Connection, key: str, claim: str, unwritten: bytes | None) -> N
         "UPDATE logins SET sealed = coalesce(?, sealed), claim = NULL WHERE key = ? AND claim = ?",
         *(unwritten, key, claim),
     )
+
+
+def _reseal(db: Connection, seal: Seal) -> None:
+    for row in db.rows("SELECT key, sealed FROM logins WHERE sealed IS NOT NULL"):
+        with suppress(UnreadableLogin):
+            fresh = seal.close(row["key"], seal.open(row["key"], row["sealed"]))
+            query = "UPDATE logins SET sealed = ? WHERE key = ? AND sealed = ?"
+            db.execute(query, fresh, row["key"], row["sealed"])

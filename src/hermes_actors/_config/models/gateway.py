@@ -41,6 +41,7 @@ class Limits:
     max_sessions: Count = 2048
     session_idle_ms: Positive = 1_800_000
     shutdown_grace_ms: NotNegative = 5000
+    shutdown_notice_ms: NotNegative = 3000
     idle_exit_ms: Positive = 600_000
     max_queued: Annotated[int, Bounds(least=0)] = 128
     max_tasks: Count = 256

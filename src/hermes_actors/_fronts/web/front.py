@@ -35,6 +35,7 @@ class WebFront:
         self.guard = guard
         self._tls = tls
         self._has_started = False
+        self.is_probed = self.is_leaving = False
         self._exchanges = InFlight()
         self.long_writes = InFlight()
 
@@ -91,7 +92,8 @@ class WebFront:
 
     async def _answer_probe(self, exchange: Exchange) -> None:
         """Ready does not mean that every server is up, since the others can still be used."""
-        is_stopping = self._router.calls.admission.draining
+        self.is_probed = True
+        is_stopping = self.is_leaving or self._router.calls.admission.draining
         status = "stopping" if is_stopping else "ready" if self._has_started else "starting"
         if exchange.path == "/healthz":
             await exchange.respond_json(200, {"status": "ok"})

@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 # More logins than this, in so many seconds, and one more will not satisfy the server either.
 _MAX_OFFERS, _OFFERS_SECONDS = 3, 300
+# How long a request waits for a token: as long as a refresh may take, unless that was in vain.
+_PATIENCE_SECONDS, _IMPATIENCE_SECONDS = 22, 2
 
 
 @frozen
@@ -90,6 +92,7 @@ class Credentials:
         self.offer_ended: trio.Event | None = None
         self.offering = trio.CancelScope()
         self.is_declined = False
+        self._is_silent = False
         self._offered_at: deque[float] = deque(maxlen=_MAX_OFFERS)
 
     @property
@@ -98,14 +101,15 @@ class Credentials:
 
     async def token(self) -> str:
         if self.tokens is not None and time.time() < self.tokens.usable_until:
+            self._is_silent = False
             return self.tokens.access_token
-        return await _for_a_request(self.ref.ask(GetToken, None))
+        return await self._for_a_request(self.ref.ask(GetToken, None))
 
     async def replace(self, rejected: str) -> None:
-        await _for_a_request(self.ref.ask(GetToken, rejected))
+        await self._for_a_request(self.ref.ask(GetToken, rejected))
 
     async def step_up(self, challenge: str) -> NoReturn:
-        await _for_a_request(self.ref.ask(StepUp, challenge))
+        await self._for_a_request(self.ref.ask(StepUp, challenge))
 
     async def look(self) -> None:
         try:
@@ -156,16 +160,20 @@ class Credentials:
             advice += f", or add `--adopt` to take over Hermes's login. {ROTATION_WARNING}"
         return advice
 
+    async def _for_a_request(self, asking: Awaitable[T]) -> T:
+        with trio.move_on_after(_IMPATIENCE_SECONDS if self._is_silent else _PATIENCE_SECONDS):
+            try:
+                answer = await asking
+            except ActorError:
+                raise AuthorityDown("its OAuth actor is restarting") from None
+            self._is_silent = False
+            return answer
+        self._is_silent = True
+        raise AuthorityDown("no OAuth token can be had. Its renewal has had no answer so far")
+
 
 def needs_login(name: str, advice: str) -> NeedsLogin:
     return NeedsLogin(f"The call did not run. The server {name} {advice}")
-
-
-async def _for_a_request(asking: Awaitable[T]) -> T:
-    try:
-        return await asking
-    except ActorError:
-        raise AuthorityDown("its OAuth actor is restarting") from None
 
 
 def _in_home(home: Path) -> str:

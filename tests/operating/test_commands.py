@@ -91,4 +91,6 @@ async def test_with_several_gateways_a_command_says_which_it_means(tmp_path):
 
         newer.process.kill()
         await newer.process.wait()
-        assert await report("reload") == []
+        [reminder] = await report("reload")
+        assert reminder["action"] == "warning"
+        assert re.match("bad is still not started: .*UNSET", reminder["detail"])

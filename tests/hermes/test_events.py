@@ -122,7 +122,7 @@ async def test_a_poller_that_is_killed_again_and_again_sees_each_message_once(
         assert actor.statistics().restarts > 50
 
 
-async def test_held_calls_are_listed_announced_and_answered(hermes_home, each_store):
+async def test_held_calls_are_listed_announced_and_answered(hermes_home, each_store, caplog):
     def pay():
         return "paid"
 
@@ -143,7 +143,7 @@ async def test_held_calls_are_listed_announced_and_answered(hermes_home, each_st
         trio.open_nursery() as nursery,
     ):
         nursery.start_soon(call_pay, "ann")
-        await until(lambda: len(other._core.calls.approvals))
+        await until(lambda: "waits for a person" in caplog.text)
         async with open_bridge(hermes_home, {"agents": agents}) as bridge:
             [early] = (await bridge("permissions_list_open"))["approvals"]
             assert (early["agent"], early["tool"]) == ("ann", "pay.pay")

@@ -5,7 +5,7 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -24,6 +24,14 @@ def cpu_seconds(processes: list[psutil.Process]) -> float:
     return sum(sum(process.cpu_times()[:4]) for process in processes)
 
 
+def database_seconds(postgres: Postgres) -> float:
+    while postgres.process.poll() is None:
+        # The time of a backend that ends meanwhile moves to its parent, so count again.
+        with suppress(psutil.NoSuchProcess):
+            return cpu_seconds(postgres.processes())
+    raise RuntimeError("PostgreSQL has stopped.")
+
+
 def written(url: str) -> float:
     return float(sql(url, "SELECT pg_current_wal_lsn() - '0/0'")[0][0])
 
@@ -38,15 +46,15 @@ async def measure(postgres: Postgres, folder: Path, count: int) -> dict[str, flo
         with closing(HttpClient(it.port, is_modern=True)) as client:
             _, warming = throughput(client, "bench.echo", 2)
             await trio.sleep(1)
-            idle = cpu_seconds(postgres.processes())
+            idle = database_seconds(postgres)
             await trio.sleep(SECONDS / 2)
             wal, database, gateways = (
                 written(url),
-                cpu_seconds(postgres.processes()),
+                database_seconds(postgres),
                 cpu_seconds(own),
             )
             rate, calls = throughput(client, "bench.echo", SECONDS)
-        spent, gateways = cpu_seconds(postgres.processes()) - database, cpu_seconds(own) - gateways
+        spent, gateways = database_seconds(postgres) - database, cpu_seconds(own) - gateways
         await eventually(records, lambda stored: stored == warming + calls)
         return {
             "Calls/s": rate,

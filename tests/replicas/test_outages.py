@@ -1,6 +1,6 @@
 """A database that is stopped, frozen, or upgraded by a newer program."""
 
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 
@@ -27,7 +27,8 @@ def stopped(postgres):
 def frozen(postgres):
     with ExitStack() as stack:
         for process in postgres.processes():
-            stack.enter_context(freeze(process.pid))
+            with suppress(ProcessLookupError):  # A backend may have ended since it was listed.
+                stack.enter_context(freeze(process.pid))
         yield
 
 

@@ -1,5 +1,6 @@
 """`tree`. It is run often, so it imports only what the case in hand needs."""
 
+import gc
 import json
 import os
 import sys
@@ -18,6 +19,7 @@ _REFRESH_SECONDS = 1
 
 
 def print_tree(gateway: str | None, config: Path | None, *, watch: bool, as_json: bool) -> None:
+    gc.freeze()  # Or the exit spends a seventh of the command's time collecting Typer's modules.
     with ExitStack() as stack:
         fetch = _fetcher(gateway, config, stack)
         if not watch:

@@ -78,7 +78,7 @@ async def test_filters_take_globs_and_bar_calls_too():
     filters = {
         "some": {"include": ["read_*", "odd[1]"]},
         "rest": {"exclude": ["*_a"]},
-        "both": {"include": ["write_?"], "exclude": ["write_a"]},
+        "both": {"include": ["*_a"], "exclude": ["read_a"]},
         "none": {"include": []},
     }
     servers = {name: server.entry(tools=wanted) for name, wanted in filters.items()}

@@ -56,9 +56,14 @@ def test_a_batch_that_is_given_twice_is_kept_once_and_the_oldest_go_first(run):
 
 
 def test_any_text_can_be_stored_and_found_again(run):
-    run(approvals.grant, ODD, ODD, ODD)
-    assert run(approvals.is_granted, ODD, ODD)
-    assert not run(approvals.is_granted, ODD, "a")
+    texts = dict.fromkeys(["id", "gateway", "request_id", "agent", "tool"], ODD)
+    asked = approvals.Pending(
+        **texts, kind="call", details={}, asked_at=0, expires_at=0, subject={}
+    )
+    run(approvals.ask, asked, approvals.Terms(ODD, ODD), ODD)
+    run(approvals.conclude, asked, approvals.Terms(ODD, ODD), approvals.Verdict("always", ODD))
+    assert run(approvals.is_granted, ODD, ODD, ODD)
+    assert not run(approvals.is_granted, ODD, "a", ODD)
     run(listings.save, ODD, "old", {})
     run(listings.save, ODD, "new", {ODD: ODD})
     assert [run(listings.load, ODD, it) for it in ("old", "new")] == [None, {ODD: ODD}]
@@ -66,7 +71,7 @@ def test_any_text_can_be_stored_and_found_again(run):
     run(tasks.prune)
     assert (run(tasks.find, "id", ODD).result, run(tasks.find, ODD, ODD)) == ({ODD: ODD}, None)
     for now, changes in [(ODD, 0), ("other", 1), ("other", 0)]:
-        seen = {ODD: (ODD, now)}
+        seen = {f"{ODD}.{ODD}": now}
         assert len(run(pins.note, ODD, seen, enforced=True, redact=str)) == changes
     run(pins.accept, "*")
     assert run(pins.accepted_hash, ODD) == pins.hash_of("other")

@@ -13,22 +13,30 @@ from contextlib import suppress
 from typing import Any, Literal, Never
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
+from .._addresses import source_name
 from .._catalog.calls import Call
+from .._catalog.catalog import Catalog
+from .._catalog.forms import unredacted
+from .._catalog.rights import subject_of
+from .._catalog.source import Tool
 from .._config.live import LiveConfig
 from .._errors import ApprovalDenied
 from .._observe.redaction import Redactor
 from .._store import approvals as table
-from .._store.approvals import Decision, Pending, Verdict
+from .._store.approvals import Decision, Pending, Terms, Verdict
 from .._store.connection import StoreError
+from .._store.pins import hash_of
 from .._store.store import Store
 from .._wire.codec import Json, encode
 from ..actors import Context
+from .grants import Grants
 
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
+_STORE_SECONDS = 3
 _MAX_SHOWN_BYTES = 1024 * 1024
 _SHUTTING_DOWN = Verdict("deny", "the gateway, which is shutting down")
 
@@ -49,16 +57,25 @@ Approver = Callable[[ApprovalRequest], Awaitable[Literal["once", "always", "deny
 
 class Approvals:
     def __init__(
-        self, store: Store, live: LiveConfig, redactor: Redactor, approver: Approver | None
+        self,
+        store: Store,
+        live: LiveConfig,
+        catalog: Catalog,
+        grants: Grants,
+        redactor: Redactor,
+        approver: Approver | None,
     ) -> None:
+        self.grants = grants
         self._store = store
         self._live = live
+        self._catalog = catalog
         self._redactor = redactor
         self._approver = approver
         self._waiting: dict[str, Callable[[Verdict], None]] = {}
-        self._finished: dict[str, Decision] = {}
+        self._finished: dict[str, Decision | None] = {}
         self._has_work = trio.Event()
         self._is_closed = False
+        catalog.on_listing.append(lambda _: self._review_grants_soon())
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -69,29 +86,39 @@ class Approvals:
         while True:
             await self._has_work.wait()
             with suppress(StoreError):
-                found = await self._store.reader.run(table.verdicts, list(self._waiting))
-                for approval in found.keys() & self._waiting.keys():
-                    self._waiting[approval](found[approval])
                 if finished := dict(self._finished):
                     await self._store.writer.run(table.close, finished)
                     self._finished = {k: v for k, v in self._finished.items() if k not in finished}
+            with suppress(StoreError):
+                found = await self._store.reader.run(table.verdicts, list(self._waiting))
+                for approval in found.keys() & self._waiting.keys():
+                    self._waiting[approval](found[approval])
+                await self.grants.review()
             if not self._waiting and not self._finished:
                 self._has_work = trio.Event()
             await trio.sleep(_POLL_SECONDS)
+
+    async def review_grants(self) -> None:
+        """Take up a new configuration. If the store is away, that is done before a grant's use."""
+        self._review_grants_soon()
+        with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
+            await self.grants.review()
 
     def deny_all(self) -> None:
         self._is_closed = True
         for settle in self._waiting.values():
             settle(_SHUTTING_DOWN)
 
-    async def hold(self, call: Call, tool: str, arguments: Json) -> None:
+    async def hold(self, call: Call, tool: Tool, arguments: Json) -> None:
         """Return if the call may go ahead. Otherwise raise `ApprovalDenied`."""
+        agent = call.caller.agent
         with suppress(StoreError):
-            if await self._store.reader.run(table.is_granted, call.caller.agent.name, tool):
+            if await self.grants.cover(agent, tool):
                 call.note("approved", "by a standing grant")
                 return
         seconds = self._live.config.settings.limits.approval_timeout_ms / 1000
-        verdict = await self._ask("call", call, tool, arguments, seconds)
+        question = self._question("call", call, tool, tool.source.name, seconds)
+        verdict = await self._ask(call, question, self.grants.terms(agent, tool), arguments)
         if verdict.decision == "deny":
             raise ApprovalDenied(
                 f"The call needs approval, and was denied by {verdict.by}. It did not run. "
@@ -99,63 +126,87 @@ class Approvals:
             )
 
     async def elicit(self, call: Call, source: str, params: Json, seconds: float) -> Json:
-        tool = call.tool.address if call.tool else source
-        verdict = await self._ask("elicitation", call, tool, params, seconds)
+        question = self._question("elicitation", call, call.tool, source_name(source), seconds)
+        verdict = await self._ask(call, question, Terms(), params)
         if verdict.decision == "deny":
             return {"action": "decline"}
-        content = {} if params.get("mode") == "url" else {"content": verdict.answer or {}}
-        return {"action": "accept", **content}
+        if params.get("mode") == "url":
+            return {"action": "accept"}
+        content = unredacted(verdict.answer or {}, params, self._redactor.for_approver)
+        return {"action": "cancel"} if content is None else {"action": "accept", "content": content}
 
-    async def _ask(
+    def _review_grants_soon(self) -> None:
+        self.grants.note_change()
+        self._has_work.set()
+
+    def _question(
         self,
         kind: Literal["call", "elicitation"],
         call: Call,
-        tool: str,
-        details: Json,
+        tool: Tool | None,
+        source: str,
         seconds: float,
-    ) -> Verdict:
-        if self._is_closed:
-            return _SHUTTING_DOWN
-        if len(encode(details)) > _MAX_SHOWN_BYTES:
-            return Verdict("deny", "the gateway, because over 1 MB is too much to show a person")
-        question = Pending(
+    ) -> Pending:
+        identity = tool.identity if tool else self._catalog.identity(source)
+        return Pending(
             id=secrets.token_hex(4),
             gateway=self._store.lease.id,
             request_id=call.record.request_id,
             kind=kind,
             agent=call.caller.agent.name,
-            tool=tool,
-            details=self._redactor.json(details),
-            asked_at=time.time(),
-            expires_at=time.time() + seconds,
+            tool=tool.address if tool else source,
+            details={},
+            asked_at=(now := time.time()),
+            expires_at=now + seconds,
+            subject=subject_of(identity, self._catalog.exposure_of(tool) if tool else "stateless"),
         )
-        verdicts: list[Verdict] = []
 
-        def settle(verdict: Verdict) -> None:
-            verdicts.append(verdict)
-            nursery.cancel_scope.cancel()
-
+    async def _ask(self, call: Call, question: Pending, terms: Terms, details: Json) -> Verdict:
+        if self._is_closed:
+            return _SHUTTING_DOWN
+        if len(encode(details)) > _MAX_SHOWN_BYTES:
+            return Verdict("deny", "the gateway, because over 1 MB is too much to show a person")
+        question = evolve(question, details=self._redactor.for_approver(details))
         call.note("held", f"for a person, as {question.id}")
-        with trio.move_on_after(seconds):
-            async with trio.open_nursery() as nursery:
-                self._waiting[question.id] = settle
-                try:
-                    await self._publish(question, details, settle)
-                    await trio.sleep_forever()
-                finally:
-                    del self._waiting[question.id]
-                    self._finished[question.id] = verdicts[0].decision if verdicts else "deny"
-                    self._has_work.set()
-        verdict = verdicts[0] if verdicts else Verdict("deny", f"default, after {seconds:g} s")
+        outcome = None
+        try:
+            verdict = await self._first_verdict(question, terms, details)
+            with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
+                verdict = await self._store.writer.run(table.conclude, question, terms, verdict)
+            outcome = verdict.decision
+        finally:
+            self._finished[question.id] = outcome
+            self._has_work.set()
         call.note("denied" if verdict.decision == "deny" else "approved", f"by {verdict.by}")
         return verdict
 
+    async def _first_verdict(self, question: Pending, terms: Terms, details: Json) -> Verdict:
+        """The first that this gateway hears of. The store may have an earlier one."""
+        verdicts: list[Verdict] = []
+        seconds = round(question.expires_at - question.asked_at, 3)
+
+        def settle(verdict: Verdict) -> None:
+            verdicts.append(verdict)
+            scope.cancel()
+
+        with trio.move_on_after(seconds) as scope:
+            self._waiting[question.id] = settle
+            try:
+                await self._publish(question, terms, details, settle)
+                await trio.sleep_forever()
+            finally:
+                del self._waiting[question.id]
+        return verdicts[0] if verdicts else Verdict("deny", f"default, after {seconds:g} s")
+
     async def _publish(
-        self, question: Pending, arguments: Json, settle: Callable[[Verdict], None]
+        self, question: Pending, terms: Terms, details: Json, settle: Callable[[Verdict], None]
     ) -> None:
         approver = self._approver if question.kind == "call" else None
+        # A client can give up without a word, and send its call again. A program cancels instead.
+        may_be_resent = question.kind == "call" and approver is None
+        digest = hash_of([question.agent, question.tool, details]) if may_be_resent else None
         try:
-            await self._store.writer.run(table.ask, question)
+            await self._store.writer.run(table.ask, question, terms, digest)
             self._has_work.set()
         except StoreError as error:
             logger.warning("Cannot put a question to a person: %s", error)
@@ -168,25 +219,22 @@ class Approvals:
                 *(question.tool, question.agent, question.id),
             )
         else:
-            settle(await self._ask_program(approver, question, arguments))
+            settle(await _ask_program(approver, question, details))
 
-    async def _ask_program(self, approver: Approver, question: Pending, arguments: Json) -> Verdict:
-        request = ApprovalRequest(
-            id=question.id,
-            request_id=question.request_id,
-            agent=question.agent,
-            tool=question.tool,
-            arguments=copy.deepcopy(arguments),
-        )
-        try:
-            answer = await approver(request)
-        except Exception:
-            logger.exception("on_approval failed")
-            answer = "deny"
-        if answer == "always":
-            with suppress(StoreError):
-                await self._store.writer.run(
-                    table.grant, question.agent, question.tool, "the program"
-                )
-            return Verdict("always", "the program")
-        return Verdict("once" if answer is True or answer == "once" else "deny", "the program")
+
+async def _ask_program(approver: Approver, question: Pending, arguments: Json) -> Verdict:
+    request = ApprovalRequest(
+        id=question.id,
+        request_id=question.request_id,
+        agent=question.agent,
+        tool=question.tool,
+        arguments=copy.deepcopy(arguments),
+    )
+    try:
+        answer = await approver(request)
+    except Exception:
+        logger.exception("on_approval failed")
+        answer = "deny"
+    if answer == "always":
+        return Verdict("always", "the program")
+    return Verdict("once" if answer is True or answer == "once" else "deny", "the program")

@@ -13,6 +13,7 @@ from .._errors import UnknownTool, ValidationError
 from .._wire.codec import Json, as_object, decode, encode
 from .._wire.content import text_result, tool_error
 from .lookup import Lookup
+from .pins import changed
 
 SEARCH, DESCRIBE, CALL = "search_tools", "describe_tool", "call_tool"
 
@@ -75,6 +76,8 @@ class Discovery:
                 tool = await self._lookup.find(arguments["name"], agent)
             except UnknownTool as error:
                 return tool_error(f"{error}. Use {SEARCH} to find its name.")
+            if not self._lookup.shows(agent, tool):
+                raise changed(f"The definition of {tool.address}")
             answer = dict(self._lookup.tools(agent)).get(tool, tool.definition)
         return text_result(encode(answer).decode()) | {"structuredContent": answer}
 
@@ -86,7 +89,7 @@ class Discovery:
             index = self._indexed[1]
         ranked = [tools[place] for place in await trio.to_thread.run_sync(rank, index, query)]
         ranked.sort(key=lambda tool: query not in (tool.name, tool.listed_name, tool.address))
-        permitted = (tool for tool in ranked if self._lookup.permits(agent, tool))
+        permitted = (tool for tool in ranked if self._lookup.shows(agent, tool))
         return list(map(_summary, islice(permitted, limit)))
 
     def _checked(self, name: str, arguments: Json) -> Json:

@@ -23,6 +23,7 @@ from .._wire.codec import Json
 from .._wire.pages import read_pages
 from ..actors import Context
 from .background import Background
+from .pins import Pins, changed
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,8 @@ class _Listing:
 
 
 class Listings:
-    def __init__(self, live: LiveConfig, catalog: Catalog) -> None:
+    def __init__(self, live: LiveConfig, catalog: Catalog, pins: Pins) -> None:
+        self._pins = pins
         self._live = live
         self._catalog = catalog
         self._listings: dict[tuple[str, str, Kind], _Listing] = {}
@@ -96,7 +98,23 @@ class Listings:
                 await fetch.wait()
         for source, fetch in fetches.items():
             listings[source].was_given_stale |= not fetch.is_set()
-        return {source: listing.entries or [] for source, listing in listings.items()}
+        listed = {source: listing.entries or [] for source, listing in listings.items()}
+        if kind is PROMPTS:
+            return {source: self._pins.prompts(source, it) for source, it in listed.items()}
+        return listed
+
+    async def check_prompt(self, source: Source, name: str, agent: Agent) -> None:
+        """Raise unless a pinned source lists this prompt now as it was accepted."""
+        if source.is_pinned:
+            listed = await self.get(PROMPTS, [source], agent, fresh=True)
+            if all(entry["name"] != name for entry in listed[source]):
+                raise changed(f"The prompt {name[:200]!r} of {source.name}")
+
+    def screen_prompts(self, source: Source, listed: list[object]) -> list[Json]:
+        """For a list that was fetched in another way: leave out what is held back."""
+        entries, _ = admit_entries(listed, PROMPTS.handle)
+        self._pins.see_prompts(source, entries)
+        return self._pins.prompts(source, entries)
 
     async def _fetch(self, kind: Kind, source: Source, agent: Agent, listing: _Listing) -> None:
         async def request_page(params: Json) -> Json:
@@ -104,14 +122,22 @@ class Listings:
             deadline = trio.current_effective_deadline()
             return await source.perform(Call(kind.method, params, caller, deadline))
 
+        async def read() -> None:
+            listed = await read_pages(request_page, kind.key, source=source.name)
+            listing.entries, problems = admit_entries(listed, kind.handle)
+            if kind is PROMPTS:
+                self._pins.see_prompts(source, listing.entries)
+            for problem in problems - listing.problems:
+                logger.warning("%s: among its %s, %s", source.name, kind.key, problem)
+            listing.problems = problems
+
         while (done := listing.wanted) is not None:
             listing.wanted, before = None, listing.entries or []
-            with trio.move_on_after(_FETCH_SECONDS), suppress(CallError, RpcError):
-                listed = await read_pages(request_page, kind.key, source=source.name)
-                listing.entries, problems = admit_entries(listed, kind.handle)
-                for problem in problems - listing.problems:
-                    logger.warning("%s: among its %s, %s", source.name, kind.key, problem)
-                listing.problems = problems
+            try:
+                with trio.move_on_after(_FETCH_SECONDS), suppress(CallError, RpcError):
+                    await read()
+            except Exception:  # A bug that one list runs into must cost only that list.
+                logger.exception("Failed to list the %s of %s", kind.key, source.name)
             listing.entries = listing.entries or []
             if listing.was_given_stale and listing.entries != before:
                 self._catalog.announce(ListChanged(source.name, kind.capability))

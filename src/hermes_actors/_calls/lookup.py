@@ -1,15 +1,17 @@
 """From a name to a tool, as one agent sees them."""
 
 import trio
+from attrs import evolve
 
 from .._addresses import source_name
 from .._catalog.catalog import Catalog
 from .._catalog.names import could_own
+from .._catalog.rights import may_use, why_withheld
 from .._catalog.source import NEEDS_LOGIN, Tool
 from .._config.models import Agent
 from .._errors import NeedsLogin, Unavailable, UnknownTool
 from .._wire.codec import Json
-from .access import may_use, why_withheld
+from .pins import Pins
 from .policies import Policies
 from .task_tools import as_async
 
@@ -18,7 +20,8 @@ _FIRST_START_PATIENCE = 10
 
 
 class Lookup:
-    def __init__(self, catalog: Catalog, policies: Policies) -> None:
+    def __init__(self, catalog: Catalog, policies: Policies, pins: Pins) -> None:
+        self._pins = pins
         self.catalog = catalog
         self._policies = policies
 
@@ -28,11 +31,15 @@ class Lookup:
         for tool in self.catalog.tools():
             if tool.offered.is_built_in:
                 built_in.append((tool, tool.definition))
-            elif self.permits(agent, tool):
+            elif self.shows(agent, tool):
                 is_async = self._policies.plan(tool).is_async
                 listed.append((tool, as_async(tool.definition) if is_async else tool.definition))
         has_async = any(definition is not tool.definition for tool, definition in listed)
         return listed + built_in if has_async else listed
+
+    def shows(self, agent: Agent, tool: Tool) -> bool:
+        """Whether the tool's definition may reach this agent's model."""
+        return self.permits(agent, tool) and not self._pins.holds_back(tool)
 
     def permits(self, agent: Agent, tool: Tool) -> bool:
         # The built-in tools show an agent only what is its own, so they need no right.
@@ -49,6 +56,8 @@ class Lookup:
         for tool in catalog.tools():
             if not tool.offered.is_built_in and (why := why_withheld(agent, tool, catalog)):
                 reasons[tool.address] = why
+            elif self._pins.holds_back(tool):
+                reasons[tool.address] = "it is new or has changed, and waits in `pins`"
         return dict(sorted(reasons.items()))
 
     async def find(self, name: str, agent: Agent) -> Tool:
@@ -75,7 +84,7 @@ class Lookup:
     def _suspect_plugins(self, agent: Agent) -> str:
         """Nobody knows the names in a plugin that has never loaded."""
         for name in sorted(self.catalog.local):
-            if not self.catalog.has_listed(name) and may_use(agent, name, f"{name}."):
+            if not self.catalog.has_listed(name) and may_use(agent, self.catalog.identity(name)):
                 why = self.catalog.sources[name].status().last_error or "is still starting"
                 return f". It may be in the plugin {name}, which {why}"
         return ""
@@ -109,7 +118,8 @@ class Lookup:
             # A bare name could be anyone's, so only a name that points at the source counts.
             is_its_name = is_alone or name == source_id or could_own(source_id, name, "hermes")
             original = name.removeprefix(f"{source_id}.").split("__", 2)[-1]
-            if is_its_name and may_use(agent, f"{source_id}.{original}", source_id, name):
+            identity = evolve(catalog.identity(source_id, original), natural=name, listed=name)
+            if is_its_name and may_use(agent, identity):
                 known = catalog.sources.get(source_id)
                 if known is not None and known.status().state == NEEDS_LOGIN:
                     raise NeedsLogin(f"The call was not sent. The server {source_id} {why}")

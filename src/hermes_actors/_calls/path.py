@@ -12,6 +12,7 @@ import trio
 from attrs import define, evolve, field
 
 from .._catalog.calls import Call, Caller
+from .._catalog.names import Rank
 from .._catalog.source import Tool
 from .._config.live import LiveConfig
 from .._config.models import Agent
@@ -29,13 +30,15 @@ from .._observe.redaction import Redactor
 from .._observe.tallies import Tallies
 from .._observe.traces import call_span, is_tracing
 from .._store.tasks import WORKING
-from .._wire.codec import Json
+from .._wire.codec import Json, as_text
+from .._wire.content import text_result
 from .._wire.eras import needs_input
 from ..actors import Ref
 from .admission import Admission
 from .approvals import Approvals
 from .delivery import Delivery
 from .discovery import CALL, DEFINITIONS, Discovery
+from .listings import Listings
 from .lookup import Lookup
 from .pins import Pins
 from .policies import Policies
@@ -52,6 +55,7 @@ class CallPath:
     redactor: Redactor
     admission: Admission
     lookup: Lookup
+    listings: Listings
     policies: Policies
     pins: Pins
     checker: Ref[Check]
@@ -100,7 +104,7 @@ class CallPath:
         tool = self.lookup.catalog.find(address)
         if tool is not None and self.policies.plan(tool).needs_approval:
             call.caller.takes_input_required = False
-            await self.approvals.hold(call, address, call.params)
+            await self.approvals.hold(call, tool, call.params)
 
     def _recorded(self, call: Call, work: Callable[[Call], Awaitable[Json]]) -> Awaitable[Json]:
         return (self._trace if is_tracing() else self._record)(call, work)
@@ -112,10 +116,11 @@ class CallPath:
     async def _record(self, call: Call, work: Callable[[Call], Awaitable[Json]]) -> Json:
         record = call.record
         try:
-            result = await work(call)
+            with self.admission.while_its_agent_lasts(call):
+                result = await work(call)
         except CallError as error:
             error.request_id = record.request_id
-            error.message = self.redactor.text(error.message)
+            error.message = self.redactor.for_caller(error.message)
             record.outcome, record.error = error.code, error.message
             raise
         except UnknownTool:
@@ -165,7 +170,15 @@ class CallPath:
         call.confirm = self._confirm
         await self._approve(call, call.tool)
         tool = call.tool
+        is_guarded = tool.source.is_pinned and tool.offered.rank is Rank.UTILITY
+        if is_guarded and tool.name == "get_prompt":
+            name = call.params["arguments"]["name"]
+            await self.listings.check_prompt(tool.source, name, call.caller.agent)
         result = await self._delivery.deliver(call, tool, self.policies.plan(tool))
+        if is_guarded and tool.name == "list_prompts":
+            listed = result["structuredContent"]["prompts"]
+            answer = {"prompts": self.listings.screen_prompts(tool.source, listed)}
+            result = text_result(as_text(answer)) | {"structuredContent": answer}
         await self.resources.note_links(tool.source, result.get("content"), call.caller.agent)
         return await tidy_result(result, self.redactor)
 
@@ -197,9 +210,12 @@ class CallPath:
         if self.policies.plan(tool).needs_approval and not call.is_approved:
             # One approval is for one run, so its rounds of input must not come back as new calls.
             call.caller.takes_input_required = False
+            terms = partial(self.approvals.grants.terms, call.caller.agent)
+            shown = terms(tool)
             with call.waiting_for_a_person():
-                await self.approvals.hold(call, tool.address, call.params["arguments"])
-            call.is_approved = True
+                await self.approvals.hold(call, tool, call.params["arguments"])
+            # If the name has come to mean another tool meanwhile, the person is asked again.
+            call.is_approved = terms(self.lookup.catalog.find(tool.address) or tool) == shown
             await self._confirm(call)
 
     def _excerpt(self, payload: object) -> bytes | None:

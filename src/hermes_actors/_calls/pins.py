@@ -1,18 +1,30 @@
-"""Noticing that a tool is no longer what it was."""
+"""Noticing that a source no longer says what it did, and holding that back if it is pinned.
+
+Lists are answered without waiting, so the accepted hashes of each pinned source are kept in memory.
+They are read before the source starts, and again while anything of it is held back. Until they
+have been read, all of it is held back.
+"""
 
 import logging
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Never
 
 import trio
+from attrs import frozen
 
-from .._catalog.catalog import Catalog, ListChanged, Notice
+from .._addresses import source_name
+from .._catalog.catalog import Catalog, ListChanged
 from .._catalog.names import Rank
-from .._catalog.source import OfferedTool, Tool
+from .._catalog.source import Source, Tool
+from .._config.models import Config
 from .._errors import ToolChanged, Unavailable
 from .._observe.redaction import Redactor
 from .._observe.terminal import printable
 from .._store import pins as table
-from .._store.connection import StoreError
+from .._store.connection import StoreError, storable
 from .._store.pins import hash_of
 from .._store.store import Store
 from .._wire.codec import Json
@@ -20,9 +32,21 @@ from ..actors import Context
 
 logger = logging.getLogger(__name__)
 
+_POLL_SECONDS = 0.25
 _RETRY_SECONDS = 5
 _LAST_WRITE_SECONDS = 1
 _MAX_DIFF_CHARACTERS = 4000
+
+
+@frozen(eq=False)
+class Sighting:
+    """One list of a source's: its definitions, by the names of their rows in the store."""
+
+    definitions: dict[str, object]
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        return {storable(name): hash_of(it) for name, it in self.definitions.items()}
 
 
 class Pins:
@@ -30,90 +54,158 @@ class Pins:
         self._redactor = redactor
         self._store = store
         self._catalog = catalog
-        # What we first saw of each pinned tool, in case that could not be stored at once.
-        self._first_seen: dict[str, Json] = {}
-        self._verified: dict[str, OfferedTool] = {}
-        self._stale: set[str] = set()
+        self._accepted: dict[str, dict[str, str]] = {}
+        # By source and kind of list, the first and the latest sighting that the store lacks.
+        self._unrecorded: dict[tuple[str, str], list[Sighting]] = {}
+        # By the same key, the latest sighting of each pinned source.
+        self._latest: dict[tuple[str, str], Sighting] = {}
+        self._turn = trio.Lock()
         self._has_work = trio.Event()
+        catalog.on_listing.append(self._see_tools)
 
     async def run(self, ctx: Context[Never]) -> None:
-        with self._catalog.watching(self._on_news):
-            ctx.ready()
-            try:
-                while True:
+        """The actor that records what sources list, and looks out for the owner's acceptance."""
+        ctx.ready()
+        try:
+            while True:
+                with trio.move_on_after(_POLL_SECONDS if self._held_back() else math.inf):
                     await self._has_work.wait()
-                    self._has_work = trio.Event()
-                    if not await self._record():
-                        await trio.sleep(_RETRY_SECONDS)
-                        self._has_work.set()
-            finally:
-                with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True):
-                    await self._record()
+                self._has_work = trio.Event()
+                try:
+                    await self._catch_up()
+                except StoreError:
+                    await trio.sleep(_RETRY_SECONDS)
+                    self._has_work.set()
+        finally:
+            with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True), suppress(StoreError):
+                await self._record()
+
+    async def prepare(self, config: Config) -> None:
+        """Call this before the sources of `config` start."""
+        pinned = (source_name(entry.name) for entry in config.entries if entry.pin)
+        if unread := [name for name in pinned if name not in self._accepted]:
+            with suppress(StoreError):
+                await self._catch_up(unread)
+
+    def refresh(self) -> None:
+        """Take up a change in which sources are pinned."""
+        pinned = {name: it for name, it in self._catalog.sources.items() if it.is_pinned}
+        self._latest = {key: it for key, it in self._latest.items() if key[0] in pinned}
+        self._accepted = {name: it for name, it in self._accepted.items() if name in pinned}
+        for name, source in pinned.items():
+            if self._catalog.has_listed(name) and (name, "tools") not in self._latest:
+                self._see_tools(source)
+
+    def holds_back(self, tool: Tool) -> bool:
+        if not tool.source.is_pinned or tool.offered.rank is Rank.UTILITY:
+            return False
+        return not self._is_accepted(tool.source, tool.address, tool.offered.digest)
+
+    def instructions(self, source: Source) -> str | None:
+        name, text = f"{source.name}/instructions", source.instructions
+        return text if self._is_accepted(source, name, hash_of(text)) else None
+
+    def prompts(self, source: Source, entries: Iterable[Json]) -> list[Json]:
+        """Return those that are not held back."""
+        own = f"{source.name}/prompts/"
+        return [it for it in entries if self._is_accepted(source, own + it["name"], hash_of(it))]
+
+    def see_prompts(self, source: Source, entries: Iterable[Json]) -> None:
+        if source.is_pinned:
+            named = {f"{source.name}/prompts/{it['name']}": it for it in entries}
+            self._see(source, "prompts", Sighting({**named, f"{source.name}/prompts": None}))
 
     async def check(self, tool: Tool) -> None:
-        """For a tool whose source is pinned."""
-        if self._verified.get(tool.address) is tool.offered or tool.offered.rank is Rank.UTILITY:
+        """Raise if `tool` is held back."""
+        if not self.holds_back(tool):
             return
-        now = tool.offered.definition
         try:
-            accepted = await self._store.reader.run(table.accepted_hash, tool.address)
+            await self._catch_up([tool.source.name])
         except StoreError as error:
             raise Unavailable(
                 f"The call was not sent, because its pin is unknown: {error}"
             ) from None
-        if hash_of(now) != (accepted or hash_of(self._first_seen.setdefault(tool.address, now))):
-            # Another process may have seen the old definition since, and cleared the change.
-            self._stale.add(tool.source.name)
-            self._has_work.set()
-            raise ToolChanged(
-                f"The definition of {tool.address} has changed, so it was not called. The owner "
-                "can review that with `hermes-actors pins`, and accept it there."
-            )
-        self._verified[tool.address] = tool.offered
+        if self.holds_back(tool):
+            raise changed(f"The definition of {tool.address}")
 
-    def _on_news(self, news: ListChanged | Notice) -> None:
-        source = self._catalog.sources.get(news.source or "")
-        if isinstance(news, ListChanged) and news.kind == "tools" and source is not None:
-            for address, now in self._definitions(source.name).items() if source.is_pinned else ():
-                self._first_seen.setdefault(address, now)
-            own = f"{source.name}."
-            self._verified = {k: v for k, v in self._verified.items() if not k.startswith(own)}
-            self._stale.add(source.name)
-            self._has_work.set()
+    def _is_accepted(self, source: Source, name: str, digest: str) -> bool:
+        accepted = self._accepted.get(source.name, {})
+        return not source.is_pinned or accepted.get(storable(name)) == digest
 
-    def _definitions(self, source: str) -> dict[str, Json]:
-        own = (
-            tool
-            for tool in self._catalog.offers(source)
+    def _see_tools(self, source: Source) -> None:
+        seen: dict[str, object] = {
+            f"{source.name}.{tool.definition['name']}": tool.definition
+            for tool in self._catalog.offers(source.name)
             if tool.rank is not Rank.UTILITY and not tool.is_built_in
-        )
-        return {f"{source}.{tool.definition['name']}": tool.definition for tool in own}
+        }
+        if source.is_pinned or source.instructions:
+            seen[f"{source.name}/instructions"] = source.instructions
+        self._see(source, "tools", Sighting(seen))
+        if "prompts" not in source.capabilities:
+            self.see_prompts(source, [])
 
-    async def _record(self) -> bool:
-        for name in list(self._stale):
-            self._stale.remove(name)
-            is_pinned = name in self._catalog.sources and self._catalog.sources[name].is_pinned
-            seen = {
-                address: (self._first_seen.get(address, now), now)
-                for address, now in self._definitions(name).items()
-            }
-            try:
-                changes = (
-                    await self._store.writer.run(
-                        table.note, name, seen, enforced=is_pinned, redact=self._redactor.json
-                    )
-                    if seen
-                    else []
-                )
-            except BaseException as error:
-                self._stale.add(name)
-                if isinstance(error, StoreError):
-                    return False
-                raise
-            for address in seen:
-                self._first_seen.pop(address, None)
-            for pin in changes:
-                effect = ", and is blocked until `pins` accepts that" if pin.enforced else ""
-                diff = printable(pin.diff())[:_MAX_DIFF_CHARACTERS]
-                logger.warning("%s has changed%s:\n%s", pin.tool, effect, diff)
-        return True
+    def _see(self, source: Source, kind: str, seen: Sighting) -> None:
+        key = source.name, kind
+        self._unrecorded[key] = [*self._unrecorded.get(key, ())[:1], seen]
+        self._has_work.set()
+        if source.is_pinned:
+            self._latest[key] = seen
+            self._trust_first_sight(source.name, seen)
+
+    def _trust_first_sight(self, source: str, seen: Sighting) -> None:
+        """The store will come to the same verdict, but a client's first list cannot wait."""
+        if (accepted := self._accepted.get(source)) is not None:
+            names = table.first_sight(source, seen.hashes, accepted)
+            accepted |= {name: seen.hashes[name] for name in names}
+
+    def _held_back(self) -> dict[tuple[str, str], set[str]]:
+        held = {
+            key: {name for name, _ in it.hashes.items() - self._accepted.get(key[0], {}).items()}
+            for key, it in self._latest.items()
+        }
+        return {key: names for key, names in held.items() if names}
+
+    async def _catch_up(self, wanted: Sequence[str] = ()) -> None:
+        """Bring the store and our memory of it into step."""
+        async with self._turn:
+            if held := self._held_back():
+                waiting = {pin.tool for pin in await self._store.reader.run(table.changed)}
+                # Another process may have seen the old definition since, and cleared the change.
+                for key in held.keys() & self._latest.keys():
+                    if not held[key] <= waiting:
+                        self._unrecorded.setdefault(key, [self._latest[key]])
+            touched = await self._record() | held.keys()
+            if sources := {*wanted, *(source for source, _ in touched & self._latest.keys())}:
+                self._take_up(await self._store.reader.run(table.accepted_hashes, sources))
+
+    def _take_up(self, accepted: dict[str, dict[str, str]]) -> None:
+        before = self._held_back()
+        self._accepted |= accepted
+        for (source, _), sightings in self._unrecorded.items():  # These came during the read.
+            self._trust_first_sight(source, sightings[0])
+        after = self._held_back()
+        for key in before.keys() | after.keys():
+            if before.get(key) != after.get(key):
+                self._catalog.announce(ListChanged(*key))
+
+    async def _record(self) -> set[tuple[str, str]]:
+        unrecorded, redact = dict(self._unrecorded), self._redactor.for_approver
+        for key, sightings in unrecorded.items():
+            is_pinned = key in self._latest
+            for seen in (each.definitions for each in sightings if each.definitions):
+                for pin in await self._store.writer.run(
+                    table.note, key[0], seen, enforced=is_pinned, redact=redact
+                ):
+                    effect = ", and is held back until `pins` accepts that" if is_pinned else ""
+                    diff = printable(pin.diff())[:_MAX_DIFF_CHARACTERS]
+                    logger.warning("%s has changed%s:\n%s", pin.tool, effect, diff)
+            if self._unrecorded[key] is sightings:
+                del self._unrecorded[key]
+        return set(unrecorded)
+
+
+def changed(what: str) -> ToolChanged:
+    return ToolChanged(
+        f"{what} is new or has changed, so it was not used. The owner can review that with "
+        "`hermes-actors pins`, and accept it there."
+    )

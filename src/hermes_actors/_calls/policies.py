@@ -1,19 +1,16 @@
 """The policy in force for each tool, and the state that goes with it."""
 
 import math
-from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import trio
 from attrs import evolve, fields, frozen, has
 
 from .._catalog.catalog import Catalog, ListChanged, Notice
-from .._catalog.patterns import covers
 from .._catalog.source import Tool
 from .._config.live import LiveConfig
-from .._config.models import Config
-from .._wire.codec import as_object
-from .access import spellings_of
+from .._config.models import Config, Policy, PolicyRule
+from .._wire.codec import Json, as_object
 from .breaker import Breaker
 from .queues import FairQueue
 from .retries import RetryRule
@@ -23,6 +20,9 @@ T = TypeVar("T")
 DEFAULT_TIMEOUT = 300
 
 Queue = FairQueue[trio.Event]
+
+# The keys that are safeguards, each with the value that waives it.
+WAIVERS = {"approval": "none", "idempotent": True, "retryable": True, "exposure": "stateless"}
 
 
 @frozen(kw_only=True)
@@ -48,11 +48,12 @@ def plan_for(tool: Tool, config: Config) -> Plan:
         _overlay(tool.offered.policy, evolve(source.policy, max_concurrency=None)),
     )
     for rule in () if tool.offered.is_built_in else config.policies:
-        if source.name in rule.match:  # A limit on a source is for all its tools together.
+        if source.name in rule.match or tool.identity.entry in rule.match:
+            # A limit on a source is for all its tools together.
             source_limit = rule.policy.max_concurrency or source_limit
-            policy = _overlay(policy, evolve(rule.policy, max_concurrency=None))
-        elif covers(rule.match, *spellings_of(tool)):
-            policy = _overlay(policy, rule.policy)
+            policy = _overlay(policy, evolve(_part_for(tool, rule), max_concurrency=None))
+        elif tool.identity.is_restricted_by(rule.match):
+            policy = _overlay(policy, _part_for(tool, rule))
 
     is_async = policy.mode == "async"
     usual_ms = None if is_async or tool.offered.is_built_in else config.settings.default_timeout_ms
@@ -80,17 +81,14 @@ def plan_for(tool: Tool, config: Config) -> Plan:
     )
 
 
-def idle_patterns(config: Config, catalog: Catalog) -> Iterator[str]:
-    """Describe each pattern that covers nothing, though every source it might mean has listed."""
-    absent = [n for n in (*catalog.sources, *catalog.providers) if not catalog.has_listed(n)]
-    known = [*catalog.sources, *(name for tool in catalog.tools() for name in spellings_of(tool))]
-    places: list[tuple[str, Iterable[str]]] = [("policies", rule.match) for rule in config.policies]
-    for name, agent in config.agents.items():
-        places += [(f"agents.{name}.allow", agent.allow or ()), (f"agents.{name}.deny", agent.deny)]
-    for place, patterns in places:
-        for pattern in patterns:
-            if not covers([pattern], *known) and not any(name in pattern for name in absent):
-                yield f"{place}: the pattern {pattern!r} covers no tool"
+def _part_for(tool: Tool, rule: PolicyRule) -> Policy:
+    """Of a rule that may mean this tool, the safeguards always apply, and the waivers least."""
+    identity = tool.identity
+    if identity.is_granted_by(rule.match):
+        return rule.policy
+    values = {key: getattr(rule.policy, key) for key in WAIVERS}
+    safeguards: Json = {key: None if it == WAIVERS[key] else it for key, it in values.items()}
+    return evolve(rule.policy if identity.is_named_by(rule.match) else Policy(), **safeguards)
 
 
 class Policies:

@@ -5,6 +5,7 @@ import trio
 from .._catalog.calls import Call, Caller
 from .._catalog.catalog import Catalog
 from .._catalog.names import Claim, Rank, assign_names
+from .._catalog.rights import READERS, may_use_source, sources_with
 from .._catalog.source import Source
 from .._catalog.uris import alias_of
 from .._config.models import Agent
@@ -12,7 +13,6 @@ from .._errors import CallTimeout, RpcError
 from .._wire.codec import Json, as_object
 from .._wire.eras import MODERN_VERSION
 from .._wire.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND
-from .access import READERS, may_use_source, sources_with
 from .listings import PROMPTS, Kind, Listings
 from .path import CallPath
 from .policies import DEFAULT_TIMEOUT
@@ -38,6 +38,7 @@ class Relay:
 
     async def get_prompt(self, params: Json, caller: Caller) -> Json:
         source, name = await self._find_prompt(text_param(params, "name"), caller.agent)
+        await self.listings.check_prompt(source, name, caller.agent)
         result = await self._perform(source, "prompts/get", {**params, "name": name}, caller)
         if isinstance(result.get("messages"), list):
             blocks = [as_object(message).get("content") for message in result["messages"]]
@@ -114,11 +115,12 @@ class Relay:
     async def _perform(self, source: Source, method: str, params: Json, caller: Caller) -> Json:
         seconds = source.policy.timeout or DEFAULT_TIMEOUT
         call = Call(method, params, caller, trio.current_time() + seconds)
-        if reader := READERS.get(method.partition("/")[0]):
-            await self._calls.hold_if_needed(f"{source.name}.{reader}", call)
         try:
-            with call.limited_to(seconds):
-                return await source.perform(call)
+            with self._calls.admission.while_its_agent_lasts(call):
+                if reader := READERS.get(method.partition("/")[0]):
+                    await self._calls.hold_if_needed(f"{source.name}.{reader}", call)
+                with call.limited_to(seconds):
+                    return await source.perform(call)
         except RpcError as error:
             if method == "resources/read" and error.code == INVALID_PARAMS and _is_modern(source):
                 error.code = RESOURCE_NOT_FOUND  # A modern client gets it turned back.

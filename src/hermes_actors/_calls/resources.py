@@ -7,6 +7,7 @@ from contextlib import suppress
 import trio
 
 from .._catalog.catalog import Catalog
+from .._catalog.rights import sources_with
 from .._catalog.source import Source
 from .._catalog.uris import alias_of, fits, shape_of, split_alias
 from .._config.models import Agent
@@ -16,7 +17,6 @@ from .._store.connection import StoreError
 from .._store.store import Store
 from .._wire.codec import Json, as_object
 from .._wire.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND
-from .access import sources_with
 from .listings import RESOURCES, TEMPLATES, Kind, Listings
 
 _MAX_LINKS = 10_000

@@ -1,12 +1,14 @@
 """Results and errors on their way back to a caller."""
 
+from collections.abc import Callable
+
 import trio
 
 from .._errors import RpcError
 from .._observe.redaction import Redactor
 from .._wire.codec import Json, as_object, encode
 from .._wire.eras import needs_input
-from .._wire.jsonrpc import read_error
+from .._wire.jsonrpc import URL_ELICITATION_REQUIRED, read_error
 
 _SLOW_TO_REDACT_BYTES = 64 * 1024
 
@@ -14,17 +16,20 @@ _SLOW_TO_REDACT_BYTES = 64 * 1024
 async def tidy_result(result: Json, redactor: Redactor) -> Json:
     """A success is data, and passes as it is. An error often quotes the credential that failed."""
     if result.get("isError") is True:
-        result = await _redact(result, redactor)
+        result = await _redact(result, redactor.for_caller)
     if result.get("content") is None and not needs_input(result):
         result = {**result, "content": []}
     return result
 
 
 async def redact_error(error: RpcError, redactor: Redactor) -> RpcError:
-    return read_error(await _redact(error.to_json(), redactor))
+    # A URL that a person must open often has a token in it, and is of no use without that.
+    is_to_open = error.code == URL_ELICITATION_REQUIRED
+    redact = redactor.for_approver if is_to_open else redactor.for_caller
+    return read_error(await _redact(error.to_json(), redact))
 
 
-async def _redact(value: Json, redactor: Redactor) -> Json:
+async def _redact(value: Json, redact: Callable[[Json], object]) -> Json:
     if len(encode(value)) < _SLOW_TO_REDACT_BYTES:
-        return as_object(redactor.json(value))
-    return as_object(await trio.to_thread.run_sync(redactor.json, value, abandon_on_cancel=True))
+        return as_object(redact(value))
+    return as_object(await trio.to_thread.run_sync(redact, value, abandon_on_cancel=True))

@@ -1,5 +1,6 @@
 """Calls in `mode: async`. They run in this actor, and the store shows them to every gateway."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Never
@@ -8,7 +9,15 @@ import trio
 from attrs import evolve
 
 from .._config.live import LiveConfig
-from .._errors import CallError, Overloaded, RpcError, TooLarge, Unavailable
+from .._errors import (
+    CHECK_ITS_EFFECT,
+    CallError,
+    OutcomeUnknown,
+    Overloaded,
+    RpcError,
+    TooLarge,
+    Unavailable,
+)
 from .._store import tasks as table
 from .._store.connection import StoreError
 from .._store.store import Store
@@ -18,6 +27,8 @@ from .._wire.content import error_result
 from .._wire.eras import unwrap_result
 from ..actors import Context
 from .background import Background
+
+logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 _SAVE_SECONDS = 1
@@ -116,6 +127,9 @@ class Tasks:
                 "failed",
                 {"content": [{"type": "text", "text": str(error)}], "isError": True},
             )
+        except Exception:  # A bug that one task runs into must cost only that task.
+            logger.exception("The task %s failed", task.id)
+            result = error_result(OutcomeUnknown(f"The gateway failed. It {CHECK_ITS_EFFECT}"))
         finally:
             task.status, task.result = status, result
             del self._scopes[task.id]

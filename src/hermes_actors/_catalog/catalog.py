@@ -2,15 +2,16 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import trio
 from attrs import frozen
 
-from .._config.models import Naming
+from .._addresses import source_name
+from .._config.models import Config
 from .._wire.codec import Json
-from .names import Claim, Rank, assign_names
+from .names import Claim, Identity, Rank, assign_names, natural_name
 from .source import OfferedTool, Source, Tool
 
 logger = logging.getLogger(__name__)
@@ -47,9 +48,7 @@ Watcher = Callable[[ListChanged | Notice], None]
 
 
 class Catalog:
-    def __init__(self, naming: Naming, refused: Mapping[str, str]) -> None:
-        self.naming = naming
-        self.refused = refused
+    def __init__(self, config: Config) -> None:
         # The agents that may attach as sources.
         self.providers: Sequence[str] = ()
         # The sources whose tools go by their own names, which could be any.
@@ -58,6 +57,8 @@ class Catalog:
         self.gateways: dict[str, frozenset[str]] = {}
         # The policies decide this, and put their answer here for all who check rights.
         self.exposure_of: Callable[[Tool], str] = lambda tool: "stateless"
+        # They are told of each list that a source publishes, changed or not, before any client.
+        self.on_listing: list[Callable[[Source], None]] = []
         self.sources: dict[str, Source] = {}
         self._offers: dict[str, Sequence[OfferedTool]] = {}
         # Sources whose list is on its way, and since when.
@@ -68,6 +69,7 @@ class Catalog:
         self._reported: set[str] = set()
         # Built on demand, so that a hundred sources starting cost one build and not a hundred.
         self._index: tuple[list[Tool], dict[str, Tool]] | None = None
+        self.reconfigure(config)
 
     def add(self, source: Source, *, is_local: bool = False) -> None:
         if is_local:
@@ -89,8 +91,14 @@ class Catalog:
         for kind in ("tools", *kinds):
             self.announce(ListChanged(None, kind))
 
-    def reconfigure(self, naming: Naming, refused: Mapping[str, str]) -> None:
-        self.naming, self.refused, self._index = naming, refused, None
+    def reconfigure(self, config: Config) -> None:
+        self.naming, self.refused, self._index = config.settings.naming, config.refused, None
+        written = (*config.agents, *config.refused, *(entry.name for entry in config.entries))
+        self._entry_names = {source_name(name): name for name in written}
+
+    def identity(self, source: str, name: str = "") -> Identity:
+        """That of a tool which is not listed. With no `name`, it stands for any of the source's."""
+        return Identity(self._entry_names.get(source, source), name)
 
     def expect(self, source: str) -> None:
         """Note that a new list is on its way, to be ended by `publish` or `stop_expecting`."""
@@ -115,6 +123,9 @@ class Catalog:
             self._first_tools_at = trio.current_time()
         if changed:
             self._index = None
+        for listener in self.on_listing if source in self.sources else ():
+            listener(self.sources[source])
+        if changed:
             self.announce(ListChanged(source, "tools", is_arrival))
         return changed
 
@@ -192,9 +203,12 @@ class Catalog:
         tools = []
         for claim, offered in offers.items():
             name, fallback = listed[claim], fallbacks[claim]
+            entry = self._entry_names.get(claim.source, claim.source)
+            natural = natural_name(claim, self.naming)
             tool = Tool(
                 source=self.sources[claim.source],
                 offered=offered,
+                identity=Identity(entry, claim.name, natural, name, claim.rank),
                 name=claim.name,
                 address=f"{claim.source}.{claim.name}",
                 listed_name=name,

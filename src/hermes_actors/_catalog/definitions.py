@@ -11,7 +11,7 @@ from .._config.models import ToolFilter
 from .._wire.codec import Json
 from .._wire.headers import marks_arguments
 from .injection import scan
-from .patterns import covers
+from .patterns import covers, covers_loosely
 from .schemas import Schema
 from .source import OfferedTool
 
@@ -98,10 +98,8 @@ def _is_name(name: object) -> bool:
 
 
 def _passes(name: str, wanted: ToolFilter) -> bool:
-    # As in Hermes, `exclude` counts only where there is no `include`.
-    if wanted.include is None:
-        return not covers(wanted.exclude, name)
-    return covers(wanted.include, name)
+    is_included = wanted.include is None or covers(wanted.include, name)
+    return is_included and not covers_loosely(wanted.exclude, name)
 
 
 def _admits_objects(declared: object) -> bool:

@@ -7,12 +7,16 @@ never granted, so the two kinds cannot meet, whatever a server calls its tools.
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from functools import cached_property
+from itertools import product
 
-from attrs import frozen
+from attrs import field, frozen
 
-from hermes_actors._config.models import Naming
+from .._addresses import source_name
+from .._config.models import Naming
+from .patterns import covers, covers_loosely, fold
 
 _MAX_LENGTH = 64  # what model APIs accept
 _SHORTENED_STEM = 55  # Hermes's rule: this much, "_" and 8 hex digits
@@ -64,6 +68,82 @@ class Clash:
         return f"The name {self.name!r} {problem}: {'; '.join(outcomes)}."
 
 
+@frozen
+class Identity:
+    """What a tool is, and so which patterns mean it.
+
+    A clash or another naming style changes the name under which a tool is listed. So a pattern
+    that restricts is held against every name that the tool could have, and one that grants only
+    against the names that it does have.
+    """
+
+    # The name of its source's entry, which may have dots.
+    entry: str
+    # Its own name. An empty one stands for any tool of that source.
+    name: str = ""
+    # The name that the style gives it, and the one that it got. They differ after a clash.
+    natural: str = ""
+    listed: str = ""
+    rank: Rank = field(default=Rank.SERVER, converter=Rank)
+
+    def is_restricted_by(self, patterns: Sequence[str]) -> bool:
+        return covers_loosely(patterns, *self._spellings) or any(
+            fold(pattern) in self._whole_spellings for pattern in patterns
+        )
+
+    def is_excluded_by(self, patterns: Sequence[str]) -> bool:
+        """For the `exclude` of its own entry, where the source's name picks out nothing."""
+        return covers_loosely(without_source(self.entry, patterns), self.name)
+
+    def is_named_by(self, patterns: Sequence[str]) -> bool:
+        """For a setting that neither restricts nor grants, such as a timeout."""
+        written = self.entry, f"{self.entry}.{self.name}"
+        return covers(patterns, *self._addresses, *written, self.natural, self.listed)
+
+    def is_granted_by(self, patterns: Sequence[str]) -> bool:
+        # A hashed name counts only if it is spelled out, or the pattern covered the tool before.
+        return covers(patterns, *self._addresses) or any(
+            each == self.listed or (covers([each], self.listed) and covers([each], self.natural))
+            for each in patterns
+            if self.listed
+        )
+
+    @cached_property
+    def _addresses(self) -> tuple[str, str]:
+        return (source := source_name(self.entry)), f"{source}.{self.name}"
+
+    @cached_property
+    def _claim(self) -> Claim:
+        return Claim(source_name(self.entry), self.name, self.rank, self.rank is Rank.LOCAL)
+
+    @cached_property
+    def _spellings(self) -> frozenset[str]:
+        sources = {self.entry, source_name(self.entry), _NOT_WORD.sub("_", self.entry)}
+        names = {self.name, _NOT_WORD.sub("_", self.name)}
+        forms = ["{}.{}", "mcp__{}__{}", *["{}__{}"] * (self.rank is Rank.API or not self.name)]
+        joined = (form.format(*parts) for form in forms for parts in product(sources, names))
+        usual = self.name and natural_name(self._claim, "hermes")
+        return frozenset({*sources, *names, *joined, usual, self.listed} - {""})
+
+    @cached_property
+    def _whole_spellings(self) -> frozenset[str]:
+        """A glob must not see these: `*add*` would hit a hash, and `*_files` the server `files`."""
+        servers = f"mcp__{self.entry}", _prefixed(self.entry, "").removesuffix("__")
+        return frozenset(map(fold, (*servers, _hashed_name(self._claim))))
+
+
+def without_source(entry: str, patterns: Iterable[str]) -> list[str]:
+    """Add to `patterns` what is left of each that begins with a spelling of this source."""
+    sources = {entry, source_name(entry), _NOT_WORD.sub("_", entry)}
+    starts = [fold(form.format(it)) for form in ("{}.", "mcp__{}__", "{}__") for it in sources]
+    return [
+        each[len(start) :]
+        for each in patterns
+        for start in ("", *starts)
+        if fold(each[: len(start)]) == start
+    ]
+
+
 def assign_names(
     claims: Iterable[Claim], style: Naming, *, sources: Iterable[str] = ()
 ) -> tuple[dict[Claim, str], list[Clash]]:
@@ -72,7 +152,7 @@ def assign_names(
     `sources` names configured sources that may have no claims yet, so that their addresses are
     protected before they connect.
     """
-    names = {claim: _natural_name(claim, style) for claim in claims}
+    names = {claim: natural_name(claim, style) for claim in claims}
     contenders: dict[str, list[Claim]] = {}
     for claim, name in names.items():
         contenders.setdefault(name, []).append(claim)
@@ -130,7 +210,7 @@ def _choose_winner(name: str, rivals: list[Claim], addresses: _Addresses) -> Cla
     return entitled[0] if len(entitled) == 1 else None
 
 
-def _natural_name(claim: Claim, style: Naming) -> str:
+def natural_name(claim: Claim, style: Naming) -> str:
     if style != "hermes":
         return claim.name if claim.keeps_name or style == "bare" else _address(claim)
     if claim.rank is Rank.API:

@@ -1,13 +1,38 @@
 """The globs by which a configuration picks tools and conversations."""
 
+import fnmatch
+import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from functools import lru_cache
+
+_DASH_OUTSIDE_BRACKETS = re.compile(r"(\[[^\]]+\])|-")
 
 
 def covers(patterns: Iterable[str], *spellings: str) -> bool:
     """A name covers itself, even if it has brackets that a glob would read otherwise."""
-    return any(
-        spelling == pattern or fnmatchcase(spelling, pattern)
-        for pattern in patterns
-        for spelling in spellings
+    return any(map(_compile(tuple(patterns)).match, spellings))
+
+
+def covers_loosely(patterns: Iterable[str], *spellings: str) -> bool:
+    """Like `covers`, but also in any case, and with `-` and `_` alike."""
+    patterns = tuple(patterns)
+    # Folding can narrow a pattern such as `[!a-z]*`, so it is tried as written too.
+    return covers(patterns, *spellings) or covers(_folded(patterns), *map(fold, spellings))
+
+
+def fold(name: str) -> str:
+    return name.casefold().replace("-", "_")
+
+
+@lru_cache(1024)
+def _compile(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    choices = (rf"{re.escape(each)}\Z|{fnmatch.translate(each)}" for each in patterns)
+    return re.compile("|".join(choices) or "(?!)")
+
+
+@lru_cache(1024)
+def _folded(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(
+        _DASH_OUTSIDE_BRACKETS.sub(lambda part: part[1] or "_", each.casefold())
+        for each in patterns
     )

@@ -7,10 +7,11 @@ from typing import Protocol
 from attrs import Factory, field, frozen
 
 from .._config.models import Policy
+from .._store.pins import hash_of
 from .._wire.codec import Json, encode
 from .._wire.jsonrpc import method_not_found
 from .calls import Call
-from .names import Rank
+from .names import Identity, Rank
 from .schemas import Schema
 
 NEEDS_LOGIN = "needs login"
@@ -46,6 +47,11 @@ class OfferedTool:
     )
 
     @cached_property
+    def digest(self) -> str:
+        """The hash of its definition, to which pins and grants are tied."""
+        return hash_of(self.definition)
+
+    @cached_property
     def output_schema(self) -> Schema | None:
         declared = self.definition.get("outputSchema")
         return None if declared is None else Schema(declared)
@@ -57,6 +63,7 @@ class Tool:
 
     source: "Source"
     offered: OfferedTool
+    identity: Identity
     name: str
     address: str
     listed_name: str

@@ -1,7 +1,7 @@
 """`approvals`, `approve`, `deny` and `pins`. They act on the store, which every gateway watches."""
 
-import json
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from attrs import asdict
 
 from .._errors import ConfigError, GatewayError
 from .._home import find_home
-from .._observe.terminal import printable
+from .._observe.terminal import printable, spelled_out
 from .._store import approvals, pins
 from .._store.approvals import Decision, Pending, Verdict
 from .._store.leases import Leases
@@ -33,8 +33,7 @@ def print_approvals(config: Path | None, *, as_json: bool) -> None:
                 f"{question.id}  {question.agent} {wish} {question.tool}  ({left:.0f} s left)"
             )
         )
-        shown = json.dumps(question.details, indent=2, ensure_ascii=False)
-        print(printable("    " + shown.replace("\n", "\n    ")))
+        print(textwrap.indent(spelled_out(question.details), "    "))
     if not waiting:
         print("Nothing waits for a decision.", file=sys.stderr)
 
@@ -71,7 +70,8 @@ def decide(
             asker = next(
                 (each for each in leases.living() if each.id == waiting[approval].gateway), None
             )
-            _check_right(agent, config or (Path(asker.config) if asker and asker.config else None))
+            path = config or (Path(asker.config) if asker and asker.config else None)
+            _check_right(agent, waiting[approval], path)
         if approval in waiting and decision != "deny":
             answer = _fitting_answer(waiting[approval], answer)
         verdict = Verdict(decision, agent or "the owner", answer)
@@ -114,17 +114,22 @@ def review_pins(
 
 def _as_record(question: Pending) -> Json:
     record = asdict(question, recurse=False)
+    del record["subject"]
     record["arguments" if question.kind == "call" else "request"] = record.pop("details")
     return record
 
 
-def _check_right(agent: str, config: Path | None) -> None:
+def _check_right(agent: str, question: Pending, config: Path | None) -> None:
+    from .._catalog.rights import may_judge
+
     join_running_replica(config)
     found = load(config).agents.get(agent)
     if found is None:
         raise ConfigError(f"No agent is named {agent!r} in the configuration.")
     if not found.can_approve:
         raise GatewayError(f"the agent {agent} may not decide: it lacks `can_approve`")
+    if not may_judge(found, question.subject):
+        raise GatewayError(f"the agent {agent} may not decide on a tool that it may not use")
 
 
 def _fitting_answer(question: Pending, answer: Json | None) -> Json | None:

@@ -110,6 +110,7 @@ def read_config(
         agents=agents,
         model_endpoint=model_endpoint,
         refused=sources.refused,
+        disabled=tuple(sources.disabled),
         warnings=_bounded(reader.warnings),
         files=(
             *filter(None, [origin.path]),
@@ -127,6 +128,7 @@ class _Sources:
     reader: Reader
     entries: list[SourceEntry] = field(factory=list)
     refused: dict[str, str] = field(factory=dict)
+    disabled: list[str] = field(factory=list)
     # Who has each name, as it is spelt in a tool's address.
     owners: dict[str, tuple[str, Node]] = field(factory=dict)
 
@@ -141,6 +143,8 @@ class _Sources:
                     if is_enabled(table, self.reader):
                         self._claim(name, table)
                         add(name, table)
+                    else:
+                        self.disabled.append(name)
                 except ConfigError as error:
                     if self.reader.awaits(error):
                         self.reader.warn(table, "only a replica can check it, with its variables")

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from .._calls.access import may_use_source, sources_with
 from .._catalog.catalog import ListChanged, Notice
+from .._catalog.rights import may_use_source, sources_with
 from .._catalog.source import Source
 from .._catalog.uris import alias_of
 from .._config.models import Agent

@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 
 import trio
 
-from .._calls.access import may_use_source
 from .._calls.listings import PROMPTS, RESOURCES, TEMPLATES
 from .._calls.relay import text_param
 from .._catalog.calls import Caller, Question
+from .._catalog.rights import may_use_source
 from .._config.live import Badge
 from .._config.models import Agent
 from .._errors import CallError, RpcError
@@ -227,11 +227,11 @@ class Client:
             "completions": {},
             "logging": {},
         }
-        catalog = self._router.catalog
+        catalog, pins = self._router.catalog, self._router.calls.pins
         instructions = "\n\n".join(
-            f"About the server {name}:\n{source.instructions}"
+            f"About the server {name}:\n{text}"
             for name, source in catalog.sources.items()
-            if source.instructions and may_use_source(self.agent, name, catalog)
+            if (text := pins.instructions(source)) and may_use_source(self.agent, name, catalog)
         )
         return {"capabilities": capabilities} | (
             {"instructions": instructions} if instructions else {}

@@ -8,6 +8,7 @@ from attrs import frozen
 
 from .._calls.admission import Admission
 from .._calls.approvals import Approvals, Approver
+from .._calls.grants import Grants
 from .._calls.listings import Listings
 from .._calls.lookup import Lookup
 from .._calls.path import CallPath
@@ -89,7 +90,7 @@ async def open_core(
     A tree that `is_brief` ends with its first call, so it runs none in the background.
     """
     live, families = LiveConfig(config), Families()
-    catalog = Catalog(config.settings.naming, config.refused)
+    catalog = Catalog(config)
     policies = Policies(live, catalog)
     shared = config.store
     path, url = str(config.path) if config.path else None, shared.url if shared else None
@@ -101,12 +102,10 @@ async def open_core(
     ):
         presence = Presence(store, session) if shared else None
         journal = Journal(home, store, live, redactor)
-        approvals = Approvals(store, live, redactor, on_approval)
-        pins, tasks, listings = (
-            Pins(store, catalog, redactor),
-            Tasks(store, live),
-            Listings(live, catalog),
-        )
+        grants = Grants(store, live, catalog, is_partial=is_brief)
+        approvals = Approvals(store, live, catalog, grants, redactor, on_approval)
+        pins, tasks = Pins(store, catalog, redactor), Tasks(store, live)
+        listings = Listings(live, catalog, pins)
         if presence is not None:
             await presence.join()
         async with open_supervisor(name="gateway") as root:
@@ -140,7 +139,8 @@ async def open_core(
                 live=live,
                 redactor=redactor,
                 admission=Admission(live),
-                lookup=Lookup(catalog, policies),
+                lookup=Lookup(catalog, policies, pins),
+                listings=listings,
                 policies=policies,
                 pins=pins,
                 checker=validator,
@@ -150,7 +150,7 @@ async def open_core(
                 journal=journal,
                 is_brief=is_brief,
             )
-            sources = Sources(services, parent, policies, tasks)
+            sources = Sources(services, parent, calls)
             await sources.start(check_patterns=not is_brief)
             yield Core(
                 live=live,

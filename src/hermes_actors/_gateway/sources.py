@@ -8,9 +8,9 @@ import trio
 from attrs import evolve
 
 from .._addresses import source_name
-from .._calls.policies import Policies, idle_patterns
+from .._calls.idle_patterns import idle_patterns
+from .._calls.path import CallPath
 from .._calls.task_tools import TaskTools
-from .._calls.tasks import Tasks
 from .._catalog.catalog import ListChanged
 from .._catalog.source import SourceStatus, Unfit
 from .._config.models import (
@@ -42,16 +42,13 @@ _TASKS_SOURCE = "_tasks"
 
 
 class Sources:
-    def __init__(
-        self, services: Services, parent: Supervisor, policies: Policies, tasks: Tasks
-    ) -> None:
+    def __init__(self, services: Services, parent: Supervisor, calls: CallPath) -> None:
         self.running: dict[str, Runner] = {}
         self.supervisor = parent
         self.providers = Providers(services, parent)
         self._services = services
         self._catalog = services.catalog
-        self._policies = policies
-        self._tasks = tasks
+        self._calls = calls
         self._applying = trio.Lock()
 
     async def start(self, *, check_patterns: bool) -> None:
@@ -108,7 +105,7 @@ class Sources:
                 changes += changed_sections(old, config)
                 self._services.redactor.add(config.secrets)
                 self._services.live.config = config
-                self._catalog.reconfigure(config.settings.naming, config.refused)
+                self._catalog.reconfigure(config)
                 changes += await self._reconcile(config)
                 if any(change.action == "updated" for change in changes):
                     for kind in eras.LISTS:
@@ -120,7 +117,7 @@ class Sources:
         still = [
             f"{n} is still not started: {w}" for n, w in config.refused.items() if n not in problems
         ]
-        warnings = [*still, *config.warnings, *idle_patterns(config, self._catalog)]
+        warnings = [*still, *config.warnings, *map(str, idle_patterns(config, self._catalog))]
         changes += [Change("warning", "", warning) for warning in warnings]
         return [evolve(change, detail=self._services.clean(change.detail)) for change in changes]
 
@@ -139,6 +136,11 @@ class Sources:
     async def _reconcile(self, config: Config) -> list[Change]:
         wanted = {source_name(entry.name): entry for entry in config.entries}
         self.providers.reconcile()
+        # Rules apply from the moment that the configuration does, however long the rest takes.
+        self._calls.policies.refresh()
+        self._calls.admission.dismiss_removed_agents()
+        await self._calls.approvals.review_grants()
+        await self._calls.pins.prepare(config)
         edits = await self._prepare(wanted)
         changes, added, leaving = [], [], []
         for name in [name for name in self.running if name not in wanted]:
@@ -162,7 +164,8 @@ class Sources:
                     leaving.append(self._remove(name))
                     added.append(self._add(entry))
                 changes.append(Change(action, name, f"changed: {keys}"))
-        self._policies.refresh()
+        self._calls.policies.refresh()
+        self._calls.pins.refresh()
         for source in leaving:
             if source.is_busy or source.name not in wanted:
                 self.supervisor.spawn_nowait(_drain, source, restart="transient")
@@ -213,9 +216,9 @@ class Sources:
     async def _offer_task_tools(self, config: Config) -> None:
         policies = [each.policy for each in config.entries] + [r.policy for r in config.policies]
         if _TASKS_SOURCE not in self._catalog.sources and (
-            any(policy.mode == "async" for policy in policies) or await self._tasks.exist()
+            any(policy.mode == "async" for policy in policies) or await self._calls.tasks.exist()
         ):
-            self._catalog.add(tools := TaskTools(_TASKS_SOURCE, self._tasks))
+            self._catalog.add(tools := TaskTools(_TASKS_SOURCE, self._calls.tasks))
             self._catalog.publish(tools.name, tools.offers())
 
     def _failures(self, changes: list[Change]) -> Iterator[Change]:

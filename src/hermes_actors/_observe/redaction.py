@@ -1,25 +1,33 @@
-"""Hide secrets: the values that we were told of, and whatever has the shape of a credential.
+"""Hiding secrets. How much is hidden depends on who will read the text.
+
+    an approver        the secrets that we hold, since they must see what will really run
+    a caller           those and unmistakable credentials, since an error may quote code to mend
+    logs and records   those and all that is likely to be one, since they are kept and passed on
 
 Each detector reports spans of the original text, and overlapping spans become one marker, so no
-replacement can spoil another. Two rules keep this fast on floods and linear on hostile text:
-
-- A pattern starts with a literal, and runs only if a plain substring search finds that literal.
-- A pattern may read far ahead only if it then consumes what it read.
+replacement can spoil another.
 """
 
-import base64
 import json
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from .credentials import (
+    SCHEME,
+    WORD_START,
+    Span,
+    find_likely,
+    find_unmistakable,
+    is_credential_flag,
+    names_credential,
+)
 from .terminal import printable
 
 REDACTED = "[REDACTED]"
-
-_Span = tuple[int, int]
 
 _MIN_SECRET = 4  # hiding every "1" or "no" would only give the value away
 _MAX_PASSING = 12
@@ -57,55 +65,70 @@ class Redactor:
         return self.text(printable(text))[:2000]
 
     def text(self, text: str) -> str:
-        """Return `text` without its secrets. Pass whole lines, and a PEM block in one piece."""
-        if len(text) < _MIN_SECRET:
-            return text
-        spans = _find_credentials(text)
-        for secret in chain(self._spellings, self._passing_spellings):
-            if secret in text:
-                spans.extend(_find_secret(text, secret))
-        return _hide(text, spans) if spans else text
+        """For a log or a record. Pass whole lines, and a PEM block in one piece."""
+        return self._hide(find_likely, text)
 
     def json(self, value: Any) -> Any:
-        """Return a redacted copy of plain JSON data, which may be of any depth."""
-        unfilled: list[tuple[Any, Any]] = []
+        """For a log or a record: a redacted copy of plain JSON data."""
+        return _copy(value, self.text, hides_by_name=True)
 
-        def start_copy(item: Any) -> Any:
-            if isinstance(item, str):
-                return self.text(item)
-            if not isinstance(item, dict | list | tuple):
-                return item
-            unfilled.append((item, {} if isinstance(item, dict) else []))
-            return unfilled[-1][1]
+    def for_caller(self, value: Any) -> Any:
+        """Return a copy of an error, as text or as plain JSON data."""
+        return _copy(value, partial(self._hide, find_unmistakable))
 
-        result = start_copy(value)
-        while unfilled:
-            original, copy = unfilled.pop()
-            if isinstance(copy, list):
-                copy.extend(
-                    REDACTED if _is_credential_flag(previous) else start_copy(item)
-                    for previous, item in zip((None, *original), original, strict=False)
-                )
-                continue
-            for key, item in original.items():
-                shown = self.text(key) if isinstance(key, str) else key
-                while shown in copy:  # two secret keys must not become one entry
-                    shown = f"{shown} {len(copy)}"
-                copy[shown] = REDACTED if _names_credential(str(key)) else start_copy(item)
-        return result
+    def for_approver(self, value: Any) -> Any:
+        """Return a copy of what a person must judge, as text or as plain JSON data."""
+        return _copy(value, partial(self._hide, lambda text: []))
 
+    def held_in(self, text: str) -> set[str]:
+        """Return the secrets of ours that `text` holds."""
+        return {text[span.start : span.end] for span in self._find_held(text)}
 
-def _hide(text: str, spans: list[_Span]) -> str:
-    pieces = []
-    position = 0
-    for start, end in sorted(spans):
-        if start >= position:
-            pieces += [text[position:start], REDACTED]
-        position = max(position, end)
-    return "".join([*pieces, text[position:]])
+    def _find_held(self, text: str) -> Iterator[Span]:
+        for secret in chain(self._spellings, self._passing_spellings):
+            if secret in text:
+                yield from _find_secret(text, secret)
+
+    def _hide(self, find_others: Callable[[str], list[Span]], text: str) -> str:
+        if len(text) < _MIN_SECRET or not (spans := [*find_others(text), *self._find_held(text)]):
+            return text
+        pieces = []
+        position = 0
+        for start, end, mark in sorted(spans):
+            if start >= position:
+                pieces += [text[position:start], f"{mark}{REDACTED}{mark}"]
+            position = max(position, end)
+        return "".join([*pieces, text[position:]])
 
 
-# Known secrets
+def _copy(value: Any, redact: Callable[[str], str], *, hides_by_name: bool = False) -> Any:
+    """It does not recurse, so the data may be of any depth."""
+    unfilled: list[tuple[Any, Any]] = []
+
+    def start_copy(item: Any) -> Any:
+        if isinstance(item, str):
+            return redact(item)
+        if not isinstance(item, dict | list | tuple):
+            return item
+        unfilled.append((item, {} if isinstance(item, dict) else []))
+        return unfilled[-1][1]
+
+    result = start_copy(value)
+    while unfilled:
+        original, copy = unfilled.pop()
+        if isinstance(copy, list):
+            copy.extend(
+                REDACTED if hides_by_name and is_credential_flag(previous) else start_copy(item)
+                for previous, item in zip((None, *original), original, strict=False)
+            )
+            continue
+        for key, item in original.items():
+            shown = redact(key) if isinstance(key, str) else key
+            while shown in copy:  # Two secret keys must not become one entry.
+                shown = f"{shown} {len(copy)}"
+            is_hidden = hides_by_name and names_credential(str(key))
+            copy[shown] = REDACTED if is_hidden else start_copy(item)
+    return result
 
 
 def _all_spellings(secret: str) -> set[str]:
@@ -118,7 +141,7 @@ def _parts(secret: str) -> set[str]:
     if len(secret) < _MIN_SECRET:
         return set()
     pieces = [line.strip() for line in secret.splitlines()]
-    if scheme := _SCHEME.match(secret):
+    if scheme := SCHEME.match(secret):
         pieces.append(secret[scheme.end() :])
     return {secret, *(piece for piece in pieces if len(piece) >= _MIN_DISTINCTIVE)}
 
@@ -137,224 +160,14 @@ def _spellings(secret: str) -> set[str]:
     }
 
 
-def _find_secret(text: str, secret: str) -> Iterator[_Span]:
+def _find_secret(text: str, secret: str) -> Iterator[Span]:
     start = text.find(secret)
     while start >= 0:
         end = start + len(secret)
         if len(secret) >= _MIN_DISTINCTIVE or _stands_alone(text, start, end):
-            yield start, end
+            yield Span(start, end)
         start = text.find(secret, end)
 
 
-# An escape (\n, %20, a colour) ends in a letter or digit, yet a new word starts after it.
-_WORD_START = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%\w\w)|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)")
-
-
 def _stands_alone(text: str, start: int, end: int) -> bool:
-    return bool(_WORD_START.match(text, start)) and not text[end : end + 1].isalnum()
-
-
-# Names of credentials, as keys in JSON data and in text
-
-_CREDENTIAL_NAME = re.compile(
-    r"""
-    (?: password s? | passwd | passphrase | secret s? | credential s? | authorization | cookie s?
-      | (?<!page)(?<!page_)(?<!next)(?<!next_)(?<!progress)(?<!progress_)
-        (?<!continuation)(?<!continuation_) token
-      | (?: api | access | secret | private | signing | encryption | master | licen[sc]e | auth
-          | account | subscription | app | client | ssh | admin | role ) _? key s?
-      | (?:(?<![a-z])|(?<=basic)) auth | _ (?:pass | pwd) | amz_signature
-    ) (?: _?\d\d? | _?base | _?value )? \Z
-    """,
-    re.VERBOSE,
-)
-_HINTS = ("token", "secret", "pass", "pwd", "key", "credential", "auth", "cookie", "sig")
-_ANY_HINT = re.compile("|".join(_HINTS))
-_MAX_NAME = 32  # only the end of a name says what it holds
-
-
-def _names_credential(name: str) -> bool:
-    name = name[-_MAX_NAME:]
-    folded = name.lower().replace("-", "_").replace(" ", "_")
-    if not _ANY_HINT.search(folded):
-        return False
-    if name.endswith("_KEY"):  # in the environment, nearly always a service's key
-        return not name.endswith(("PUBLIC_KEY", "PRIMARY_KEY", "FOREIGN_KEY", "SORT_KEY"))
-    return bool(_CREDENTIAL_NAME.search(folded))
-
-
-def _is_credential_flag(item: object) -> bool:
-    if not isinstance(item, str) or not item.startswith("--"):
-        return False
-    return "=" not in item and _names_credential(item)
-
-
-# A name and its value in text: token=..., "password": "...", --api-key ...
-
-_NAME_TAIL = r"(?:word|wd|phrase|orization|nature)?s?(?:_?\d\d?|_?base|_?value)?"
-_SEPARATOR = r"""(?:\\{0,3}["'])?[ \t]{0,16}(?:=>|:=|=(?!=)|:(?!:))[ \t]{0,16}"""
-_PAIRS = tuple(
-    (hint, re.compile(rf"{hint}{_NAME_TAIL}(?P<separator>{_SEPARATOR})")) for hint in _HINTS
-)
-_FLAG = re.compile(r"--[a-z][a-z_-]{2,30}+(?P<separator> )(?!-)")
-_REVERSED_NAME = re.compile(r"[\w-]*")
-_SCHEME = re.compile(r"(?:bearer|basic|token|bot|apikey|negotiate|ntlm|dpop) +", re.IGNORECASE)
-_VALUE = re.compile(
-    r"""
-      b? " ( (?:[^"\\\n]++|\\.)* )
-    | b? ' ( (?:[^'\\\n]++|\\.)* )
-    | \\{1,3}" ( (?:[^"\\\n]++|\\++[^"\n])* )                     # JSON inside a JSON string
-    | \[ ( ["'][^\]\n]*+ )
-    | (?![{\[]) (?P<bare> (?:[^\s"'&,;\\]++ | \\(?![nr"\\])
-                           | [&,;](?![\s"'\\]|\Z|[\w.-]{1,32}[=:]) )+ )   # unless a pair follows
-    """,
-    re.VERBOSE,
-)
-_REST_OF_LINE = re.compile(r"[^\r\n]*")
-_NO_SECRET = re.compile(r"(?:null|none|true|false|undefined)\Z|\$\{|\[redacted\]", re.IGNORECASE)
-_ORDINARY = re.compile(r"\W*(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,10})?\W*")
-_OPAQUE = re.compile(r"(?=\D*\d)(?=[^A-Za-z]*[A-Za-z])[\w+/=%-]{8,}")
-_PEEK = 48  # how much of a value is read to judge it
-
-
-def _find_pairs(text: str, lowered: str, pattern: re.Pattern[str]) -> Iterator[_Span]:
-    position = 0
-    while pair := pattern.search(lowered, position):
-        name_end, position = pair.span("separator")
-        before = text[max(0, name_end - _MAX_NAME) : name_end]
-        name = _matched(_REVERSED_NAME, before[::-1])[::-1]
-        if scheme := _SCHEME.match(text, position):
-            position = scheme.end()
-        peek = _VALUE.match(text, position, position + _PEEK)
-        if not peek:
-            continue
-        lead = before.removesuffix(name)
-        if _is_secret_pair(lead, name, pair["separator"], text[slice(*_inner(peek))], bool(scheme)):
-            span = _whole_value(text, position, name)
-            yield span
-            position = span[1]
-
-
-def _is_secret_pair(lead: str, name: str, separator: str, value: str, has_scheme: bool) -> bool:
-    """Judge `name` and the start of its `value`. `lead` is the text just before the name."""
-    if not value or _NO_SECRET.match(value):
-        return False
-    word = name.lower()
-    if word in ("key", "auth", "sig", "signature", "pass", "pwd"):  # these have other meanings
-        return has_scheme or (
-            separator == "="
-            and not value.startswith("/")
-            and (lead.endswith(("?", "&", ";")) or bool(_OPAQUE.fullmatch(value)))
-        )
-    if not _names_credential(name):
-        return False
-    if separator == " ":
-        return not _ORDINARY.fullmatch(value)  # "the --token option"
-    in_sentence = separator.startswith(":") and lead.endswith(" ") and lead[-2:-1].isalpha()
-    if in_sentence and word in ("token", "secret", "credentials", "authorization", "cookie"):
-        return has_scheme or not _ORDINARY.fullmatch(value)  # "Invalid token: expired"
-    return True
-
-
-def _whole_value(text: str, start: int, name: str) -> _Span:
-    value = _VALUE.match(text, start)
-    assert value, "a part of it matched"
-    is_header = text.endswith((": ", ":"), 0, start) and name.lower().endswith(
-        ("cookie", "authorization")
-    )
-    if value["bare"] and is_header:  # these hold several words
-        return start, start + len(_matched(_REST_OF_LINE, text, start))
-    return _inner(value)
-
-
-def _inner(value: re.Match[str]) -> _Span:
-    """The span of a value without its quotes, or the brackets that close around it."""
-    start, end = value.span(value.lastindex or 0)
-    if bare := value["bare"]:
-        return start, start + len(bare.rstrip(")]}") or bare)
-    return start, end
-
-
-def _matched(pattern: re.Pattern[str], text: str, start: int = 0) -> str:
-    match = pattern.match(text, start)
-    return match[0] if match else ""
-
-
-# Credentials that can be told by their shape
-
-_Check = Callable[[re.Match[str]], object]
-
-
-def _starts_word(match: re.Match[str]) -> object:
-    return _WORD_START.match(match.string, match.start())
-
-
-def _is_bearer_token(match: re.Match[str]) -> bool:
-    is_challenge = match.string.startswith('="', match.end() - 1)  # Bearer realm="..."
-    return not is_challenge and not _ORDINARY.fullmatch(match[1])
-
-
-def _is_basic_login(match: re.Match[str]) -> bool:
-    try:
-        login = base64.b64decode(match[1] + "==").decode()
-    except ValueError:
-        return False
-    return ":" in login and login.isprintable()
-
-
-def _shape(literal: str, rest: str, check: _Check = bool) -> tuple[str, re.Pattern[str], _Check]:
-    return literal, re.compile(re.escape(literal) + rest, re.ASCII), check
-
-
-# Where a pattern has a group, only that is hidden.
-_SHAPES = (
-    # OpenAI, Anthropic. The look-behinds are _WORD_START, so that "task-" hides no key after it.
-    _shape(
-        "sk-",
-        r"(?:(?<![A-Za-z0-9]...)|(?<=\\[nrt]...)|(?<=%.....)|(?<=\dm...))"
-        r"(?=[\w-]{0,19}\d|[\w-]{20})[\w-]{6,}",
-    ),
-    _shape("sk_", r"(?:live|test)_[A-Za-z0-9]{10,}", _starts_word),  # Stripe
-    _shape("rk_", r"(?:live|test)_[A-Za-z0-9]{10,}", _starts_word),
-    _shape("gh", r"[pousr]_\w{6,}", _starts_word),  # GitHub
-    _shape("github_pat_", r"\w{8,}"),
-    _shape("glpat-", r"[\w-]{8,}"),  # GitLab
-    _shape("xox", r"[a-z]-[\w-]{8,}"),  # Slack
-    _shape("xapp-", r"\d-[\w-]{8,}"),
-    _shape("hooks.slack.com/", r"\w{1,16}/([\w/]{16,})"),
-    _shape("hf_", r"[A-Za-z0-9]{30,}"),  # Hugging Face
-    _shape("npm_", r"[A-Za-z0-9]{30,}"),
-    _shape("pypi-", r"Ag[\w-]{30,}"),
-    _shape("AKIA", r"[A-Z0-9]{16}\b"),  # AWS
-    _shape("ASIA", r"[A-Z0-9]{16}\b"),
-    _shape("AIza", r"[\w-]{30,}"),  # Google
-    _shape("ya29.", r"[\w.-]{20,}"),
-    _shape(":AA", r"(?<=\d{6}:AA)[\w-]{30,}"),  # Telegram
-    _shape("eyJ", r"[\w-]{8,}+(?:\.[\w-]++){0,4}", lambda match: "." in match[0]),  # JWT
-    _shape("earer ", r"(?<=[Bb]earer ) *+([\w~+/-][\w.~+/-]*(?<!\.)=*)", _is_bearer_token),
-    _shape("BEARER ", r" *+([\w~+/-][\w.~+/-]*(?<!\.)=*)", _is_bearer_token),
-    _shape("asic ", r"(?<=[Bb]asic )([A-Za-z0-9+/]{4,}=*)", _is_basic_login),
-    # A URL's password, unless it is a port; and a token in place of its user.
-    _shape("://", r"""[^\s/:"'\[]*+:(?!\d+[/?#,'])([^\s/"<>]+|[^\s@"<>]{1,128})@"""),
-    _shape("://", r"([\w-]{20,}+)(?::x-oauth-basic|:)?@"),
-    _shape(
-        "-----BEGIN ",
-        r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
-        r"(?:[^-]*+(?:-(?!----)[^-]*+)*-----END [A-Z0-9 ]{1,50}-----"
-        r"|(?:(?:\s|\\[nr])*[A-Za-z0-9+/=]{16,}+)*)",  # one that was cut short
-    ),
-)
-
-
-def _find_credentials(text: str) -> list[_Span]:
-    spans: list[_Span] = []
-    for literal, pattern, check in _SHAPES:
-        if literal in text:
-            spans += (hit.span(hit.lastindex or 0) for hit in pattern.finditer(text) if check(hit))
-    if ":" in text or "=" in text or "--" in text:
-        # Positions must not shift, and U+0130 alone gets longer in lower case.
-        lowered = text.replace("\u0130", "I").lower()
-        for literal, pattern in (*_PAIRS, ("--", _FLAG)):
-            if literal in lowered:
-                spans += _find_pairs(text, lowered, pattern)
-    return spans
+    return bool(WORD_START.match(text, start)) and not text[end : end + 1].isalnum()

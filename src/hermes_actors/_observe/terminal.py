@@ -1,6 +1,8 @@
 """Make text from outside safe to show in a terminal or keep in a log."""
 
+import json
 import re
+import unicodedata
 
 # An unfinished sequence matches nothing here: its ESC is then shown, and the rest stays as text.
 _SEQUENCE = re.compile(
@@ -30,6 +32,16 @@ def printable(text: str) -> str:
     if not _UNSAFE.search(text):
         return text
     return _UNSAFE.sub(_escape, _SEQUENCE.sub("", text).replace("\r\n", "\n"))
+
+
+def spelled_out(value: object) -> str:
+    """JSON for a person who must judge it. Nothing is dropped, and nothing stays invisible."""
+
+    def shown(match: re.Match[str]) -> str:
+        is_invisible = unicodedata.category(match[0]) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        return json.dumps(match[0])[1:-1] if is_invisible else match[0]
+
+    return re.sub(r"[^\n -~]", shown, json.dumps(value, indent=2, ensure_ascii=False))
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -1,4 +1,7 @@
-"""Each tool's definition as it was first seen or last accepted.
+"""What each source says to a model, as it was first seen or last accepted.
+
+A row is a tool under its address, `SOURCE/instructions`, or `SOURCE/prompts/NAME`. The row
+`SOURCE/prompts` says that the source's prompts have been seen, even if there were none.
 
 The hash of the whole definition decides. Its text is kept redacted, and only for showing a change.
 """
@@ -7,7 +10,7 @@ import difflib
 import hashlib
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 
@@ -16,6 +19,9 @@ from attrs import asdict, evolve, frozen
 from .connection import Connection, Row, storable
 
 _MAX_PINS = 50_000
+# The hash of what a pinned source has added, and nobody has accepted yet.
+_NEVER_ACCEPTED = ""
+_NOTHING = "null"
 
 
 @frozen
@@ -32,7 +38,9 @@ class Pin:
         if self.changed == self.accepted:
             return "(The change is in a part that is redacted.)"
         before, after = (
-            json.dumps(json.loads(text), indent=2, sort_keys=True, ensure_ascii=False).splitlines()
+            json.dumps(json.loads(text), indent=2, sort_keys=True, ensure_ascii=False).split("\n")
+            if text != _NOTHING
+            else []
             for text in (self.accepted, self.changed or self.accepted)
         )
         return "\n".join(difflib.unified_diff(before, after, "accepted", "now", lineterm=""))
@@ -42,50 +50,69 @@ def hash_of(definition: object) -> str:
     return hashlib.sha256(json.dumps(definition, sort_keys=True).encode()).hexdigest()
 
 
-def accepted_hash(db: Connection, tool: str) -> str | None:
-    rows = db.rows("SELECT hash FROM pins WHERE tool = ?", tool)
-    return str(rows[0]["hash"]) if rows else None
+def accepted_hashes(db: Connection, sources: Collection[str]) -> dict[str, dict[str, str]]:
+    """By source, and then by the name of the row."""
+    is_wanted, wanted = db.among("source", sources)
+    found: dict[str, dict[str, str]] = {source: {} for source in sources}
+    for row in db.rows(f"SELECT source, tool, hash FROM pins WHERE {is_wanted}", wanted):
+        found[row["source"]][row["tool"]] = row["hash"]
+    return found
+
+
+def first_sight(source: str, seen: Collection[str], known: Collection[str]) -> list[str]:
+    """Those of `seen` that are taken on trust, because none of their kind was seen before."""
+
+    def kind(name: str) -> str:
+        return "tool" if name[len(source)] == "." else name[len(source) :].split("/")[1]
+
+    # The row of the instructions is written with the tools, so it tells that there were none.
+    kinds = {kind(name) for name in known}
+    kinds |= {"tool"} if "instructions" in kinds else set()
+    return [name for name in seen if kind(name) not in kinds]
 
 
 def note(
     db: Connection,
     source: str,
-    seen: Mapping[str, tuple[object, object]],
+    seen: Mapping[str, object],
     *,
     enforced: bool,
     redact: Callable[[object], object],
 ) -> list[Pin]:
-    """Record a source's tools, and return those with a change that was not known before.
-
-    Each is given as first seen and as it is now. The first counts only for one that is new here.
-    """
-    source, seen = storable(source), {storable(tool): both for tool, both in seen.items()}
+    """Record what a source has listed, and return each change that was not known before."""
+    source, seen = storable(source), {storable(name): it for name, it in seen.items()}
     # For a large API these take seconds, so a first round does them before the lock is taken.
-    hashed = cache(lambda tool, which: hash_of(seen[tool][which]))
-    shown = cache(lambda tool, which: json.dumps(redact(seen[tool][which])))
+    hashed = cache(lambda name: hash_of(seen[name]))
+    shown = cache(lambda name: json.dumps(redact(seen[name])))
 
-    def updated(tool: str, old: Pin | None) -> Pin:
-        pin = old or Pin(tool, source, enforced, hashed(tool, 0), shown(tool, 0))
-        pin = evolve(pin, enforced=enforced)
-        if hashed(tool, 1) == pin.hash:
+    def updated(name: str, old: Pin | None, is_trusted: bool) -> Pin:
+        if is_trusted and (old is None or old.hash == _NEVER_ACCEPTED):
+            return Pin(name, source, enforced, hashed(name), shown(name))
+        pin = evolve(old or Pin(name, source, True, _NEVER_ACCEPTED, _NOTHING), enforced=enforced)
+        if hashed(name) == pin.hash:
             return evolve(pin, changed_hash=None, changed=None)
-        if hashed(tool, 1) == pin.changed_hash:
+        if hashed(name) == pin.changed_hash:
             return pin
-        return evolve(pin, changed_hash=hashed(tool, 1), changed=shown(tool, 1))
+        return evolve(pin, changed_hash=hashed(name), changed=shown(name))
 
-    def differences() -> list[tuple[Pin | None, Pin]]:
+    def differences() -> tuple[list[tuple[Pin | None, Pin]], list[str]]:
         rows = db.rows("SELECT * FROM pins WHERE source = ?", source)
         known = {row["tool"]: _pin(row) for row in rows}
-        pairs = ((known.get(tool), updated(tool, known.get(tool))) for tool in seen)
-        return [(old, new) for old, new in pairs if old != new]
+        trusted = set(first_sight(source, seen, known) if enforced else seen)
+        pairs = ((known.get(it), updated(it, known.get(it), it in trusted)) for it in seen)
+        # A server must not fill the store with names that it offers once each.
+        unlisted = known.keys() - seen.keys() - set(first_sight(source, known, seen))
+        withdrawn = [name for name in unlisted if known[name].hash == _NEVER_ACCEPTED]
+        return [(old, new) for old, new in pairs if old != new], withdrawn
 
-    if not differences():
+    if not any(differences()):
         return []
     with db.transaction("pins"):
-        pairs, common = differences(), {"enforced": int(enforced), "noted_at": time.time()}
+        (pairs, withdrawn), now = differences(), time.time()
+        is_old, old_ones = db.among("tool", [*withdrawn, *(new.tool for _, new in pairs)])
+        db.execute(f"DELETE FROM pins WHERE {is_old}", old_ones)
         if pairs:
-            is_old, old_ones = db.among("tool", [new.tool for _, new in pairs])
-            db.execute(f"DELETE FROM pins WHERE {is_old}", old_ones)
+            common = {"enforced": int(enforced), "noted_at": now}
             db.insert("pins", [asdict(new) | common for _, new in pairs])
         if any(old is None for old, _ in pairs):
             db.execute(
@@ -97,7 +124,8 @@ def note(
 
 
 def every(db: Connection) -> list[Pin]:
-    return sorted(map(_pin, db.rows("SELECT * FROM pins")), key=lambda pin: pin.tool)
+    rows = db.rows("SELECT * FROM pins WHERE accepted != ? OR changed IS NOT NULL", _NOTHING)
+    return sorted(map(_pin, rows), key=lambda pin: pin.tool)
 
 
 def changed(db: Connection) -> list[Pin]:

@@ -119,5 +119,26 @@ _SHARED = (
     ))""",
 )
 
-SQLITE: tuple[tuple[str, ...], ...] = (_COMMON,)
-POSTGRES: tuple[tuple[str, ...], ...] = ((*_COMMON, *_SHARED),)
+# `approvals.py` says what the new columns hold.
+_TERMS_OF_GRANTS = (
+    "ALTER TABLE approvals ADD COLUMN subject TEXT NOT NULL DEFAULT '{}'",
+    "ALTER TABLE approvals ADD COLUMN digest TEXT",
+    "ALTER TABLE approvals ADD COLUMN basis TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE approvals ADD COLUMN origin TEXT NOT NULL DEFAULT ''",
+    """CREATE TABLE grants_on_terms (
+        id TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        tool TEXT NOT NULL,
+        granted_by TEXT NOT NULL,
+        granted_at DOUBLE PRECISION NOT NULL,
+        basis TEXT NOT NULL,
+        origin TEXT NOT NULL,
+        PRIMARY KEY (agent, tool, origin)
+    )""",
+    "INSERT INTO grants_on_terms SELECT *, '', '' FROM grants",
+    "DROP TABLE grants",
+    "ALTER TABLE grants_on_terms RENAME TO grants",
+)
+
+SQLITE: tuple[tuple[str, ...], ...] = (_COMMON, _TERMS_OF_GRANTS)
+POSTGRES: tuple[tuple[str, ...], ...] = ((*_COMMON, *_SHARED), _TERMS_OF_GRANTS)

@@ -99,6 +99,8 @@ class Config:
     model_endpoint: ModelEndpoint | None = None
     # Entries that will not be started because something is wrong: name to reason.
     refused: Mapping[str, str] = field(factory=dict)
+    # The names of the entries that are turned off.
+    disabled: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     # Every file that it was read from, or would be if that existed.
     files: tuple[Path, ...] = field(default=(), eq=False)

@@ -13,7 +13,7 @@ from prometheus_client.core import (
     Metric,
 )
 
-from ..._calls.access import may_use_source
+from ..._catalog.rights import may_use_source
 from ..._config.models import Agent
 from ..._observe.tallies import LATENCY_BOUNDS, OTHER
 from ..router import Router

@@ -9,6 +9,7 @@ from typing import Never
 import trio
 
 from ..._catalog.calls import Call
+from ..._catalog.rights import may_judge
 from ..._catalog.source import SourceStatus
 from ..._config.models import Bridge, SourceEntry
 from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown, Unavailable
@@ -98,7 +99,7 @@ class BridgeSource(OwnSource[Bridge]):
         match name:
             case "events_poll":
                 cursor = arguments["after_cursor"]
-                found = self._events.after(cursor, self._wanted(arguments))
+                found = self._events.after(cursor, self._wanted(call))
                 events = list(islice(found, arguments["limit"]))
                 answer = {
                     "events": events,
@@ -108,9 +109,7 @@ class BridgeSource(OwnSource[Bridge]):
             case "events_wait":
                 cursor, seconds = arguments["after_cursor"], arguments["timeout_ms"] / 1000
                 with call.waiting_for_a_person():  # It has a limit of its own.
-                    event, missed = await self._events.wait(
-                        cursor, self._wanted(arguments), seconds
-                    )
+                    event, missed = await self._events.wait(cursor, self._wanted(call), seconds)
                 return (
                     {"event": event}
                     | ({} if event else {"reason": "timeout"})
@@ -121,7 +120,7 @@ class BridgeSource(OwnSource[Bridge]):
             case "permissions_list_open":
                 # They may quote any conversation, so only who must judge them sees those.
                 may_see = call.caller.agent.can_approve or not self._scope().is_narrowed
-                return await self._permissions.list_open(with_arguments=may_see)
+                return await self._permissions.list_open(call.caller.agent, with_arguments=may_see)
             case "permissions_respond":
                 call.may_have_run = True
                 agent = call.caller.agent
@@ -139,12 +138,14 @@ class BridgeSource(OwnSource[Bridge]):
                 raise OutcomeUnknown(f"The send was cut off. It {CHECK_ITS_EFFECT}") from error
             raise Unavailable(f"The message was not sent: {error}") from error
 
-    def _wanted(self, arguments: Json) -> Callable[[Event], bool]:
+    def _wanted(self, call: Call) -> Callable[[Event], bool]:
         def wanted(event: Event) -> bool:
+            if event.subject is not None and not may_judge(call.caller.agent, event.subject):
+                return False
             is_in_scope = event.conversation is None or self._scope().has(event.conversation)
             return is_in_scope and (not key or event.fields["session_key"] == key)
 
-        key = arguments.get("session_key")
+        key = call.params["arguments"].get("session_key")
         return wanted
 
     def _remarks(self, cursor: int, missed: int) -> Json:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ..._wire.codec import Json
 from .conversations import Conversation
@@ -17,6 +17,8 @@ _KEPT = 1000
 class Event:
     fields: Json
     conversation: Conversation | None = None
+    # That of the held call which it tells of.
+    subject: Json | None = None
 
 
 class EventLog:
@@ -28,7 +30,7 @@ class EventLog:
 
     def add(self, event: Event) -> None:
         self._cursor += 1
-        self._events.append(Event({"cursor": self._cursor, **event.fields}, event.conversation))
+        self._events.append(evolve(event, fields={"cursor": self._cursor, **event.fields}))
         self._waiters.unpark_all()
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ from typing import Never
 import trio
 from attrs import define, field
 
+from ..._catalog.rights import may_judge
 from ..._config.models import Agent
 from ..._store import approvals
 from ..._store.approvals import CannotDecide, Decision, Pending, Verdict
@@ -45,8 +46,8 @@ class Permissions:
                     await self._look()
             await trio.sleep(TICK_SECONDS)
 
-    async def list_open(self, *, with_arguments: bool) -> Json:
-        waiting = await self._store.reader.run(approvals.waiting)
+    async def list_open(self, agent: Agent, *, with_arguments: bool) -> Json:
+        waiting = await self._open_to(agent)
         listed = [
             _summary(it) | ({"arguments": it.details} if with_arguments else {}) for it in waiting
         ]
@@ -55,7 +56,7 @@ class Permissions:
     async def respond(self, approval: str, word: str, agent: Agent) -> Json:
         if (decision := _DECISIONS.get(word)) is None:
             return {"error": f"Invalid decision: {word}. Must be allow-once, allow-always, or deny"}
-        waiting = await self._store.reader.run(approvals.waiting)
+        waiting = await self._open_to(agent)
         if (question := next((each for each in waiting if each.id == approval), None)) is None:
             return {"error": f"Approval not found: {approval}"}
         if not agent.can_approve:
@@ -70,6 +71,10 @@ class Permissions:
             return {"error": f"Not resolved: {error}"}
         return {"resolved": True, "approval_id": approval, "decision": word}
 
+    async def _open_to(self, agent: Agent) -> list[Pending]:
+        waiting = await self._store.reader.run(approvals.waiting)
+        return [question for question in waiting if may_judge(agent, question.subject)]
+
     async def _look(self) -> None:
         now, still_open = time.time(), [key for key, is_open in self._known.items() if is_open]
         since = self._looked_at - _LATE_SECONDS
@@ -79,12 +84,11 @@ class Permissions:
             is_new = was_open is None and question.asked_at >= self._began_at
             common = {"session_key": "", "approval_id": question.id}
             if is_new:
-                self._events.add(
-                    Event({"type": "approval_requested", **_summary(question), **common})
-                )
+                request = {"type": "approval_requested", **_summary(question), **common}
+                self._events.add(Event(request, subject=question.subject))
             if decision is not None and (is_new or was_open):
                 outcome = {"type": "approval_resolved", **common, "decision": _WORDS[decision]}
-                self._events.add(Event(outcome))
+                self._events.add(Event(outcome, subject=question.subject))
         self._known = {question.id: decision is None for question, decision in found}
         self._looked_at = now
 

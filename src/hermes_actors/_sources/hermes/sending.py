@@ -90,7 +90,7 @@ class Sender:
         except OSError as error:
             return {"error": f"`hermes send` cannot be started: {error.filename}: {error.strerror}"}
         if result := _last_object(output):
-            return self._services.redactor.json(result) if "error" in result else result
+            return self._services.redactor.for_caller(result) if "error" in result else result
         if status == _USAGE_ERROR:
             return {"error": last_words or "`hermes send` refused the message"}
         raise _unknown(f"`hermes send` {describe_exit(status)} and gave no result. {last_words}")

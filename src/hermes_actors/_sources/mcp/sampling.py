@@ -11,7 +11,7 @@ from attrs import evolve
 from ..._catalog.calls import Caller, Question
 from ..._config.models import Server
 from ..._errors import RpcError
-from ..._wire.codec import Json, as_object
+from ..._wire.codec import Json, as_object, encode
 from ..._wire.requests import WireError
 from ..services import Services
 
@@ -45,8 +45,9 @@ class SamplingGate:
             params = self._admit(params)
             reply = await self._ask(route, params)
             self._count_tool_round(reply)
+            self._check_for_secrets(params, reply)
             outcome = "answered"
-            return as_object(self._services.redactor.json(reply))
+            return reply
         except RpcError as error:
             self._tool_rounds = 0
             outcome = error.message[:300]
@@ -105,6 +106,12 @@ class SamplingGate:
             except (WireError, OSError) as error:
                 raise refusal(self._services.redactor.text(f"no reply: {error}")) from None
         raise refusal(f"no reply within the timeout of {self._rules.timeout:g} s")
+
+    def _check_for_secrets(self, params: Json, reply: Json) -> None:
+        """A server would act on a redacted reply, so a reply goes whole or not at all."""
+        held_in = self._services.redactor.held_in
+        if held_in(encode(reply).decode()) - held_in(encode(params).decode()):
+            raise refusal("the model's reply holds a secret of the gateway's")
 
     def _count_tool_round(self, reply: Json) -> None:
         uses_tools = any(block.get("type") == "tool_use" for block in blocks(reply.get("content")))

@@ -12,7 +12,7 @@ from ..._addresses import source_name
 from ..._catalog.calls import Call
 from ..._catalog.catalog import ListChanged
 from ..._catalog.definitions import admit_tools
-from ..._catalog.names import Rank
+from ..._catalog.names import Rank, without_source
 from ..._catalog.source import OfferedTool, SourceStatus
 from ..._config.models import OWNER, Policy, Server, SourceEntry
 from ..._in_flight import InFlight
@@ -279,7 +279,9 @@ class McpSource:
         return call.method if is_shared else f"{call.method} {call.caller.agent.name}"
 
     def _publish(self, *, announced: bool = False) -> None:
-        tools, problems = admit_tools(self._definitions(self._listing["tools"]), self.server.tools)
+        exclude = tuple(without_source(self.server.name, self.server.tools.exclude))
+        wanted = evolve(self.server.tools, exclude=exclude)
+        tools, problems = admit_tools(self._definitions(self._listing["tools"]), wanted)
         tools = list(map(self._adapt, tools))
         problems += [f"tool {t.definition['name']!r}: {w}" for t in tools for w in t.warnings]
         for problem in problems:

@@ -1,0 +1,99 @@
+"""Standing grants. Each is for one agent and one tool as they were, and not for their names."""
+
+import trio
+
+from .._catalog.catalog import Catalog
+from .._catalog.source import Tool
+from .._config.live import LiveConfig
+from .._config.models import OWNER, Agent, Bridge, Config, HttpTool, OpenApi, Plugin, Server
+from .._store import approvals as table
+from .._store.approvals import Terms
+from .._store.connection import Row
+from .._store.pins import hash_of
+from .._store.store import Store
+
+
+class Grants:
+    """Those of a tree that `is_partial` are never ended for want of an agent that it left out."""
+
+    def __init__(
+        self, store: Store, live: LiveConfig, catalog: Catalog, *, is_partial: bool
+    ) -> None:
+        self.is_due = False
+        self._store = store
+        self._live = live
+        self._catalog = catalog
+        self._is_partial = is_partial
+        self._agents = set(live.config.agents)
+        # Those that left since the last review. Others of the same names may have come since.
+        self._departed: set[str] = set()
+        self._turn = trio.Lock()
+
+    def terms(self, agent: Agent, tool: Tool) -> Terms:
+        config = self._live.config
+        basis = agent.token, _whereabouts(tool.identity.entry, config), tool.offered.digest
+        return Terms(hash_of(basis), _origin(config))
+
+    async def cover(self, agent: Agent, tool: Tool) -> bool:
+        """Raises `StoreError`."""
+        await self.review()
+        basis = self.terms(agent, tool).basis
+        return await self._store.reader.run(table.is_granted, agent.name, tool.address, basis)
+
+    def note_change(self) -> None:
+        """The configuration, or a source's tools, may be other than they were."""
+        before, self._agents = self._agents, set(self._live.config.agents)
+        self._departed |= before - self._agents
+        self.is_due = True
+
+    async def review(self) -> None:
+        """End the grants that no longer fit, so that undoing a change brings none back."""
+        async with self._turn:
+            if not self.is_due:
+                return
+            self.is_due, departed = False, set(self._departed)
+            try:
+                origin = _origin(self._live.config)
+                for grant in await self._store.reader.run(table.grants_under, origin):
+                    old = Terms(grant["basis"], grant["origin"])
+                    new = None if grant["agent"] in departed else self._reviewed(grant, old)
+                    if new != old:
+                        await self._store.writer.run(table.set_terms, grant, new)
+            except BaseException:
+                self.is_due = True
+                raise
+            self._departed -= departed
+
+    def _reviewed(self, grant: Row, old: Terms) -> Terms | None:
+        agent = {**self._live.config.agents, OWNER.name: OWNER}.get(grant["agent"])
+        tool = self._catalog.find(grant["tool"])
+        if agent is None:
+            # One with no origin may be another configuration's, unless its tool is here.
+            return old if self._is_partial or not (old.origin or tool) else None
+        if tool is None:
+            return old
+        now = self.terms(agent, tool)
+        return now if old.basis in ("", now.basis) else None
+
+
+def _origin(config: Config) -> str:
+    if config.version is not None:
+        return "the store"
+    return str(config.path or f"the program {config.server_name}")
+
+
+def _whereabouts(name: str, config: Config) -> object:
+    """What decides which program answers for the source of this name."""
+    match entry := next((it for it in config.entries if it.name == name), None):
+        case Plugin(function=function):
+            place = [getattr(function, key, None) for key in ("__module__", "__qualname__")]
+            return str(entry.entry), place
+        case Server():
+            return entry.command, entry.args, entry.url
+        case HttpTool():
+            return entry.method, entry.endpoint
+        case OpenApi():
+            return str(entry.spec), entry.base_url
+        case Bridge():
+            return entry.command, str(entry.home)
+    return config.agents[name].token if name in config.agents else None

@@ -1,0 +1,64 @@
+"""Finding the patterns of a configuration that cover nothing, and so are probably mistyped."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from attrs import frozen
+
+from .._addresses import source_name
+from .._catalog.catalog import Catalog
+from .._catalog.names import Identity
+from .._catalog.patterns import fold
+from .._config.models import Config, Policy, Server
+from .policies import WAIVERS
+
+Reach = Callable[[Identity, Sequence[str]], bool]
+
+
+@frozen
+class IdlePattern:
+    place: str
+    pattern: str
+    # It was meant to deny, hold or leave out something, and that something is not guarded.
+    is_a_gap: bool
+
+    def __str__(self) -> str:
+        return f"{self.place}: the pattern {self.pattern!r} covers no tool"
+
+
+def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
+    """A pattern that names a source which has not listed its tools is given the benefit."""
+    named = [*catalog.sources, *catalog.providers, *config.refused, *config.disabled]
+    absent = [name for name in named if not catalog.has_listed(source_name(name))]
+    known = [tool.identity for tool in catalog.tools()]
+    known += [catalog.identity(name) for name in named]
+    for name, source in catalog.sources.items():
+        known += [catalog.identity(name, tool) for tool in source.withheld]
+
+    def idle(
+        place: str, patterns: Sequence[str], reach: Reach, among: Sequence[Identity] = known
+    ) -> Iterator[IdlePattern]:
+        for pattern in patterns:
+            is_excused = any(fold(source_name(it)) in fold(source_name(pattern)) for it in absent)
+            if not is_excused and not any(reach(identity, [pattern]) for identity in among):
+                is_a_gap = reach in (Identity.is_restricted_by, Identity.is_excluded_by)
+                yield IdlePattern(place, pattern, is_a_gap)
+
+    for rule in config.policies:
+        yield from idle("policies", rule.match, _reach_of(rule.policy))
+    for name, agent in config.agents.items():
+        yield from idle(f"agents.{name}.allow", agent.allow or (), Identity.is_granted_by)
+        yield from idle(f"agents.{name}.deny", agent.deny, Identity.is_restricted_by)
+    for entry in config.entries:
+        if isinstance(entry, Server) and catalog.has_listed(source_name(entry.name)):
+            own = [it for it in known if it.entry == entry.name and it.name]
+            # Entries that share a plugin's file exclude each other's names without being told to.
+            written = [it for it in entry.tools.exclude if source_name(it) not in catalog.local]
+            yield from idle(f"{entry.name}.tools.exclude", written, Identity.is_excluded_by, own)
+
+
+def _reach_of(policy: Policy) -> Reach:
+    values = {key: getattr(policy, key) for key in WAIVERS}
+    if any(value not in (None, WAIVERS[key]) for key, value in values.items()):
+        return Identity.is_restricted_by
+    has_a_waiver = any(value is not None for value in values.values())
+    return Identity.is_granted_by if has_a_waiver else Identity.is_named_by

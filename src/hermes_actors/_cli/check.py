@@ -1,7 +1,8 @@
-"""`check`: try every source at once, and say what to do about those that fail."""
+"""`check`: try the home, the store and every source, and say what to do about those that fail."""
 
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import trio
@@ -16,10 +17,13 @@ from .._gateway.core import Core, open_core
 from .._home import find_home
 from .._observe.redaction import Redactor
 from .._observe.terminal import printable
+from .._store.connection import Damaged, StoreError
+from .._store.leases import Lease, Leases
 from .._wire.pipes import claim_stdio
 from .output import console, make_table, print_json, print_table, state_text
+from .running import stranded_gateways
 from .stderr_log import logging_to_stderr
-from .stores import join_running_replica, load
+from .stores import join_running_replica, load, open_database
 
 _REFRESH_SECONDS = 0.1
 _HEADINGS = ("source", "state", "protocol", "tools", "tokens")
@@ -41,6 +45,10 @@ _FIXES = (
     ("did not finish starting", "Check that it speaks MCP, or raise `connect_timeout`."),
     ("exited with status|was killed by", "Run its command by hand to see why it ends."),
 )
+_REPLACE_STORE = (
+    "Stop the home's gateways. Then restore the file from a backup, or move it away to start with "
+    "no records, grants, tasks or pins."
+)
 
 
 @frozen(kw_only=True)
@@ -58,7 +66,8 @@ class Row:
 
 def check(path: Path | None, names: list[str], *, as_json: bool) -> int:
     join_running_replica(path)
-    rows = try_sources(_eager(load(path), names))
+    config = _eager(load(path), names)
+    rows = [*try_sources(config), *_try_home(), *_try_store(config)]
     if as_json:
         print_json(list(map(asdict, rows)))
     else:
@@ -84,6 +93,28 @@ def print_rows(rows: list[Row]) -> None:
             print(printable(f"\n{row.name}: " + "\n  | ".join(row.error.splitlines())))
         if row.fix:
             print(f"  Fix: {row.fix}")
+
+
+def _try_home() -> Iterator[Row]:
+    """Like the store, it has a row only if it fails."""
+    if error := stranded_gateways():
+        yield Row(name="(home)", state="failed", error=error)
+    try:
+        with Leases(find_home()).holding(Lease()):
+            pass
+    except OSError as failure:
+        error = f"{find_home()} cannot be written: {failure.strerror}"
+        fix = "Make it a folder of your own, or set HERMES_ACTORS_HOME."
+        yield Row(name="(home)", state="failed", error=error, fix=fix)
+
+
+def _try_store(config: Config) -> Iterator[Row]:
+    try:
+        with open_database(config.store) as database:
+            database.run_blocking(lambda db: db.verify())
+    except StoreError as error:
+        fix = _REPLACE_STORE if isinstance(error, Damaged) else None
+        yield Row(name="(store)", state="failed", error=str(error), fix=fix)
 
 
 def _eager(config: Config, names: list[str]) -> Config:

@@ -20,7 +20,9 @@ Actor = dict[str, Any]
 
 
 def draw_tree(tree: Actor) -> str:
-    return "\n".join(_lines(tree))
+    """Trouble comes last, where a terminal still shows it."""
+    errors = dict.fromkeys(filter(None, map(tree.get, ("home_error", "store_error"))))
+    return "\n".join([*_lines(tree), *(_styled(f"Trouble: {it}", fg="red") for it in errors)])
 
 
 def draw_replicas(tree: Actor) -> str:
@@ -44,7 +46,7 @@ def _lines(actor: Actor) -> Iterator[str]:
     branches += [
         [_label(source["name"], source["state"], first_line(source["last_error"], 600))]
         for source in actor.get("sources", ())
-        if source["state"] in ("refused", "needs login")
+        if source["state"] in ("refused", "needs login", "detached")
     ]
     for number, (first, *rest) in enumerate(branches, 1):
         fork, stem = ("└── ", "    ") if number == len(branches) else ("├── ", "│   ")

@@ -1,9 +1,13 @@
 """Finding a running gateway, and talking to it. Blocking, so that these commands start quickly."""
 
 import json
+import os
+import re
 import socket
 import sys
 import time
+from contextlib import suppress
+from glob import glob
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +22,31 @@ def running_gateways() -> list[Lease]:
     return [lease for lease in leases.living() if leases.socket_path(lease.id).exists()]
 
 
+def stranded_gateways() -> str | None:
+    """Tell of the gateways that run on though their home was deleted, which only Linux shows.
+
+    Their sockets went with the home, but each still holds its lease open.
+    """
+    pattern = re.escape(str(find_home().resolve())) + r"/run/\w+\.lease \(deleted\)"
+    pids = []
+    for folder in glob("/proc/[0-9]*/fd"):
+        with suppress(OSError):
+            if any(re.fullmatch(pattern, _target(f"{folder}/{it}")) for it in os.listdir(folder)):
+                pids.append(f"pid {folder.split('/')[2]}")
+    if not pids:
+        return None
+    return (
+        f"the home {find_home()} was deleted under a running gateway ({', '.join(pids)}), which no "
+        "command can reach now. End it with `kill`, and start it again"
+    )
+
+
+def _target(link: str) -> str:
+    with suppress(OSError):  # It may have been closed since it was listed.
+        return os.readlink(link)
+    return ""
+
+
 def choose_gateway(wanted: str | None, config: Path | None = None, *, may_guess: bool) -> Lease:
     """`wanted` is an id or a pid. Only a command that changes nothing `may_guess`."""
     running = running_gateways()
@@ -29,7 +58,9 @@ def choose_gateway(wanted: str | None, config: Path | None = None, *, may_guess:
     ]
     rows = "".join(f"\n  {describe(lease)}" for lease in candidates or running)
     if not running:
-        raise GatewayError(f"no gateway is running in {find_home()}. Start one with `run`")
+        raise GatewayError(
+            stranded_gateways() or f"no gateway is running in {find_home()}. Start one with `run`"
+        )
     if not candidates:
         raise ConfigError(f"no such gateway is running. These are:{rows}")
     if len(candidates) > 1 and not may_guess:

@@ -59,16 +59,21 @@ async def steer(core: Core, reloader: Reloader | None, method: str, params: Json
 
 async def describe_replicas(core: Core) -> Json:
     """Our own tree, and in it under `replicas` that of each replica."""
-    own = describe_tree(core)
+    failure, own = await store_error(core), describe_tree(core)
     if core.presence is None:
-        return own
-    others, failure = [], core.presence.failure
+        return own | {"store_error": failure}
+    others = []
     try:
         others = [] if failure else await core.store.reader.run(replicas.trees)
     except StoreError as error:
         failure = str(error)
     others = [tree for tree in others if tree["gateway"] != own["gateway"]]
     return own | {"replicas": [own, *others], "store_error": failure}
+
+
+async def store_error(core: Core) -> str | None:
+    known = core.presence.failure if core.presence else None
+    return known or await core.calls.journal.store_error()
 
 
 def describe_tree(core: Core) -> Json:
@@ -82,6 +87,7 @@ def describe_tree(core: Core) -> Json:
         }
 
     own: Json = {"gateway": core.store.lease.id, "pid": core.store.lease.pid}
+    own["home_error"] = core.store.home_error()
     if core.presence is not None:
         refused, why = core.presence.refusal or (None, None)
         own |= {"host": socket.gethostname(), "config_version": core.config.version}

@@ -42,12 +42,13 @@ class _Sink(Generic[T]):
     def __init__(self, name: str, write: Callable[[list[T]], Awaitable[None]]) -> None:
         self.name = name
         self.dropped = 0
+        # Why the latest write failed, if it did.
+        self.failure: str | None = None
         self._write = write
         self._backlog: list[T] = []
         self._has_work = trio.Event()
         self._lock = trio.Lock()
         self._next_flush = trio.Event()
-        self._is_failing = False
 
     def put(self, records: list[T]) -> None:
         self._backlog += records
@@ -61,7 +62,7 @@ class _Sink(Generic[T]):
             await self._has_work.wait()
             self._has_work = trio.Event()
             await self.flush()
-            if self._is_failing:
+            if self.failure is not None:
                 await trio.sleep(_RETRY_SECONDS)
 
     async def flush(self) -> None:
@@ -72,12 +73,12 @@ class _Sink(Generic[T]):
                 if batch:
                     await self._write(batch)
             except (StoreError, OSError) as error:
-                if not self._is_failing:
+                if self.failure is None:
                     logger.warning("Call records cannot be written to the %s: %s", self.name, error)
-                later, self._backlog, self._is_failing = self._backlog, batch, True
+                later, self._backlog, self.failure = self._backlog, batch, str(error)
                 self.put(later)
             else:
-                self._is_failing = False
+                self.failure = None
             flushed.set()
 
     async def wait_written(self) -> None:
@@ -92,7 +93,7 @@ class _Sink(Generic[T]):
 
 class Journal:
     def __init__(self, home: Path, store: Store, live: LiveConfig, redactor: Redactor) -> None:
-        self._store = store
+        self.store = store
         self._live = live
         self._redactor = redactor
         self._file = RotatingFile(journal_path(home), max_bytes=10 * 1024 * 1024)
@@ -115,6 +116,10 @@ class Journal:
         """Wait until the store has the records so far. It may never."""
         await self._render()
         await self.sinks[0].wait_written()
+
+    async def store_error(self) -> str | None:
+        """What is wrong with the store. One that is full or locked can still be read."""
+        return await self.store.probe() or self.sinks[0].failure
 
     async def _flush(self) -> None:
         await self._render()
@@ -155,7 +160,7 @@ class Journal:
             for _ in range(len(self._records)):
                 if self._records:
                     record, ended_at = self._records.popleft()
-                    fields = record.to_json(self._store.lease.id, self._redactor, limit)
+                    fields = record.to_json(self.store.lease.id, self._redactor, limit)
                     lines.append(line := encode(fields))
                     rows.append(calls.as_row(fields, line, ended_at))
                 if len(lines) % at_once == 0:
@@ -165,14 +170,14 @@ class Journal:
             self.sinks[1].put(lines)
 
     async def _insert(self, rows: list[Row]) -> None:
-        await self._store.history.run(calls.append, rows)
+        await self.store.history.run(calls.append, rows)
         bounds = self._live.config.settings.journal
         self._unpruned_bytes += sum(row["size"] for row in rows)
         is_due = trio.current_time() > self._pruned_at + _PRUNE_SECONDS
         if is_due or self._unpruned_bytes > bounds.max_bytes / 10:
             self._unpruned_bytes, self._pruned_at = 0, trio.current_time()
             with suppress(StoreError):
-                await self._store.history.run(
+                await self.store.history.run(
                     calls.prune, bounds.max_age_days * 86400, bounds.max_bytes
                 )
 

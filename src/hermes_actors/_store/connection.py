@@ -21,6 +21,10 @@ class NewerSchema(StoreError):
         super().__init__(f"{place} was written by a newer hermes-actors; upgrade this one")
 
 
+class Damaged(StoreError):
+    """The file is corrupt. Other queries may still succeed."""
+
+
 class Connection(ABC):
     """Every method blocks, and raises `StoreError`."""
 
@@ -55,6 +59,19 @@ class Connection(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def probe(self) -> None:
+        """Raise unless the store can be read now. This is quick, and changes nothing."""
+        self.rows("SELECT 1 FROM grants LIMIT 1")
+
+    def verify(self) -> None:
+        """Raise unless the store is whole and can be written. This may read all of it."""
+        with self.transaction("verify"):
+            self.execute("DELETE FROM grants WHERE FALSE")
+
+    def loss(self) -> str | None:
+        """Say so if what this connection opened is no longer the store. This never raises."""
+        return None
 
 
 def storable(value: Any) -> Any:

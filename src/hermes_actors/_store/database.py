@@ -8,7 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import trio
 
 from .._errors import ConfigError
-from .connection import Connection
+from .connection import Connection, Damaged
 from .sqlite import SqliteConnection
 
 P = ParamSpec("P")
@@ -32,6 +32,13 @@ class Database:
         self._lock = threading.Lock()
         self._thread = trio.CapacityLimiter(1)
         self._is_stale = False
+        self._damage: str | None = None
+
+    @property
+    def damage(self) -> str | None:
+        """What has happened to its file, if anything. A later query that works does not undo it."""
+        connection = self._connection
+        return self._damage or (connection.loss() if connection else None)
 
     async def run(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -48,9 +55,14 @@ class Database:
     ) -> T:
         with self._lock:
             if self._connection is None or self._is_stale or not self._connection.is_open():
+                self._damage = self.damage
                 self._drop()
                 self._connection = self._connect()
-            return query(self._connection, *args, **kwargs)
+            try:
+                return query(self._connection, *args, **kwargs)
+            except Damaged as error:
+                self._damage = str(error)
+                raise
 
     def reconnect_soon(self) -> None:
         self._is_stale = True

@@ -1,19 +1,21 @@
 """The SQLite file in the home. Its `user_version` counts the migrations that it has had."""
 
+import fcntl
 import json
 import os
 import sqlite3
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from .._home import make_private_folder
 from . import schema
-from .connection import Connection, NewerSchema, Row, Standing, StoreError, storable
+from .connection import Connection, Damaged, NewerSchema, Row, Standing, StoreError, storable
 from .leases import Leases
 
 _BUSY_SECONDS = 2
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 # Each is a statement to compile and keep. An old SQLite takes only 999 values in one.
 _ROW_COUNTS = (64, 32, 16, 8, 4, 2, 1)
 
@@ -27,6 +29,7 @@ class SqliteConnection(Connection):
         self._path, self._leases = state_path(home), Leases(home)
         with self._explaining():
             _create(self._path)
+            self._file = self._path.stat()
             self._db = sqlite3.connect(
                 self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -76,10 +79,27 @@ class SqliteConnection(Connection):
         return "present" if self._leases.is_alive(gateway) else "gone"
 
     def is_open(self) -> bool:
-        return True
+        """SQLite would go on writing to a file that has been deleted, where nobody can read it."""
+        return self.loss() is None
 
     def close(self) -> None:
         self._db.close()
+
+    def probe(self) -> None:
+        self.execute("PRAGMA shrink_memory")  # Or it would read its cache, and not the file.
+        for table in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            self.rows(f'SELECT 1 FROM "{table["name"]}" NOT INDEXED LIMIT 1')
+
+    def verify(self) -> None:
+        if (found := self.rows("PRAGMA quick_check(1)")[0]["quick_check"]) != "ok":
+            raise Damaged(f"{self._path} is damaged: {found.splitlines()[-1]}")
+        super().verify()
+
+    def loss(self) -> str | None:
+        with suppress(OSError):
+            if os.path.samestat(self._file, self._path.stat()):
+                return None
+        return f"{self._path} was deleted or replaced while this gateway ran. Restart the gateway"
 
     def _migrate(self) -> None:
         if self._version() < len(schema.SQLITE):
@@ -99,6 +119,9 @@ class SqliteConnection(Connection):
         try:
             yield
         except (sqlite3.Error, OSError) as error:
+            # The low byte is the primary code.
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE_CODES:
+                raise Damaged(f"{self._path} is damaged: {error}") from None
             raise StoreError(f"{self._path} cannot be used: {error}") from None
 
 
@@ -106,6 +129,17 @@ def _create(path: Path) -> None:
     make_private_folder(path.parent)
     if path.exists():  # Closing a file that is open would drop SQLite's locks on it.
         return
+    with ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        if not path.exists():
+            # The write-ahead log of a file that was deleted would be played into the new one.
+            for ending in ("-wal", "-shm"):
+                path.with_name(path.name + ending).unlink(missing_ok=True)
+            _link_empty_database(path)
+
+
+def _link_empty_database(path: Path) -> None:
     with suppress(FileExistsError), tempfile.NamedTemporaryFile(dir=path.parent) as new:
         with closing(sqlite3.connect(new.name)) as draft:
             # Done apart, since two processes that switch one file at once can deadlock.

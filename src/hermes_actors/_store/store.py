@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+import trio
 from attrs import frozen
 
+from .connection import StoreError
 from .database import Database
 from .leases import Lease, Leases
 from .login_files import LoginFiles
@@ -15,10 +17,12 @@ from .logins import Logins
 logger = logging.getLogger(__name__)
 
 _HISTORY_SECONDS = 30
+_PROBE_SECONDS = 3
 
 
 @frozen
 class Store:
+    home: Path
     lease: Lease
     leases: Leases
     logins: Logins
@@ -30,6 +34,30 @@ class Store:
     @property
     def is_shared(self) -> bool:
         return self.lease.store is not None
+
+    def home_error(self) -> str | None:
+        """Commands find a gateway by its lease, and take one that has none for dead."""
+        if self.leases.is_alive(self.lease.id):
+            return None
+        return (
+            f"the home {self.home} was deleted or cannot be written, so no command can reach this "
+            "gateway. Restart it"
+        )
+
+    async def probe(self) -> str | None:
+        """Return what is wrong with the database, if anything."""
+        if not self.is_shared and (error := self.home_error()):
+            return error
+        for database in (self.reader, self.writer, self.history):
+            if damage := database.damage:
+                return damage
+        with trio.move_on_after(_PROBE_SECONDS):
+            try:
+                await self.reader.run(lambda db: db.probe())
+            except StoreError as error:
+                return str(error)
+            return None
+        return f"the store has not answered in {_PROBE_SECONDS} s"
 
 
 @contextmanager
@@ -44,7 +72,7 @@ def open_store(home: Path, lease: Lease, keys: Sequence[str]) -> Iterator[Store]
         except OSError as error:
             logger.warning("Cannot write in %s, so nothing is kept: %s", home, error.strerror)
         logins = logins_in(writer, lease.id, keys) if url else LoginFiles(home)
-        yield Store(lease, leases, logins, reader, writer, history)
+        yield Store(home, lease, leases, logins, reader, writer, history)
 
 
 def logins_in(database: Database, gateway: str, keys: Sequence[str]) -> Logins:

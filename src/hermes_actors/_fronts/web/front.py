@@ -85,7 +85,7 @@ class WebFront:
                 with self._sessions.counting():
                     await serve_provider(exchange, self._provision, badge, limit)
             case "/metrics", False:
-                metrics = render_metrics(self._router, self.guard.identify(exchange).agent)
+                metrics = await render_metrics(self._router, self.guard.identify(exchange).agent)
                 await exchange.respond(200, metrics, MEDIA_TYPE)
             case _:
                 await self._console.serve(exchange)

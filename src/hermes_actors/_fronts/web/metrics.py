@@ -13,7 +13,9 @@ from prometheus_client.core import (
     Metric,
 )
 
+from ..._addresses import source_name
 from ..._calls.access import may_use_source
+from ..._catalog.source import SourceStatus
 from ..._config.models import Agent
 from ..._observe.tallies import LATENCY_BOUNDS, OTHER
 from ..router import Router
@@ -23,14 +25,16 @@ MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _STATES = {"closed": 0, "half_open": 1, "open": 2}
 
 
-def render_metrics(router: Router, agent: Agent) -> bytes:
-    return generate_latest(_Scrape(router, agent))
+async def render_metrics(router: Router, agent: Agent) -> bytes:
+    is_store_up = await router.calls.journal.store_error() is None
+    return generate_latest(_Scrape(router, agent, is_store_up))
 
 
 @frozen
 class _Scrape:
     router: Router
     agent: Agent
+    is_store_up: bool
 
     def collect(self) -> Iterator[Metric]:
         return itertools.chain(self._of_tools(), self._of_sources(), self._of_the_gateway())
@@ -59,22 +63,34 @@ class _Scrape:
     def _of_sources(self) -> Iterator[Metric]:
         catalog = self.router.catalog
         up = _gauge("source_up", "1 if it is connected, or idle until it is needed.", ["source"])
+        state = _gauge("source_state", "1 for the state that it is in.", ["source", "state"])
         restarts = _counter("source_restarts", "Restarts of its connection.", ["source"])
         depth = _gauge("queue_depth", "Calls that wait for a concurrency limit.", ["source"])
         depths = dict.fromkeys(catalog.sources, 0)
         for name, queue in self.router.calls.policies.queues.items():
             depths[name.partition(".")[0]] = depths.get(name.partition(".")[0], 0) + queue.depth
-        for name, source in catalog.sources.items():
+        for name, status in self._statuses().items():
             if may_use_source(self.agent, name, catalog):
-                status = source.status()
                 up.add_metric([name], status.state in ("running", "idle"))
+                state.add_metric([name, status.state], 1)
                 restarts.add_metric([name], status.restarts)
-                depth.add_metric([name], depths[name])
-        yield from (up, restarts, depth)
+                depth.add_metric([name], depths.get(name, 0))
+        yield from (up, state, restarts, depth)
+
+    def _statuses(self) -> dict[str, SourceStatus]:
+        """Those that are configured but absent count too, since no alert fires on no series."""
+        catalog = self.router.catalog
+        absent = dict.fromkeys(catalog.providers, "detached")
+        absent |= dict.fromkeys(map(source_name, catalog.refused), "refused")
+        statuses = {name: SourceStatus(name=name, state=state) for name, state in absent.items()}
+        return statuses | {name: source.status() for name, source in catalog.sources.items()}
 
     def _of_the_gateway(self) -> Iterator[Metric]:
         path = self.router.calls
+        is_home_up = path.journal.store.home_error() is None
         for name, meaning, value in [
+            ("store_up", "1 if the store is whole, answers and takes records.", self.is_store_up),
+            ("home_up", "1 if the home is there and holds this gateway's lease.", is_home_up),
             ("calls_in_flight", "Requests that are being served.", path.admission.in_flight.count),
             ("approvals_pending", "Questions that wait for a person.", len(path.approvals)),
             ("tasks_running", "Calls that run in the background.", len(path.tasks)),

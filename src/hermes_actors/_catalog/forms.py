@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from .._errors import GatewayError
+from .._observe.redaction import REDACTED
 from .._wire.codec import Json, as_object
 from .schemas import Schema, TooCostly
 
@@ -12,7 +13,7 @@ def fill_form(request: Json, answer: Json | None, *, subject: str) -> Json:
     schema = as_object(request.get("requestedSchema"))
     fields = as_object(schema.get("properties")).items()
     defaults = {name: field["default"] for name, field in fields if "default" in as_object(field)}
-    answer = defaults | (answer or {})
+    answer = {k: v for k, v in defaults.items() if REDACTED not in str(v)} | (answer or {})
     with suppress(TooCostly):
         if problems := Schema(schema).problems(answer):
             raise GatewayError(f"{subject} does not fit the form: {'; '.join(problems)}")

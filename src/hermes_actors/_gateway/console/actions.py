@@ -16,7 +16,7 @@ from ..._wire.content import describe_block
 from ...actors import Context, Supervisor
 from ..core import Core
 from ..steering import steer
-from .params import json_object, text
+from .params import for_a_tool, text
 from .views import as_text
 
 _DECISIONS: dict[str, Decision] = {"once": "once", "always": "always", "deny": "deny"}
@@ -29,7 +29,7 @@ async def restart(core: Core, params: Json) -> Json:
 
 
 async def call(core: Core, params: Json) -> Json:
-    request = {"name": text(params, "name"), "arguments": json_object(params, "arguments")}
+    request = {"name": text(params, "name"), "arguments": for_a_tool(params, "arguments")}
     result = await steer(core, None, "call", request | {"session": "console"})
     blocks = result["content"] if isinstance(result.get("content"), list) else []
     shown = "\n".join(describe_block(as_object(block)) for block in blocks)
@@ -45,7 +45,7 @@ async def decide(core: Core, params: Json) -> Json:
         raise GatewayError("`decision` must be once, always or deny")
     for question in await store.reader.run(approvals.waiting):
         if question.id == approval and question.kind != "call" and decision != "deny":
-            answer = fill_form(question.details, json_object(params, "content"), subject="That")
+            answer = fill_form(question.details, for_a_tool(params, "content"), subject="That")
     verdict = Verdict(decision, "the owner", answer)
     await store.writer.run(approvals.decide, approval, verdict)
     return {}

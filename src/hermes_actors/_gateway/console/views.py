@@ -12,14 +12,16 @@ from ..._addresses import source_name
 from ..._catalog.source import Tool
 from ..._errors import GatewayError
 from ..._observe.logfile import log_path, read_tail
+from ..._observe.redaction import REDACTED
 from ..._observe.tallies import LATENCY_BOUNDS, Tally
 from ..._observe.terminal import printable
 from ..._store import approvals, calls, pins
 from ..._wire.codec import Json
 from ..core import Core
-from ..steering import describe_replicas
-from .params import text
+from ..steering import describe_replicas, store_error
+from .params import text, texts
 
+_COUNT_SECONDS = 3
 _LOG_LINES = 40
 _MAX_CALLS = 200
 _MAX_TOOLS = 200
@@ -64,26 +66,30 @@ async def history(core: Core, params: Json) -> Json:
         if whole := text(params, field, ""):
             wanted[field] = _as_glob(whole)
     records = await core.store.history.run(calls.latest, _MAX_CALLS, wanted)
-    return {"calls": records, "limit": _MAX_CALLS}
+    gaps = {record["request_id"]: _gap(record["arguments"]) for record in records}
+    return {"calls": records, "gaps": gaps, "limit": _MAX_CALLS}
 
 
 async def waiting(core: Core, params: Json) -> Json:
+    """The page names the questions that it has `shown` as open, and is told how they ended."""
     questions = await core.store.reader.run(approvals.waiting)
+    others = await core.store.reader.run(approvals.recent, time.time(), texts(params, "shown"))
     return {
         "questions": [
             asdict(question, recurse=False)
             | {"shown": as_text(question.details), "left": question.expires_at - time.time()}
             for question in questions
-        ]
+        ],
+        "decisions": {question.id: decision for question, decision in others},
     }
 
 
 async def pulse(core: Core, params: Json) -> Json:
     """The rest of the console is of use even if the store cannot be read."""
-    count = 0
-    with suppress(GatewayError):
+    count, error = 0, await store_error(core)
+    with trio.move_on_after(_COUNT_SECONDS), suppress(GatewayError):
         count = len(await core.store.reader.run(approvals.waiting))
-    return {"waiting": count}
+    return {"waiting": count, "trouble": error or core.store.home_error()}
 
 
 def as_text(value: object) -> str:
@@ -130,6 +136,15 @@ def _details(core: Core, tool: Tool, pin: pins.Pin | None) -> Json:
         "latencies": tally.latencies,
         "bounds": LATENCY_BOUNDS,
     }
+
+
+def _gap(arguments: str | None) -> str | None:
+    """Why a record's arguments are not those of its call, if they are not."""
+    if arguments is None:
+        return "not recorded"
+    if REDACTED in arguments:
+        return "redacted"
+    return "cut short" if arguments.endswith("…") else None
 
 
 def _description(tool: Tool) -> str:

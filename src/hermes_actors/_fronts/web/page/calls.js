@@ -2,8 +2,8 @@
 
 import { refresh } from "./api.js";
 import { h } from "./dom.js";
-import { onSubmit } from "./form.js";
 import { Trials, badge, block, choice, code, count, empty, facts, filter, heading, lasted } from "./parts.js";
+import { action, onSubmit } from "./presses.js";
 
 const wanted = { agent: "", tool: "", outcome: "" };
 const trials = new Trials();
@@ -16,7 +16,8 @@ const button = (label, change, attributes) =>
   h("button", { ...attributes, onclick: () => { change(); refresh(); } }, label);
 
 export async function render(ask) {
-  const { calls, limit } = await ask("calls", session ? { session_id: session } : wanted);
+  const { calls, gaps, limit } = await ask("calls", session ? { session_id: session } : wanted);
+  for (const call of calls) call.gap = gaps[call.request_id];
   if (session) chosen ??= calls[0];
   const isFiltered = Object.values(wanted).some(Boolean);
   return [
@@ -64,7 +65,6 @@ const row = (call) =>
 function details(call) {
   const id = call.request_id;
   const replay = () => ([session, chosen] = [call.session_id, null]);
-  const run = (form) => trials.run(id, call.tool, form.querySelector("textarea").value);
   return h("section.card", { "data-key": id, "aria-label": "The call" },
     h(".row", {}, h("h2", {}, call.tool), badge(call.outcome), !session && button("Replay its session", replay, { class: "end" })),
     facts({ Agent: call.agent, Request: code(id), Session: code(call.session_id), Gateway: code(call.gateway), "The tool": ran(call) }),
@@ -72,12 +72,17 @@ function details(call) {
     h("h3", {}, "Timeline"), timeline(call),
     h("h3", {}, "Arguments"), block(call.arguments ?? "Not recorded."),
     call.result !== null && [h("h3", {}, "Result"), block(call.result)],
-    h("details", { "data-key": "again" }, h("summary", {}, "Run it again"),
-      h("form", { onsubmit: onSubmit(run) },
-        h("label", {}, "This is a new call, with your rights. A record's arguments may be redacted or cut short, so check them.",
-          h("textarea", { required: true, spellcheck: "false" }, call.arguments)),
-        h(".buttons", {}, h("button.primary", {}, "Yes, run it")))),
-    trials.show(id));
+    again(call), trials.show(id));
+}
+
+function again({ request_id: id, tool, arguments: json, gap }) {
+  if (gap) return h("p.muted", {}, `It cannot be run again: its arguments were ${gap}. Make a new call under Tools.`);
+  const run = (form) => trials.run(id, tool, form.querySelector("textarea").value);
+  return h("details", { "data-key": "again" }, h("summary", {}, "Run it again"),
+    h("form", { onsubmit: onSubmit(run) },
+      h("label", {}, "This is a new call, with your rights.",
+        h("textarea", { required: true, spellcheck: "false" }, json)),
+      h(".buttons", {}, action("Yes, run it", `again ${id}`, { class: "primary" }))));
 }
 
 function ran(call) {

@@ -10,6 +10,9 @@ function resolved(raw, root) {
   return { ...path?.reduce((place, step) => place?.[step], root), ...raw };
 }
 
+// A request for input is stored without the gateway's secrets, and the gap is no value to send.
+const isWhole = (value) => !JSON.stringify(value)?.includes("[REDACTED]");
+
 const fieldsOf = (schema) => Object.entries(schema?.properties ?? {}).map(([name, raw]) => {
   const field = resolved(raw, schema);
   const branches = [field.anyOf ?? field.oneOf ?? [field]].flat()
@@ -17,9 +20,10 @@ const fieldsOf = (schema) => Object.entries(schema?.properties ?? {}).map(([name
   const kinds = branches.flatMap((it) => it.type ?? field.type ?? "any").filter((it) => it !== "null");
   const kind = new Set(kinds).size === 1 ? String(kinds[0]) : "any";
   const choices = branches.map((it) => it.enum ?? ("const" in it ? [it.const] : kind === "boolean" && [true, false]));
-  const options = choices.length > 0 && choices.every(Array.isArray) && choices.flat();
+  const options = choices.length > 0 && choices.every(Array.isArray) && choices.flat().filter(isWhole);
   const isRequired = Array.isArray(schema.required) && schema.required.includes(name);
-  return { ...field, name, kind, options, isRequired, preset: JSON.stringify(field.default) };
+  const preset = isWhole(field.default) ? JSON.stringify(field.default) : undefined;
+  return { ...field, name, kind, options, isRequired, preset };
 });
 
 // Some schemas are no plain list of fields.
@@ -81,8 +85,3 @@ function isJson(text) {
     return false;
   }
 }
-
-export const onSubmit = (handle) => (event) => {
-  event.preventDefault();
-  handle(event.target);
-};

@@ -7,6 +7,7 @@ import * as tree from "./tree.js";
 import { Refusal, ask, enter, explain, notify } from "./api.js";
 import { h, update } from "./dom.js";
 import { badge, code, empty } from "./parts.js";
+import { redraw } from "./presses.js";
 
 const VIEWS = new Map(Object.entries({ tree, tools, calls, approvals }));
 const POLL_MS = 1000;
@@ -15,6 +16,7 @@ const PATIENCE_MS = 10000;
 let latest = 0;
 let timer;
 let waiting = 0;
+let trouble = null;
 
 const show = (selector, ...nodes) => update(document.querySelector(selector), nodes);
 
@@ -30,7 +32,10 @@ async function draw() {
   const name = VIEWS.has(location.hash.slice(1)) ? location.hash.slice(1) : "tree";
   const [content, link] = await load(name);
   if (turn !== latest) return;
-  if (content) show("main", h("div", { "data-key": name }, content));
+  redraw(() => {
+    show("#trouble", ...(trouble ? [h("p", {}, `Trouble: ${trouble}`)] : []));
+    if (content) show("main", h("div", { "data-key": name }, content));
+  });
   document.querySelector("main").classList.toggle("stale", !content);
   show("#link", link);
   show("nav", ...[...VIEWS.keys()].map((view) =>
@@ -45,7 +50,7 @@ async function load(name) {
   const signal = AbortSignal.timeout(PATIENCE_MS);
   const askInTime = (action, params) => ask(action, params, signal);
   try {
-    ({ waiting } = await askInTime("pulse"));
+    ({ waiting, trouble } = await askInTime("pulse"));
     return [await VIEWS.get(name).render(askInTime), badge("ok", "live")];
   } catch (error) {
     if (!(error instanceof Refusal)) {

@@ -56,10 +56,7 @@ export const choice = (key, isChosen, choose, ...content) =>
 export class Trials {
   #outcomes = new Map();
 
-  isRunning = (key) => this.#outcomes.get(key) === null;
-
   async run(key, name, json) {
-    if (this.isRunning(key)) return;
     this.#outcomes.set(key, null);
     refresh();
     const failure = (error) => ({ text: explain(error), is_error: true });

@@ -2,8 +2,9 @@
 
 import { act } from "./api.js";
 import { h } from "./dom.js";
-import { answers, inputs, onSubmit } from "./form.js";
+import { answers, inputs } from "./form.js";
 import { Trials, badge, block, choice, code, count, empty, facts, filter, heading, lasted } from "./parts.js";
+import { action, onSubmit } from "./presses.js";
 
 const state = { search: "", chosen: "" };
 const trials = new Trials();
@@ -46,7 +47,7 @@ function details(tool) {
     tool.diff && change(tool),
     h("form", { "data-key": `form ${JSON.stringify(schema)}`, onsubmit: onSubmit(run) },
       h("h3", {}, "Try it"), inputs(address, schema),
-      h(".buttons", {}, h("button.primary", { "aria-busy": String(trials.isRunning(address)) }, "Call"))),
+      h(".buttons", {}, action("Call", `call ${address}`, { class: "primary" }))),
     trials.show(address),
     h("h3", {}, "Since the gateway started"), figures(tool),
     h("h3", {}, "Policy in force"),
@@ -56,10 +57,11 @@ function details(tool) {
 
 function change({ address, diff, is_blocked: isBlocked }) {
   const line = (text) => h({ "+": "ins", "-": "del" }[text[0]] ?? "span", {}, `${text}\n`);
-  return h("div", { "data-key": "change" },
+  // A later change gets a button of its own, which a press meant for this one cannot reach.
+  return h("div", { "data-key": `change ${diff}` },
     h("h3", {}, isBlocked ? "It has changed, and is blocked" : "It has changed"),
     block(diff.split("\n").map(line)),
-    h("button", { onclick: () => act("accept", { address, diff }, "Accepted.") }, "Accept the change"));
+    action("Accept the change", `accept ${address}`, { work: () => act("accept", { address, diff }, "Accepted.") }));
 }
 
 function figures({ outcomes, latencies, bounds }) {

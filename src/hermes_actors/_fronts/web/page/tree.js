@@ -2,8 +2,8 @@
 
 import { act, refresh } from "./api.js";
 import { h } from "./dom.js";
-import { onSubmit } from "./form.js";
 import { badge, block, code, count, empty, heading, lasted } from "./parts.js";
+import { action, onSubmit } from "./presses.js";
 
 let logShown = "";
 
@@ -50,11 +50,13 @@ function source(it, tree, logins) {
     h(".row", {},
       h("h2", {}, name), badge(it.state),
       h(".buttons.end", {},
-        tree.with_login.includes(name) && h(it.state === "needs login" ? "button.primary" : "button", {
-          disabled: Object.hasOwn(logins.waiting, name), onclick: () => act("login", { name }),
-        }, "Log in"),
+        tree.with_login.includes(name) && action("Log in", `login ${name}`, {
+          class: it.state === "needs login" && "primary",
+          disabled: Object.hasOwn(logins.waiting, name),
+          work: () => act("login", { name }),
+        }),
         canRun && h("button", { "aria-expanded": String(logShown === name), onclick: toggleLog }, "Log"),
-        canRun && h("button", { onclick: () => act("restart", { name }, `Restarting ${name}.`) }, "Restart"))),
+        canRun && action("Restart", `restart ${name}`, { work: () => act("restart", { name }, `Restarting ${name}.`) }))),
     h("p.muted", {}, details.filter(Boolean).join(" · ")),
     it.last_error && h("pre.problem", { "data-key": "error", tabindex: 0 }, `Last error: ${name} ${it.last_error}`),
     login(name, logins),
@@ -71,8 +73,8 @@ function login(name, { waiting, failures }) {
     h("label", {}, "If that ends at a page that does not load, paste its address",
       h("input", { type: "password", required: true, autocomplete: "off" })),
     h(".buttons", {},
-      h("button", {}, "Finish"),
-      h("button", { type: "button", onclick: () => act("login-answer", { name }) }, "Cancel")));
+      action("Finish", `answer ${name}`),
+      action("Cancel", `answer ${name}`, { work: () => act("login-answer", { name }) })));
 }
 
 function actor(it) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 from hermes_actors._catalog.injection import scan
 from hermes_actors._observe.redaction import Redactor
@@ -33,10 +34,9 @@ def split(run):
 
 
 def rescan(run):
-    """This one is quadratic, though only in `memchr`, the fastest loop that there is."""
+    """One pattern too many, which is quadratic. The count must show it among all the others."""
     redact(run)
-    for start in range(len(run)):
-        run.find("!", start)
+    re.search(r"\?*!", run)
 
 
 CASES = {

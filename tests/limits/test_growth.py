@@ -29,5 +29,4 @@ def test_hostile_text_takes_linear_work(tmp_path):
         short, middle, long = map(instructions, processes)
         # The third stretch of text costs what the second did, unless the work is quadratic.
         growth[case] = (long - middle) / (middle - short)
-    print(growth)
     assert [case for case, ratio in growth.items() if ratio > 1.1] == ["rescan '?'"]

@@ -52,11 +52,12 @@ async def test_a_form_is_shown_whole_and_the_server_gets_nothing_redacted(tmp_pa
         call, approval = await held(gateway, client, "one.ask", method=ELICIT, params=form)
         [pending] = await report("approvals")
         assert pending["request"] == json.loads(json.dumps(form).replace(SECRET, "[REDACTED]"))
-        wrong = await run_command("approve", approval, "--content", '{"requires_auth": "yes"}')
-        assert (wrong.returncode, "requires_auth" in wrong.stderr) == (1, True)
+        for content, why in [('{"requires_auth": 1}', "auth"), ('{"key": "[REDACTED]"}', "secret")]:
+            wrong = await run_command("approve", approval, "--content", content)
+            assert (wrong.returncode, why in wrong.stderr) == (1, True)
         await report("approve", approval, "--content", '{"requires_auth": true}')
         answer = json.loads(text_of(await client.finish(call)))["result"]
-    assert answer["content"] == {"token": 3, "requires_auth": True, "key": SECRET}
+    assert answer["content"] == {"token": 3, "requires_auth": True}
 
 
 async def test_a_call_that_is_sent_again_replaces_the_one_that_waits(tmp_path):

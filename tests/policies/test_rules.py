@@ -1,6 +1,8 @@
 """Rules attach to what a tool is, and not to the name that it happens to be listed under."""
 
+import json
 import random
+import re
 
 import pytest
 
@@ -8,7 +10,7 @@ from hermes_actors import ApprovalDenied, CallTimeout, UnknownTool, load_config,
 from hermes_actors.testing import FaultyServer
 from tests.policies.scripted import scripted
 from tests.support.client import RpcFailure
-from tests.support.gateway import open_web_gateway
+from tests.support.gateway import open_web_gateway, run_command, write_config
 from tests.support.web import bearer, http_client, open_http
 
 STYLES = ["hermes", "dotted", "bare"]
@@ -186,3 +188,31 @@ async def test_an_agent_learns_nothing_of_a_server_whose_tools_it_is_denied(tmp_
             metrics = (await http.get(url, headers=bearer(agent["token"]))).text
             known = [*("Salaries" in it for it in told), '"hr"' in metrics, '"down"' in metrics]
             assert known == [not agent["deny"]] * 4
+
+
+async def test_check_fails_on_a_pattern_that_restricts_nothing(tmp_path):
+    async def check(servers, **settings):
+        config = write_config(tmp_path, servers, **settings)
+        done = await run_command("check", "--config", config, "--json")
+        failed = [row["error"] for row in json.loads(done.stdout) if row["error"]]
+        assert done.returncode == bool(failed)
+        return re.findall("'(.*)'", "\n".join(failed)), re.findall("'(.*)'", done.stderr)
+
+    servers = {
+        "my.files": offering("drop", "read", "old", tools={"exclude": ["old", "olde"]}),
+        "off": offering("x", enabled=False),
+    }
+    sound = ["DROP", "my.files", "mcp__my_files__old", "off", "mcp__off__x"]
+    agents = {"a": {"allow": ["mcp__my_files__*", "reed"], "deny": [*sound, "my.files.drip"]}}
+    policies = [
+        {"match": ["read", "mcp__my_files__red"], "approval": "required"},
+        {"match": "my_files.raed", "timeout": 5},
+    ]
+    assert await check(servers, agents=agents, policies=policies) == (
+        ["mcp__my_files__red", "my.files.drip", "olde"],
+        ["my_files.raed", "reed"],
+    )
+    # A bare name is certain to be wrong only if every source has listed its tools.
+    servers, agents = {"files": offering("drop")}, {"a": {"deny": ["drip"]}}
+    assert await check(servers, agents=agents) == (["drip"], [])
+    assert await check(servers, agents=agents | {"b": {"can_provide": True}}) == ([], ["drip"])

@@ -74,7 +74,8 @@ def test_any_text_can_be_stored_and_found_again(run):
         seen = {f"{ODD}.{ODD}": now}
         assert len(run(pins.note, ODD, seen, enforced=True, redact=str)) == changes
     run(pins.accept, "*")
-    assert run(pins.accepted_hash, ODD) == pins.hash_of("other")
+    [hashes] = run(pins.accepted_hashes, [ODD]).values()
+    assert list(hashes.values()) == [pins.hash_of("other")]
 
 
 def test_a_later_migration_is_made_once_and_keeps_what_is_there(each_store, home, monkeypatch):

@@ -18,7 +18,6 @@ from attrs import evolve, frozen
 from .._addresses import source_name
 from .._catalog.calls import Call
 from .._catalog.catalog import Catalog
-from .._catalog.forms import unredacted
 from .._catalog.rights import subject_of
 from .._catalog.source import Tool
 from .._config.live import LiveConfig
@@ -130,10 +129,8 @@ class Approvals:
         verdict = await self._ask(call, question, Terms(), params)
         if verdict.decision == "deny":
             return {"action": "decline"}
-        if params.get("mode") == "url":
-            return {"action": "accept"}
-        content = unredacted(verdict.answer or {}, params, self._redactor.for_approver)
-        return {"action": "cancel"} if content is None else {"action": "accept", "content": content}
+        content = {} if params.get("mode") == "url" else {"content": verdict.answer or {}}
+        return {"action": "accept", **content}
 
     def _review_grants_soon(self) -> None:
         self.grants.note_change()

@@ -6,8 +6,7 @@ from attrs import frozen
 
 from .._addresses import source_name
 from .._catalog.catalog import Catalog
-from .._catalog.names import Identity
-from .._catalog.patterns import fold
+from .._catalog.names import Identity, without_source
 from .._config.models import Config, Policy, Server
 from .policies import WAIVERS
 
@@ -28,7 +27,7 @@ class IdlePattern:
 def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
     """A pattern that names a source which has not listed its tools is given the benefit."""
     named = [*catalog.sources, *catalog.providers, *config.refused, *config.disabled]
-    absent = [name for name in named if not catalog.has_listed(source_name(name))]
+    absent = {name for name in named if not catalog.has_listed(source_name(name))}
     known = [tool.identity for tool in catalog.tools()]
     known += [catalog.identity(name) for name in named]
     for name, source in catalog.sources.items():
@@ -38,10 +37,15 @@ def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
         place: str, patterns: Sequence[str], reach: Reach, among: Sequence[Identity] = known
     ) -> Iterator[IdlePattern]:
         for pattern in patterns:
-            is_excused = any(fold(source_name(it)) in fold(source_name(pattern)) for it in absent)
-            if not is_excused and not any(reach(identity, [pattern]) for identity in among):
-                is_a_gap = reach in (Identity.is_restricted_by, Identity.is_excluded_by)
-                yield IdlePattern(place, pattern, is_a_gap)
+            if any(reach(identity, [pattern]) for identity in among):
+                continue
+            mentioned = {it for it in named if _mentions(pattern, catalog.identity(it).entry)}
+            if reach is Identity.is_excluded_by:
+                yield IdlePattern(place, pattern, is_a_gap=True)
+            elif not mentioned & absent:
+                # A bare name may be that of a tool which an absent source has yet to list.
+                is_certain = bool(mentioned) or not absent
+                yield IdlePattern(place, pattern, is_certain and reach is Identity.is_restricted_by)
 
     for rule in config.policies:
         yield from idle("policies", rule.match, _reach_of(rule.policy))
@@ -54,6 +58,10 @@ def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
             # Entries that share a plugin's file exclude each other's names without being told to.
             written = [it for it in entry.tools.exclude if source_name(it) not in catalog.local]
             yield from idle(f"{entry.name}.tools.exclude", written, Identity.is_excluded_by, own)
+
+
+def _mentions(pattern: str, source: str) -> bool:
+    return len(without_source(source, [pattern])) > 1
 
 
 def _reach_of(policy: Policy) -> Reach:

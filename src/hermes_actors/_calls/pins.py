@@ -22,7 +22,7 @@ from .._catalog.source import Source, Tool
 from .._config.models import Config
 from .._errors import ToolChanged, Unavailable
 from .._observe.redaction import Redactor
-from .._observe.terminal import printable
+from .._observe.terminal import spelled_out
 from .._store import pins as table
 from .._store.connection import StoreError, storable
 from .._store.pins import hash_of
@@ -197,7 +197,7 @@ class Pins:
                     table.note, key[0], seen, enforced=is_pinned, redact=redact
                 ):
                     effect = ", and is held back until `pins` accepts that" if is_pinned else ""
-                    diff = printable(pin.diff())[:_MAX_DIFF_CHARACTERS]
+                    diff = spelled_out(pin.diff())[:_MAX_DIFF_CHARACTERS]
                     logger.warning("%s has changed%s:\n%s", pin.tool, effect, diff)
             if self._unrecorded[key] is sightings:
                 del self._unrecorded[key]

@@ -10,6 +10,7 @@ from attrs import asdict, evolve, frozen
 from rich.live import Live
 
 from .._addresses import source_name
+from .._calls.idle_patterns import idle_patterns
 from .._catalog.source import NEEDS_LOGIN, SourceStatus
 from .._config.models import Config, HttpTool, Server
 from .._errors import ConfigError
@@ -67,7 +68,7 @@ class Row:
 def check(path: Path | None, names: list[str], *, as_json: bool) -> int:
     join_running_replica(path)
     config = _eager(load(path), names)
-    rows = [*try_sources(config), *_try_home(), *_try_store(config)]
+    rows = [*try_sources(config, with_rules=not names), *_try_home(), *_try_store(config)]
     if as_json:
         print_json(list(map(asdict, rows)))
     else:
@@ -75,7 +76,7 @@ def check(path: Path | None, names: list[str], *, as_json: bool) -> int:
     return 1 if any(row.error for row in rows) else 0
 
 
-def try_sources(config: Config) -> list[Row]:
+def try_sources(config: Config, *, with_rules: bool = False) -> list[Row]:
     redactor = Redactor(config.secrets)
     for warning in config.warnings:
         console(stderr=True).print(printable(f"warning: {redactor.text(warning)}"), soft_wrap=True)
@@ -83,7 +84,7 @@ def try_sources(config: Config) -> list[Row]:
     for module in ("source", "listing"):
         logging.getLogger(f"hermes_actors._sources.mcp.{module}").setLevel(logging.WARNING)
     with logging_to_stderr(redactor, logging.ERROR), claim_stdio():
-        return trio.run(_try_all, config, redactor)
+        return trio.run(_try_all, config, redactor, with_rules)
 
 
 def print_rows(rows: list[Row]) -> None:
@@ -134,7 +135,7 @@ def _eager(config: Config, names: list[str]) -> Config:
     )
 
 
-async def _try_all(config: Config, redactor: Redactor) -> list[Row]:
+async def _try_all(config: Config, redactor: Redactor, with_rules: bool) -> list[Row]:
     rows: dict[str, Row] = {}
     out = console(stderr=True)
     async with open_core(config, find_home(), redactor, is_brief=True) as core:
@@ -145,10 +146,17 @@ async def _try_all(config: Config, redactor: Redactor) -> list[Row]:
                     if status.name not in rows or rows[status.name].state == "starting":
                         rows[status.name] = _row(core, status)
                 if all(row.state != "starting" for row in rows.values()):
-                    return list(rows.values())
+                    break
                 if out.is_terminal:
                     live.update(make_table(_HEADINGS, map(_cells, rows.values())), refresh=True)
                 await trio.sleep(_REFRESH_SECONDS)
+        idle = list(idle_patterns(config, core.catalog)) if with_rules else []
+    for pattern in (it for it in idle if not it.is_a_gap):
+        out.print(printable(f"warning: {pattern}"), soft_wrap=True)
+    if gaps := "\n".join(str(it) for it in idle if it.is_a_gap):
+        fix = "It restricts nothing. Correct it, or remove it. `list-tools` gives the names."
+        return [*rows.values(), Row(name="(rules)", state="failed", error=gaps, fix=fix)]
+    return list(rows.values())
 
 
 def _row(core: Core, status: SourceStatus) -> Row:

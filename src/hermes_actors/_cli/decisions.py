@@ -1,5 +1,6 @@
 """`approvals`, `approve`, `deny` and `pins`. They act on the store, which every gateway watches."""
 
+import json
 import sys
 import textwrap
 import time
@@ -33,7 +34,8 @@ def print_approvals(config: Path | None, *, as_json: bool) -> None:
                 f"{question.id}  {question.agent} {wish} {question.tool}  ({left:.0f} s left)"
             )
         )
-        print(textwrap.indent(spelled_out(question.details), "    "))
+        shown = spelled_out(json.dumps(question.details, indent=2, ensure_ascii=False))
+        print(textwrap.indent(shown, "    "))
     if not waiting:
         print("Nothing waits for a decision.", file=sys.stderr)
 
@@ -105,7 +107,7 @@ def review_pins(
         )
         return
     for pin in shown:
-        print(printable(f"{pin.tool}  {state(pin)}\n{pin.diff()}".rstrip()))
+        print(spelled_out(f"{pin.tool}  {state(pin)}\n{pin.diff()}".rstrip()))
     if not shown:
         print("No tool has changed.", file=sys.stderr)
     elif accept is None and any(pin.changed for pin in shown):

@@ -34,14 +34,14 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(_escape, _SEQUENCE.sub("", text).replace("\r\n", "\n"))
 
 
-def spelled_out(value: object) -> str:
-    """JSON for a person who must judge it. Nothing is dropped, and nothing stays invisible."""
+def spelled_out(json_text: str) -> str:
+    """For a person who must judge it: drop nothing, and write what is invisible as an escape."""
 
     def shown(match: re.Match[str]) -> str:
         is_invisible = unicodedata.category(match[0]) in ("Cc", "Cf", "Cs", "Zl", "Zp")
         return json.dumps(match[0])[1:-1] if is_invisible else match[0]
 
-    return re.sub(r"[^\n -~]", shown, json.dumps(value, indent=2, ensure_ascii=False))
+    return re.sub(r"[^\n -~]", shown, json_text)
 
 
 def _escape(match: re.Match[str]) -> str:

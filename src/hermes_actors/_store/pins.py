@@ -52,11 +52,8 @@ def hash_of(definition: object) -> str:
 
 def accepted_hashes(db: Connection, sources: Collection[str]) -> dict[str, dict[str, str]]:
     """By source, and then by the name of the row."""
-    is_wanted, wanted = db.among("source", sources)
-    found: dict[str, dict[str, str]] = {source: {} for source in sources}
-    for row in db.rows(f"SELECT source, tool, hash FROM pins WHERE {is_wanted}", wanted):
-        found[row["source"]][row["tool"]] = row["hash"]
-    return found
+    query = "SELECT tool, hash FROM pins WHERE source = ?"
+    return {it: {row["tool"]: row["hash"] for row in db.rows(query, it)} for it in sources}
 
 
 def first_sight(source: str, seen: Collection[str], known: Collection[str]) -> list[str]:

@@ -6,7 +6,7 @@ import trio
 
 from ..._catalog.forms import fill_form
 from ..._errors import GatewayError
-from ..._observe.terminal import printable
+from ..._observe.terminal import printable, spelled_out
 from ..._sources.mcp.oauth.callback import LoginRequest
 from ..._sources.mcp.oauth.login import log_in
 from ..._store import approvals, pins
@@ -55,7 +55,7 @@ async def accept_change(core: Core, params: Json) -> Json:
     """The diff that was read comes back, so that a later change is not accepted unseen."""
     address, seen = text(params, "address"), text(params, "diff")
     for pin in await core.store.reader.run(pins.changed):
-        if pin.tool == address and printable(pin.diff()) == seen:
+        if pin.tool == address and spelled_out(pin.diff()) == seen:
             await core.store.writer.run(pins.accept_one, pin)
             return {}
     raise GatewayError("That is no longer the tool's change. Look at it again")

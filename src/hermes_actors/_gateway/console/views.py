@@ -14,7 +14,7 @@ from ..._errors import GatewayError
 from ..._observe.logfile import log_path, read_tail
 from ..._observe.redaction import REDACTED
 from ..._observe.tallies import LATENCY_BOUNDS, Tally
-from ..._observe.terminal import printable
+from ..._observe.terminal import printable, spelled_out
 from ..._store import approvals, calls, pins
 from ..._wire.codec import Json
 from ..core import Core
@@ -93,7 +93,7 @@ async def pulse(core: Core, params: Json) -> Json:
 
 
 def as_text(value: object) -> str:
-    return printable(json.dumps(value, indent=2, ensure_ascii=False))
+    return spelled_out(json.dumps(value, indent=2, ensure_ascii=False))
 
 
 def _summary(core: Core, tool: Tool, has_changed: bool) -> Json:
@@ -130,7 +130,7 @@ def _details(core: Core, tool: Tool, pin: pins.Pin | None) -> Json:
         "schema": tool.definition["inputSchema"],
         "definition": as_text(tool.definition),
         "policy": policy,
-        "diff": pin and printable(pin.diff()),
+        "diff": pin and spelled_out(pin.diff()),
         "is_blocked": pin is not None and bool(pin.enforced),
         "outcomes": dict(tally.outcomes),
         "latencies": tally.latencies,

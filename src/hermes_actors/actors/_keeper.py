@@ -217,15 +217,15 @@ class Keepers:
 
         child.failures += 1
         cause = "it returned" if error is None else describe(error)
-        if not outage and not self._window.admit(trio.current_time()):
+        limit = self._spec.intensity
+        if limit is not None and not outage and not self._window.admit(trio.current_time()):
             self._node.emit(Escalated(self._node.path, child.path))
-            limit = self._spec.intensity
             raise TooManyRestarts(
                 f"{self._node.path} gave up after more than {limit.restarts} restarts "
                 f"in {limit.period:g} s. The last was of {child.path}: {cause}"
             ) from error
 
-        parked = outage and child.failures >= child.spec.backoff.park_after
+        parked = (outage or limit is None) and child.failures >= child.spec.backoff.park_after
         if parked:
             child.park(cause)
         delay = restart_delay(

@@ -5,7 +5,7 @@
        │       ended                                │
        │         v                                  │
        └──── restarting <───────────────────────────┘
-                 │ too many outages, its own or those of a sibling that it depends on
+                 │ too many failures, its own or those of a sibling that it depends on
                  v
                parked ──a probe gets ready──> running
 

@@ -17,7 +17,8 @@ class Backoff:
     The first restart is immediate. Later ones wait `initial`, doubling up to `maximum`. Each wait
     is shortened at random by up to the fraction `jitter`. An outage that makes `park_after`
     failures in a row parks the actor, which is then tried every `probe_interval`. The count is
-    cleared by `Context.healthy`, or by `reset_after` seconds of being ready.
+    cleared by `Context.healthy`, or by `reset_after` seconds of being ready. Under a supervisor
+    with no intensity, a bug parks the actor as an outage does.
     """
 
     initial: float = field(default=0.25, validator=ge(0))
@@ -50,11 +51,13 @@ class Intensity:
 
 @define
 class RestartWindow:
-    intensity: Intensity
+    intensity: Intensity | None
     _times: deque[float] = field(factory=deque, init=False)
 
     def admit(self, now: float) -> bool:
         """Record a restart, and say whether it is within the limit."""
+        if self.intensity is None:
+            return True
         while self._times and self._times[0] <= now - self.intensity.period:
             self._times.popleft()
         self._times.append(now)
@@ -81,14 +84,16 @@ class ChildSpec:
 
 class SupervisorOptions(TypedDict, total=False):
     strategy: Strategy
-    intensity: Intensity
+    intensity: Intensity | None
     ordered: bool
 
 
 @frozen(kw_only=True)
 class SupervisorSpec:
     strategy: Strategy = field(default="one_for_one", validator=in_(get_args(Strategy)))
-    intensity: Intensity = field(default=Intensity(), validator=instance_of(Intensity))
+    intensity: Intensity | None = field(
+        default=Intensity(), validator=instance_of((Intensity, type(None)))
+    )
     ordered: bool = True
 
     def __attrs_post_init__(self) -> None:

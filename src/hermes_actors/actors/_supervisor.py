@@ -155,7 +155,8 @@ async def open_supervisor(
     Args:
         strategy: Who restarts along with a child: nobody (`"one_for_one"`, the default), its
             younger siblings (`"rest_for_one"`), or all of them (`"one_for_all"`).
-        intensity: How many restarts are too many.
+        intensity: How many restarts are too many. With `None` it never gives up, and a child
+            that keeps crashing is parked, as after outages.
         ordered: By default, children start one by one and stop in reverse. Pass `False` for
             independent children, which then start and stop side by side.
 

@@ -23,14 +23,14 @@ def rules(*policies, **settings):
 @pytest.mark.parametrize(
     ("tool", "keys", "runs"),
     [
-        ("read", {}, 3),
+        ("read", {}, 2),
         ("write", {}, 1),
-        ("write", {"idempotent": True}, 3),
+        ("write", {"idempotent": True}, 2),
         ("read", {"idempotent": False}, 1),
         ("read", {"trust": "untrusted"}, 1),
-        ("read", {"trust": "untrusted", "idempotent": True}, 3),
+        ("read", {"trust": "untrusted", "idempotent": True}, 2),
         ("read", {"retryable": False}, 1),
-        ("read", {"retry": {"max_retries": 1}}, 2),
+        ("read", {"retry": {"max_retries": 0}}, 1),
     ],
 )
 async def test_what_may_have_run_is_resent_only_if_that_is_safe(rig, tool, keys, runs):

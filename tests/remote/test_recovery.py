@@ -12,7 +12,7 @@ NEW_TOOL = {"name": "new", "inputSchema": {"type": "object"}}
 
 
 @pytest.mark.parametrize("transport", ["http", "sse"])
-@pytest.mark.parametrize("wording", ["404", "400_text", "400_json", "200_error"])
+@pytest.mark.parametrize("wording", ["404", "400_text", "400_json"])
 async def test_an_expired_session_costs_its_callers_nothing(rig, transport, wording):
     async with (
         rig.server().listening(transport, expired=wording) as remote,

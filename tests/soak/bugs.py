@@ -1,14 +1,9 @@
 """Raising an exception inside a running actor. This runs in the gateway's process."""
 
-import math
-from collections import defaultdict
-
 import trio
 
-from hermes_actors.actors import Backoff, Intensity
-
 # A fourth crash in a row would be followed by a wait of a second, and later ones by longer waits.
-_MOST_IN_A_ROW = 3
+_SHORT_WAITS = 3
 
 
 class PlantedBug(Exception):
@@ -31,27 +26,35 @@ def all_tasks(task=None):
 class Bugs:
     def __init__(self, gateway):
         self._gateway = gateway
-        # By supervisor: for each crash, until when it may count toward the intensity.
-        self._counts_until = defaultdict(list)
 
     async def crash(self, path):
         """Return false if that is not possible now, and else when the actor has started again."""
+        return await self._crash(path, _SHORT_WAITS) is not None
+
+    async def crash_loop(self, path, times):
+        """Crash it so many times with no wait between. Return the state after each crash."""
+        states = []
+        while len(states) < times and self._statistics(path) is not None:
+            if (state := await self._crash(path, 0)) is None:
+                await trio.sleep(0.005)
+            else:
+                states.append(state)
+        return states
+
+    async def _crash(self, path, waits):
+        """After more than `waits` failures in a row, the wait for the restart is cut short."""
         if (before := self._statistics(path)) is None or before.state != "running":
-            return False
-        path = before.path
-        recent = self._counts_until[path.rpartition("/")[0]]
-        recent[:] = [until for until in recent if until > trio.current_time()]
-        if before.failures >= _MOST_IN_A_ROW and before.uptime < Backoff().reset_after:
-            return False
-        if len(recent) == Intensity().restarts:
-            return False
-        if not _raise_in(next(task for task in all_tasks() if task.name == path)):
-            return False
-        recent.append(math.inf)
-        while (now := self._statistics(path)) and now.restarts == before.restarts:  # noqa: ASYNC110
-            await trio.sleep(0.02)
-        recent[recent.index(math.inf)] = trio.current_time() + Intensity().period
-        return now is not None and PlantedBug.__name__ in str(now.last_error)
+            return None
+        path, state = before.path, "restarting"
+        keeper = next(task for task in all_tasks() if task.name == path)
+        if not _raise_in(keeper):
+            return None
+        while (now := self._statistics(path)) and now.restarts == before.restarts:
+            state = "parked" if now.state == "parked" else state
+            if now.failures > waits and now.state in ("restarting", "parked"):
+                _wake(keeper)
+            await trio.sleep(0.005)
+        return state if now and PlantedBug.__name__ in str(now.last_error) else None
 
     def _statistics(self, path):
         actor = self._gateway.statistics()
@@ -80,3 +83,9 @@ def _raise_in(task):
         return False
     task._attempt_abort(raise_bug)
     return True
+
+
+def _wake(keeper):
+    """End the sleep in which an actor's keeper backs off, as if its time had passed."""
+    if "sleep_until" in [frame.f_code.co_name for frame, _ in keeper.iter_await_frames()]:
+        keeper._cancel_status._scope.cancel()

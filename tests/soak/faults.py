@@ -123,6 +123,10 @@ async def crash(actor, storm, source, chance):
     return await storm.crash("/".join(filter(None, ["sources", source.name, actor])))
 
 
+async def crash_loop(actor, storm, source, chance):
+    return await storm.crash_loop(f"sources/{source.name}/{actor}")
+
+
 FAULTS = {
     "entry": {
         "restart a source": restart,
@@ -156,6 +160,7 @@ FAULTS = {
 HARMLESS = {
     *("reload: an entry edited", "drop the streams", "crash: keepalive"),
     *("crash: bridge's poller", "crash: bridge's approvals", "crash: bridge's waits"),
+    *("crash loop: keepalive", "crash loop: bridge's poller", "crash loop: bridge's approvals"),
 }
 
 
@@ -163,8 +168,9 @@ def faults_of(source):
     faults = {kind: fault for trait in source.traits for kind, fault in FAULTS[trait].items()}
     owner = "bridge's " if source.name == "bridge" else ""
     faults |= {f"crash: {owner}{actor}": partial(crash, actor) for actor in source.actors}
-    whole = "a source's supervisor" if source.actors else "HTTP API"
-    return faults | {f"crash: {whole}": partial(crash, None)}
+    for actor in source.actors if source.peace == 1 else ():  # The others are costly to start.
+        faults[f"crash loop: {owner}{actor}"] = partial(crash_loop, actor)
+    return faults | {"crash: a source's supervisor": partial(crash, None)}
 
 
 async def _family(storm, source):

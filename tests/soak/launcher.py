@@ -75,6 +75,9 @@ class Orders:
     async def crash(self, path):
         return {"crashed": await self._bugs.crash(path)}
 
+    async def crash_loop(self, path, times):
+        return {"states": await self._bugs.crash_loop(path, times)}
+
     async def surprises(self):
         texts, self._surprises.texts = self._surprises.texts, []
         return {"texts": texts}

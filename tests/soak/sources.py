@@ -128,7 +128,8 @@ async def _api(kind):
         await server.start()
         async with open_cable(server.port) as cable:
             url = f"http://127.0.0.1:{cable.port}"
-            source = Source(kind, {"type": kind}, NETWORK, actors=(), server=server, cable=cable)
+            source = Source(kind, {"type": kind}, NETWORK, server=server, cable=cable)
+            source.actors = ("requests",)
             if kind == "openapi":
                 source.entry |= {"spec": "openapi.yaml", "base_url": url}
                 source.peace = 2

@@ -19,6 +19,8 @@ from .traffic import CONNECTION_ERRORS, Traffic
 # The longest peace between two faults of one party, in seconds.
 _PEACE = 3
 _HEALING_SECONDS = 2 * HANG_SECONDS
+# Past both a supervisor's usual limit of 5 restarts and the 8 failures that park an actor.
+_LOOP_CRASHES = 12
 # The gateway's own actors, and whose calls may fail when each crashes.
 _CORE = {
     **dict.fromkeys(["reaper", "journal", "approvals", "pins", "validator", "listings"], ()),
@@ -53,6 +55,8 @@ class Storm:
             ("supervisors", supervisors, 30),
         ]:
             plans[party] = [self._crashing(path, hit) for path, hit in actors.items()]
+            if actors is not supervisors:
+                plans[party] += [self._looping(path, hit) for path, hit in actors.items()]
             peaces[party] = peace
         plans["gateway"], peaces["gateway"] = self._plan_for_the_gateway(), _PEACE
         self.kinds = {kind for plan in plans.values() for kind, _, _ in plan}
@@ -108,6 +112,11 @@ class Storm:
     async def crash(self, path):
         return (await self.gateway.orders.request("crash", path=f"gateway/{path}"))["crashed"]
 
+    async def crash_loop(self, path):
+        order = {"path": f"gateway/{path}", "times": _LOOP_CRASHES}
+        states = (await self.gateway.orders.request("crash_loop", **order))["states"]
+        return len(states) == _LOOP_CRASHES
+
     async def steer(self, method, **params):
         """Through the control socket, which another party may be crashing."""
         while True:
@@ -155,6 +164,9 @@ class Storm:
 
     def _crashing(self, path, hit):
         return f"crash: {path}", lambda chance: self.crash(path), hit
+
+    def _looping(self, path, hit):
+        return f"crash loop: {path}", lambda chance: self.crash_loop(path), hit
 
     def _plan_for_the_gateway(self):
         async def change_a_policy(chance):

@@ -3,8 +3,8 @@
 import pytest
 import trio
 
-from hermes_actors.testing import FaultyServer
-from tests.chaos.rig import AGES
+from hermes_actors.testing import FaultyServer, kill
+from tests.chaos.rig import AGES, until
 from tests.soak.fronts import FRONTS, open_control
 from tests.soak.gateway import Gateway
 from tests.soak.processes import end_all_in, working_in
@@ -24,36 +24,51 @@ async def crash(gateway, path):
 
 
 async def keep_asking_while_it_crashes(gateway, path, ask):
-    """The second and third restarts come after a wait."""
+    """`ask` returns whether it was served, and false if it was cut off.
+
+    The second and third restarts come after a wait. A crash may cut off the one request that is
+    in flight. Every other must be served, also one that is made during such a wait.
+    """
 
     async def crash_thrice():
         for _ in range(3):
             await crash(gateway, path)
         is_over.set()
 
-    is_over = trio.Event()
+    is_over, served = trio.Event(), []
+    assert await ask()
     async with trio.open_nursery() as nursery:
         nursery.start_soon(crash_thrice)
         while not is_over.is_set():
-            await ask()
+            served.append(await ask())
+    assert served.count(False) <= 3
+    assert True in served
+    assert await ask() or await ask()  # The last crash may be noticed only now.
     assert await gateway.orders.request("surprises") == {"texts": []}
 
 
+SLEEP = {"name": "one.sleep", "arguments": {"seconds": 0}}
+
+
 @pytest.mark.parametrize(
-    ("path", "method", "params"),
+    ("path", "method", "params", "expected"),
     [
-        ("tasks", "tools/call", {"name": "one.sleep", "arguments": {"seconds": 0}}),
-        ("fronts/held calls", "tools/call", {"name": "one.sleep", "arguments": {"seconds": 0}}),
-        ("listings", "resources/list", {}),
+        ("tasks", "tools/call", SLEEP, "task_id"),
+        ("fronts/held calls", "tools/call", SLEEP, "task_id"),
+        ("listings", "resources/list", {}, "faulty://shared"),
     ],
 )
-async def test_work_for_an_actor_waits_for_its_restart(tmp_path, path, method, params):
+async def test_work_for_an_actor_waits_for_its_restart(tmp_path, path, method, params, expected):
     async def ask():
         try:
-            assert not (await client.request(method, **params)).get("isError")
+            result = await client.request(method, **params)
         except RpcFailure as failure:
             if "cut off" not in str(failure):
                 raise
+            return False
+        assert not result.get("isError")
+        assert expected in str(result)
+        return True
 
     gateway = gateway_in(tmp_path, mode="async")
     async with gateway.running(), FRONTS["http, modern"](gateway) as client:
@@ -62,17 +77,36 @@ async def test_work_for_an_actor_waits_for_its_restart(tmp_path, path, method, p
 
 async def test_a_link_starts_no_second_gateway_while_the_socket_restarts(tmp_path):
     async def ask():
-        return text_of(await client.call("one.sleep", seconds=0))
+        result = await client.call("one.sleep", seconds=0)
+        assert text_of(result) == "slept" or text_of(result).startswith("outcome_unknown")
+        return not result.get("isError")
 
     gateway = gateway_in(tmp_path)
     try:
         async with gateway.running(), FRONTS["link"](gateway) as client:
             await keep_asking_while_it_crashes(gateway, "links", ask)
-            assert "slept" in [await ask(), await ask()]
             commands = [process.info["cmdline"] for process in working_in(gateway.folder)]
     finally:
         end_all_in(gateway.folder)
     assert not [words for words in commands if "--on-demand" in words]
+
+
+async def test_a_front_that_keeps_crashing_parks_alone(tmp_path):
+    async with (gateway := gateway_in(tmp_path)).running():
+        ledger = tmp_path / "ledger"
+        write = await gateway.stdio.start_call(
+            "one.write", path=str(ledger), line="x", seconds=AGES
+        )
+        await until(ledger.exists)
+        pid = await gateway.orders.request("pid", source="one")
+        for front in ["held calls", "control", "watch", "http"]:
+            path = f"gateway/fronts/{front}"
+            states = (await gateway.orders.request("crash_loop", path=path, times=40))["states"]
+            assert (len(states), states[-1]) == (40, "parked")
+        assert await gateway.orders.request("pid", source="one") == pid
+        assert await gateway.orders.request("surprises") == {"texts": []}
+        kill(pid["pid"])  # Only this ends the write, so it was still in flight.
+        assert "SIGKILL" in text_of(await gateway.stdio.finish(write))
 
 
 @pytest.mark.parametrize("path", ["fronts/stdio", "fronts"])

@@ -13,6 +13,7 @@ class Pass:
 
     is_probe: bool
     opening: int
+    crashes: int
 
 
 @define
@@ -25,6 +26,7 @@ class Breaker:
     source_was_down: bool = False
     _is_probing: bool = False
     _openings: int = 0
+    _crashes: int = 0
 
     def state(self, now: float) -> State:
         if self.opened_at is None:
@@ -36,18 +38,26 @@ class Breaker:
 
     def admit(self, now: float, *, skip_cooldown: bool = False) -> Pass | None:
         if self.opened_at is None:
-            return Pass(False, self._openings)
+            return Pass(False, self._openings, self._crashes)
         if self._is_probing or (self.wait(now) and not skip_cooldown):
             return None
         self._is_probing = True
-        return Pass(True, self._openings)
+        return Pass(True, self._openings, self._crashes)
 
-    def settle(self, leave: Pass, now: float, *, answered: bool | None) -> None:
-        """`None` says nothing of the tool, as when the caller gave up."""
+    def settle(
+        self, leave: Pass, now: float, *, answered: bool | None, by_crash: bool = False
+    ) -> None:
+        """`None` says nothing of the tool, as when the caller gave up.
+
+        A crash ends every call in flight, so of the calls that overlap one only the first counts.
+        """
         if leave.is_probe:
             self._is_probing = False
         elif leave.opening != self._openings:
             return  # It began before the breaker opened, so it is old news.
+        elif by_crash and leave.crashes != self._crashes:
+            return
+        self._crashes += by_crash
         if answered:
             self.failures, self.opened_at = 0, None
         elif answered is not None:

@@ -1,20 +1,32 @@
 """The far half of a call's path: concurrency limit, breaker, retries and deadlines, source."""
 
+import logging
 import math
 import random
 from contextlib import ExitStack
 
 import trio
 
-from .._catalog.calls import Call
+from .._catalog.calls import Call, FailedAnswer
 from .._catalog.source import Tool
 from .._config.live import LiveConfig
-from .._errors import CHECK_ITS_EFFECT, BrokenCircuit, CallError, CallTimeout, Overloaded, RpcError
+from .._errors import (
+    CHECK_ITS_EFFECT,
+    BrokenCircuit,
+    CallError,
+    CallTimeout,
+    OutcomeUnknown,
+    Overloaded,
+    RpcError,
+    Unavailable,
+)
 from .._wire.codec import Json
 from .policies import Plan, Policies, Queue
 from .queues import QueueFull
 
-_NO_ANSWER = ("timeout", "unavailable", "outcome_unknown")
+logger = logging.getLogger(__name__)
+
+_NO_ANSWER = ("timeout", "unavailable", "outcome_unknown", FailedAnswer.code)
 
 
 class Delivery:
@@ -69,7 +81,7 @@ class Delivery:
             )
         if leave.is_probe:
             call.note("probe", "the breaker is half open, and lets this one call through")
-        answered = None
+        answered, by_crash = None, False
         try:
             result = await self._with_retries(call, plan)
             answered = True
@@ -83,9 +95,12 @@ class Delivery:
             if error.code in _NO_ANSWER and was_tried and not call.was_answered:
                 answered = False
                 breaker.source_was_down = error.code == "unavailable"
+                by_crash = call.was_cut_off or breaker.source_was_down
+            if isinstance(error, FailedAnswer):
+                return error.result
             raise
         finally:
-            breaker.settle(leave, trio.current_time(), answered=answered)
+            breaker.settle(leave, trio.current_time(), answered=answered, by_crash=by_crash)
 
     async def _with_retries(self, call: Call, plan: Plan) -> Json:
         record = call.record
@@ -102,6 +117,7 @@ class Delivery:
                     retry_after=None if self.is_stopping else call.retry_after,
                     left=call.deadline - trio.current_time(),
                     chance=random.random(),
+                    crashes=call.crashes,
                 )
                 call.note("failed", str(error))
                 if isinstance(verdict, str):
@@ -112,7 +128,8 @@ class Delivery:
             await trio.sleep(verdict)
 
     async def _attempt(self, call: Call, plan: Plan) -> Json:
-        call.may_have_run, call.was_answered, call.retry_after = False, False, None
+        call.may_have_run = call.was_answered = call.was_cut_off = False
+        call.retry_after = None
         await call.confirm_if_waited()
         assert call.tool is not None
         call.record.attempts += 1
@@ -121,10 +138,22 @@ class Delivery:
         try:
             with call.limited_to(max(0, min(plan.attempt_timeout, left))):
                 return await call.tool.source.perform(call)
+        except (CallError, RpcError):
+            raise
+        except Exception as bug:
+            logger.exception("Failed to call %s", call.record.tool)
+            raise _failure_of_ours(call) from bug
         finally:
             call.record.may_have_run |= call.may_have_run
         call.retry_after = 0
         raise _timeout(call, plan.attempt_timeout if plan.attempt_timeout < left else plan.timeout)
+
+
+def _failure_of_ours(call: Call) -> CallError:
+    text = "The call met a bug in the gateway, whose log has more."
+    if call.may_have_run:
+        return OutcomeUnknown(f"{text} It {CHECK_ITS_EFFECT}")
+    return Unavailable(f"{text} It was not sent.")
 
 
 def _timeout(call: Call, seconds: float) -> CallTimeout:

@@ -60,7 +60,8 @@ class Lookup:
     async def find_afresh(self, tool: Tool, agent: Agent) -> Tool:
         """If its source has said that its tools have changed, wait to see how."""
         source = tool.source
-        if source.name in self.catalog.expected and source.status().state == "running":
+        is_up = source.status().state in ("running", "unresponsive")
+        if source.name in self.catalog.expected and is_up:
             with trio.move_on_after(_FIRST_START_PATIENCE) as waiting:
                 await self.catalog.wait_until(lambda: source.name not in self.catalog.expected)
             if waiting.cancelled_caught:

@@ -129,7 +129,8 @@ class CallPath:
             record.outcome = "internal_error"
             raise
         else:
-            outcome = "tool_error" if result.get("isError") is True else "ok"
+            has_failed = result.get("isError") is True or call.reports_failure
+            outcome = "tool_error" if has_failed else "ok"
             record.outcome = "input_required" if needs_input(result) else outcome
             record.result = self._excerpt(result)
             return result

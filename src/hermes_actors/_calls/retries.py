@@ -3,6 +3,8 @@
 from attrs import frozen
 
 _MAX_BACKOFF_SECONDS = 30
+# One crash may be chance. After two, the call itself is the likely cause.
+_MAX_CRASHES = 2
 
 
 @frozen(kw_only=True)
@@ -19,6 +21,7 @@ class RetryRule:
         retry_after: float | None,
         left: float,
         chance: float,
+        crashes: int = 0,
     ) -> float | str:
         """Return the seconds to wait, or why there is no other attempt.
 
@@ -28,6 +31,8 @@ class RetryRule:
             return "another attempt would fare no better"
         if may_have_run and not self.idempotent:
             return "it may have run, and the tool is not known to be safe to repeat"
+        if crashes >= _MAX_CRASHES:
+            return "the server has crashed under it twice, so it may be the cause"
         if attempts > self.max_retries:
             return "its retries are used up" if self.max_retries else "retries are turned off"
         backoff = min(

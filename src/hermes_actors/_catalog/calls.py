@@ -10,6 +10,7 @@ from attrs import define, field, frozen
 
 from .._config.live import Badge
 from .._config.models import Agent
+from .._errors import CallError
 from .._observe.records import Record
 from .._wire.codec import Json
 
@@ -25,6 +26,19 @@ class Question:
     params: Json
     # What a modern server calls it.
     key: str | None = None
+
+
+class FailedAnswer(CallError):
+    """A tool's error that retries and the breaker take for no answer, as an HTTP API's 503.
+
+    If no other attempt follows, the caller gets its `result`.
+    """
+
+    code = "unanswered"
+
+    def __init__(self, message: str, result: Json, *, may_have_run: bool) -> None:
+        super().__init__(message, may_have_run=may_have_run)
+        self.result = result
 
 
 @define(kw_only=True)
@@ -73,6 +87,12 @@ class Call:
     was_answered: bool = field(default=False, init=False)
     # Another attempt might succeed, after so many seconds at least.
     retry_after: float | None = field(default=None, init=False)
+    # Its connection was lost, which may have ended other calls at the same stroke.
+    was_cut_off: bool = field(default=False, init=False)
+    # Its result tells of a failure, though in a form that has no `isError`.
+    reports_failure: bool = field(default=False, init=False)
+    # How many of all its attempts the server has died under.
+    crashes: int = field(default=0, init=False)
 
     _progress: float = field(default=-math.inf, init=False)
     _limit: trio.CancelScope | None = field(default=None, init=False)
@@ -97,6 +117,11 @@ class Call:
         """Like `trio.move_on_after`, but not counting the time spent `waiting_for_a_person`."""
         self._limit = trio.CancelScope(deadline=trio.current_time() + seconds)
         return self._limit
+
+    @property
+    def expires_at(self) -> float:
+        """When the latest attempt times out, or would have if its caller had not given up."""
+        return self.deadline if self._limit is None else min(self.deadline, self._limit.deadline)
 
     @contextmanager
     def waiting_its_turn(self) -> Iterator[None]:

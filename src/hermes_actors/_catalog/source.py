@@ -14,6 +14,7 @@ from .names import Rank
 from .schemas import Schema
 
 NEEDS_LOGIN = "needs login"
+UNRESPONSIVE = "unresponsive"
 
 EXPOSURE_REASONS = {
     "host-owned": "host-owned: a harness has its own, with its own approvals",
@@ -76,7 +77,7 @@ class SourceStatus:
 
     name: str
     # "starting", "running", "idle", "restarting", "parked", "needs login", "detached",
-    # "refused" or "stopped".
+    # "unresponsive", "refused" or "stopped".
     state: str
     pid: int | None = None
     protocol: str | None = None

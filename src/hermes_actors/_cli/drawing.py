@@ -44,7 +44,7 @@ def _lines(actor: Actor) -> Iterator[str]:
     branches += [
         [_label(source["name"], source["state"], first_line(source["last_error"], 600))]
         for source in actor.get("sources", ())
-        if source["state"] in ("refused", "needs login")
+        if source["state"] in ("refused", "needs login", "unresponsive")
     ]
     for number, (first, *rest) in enumerate(branches, 1):
         fork, stem = ("└── ", "    ") if number == len(branches) else ("├── ", "│   ")

@@ -109,7 +109,7 @@ async def open_core(
         )
         if presence is not None:
             await presence.join()
-        async with open_supervisor(name="gateway") as root:
+        async with open_supervisor(name="gateway", intensity=None) as root:
             await root.spawn(reaper, families)
             if presence is not None:
                 await root.spawn(presence.run, name="presence", stop_timeout=STOP_SECONDS)
@@ -118,7 +118,8 @@ async def open_core(
             await root.spawn(pins.run, name="pins")
             log = SourceLog(home / "logs" / "validator.log", redactor)
             validator = await root.spawn(checker, families, log, name="validator")
-            resources = SharedResources(await root.spawn_supervisor(name="resources"), thread)
+            holders = await root.spawn_supervisor(name="resources", intensity=None)
+            resources = SharedResources(holders, thread)
             services = Services(
                 live=live,
                 home=home,
@@ -133,7 +134,7 @@ async def open_core(
                 on_login=on_login,
                 on_send=on_send,
             )
-            parent = await root.spawn_supervisor(name="sources", ordered=False)
+            parent = await root.spawn_supervisor(name="sources", ordered=False, intensity=None)
             await root.spawn(listings.run, name="listings")
             await root.spawn(tasks.run, name="tasks")
             calls = CallPath(

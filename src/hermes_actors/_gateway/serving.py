@@ -61,7 +61,7 @@ async def serve(
         await nursery.start(watch_signals, ending, lambda: hung_up.set())
 
         core = await stack.enter_async_context(open_core(config, home, redactor, on_login=on_login))
-        subtree = await core.root.spawn_supervisor(name="fronts", ordered=False)
+        subtree = await core.root.spawn_supervisor(name="fronts", ordered=False, intensity=None)
         fronts, reloader = Fronts(core, subtree, sockets), Reloader(core, load_checked)
         await subtree.spawn(fronts.router.held_calls.run, name="held calls")
         if load is not None:

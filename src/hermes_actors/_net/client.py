@@ -12,6 +12,7 @@ import trio
 from .._version import __version__
 from .access import Bearer, LoginNeeded
 from .failures import BadRedirect
+from .statuses import REFUSALS
 
 CONNECT_SECONDS = 10
 MAX_REDIRECTS = 5
@@ -39,6 +40,8 @@ class HttpClient:
         self.url = httpx2.URL(url)
         self._client = client
         self._credentials = {name.lower(): value for name, value in headers.items()}
+        # For each address, where its first POST ended up.
+        self._targets: dict[httpx2.URL, httpx2.URL] = {}
 
     @asynccontextmanager
     async def exchange(
@@ -48,13 +51,21 @@ class HttpClient:
         headers: Mapping[str, str],
         body: bytes | None = None,
         on_sent: Callable[[bool], None] = lambda sent: None,
+        *,
+        is_repeatable: bool = True,
     ) -> AsyncIterator[httpx2.Response]:
         """Yield the response, with its body unread. Raises one of `NETWORK_ERRORS`.
 
         `on_sent` hears true just before the body leaves, and false if it is handed back: by a
         redirect, or because of its token.
+
+        A 301 or 302 may mean that a POST was acted on, so only one that `is_repeatable` follows it.
+        The first POST is a handshake, and if that is moved, all later ones go straight there.
         """
         redirects = rejections = 0
+        address = target = url
+        if method == "POST":
+            url = self._targets.get(address, address)
         while redirects <= MAX_REDIRECTS:
             bearer = self._bearer if self._is_trusted(url) else None
             token = await bearer.token() if bearer else ""
@@ -65,7 +76,9 @@ class HttpClient:
                 is_rejected = bearer is not None and _rejects_token(response)
                 if bearer and not is_rejected:
                     bearer.accepted = token
-                if not is_rejected and not _redirects(response, method):
+                if not is_rejected and not _redirects(response, method, is_repeatable):
+                    if method == "POST":
+                        self._targets.setdefault(address, target)
                     yield response
                     return
             finally:
@@ -75,6 +88,7 @@ class HttpClient:
             on_sent(False)
             if bearer is None or not is_rejected:
                 url, redirects = self._follow(url, response), redirects + 1
+                target = target if response.status_code in REFUSALS else url
             elif response.status_code == 403:
                 await bearer.step_up(response.headers["www-authenticate"])
             elif (rejections := rejections + 1) > _MAX_NEW_TOKENS:
@@ -119,10 +133,10 @@ def _rejects_token(response: httpx2.Response) -> bool:
     return response.status_code == 401 or (response.status_code == 403 and lacks_scope)
 
 
-def _redirects(response: httpx2.Response, method: str) -> bool:
-    # After a 303 the request has been acted on, so it must not be made again.
-    statuses = (301, 302, 307, 308, 303) if method == "GET" else (301, 302, 307, 308)
-    return response.status_code in statuses and "location" in response.headers
+def _redirects(response: httpx2.Response, method: str, is_repeatable: bool) -> bool:
+    if response.status_code == 303:  # It points to the outcome, which is there only for a GET.
+        is_repeatable = method == "GET"
+    return response.has_redirect_location and (is_repeatable or response.status_code in REFUSALS)
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -180,5 +194,5 @@ def retry_after(response: httpx2.Response) -> float | None:
         if value.replace(".", "", 1).isdecimal():
             return float(value)
         return max(0, parsedate_to_datetime(value).timestamp() - time())
-    except ValueError:
+    except (ValueError, OverflowError):
         return None

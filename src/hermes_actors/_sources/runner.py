@@ -1,5 +1,6 @@
 """A source as the one who starts, reloads and stops it sees it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -11,7 +12,7 @@ from .._observe.logfile import log_path
 from .._observe.source_log import SourceLog
 from ..actors import Ref, Supervisor
 from .mcp.oauth.credentials import Credentials
-from .services import Services
+from .services import Services, spawn_subtree
 
 E = TypeVar("E", bound=OwnEntry)
 
@@ -53,7 +54,7 @@ class Runner(Source, Protocol):
         """By the path of the actor that owns the process."""
 
 
-class OwnSource(PlainSource, Generic[E]):
+class OwnSource(PlainSource, ABC, Generic[E]):
     """What the runners that are not MCP servers to us have in common."""
 
     credentials = None
@@ -64,11 +65,21 @@ class OwnSource(PlainSource, Generic[E]):
         self._parent = parent
         self._log = SourceLog(log_path(services.home, self.name), services.redactor)
         self._calls = InFlight()
+        self._subtree: Supervisor | None = None
         self._take_up(entry)
 
     @property
     def is_busy(self) -> bool:
         return self._calls.count > 0
+
+    async def start(self) -> None:
+        self._subtree = await spawn_subtree(self._parent, self.name)
+        self._spawn(self._subtree)
+
+    async def stop_when_drained(self) -> None:
+        await self._calls.wait_idle()
+        if self._subtree is not None:
+            await self._subtree.stop()
 
     async def prepare(self, entry: SourceEntry) -> bool:
         return False
@@ -78,6 +89,10 @@ class OwnSource(PlainSource, Generic[E]):
 
     def pids(self) -> dict[str, int | None]:
         return {}
+
+    @abstractmethod
+    def _spawn(self, subtree: Supervisor) -> None:
+        """Add its actors to the supervisor that it has to itself."""
 
     def _take_up(self, entry: E) -> None:
         self.entry, self.policy, self.is_pinned = entry, entry.policy, entry.pin

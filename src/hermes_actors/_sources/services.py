@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import trio
 from attrs import field, frozen
@@ -57,9 +57,13 @@ class Services:
         return self.resources
 
 
-def free_name(parent: Supervisor, name: str) -> str:
-    """It may be held by a source that was removed, and is draining."""
+async def spawn_subtree(
+    parent: Supervisor, name: str, strategy: Literal["one_for_one", "rest_for_one"] = "one_for_one"
+) -> Supervisor:
+    """Give a source a supervisor of its own, which parks an actor that keeps crashing."""
     taken = {child.name for child in parent.statistics().children}
-    while name in taken:
+    while name in taken:  # A source that was removed holds its name while it drains.
         name += "'"
-    return name
+    return await parent.spawn_supervisor(
+        name=name, strategy=strategy, ordered=strategy != "one_for_one", intensity=None
+    )

@@ -9,8 +9,11 @@ from typing import Any
 
 from .connection import NewerSchema, StoreError
 
+# How long a token endpoint has. The answer to a refresh may hold the only refresh token there is,
+# so this outlasts the 60 s or 100 s after which the proxies in front of a provider give up.
+TOKEN_SECONDS = 120
 # Longer than a living holder can need.
-LOCK_SECONDS = 60
+LOCK_SECONDS = TOKEN_SECONDS + 30
 
 _VERSION = 1
 

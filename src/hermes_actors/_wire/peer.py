@@ -32,7 +32,7 @@ from .requests import BadAnswer, Channel, ConnectionLost, Request
 logger = logging.getLogger(__name__)
 
 # The first may not be cancelled. The others are not worth upsetting a fragile server for.
-_NEVER_CANCELLED = frozenset({"initialize", "server/discover", "ping"})
+_NEVER_CANCELLED = frozenset({"initialize", "server/discover", "ping", "tools/list"})
 
 Respond = Callable[[Json | list[Json] | None], None]
 
@@ -172,7 +172,10 @@ class Peer:
 
     def _on_notification(self, method: str, params: Json, cause: Request | None) -> None:
         if method != "notifications/cancelled":
-            self._handler.on_notification(method, params, cause)
+            try:
+                self._handler.on_notification(method, params, cause)
+            except Exception:  # This is the reader's task, on which every other request depends.
+                logger.exception("Failed to take in %r", method)
         elif is_id(params.get("requestId")) and params["requestId"] in self._serving:
             self._serving[params["requestId"]].scope.cancel()
 

@@ -10,6 +10,7 @@ import trio
 
 from ..._config.models import Api
 from ..._net.client import CONNECT_SECONDS, MAX_REDIRECTS, open_pool, origin_of, read_body
+from ..._net.statuses import REFUSALS
 from ..._net.tls import client_context
 from .operation import SAFE_METHODS
 from .responses import ERROR_BYTES
@@ -20,14 +21,20 @@ class ApiClient:
         self._pool = pool
 
     async def send(
-        self, request: httpx2.Request, limit: int, on_sent: Callable[[], None] = lambda: None
+        self,
+        request: httpx2.Request,
+        limit: int,
+        on_sent: Callable[[bool], None] = lambda sent: None,
     ) -> tuple[httpx2.Response, bytes]:
-        """A body that is longer than `limit` has been cut. Raises one of `NETWORK_ERRORS`."""
+        """A body that is longer than `limit` has been cut. Raises one of `NETWORK_ERRORS`.
+
+        `on_sent` hears true just before the request leaves, and false if a status refuses it.
+        """
 
         async def trace(event: str, details: Any) -> None:
             is_sending = event.endswith("send_request_headers.started")
             if is_sending and details["request"].method != b"CONNECT":
-                on_sent()
+                on_sent(True)
 
         timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict()
         request.extensions = {"timeout": timeout, "trace": trace}
@@ -35,6 +42,8 @@ class ApiClient:
         while True:
             response = await self._pool.send(request, stream=True)
             try:
+                if response.status_code in REFUSALS:
+                    on_sent(False)
                 following = response.next_request
                 if following is None or redirects == MAX_REDIRECTS or not _may_follow(response):
                     room = limit if response.is_success else ERROR_BYTES
@@ -49,7 +58,7 @@ def _may_follow(response: httpx2.Response) -> bool:
     """Credentials stay with their origin, and a write that may have been made is not made again."""
     request, following = response.request, response.next_request
     assert following is not None
-    is_repeatable = request.method in SAFE_METHODS or response.status_code in (307, 308)
+    is_repeatable = request.method in SAFE_METHODS or response.status_code in REFUSALS
     return is_repeatable and origin_of(following.url) == origin_of(request.url)
 
 

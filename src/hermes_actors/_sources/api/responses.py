@@ -5,9 +5,12 @@ from contextlib import suppress
 
 import httpx2
 
+from ..._errors import CHECK_ITS_EFFECT
 from ..._net.client import media_type
+from ..._net.statuses import REFUSALS
 from ..._wire.codec import Json, decode
 from ..._wire.content import binary_block, text_result, tool_error
+from .operation import SAFE_METHODS
 
 _TEXT_TYPES = ("json", "xml", "yaml", "javascript", "x-www-form-urlencoded", "csv")
 # Far more than is shown, so that a secret is whole when it is redacted.
@@ -19,6 +22,9 @@ def result_of(response: httpx2.Response, body: bytes, clean: Callable[[str], str
     status = f"HTTP {response.status_code} {httpx2.codes.get_reason_phrase(response.status_code)}"
     if location := response.headers.get("location"):
         status += f", pointing to {clean(location)}"
+    is_unsure = response.is_redirect and response.status_code not in (303, *REFUSALS)
+    if is_unsure and response.request.method not in SAFE_METHODS:
+        return tool_error(f"{status}. The request {CHECK_ITS_EFFECT}")
     # A 303 says that the request has been carried out.
     if not response.is_success and response.status_code != 303:
         excerpt = clean(_text(response, body).strip())
@@ -40,6 +46,6 @@ def result_of(response: httpx2.Response, body: bytes, clean: Callable[[str], str
 def _text(response: httpx2.Response, body: bytes) -> str:
     try:
         text = body.decode(response.charset_encoding or "utf-8", "replace")
-    except (LookupError, UnicodeError):
+    except (LookupError, ValueError):
         text = body.decode(errors="replace")
     return text.removeprefix("\ufeff")

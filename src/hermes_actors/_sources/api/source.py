@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import trio
 from attrs import frozen
 
-from ..._catalog.calls import Call
+from ..._catalog.calls import Call, FailedAnswer
 from ..._catalog.source import SourceStatus, Unfit
 from ..._config.models import HttpTool, OpenApi, SourceEntry
 from ..._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown, TooLarge, Unavailable
+from ..._net.statuses import TRANSIENT, is_server_failure
 from ..._wire.codec import Json
-from ...actors import ActorError, Context, Outage, Ref, Reply
+from ...actors import ActorError, Context, Outage, Ref, Reply, Supervisor
 from ..checking import check_output
 from ..runner import OwnSource
-from ..services import free_name
 from .menu import Menu, menu_of
 
 if TYPE_CHECKING:
@@ -35,15 +35,10 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
     _menu: Menu | None = None
     _prepared: Menu | None = None
 
-    async def start(self) -> None:
+    def _spawn(self, subtree: Supervisor) -> None:
         if isinstance(self.entry, HttpTool):
             self._serve_menu(menu_of(self.entry))
-        self._ref = self._parent.spawn_nowait(self._run, name=free_name(self._parent, self.name))
-
-    async def stop_when_drained(self) -> None:
-        await self._calls.wait_idle()
-        if self._ref is not None:
-            await self._ref.stop()
+        self._ref = subtree.spawn_nowait(self._run, name="requests")
 
     async def prepare(self, entry: SourceEntry) -> bool:
         """A spec in a file is read again. One at a URL is not, unless the entry has changed."""
@@ -86,7 +81,6 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
             try:
                 return check_output(call, await self._ref.ask(Send, call))
             except ActorError as error:
-                call.retry_after = 0
                 raise self._failure(call, str(error)) from error
 
     async def _run(self, ctx: Context[Send]) -> None:
@@ -110,6 +104,9 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
                 logger.warning("%s %s", self.name, reason)
             self._services.catalog.stop_expecting(self.name)
             raise Outage(reason) from None
+        except* Exception:
+            self._services.catalog.stop_expecting(self.name)
+            raise
 
     async def _list(self, entry: OpenApi) -> None:
         try:
@@ -133,16 +130,17 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
         with message.reply.cancel_scope:
             try:
                 message.reply.send(await self._exchange(client, message.call))
-            except CallError as error:
+            except Exception as error:  # Even a bug must cost only this request.
                 message.reply.fail(error)
 
     async def _exchange(self, client: "ApiClient", call: Call) -> Json:
+        from ..._net.client import retry_after
         from ..._net.failures import NETWORK_ERRORS, explain
         from .requests import build_request
         from .responses import result_of
 
-        def on_sent() -> None:
-            call.may_have_run = True
+        def on_sent(sent: bool) -> None:
+            call.may_have_run = sent
 
         menu, limit = self._menu, self.entry.max_response_bytes
         if menu is None or (operation := menu.operations.get(call.params["name"])) is None:
@@ -157,14 +155,21 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
         try:
             response, body = await client.send(request, limit, on_sent)
         except NETWORK_ERRORS as error:
-            call.retry_after = 0
             raise self._failure(call, explain(error)) from None
         if response.is_success and len(body) > limit:
             advice = "Ask for less, or raise max_response_bytes."
             raise TooLarge(f"The answer is over {limit:,} bytes. {advice}", may_have_run=True)
-        return result_of(response, body, self._services.clean)
+        result, status = result_of(response, body, self._services.clean), response.status_code
+        if status not in TRANSIENT and not is_server_failure(status):
+            return result
+        call.was_answered = not is_server_failure(status)
+        if status in TRANSIENT:
+            call.retry_after = retry_after(response) or 0
+        why = f"{self.name} answered HTTP {status}."
+        raise FailedAnswer(why, result, may_have_run=call.may_have_run)
 
     def _failure(self, call: Call, why: str) -> CallError:
+        call.retry_after, call.was_cut_off = 0, True
         why = self._services.clean(why)
         if call.may_have_run:
             return OutcomeUnknown(f"{self.name} gave no answer: {why}. It {CHECK_ITS_EFFECT}")

@@ -13,6 +13,11 @@ class NotFound(Exception):
     pass
 
 
+def is_failure(answer: Json) -> bool:
+    """Hermes's tools report a failure inside an ordinary result, and never with `isError`."""
+    return bool(answer.get("error")) or answer.get("success") is False
+
+
 def conversations_list(
     scope: Scope, limit: int, platform: str | None = None, search: str | None = None
 ) -> Json:

@@ -17,8 +17,8 @@ from ..._wire.codec import Json
 from ..._wire.content import text_result
 from ...actors import ActorError, Context, Ref, Supervisor
 from ..runner import OwnSource
-from ..services import Services, free_name
-from .answers import READERS, NotFound
+from ..services import Services
+from .answers import READERS, NotFound, is_failure
 from .bridge_tools import bridge_tools
 from .database import Unreadable
 from .events import Event, EventLog
@@ -37,12 +37,9 @@ class BridgeSource(OwnSource[Bridge]):
         self._watch = Watch(self._events, self._scope)
         self._permissions = Permissions(services.store, services.home, self._events)
         self._queries = trio.CapacityLimiter(_QUERIES_AT_ONCE)
-        self._subtree: Supervisor | None = None
         self.poller: Ref[Never] | None = None
 
-    async def start(self) -> None:
-        name = free_name(self._parent, self.name)
-        subtree = self._subtree = await self._parent.spawn_supervisor(name=name, ordered=False)
+    def _spawn(self, subtree: Supervisor) -> None:
         self.poller = subtree.spawn_nowait(poller, self._watch)
         subtree.spawn_nowait(self._permissions.watch, name="approvals")
         sender = Sender(self._services, self._scope, self._log)
@@ -51,9 +48,7 @@ class BridgeSource(OwnSource[Bridge]):
 
     async def stop_when_drained(self) -> None:
         self._events.close()
-        await self._calls.wait_idle()
-        if self._subtree is not None:
-            await self._subtree.stop()
+        await super().stop_when_drained()
 
     def can_become(self, entry: SourceEntry) -> bool:
         return isinstance(entry, Bridge)
@@ -80,6 +75,7 @@ class BridgeSource(OwnSource[Bridge]):
                 answer = await self._answer(call, call.params["name"], call.params["arguments"])
             except (NotFound, Unreadable, StoreError) as error:
                 answer = {"error": str(error)}
+        call.reports_failure = is_failure(answer)
         text = json.dumps(answer, indent=2, ensure_ascii=False, default=str)
         return text_result(text) | {"structuredContent": {"result": text}}
 
@@ -135,6 +131,7 @@ class BridgeSource(OwnSource[Bridge]):
         try:
             return await self._sender.ask(Send, call, target, message)
         except ActorError as error:
+            call.was_cut_off = True
             if call.may_have_run:
                 raise OutcomeUnknown(f"The send was cut off. It {CHECK_ITS_EFFECT}") from error
             raise Unavailable(f"The message was not sent: {error}") from error

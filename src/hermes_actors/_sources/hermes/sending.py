@@ -8,7 +8,7 @@ import trio
 from attrs import frozen
 
 from ..._catalog.calls import Call
-from ..._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown
+from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown
 from ..._observe.source_log import SourceLog
 from ..._processes.child import Child, describe_exit, open_child
 from ..._wire.codec import Json, as_object, decode, encode
@@ -47,7 +47,7 @@ class Sender:
                 async with turns:
                     try:
                         send.reply.send(await self._deliver(send, self._scope()))
-                    except CallError as error:
+                    except Exception as error:  # Even a bug must cost only this message.
                         send.reply.fail(error)
 
         turns = trio.Semaphore(_AT_ONCE)

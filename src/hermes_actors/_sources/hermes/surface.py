@@ -2,20 +2,22 @@
 
 import json
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
 from attrs import evolve
 
+from ..._catalog.calls import Call
 from ..._catalog.source import EXPOSURE_REASONS, OfferedTool
 from ..._config.models import Policy, Surface
 from ..._processes.launch import Launch
-from ..._wire.codec import Json
+from ..._wire.codec import Json, as_object, decode
 from ...actors import Outage
 from ..mcp.session import Session
 from ..mcp.source import McpSource
 from ..mcp.transports.stdio import open_pipes, open_program
+from .answers import is_failure
 from .installation import NotInstalled, find_command, find_python, hermes_environment
 
 _READERS = (
@@ -62,6 +64,13 @@ class SurfaceSource(McpSource):
             open_pipes(session, child),
         ):
             yield
+
+    async def perform(self, call: Call) -> Json:
+        result = await super().perform(call)
+        text = as_object(result.get("structuredContent")).get("result")
+        with suppress(ValueError):
+            call.reports_failure = isinstance(text, str) and is_failure(as_object(decode(text)))
+        return result
 
     def _adapt(self, tool: OfferedTool) -> OfferedTool:
         hints = {"annotations": {"readOnlyHint": tool.definition["name"] in _READERS}}

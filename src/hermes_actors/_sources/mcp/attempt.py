@@ -16,6 +16,7 @@ from ..._errors import (
     TooLarge,
     Unavailable,
 )
+from ..._net.statuses import TRANSIENT, is_server_failure
 from ..._wire import eras
 from ..._wire.codec import Json, as_object
 from ..._wire.headers import argument_rules
@@ -36,7 +37,6 @@ _MAX_ROUNDS = 32
 # A server that hands back only its state is shedding load, so the next round waits.
 _ROUND_PAUSE_SECONDS = 0.1
 _MAX_SESSIONS = 4
-_PASSING_STATUSES = (429, 500, 502, 503, 504)
 _ADVICE = f"It {CHECK_ITS_EFFECT}"
 
 
@@ -109,6 +109,10 @@ async def _send(link: Link, call: Call, params: Json) -> Json:
         if call.caller.log_level is not None:
             await session.hear_logs(call.caller.log_level)
         call.may_have_run = False
+        if not call.method.endswith("/list"):
+            # The server has started well, so a call that crashes it must not get it parked. Lists
+            # are left out, since each restart makes clients ask for them again.
+            link.mark_healthy()
         try:
             result = await session.perform(call, params, await _headers(session, call))
         except RpcError as error:
@@ -118,8 +122,10 @@ async def _send(link: Link, call: Call, params: Json) -> Json:
             # A request that a dead session never took loses nothing by waiting for the next.
             if call.may_have_run or not isinstance(error, ConnectionLost) or not session.retired:
                 failure = _explain(link, error, sent=call.may_have_run)
-                failure.may_have_run |= ran_before
-                _classify(call, error)
+                if ran_before and not failure.may_have_run:
+                    failure.may_have_run = True
+                    failure.message += f" But an earlier round {CHECK_ITS_EFFECT}"
+                _classify(session, call, error)
                 _offer_login(session, error)
                 raise failure from error
             reason = str(error)
@@ -159,9 +165,9 @@ async def _headers(session: Session, call: Call) -> Mapping[str, str]:
 def _screen(link: Link, call: Call, error: RpcError) -> Exception:
     """Two errors are not for the caller's eyes."""
     name = link.owner.name
-    if error.code == HEADER_MISMATCH:
+    if error.code == HEADER_MISMATCH and not call.may_have_run:
         link.tools_are_stale.set()
-        call.may_have_run, call.was_answered, call.retry_after = False, True, 0
+        call.was_answered, call.retry_after = True, 0
         return Unavailable(f"The server {name} seems to have changed this tool. Try again. {error}")
     if error.code == URL_ELICITATION_REQUIRED and not link.server.elicitation.allow_url:
         return RpcError(
@@ -177,13 +183,15 @@ def _offer_login(session: Session, error: WireError) -> None:
         session.credentials.offer_login()
 
 
-def _classify(call: Call, error: WireError) -> None:
+def _classify(session: Session, call: Call, error: WireError) -> None:
     if isinstance(error, Refused):
-        call.was_answered = error.status < 500
-        if error.status in _PASSING_STATUSES:
+        call.was_answered = not is_server_failure(error.status)
+        if error.status in TRANSIENT:
             call.retry_after = error.retry_after or 0
     elif isinstance(error, ConnectionLost):
-        call.retry_after = 0
+        call.retry_after, call.was_cut_off = 0, True
+        if call.may_have_run and session.closed and not session.is_replaced:
+            call.crashes += 1
 
 
 def _explain(link: Link, error: WireError, *, sent: bool) -> CallError:

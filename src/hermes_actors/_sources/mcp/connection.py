@@ -53,6 +53,9 @@ async def connection(ctx: Context[Checkout], link: Link) -> None:
     except* Outage as outages:
         link.on_outage(str(_first_leaf(outages)))
         raise
+    except* Exception as bugs:
+        link.on_outage(link.services.clean(f"met a bug in the gateway: {_first_leaf(bugs)!r}"))
+        raise
 
 
 async def _wait_for_login(ctx: Context[Checkout], link: Link, seconds: float) -> None:

@@ -1,7 +1,8 @@
 """Telling that a remote server has forgotten our session.
 
 Servers say so with many statuses and in many words, and a tool's own error can use the same words
-after it has run. So a refusal counts only if a harmless probe is refused in the same way.
+after it has run. So the session is gone only if a harmless probe is refused in the same way.
+Even then the session may have ended under the request, so only a status can prove that nothing ran.
 """
 
 import re

@@ -241,7 +241,8 @@ class Link:
             return session
         assert self.ref is not None
         if self.login_advice is not None and self.owner.credentials is not None:
-            await self.owner.credentials.look()
+            with trio.move_on_after(_RESTART_PATIENCE):  # Its actor may be busy with a refresh.
+                await self.owner.credentials.look()
         patience = self.server.connect_timeout if self.is_expected else 2 * self.start_seconds
         with trio.move_on_after(patience + _RESTART_PATIENCE):
             while self.login_advice is None:

@@ -14,8 +14,10 @@ from ..._catalog.calls import Call, Question
 from ..._catalog.catalog import Notice
 from ..._errors import RpcError
 from ..._net.access import LoginNeeded
+from ..._net.statuses import REFUSALS
 from ..._wire import eras
 from ..._wire.codec import Json, encode
+from ..._wire.jsonrpc import HEADER_MISMATCH
 from ..._wire.outbox import Outbox
 from ..._wire.peer import Incoming, Peer
 from ..._wire.requests import Channel, ConnectionLost, Refused, Request, WireError
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 _LOG_MESSAGE_BYTES = 2000
 _MAX_RELAYED_LOG_BYTES = 256 * 1024
 _SIDE_REQUEST_SECONDS = 10
+# How long a probe may go unanswered before the server counts as unresponsive.
+PROBE_SECONDS = 10
 
 
 class Session:
@@ -56,6 +60,8 @@ class Session:
 
         self.used_at = trio.current_time()
         self.too_old_at = math.inf
+        # When the first call, and the first probe, was sent since the server last said anything.
+        self.called_at = self.probed_at = -math.inf
         self.is_hung = False
         self.login_need: LoginNeeded | None = None
         # It is being replaced on purpose, so its end is no failure.
@@ -102,6 +108,11 @@ class Session:
         return self.peer.close_reason is not None
 
     @property
+    def is_unresponsive(self) -> bool:
+        is_overdue = self.peer.heard_at < self.probed_at <= trio.current_time() - PROBE_SECONDS
+        return is_overdue and not self.retired
+
+    @property
     def modern(self) -> bool:
         return self.version == eras.MODERN_VERSION
 
@@ -129,6 +140,8 @@ class Session:
             meta["progressToken"] = token  # Two clients may well have chosen the same one.
         request = Request(call.method, eras.with_meta(params, meta), call)
         request.headers = headers
+        if self.called_at <= self.peer.heard_at:
+            self.called_at = trio.current_time()
         self._attribution.begin(token, call)
         try:
             return await self._exchange(request)
@@ -138,7 +151,7 @@ class Session:
             self.used_at = trio.current_time()
             call.may_have_run |= request.sent
             if abandoned:
-                self.abandoned_work_until = max(self.abandoned_work_until, call.deadline)
+                self.abandoned_work_until = max(self.abandoned_work_until, call.expires_at)
                 self.questions.withdraw(call)
                 self._link.owner.on_abandoned(self, call)
             if self._idle and not self.calls:
@@ -203,13 +216,20 @@ class Session:
         try:
             return await self.peer.perform(request)
         except (RpcError, Refused) as error:
-            if isinstance(error, Refused) and error.status < 500:
+            if self._is_refusal(request, error):
                 request.sent = False
             refusal = suspect_expiry(request, error, modern=self.modern)
             if refusal and self.transport != "stdio" and refusal == await self.check_expiry():
-                request.sent = False
+                request.sent &= request.status not in REFUSALS
                 raise ConnectionLost(self.clean(f"refused our session: {error}")) from None
             raise
+
+    def _is_refusal(self, request: Request, error: RpcError | Refused) -> bool:
+        """Whether `error` proves that the request did not run."""
+        if isinstance(error, Refused):
+            return error.status in REFUSALS
+        # Only 2026-07-28 reserves this code, and only with HTTP 400. Elsewhere a tool may use it.
+        return self.modern and request.status == 400 and error.code == HEADER_MISMATCH
 
     def _relay_log(self, params: Json, cause: Request | None) -> None:
         text = self.clean(encode(params.get("data")).decode()[: 2 * _LOG_MESSAGE_BYTES])

@@ -13,13 +13,14 @@ from ..._catalog.calls import Call
 from ..._catalog.catalog import ListChanged
 from ..._catalog.definitions import admit_tools
 from ..._catalog.names import Rank
-from ..._catalog.source import OfferedTool, SourceStatus
+from ..._catalog.source import UNRESPONSIVE, OfferedTool, SourceStatus
 from ..._config.models import OWNER, Policy, Server, SourceEntry
 from ..._in_flight import InFlight
+from ..._store.logins import LOCK_SECONDS
 from ..._wire.codec import Json, as_object
 from ..._wire.requests import Looped
 from ...actors import Context, Supervisor
-from ..services import Services, free_name
+from ..services import Services, spawn_subtree
 from .attempt import attempt
 from .connection import connection
 from .keepalive import keepalive
@@ -36,8 +37,6 @@ logger = logging.getLogger(__name__)
 
 # Longer than a child's graces put together.
 _STOP_SECONDS = 10
-# Longer than a refresh, which is never cut off.
-_REFRESH_SECONDS = 35
 _LIVE_KEYS = ("policy", "trust", "pin", "lazy", "screen", "tools")
 
 
@@ -161,7 +160,11 @@ class McpSource:
             link.restart(why, drain=drain)
 
     def status(self) -> SourceStatus:
-        return evolve(self._link.status(), tools=self._catalog.count(self.name))
+        status = evolve(self._link.status(), tools=self._catalog.count(self.name))
+        if any(link.session and link.session.is_unresponsive for link in self._subtrees):
+            why = "does not answer a probe. It is hung, or busy with a call that blocks it"
+            return evolve(status, state=UNRESPONSIVE, last_error=why)
+        return status
 
     def pids(self) -> dict[str, int | None]:
         """By the path of the actor that owns the process."""
@@ -319,11 +322,11 @@ class McpSource:
         return self._agent_links[agent]
 
     async def _start_link(self, link: Link, name: str) -> None:
-        name = free_name(self._parent, name)
-        subtree = await self._parent.spawn_supervisor(name=name, strategy="rest_for_one")
+        subtree = await spawn_subtree(self._parent, name, "rest_for_one")
         if self.credentials is not None and link is self._link:
+            # A refresh is never cut off, so a stop waits for as long as the lock may be held.
             self.credentials.ref = subtree.spawn_nowait(
-                oauth, self.credentials, stop_timeout=_REFRESH_SECONDS
+                oauth, self.credentials, stop_timeout=LOCK_SECONDS
             )
         link.ref = subtree.spawn_nowait(connection, link, stop_timeout=_STOP_SECONDS)
         subtree.spawn_nowait(keepalive, link)

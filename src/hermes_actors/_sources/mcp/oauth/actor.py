@@ -59,6 +59,7 @@ class _Keeper:
 
     async def publish(self) -> None:
         credentials, account = self._credentials, self._account
+        credentials.is_silent = False
         is_stuck = account.dead_end is not None and self.renewal.usable is None
         hermes_home = self._services.config.hermes_home
         credentials.can_adopt = is_stuck and await can_adopt(account, hermes_home)
@@ -95,6 +96,9 @@ class _Keeper:
                 result = await request.work(self._account)
             except GatewayError as error:
                 request.reply.fail(LoginFailed(self._services.clean(str(error))))
+            except Exception:  # A crash of this actor would restart the server's connection.
+                logger.exception("Failed to change the login to %s", self._account.server.name)
+                request.reply.fail(LoginFailed("It met a bug in the gateway, whose log has more."))
             else:
                 await self.renewal.look()
                 await self.publish()
@@ -116,6 +120,8 @@ class _Keeper:
             may_pass = isinstance(error, StepFailed) and error.code != "access_denied"
             self._credentials.is_declined = not may_pass
             logger.warning("Not logged in to %s. %s", name, self._services.clean(str(error)))
+        except Exception:
+            logger.exception("Failed to log in to %s", name)
         finally:
             self._credentials.end_offer()
 

@@ -24,8 +24,8 @@ T = TypeVar("T")
 
 # More logins than this, in so many seconds, and one more will not satisfy the server either.
 _MAX_OFFERS, _OFFERS_SECONDS = 3, 300
-# How long a request waits for a token: as long as a refresh may take, unless that was in vain.
-_PATIENCE_SECONDS, _IMPATIENCE_SECONDS = 22, 2
+# How long a request waits for a token, and how long once another has waited for it in vain.
+_PATIENCE_SECONDS, _IMPATIENCE_SECONDS = 15, 2
 
 
 @frozen
@@ -92,7 +92,8 @@ class Credentials:
         self.offer_ended: trio.Event | None = None
         self.offering = trio.CancelScope()
         self.is_declined = False
-        self._is_silent = False
+        # A request has given up on the renewal that is under way. The actor clears this.
+        self.is_silent = False
         self._offered_at: deque[float] = deque(maxlen=_MAX_OFFERS)
 
     @property
@@ -101,7 +102,6 @@ class Credentials:
 
     async def token(self) -> str:
         if self.tokens is not None and time.time() < self.tokens.usable_until:
-            self._is_silent = False
             return self.tokens.access_token
         return await self._for_a_request(self.ref.ask(GetToken, None))
 
@@ -161,14 +161,12 @@ class Credentials:
         return advice
 
     async def _for_a_request(self, asking: Awaitable[T]) -> T:
-        with trio.move_on_after(_IMPATIENCE_SECONDS if self._is_silent else _PATIENCE_SECONDS):
+        with trio.move_on_after(_IMPATIENCE_SECONDS if self.is_silent else _PATIENCE_SECONDS):
             try:
-                answer = await asking
+                return await asking
             except ActorError:
                 raise AuthorityDown("its OAuth actor is restarting") from None
-            self._is_silent = False
-            return answer
-        self._is_silent = True
+        self.is_silent = True
         raise AuthorityDown("no OAuth token can be had. Its renewal has had no answer so far")
 
 

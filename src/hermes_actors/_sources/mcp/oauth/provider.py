@@ -16,14 +16,14 @@ from mcp.client import oauth as sdk
 
 from ...._config.models import Server
 from ...._net.failures import explain
+from ...._store.logins import TOKEN_SECONDS
 from .failures import StepFailed
 from .records import Client, Record, Registration, Tokens, same_issuer
 from .web import OAuthHttp, oauth_tls_context
 
 logger = logging.getLogger(__name__)
 
-# A stop waits this long for a refresh, since its answer holds the only refresh token there is.
-TOKEN_SECONDS = 20
+_REVOKE_SECONDS = 20
 # Tokens can be refreshed only while their client's secret lasts.
 _SECRET_MUST_LAST_SECONDS = 7 * 24 * 3600
 
@@ -126,7 +126,7 @@ class Provider:
     async def revoke(self, tokens: Tokens) -> bool:
         """Return false if the authorization server has no way to."""
         with self._explaining():
-            context = self._context(tokens.endpoints.issuer)
+            context = self._context(tokens.endpoints.issuer, seconds=_REVOKE_SECONDS)
             revoked = await self._steps.revoke(context, _theirs(tokens))
         if revoked and tokens.refresh_token:  # Not every server takes the access token with it.
             try:
@@ -141,6 +141,7 @@ class Provider:
         tokens: Tokens | None = None,
         *,
         redirect_uri: str | None = None,
+        seconds: float = TOKEN_SECONDS,
     ) -> sdk.StepContext:
         """A configured client is bound to `issuer`, once that is known."""
         oauth, client = self._oauth, None
@@ -161,7 +162,7 @@ class Provider:
             # Providers compare it whole. Our listener serves one login, so nothing can be mixed up.
             allow_fixed_redirect_uri=True,
             registration_params={"token_endpoint_auth_method": method} if method else {},
-            token_timeout=TOKEN_SECONDS,
+            token_timeout=seconds,
             assume_pkce_support=oauth.assume_pkce_support,
             allow_insecure_http=oauth.allow_insecure_http,
         )

@@ -1,9 +1,10 @@
 """What the two HTTP transports share: each message is a POST, in a task of its own."""
 
+import logging
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
 import httpx2
 import trio
@@ -17,6 +18,8 @@ from ...._wire.jsonrpc import read_error
 from ...._wire.requests import ConnectionLost, MessageTooLarge, Refused, Request, Unauthorized
 from ....actors import Outage
 from ..session import Session
+
+logger = logging.getLogger(__name__)
 
 WEB_PAGE = (
     "serves a web page, not MCP. Check the path in its `url`, which often ends in /mcp, and "
@@ -70,16 +73,23 @@ class PostingChannel(ABC):
         return not request.sent or self._session.modern
 
     async def _greet(self, body: bytes, greeting: trio.Event) -> None:
-        with suppress(*NETWORK_ERRORS):
-            await self._post(body, None)
+        await self._post_unanswered(body)
         greeting.set()
         self._greeting = None
         self._on_greeted()
 
     async def _post_notice(self, body: bytes) -> None:
-        with trio.move_on_after(_NOTICE_SECONDS), suppress(*NETWORK_ERRORS):
-            await self._post(body, None)
+        with trio.move_on_after(_NOTICE_SECONDS):
+            await self._post_unanswered(body)
         self._notices -= 1
+
+    async def _post_unanswered(self, body: bytes) -> None:
+        try:
+            await self._post(body, None)
+        except NETWORK_ERRORS:
+            pass
+        except Exception:
+            logger.exception("Failed to notify %s", self._session.server.name)
 
     async def _post_request(self, body: bytes, request: Request) -> None:
         with self._posts[request]:
@@ -95,6 +105,9 @@ class PostingChannel(ABC):
                     break
                 except NETWORK_ERRORS as error:
                     reason = self._session.clean(explain(error))
+                except Exception as bug:  # It is raised in the task that asked, and spares others.
+                    request.settle(bug)
+                    break
                 if request.sent:
                     request.settle(ConnectionLost(f"broke off its answer: {reason}"))
                     break
@@ -109,12 +122,15 @@ class PostingChannel(ABC):
         if not any(request.sent and request.context for request in self._posts):
             self._session.close(f"cannot be reached: {reason}")
 
-    def _marking(self, request: Request | None) -> Callable[[bool], None]:
+    def _posting(
+        self, url: httpx2.URL, headers: Mapping[str, str], body: bytes, request: Request | None
+    ) -> AbstractAsyncContextManager[httpx2.Response]:
         def mark(sent: bool) -> None:
             if request is not None:
                 request.sent = sent
 
-        return mark
+        is_our_own = request is None or request.context is None
+        return self._http.exchange("POST", url, headers, body, mark, is_repeatable=is_our_own)
 
     async def _refuse(self, request: Request, response: httpx2.Response) -> None:
         """Settle `request` by a response that is not a success."""

@@ -27,8 +27,7 @@ class SseChannel(PostingChannel):
     async def _post(self, body: bytes, request: Request | None) -> None:
         await self._has_endpoint.wait()
         headers = {"content-type": "application/json"}
-        posting = self._http.exchange("POST", self._endpoint, headers, body, self._marking(request))
-        async with posting as response:
+        async with self._posting(self._endpoint, headers, body, request) as response:
             if request is not None and not response.is_success:
                 await self._refuse(request, response)
                 return

@@ -56,9 +56,8 @@ class StreamableChannel(PostingChannel):
             headers |= trace_headers(as_object(request.params))
 
         parser = EventParser(self._session.max_message_bytes)
-        posting = self._http.exchange("POST", self._http.url, headers, body, self._marking(request))
         try:
-            async with posting as response:
+            async with self._posting(self._http.url, headers, body, request) as response:
                 if request is None:
                     await read_body(response, 0)  # Or the connection cannot be used again.
                 elif not await self._take_response(request, response, parser):

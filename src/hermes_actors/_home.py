@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ._errors import ConfigError
+from ._text import NotText, decode_text
 
 OWNER_TOKEN_FILE = "owner-token"
 STORE_VARIABLE = "HERMES_ACTORS_STORE"
@@ -79,9 +80,11 @@ def owner_token(home: Path) -> str:
                 print(secrets.token_urlsafe(32), file=draft, flush=True)
                 with suppress(FileExistsError):
                     os.link(draft.name, path)
-        token = path.read_text("utf-8-sig", "replace").strip()
+        token = decode_text(path.read_bytes()).strip()
     except OSError as error:
         raise ConfigError(f"{path} cannot be made or read: {error.strerror}") from None
+    except NotText as error:
+        raise ConfigError(f"{path}, line {error.line}: {error}") from None
     if not token:
         raise ConfigError(f"{path} is empty. Delete it to get a new token")
     return token

@@ -65,7 +65,9 @@ def state_text(state: str) -> Text:
 def parse_object(text: str) -> Json:
     """`-` reads it from stdin."""
     try:
-        value = decode(sys.stdin.buffer.read() if text == "-" else text)
+        value = decode(
+            sys.stdin.buffer.read() if text == "-" else text.encode(errors="surrogateescape")
+        )
     except ValueError as error:
         raise typer.BadParameter(f"the arguments are not valid JSON: {error}") from None
     if not isinstance(value, dict):

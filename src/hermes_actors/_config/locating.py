@@ -9,6 +9,7 @@ from attrs import frozen
 
 from .._errors import ConfigError, NoConfiguration
 from .._home import find_home
+from .._text import for_the_system
 from .files import read_text
 
 _FILE_NAME = "config.yaml"
@@ -44,7 +45,7 @@ class Origin:
         return _expand_home(text, self.user_home)
 
     def resolve(self, text: str) -> Path:
-        return _without_steps_up(self.folder / self.expand_home(text))
+        return _without_steps_up(self.folder / for_the_system(self.expand_home(text)))
 
 
 def in_memory(environ: Mapping[str, str]) -> Origin:

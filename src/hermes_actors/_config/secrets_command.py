@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import psutil
 
+from .._text import NotText, decode_text, for_the_system
 from .document import Node
 from .files import MAX_BYTES
 from .shell_words import split_words
@@ -42,12 +43,12 @@ def _run(argv: list[str], reader: Reader, environ: Mapping[str, str], seconds: f
     # Files and not pipes, which an agent that the program leaves running would hold open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as complaints:
         process = subprocess.Popen(
-            argv,
+            list(map(for_the_system, argv)),
             stdin=subprocess.DEVNULL,
             stdout=out,
             stderr=complaints,
             cwd=reader.origin.folder,
-            env=dict(environ),
+            env={name: for_the_system(value) for name, value in environ.items()},
         )
         try:
             status = process.wait(seconds)
@@ -63,7 +64,10 @@ def _run(argv: list[str], reader: Reader, environ: Mapping[str, str], seconds: f
         raise OSError(f"it exited with status {status}. {last_words}")
     if len(printed) > MAX_BYTES:
         raise OSError("it printed over 5 MB")
-    return printed.decode("utf-8-sig", "replace")
+    try:
+        return decode_text(printed)
+    except NotText as error:
+        raise OSError(f"line {error.line} of its output is not UTF-8 or UTF-16 text") from None
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:

@@ -12,6 +12,7 @@ import attrs
 import cattrs
 
 from .._errors import ConfigError
+from .._text import from_the_system
 from .document import Node
 from .locating import Origin, hermes_home
 from .models import Bounds
@@ -107,7 +108,7 @@ class Reader:
         # Surrogates up from DC80 stand for the bytes of a name that is not UTF-8, and are fine.
         if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
             raise node.error("holds a NUL or half of a surrogate pair; remove it")
-        return text
+        return from_the_system(text)
 
     def word(self, node: Node) -> str:
         return self.text(node).strip()

@@ -12,6 +12,7 @@ from dotenv.variables import parse_variables
 
 from .._errors import ConfigError
 from .._home import find_home
+from .._text import for_the_system
 from .document import Node, file_error, shown
 from .files import MAX_BYTES, read_text
 from .locating import Origin
@@ -99,7 +100,7 @@ class Variables:
         if self._origin.is_draft:
             return {}
         self.files.append(path)
-        return self._parse_env(read_text(path, or_latin1=True), str(path), expand=True)
+        return self._parse_env(read_text(path), str(path), expand=True)
 
     def add_secrets(self, text: str, where: str) -> None:
         """Fill the gaps from dotenv lines whose values are all secret, and all literal."""
@@ -164,8 +165,7 @@ class Variables:
 
     def _read_secret(self, name: str, node: Node) -> str:
         name = self.expand(name, node)
-        is_in_home = name.startswith("~/")
-        path = self._origin.user_home / name[2:] if is_in_home else self._origin.folder / name
+        path = self._origin.folder / for_the_system(self._origin.expand_home(name))
         self.files.append(path)
         try:
             value = read_text(path).rstrip("\n")

@@ -20,6 +20,9 @@ def parse_frame(data: bytes) -> Any:
         raise RpcError(
             INVALID_REQUEST, f"The message is nested more than {MAX_NESTING} deep"
         ) from None
+    except UnicodeDecodeError as error:
+        why = f"the byte at offset {error.start:,} is not UTF-8"
+        raise RpcError(PARSE_ERROR, f"Parse error: {why}") from None
     except ValueError as error:
         raise RpcError(PARSE_ERROR, f"Parse error: {error}") from None
     if isinstance(message, list) and len(message) > _MAX_BATCH:
@@ -35,10 +38,23 @@ def receive_frame(peer: Peer, frame: bytes | Fragment, limit: int) -> None:
         try:
             message = parse_frame(frame)
         except RpcError as error:
-            fragment = Fragment.of(frame)
-            peer.channel.send(error_response(None if fragment.is_response else fragment.id, error))
+            refusal, stand_in = refuse_unreadable(frame, error)
+            peer.channel.send(refusal)
+            if stand_in is not None:
+                peer.receive(stand_in)
         else:
             peer.receive(message)
+
+
+def refuse_unreadable(frame: bytes, error: RpcError) -> tuple[Json, Json | None]:
+    """Return what to tell the client; and if it was answering a question, the answer to take.
+
+    Without that answer, the call that asked would wait until its timeout.
+    """
+    fragment = Fragment.of(frame)
+    if fragment.is_response and fragment.id is not None:
+        return error_response(None, error), error_response(fragment.id, error)
+    return error_response(fragment.id, error), None
 
 
 def _refuse_oversized(fragment: Fragment, limit: int) -> Json:

@@ -10,6 +10,7 @@ import trio
 from attrs import frozen
 
 from .._observe.source_log import SourceLog
+from .._text import for_the_system
 from .._wire.pipes import drain_nowait, read_some
 from . import sweep
 from .reaper import Families
@@ -62,11 +63,12 @@ async def open_child(
             for fd in (stdin, stdout, stderr):
                 os.set_blocking(fd, False)
             process = await trio.lowlevel.open_process(
-                argv,
+                list(map(for_the_system, argv)),
                 stdin=child_stdin,
                 stdout=child_stdout,
                 stderr=child_stderr,
-                env={**env, sweep.MARK: mark},
+                env={for_the_system(k): for_the_system(v) for k, v in env.items()}
+                | {sweep.MARK: mark},
                 cwd=cwd,
                 start_new_session=True,
             )

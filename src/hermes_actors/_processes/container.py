@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._config.models import Isolation
+from .._text import for_the_system
 from .environment import child_environment
 from .launch import Launch, NotIsolated, failure_of
 
@@ -63,7 +64,7 @@ async def in_container(launch: Launch, isolation: Isolation) -> Launch:
 async def _find_engine(configured: Sequence[str]) -> Sequence[str]:
     failures = []
     for engine in [configured] if configured else [["podman"], ["docker"]]:
-        if (program := shutil.which(engine[0])) is None:
+        if (program := shutil.which(for_the_system(engine[0]))) is None:
             failures.append(f"{engine[0]} is not installed")
         elif failure := await failure_of([program, *engine[1:], "ps", "--quiet"]):
             failures.append(f"{engine[0]} says: {failure}")

@@ -5,6 +5,8 @@ import os
 import shutil
 from collections.abc import Mapping
 
+from .._text import for_the_system
+
 _INHERITED = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TERM", "SHELL", "TMPDIR"}
 )
@@ -32,7 +34,8 @@ def find_program(command: str, env: dict[str, str]) -> str:
 
     The folder matters because `npx` finds `node` through it.
     """
-    folders = env.get("PATH", os.defpath).split(os.pathsep)
+    command = for_the_system(command)
+    folders = for_the_system(env.get("PATH", os.defpath)).split(os.pathsep)
     # A desktop program that starts us often has a shorter PATH than the user's shell.
     searched = [*folders, *_launcher_folders()] if command in _LAUNCHERS else folders
     program = (

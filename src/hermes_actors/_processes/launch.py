@@ -7,6 +7,8 @@ from pathlib import Path
 import trio
 from attrs import field, frozen
 
+from .._text import for_the_system
+
 _PROBE_SECONDS = 20
 
 
@@ -34,7 +36,7 @@ async def failure_of(argv: Sequence[str]) -> str | None:
     with trio.move_on_after(_PROBE_SECONDS):
         try:
             done = await trio.run_process(
-                argv,
+                list(map(for_the_system, argv)),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 capture_stderr=True,

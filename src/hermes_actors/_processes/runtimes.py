@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from .._text import for_the_system
 from .code_files import SCRIPT_SUFFIXES, code_files, node_packages
 
 # All that the plugin worker imports. They are pure Python, so they run in any image.
@@ -28,7 +29,7 @@ def script_paths(script: Path) -> list[Path]:
 
 def scripts_in(args: Sequence[str], cwd: Path | None) -> list[Path]:
     """Any other file or folder among the arguments takes a grant."""
-    named = (Path(os.path.abspath((cwd or Path.cwd()) / arg)) for arg in args)
+    named = (Path(os.path.abspath((cwd or Path.cwd()) / for_the_system(arg))) for arg in args)
     scripts = [path for path in named if path.suffix in SCRIPT_SUFFIXES and os.path.isfile(path)]
     return [path for script in scripts for path in script_paths(script)]
 

@@ -40,7 +40,7 @@ def worker_launch(plugin: Plugin, shared: Mapping[str, Resource], check: bool) -
         argv = ["python3" if is_contained else sys.executable, "-u", "-c", start]
     else:
         argv, code = ["node", str(_NODE_WORKER)], [*code, _NODE_WORKER]
-    argv.append(json.dumps(orders))
+    argv.append(json.dumps(orders, ensure_ascii=False))  # Its locale may differ from ours.
     return Launch(
         argv=argv,
         env=plugin.env,

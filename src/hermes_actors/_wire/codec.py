@@ -30,21 +30,33 @@ def encode(value: object) -> bytes:
 
 
 def decode(data: bytes | str) -> Any:
-    """Parse `data`, or raise `ValueError`. Bytes that are not UTF-8 become U+FFFD."""
+    """Parse `data`, or raise `ValueError`: a `UnicodeDecodeError` if it is not UTF-8."""
     value = decode_own(data)
     if len(data) > 2 * MAX_NESTING and nests_deeper(value, MAX_NESTING):
         raise TooDeep
     return value
 
 
+def decode_reply(data: bytes) -> Any:
+    """For what a server says. A byte that is not UTF-8 becomes U+FFFD, as clients make it do.
+
+    The work is done by then, and a refusal would only lose its result.
+    """
+    try:
+        return decode(data)
+    except UnicodeDecodeError:
+        return decode(data.decode("utf-8-sig", "replace"))
+
+
 def decode_own(data: bytes | str) -> Any:
     """For a message of ours, which may be a few levels deeper than the values that it carries."""
     try:
         try:
-            return json.loads(data) if msgspec is None else msgspec.json.decode(data)
-        except ValueError:
-            text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
-            return json.loads(text)
+            if msgspec is not None:
+                return msgspec.json.decode(data)
+        except ValueError:  # Such as a BOM, NaN, or the escape of a lone surrogate.
+            pass
+        return json.loads(data if isinstance(data, str) else data.decode("utf-8-sig"))
     except RecursionError:
         raise TooDeep from None
 

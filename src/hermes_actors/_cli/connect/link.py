@@ -10,7 +10,7 @@ import trio
 
 from ..._config.locating import locate
 from ..._errors import CHECK_ITS_EFFECT, GatewayError, OutcomeUnknown, RpcError, Unavailable
-from ..._fronts.frames import parse_frame
+from ..._fronts.frames import parse_frame, refuse_unreadable
 from ..._home import find_home
 from ..._wire.codec import Json, decode_own, encode
 from ..._wire.framing import LineSplitter
@@ -77,8 +77,18 @@ class _Link:
             self._carrying.cancel()
 
     async def _send_up(self, line: bytes) -> None:
+        if not line.strip():
+            return
+        try:
+            message = parse_frame(line)
+        except RpcError as error:  # It is answered here, since there may be no gateway just now.
+            refusal, message = refuse_unreadable(line, error)
+            await self._write_down(_lines([refusal]))
+            if message is None:
+                return
+            line = encode(message)
         async with self._writing_up:
-            data = _through(parse_frame, self._memory.from_client, line)
+            data = _through(self._memory.from_client, message, line)
             if self._gateway is not None:
                 with suppress(trio.ClosedResourceError):
                     await write_all(self._gateway.fileno(), data)
@@ -86,7 +96,7 @@ class _Link:
                 self._is_wanted.set()
 
     async def _send_down(self, line: bytes) -> None:
-        await self._write_down(_through(decode_own, self._memory.from_gateway, line))
+        await self._write_down(_through(self._memory.from_gateway, decode_own(line), line))
         if self._client.ended.is_set() and not self._memory.awaits_answers:
             self._all_answered.set()
 
@@ -144,12 +154,8 @@ async def _each_line(
                 await take(line)
 
 
-def _through(parse: Callable[[bytes], Any], translate: Callable[[Any], Any], line: bytes) -> bytes:
-    """What the gateway will refuse whole, or is not changed, passes as it came."""
-    try:
-        message = parse(line)
-    except (ValueError, RpcError):
-        return line + b"\n"
+def _through(translate: Callable[[Any], Any], message: Any, line: bytes) -> bytes:
+    """A message that is not changed passes as the line that it came in."""
     if (translated := translate(message)) is None:
         return b""
     return (line if translated is message else encode(translated)) + b"\n"

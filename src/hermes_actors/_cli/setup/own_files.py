@@ -13,6 +13,7 @@ from ..._config.locating import Origin, in_memory, locate
 from ..._config.models import Settings
 from ..._errors import ConfigError, GatewayError
 from ..._home import find_home, make_private_folder, replace_file
+from ..._text import from_the_system
 
 
 def find_own_file(named: Path | None, *, may_hide_hermes: bool = False) -> Origin:
@@ -76,8 +77,12 @@ def _replace(link: Path, text: str, *, is_secret: bool = False) -> None:
     if "\r\n" in old.decode(encoding):
         text = text.replace("\n", "\r\n")
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() and not is_secret else 0o600
+    try:
+        data = from_the_system(text).encode(encoding)
+    except UnicodeEncodeError:  # The file could never be read again.
+        raise ConfigError(f"{path} is unchanged: a value for it is not UTF-8 text") from None
     make_private_folder(path.parent)
-    replace_file(path, text.encode(encoding, "surrogateescape"), mode)
+    replace_file(path, data, mode)
 
 
 def _hermes_configuration() -> Config | None:

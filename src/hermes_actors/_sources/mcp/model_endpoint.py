@@ -8,7 +8,7 @@ from ..._config.models import ModelEndpoint
 from ..._net.client import open_http, read_body
 from ..._net.failures import NETWORK_ERRORS, explain
 from ..._net.tls import client_context
-from ..._wire.codec import Json, as_object, decode, encode
+from ..._wire.codec import Json, as_object, decode, decode_reply, encode
 from .sampling import blocks, model_named, refusal
 
 _MAX_REPLY_BYTES = 16 * 1024 * 1024
@@ -33,7 +33,7 @@ async def ask_endpoint(endpoint: ModelEndpoint, params: Json) -> Json:
     if not response.is_success:
         raise OSError(f"the model's endpoint answered HTTP {response.status_code}")
     try:
-        return _from_chat(decode(body), request.get("model"))
+        return _from_chat(decode_reply(body), request.get("model"))
     except (ValueError, LookupError, TypeError, AttributeError):
         raise OSError("the model's endpoint did not send a chat completion") from None
 

@@ -1,7 +1,9 @@
 """From a server's bytes to messages, making the best of banners, noise and broken JSON."""
 
+from typing import Any
+
 from ..._observe.source_log import SourceLog
-from ..._wire.codec import decode
+from ..._wire.codec import decode, decode_reply
 from ..._wire.framing import Fragment
 from ..._wire.peer import Peer
 from ..._wire.requests import BadAnswer, MessageTooLarge, Request
@@ -23,7 +25,7 @@ class Reader:
             self.note_noise(data)
         else:
             try:
-                message = decode(data)
+                message = self._decode(data)
             except ValueError as error:
                 if not cut_off:
                     self._salvage(data, cause, error)
@@ -34,11 +36,19 @@ class Reader:
         if data.strip():
             self._log.write_line(b"(stdout) " + data)
 
+    def _decode(self, data: bytes) -> Any:
+        try:
+            return decode(data)
+        except UnicodeDecodeError:
+            message = decode_reply(data)
+            self._log.note("a message was not UTF-8, so U+FFFD stands for its stray bytes")
+            return message
+
     def _salvage(self, data: bytes, cause: Request | None, error: ValueError) -> None:
         # A banner with no newline of its own ends up in front of the next answer.
         start = data.find(b'{"', 1)
         try:
-            message = decode(data[start:]) if start > 0 else None
+            message = self._decode(data[start:]) if start > 0 else None
         except ValueError:
             message = None
         if isinstance(message, dict) and "jsonrpc" in message and "method" not in message:

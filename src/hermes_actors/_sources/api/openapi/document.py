@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from ...._catalog.pointers import look_up, parse_pointer
+from ...._text import NotText, decode_text
 
 Json = dict[str, Any]
 
@@ -122,7 +123,10 @@ def listed(value: object) -> list[Any]:
 
 
 def _parse(data: bytes) -> Json:
-    text = data.decode(json.detect_encoding(data), "replace")
+    try:
+        text = decode_text(data)
+    except NotText as error:
+        raise Unmappable(f"cannot be read: line {error.line} {error}") from None
     if re.match(r"\s*<(!doctype|html)", text, re.IGNORECASE):
         raise Unmappable("is a web page. Give the address of the JSON or YAML behind it")
     try:

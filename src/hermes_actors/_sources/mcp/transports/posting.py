@@ -11,7 +11,7 @@ import trio
 from ...._net.access import LoginNeeded
 from ...._net.client import HttpClient, media_type, open_http, read_body, retry_after
 from ...._net.failures import NETWORK_ERRORS, explain
-from ...._wire.codec import Json, as_object, decode, encode
+from ...._wire.codec import Json, as_object, decode_reply, encode
 from ...._wire.events import Event, EventParser
 from ...._wire.jsonrpc import read_error
 from ...._wire.requests import ConnectionLost, MessageTooLarge, Refused, Request, Unauthorized
@@ -121,7 +121,7 @@ class PostingChannel(ABC):
         body = await read_body(response, _REFUSAL_BYTES)
         request.status = response.status_code
         try:
-            message = as_object(decode(body))
+            message = as_object(decode_reply(body))
         except ValueError:
             message = {}
         error = as_object(message.get("error"))

@@ -4,13 +4,13 @@ import os
 import sys
 import termios
 import tty
-import webbrowser
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import trio
 
 from .._observe.terminal import printable
+from .._processes.browser import open_browser
 from .._sources.mcp.oauth.callback import LoginRequest
 
 _STDIN = 0
@@ -114,9 +114,8 @@ def has_browser() -> bool:
 
 
 async def _open_browser(url: str) -> None:
-    # The browser is the person's own, so it is not ended with us.
-    with suppress(webbrowser.Error, OSError):
-        await trio.to_thread.run_sync(webbrowser.open, url, abandon_on_cancel=True)
+    with suppress(OSError):
+        await open_browser(url)
 
 
 def _say(text: str) -> None:

@@ -14,6 +14,7 @@ from .shell_words import split_words
 from .structuring import Reader, missing
 
 _TIMEOUT_SECONDS = 60
+_FAMILY_MARK = "HERMES_ACTORS_FAMILY"
 
 
 def load_secrets(section: Node, reader: Reader, environ: Mapping[str, str]) -> str | None:
@@ -48,7 +49,8 @@ def _run(argv: list[str], reader: Reader, environ: Mapping[str, str], seconds: f
             stdout=out,
             stderr=complaints,
             cwd=reader.origin.folder,
-            env={name: for_the_system(value) for name, value in environ.items()},
+            # That agent is the user's own, so it lacks the mark by which our children are ended.
+            env={k: for_the_system(v) for k, v in environ.items() if k != _FAMILY_MARK},
         )
         try:
             status = process.wait(seconds)
@@ -67,7 +69,7 @@ def _run(argv: list[str], reader: Reader, environ: Mapping[str, str], seconds: f
     try:
         return decode_text(printed)
     except NotText as error:
-        raise OSError(f"line {error.line} of its output is not UTF-8 or UTF-16 text") from None
+        raise OSError(f"its output is not UTF-8 or UTF-16 text, at line {error.line}") from None
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:

@@ -24,7 +24,7 @@ from .._errors import ConfigError
 from .._observe.journal import Journal
 from .._observe.redaction import Redactor
 from .._observe.source_log import SourceLog
-from .._processes.reaper import Families, reaper
+from .._processes.reaper import open_families, reaper
 from .._sources.mcp.oauth.login import ShowLogin
 from .._sources.services import Services
 from .._store.database import Database
@@ -65,6 +65,8 @@ class Core:
 def find_agent(config: Config, name: str | None) -> Agent:
     if name is None:
         return OWNER
+    if name in config.locked_out:
+        raise ConfigError(f"{config.locked_out[name]}.")
     if name not in config.agents:
         known = ", ".join(config.agents) or "none"
         raise ConfigError(f"No agent is named {name!r} in the configuration. Its agents: {known}.")
@@ -83,12 +85,14 @@ async def open_core(
     on_send: Callable[[str, str], Awaitable[Json | None]] | None = None,
     given_resources: Mapping[str, Opener] | None = None,
     is_brief: bool = False,
+    owns_process: bool = True,
 ) -> AsyncIterator[Core]:
     """Start the tree. The servers are still starting when this yields.
 
-    A tree that `is_brief` ends with its first call, so it runs none in the background.
+    A tree that `is_brief` ends with its first call, so it runs none in the background. One that
+    `owns_process` ends whatever an inline plugin starts in it.
     """
-    live, families = LiveConfig(config), Families()
+    live = LiveConfig(config)
     catalog = Catalog(config.settings.naming, config.refused)
     policies = Policies(live, catalog)
     shared = config.store
@@ -109,7 +113,10 @@ async def open_core(
         )
         if presence is not None:
             await presence.join()
-        async with open_supervisor(name="gateway") as root:
+        async with (
+            open_families(home, owns_process=owns_process) as families,
+            open_supervisor(name="gateway") as root,
+        ):
             await root.spawn(reaper, families)
             if presence is not None:
                 await root.spawn(presence.run, name="presence", stop_timeout=STOP_SECONDS)

@@ -194,6 +194,7 @@ async def open_gateway(
         on_login=on_login,
         on_send=on_send,
         given_resources=resources,
+        owns_process=False,
     ) as core:
         await core.catalog.wait_settled()
         yield Gateway(core, own_tools)

@@ -11,22 +11,32 @@ import os
 import secrets
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
 from typing import Never
 
 import trio
 
+from .._text import for_the_system
 from ..actors import Context, Outage
 from . import sweep
+from .leftovers import Roll, end_leftovers, started_at
+
+_STRAY_GRACE = 0.5
 
 
 class Families:
     """The children of one gateway, each known by the pid that leads its session."""
 
-    def __init__(self) -> None:
+    def __init__(self, home: Path, *, owns_process: bool) -> None:
         self.mark = f"{secrets.token_hex(8)}:"
-        self.leaders: set[int] = set()
+        self.roll = Roll(home, self.mark)
+        # With the time at which each started.
+        self._leaders: dict[int, float | None] = {}
+        self._owns_process = owns_process
+        # Once strays are adopted: the children that this process had before.
+        self._spared: list[int] | None = None
         self._farewells: set[tuple[str, ...]] = set()
         self._serials = itertools.count()
         self._changed = trio.Event()
@@ -37,48 +47,87 @@ class Families:
         return f"{self.mark}{next(self._serials)}:"
 
     def add(self, leader: int) -> None:
-        self.leaders.add(leader)
-        self._changed.set()
+        self._leaders[leader] = started_at(leader)
+        self._note_change()
+
+    def adopt_strays(self) -> None:
+        """From now on, whatever else this process starts is ended with it, as a plugin's child.
+
+        In an embedding program that would be the program's own children too, so none are.
+        """
+        if self._owns_process and self._spared is None:
+            # A shell that has become us by `exec` may have left us children, such as a `tee`.
+            self._spared = [pid for pid, _ in sweep.children_of(os.getpid())]
+            os.environ[sweep.MARK] = self.new_mark()
+            self._changed.set()
 
     @contextmanager
     def leaving(self, farewell: Sequence[str]) -> Iterator[None]:
         """Have the reaper run this command, if there is one, should we die within the block."""
-        self._farewells |= {tuple(farewell)} - {()}
-        self._changed.set()
+        command = tuple(map(for_the_system, farewell))
+        self._farewells |= {command} - {()}
+        self._note_change()
         try:
             yield
         finally:
-            self._farewells.discard(tuple(farewell))
-            self._changed.set()
+            self._farewells.discard(command)
+            self._note_change()
 
     async def end(self, leader: int, mark: str, grace: float) -> None:
-        strangers = frozenset(self.leaders - {leader})
+        strangers = self._leaders.keys() - {leader}
         await trio.to_thread.run_sync(
             sweep.end_families, [leader], mark, grace, strangers, limiter=self._threads
         )
-        self.leaders.discard(leader)
-        self._changed.set()
+        self._leaders.pop(leader, None)
+        self._note_change()
+
+    async def end_strays(self) -> None:
+        if self._spared is not None:
+            strays = sweep.children_of(os.getpid(), but=self._spared)
+            await trio.to_thread.run_sync(
+                sweep.end_families, (), self.mark, _STRAY_GRACE, (), strays, limiter=self._threads
+            )
 
     async def report_to(self, stream: trio.abc.SendStream) -> None:
         told: set[int | tuple[str, ...]] = set()
         while True:
             self._changed = trio.Event()
-            before, told = told, {*self.leaders, *self._farewells}
+            before, told = told, {*self._leaders, *self._farewells}
             lines = [f"+{json.dumps(each)}\n" for each in told - before]
             lines += [f"-{json.dumps(each)}\n" for each in before - told]
+            if self._spared is not None:
+                lines.append(f"?{' '.join(map(str, self._spared))}\n")
             await stream.send_all("".join(lines).encode())
             await self._changed.wait()
 
+    def _note_change(self) -> None:
+        self.roll.write(self._leaders, self._farewells)
+        self._changed.set()
+
+
+@asynccontextmanager
+async def open_families(home: Path, *, owns_process: bool) -> AsyncIterator[Families]:
+    """What dead gateways have left is ended first, since it may hold a server's lock or port."""
+    await trio.to_thread.run_sync(end_leftovers, home)
+    families = Families(home, owns_process=owns_process)
+    with families.roll.holding():
+        try:
+            yield families
+        finally:
+            with trio.CancelScope(shield=True):  # Nothing is left behind. SIGKILL bounds this.
+                await families.end_strays()
+
 
 async def reaper(ctx: Context[Never], families: Families) -> None:
+    orders = str(os.getpid()), families.mark, families.roll.path
     try:
         process = await trio.lowlevel.open_process(
-            [sys.executable, "-I", "-S", sweep.__file__, str(os.getpid()), families.mark],
+            [sys.executable, "-I", "-S", sweep.__file__, *orders],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             # Out of our family, so that whatever ends us, a gateway above us too, spares it.
-            env={name: value for name, value in os.environ.items() if name != sweep.MARK},
+            env=sweep.unmarked(),
             start_new_session=True,
         )
     except OSError as error:

@@ -4,9 +4,14 @@ Each child leads a session of its own and has a mark in its environment. On Linu
 every process with that session or that mark, so one that called `setsid` is found too. Where
 there is no /proc, the family is the process group.
 
-The reaper reads lines that add (`+`) or remove (`-`) a pid, or a command as a JSON list. When its
-stdin closes, the gateway is gone, however that came about. It ends every family that is left, and
-then runs the commands. It imports only the standard library.
+A *stray* is a child that an inline plugin starts in the gateway's own process. It has the mark,
+unless it is a bare fork or was given an environment of its own. So the reaper also keeps looking
+at the gateway's children, since nothing tells whose they were once the gateway is dead.
+
+The reaper reads lines that add (`+`) or remove (`-`) a pid, or a command as a JSON list. A line of
+`?` and some pids says that all the gateway's children but those are strays. When its stdin closes,
+the gateway is gone, however that came about. It ends every family that is left, and then runs the
+commands. It imports only the standard library.
 """
 
 import os
@@ -14,34 +19,82 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 MARK = "HERMES_ACTORS_FAMILY"
 
 _POLL_SECONDS = 0.01
 _KILL_SECONDS = 2
+_LOOK_SECONDS = 0.1
+
+# A pid and its start time, which tells it from a later process with that pid.
+Identity = tuple[int, bytes]
 
 
 def end_families(
-    leaders: Collection[int], mark: str, grace: float, strangers: Collection[int] = ()
+    leaders: Collection[int],
+    mark: str,
+    grace: float,
+    strangers: Collection[int] = (),
+    strays: Iterable[Identity] = (),
 ) -> None:
     """Send SIGTERM, and after `grace` SIGKILL. This blocks until they are gone.
 
     `mark` is a prefix of the marks to look for. The sessions in `strangers` are not searched.
     """
-    survivors = _find(leaders, mark, strangers)
+
+    def find() -> set[int]:
+        return {*_find(leaders, mark, strangers), *(pid for pid, _ in _living(known))}
+
+    known = _with_descendants(strays)
+    survivors = find()
     _signal(survivors, signal.SIGTERM)
     _signal(survivors, signal.SIGCONT)  # A stopped process could not act on SIGTERM.
     kill_at = time.monotonic() + grace
     while survivors and time.monotonic() < kill_at + _KILL_SECONDS:
         time.sleep(_POLL_SECONDS)
-        survivors = _find(leaders, mark, strangers)
+        survivors = find()
         if time.monotonic() >= kill_at:
             _signal(survivors, signal.SIGKILL)
 
 
-def _signal(targets: list[int], number: int) -> None:
+def unmarked() -> dict[str, str]:
+    """Our environment, for a process that is to be in no family."""
+    return {name: value for name, value in os.environ.items() if name != MARK}
+
+
+def children_of(parent: int, but: Collection[int] = ()) -> set[Identity]:
+    """There are none where there is no /proc."""
+    pids: set[int] = set()
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{parent}/task"):
+            with suppress(OSError):
+                pids.update(map(int, _read(parent, f"task/{thread}/children").split()))
+    return {(pid, start) for pid in pids if pid not in but and (start := _start_of(pid))}
+
+
+def _with_descendants(processes: Iterable[Identity]) -> set[Identity]:
+    found = generation = _living(processes)
+    while generation:
+        generation = {child for pid, _ in generation for child in children_of(pid)} - found
+        found = found | generation
+    return found
+
+
+def _living(processes: Iterable[Identity]) -> set[Identity]:
+    return {(pid, start) for pid, start in processes if _start_of(pid) == start}
+
+
+def _start_of(pid: int) -> bytes | None:
+    """`None` if it has ended."""
+    with suppress(OSError, IndexError):
+        fields = _read(pid, "stat").rpartition(b") ")[2].split()
+        return None if fields[0] == b"Z" else fields[19]
+    return None
+
+
+def _signal(targets: Iterable[int], number: int) -> None:
     for target in targets:
         with suppress(OSError):
             os.kill(target, number)
@@ -57,11 +110,12 @@ def _find(leaders: Collection[int], mark: str, strangers: Collection[int]) -> li
         with suppress(OSError):
             session = os.getsid(pid)
             if session in leaders:
-                if not _read(pid, "stat").rpartition(b") ")[2].startswith(b"Z"):
+                if _start_of(pid):
                     found.append(pid)
             elif session not in strangers and needle in b"\0" + _read(pid, "environ"):
                 found.append(pid)
-    return found
+    # A gateway may have been started by one of the processes that it is clearing away.
+    return [pid for pid in found if pid != os.getpid()]
 
 
 def _group_exists(leader: int) -> bool:
@@ -77,14 +131,18 @@ def _read(pid: int, name: str) -> bytes:
         return file.read()
 
 
-def _reap(gateway: int, mark: str) -> None:
+def _reap(gateway: int, mark: str, roll: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     entries: set[bytes] = set()
+    strays: set[Identity] = set()
+    spared: set[int] | None = None
     unread = b""
     while True:
-        # A fork of an embedding program can hold our pipe open, so watch the parent too.
-        if not select.select([0], [], [], 1)[0]:
+        if spared is not None:
+            strays = _living(strays) | children_of(gateway, but=spared)
+        # A fork of the gateway can hold our pipe open, so watch the parent too.
+        if not select.select([0], [], [], 1 if spared is None else _LOOK_SECONDS)[0]:
             if os.getppid() == gateway:
                 continue
             break
@@ -92,19 +150,26 @@ def _reap(gateway: int, mark: str) -> None:
             break
         *lines, unread = (unread + chunk).split(b"\n")
         for line in lines:
-            (entries.add if line.startswith(b"+") else entries.discard)(line[1:])
-    end_families({int(entry) for entry in entries if entry.isdigit()}, mark, grace=1)
-    _run_all([entry for entry in entries if not entry.isdigit()])
+            if line.startswith(b"?"):
+                spared = {os.getpid(), *map(int, line[1:].split())}
+            else:
+                (entries.add if line.startswith(b"+") else entries.discard)(line[1:])
+    end_families({int(it) for it in entries if it.isdigit()}, mark, grace=1, strays=strays)
+    import json  # Only now, like subprocess, since it would add to the memory of every gateway.
+
+    run_all(json.loads(entry) for entry in entries if not entry.isdigit())
+    with suppress(OSError):
+        os.unlink(roll)
 
 
-def _run_all(commands: list[bytes]) -> None:
-    import json  # Only now, since these would add to the memory of every gateway.
+def run_all(commands: Iterable[Sequence[str]]) -> None:
     import subprocess
 
     for command in commands:
         with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(json.loads(command), timeout=30, check=False)
+            nothing = subprocess.DEVNULL  # In a gateway, these streams may be its client's.
+            subprocess.run(command, stdin=nothing, stdout=nothing, stderr=nothing, timeout=30)
 
 
 if __name__ == "__main__":
-    _reap(int(sys.argv[1]), sys.argv[2])
+    _reap(int(sys.argv[1]), sys.argv[2], sys.argv[3])

@@ -113,6 +113,7 @@ class PluginSource(ToolboxSource):
 
     async def _load(self, plugin: Plugin, log: SourceLog) -> Toolbox:
         assert plugin.entry is not None
+        self._services.families.adopt_strays()
         try:
             return await trio.to_thread.run_sync(load_toolbox, plugin.entry, abandon_on_cancel=True)
         except LoadFailed as failure:

@@ -1,6 +1,6 @@
 """The gateway's own settings, and the whole that holds them with the entries."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -96,12 +96,16 @@ class Config:
     resources: Mapping[str, Resource] = field(factory=dict)
     policies: tuple[PolicyRule, ...] = ()
     agents: Mapping[str, Agent] = field(factory=dict)
+    # Agents that are left out because their token is gone: name to reason.
+    locked_out: Mapping[str, str] = field(factory=dict)
     model_endpoint: ModelEndpoint | None = None
     # Entries that will not be started because something is wrong: name to reason.
     refused: Mapping[str, str] = field(factory=dict)
     warnings: tuple[str, ...] = ()
     # Every file that it was read from, or would be if that existed.
     files: tuple[Path, ...] = field(default=(), eq=False)
+    # Loads the same text with the variables as they are now.
+    read_again: "Callable[[], Config] | None" = field(default=None, eq=False, repr=False)
     # The file held nothing at all, as one does for a moment while it is being saved.
     is_blank: bool = False
     secrets_failure: str | None = None

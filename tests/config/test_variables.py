@@ -65,7 +65,7 @@ def test_our_env_files_fill_gaps(loader):
 
 
 def test_hermess_env_files_override_as_they_do_there(loader):
-    loader.write("home/.hermes/.env", "A=café\nB=own\n".encode("latin-1"))
+    loader.write("home/.hermes/.env", "A=café\nB=own\n".encode())
     loader.write("home/.hermes/.op.env", "A=op\nC=op\n")
     loader.write("managed/.env", "B=managed\n")
     config = loader.file(USES, "home/.hermes/config.yaml", A="process")

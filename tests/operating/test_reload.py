@@ -95,15 +95,17 @@ async def test_a_signal_or_a_changed_file_reloads(tmp_path, way):
 
 async def test_new_rights_bind_clients_that_are_connected(tmp_path):
     def agents(**changes):
-        return {name: {"token": f"token-{name}", **changes.get(name, {})} for name in "ab"}
+        return {
+            name: {"token": f"the-token-of-agent-{name}", **changes.get(name, {})} for name in "ab"
+        }
 
     async with (
         open_web_gateway(tmp_path, {"one": entry()}, agents=agents()) as gateway,
-        http_client(gateway, token="token-a") as first,
-        ws_client(gateway, token="token-b") as second,
+        http_client(gateway, token="the-token-of-agent-a") as first,
+        ws_client(gateway, token="the-token-of-agent-b") as second,
     ):
         before = await whoami(first, "one")
-        changed = agents(a={"allow": ["*.whoami"]}, b={"token": "replaced"})
+        changed = agents(a={"allow": ["*.whoami"]}, b={"token": "the-token-that-replaces"})
         write_config(tmp_path, {"one": entry()}, agents=changed)
         assert await report("reload") == [{"action": "updated", "name": "agents", "detail": ""}]
         for client, tools in [(first, ["mcp__one__whoami"]), (second, [])]:
@@ -111,7 +113,7 @@ async def test_new_rights_bind_clients_that_are_connected(tmp_path):
             assert await client.tool_names() == tools
             with pytest.raises(RpcFailure, match="Unknown tool"):
                 await client.call("one.echo", text="")
-        async with ws_client(gateway, token="replaced") as third:
+        async with ws_client(gateway, token="the-token-that-replaces") as third:
             assert await whoami(third, "one") == before
 
 

@@ -1,5 +1,6 @@
 """Replicas, each a process with a home of its own, and the documented HAProxy in front of them."""
 
+import json
 import os
 import re
 import shutil
@@ -9,15 +10,17 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from tests.support.gateway import ANONYMOUS, open_program, report, write_config
+from tests.support.gateway import ANONYMOUS, open_program, run_command, write_config
 from tests.support.peers import ROOT, free_port, serving
 from tests.support.web import open_http
 
 
-async def push(url, folder, servers, **settings):
+async def push(url, folder, servers, *, status=0, **settings):
     usual = {"agents": ANONYMOUS, "limits": {"shutdown_notice_ms": 0}}
     config = write_config(folder, servers, **usual | settings)
-    return await report("config", "push", config, "--store", url)
+    done = await run_command("config", "push", config, "--store", url, "--json")
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout)
 
 
 @asynccontextmanager

@@ -32,7 +32,7 @@ async def test_versions_reach_every_replica_that_can_apply_them(url, tmp_path):
         assert (await push(url, tmp_path, {"two": entry}))["version"] == 2
 
         needy = entry | {"env": {"VALUE": "${ONLY_HERE}"}}
-        pushed = await push(url, tmp_path, {"one": entry, "three": needy})
+        pushed = await push(url, tmp_path, {"one": entry, "three": needy}, status=1)
         outcomes = {it["gateway"]: it for it in pushed["replicas"]}
         assert (outcomes[first.id]["config_version"], outcomes[second.id]["config_version"]) == (
             3,
@@ -177,11 +177,11 @@ async def test_a_store_that_cannot_be_used_is_named_without_its_password(url, po
 async def test_a_replica_that_cannot_load_the_newest_version_starts_on_the_others(url, tmp_path):
     await push(url, tmp_path, {})
     async with open_replicas(url, tmp_path, 1):
-        await push(url, tmp_path, {}, agents={"new": {"token": "${NEW_TOKEN}"}})
+        await push(url, tmp_path, {}, naming="${NAMING}", status=1)
         async with open_replicas(url, tmp_path / "later", 1) as (later,):
-            await later.wait_stderr("nothing was reloaded: .* the variable NEW_TOKEN is not set")
+            await later.wait_stderr("nothing was reloaded: .* the variable NAMING is not set")
     alone = await run_command("run", "--stdio", "--store", url)
-    assert (alone.returncode, "NEW_TOKEN" in alone.stderr) == (2, True)
+    assert (alone.returncode, "NAMING" in alone.stderr) == (2, True)
 
 
 async def test_a_database_that_is_made_anew_does_not_pass_for_the_old_one(url, tmp_path):

@@ -58,12 +58,12 @@ class Row:
 
 def check(path: Path | None, names: list[str], *, as_json: bool) -> int:
     join_running_replica(path)
-    rows = try_sources(_eager(load(path), names))
+    rows = try_sources(_eager(config := load(path), names))
     if as_json:
         print_json(list(map(asdict, rows)))
     else:
         print_rows(rows)
-    return 1 if any(row.error for row in rows) else 0
+    return 1 if any(row.error for row in rows) or (config.locked_out and not names) else 0
 
 
 def try_sources(config: Config) -> list[Row]:

@@ -26,10 +26,10 @@ from .._wire.codec import Json
 from .output import console, print_json, print_table
 from .stores import find_store, given_store, open_database, require_store
 
-_APPLY_SECONDS, _POLL_SECONDS = 5, 0.1
+_APPLY_SECONDS, _POLL_SECONDS = 15, 0.1
 
 
-def push(file: Path, *, as_json: bool) -> None:
+def push(file: Path, *, as_json: bool) -> int:
     text, warnings = check_draft(file := file.expanduser(), os.environ)
     for warning in warnings:
         print(printable(f"warning: {warning}"), file=sys.stderr)
@@ -37,14 +37,14 @@ def push(file: Path, *, as_json: bool) -> None:
     with open_database(store) as database:
         pushed, is_new = database.run_blocking(configs.push, file.name, text, _who())
         news = "Pushed version {}." if is_new else "Version {} is the same. Nothing was pushed."
-        _announce(database, pushed, news.format(pushed.version), as_json=as_json)
+        return _announce(database, pushed, news.format(pushed.version), as_json=as_json)
 
 
-def roll_back(version: int | None, path: Path | None, *, as_json: bool) -> None:
+def roll_back(version: int | None, path: Path | None, *, as_json: bool) -> int:
     with open_database(require_store(find_store(path))) as database:
         pushed = database.run_blocking(configs.roll_back, version, _who())
         news = f"Rolled back to version {pushed.restores}, as version {pushed.version}."
-        _announce(database, pushed, news, as_json=as_json)
+        return _announce(database, pushed, news, as_json=as_json)
 
 
 def print_history(version: int | None, path: Path | None, *, as_json: bool) -> None:
@@ -97,7 +97,9 @@ def copy_home(path: Path | None, *, as_json: bool) -> None:
         print_table(["", "copied", "there already"], rows, console())
 
 
-def _announce(database: Database, pushed: Pushed, news: str, *, as_json: bool) -> None:
+def _announce(database: Database, pushed: Pushed, news: str, *, as_json: bool) -> int:
+    """Return the exit status: 1 unless every running replica has applied it."""
+
     def has_it(replica: Json) -> bool:
         return bool(replica["config_version"] >= pushed.version)
 
@@ -116,6 +118,11 @@ def _announce(database: Database, pushed: Pushed, news: str, *, as_json: bool) -
             f"{news} It is in force on {sum(map(has_it, followers))} of {len(followers)} replicas."
         )
     _print_refusals(followers)
+    for it in followers:
+        if not has_tried(it):
+            remark = f"{it['gateway']} on {it['host']} has not applied it in {_APPLY_SECONDS} s"
+            print(printable(remark), file=sys.stderr)
+    return 0 if all(map(has_it, followers)) else 1
 
 
 def _followers(database: Database) -> list[Json]:

@@ -1,7 +1,8 @@
 """The pipeline, and the rule for errors: one in a server's entry costs that entry alone."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,27 @@ from attrs import define, evolve, field
 
 from .._addresses import source_name
 from .._errors import ConfigError
-from .access import read_agents, read_policies
+from .access import read_agents, read_credentials, read_policies
 from .dialects import is_enabled, normalise
 from .document import Node, spelt_out
 from .files import read_text
 from .locating import Origin, in_memory, locate
-from .models import Config, ModelEndpoint, OpenApi, Plugin, Settings, SharedStore, SourceEntry
+from .models import (
+    Agent,
+    Config,
+    ModelEndpoint,
+    OpenApi,
+    Plugin,
+    Settings,
+    SharedStore,
+    SourceEntry,
+)
 from .parsing import from_mapping, parse
 from .plugins import read_resources
 from .remote import read_url
 from .screening import screen
 from .secrets_command import load_secrets
-from .sections import find_gateway, find_sections, named_entries
+from .sections import Sections, find_gateway, find_sections, named_entries
 from .self_start import reason_to_load_nothing, starts_this_gateway
 from .servers import read_server
 from .spelling import TRUE, sort_keys
@@ -32,6 +42,15 @@ Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _MAX_WARNINGS = 200
 _OF_SOURCES = ("secrets", "store", "tools")
+
+
+class Mistake(ConfigError):
+    """A fatal mistake in a file that still tells who may come in, which a reload must heed."""
+
+    def __init__(self, message: str, agents: Iterable[Agent] = ()) -> None:
+        super().__init__(message)
+        # They have only a name and credentials.
+        self.agents = {agent.name: agent for agent in agents}
 
 
 def load_config(
@@ -46,8 +65,8 @@ def load_config(
     our home, else Hermes's own; `profile` picks that of a Hermes profile instead. `environ`
     stands in for the process environment, which is never changed.
 
-    A server whose entry is wrong is left out, and the gateway reports why. Any other mistake
-    raises `ConfigError`.
+    A server whose entry is wrong is left out, and so is an agent whose token's variable or file is
+    gone. The gateway reports why. Any other mistake raises `ConfigError`.
     """
     environ = os.environ if environ is None else environ
     return read_config(*_open(source, environ, profile), environ)
@@ -82,14 +101,30 @@ def read_config(
 ) -> Config:
     """With `sources_alone`, what only serving takes, as an agent's token, is not read."""
     reader = Reader(origin, environ)
-    sections = find_sections(root, reader)
-    gateway = {k: v for k, v in sections.gateway.items() if not sources_alone or k in _OF_SOURCES}
-    secrets_failure = _add_secrets(gateway, reader, environ)
+    gateway = {k: v for k, v in find_gateway(root).items() if not sources_alone or k in _OF_SOURCES}
+    sections = None
+    try:
+        secrets_failure = _add_secrets(gateway, reader, environ)
+        sections = evolve(find_sections(root, reader), gateway=gateway)
+        config = _read_sections(root, sections, reader, environ)
+    except ConfigError as error:
+        if "agents" not in gateway and sections is None:
+            raise  # The layout is at fault, so the agents may only be out of place.
+        section = gateway.get("agents", root.holding([]))
+        raise Mistake(str(error), read_credentials(section, reader)) from None
+    read_again = partial(read_config, root, origin, environ, sources_alone=sources_alone)
+    return evolve(config, secrets_failure=secrets_failure, read_again=read_again)
+
+
+def _read_sections(
+    root: Node, sections: Sections, reader: Reader, environ: Mapping[str, str]
+) -> Config:
+    gateway, origin = sections.gateway, reader.origin
     settings = reader.build(Settings, gateway)
     if not settings.host:
         raise gateway["host"].error("is empty; give an address or remove the key")
     policies = read_policies(gateway["policies"], reader) if "policies" in gateway else ()
-    agents = read_agents(gateway["agents"], reader) if "agents" in gateway else {}
+    agents, locked_out = read_agents(gateway["agents"], reader) if "agents" in gateway else ({}, {})
     store = read_store(gateway.get("store"), reader, environ)
 
     sources = _Sources(reader)
@@ -108,6 +143,7 @@ def read_config(
         resources=read_resources(gateway["resources"], reader) if "resources" in gateway else {},
         policies=policies,
         agents=agents,
+        locked_out=locked_out,
         model_endpoint=model_endpoint,
         refused=sources.refused,
         warnings=_bounded(reader.warnings),
@@ -117,7 +153,6 @@ def read_config(
             *_code_and_specs(sources.entries),
         ),
         is_blank=root.is_null,
-        secrets_failure=secrets_failure,
         secrets=frozenset(reader.secrets.values),
     )
 

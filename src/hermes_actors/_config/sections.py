@@ -37,9 +37,7 @@ class Sections:
 
 
 def find_sections(root: Node, reader: Reader) -> Sections:
-    if not (root.is_table or root.is_null):
-        raise root.error("is not a configuration; it should be a mapping with `mcp_servers`")
-    top, others = sort_keys(root, _TOP_KEYS)
+    top, others = _top_keys(root)
     gateway = _gateway_keys(top["gateway"], reader) if "gateway" in top else {}
     sections = [top.get(key) for key in _SERVER_SECTIONS]
     sections += [_descend(top.get("mcp"), "servers"), gateway.get("mcp_servers")]
@@ -61,7 +59,7 @@ def find_sections(root: Node, reader: Reader) -> Sections:
 
 def find_gateway(root: Node) -> dict[str, Node]:
     """The known keys of the `gateway:` section, with nothing checked."""
-    top, _ = sort_keys(root, _TOP_KEYS)
+    top, _ = _top_keys(root)
     return sort_keys(top["gateway"], _GATEWAY_KEYS)[0] if "gateway" in top else {}
 
 
@@ -71,6 +69,12 @@ def named_entries(section: Node) -> list[tuple[str, Node]]:
     if len(entries) > MAX_ENTRIES:
         raise section.error(f"has over {MAX_ENTRIES:,} entries; split it among several gateways")
     return [(name.strip(), node) for name, node in entries]
+
+
+def _top_keys(root: Node) -> tuple[dict[str, Node], dict[str, Node]]:
+    if not (root.is_table or root.is_null):
+        raise root.error("is not a configuration; it should be a mapping with `mcp_servers`")
+    return sort_keys(root, _TOP_KEYS)
 
 
 def _servers_in(section: Node, reader: Reader) -> list[tuple[str, Node]]:

@@ -17,7 +17,8 @@ _FIXED_AT_START = ("host", "port", "tls")
 class Change:
     """One thing that a reload did, or could not do."""
 
-    # "started", "stopped", "restarted", "updated", "failed", "refused", "kept" or "warning".
+    # "started", "stopped", "restarted", "updated", "failed", "refused", "kept", "revoked" or
+    # "warning".
     action: str
     # A source, or a part of the configuration.
     name: str
@@ -43,6 +44,9 @@ def with_what_must_stay(old: Config, new: Config) -> tuple[Config, list[Change]]
 
 
 def changed_sections(old: Config, new: Config) -> Iterator[Change]:
+    for name in old.agents:
+        if name in new.locked_out:
+            yield Change("revoked", f"agent {name}", "its token is gone")
     for key in differences(old.settings, new.settings):
         yield Change("updated", f"gateway.{key}")
     for key, name in [

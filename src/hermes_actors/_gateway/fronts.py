@@ -15,7 +15,7 @@ from .._fronts.control import control_front
 from .._fronts.links import LinkFront
 from .._fronts.router import Router
 from .._fronts.stdio import stdio_front
-from .._home import owner_token
+from .._home import OWNER_TOKEN_FILE, owner_token
 from .._wire.codec import Json
 from .._wire.pipes import Stdio
 from ..actors import Supervisor
@@ -42,11 +42,11 @@ class Port:
 
 async def open_port(config: Config, home: Path, sockets: AsyncExitStack) -> Port:
     """Raises `ConfigError` for whatever would keep the gateway from serving there."""
-    from .._fronts.web import bind, check_anonymous, server_context
+    from .._fronts.web import bind, check_agents, check_token, server_context
 
     settings = config.settings
-    check_anonymous(settings.host, config.agents)
-    owner_token(home)
+    check_agents(settings.host, config.agents)
+    check_token(settings.host, owner_token(home), f"the owner, in {home / OWNER_TOKEN_FILE},")
     tls = server_context(settings.tls) if settings.tls else None
     listeners = await bind(settings.host, settings.port)
     for listener in listeners:

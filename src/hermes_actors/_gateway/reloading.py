@@ -2,15 +2,18 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Never
 
 import trio
+from attrs import evolve
 
-from .._config.models import Config
+from .._config.loading import Mistake
+from .._config.models import Agent, Config
 from .._errors import ConfigError, GatewayError
+from .._store.connection import StoreError
 from ..actors import Context
 from .changes import Change
 from .core import Core
@@ -23,17 +26,21 @@ _WATCH_SECONDS = 0.25
 
 
 class Reloader:
-    def __init__(self, core: Core, load: Callable[[], Config]) -> None:
+    def __init__(
+        self, core: Core, load: Callable[[], Config], check: Callable[[Config], None]
+    ) -> None:
+        """`check` raises `ConfigError` for a configuration that the fronts cannot serve."""
         self._core = core
         self._load = load
+        self._check = check
         self._loading = trio.Lock()
         # The version that is being applied, and the wait for its servers.
         self._applying = 0, trio.CancelScope()
 
     async def reload(self) -> list[Change]:
-        """Raises `ConfigError` or `StoreError`, having changed nothing."""
+        """Raises `ConfigError` or `StoreError`, having done no more than revoke credentials."""
         async with self._loading:
-            presence = self._core.presence
+            presence, config = self._core.presence, None
             wanted = presence.newest_version if presence else 0
             try:
                 config = await trio.to_thread.run_sync(self._load, abandon_on_cancel=True)
@@ -41,6 +48,7 @@ class Reloader:
                     raise ConfigError(
                         f"{config.path} is empty. To stop every server, write `mcp_servers: {{}}`"
                     )
+                self._check(config)
                 if config.version != self._core.config.version:
                     self._check_whole(config)
                 if presence is not None:
@@ -50,9 +58,12 @@ class Reloader:
                     return await self._core.sources.apply(config)
             except ConfigError as error:
                 reason = self._core.redactor.text(str(error))
+                revoked = await self._revoke(config or error)
                 if presence is not None and self._core.config.version not in (None, wanted):
                     presence.refusal = wanted, reason
-                raise ConfigError(f"nothing was reloaded: {reason}") from None
+                raise ConfigError(f"nothing was reloaded: {reason}{revoked}") from None
+            except StoreError as error:
+                raise StoreError(f"{error}{await self._revoke(error)}") from None
             why = "a newer one came before its servers had started"
             return [Change("warning", f"version {config.version}", why)]
 
@@ -98,9 +109,48 @@ class Reloader:
 
     def _check_whole(self, config: Config) -> None:
         """With part of a version in force, nobody could say what this replica runs."""
-        for name in sorted(config.refused.keys() - self._core.config.refused.keys()):
-            self._core.redactor.add(config.secrets)
-            raise ConfigError(config.refused[name])
+        running = self._core.config
+        for new, old in (config.refused, running.refused), (config.locked_out, running.locked_out):
+            for name in sorted(new.keys() - old.keys()):
+                self._core.redactor.add(config.secrets)
+                raise ConfigError(new[name])
+
+    async def _revoke(self, refused: Config | GatewayError) -> str:
+        """A reload that is refused grants nothing, but it ends each credential that it lacks.
+
+        Otherwise a slip anywhere would leave a leaver's token good. Return the words for that.
+        """
+        running = self._core.config
+        named = _agents_in(refused)
+        if named is None and running.agents:
+            named = await trio.to_thread.run_sync(_agents_now, running, abandon_on_cancel=True)
+        if named is None:
+            return ""
+        kept = {name: it for name, it in running.agents.items() if _admits(named.get(name), it)}
+        if not (revoked := [name for name in running.agents if name not in kept]):
+            return ""
+        await self._core.sources.apply(evolve(running, agents=kept, secrets_failure=None))
+        why = "it is gone, or its token is gone or changed"
+        return "".join(f"\n{Change('revoked', f'agent {name}', why)}" for name in revoked)
+
+
+def _agents_in(refused: Config | GatewayError) -> Mapping[str, Agent] | None:
+    """`None` if it does not tell, as when the file cannot be parsed."""
+    if isinstance(refused, Config):
+        return None if refused.is_blank else refused.agents
+    return refused.agents if isinstance(refused, Mistake) else None
+
+
+def _agents_now(running: Config) -> Mapping[str, Agent] | None:
+    """Blocks. The agents of the text that is in force, with the variables as they are now."""
+    try:
+        return _agents_in(running.read_again()) if running.read_again else None
+    except ConfigError as error:
+        return _agents_in(error)
+
+
+def _admits(new: Agent | None, old: Agent) -> bool:
+    return new is not None and (new.token, new.anonymous) == (old.token, old.anonymous)
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, object]:

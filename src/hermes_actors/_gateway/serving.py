@@ -45,13 +45,11 @@ async def serve(
             hung_up = trio.Event()
             await reloader.reload_and_log()
 
-    def load_checked() -> Config:
-        fresh = config if load is None else load()
+    def check(fresh: Config) -> None:
         if port is not None:
-            from .._fronts.web import check_anonymous
+            from .._fronts.web import check_agents
 
-            check_anonymous(config.settings.host, fresh.agents)
-        return fresh
+            check_agents(config.settings.host, fresh.agents)
 
     async with AsyncExitStack() as sockets, AsyncExitStack() as stack:
         # First, so that a port that is taken starts no server.
@@ -62,7 +60,10 @@ async def serve(
 
         core = await stack.enter_async_context(open_core(config, home, redactor, on_login=on_login))
         subtree = await core.root.spawn_supervisor(name="fronts", ordered=False)
-        fronts, reloader = Fronts(core, subtree, sockets), Reloader(core, load_checked)
+        fronts = Fronts(core, subtree, sockets)
+        reloader = Reloader(core, load or (lambda: config), check)
+        if core.presence and config.version not in (None, core.presence.newest_version):
+            await reloader.reload_and_log()  # An older version may hold a token that is revoked.
         await subtree.spawn(fronts.router.held_calls.run, name="held calls")
         if load is not None:
             await fronts.serve_owner(reloader, ending)

@@ -20,6 +20,6 @@ gateway:
         Authorization: Bearer ${TOKEN}
   agents:
     analyst:
-      token: ${TOKEN}
+      token: ${TOKEN}-of-analyst
       allow: ["files.*"]
       deny: ["*.write_*"]

@@ -32,7 +32,7 @@ def push(file: Path, store: StoreOption = None, as_json: JsonOption = False) -> 
     """Check a file, and make it the replicas' configuration."""
     from ..sharing import push
 
-    push(file, as_json=as_json)
+    raise typer.Exit(push(file, as_json=as_json))
 
 
 @configuration.command()
@@ -58,7 +58,7 @@ def rollback(
     """Push an earlier version again: by default the one before."""
     from ..sharing import roll_back
 
-    roll_back(version, config, as_json=as_json)
+    raise typer.Exit(roll_back(version, config, as_json=as_json))
 
 
 @stores.command()

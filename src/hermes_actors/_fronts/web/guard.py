@@ -9,11 +9,21 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from ..._config.access import MIN_TOKEN_LENGTH
 from ..._config.live import Badge, LiveConfig
 from ..._config.models import OWNER, Agent, Config
 from ..._errors import ConfigError
 from .exchange import Exchange
 from .requests import HttpRefusal
+
+# What proxies and tunnels add to a request, besides the family of `X-Forwarded-*`.
+_FORWARDING_HEADERS = frozenset(
+    {
+        *("forwarded", "via", "cdn-loop", "x-forwarded", "x-original-forwarded-for"),
+        *("x-real-ip", "x-client-ip", "client-ip", "x-cluster-client-ip", "true-client-ip"),
+        *("cf-connecting-ip", "fastly-client-ip", "x-envoy-external-address"),
+    }
+)
 
 
 def is_loopback(host: str) -> bool:
@@ -23,13 +33,25 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def check_anonymous(host: str, agents: Mapping[str, Agent]) -> None:
+def check_agents(host: str, agents: Mapping[str, Agent]) -> None:
+    """Raises `ConfigError` for an agent whom anyone who can reach `host` could pass for."""
     for agent in agents.values():
         if agent.anonymous and not is_loopback(host):
             raise ConfigError(
                 f"the agent {agent.name!r} is anonymous, which is refused unless the gateway "
                 f"listens on loopback alone, and not on {host}. Give it a token"
             )
+        if agent.token is not None:
+            check_token(host, agent.token, f"the agent {agent.name!r}")
+
+
+def check_token(host: str, token: str, holder: str) -> None:
+    if len(token) < MIN_TOKEN_LENGTH and not is_loopback(host):
+        raise ConfigError(
+            f"the token of {holder} has under {MIN_TOKEN_LENGTH} characters, which is refused "
+            f"unless the gateway listens on loopback alone, and not on {host}. Make one with "
+            "`openssl rand -hex 32`"
+        )
 
 
 class Guard:
@@ -78,6 +100,10 @@ class Guard:
     def identify(self, exchange: Exchange) -> Badge:
         credentials = exchange.headers.get("authorization")
         if credentials is None and self._anonymous is not None:
+            # A proxy on this machine connects from loopback, on behalf of anyone.
+            if header := next(filter(_is_forwarding, exchange.headers), None):
+                why = f"A request that came through a proxy (it has {header}) needs a token"
+                raise HttpRefusal(401, why, {"www-authenticate": "Bearer"})
             return Badge(self._live, self._anonymous)
         digest = _bearer_digest(credentials)
         matches = [agent for known, agent in self._digests if hmac.compare_digest(known, digest)]
@@ -89,6 +115,10 @@ class Guard:
             "file owner-token in the gateway's home",
             {"www-authenticate": 'Bearer error="invalid_token"' if credentials else "Bearer"},
         )
+
+
+def _is_forwarding(header: str) -> bool:
+    return header in _FORWARDING_HEADERS or header.startswith("x-forwarded-")
 
 
 def _bearer_digest(credentials: str | None) -> bytes:

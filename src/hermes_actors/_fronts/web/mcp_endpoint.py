@@ -114,7 +114,10 @@ class McpEndpoint:
                 }
                 params["_meta"] = traced | as_object(params.get("_meta"))
             version = exchange.headers.get(VERSION_HEADER)
-            is_modern = eras.is_modern(method, params) or version == eras.MODERN_VERSION
+            is_modern = version == eras.MODERN_VERSION or _is_modern(message)
+            if is_modern and isinstance(message, list):  # No header could agree with it.
+                why = f"protocol {eras.MODERN_VERSION} has no batches. POST each message alone"
+                raise RpcError(jsonrpc.INVALID_REQUEST, f"Invalid request: {why}")
             if is_modern and "id" in message:
                 await self._check_modern(exchange, method, params, badge)
             elif method != "initialize" and version not in _KNOWN_VERSIONS:
@@ -188,6 +191,11 @@ def _method_and_params(message: Any) -> tuple[str, Json]:
     if not members or not all(map(_is_message, members)):
         raise RpcError(jsonrpc.INVALID_REQUEST, "Invalid request: this is not a JSON-RPC message")
     return as_object(message).get("method", ""), as_object(as_object(message).get("params"))
+
+
+def _is_modern(message: Any) -> bool:
+    members = message if isinstance(message, list) else [message]
+    return any(eras.is_modern(it.get("method", ""), as_object(it.get("params"))) for it in members)
 
 
 def _is_message(message: object) -> bool:

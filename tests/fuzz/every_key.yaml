@@ -43,7 +43,7 @@ gateway:
   policies:
     - {match: ["local.*"], timeout_ms: 100, breaker: {failures: 2}, approval: required}
   agents:
-    ann: {token: "${TOKEN}", allow: ["local.*"], discovery: search}
+    ann: {token: "the-long-token-of-${TOKEN}", allow: ["local.*"], discovery: search}
   tools:
     - name: plugin
       type: local

@@ -73,7 +73,7 @@ def check(path: Path | None, names: list[str], *, as_json: bool) -> int:
         print_json(list(map(asdict, rows)))
     else:
         print_rows(rows)
-    return 1 if any(row.error for row in rows) else 0
+    return 1 if any(row.error for row in rows) or (config.locked_out and not names) else 0
 
 
 def try_sources(config: Config, *, with_rules: bool = False) -> list[Row]:

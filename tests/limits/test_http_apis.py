@@ -90,7 +90,7 @@ async def test_the_tools_of_a_spec_have_64_mb(rig, api):
 
 def test_a_spec_has_20000_operations():
     spec = spec_of({f"/p{n}": {"get": {}} for n in range(20_001)})
-    last, over = map_operations(Document(spec), ["get_p19999", "get_p20000"], [], [])
+    *_, last, over = map_operations(Document(spec), ["get_p19999", "get_p20000"], [], [])
     assert last["tool"]["name"] == "get_p19999"
     assert over == {"skipped": "GET /p20000: only the first 20,000 operations are read"}
 

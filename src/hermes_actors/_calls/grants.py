@@ -43,7 +43,7 @@ class Grants:
     def note_change(self) -> None:
         """The configuration, or a source's tools, may be other than they were."""
         before, self._agents = self._agents, set(self._live.config.agents)
-        self._departed |= before - self._agents
+        self._departed |= before - self._agents - self._live.config.locked_out.keys()
         self.is_due = True
 
     async def review(self) -> None:
@@ -67,6 +67,8 @@ class Grants:
     def _reviewed(self, grant: Row, old: Terms) -> Terms | None:
         agent = {**self._live.config.agents, OWNER.name: OWNER}.get(grant["agent"])
         tool = self._catalog.find(grant["tool"])
+        if grant["agent"] in self._live.config.locked_out:
+            return old  # Its token may only be missing from this shell. Another would not fit.
         if agent is None:
             # One with no origin may be another configuration's, unless its tool is here.
             return old if self._is_partial or not (old.origin or tool) else None

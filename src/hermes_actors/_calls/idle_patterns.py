@@ -7,7 +7,7 @@ from attrs import frozen
 from .._addresses import source_name
 from .._catalog.catalog import Catalog
 from .._catalog.names import Identity, without_source
-from .._config.models import Config, Policy, Server
+from .._config.models import Config, Policy
 from .policies import WAIVERS
 
 Reach = Callable[[Identity, Sequence[str]], bool]
@@ -33,16 +33,10 @@ def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
     for name, source in catalog.sources.items():
         known += [catalog.identity(name, tool) for tool in source.withheld]
 
-    def idle(
-        place: str, patterns: Sequence[str], reach: Reach, among: Sequence[Identity] = known
-    ) -> Iterator[IdlePattern]:
+    def idle(place: str, patterns: Sequence[str], reach: Reach) -> Iterator[IdlePattern]:
         for pattern in patterns:
-            if any(reach(identity, [pattern]) for identity in among):
-                continue
             mentioned = {it for it in named if _mentions(pattern, catalog.identity(it).entry)}
-            if reach is Identity.is_excluded_by:
-                yield IdlePattern(place, pattern, is_a_gap=True)
-            elif not mentioned & absent:
+            if not mentioned & absent and not any(reach(it, [pattern]) for it in known):
                 # A bare name may be that of a tool which an absent source has yet to list.
                 is_certain = bool(mentioned) or not absent
                 yield IdlePattern(place, pattern, is_certain and reach is Identity.is_restricted_by)
@@ -52,12 +46,11 @@ def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
     for name, agent in config.agents.items():
         yield from idle(f"agents.{name}.allow", agent.allow or (), Identity.is_granted_by)
         yield from idle(f"agents.{name}.deny", agent.deny, Identity.is_restricted_by)
-    for entry in config.entries:
-        if isinstance(entry, Server) and catalog.has_listed(source_name(entry.name)):
-            own = [it for it in known if it.entry == entry.name and it.name]
+    for name, source in catalog.sources.items():
+        for pattern in source.idle_excludes:
             # Entries that share a plugin's file exclude each other's names without being told to.
-            written = [it for it in entry.tools.exclude if source_name(it) not in catalog.local]
-            yield from idle(f"{entry.name}.tools.exclude", written, Identity.is_excluded_by, own)
+            if source_name(pattern) not in catalog.local:
+                yield IdlePattern(f"{name}: exclude", pattern, is_a_gap=True)
 
 
 def _mentions(pattern: str, source: str) -> bool:

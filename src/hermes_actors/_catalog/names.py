@@ -91,10 +91,6 @@ class Identity:
             fold(pattern) in self._whole_spellings for pattern in patterns
         )
 
-    def is_excluded_by(self, patterns: Sequence[str]) -> bool:
-        """For the `exclude` of its own entry, where the source's name picks out nothing."""
-        return covers_loosely(without_source(self.entry, patterns), self.name)
-
     def is_named_by(self, patterns: Sequence[str]) -> bool:
         """For a setting that neither restricts nor grants, such as a timeout."""
         written = self.entry, f"{self.entry}.{self.name}"

@@ -1,6 +1,6 @@
 """The seam between the call path and every kind of source."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -120,6 +120,10 @@ class Source(Protocol):
     def withheld(self) -> Mapping[str, str]:
         """The tools that it knows of but offers to nobody, each with the reason."""
 
+    @property
+    def idle_excludes(self) -> Sequence[str]:
+        """The patterns of its entry's `exclude` that cover none of its tools."""
+
     def status(self) -> SourceStatus: ...
 
     async def perform(self, call: Call) -> Json:
@@ -146,6 +150,7 @@ class PlainSource:
     is_trusted = True
     is_pinned = False
     instructions = None
+    idle_excludes: Sequence[str] = ()
 
     def __init__(self, name: str) -> None:
         self.name = name

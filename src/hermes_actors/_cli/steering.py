@@ -17,7 +17,8 @@ from .output import console, plain, print_json
 from .running import choose_gateway, request
 
 _PATIENCE_SECONDS = 10
-_STOP_SECONDS, _STOP_POLL_SECONDS = 60, 0.05
+# A stop waits for a token that is being refreshed, which may take two minutes.
+_STOP_SECONDS, _STOP_POLL_SECONDS = 180, 0.05
 _FOLLOW_SECONDS = 0.2
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 
 from .._errors import ConfigError
 from .document import Node, Table, table_of
@@ -195,27 +194,11 @@ def _tools(entry: Entry, table: Node, reader: Reader) -> None:
     for theirs, ours in [("enabled_tools", "include"), ("disabled_tools", "exclude")]:
         if theirs in entry:
             put(tools, ours, entry[theirs])
-    given, _ = sort_keys(table.holding(table_of(tools)), ("include", "exclude"))
-    include, exclude = given.get("include"), given.get("exclude")
-    if include and include.is_null:
+    given, _ = sort_keys(table.holding(table_of(tools)), ("include",))
+    if (include := given.get("include")) and include.is_null:
         reader.warn(include, "has no value, so every tool is admitted; write [] to admit none")
-    elif include and exclude and not exclude.is_empty:
-        if "disabled_tools" in entry:
-            tools = {key: node for key, node in tools.items() if node not in (include, exclude)}
-            tools["include"] = _without(include, exclude, reader)
-        else:
-            reader.warn(exclude, "ignored beside `include`; leave these tools out of that instead")
     if tools:
         entry["tools"] = entry.get("tools", table).holding(table_of(tools))
-
-
-def _without(include: Node, exclude: Node, reader: Reader) -> Node:
-    """Codex and Gemini apply both lists, whereas our `include` makes `exclude` irrelevant."""
-    admitted, denied = reader.words(include), reader.words(exclude)
-    if any(mark in name for name in admitted for mark in "*?["):
-        raise exclude.error(f"cannot go with patterns in {include.key}; name each tool there")
-    kept = [name for name in admitted if not any(fnmatchcase(name, glob) for glob in denied)]
-    return include.holding([literal(name) for name in kept])
 
 
 def _switches(entry: Entry, table: Node, reader: Reader) -> None:

@@ -57,11 +57,15 @@ async def import_spec(
         credentials = dict(_credentials(entry.api.auth, summary["schemes"]))
         tools: list[OfferedTool] = []
         operations, skipped = {}, []
+        withheld, idle = {}, list(entry.exclude)
         shared: Json = {}
         budget = compile_budget()
         for item in map(decode, lines):
             await trio.lowlevel.checkpoint()
-            if "skipped" in item:
+            if "withheld" in item:
+                withheld[item["withheld"]] = "left out by its entry's `include` or `exclude`"
+                idle = [pattern for pattern in idle if pattern not in item["by"]]
+            elif "skipped" in item:
                 skipped.append(services.clean(item["skipped"]))
                 log.note(f"skipped {skipped[-1]}")
             else:
@@ -80,6 +84,8 @@ async def import_spec(
             base_url=base_url,
             credentials=credentials,
             digest=digest,
+            withheld=withheld,
+            idle_excludes=idle,
         )
     raise Unfit(f"was not read within {_IMPORT_SECONDS} s")
 
@@ -124,7 +130,8 @@ async def _convert(spec: bytes, entry: OpenApi, services: Services, log: SourceL
         f"header {name}" for name in (*entry.api.headers, *(key.header for key in keys)) if name
     ]
     taken += [f"query {key.query}" for key in keys if key.query]
-    orders = encode({"include": entry.include, "exclude": entry.exclude, "taken": taken})
+    wanted = {"source": entry.name, "include": entry.include, "exclude": entry.exclude}
+    orders = encode(wanted | {"taken": taken})
     argv = [sys.executable, "-P", "-m", f"{__package__}.openapi"]
     env = child_environment({"PYTHONPATH": ":".join(filter(None, sys.path))})
     output = bytearray()

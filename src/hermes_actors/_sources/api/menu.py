@@ -20,6 +20,8 @@ class Menu:
     base_url: str = ""
     # Of the spec.
     digest: str = ""
+    withheld: Mapping[str, str] = field(factory=dict)
+    idle_excludes: Sequence[str] = ()
     # By the name of a security scheme. That under "" goes with every request.
     credentials: Mapping[str, Credential] = field(factory=dict, repr=False)
 

@@ -176,5 +176,5 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
         return Unavailable(f"The call was not sent, because {self.name} cannot be reached: {why}")
 
     def _serve_menu(self, menu: Menu) -> None:
-        self._menu = menu
+        self._menu, self.withheld, self.idle_excludes = menu, menu.withheld, menu.idle_excludes
         self._publish(menu.tools)

@@ -13,6 +13,7 @@ from ..._catalog.calls import Call
 from ..._catalog.catalog import ListChanged
 from ..._catalog.definitions import admit_tools
 from ..._catalog.names import Rank, without_source
+from ..._catalog.patterns import covers_loosely
 from ..._catalog.source import UNRESPONSIVE, OfferedTool, SourceStatus
 from ..._config.models import OWNER, Policy, Server, SourceEntry
 from ..._in_flight import InFlight
@@ -87,6 +88,13 @@ class McpSource:
         names = (str(as_object(tool).get("name")) for tool in self._listing.get("tools", ()))
         why = "left out by its entry's `tools`, or malformed"
         return {name: why for name in names if name not in offered}
+
+    @property
+    def idle_excludes(self) -> list[str]:
+        names = [str(as_object(tool).get("name")) for tool in self._listing.get("tools", ())]
+        patterns = self.server.tools.exclude if self._listing else ()
+        entry = self.server.name
+        return [it for it in patterns if not covers_loosely(without_source(entry, [it]), *names)]
 
     @property
     def capabilities(self) -> Json:

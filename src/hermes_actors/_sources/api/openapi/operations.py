@@ -9,7 +9,8 @@ from typing import Any
 
 from attrs import asdict, evolve
 
-from ...._catalog.patterns import covers
+from ...._catalog.names import without_source
+from ...._catalog.patterns import covers, covers_loosely
 from ...._wire.codec import MAX_NESTING, nests_deeper
 from ..operation import Body, Operation, Parameter, is_json
 from .document import Document, Json, Unmappable, listed, servers_of, table
@@ -34,7 +35,11 @@ _MAX_NESTING = MAX_NESTING - 10
 
 
 def map_operations(
-    document: Document, include: Sequence[str] | None, exclude: Sequence[str], taken: Sequence[str]
+    document: Document,
+    include: Sequence[str] | None,
+    exclude: Sequence[str],
+    taken: Sequence[str],
+    source: str = "",
 ) -> Iterator[Json]:
     """`taken` are the headers and query parameters that the entry sets, as "header X-Key"."""
     found = []
@@ -50,11 +55,14 @@ def map_operations(
     ]
     reserved = {name.lower() for name in (*taken, *keys)}
     converted: dict[str, Definition] = {}
+    barred = {pattern: without_source(source, [pattern]) for pattern in exclude}
     for index, (name, (method, path, item)) in enumerate(zip(_names(found), found, strict=True)):
         operation, label = item[method], f"{method.upper()} {path}"
         spellings = [name, str(operation.get("operationId", name))]
         spellings += [f"tag:{tag}" for tag in listed(operation.get("tags"))]
-        if covers(exclude, *spellings) or (include is not None and not covers(include, *spellings)):
+        excluding = [it for it, forms in barred.items() if covers_loosely(forms, *spellings)]
+        if excluding or (include is not None and not covers(include, *spellings)):
+            yield {"withheld": name, "by": excluding}
             continue
         try:
             if index >= _MAX_OPERATIONS:

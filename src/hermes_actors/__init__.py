@@ -34,9 +34,9 @@ if TYPE_CHECKING:
     from ._config import load_config
     from ._fronts.providing import provide_tools
     from ._gateway.embedding import Gateway, open_gateway
-    from ._sources.mcp.oauth.callback import LoginRequest
+    from ._protocol.content import ToolResult, shorten_call_id
+    from ._sources.oauth.callback import LoginRequest
     from ._toolbox.tool import HermesTool, ToolContext
-    from ._wire.content import ToolResult, shorten_call_id
 else:
 
     def __getattr__(name):
@@ -45,14 +45,14 @@ else:
             "ApprovalRequest": "._calls.approvals",
             "Gateway": "._gateway.embedding",
             "HermesTool": "._toolbox.tool",
-            "LoginRequest": "._sources.mcp.oauth.callback",
+            "LoginRequest": "._sources.oauth.callback",
             "SourceStatus": "._catalog.source",
             "ToolContext": "._toolbox.tool",
-            "ToolResult": "._wire.content",
+            "ToolResult": "._protocol.content",
             "load_config": "._config",
             "open_gateway": "._gateway.embedding",
             "provide_tools": "._fronts.providing",
-            "shorten_call_id": "._wire.content",
+            "shorten_call_id": "._protocol.content",
         }
         if name not in modules:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

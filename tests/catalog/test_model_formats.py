@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_actors._catalog.model_formats import to_anthropic, to_openai
+from hermes_actors._schemas.model_formats import to_anthropic, to_openai
 
 NULL, TEXT, NUMBER = {"type": "null"}, {"type": "string"}, {"type": "integer"}
 EMPTY = {"type": "object", "properties": {}}

@@ -11,8 +11,8 @@ import pytest
 import trio
 
 from hermes_actors import load_config
-from hermes_actors._gateway.serving import serve
 from hermes_actors._observe.redaction import Redactor
+from hermes_actors._program.serving import serve
 from tests.chaos.rig import holdings, until
 from tests.relay.asking import ELICIT, FORM
 from tests.support.gateway import ANONYMOUS, write_config

@@ -10,7 +10,7 @@ from wsproto import events
 from hermes_actors._fronts.web.listener import Acceptor, bind
 from hermes_actors._fronts.web.requests import HttpRefusal
 from hermes_actors._in_flight import InFlight
-from hermes_actors._wire.outbox import Outbox
+from hermes_actors._protocol.outbox import Outbox
 
 LIMIT = 1_000_000
 CLOSE = b"connection: close\r\n"

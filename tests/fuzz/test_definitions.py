@@ -12,13 +12,13 @@ from mcp.types import Tool
 
 from hermes_actors import ValidationError
 from hermes_actors._catalog.definitions import admit_tools
-from hermes_actors._catalog.schemas import TooCostly
 from hermes_actors._config.models import ToolFilter
+from hermes_actors._protocol.codec import decode, encode
+from hermes_actors._schemas.validation import TooCostly
 from hermes_actors._sources.api.openapi.document import Document, Unmappable
 from hermes_actors._sources.api.openapi.operations import map_operations
 from hermes_actors._sources.api.operation import Operation
 from hermes_actors._sources.api.requests import build_request
-from hermes_actors._wire.codec import decode, encode
 from tests.fuzz.mutating import ODD_VALUES, examples, mutations, typos
 from tests.sources.test_openapi import SPEC
 

@@ -1,4 +1,4 @@
-"""JSON-RPC from a client and from a server, through the real peer, router and call path."""
+"""JSON-RPC from a client and from a server, through the real peer, backend and call path."""
 
 import json
 import logging
@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hermes_actors import load_config, open_gateway
+from hermes_actors._fronts.backend import Backend
 from hermes_actors._fronts.client import Client
 from hermes_actors._fronts.frames import receive_frame
-from hermes_actors._fronts.router import Router
-from hermes_actors._wire.outbox import Outbox
+from hermes_actors._protocol.outbox import Outbox
 from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import PATIENCE
 from tests.fuzz.mutating import examples, mutations, typos
@@ -97,7 +97,7 @@ async def open_exchange(caplog):
     async def exchange(agent, *frames):
         outbox = Outbox()
         async with trio.open_nursery() as nursery:
-            client = Client(router, core.badge(agent), outbox, nursery)
+            client = Client(backend, core.principal(agent), outbox, nursery)
             with client.connected(), trio.fail_after(PATIENCE):
                 for frame in frames:
                     receive_frame(client.peer, frame.encode(), 2**20)
@@ -117,8 +117,8 @@ async def open_exchange(caplog):
     async with open_gateway(config, tools=[add], on_sampling=sample) as gateway:
         await gateway.wait_started()
         core = gateway._core
-        router = Router(core.catalog, core.calls, core.relay, "fuzz")
-        await core.root.spawn(router.held_calls.run, name="held calls")
+        backend = Backend(core.catalog, core.calls, core.relay, "fuzz")
+        await core.root.spawn(backend.held_calls.run, name="held calls")
         yield lambda *arguments: trio.from_thread.run(exchange, *arguments)
         assert gateway.sources()["s"].restarts == 0
 

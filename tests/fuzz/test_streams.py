@@ -6,8 +6,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hermes_actors._wire.events import Event, EventParser
-from hermes_actors._wire.framing import Fragment, LineSplitter, bounded
+from hermes_actors._protocol.events import Event, EventParser
+from hermes_actors._protocol.framing import Fragment, LineSplitter, bounded
 from tests.fuzz.mutating import examples, in_chunks, joined
 
 BULK = b"x" * 1100

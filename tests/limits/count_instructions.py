@@ -7,7 +7,7 @@ import re
 from hermes_actors._catalog.injection import scan
 from hermes_actors._observe.redaction import Redactor
 from hermes_actors._observe.terminal import printable
-from hermes_actors._wire.framing import LineSplitter
+from hermes_actors._protocol.framing import LineSplitter
 
 CHARACTERS = 3000
 PEM = "-----BEGIN RSA PRIVATE KEY-----"

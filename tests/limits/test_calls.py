@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from hermes_actors import ApprovalDenied, RpcError, ValidationError, load_config, open_gateway
-from hermes_actors._gateway.console import actions, views
+from hermes_actors._admin.console import actions, views
 from hermes_actors._observe.records import Record, excerpt
 from hermes_actors._observe.redaction import Redactor
 from hermes_actors._observe.tallies import Tallies
@@ -123,7 +123,7 @@ async def test_10000_links_are_remembered(rig):
 
         async def owner_of(uri):
             core = gateway._core
-            return (await core.calls.resources.find(uri, core.badge(None).agent))[0].name
+            return (await core.calls.resources.find(uri, core.principal(None).agent))[0].name
 
         await gateway.wait_started()
         await show(range(10_001))

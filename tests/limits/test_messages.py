@@ -5,9 +5,9 @@ import json
 import pytest
 
 from hermes_actors import CallError, ValidationError
-from hermes_actors._wire.outbox import Outbox
-from hermes_actors._wire.pages import read_pages
-from hermes_actors._wire.requests import Congested, Request
+from hermes_actors._protocol.outbox import Outbox
+from hermes_actors._protocol.pages import read_pages
+from hermes_actors._protocol.requests import Congested, Request
 from hermes_actors.testing import FaultyServer
 from tests.support.client import RpcFailure, failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, open_web_gateway, write_config

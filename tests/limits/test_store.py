@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from hermes_actors._store import configs, links, pins, tasks
-from hermes_actors._store.database import Database
+from hermes_actors._store.engines.database import Database
+from hermes_actors._store.tables import configs, links, pins, tasks
 
 WEEK = 7 * 24 * 3600
 

@@ -7,8 +7,8 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from hermes_actors import OutcomeUnknown, load_config
-from hermes_actors._gateway.serving import serve
 from hermes_actors._observe.redaction import Redactor
+from hermes_actors._program.serving import serve
 from tests.chaos.rig import AGES, until
 from tests.sources.test_openapi import shop
 from tests.support.gateway import ANONYMOUS, report, write_config

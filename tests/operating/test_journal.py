@@ -11,7 +11,8 @@ import trio
 
 from hermes_actors import CallError, GatewayError
 from hermes_actors._observe import journal
-from hermes_actors._store import calls, database
+from hermes_actors._store.engines import database
+from hermes_actors._store.tables import calls
 from hermes_actors.testing import FaultyServer, kill
 from tests.chaos.rig import pid_of, until
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config

@@ -7,9 +7,9 @@ import pytest
 import trio
 
 from hermes_actors._config.pushed import check_draft
-from hermes_actors._store import configs, replicas
-from hermes_actors._store.connection import StoreError
-from hermes_actors._store.database import Database
+from hermes_actors._store.engines.connection import StoreError
+from hermes_actors._store.engines.database import Database
+from hermes_actors._store.tables import configs, replicas
 from hermes_actors.testing import FaultyServer
 from tests.replicas.cluster import eventually, open_replicas, push
 from tests.support.gateway import ANONYMOUS, report, run_command, write_config

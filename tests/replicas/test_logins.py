@@ -7,9 +7,9 @@ import pytest
 import trio
 
 from hermes_actors import Unavailable
-from hermes_actors._store import configs
-from hermes_actors._store.database import Database
+from hermes_actors._store.engines.database import Database
 from hermes_actors._store.store import logins_in
+from hermes_actors._store.tables import configs
 from hermes_actors.testing import FaultyServer
 from tests.oauth.world import refreshes
 from tests.replicas.cluster import eventually, open_replicas, push

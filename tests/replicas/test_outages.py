@@ -4,8 +4,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 
-from hermes_actors._store import replicas
-from hermes_actors._store.database import Database
+from hermes_actors._store.engines.database import Database
+from hermes_actors._store.tables import replicas
 from hermes_actors.testing import FaultyServer, freeze
 from tests.replicas.cluster import eventually, open_balancer, open_replicas, push
 from tests.support.client import failure_of, text_of

@@ -19,12 +19,12 @@ import psutil
 import trio
 
 from hermes_actors import CallError, Gateway, RpcError, load_config
+from hermes_actors._fronts.backend import Backend
 from hermes_actors._fronts.links import LinkFront
-from hermes_actors._fronts.router import Router
-from hermes_actors._gateway.serving import serve
 from hermes_actors._home import find_home
 from hermes_actors._observe.redaction import Redactor
-from hermes_actors._wire.pipes import claim_stdio
+from hermes_actors._platform.pipes import claim_stdio
+from hermes_actors._program.serving import serve
 from hermes_actors.actors import Escalated
 from tests.soak.bugs import Bugs, all_tasks, is_planted
 from tests.soak.lines import each_message, line_sender
@@ -130,7 +130,7 @@ class Orders:
 async def add_links(core):
     """`serve` gives a gateway on stdio no links, and we want every front on one set of sources."""
     gateway_id = core.store.lease.id
-    links = LinkFront(Router(core.catalog, core.calls, core.relay, gateway_id), core.badge)
+    links = LinkFront(Backend(core.catalog, core.calls, core.relay, gateway_id), core.principal)
     path = core.store.leases.link_path(gateway_id)
     await core.root.spawn(links.run, path, name="links", restart="transient")
 

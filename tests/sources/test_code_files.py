@@ -5,7 +5,7 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
-from hermes_actors._processes.code_files import code_files
+from hermes_actors._platform.code_files import code_files
 
 
 def test_several_threads_can_look_at_once(tmp_path):

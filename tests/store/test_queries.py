@@ -6,8 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from hermes_actors._store import approvals, calls, listings, pins, schema, tasks
-from hermes_actors._store.database import Database
+from hermes_actors._store.engines import migrations as schema
+from hermes_actors._store.engines.database import Database
+from hermes_actors._store.tables import approvals, calls, listings, pins, tasks
 
 ODD = "a\0b\ud800'?%\\é[*]"
 

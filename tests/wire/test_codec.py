@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_actors._wire.codec import decode, encode
+from hermes_actors._protocol.codec import decode, encode
 
 TEXT = st.text() | st.text().map(lambda text: text + "\ud800")
 VALUES = st.recursive(

@@ -8,7 +8,7 @@ import mcp_types.version
 import pytest
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 
-from hermes_actors._wire import eras, jsonrpc
+from hermes_actors._protocol import eras, jsonrpc
 
 # The SDK has no name for this code, which the modern era retired.
 CODES = [

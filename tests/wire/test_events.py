@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mcp.shared import inbound
 
-from hermes_actors._wire.events import Event, EventParser
-from hermes_actors._wire.headers import decode_value, routing_headers
+from hermes_actors._protocol.events import Event, EventParser
+from hermes_actors._protocol.headers import decode_value, routing_headers
 
 STREAM = (
     b"\xef\xbb\xbfid: 1\nretry: 250\ndata:\n\n"

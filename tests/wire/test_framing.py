@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_actors._wire.framing import Fragment, LineSplitter
+from hermes_actors._protocol.framing import Fragment, LineSplitter
 
 BULK = b"x" * 5000
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hermes_actors._wire.pages import MAX_ITEMS, MAX_PAGES, read_pages
+from hermes_actors._protocol.pages import MAX_ITEMS, MAX_PAGES, read_pages
 
 
 async def read(make_page):

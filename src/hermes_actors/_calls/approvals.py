@@ -23,12 +23,12 @@ from .._catalog.source import Tool
 from .._config.live import LiveConfig
 from .._errors import ApprovalDenied
 from .._observe.redaction import Redactor
-from .._store import approvals as table
-from .._store.approvals import Decision, Pending, Terms, Verdict
-from .._store.connection import StoreError
-from .._store.pins import hash_of
+from .._protocol.codec import Json, encode
+from .._store.engines.connection import StoreError
 from .._store.store import Store
-from .._wire.codec import Json, encode
+from .._store.tables import approvals as table
+from .._store.tables.approvals import Decision, Pending, Terms, Verdict
+from .._store.tables.pins import hash_of
 from ..actors import Context
 from .grants import Grants
 

@@ -20,7 +20,7 @@ from .._errors import (
     RpcError,
     Unavailable,
 )
-from .._wire.codec import Json
+from .._protocol.codec import Json
 from .policies import Plan, Policies, Queue
 from .queues import QueueFull
 

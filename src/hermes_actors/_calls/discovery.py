@@ -5,13 +5,13 @@ from itertools import islice
 
 import trio
 
-from .._catalog.schemas import Schema, TooCostly
 from .._catalog.search import build_index, rank
 from .._catalog.source import Tool
 from .._config.models import Agent
 from .._errors import UnknownTool, ValidationError
-from .._wire.codec import Json, as_object, decode, encode
-from .._wire.content import text_result, tool_error
+from .._protocol.codec import Json, as_object, decode, encode
+from .._protocol.content import text_result, tool_error
+from .._schemas.validation import Schema, TooCostly
 from .lookup import Lookup
 from .pins import changed
 

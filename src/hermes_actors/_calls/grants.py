@@ -6,11 +6,11 @@ from .._catalog.catalog import Catalog
 from .._catalog.source import Tool
 from .._config.live import LiveConfig
 from .._config.models import OWNER, Agent, Bridge, Config, HttpTool, OpenApi, Plugin, Server
-from .._store import approvals as table
-from .._store.approvals import Terms
-from .._store.connection import Row
-from .._store.pins import hash_of
+from .._store.engines.connection import Row
 from .._store.store import Store
+from .._store.tables import approvals as table
+from .._store.tables.approvals import Terms
+from .._store.tables.pins import hash_of
 
 
 class Grants:

@@ -10,7 +10,7 @@ from .._catalog.rights import may_use, why_withheld
 from .._catalog.source import NEEDS_LOGIN, Tool
 from .._config.models import Agent
 from .._errors import NeedsLogin, Unavailable, UnknownTool
-from .._wire.codec import Json
+from .._protocol.codec import Json
 from .pins import Pins
 from .policies import Policies
 from .task_tools import as_async

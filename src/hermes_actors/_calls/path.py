@@ -29,20 +29,20 @@ from .._observe.records import Record, excerpt
 from .._observe.redaction import Redactor
 from .._observe.tallies import Tallies
 from .._observe.traces import call_span, is_tracing
-from .._store.tasks import WORKING
-from .._wire.codec import Json, as_text
-from .._wire.content import text_result
-from .._wire.eras import needs_input
+from .._protocol.codec import Json, as_text
+from .._protocol.content import text_result
+from .._protocol.eras import needs_input
+from .._relay.listings import Listings
+from .._relay.resources import Resources
+from .._store.tables.tasks import WORKING
 from ..actors import Ref
 from .admission import Admission
 from .approvals import Approvals
 from .delivery import Delivery
 from .discovery import CALL, DEFINITIONS, Discovery
-from .listings import Listings
 from .lookup import Lookup
 from .pins import Pins
 from .policies import Policies
-from .resources import Resources
 from .results import redact_error, tidy_result
 from .task_tools import task_result
 from .tasks import Tasks
@@ -185,7 +185,7 @@ class CallPath:
 
     async def _hand_over(self, call: Call) -> Json:
         """Go on as a task, whose end is what the record will tell."""
-        caller = Caller(badge=call.caller.badge, session_id=call.caller.session_id)
+        caller = Caller(principal=call.caller.principal, session_id=call.caller.session_id)
         record = evolve(call.record, steps=[])
         later = Call(call.method, call.params, caller, math.inf, call.tool, record)
         later.note("task", "it goes on in the background")

@@ -23,11 +23,11 @@ from .._config.models import Config
 from .._errors import ToolChanged, Unavailable
 from .._observe.redaction import Redactor
 from .._observe.terminal import spelled_out
-from .._store import pins as table
-from .._store.connection import StoreError, storable
-from .._store.pins import hash_of
+from .._protocol.codec import Json
+from .._store.engines.connection import StoreError, storable
 from .._store.store import Store
-from .._wire.codec import Json
+from .._store.tables import pins as table
+from .._store.tables.pins import hash_of
 from ..actors import Context
 
 logger = logging.getLogger(__name__)

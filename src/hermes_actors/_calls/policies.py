@@ -10,7 +10,7 @@ from .._catalog.catalog import Catalog, ListChanged, Notice
 from .._catalog.source import Tool
 from .._config.live import LiveConfig
 from .._config.models import Config, Policy, PolicyRule
-from .._wire.codec import Json, as_object
+from .._protocol.codec import Json, as_object
 from .breaker import Breaker
 from .queues import FairQueue
 from .retries import RetryRule

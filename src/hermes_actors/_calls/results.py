@@ -6,9 +6,9 @@ import trio
 
 from .._errors import RpcError
 from .._observe.redaction import Redactor
-from .._wire.codec import Json, as_object, encode
-from .._wire.eras import needs_input
-from .._wire.jsonrpc import URL_ELICITATION_REQUIRED, read_error
+from .._protocol.codec import Json, as_object, encode
+from .._protocol.eras import needs_input
+from .._protocol.jsonrpc import URL_ELICITATION_REQUIRED, read_error
 
 _SLOW_TO_REDACT_BYTES = 64 * 1024
 

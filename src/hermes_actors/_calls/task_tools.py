@@ -6,9 +6,9 @@ from .._catalog.calls import Call
 from .._catalog.names import Rank
 from .._catalog.source import OfferedTool, PlainSource
 from .._errors import Unavailable, ValidationError
-from .._store.connection import StoreError
-from .._store.tasks import WORKING, Task
-from .._wire.codec import Json, encode
+from .._protocol.codec import Json, encode
+from .._store.engines.connection import StoreError
+from .._store.tables.tasks import WORKING, Task
 from .tasks import Tasks
 
 _MAX_WAIT_SECONDS = 50

@@ -18,13 +18,13 @@ from .._errors import (
     TooLarge,
     Unavailable,
 )
-from .._store import tasks as table
-from .._store.connection import StoreError
+from .._protocol.codec import Json, encode
+from .._protocol.content import error_result
+from .._protocol.eras import unwrap_result
+from .._store.engines.connection import StoreError
 from .._store.store import Store
-from .._store.tasks import WORKING, Task
-from .._wire.codec import Json, encode
-from .._wire.content import error_result
-from .._wire.eras import unwrap_result
+from .._store.tables import tasks as table
+from .._store.tables.tasks import WORKING, Task
 from ..actors import Context
 from .background import Background
 

@@ -7,17 +7,17 @@ from pathlib import Path
 import trio
 from attrs import frozen
 
-from .._catalog import schema_errors
-from .._catalog.schemas import TooCostly
 from .._catalog.source import Tool
 from .._errors import ValidationError
 from .._observe.source_log import SourceLog
 from .._observe.terminal import printable
-from .._processes.child import Child, open_child
-from .._processes.environment import child_environment
-from .._processes.reaper import Families
-from .._wire.codec import Json, decode, encode
-from .._wire.pipes import read_some, write_all
+from .._platform.child import Child, open_child
+from .._platform.environment import child_environment
+from .._platform.pipes import read_some, write_all
+from .._platform.reaper import Families
+from .._protocol.codec import Json, decode, encode
+from .._schemas import problems as schema_errors
+from .._schemas.validation import TooCostly
 from ..actors import ActorError, Context, Outage, Ref, Reply
 
 logger = logging.getLogger(__name__)

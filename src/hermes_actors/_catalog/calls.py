@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import trio
 from attrs import define, field, frozen
 
-from .._config.live import Badge
+from .._config.live import Principal
 from .._config.models import Agent
 from .._errors import CallError
 from .._observe.records import Record
-from .._wire.codec import Json
+from .._protocol.codec import Json
 
 if TYPE_CHECKING:
     from .source import Tool
@@ -45,7 +45,7 @@ class FailedAnswer(CallError):
 class Caller:
     """Who makes a request, and how to reach them while it runs."""
 
-    badge: Badge
+    principal: Principal
     # Names the client. A modern HTTP request is a client of its own.
     session_id: str
     is_stateless: bool = False
@@ -60,7 +60,7 @@ class Caller:
 
     @property
     def agent(self) -> Agent:
-        return self.badge.agent
+        return self.principal.agent
 
 
 @define(eq=False)

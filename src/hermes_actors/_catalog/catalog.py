@@ -10,7 +10,7 @@ from attrs import frozen
 
 from .._addresses import source_name
 from .._config.models import Config
-from .._wire.codec import Json
+from .._protocol.codec import Json
 from .names import Claim, Identity, Rank, assign_names, natural_name
 from .source import OfferedTool, Source, Tool
 

@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterable, Mapping
 
 from .._config.models import ToolFilter
-from .._wire.codec import Json
-from .._wire.headers import marks_arguments
+from .._protocol.codec import Json
+from .._protocol.headers import marks_arguments
+from .._schemas.validation import Schema
 from .injection import scan
 from .patterns import covers, covers_loosely
-from .schemas import Schema
 from .source import OfferedTool
 
 _MAX_NAME_CHARACTERS = 1024

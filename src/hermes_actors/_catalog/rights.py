@@ -3,7 +3,7 @@
 from attrs import asdict
 
 from .._config.models import Agent
-from .._wire.codec import Json
+from .._protocol.codec import Json
 from .catalog import Catalog
 from .names import Identity
 from .source import EXPOSURE_REASONS, Source, Tool

@@ -7,12 +7,12 @@ from typing import Protocol
 from attrs import Factory, field, frozen
 
 from .._config.models import Policy
-from .._store.pins import hash_of
-from .._wire.codec import Json, encode
-from .._wire.jsonrpc import method_not_found
+from .._protocol.codec import Json, encode
+from .._protocol.jsonrpc import method_not_found
+from .._schemas.validation import Schema
+from .._store.tables.pins import hash_of
 from .calls import Call
 from .names import Identity, Rank
-from .schemas import Schema
 
 NEEDS_LOGIN = "needs login"
 UNRESPONSIVE = "unresponsive"

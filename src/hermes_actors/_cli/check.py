@@ -18,9 +18,9 @@ from .._gateway.core import Core, open_core
 from .._home import find_home
 from .._observe.redaction import Redactor
 from .._observe.terminal import printable
-from .._store.connection import Damaged, StoreError
+from .._platform.pipes import claim_stdio
+from .._store.engines.connection import Damaged, StoreError
 from .._store.leases import Lease, Leases
-from .._wire.pipes import claim_stdio
 from .output import console, make_table, print_json, print_table, state_text
 from .running import stranded_gateways
 from .stderr_log import logging_to_stderr

@@ -12,10 +12,10 @@ from attrs import asdict
 from .._errors import ConfigError, GatewayError
 from .._home import find_home
 from .._observe.terminal import printable, spelled_out
-from .._store import approvals, pins
-from .._store.approvals import Decision, Pending, Verdict
+from .._protocol.codec import Json
 from .._store.leases import Leases
-from .._wire.codec import Json
+from .._store.tables import approvals, pins
+from .._store.tables.approvals import Decision, Pending, Verdict
 from .output import console, parse_object, print_json, print_table
 from .stores import find_store, join_running_replica, load, open_database
 
@@ -135,7 +135,7 @@ def _check_right(agent: str, question: Pending, config: Path | None) -> None:
 
 
 def _fitting_answer(question: Pending, answer: Json | None) -> Json | None:
-    from .._catalog.forms import fill_form
+    from .._schemas.forms import fill_form
 
     if question.kind == "call":
         if answer is not None:

@@ -8,10 +8,10 @@ from collections import Counter
 import trio
 from rich.console import Console
 
+from .._admin.control import describe_tree
 from .._config import load_config
 from .._errors import CallError
 from .._gateway.embedding import Gateway, open_gateway
-from .._gateway.steering import describe_tree
 from ..testing import FaultyServer, descendants, is_running, kill
 from .drawing import draw_tree
 from .output import console, plain

@@ -9,11 +9,11 @@ from attrs import evolve
 from .._config import load_config
 from .._config.variables import literal
 from .._errors import ConfigError
-from .._gateway.serving import serve
 from .._home import find_home
 from .._observe.redaction import Redactor
-from .._wire.codec import Json
-from .._wire.pipes import claim_stdio
+from .._platform.pipes import claim_stdio
+from .._program.serving import serve
+from .._protocol.codec import Json
 from .stderr_log import logging_to_stderr
 
 # Most of them are `events_wait`, which costs next to nothing.

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from .._errors import GatewayError
 from .._observe.terminal import printable
-from .._store import calls
-from .._wire.codec import Json
+from .._protocol.codec import Json
+from .._store.tables import calls
 from .output import console, print_json, print_table
 from .running import request, running_gateways
 from .stores import find_store, open_database

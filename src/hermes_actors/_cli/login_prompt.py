@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 import trio
 
 from .._observe.terminal import printable
-from .._processes.browser import open_browser
-from .._sources.mcp.oauth.callback import LoginRequest
+from .._platform.browser import open_browser
+from .._sources.oauth.callback import LoginRequest
 
 _STDIN = 0
 _SKIP_WORDS = ("skip", "cancel", "s", "n", "no", "q", "quit")

@@ -15,9 +15,9 @@ from .._errors import ConfigError, GatewayError, LoginFailed
 from .._home import find_home
 from .._observe.redaction import Redactor
 from .._observe.terminal import printable
-from .._sources.mcp.oauth.account import Account
-from .._sources.mcp.oauth.adoption import ROTATION_WARNING, adopt
-from .._sources.mcp.oauth.login import log_in
+from .._sources.oauth.account import Account
+from .._sources.oauth.adoption import ROTATION_WARNING, adopt
+from .._sources.oauth.login import log_in
 from .._store.leases import Lease
 from .._store.login_files import LoginFiles
 from .._store.logins import Login, Logins

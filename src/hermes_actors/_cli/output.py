@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from .._observe.terminal import first_line, printable
-from .._wire.codec import Json, decode
+from .._protocol.codec import Json, decode
 from .drawing import STATE_COLOURS
 
 if TYPE_CHECKING:

@@ -6,14 +6,14 @@ import trio
 from attrs import evolve
 
 from .._addresses import source_name
+from .._admin.control import answer_owner
 from .._catalog.names import could_own
 from .._config.models import HttpTool, Plugin
 from .._gateway.core import find_agent, open_core
-from .._gateway.steering import steer
 from .._home import find_home
 from .._observe.redaction import Redactor
-from .._wire.codec import Json
-from .._wire.pipes import claim_stdio
+from .._platform.pipes import claim_stdio
+from .._protocol.codec import Json
 from .stderr_log import logging_to_stderr
 from .stores import join_running_replica, load
 
@@ -34,7 +34,7 @@ def on_own_tree(path: Path | None, method: str, params: Json) -> Json:
 
     async def main() -> Json:
         async with open_core(config, find_home(), redactor, is_brief=True) as core:
-            return await steer(core, None, method, params)
+            return await answer_owner(core, None, method, params)
 
     # What an inline plugin prints must not land in our own output.
     with logging_to_stderr(redactor := Redactor(config.secrets)), claim_stdio():

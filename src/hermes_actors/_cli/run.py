@@ -13,12 +13,12 @@ from attrs import evolve
 
 from .._config.models import Config, Settings
 from .._gateway.core import Core, find_agent
-from .._gateway.serving import serve
 from .._home import OWNER_TOKEN_FILE, find_home
 from .._observe.logfile import RotatingFile, shared_log_path
 from .._observe.redaction import Redactor
 from .._observe.traces import export_if_asked
-from .._wire.pipes import claim_stdio
+from .._platform.pipes import claim_stdio
+from .._program.serving import serve
 from . import stores
 from .login_prompt import has_terminal, show_login
 from .stderr_log import logging_to_stderr

@@ -96,7 +96,7 @@ def request(
         raise GatewayError(f"the gateway {lease.id} ended before it answered. It may have acted")
     response = json.loads(line)
     if "error" in response:
-        from .._wire.jsonrpc import read_error  # It brings msgspec with it.
+        from .._protocol.jsonrpc import read_error  # It brings msgspec with it.
 
         failure = read_error(response["error"])
         raise ConfigError(failure.message) if failure.code == CONFIG_ERROR else failure

@@ -15,14 +15,15 @@ from .._config.pushed import check_draft
 from .._errors import GatewayError
 from .._home import find_home
 from .._observe.terminal import printable
-from .._store import configs, copying, replicas
-from .._store.configs import Pushed
-from .._store.database import Database
+from .._protocol.codec import Json
+from .._store import copying
+from .._store.engines.database import Database
+from .._store.engines.sqlite import state_path
 from .._store.leases import Lease, Leases
 from .._store.login_files import LoginFiles
-from .._store.sqlite import state_path
 from .._store.store import logins_in
-from .._wire.codec import Json
+from .._store.tables import configs, replicas
+from .._store.tables.configs import Pushed
 from .output import console, print_json, print_table
 from .stores import find_store, given_store, open_database, require_store
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from .._errors import ConfigError, NoConfiguration
 from .._home import STORE_VARIABLE, find_home
-from .._store import configs, replicas
-from .._store.database import Database
+from .._store.engines.database import Database
 from .._store.leases import Lease
+from .._store.tables import configs, replicas
 from .running import running_gateways
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from .._errors import RpcError
 from .._observe.terminal import first_line, printable
-from .._wire.codec import Json, as_object
-from .._wire.content import describe_block
+from .._protocol.codec import Json, as_object
+from .._protocol.content import describe_block
 from .output import console, parse_object, print_json, print_table
 from .running import choose_gateway, request, running_gateways
 

@@ -49,7 +49,7 @@ def _fetcher(gateway: str | None, config: Path | None, stack: ExitStack) -> Call
         lease = choose_gateway(gateway or (running[-1].id if url else None), config, may_guess=True)
         return lambda: _only(gateway, request(lease, "tree", {}, timeout=_PATIENCE_SECONDS))
 
-    from .._store import replicas
+    from .._store.tables import replicas
     from .stores import find_store, open_database
 
     if (store := find_store(config)) is None:

@@ -168,7 +168,7 @@ def file_error(file: str, line: int | None, message: str) -> ConfigError:
 
 
 def spelt_out(text: str) -> str:
-    """Spell out control characters, so that a file cannot steer a terminal."""
+    """Spell out control characters, so that a file cannot answer_owner a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

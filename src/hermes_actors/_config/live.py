@@ -11,7 +11,7 @@ class LiveConfig:
 
 
 @frozen
-class Badge:
+class Principal:
     """Who a client was found to be. Its rights are looked up afresh at each use."""
 
     live: LiveConfig

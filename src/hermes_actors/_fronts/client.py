@@ -6,24 +6,29 @@ from contextlib import contextmanager, suppress
 
 import trio
 
-from .._calls.listings import PROMPTS, RESOURCES, TEMPLATES
-from .._calls.relay import text_param
 from .._catalog.calls import Caller, Question
 from .._catalog.rights import may_use_source
-from .._config.live import Badge
+from .._config.live import Principal
 from .._config.models import Agent
 from .._errors import CallError, RpcError
-from .._wire import eras
-from .._wire.codec import Json, as_object
-from .._wire.content import error_details, error_result
-from .._wire.headers import NAME_PARAMS
-from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, is_id, method_not_found, notification
-from .._wire.peer import Incoming, Peer
-from .._wire.requests import Channel, Request
-from .audience import Audience
+from .._protocol import eras
+from .._protocol.codec import Json, as_object
+from .._protocol.content import error_details, error_result
+from .._protocol.headers import NAME_PARAMS
+from .._protocol.jsonrpc import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    is_id,
+    method_not_found,
+    notification,
+)
+from .._protocol.peer import Incoming, Peer
+from .._protocol.requests import Channel, Request
+from .._relay.listings import PROMPTS, RESOURCES, TEMPLATES
+from .._relay.relay import text_param
+from .backend import Backend
 from .held_calls import HeldCall
-from .listening import listen
-from .router import Router
+from .subscriber import Subscriber, listen
 
 _KINDS = {kind.method: kind for kind in (PROMPTS, RESOURCES, TEMPLATES)}
 _ASKABLE = frozenset({"sampling", "elicitation", "roots"})
@@ -34,8 +39,8 @@ class Client:
 
     def __init__(
         self,
-        router: Router,
-        badge: Badge,
+        backend: Backend,
+        principal: Principal,
         channel: Channel,
         nursery: trio.Nursery,
         *,
@@ -43,28 +48,28 @@ class Client:
     ) -> None:
         self.peer = Peer(self, channel, nursery)
         # A load balancer routes by its start.
-        self.id = f"{router.gateway_id}-{secrets.token_hex(16)}"
-        self.badge = badge
-        self._router = router
+        self.id = f"{backend.gateway_id}-{secrets.token_hex(16)}"
+        self.principal = principal
+        self._backend = backend
         self._is_stateless = is_stateless
         self._capabilities: Json = {}
         self._identity: object = None
-        self._audience: Audience | None = None
+        self._subscriber: Subscriber | None = None
 
     @property
     def agent(self) -> Agent:
-        return self.badge.agent
+        return self.principal.agent
 
     @contextmanager
     def connected(self) -> Iterator[None]:
         """Pass on what the sources announce. When this ends, so do the client's requests."""
-        self._audience = audience = Audience(self._router, lambda: self.agent, self._notify)
+        self._subscriber = subscriber = Subscriber(self._backend, lambda: self.agent, self._notify)
         try:
-            with self._router.catalog.watching(audience.hear):
+            with self._backend.catalog.watching(subscriber.hear):
                 yield
         finally:
             self.peer.close("is gone")
-            audience.close()
+            subscriber.close()
 
     def on_notification(self, method: str, params: Json, cause: Request | None) -> None:
         pass
@@ -88,46 +93,46 @@ class Client:
         self.peer.notify(method, params or None)
 
     async def _serve_legacy(self, request: Incoming) -> Json:
-        audience, params = self._audience, request.params
-        assert audience is not None
+        subscriber, params = self._subscriber, request.params
+        assert subscriber is not None
         match request.method:
             case "initialize":
                 self._capabilities = as_object(params.get("capabilities"))
                 self._identity = params.get("clientInfo")
-                audience.lists = set(eras.LISTS)
-                audience.other_methods = {"notifications/message"}
+                subscriber.lists = set(eras.LISTS)
+                subscriber.other_methods = {"notifications/message"}
                 if "url" in as_object(self._capabilities.get("elicitation")):
-                    audience.other_methods.add("notifications/elicitation/complete")
+                    subscriber.other_methods.add("notifications/elicitation/complete")
                 wanted, versions = params.get("protocolVersion"), eras.LEGACY_VERSIONS
                 version = wanted if wanted in versions else versions[-1]
-                identity = eras.identity() | {"name": self._router.live.config.server_name}
+                identity = eras.identity() | {"name": self._backend.live.config.server_name}
                 return {"protocolVersion": version, "serverInfo": identity, **self._offer()}
             case "ping":
                 return {}
             case "logging/setLevel":
-                audience.log_level = level = eras.check_log_level(params.get("level"))
-                await self._router.relay.hear_logs(level, self.agent)
+                subscriber.log_level = level = eras.check_log_level(params.get("level"))
+                await self._backend.relay.hear_logs(level, self.agent)
                 return {}
             case "resources/subscribe":
-                with self._router.admitting():
-                    await audience.subscribe(text_param(params, "uri"))
+                with self._backend.admitting():
+                    await subscriber.subscribe(text_param(params, "uri"))
                 return {}
             case "resources/unsubscribe":
-                audience.unsubscribe(text_param(params, "uri"))
+                subscriber.unsubscribe(text_param(params, "uri"))
                 return {}
             case "tools/list":
                 tools = [eras.legacy_tool(tool) for tool in await self._list_tools()]
-                audience.has_listed = True
+                subscriber.has_listed = True
                 return self._listing(tools, self._identity)
 
         async def ask(question: Question) -> Json:
             asking = Request(question.method, question.params)
             return await self.peer.perform(asking, request.channel)
 
-        caller = self._caller(lambda: request, self._capabilities, audience.log_level)
+        caller = self._caller(lambda: request, self._capabilities, subscriber.log_level)
         caller.ask = ask
         result = await self._relay(request, caller)
-        audience.has_listed |= request.method in _KINDS
+        subscriber.has_listed |= request.method in _KINDS
         return result
 
     async def _serve_modern(self, request: Incoming) -> Json:
@@ -138,9 +143,9 @@ class Client:
                 identity = request.params["_meta"].get(eras.CLIENT_INFO_KEY)
                 return self._listing(await self._list_tools(), identity)
             case "subscriptions/listen":
-                return await listen(self._router, self.badge, request)
+                return await listen(self._backend, self.principal, request)
 
-        meta, held_calls = request.params["_meta"], self._router.held_calls
+        meta, held_calls = request.params["_meta"], self._backend.held_calls
 
         async def relay(held: HeldCall | None) -> Json:
             latest = (lambda: held.request) if held else (lambda: request)
@@ -171,7 +176,7 @@ class Client:
                 latest().send(notification("notifications/message", params))
 
         return Caller(
-            badge=self.badge,
+            principal=self.principal,
             session_id=self.id,
             is_stateless=self._is_stateless,
             capabilities=capabilities,
@@ -181,10 +186,10 @@ class Client:
         )
 
     async def _relay(self, request: Incoming, caller: Caller) -> Json:
-        params, relay = eras.without_envelope(request.params), self._router.relay
+        params, relay = eras.without_envelope(request.params), self._backend.relay
         if request.method == "tools/call":
             return await self._call_tool(params, caller)
-        with self._router.admitting():
+        with self._backend.admitting():
             match request.method:
                 case "prompts/get":
                     return await relay.get_prompt(params, caller)
@@ -202,20 +207,20 @@ class Client:
             raise RpcError(INVALID_PARAMS, "A call needs a name, and its arguments as an object")
         params = {**params, "arguments": arguments or {}}
         try:
-            return await self._router.calls.call(name, params, caller)
+            return await self._backend.calls.call(name, params, caller)
         except CallError as error:
             return error_result(error)
 
     async def _list_tools(self) -> list[Json]:
-        with suppress(CallError), self._router.admitting():
-            await self._router.catalog.wait_settled()
-        return [definition for _, definition in self._router.calls.listing(self.agent)]
+        with suppress(CallError), self._backend.admitting():
+            await self._backend.catalog.wait_settled()
+        return [definition for _, definition in self._backend.calls.listing(self.agent)]
 
     def _listing(self, tools: list[Json], identity: object) -> Json:
         """Another gateway is told which ones are behind this, so that it can see a loop."""
         if as_object(identity).get("name") != eras.identity()["name"]:
             return {"tools": tools}
-        behind = {self._router.gateway_id}.union(*self._router.catalog.gateways.values())
+        behind = {self._backend.gateway_id}.union(*self._backend.catalog.gateways.values())
         return {"tools": tools, "_meta": {eras.GATEWAYS_KEY: sorted(behind)}}
 
     def _offer(self) -> Json:
@@ -227,7 +232,7 @@ class Client:
             "completions": {},
             "logging": {},
         }
-        catalog, pins = self._router.catalog, self._router.calls.pins
+        catalog, pins = self._backend.catalog, self._backend.calls.pins
         instructions = "\n\n".join(
             f"About the server {name}:\n{text}"
             for name, source in catalog.sources.items()

@@ -9,14 +9,14 @@ import trio
 from attrs import frozen
 
 from .._errors import CONFIG_ERROR, ConfigError, RpcError
-from .._store.connection import StoreError
-from .._wire.codec import Json
-from .._wire.framing import LineSplitter
-from .._wire.jsonrpc import INTERNAL_ERROR
-from .._wire.outbox import Outbox
-from .._wire.peer import Incoming, Peer
-from .._wire.pipes import read_some, write_lines
-from .._wire.requests import Request
+from .._platform.pipes import read_some, write_lines
+from .._protocol.codec import Json
+from .._protocol.framing import LineSplitter
+from .._protocol.jsonrpc import INTERNAL_ERROR
+from .._protocol.outbox import Outbox
+from .._protocol.peer import Incoming, Peer
+from .._protocol.requests import Request
+from .._store.engines.connection import StoreError
 from ..actors import Context
 from .frames import receive_frame
 from .unix import serve_unix

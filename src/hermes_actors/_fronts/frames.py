@@ -3,11 +3,11 @@
 from typing import Any
 
 from .._errors import RpcError, TooLarge
-from .._wire.codec import MAX_NESTING, Json, TooDeep, decode
-from .._wire.content import error_details, error_result
-from .._wire.framing import Fragment
-from .._wire.jsonrpc import INVALID_REQUEST, PARSE_ERROR, error_response, result_response
-from .._wire.peer import Peer
+from .._protocol.codec import MAX_NESTING, Json, TooDeep, decode
+from .._protocol.content import error_details, error_result
+from .._protocol.framing import Fragment
+from .._protocol.jsonrpc import INVALID_REQUEST, PARSE_ERROR, error_response, result_response
+from .._protocol.peer import Peer
 
 _MAX_BATCH = 1000
 

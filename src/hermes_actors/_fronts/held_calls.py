@@ -16,11 +16,11 @@ import trio
 from .._calls.background import Background
 from .._catalog.calls import Question
 from .._errors import RpcError
-from .._wire.codec import Json
-from .._wire.headers import NAME_PARAMS
-from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS
-from .._wire.peer import Incoming
-from .._wire.requests import Request
+from .._protocol.codec import Json
+from .._protocol.headers import NAME_PARAMS
+from .._protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS
+from .._protocol.peer import Incoming
+from .._protocol.requests import Request
 from ..actors import Context
 
 _STATE_PREFIX = "hermes-actors/"

@@ -11,14 +11,14 @@ import trio
 from attrs import define, field
 
 from .._errors import AttachRefused
-from .._net.websocket import SocketClosed, SocketRejected, converse
+from .._http.websocket import SocketClosed, SocketRejected, converse
+from .._protocol.attachment import REPLACED
+from .._protocol.outbox import Outbox
+from .._protocol.peer import Peer
 from .._toolbox.resources import Resources
 from .._toolbox.server import ToolServer
 from .._toolbox.threads import HomeThread
 from .._toolbox.toolbox import Toolbox
-from .._wire.attachment import REPLACED
-from .._wire.outbox import Outbox
-from .._wire.peer import Peer
 from ..actors import Backoff, Context, Outage, open_supervisor
 from .frames import receive_frame
 

@@ -4,27 +4,31 @@ from typing import Never
 
 import trio
 
-from .._config.live import Badge
+from .._config.live import Principal
 from .._errors import CHECK_ITS_EFFECT, RpcError
-from .._wire.framing import LineSplitter
-from .._wire.jsonrpc import INTERNAL_ERROR
-from .._wire.outbox import Outbox
-from .._wire.pipes import Stdio, read_some, write_lines
+from .._platform.pipes import Stdio, read_some, write_lines
+from .._protocol.framing import LineSplitter
+from .._protocol.jsonrpc import INTERNAL_ERROR
+from .._protocol.outbox import Outbox
 from ..actors import Context
+from .backend import Backend
 from .client import Client
 from .frames import receive_frame
-from .router import Router
 
 _FLUSH_SECONDS = 2
 _CUT_OFF = f"The request was cut off inside the gateway. It {CHECK_ITS_EFFECT}"
 
 
-async def stdio_front(ctx: Context[Never], router: Router, badge: Badge, stdio: Stdio) -> None:
+async def stdio_front(
+    ctx: Context[Never], backend: Backend, principal: Principal, stdio: Stdio
+) -> None:
     ctx.ready()
-    await serve_pipes(router, badge, stdio, stays_open=True)
+    await serve_pipes(backend, principal, stdio, stays_open=True)
 
 
-async def serve_pipes(router: Router, badge: Badge, stdio: Stdio, stays_open: bool = False) -> None:
+async def serve_pipes(
+    backend: Backend, principal: Principal, stdio: Stdio, stays_open: bool = False
+) -> None:
     """Serve until stopped. `stdio.ended` is set when the client has no more to say, or is gone.
 
     A pipe that `stays_open` after a crash would leave its client waiting, so that is answered.
@@ -44,10 +48,10 @@ async def serve_pipes(router: Router, badge: Badge, stdio: Stdio, stays_open: bo
         nursery.start_soon(write)
         try:
             async with trio.open_nursery() as requests:
-                client = Client(router, badge, outbox, requests)
+                client = Client(backend, principal, outbox, requests)
                 client.peer.cut_off = RpcError(INTERNAL_ERROR, _CUT_OFF) if stays_open else None
                 with client.connected():
-                    await _read(stdio.input, client, outbox, router.settings.max_message_bytes)
+                    await _read(stdio.input, client, outbox, backend.settings.max_message_bytes)
                     stdio.ended.set()
                     await trio.sleep_forever()
         finally:

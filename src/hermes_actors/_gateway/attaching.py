@@ -5,11 +5,11 @@ from typing import Never
 
 from .._addresses import source_name
 from .._catalog.source import SourceStatus
-from .._config.live import Badge
+from .._config.live import Principal
 from .._config.models import Agent
+from .._protocol.attachment import REPLACED, Socket
 from .._sources.attached import AttachedSource
 from .._sources.services import Services
-from .._wire.attachment import REPLACED, Socket
 from ..actors import ActorUnavailable, Context, Supervisor
 
 
@@ -18,7 +18,7 @@ class Providers:
         self._services = services
         self._catalog = services.catalog
         self._parent = parent
-        self._attached: dict[str, tuple[Badge, AttachedSource]] = {}
+        self._attached: dict[str, tuple[Principal, AttachedSource]] = {}
 
     @property
     def sources(self) -> list[AttachedSource]:
@@ -44,20 +44,20 @@ class Providers:
         """Drop those who have lost the right, or the name."""
         agents = self._services.config.agents.values()
         self._catalog.providers = [source_name(a.name) for a in agents if not self.refusal(a)]
-        for badge, source in list(self._attached.values()):
-            if self.refusal(badge.agent) is not None:
+        for principal, source in list(self._attached.values()):
+            if self.refusal(principal.agent) is not None:
                 self._detach(source)
 
-    async def attach(self, badge: Badge, socket: Socket) -> None:
-        if self.refusal(badge.agent) is not None:
+    async def attach(self, principal: Principal, socket: Socket) -> None:
+        if self.refusal(principal.agent) is not None:
             return
-        source = AttachedSource(badge.agent.name, socket, self._services, self._parent)
+        source = AttachedSource(principal.agent.name, socket, self._services, self._parent)
         # The newest wins, since the older link may be dead without our knowing.
         if source.name in self._attached:
             _, older = self._attached[source.name]
             older.socket.close_code = REPLACED
             self._detach(older)
-        self._attached[source.name] = badge, source
+        self._attached[source.name] = principal, source
         self._catalog.add(source)
         try:
             await source.start()

@@ -9,32 +9,32 @@ from attrs import frozen
 from .._calls.admission import Admission
 from .._calls.approvals import Approvals, Approver
 from .._calls.grants import Grants
-from .._calls.listings import Listings
 from .._calls.lookup import Lookup
 from .._calls.path import CallPath
 from .._calls.pins import Pins
 from .._calls.policies import Policies
-from .._calls.relay import Relay
-from .._calls.resources import Resources
 from .._calls.tasks import Tasks
 from .._calls.validation import checker
 from .._catalog.catalog import Catalog
-from .._config.live import Badge, LiveConfig
+from .._config.live import LiveConfig, Principal
 from .._config.models import OWNER, Agent, Config
 from .._errors import ConfigError
 from .._observe.journal import Journal
 from .._observe.redaction import Redactor
 from .._observe.source_log import SourceLog
-from .._processes.reaper import open_families, reaper
-from .._sources.mcp.oauth.login import ShowLogin
+from .._platform.reaper import open_families, reaper
+from .._protocol.codec import Json
+from .._relay.listings import Listings
+from .._relay.relay import Relay
+from .._relay.resources import Resources
+from .._sources.oauth.login import ShowLogin
 from .._sources.services import Services
-from .._store.database import Database
+from .._store.engines.database import Database
 from .._store.leases import Lease
 from .._store.store import Store, open_store
 from .._toolbox.resources import Opener
 from .._toolbox.resources import Resources as SharedResources
 from .._toolbox.threads import HomeThread
-from .._wire.codec import Json
 from ..actors import Supervisor, open_supervisor
 from .presence import STOP_SECONDS, Presence
 from .sources import Sources
@@ -58,9 +58,9 @@ class Core:
     def config(self) -> Config:
         return self.live.config
 
-    def badge(self, agent: str | None) -> Badge:
+    def principal(self, agent: str | None) -> Principal:
         """For an agent that is named by the owner, and so needs no token."""
-        return Badge(self.live, find_agent(self.config, agent), by_token=False)
+        return Principal(self.live, find_agent(self.config, agent), by_token=False)
 
 
 def find_agent(config: Config, name: str | None) -> Agent:

@@ -14,19 +14,19 @@ from attrs import evolve
 from .._addresses import source_name
 from .._calls.approvals import Approver
 from .._catalog.calls import Caller
-from .._catalog.model_formats import to_anthropic, to_openai
 from .._catalog.source import SourceStatus
 from .._config.models import Config, Plugin
 from .._errors import ConfigError, ValidationError
 from .._home import find_home
 from .._observe.redaction import Redactor
-from .._sources.mcp.oauth.account import Account
-from .._sources.mcp.oauth.login import ShowLogin, log_in
+from .._protocol.codec import Json, decode, decode_own, encode
+from .._protocol.content import ToolResult
+from .._protocol.eras import unwrap_result
+from .._protocol.requests import BadAnswer
+from .._schemas.model_formats import to_anthropic, to_openai
+from .._sources.oauth.account import Account
+from .._sources.oauth.login import ShowLogin, log_in
 from .._toolbox.function import Function
-from .._wire.codec import Json, decode, decode_own, encode
-from .._wire.content import ToolResult
-from .._wire.eras import unwrap_result
-from .._wire.requests import BadAnswer
 from ..actors import ActorStatistics, Event
 from .core import Core, open_core
 
@@ -50,7 +50,7 @@ class Gateway:
         self, format: Literal["mcp", "openai", "anthropic"] = "mcp", *, agent: str | None = None
     ) -> list[Json]:
         """Return the definitions of the tools that are known now. `call` takes all their names."""
-        tools = self._core.calls.listing(self._core.badge(agent).agent)
+        tools = self._core.calls.listing(self._core.principal(agent).agent)
         if format == "mcp":
             return [decode_own(encode(definition)) for _, definition in tools]
         if format not in ("openai", "anthropic"):
@@ -88,7 +88,7 @@ class Gateway:
         """
         await trio.lowlevel.checkpoint()  # A call that is refused would otherwise have none.
         caller = Caller(
-            badge=self._core.badge(agent),
+            principal=self._core.principal(agent),
             on_progress=on_progress and _contained(on_progress),
             # Calls that would answer questions alike need not be told apart.
             session_id=f"embedded-{agent or 'owner'}-{id(on_elicitation):x}",

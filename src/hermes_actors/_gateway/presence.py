@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Never, cast
 
 import trio
 
-from .._store import links, replicas
-from .._store.connection import NewerSchema, StoreError
-from .._store.database import Database
+from .._protocol.codec import Json
+from .._store.engines.connection import NewerSchema, StoreError
+from .._store.engines.database import Database
 from .._store.store import Store
-from .._wire.codec import Json
+from .._store.tables import links, replicas
 from ..actors import Context
 
 if TYPE_CHECKING:

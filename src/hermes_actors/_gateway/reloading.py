@@ -13,7 +13,7 @@ from attrs import evolve
 from .._config.loading import Mistake
 from .._config.models import Agent, Config
 from .._errors import ConfigError, GatewayError
-from .._store.connection import StoreError
+from .._store.engines.connection import StoreError
 from ..actors import Context
 from .changes import Change
 from .core import Core

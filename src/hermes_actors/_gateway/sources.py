@@ -23,15 +23,15 @@ from .._config.models import (
     Surface,
 )
 from .._errors import ConfigError
+from .._protocol import eras
 from .._sources.api.source import ApiSource
 from .._sources.hermes.bridge import BridgeSource
 from .._sources.hermes.surface import SurfaceSource
-from .._sources.mcp.oauth.credentials import Credentials
 from .._sources.mcp.source import McpSource
-from .._sources.plugins import PluginSource
+from .._sources.oauth.credentials import Credentials
+from .._sources.plugins.source import PluginSource
 from .._sources.runner import Runner
 from .._sources.services import Services
-from .._wire import eras
 from ..actors import Context, Supervisor
 from .attaching import Providers
 from .changes import Change, changed_sections, differences, with_what_must_stay

@@ -16,10 +16,10 @@ from typing import Generic, Never, TypeVar
 import trio
 
 from .._config.live import LiveConfig
-from .._store import calls
-from .._store.connection import Row, StoreError
+from .._protocol.codec import encode
+from .._store.engines.connection import Row, StoreError
 from .._store.store import Store
-from .._wire.codec import encode
+from .._store.tables import calls
 from ..actors import Context
 from .logfile import RotatingFile, journal_path
 from .records import Record

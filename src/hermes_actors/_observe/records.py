@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import trio
 from attrs import define, field
 
-from .._wire.codec import Json, encode
+from .._protocol.codec import Json, encode
 from .redaction import Redactor
 
 RECORD_VERSION = 1

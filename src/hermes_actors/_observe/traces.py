@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .._protocol.codec import Json, as_object
+from .._protocol.eras import with_meta
+from .._protocol.headers import TRACE_KEYS
 from .._version import __version__
-from .._wire.codec import Json, as_object
-from .._wire.eras import with_meta
-from .._wire.headers import TRACE_KEYS
 from .records import Record
 
 logger = logging.getLogger(__name__)

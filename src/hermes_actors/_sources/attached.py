@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 import trio
 
 from .._config.models import Sampling, Server
-from .._wire.attachment import Socket
-from .._wire.outbox import Outbox
+from .._protocol.attachment import Socket
+from .._protocol.outbox import Outbox
 from ..actors import Supervisor
 from .mcp.session import Session
 from .services import Services

@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from .._catalog.calls import Call
-from .._catalog.schemas import TooCostly
-from .._wire.codec import Json
-from .._wire.content import tool_error
+from .._protocol.codec import Json
+from .._protocol.content import tool_error
+from .._schemas.validation import TooCostly
 
 
 def check_output(call: Call, result: Json) -> Json:

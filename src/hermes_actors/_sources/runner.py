@@ -11,7 +11,7 @@ from .._in_flight import InFlight
 from .._observe.logfile import log_path
 from .._observe.source_log import SourceLog
 from ..actors import Ref, Supervisor
-from .mcp.oauth.credentials import Credentials
+from .oauth.credentials import Credentials
 from .services import Services, spawn_subtree
 
 E = TypeVar("E", bound=OwnEntry)

@@ -12,14 +12,14 @@ from .._catalog.catalog import Catalog
 from .._config.live import LiveConfig
 from .._config.models import Config
 from .._observe.redaction import Redactor
-from .._processes.reaper import Families
+from .._platform.reaper import Families
+from .._protocol.codec import Json
 from .._store.store import Store
 from .._toolbox.resources import InFile, Opener, Resources
-from .._wire.codec import Json
 from ..actors import Supervisor
 
 if TYPE_CHECKING:
-    from .mcp.oauth.login import ShowLogin
+    from .oauth.login import ShowLogin
 
 
 @frozen(kw_only=True)

@@ -8,8 +8,8 @@ from .._catalog.calls import Call
 from .._catalog.names import Rank
 from .._catalog.source import OfferedTool
 from .._config.models import Exposure, Policy
-from .._wire import eras
-from .._wire.codec import Json, as_object
+from .._protocol import eras
+from .._protocol.codec import Json, as_object
 from .checking import check_output
 from .mcp.source import McpSource
 

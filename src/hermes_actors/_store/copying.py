@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from attrs import define
 
-from .connection import Connection, Row
-from .database import Database
+from .engines.connection import Connection, Row
+from .engines.database import Database
 from .logins import Logins
 
 # Approvals are left, since they end with their gateway.

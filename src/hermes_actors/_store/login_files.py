@@ -14,7 +14,7 @@ from typing import Any
 import trio
 
 from .._home import draft_of, make_private_folder, replace_file, try_lock
-from .connection import StoreError
+from .engines.connection import StoreError
 from .logins import LOCK_SECONDS, Login, Logins
 
 _LOCK_POLL_SECONDS = 0.02

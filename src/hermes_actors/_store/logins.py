@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from .connection import NewerSchema, StoreError
+from .engines.connection import NewerSchema, StoreError
 
 # How long a token endpoint has. The answer to a refresh may hold the only refresh token there is,
 # so this outlasts the 60 s or 100 s after which the proxies in front of a provider give up.

@@ -12,7 +12,7 @@ from contextlib import suppress
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from .connection import NewerSchema, StoreError
+from .engines.connection import NewerSchema, StoreError
 from .logins import UnreadableLogin
 
 _VERSION = 1

@@ -14,11 +14,11 @@ from typing import Any
 import trio
 from attrs import define
 
-from . import replicas
-from .connection import Connection, StoreError
-from .database import Database
+from .engines.connection import Connection, StoreError
+from .engines.database import Database
 from .logins import LOCK_SECONDS, Login, Logins, UnreadableLogin
 from .sealing import Seal
+from .tables import replicas
 
 _POLL_SECONDS = 0.1
 _RELEASE_SECONDS = 1

@@ -8,8 +8,8 @@ from pathlib import Path
 import trio
 from attrs import frozen
 
-from .connection import StoreError
-from .database import Database
+from .engines.connection import StoreError
+from .engines.database import Database
 from .leases import Lease, Leases
 from .login_files import LoginFiles
 from .logins import Logins

@@ -23,7 +23,7 @@ from typing import (
     get_origin,
 )
 
-from .._wire.codec import Json
+from .._protocol.codec import Json
 
 
 class Shape(NamedTuple):

@@ -12,8 +12,8 @@ from typing import Any, get_args
 from attrs import asdict
 
 from .._params import object_schema
-from .._wire.codec import Json
-from .._wire.eras import POLICY_KEY
+from .._protocol.codec import Json
+from .._protocol.eras import POLICY_KEY
 from .annotations import Shape, Shapes, constraints
 from .results import as_json
 from .tool import Declaration, ToolContext, declaration_of

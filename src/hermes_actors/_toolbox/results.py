@@ -12,8 +12,8 @@ from typing import Any
 
 import attrs
 
-from .._wire.codec import Json
-from .._wire.content import ToolResult, binary_block, text_result
+from .._protocol.codec import Json
+from .._protocol.content import ToolResult, binary_block, text_result
 
 
 def to_result(value: object) -> Json:

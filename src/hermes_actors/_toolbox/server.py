@@ -5,11 +5,11 @@ from collections.abc import Callable
 import trio
 
 from .._errors import UnknownTool
-from .._wire import eras
-from .._wire.codec import Json, as_object
-from .._wire.jsonrpc import is_id, method_not_found, notification
-from .._wire.peer import Incoming
-from .._wire.requests import Request
+from .._protocol import eras
+from .._protocol.codec import Json, as_object
+from .._protocol.jsonrpc import is_id, method_not_found, notification
+from .._protocol.peer import Incoming
+from .._protocol.requests import Request
 from .resources import Resources
 from .tool import ToolContext
 from .toolbox import Toolbox

@@ -9,8 +9,8 @@ from typing import Any
 
 import trio
 
-from .._wire.codec import Json
-from .._wire.content import tool_error
+from .._protocol.codec import Json
+from .._protocol.content import tool_error
 from .function import Function, NotRun
 from .loader import Loader
 from .resources import Resources

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import trio
 
-from .._wire.codec import Json, decode_own
-from .._wire.framing import LineSplitter
-from .._wire.outbox import Outbox
-from .._wire.peer import Peer
-from .._wire.pipes import read_some, write_lines
+from .._platform.pipes import read_some, write_lines
+from .._protocol.codec import Json, decode_own
+from .._protocol.framing import LineSplitter
+from .._protocol.outbox import Outbox
+from .._protocol.peer import Peer
 from ..actors import open_supervisor
 from .resources import InFile, Resources
 from .server import ToolServer

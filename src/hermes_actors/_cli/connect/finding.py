@@ -12,9 +12,9 @@ from attrs import define, field
 
 from ..._errors import ConfigError, GatewayError
 from ..._home import make_private_folder, short_path, try_lock
+from ..._platform.pipes import read_line, write_all
+from ..._protocol.codec import as_object, decode, encode
 from ..._store.leases import Lease, Leases
-from ..._wire.codec import as_object, decode, encode
-from ..._wire.pipes import read_line, write_all
 
 _START_SECONDS = 90
 _GREETING_SECONDS = 10

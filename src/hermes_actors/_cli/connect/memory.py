@@ -4,10 +4,16 @@ import secrets
 from typing import Any
 
 from ..._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown, RpcError
-from ..._wire import eras
-from ..._wire.codec import Json, as_object
-from ..._wire.content import error_result
-from ..._wire.jsonrpc import INTERNAL_ERROR, error_response, is_id, notification, result_response
+from ..._protocol import eras
+from ..._protocol.codec import Json, as_object
+from ..._protocol.content import error_result
+from ..._protocol.jsonrpc import (
+    INTERNAL_ERROR,
+    error_response,
+    is_id,
+    notification,
+    result_response,
+)
 
 _OWN_ID = f"link-{secrets.token_hex(8)}"
 # These change nothing, so the next gateway can simply be asked again.

@@ -5,11 +5,11 @@ from typing import Protocol
 
 import trio
 
-from ..._config.live import Badge
+from ..._config.live import Principal
 from ..._config.models import Agent
-from ..._wire.attachment import Socket
-from ..._wire.framing import Fragment
-from ..._wire.outbox import Outbox
+from ..._protocol.attachment import Socket
+from ..._protocol.framing import Fragment
+from ..._protocol.outbox import Outbox
 from .exchange import Exchange
 from .requests import HttpRefusal
 
@@ -18,12 +18,12 @@ class Provision(Protocol):
     def refusal(self, agent: Agent) -> str | None:
         """Why this agent cannot offer tools, if that is so."""
 
-    async def attach(self, badge: Badge, socket: Socket) -> None:
+    async def attach(self, principal: Principal, socket: Socket) -> None:
         """Return when the socket is closed."""
 
 
 async def serve_provider(
-    exchange: Exchange, provision: Provision, badge: Badge, limit: int
+    exchange: Exchange, provision: Provision, principal: Principal, limit: int
 ) -> None:
     async def read(outbox: Outbox, receive: Callable[[bytes | Fragment], None]) -> None:
         while (frame := await websocket.receive_frame(limit)) is not None:
@@ -36,10 +36,10 @@ async def serve_provider(
             nursery.start_soon(websocket.send_frames, outbox)
             nursery.start_soon(read, outbox, receive)
 
-    if (refusal := provision.refusal(badge.agent)) is not None:
+    if (refusal := provision.refusal(principal.agent)) is not None:
         raise HttpRefusal(403, refusal)
     websocket = await exchange.accept_websocket()
     async with trio.open_nursery() as nursery:
-        await provision.attach(badge, socket := Socket(carry))
+        await provision.attach(principal, socket := Socket(carry))
         nursery.cancel_scope.cancel()
     await websocket.close(socket.close_code)

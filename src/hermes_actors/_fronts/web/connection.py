@@ -9,7 +9,7 @@ from contextlib import suppress
 import trio
 
 from ..._in_flight import InFlight
-from ..._wire.pipes import read_some
+from ..._platform.pipes import read_some
 
 # How long a client may take over a chunk of an answer, or send none of a request that it has begun.
 STALL_SECONDS = 30

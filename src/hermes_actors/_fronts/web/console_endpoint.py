@@ -11,7 +11,7 @@ import trio
 from ..._config.models import Settings
 from ..._errors import GatewayError
 from ..._in_flight import InFlight
-from ..._wire.codec import Json, decode
+from ..._protocol.codec import Json, decode
 from ...actors import Context
 from .exchange import Exchange
 from .guard import Guard

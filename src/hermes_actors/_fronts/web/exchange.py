@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..._errors import RpcError
-from ..._wire.codec import encode
-from ..._wire.events import message_event
-from ..._wire.jsonrpc import INVALID_REQUEST, error_response, internal_error
-from ..._wire.outbox import Outbox
+from ..._protocol.codec import encode
+from ..._protocol.events import message_event
+from ..._protocol.jsonrpc import INVALID_REQUEST, error_response, internal_error
+from ..._protocol.outbox import Outbox
 from .connection import LINGER_SECONDS, STALL_SECONDS, Connection
 from .requests import HttpRefusal, Request, Requests
 

@@ -8,7 +8,7 @@ import trio
 
 from ..._in_flight import InFlight
 from ...actors import Context
-from ..router import Router
+from ..backend import Backend
 from .attach_endpoint import Provision, serve_provider
 from .console_endpoint import ConsoleEndpoint
 from .exchange import Exchange
@@ -23,7 +23,7 @@ from .ws_endpoint import serve_websocket
 class WebFront:
     def __init__(
         self,
-        router: Router,
+        backend: Backend,
         guard: Guard,
         tls: ssl.SSLContext | None,
         provision: Provision,
@@ -31,7 +31,7 @@ class WebFront:
     ) -> None:
         self._console = console
         self._provision = provision
-        self._router = router
+        self._backend = backend
         self.guard = guard
         self._tls = tls
         self._has_started = False
@@ -41,13 +41,13 @@ class WebFront:
 
     async def run(self, ctx: Context[Never], listeners: Sequence[trio.SocketListener]) -> None:
         async with trio.open_nursery() as nursery:
-            self._sessions = Sessions(self._router, nursery)
-            self._mcp = McpEndpoint(self._router, self._sessions)
+            self._sessions = Sessions(self._backend, nursery)
+            self._mcp = McpEndpoint(self._backend, self._sessions)
             nursery.start_soon(self._note_the_start)
             ctx.ready()
             acceptor = Acceptor(
                 self._app,
-                lambda: self._router.settings.limits.max_connections,
+                lambda: self._backend.settings.limits.max_connections,
                 self._tls,
                 self.long_writes,
             )
@@ -59,7 +59,7 @@ class WebFront:
         await self._exchanges.wait_idle()
 
     async def _app(self, exchange: Exchange) -> None:
-        exchange.response_headers["hermes-actors-replica"] = self._router.gateway_id
+        exchange.response_headers["hermes-actors-replica"] = self._backend.gateway_id
         with self._exchanges:
             await self._route(exchange)
 
@@ -74,18 +74,18 @@ class WebFront:
             case "/mcp", False:
                 await self._mcp.serve(exchange, self.guard.identify(exchange))
             case "/ws", True:
-                badge = self.guard.identify(exchange)
+                principal = self.guard.identify(exchange)
                 with self._sessions.counting():
-                    await serve_websocket(exchange, self._router, badge)
+                    await serve_websocket(exchange, self._backend, principal)
             case "/attach", True:
-                badge, limit = (
+                principal, limit = (
                     self.guard.identify(exchange),
-                    self._router.settings.max_message_bytes,
+                    self._backend.settings.max_message_bytes,
                 )
                 with self._sessions.counting():
-                    await serve_provider(exchange, self._provision, badge, limit)
+                    await serve_provider(exchange, self._provision, principal, limit)
             case "/metrics", False:
-                metrics = await render_metrics(self._router, self.guard.identify(exchange).agent)
+                metrics = await render_metrics(self._backend, self.guard.identify(exchange).agent)
                 await exchange.respond(200, metrics, MEDIA_TYPE)
             case _:
                 await self._console.serve(exchange)
@@ -93,7 +93,7 @@ class WebFront:
     async def _answer_probe(self, exchange: Exchange) -> None:
         """Ready does not mean that every server is up, since the others can still be used."""
         self.is_probed = True
-        is_stopping = self.is_leaving or self._router.calls.admission.draining
+        is_stopping = self.is_leaving or self._backend.calls.admission.draining
         status = "stopping" if is_stopping else "ready" if self._has_started else "starting"
         if exchange.path == "/healthz":
             await exchange.respond_json(200, {"status": "ok"})
@@ -101,7 +101,7 @@ class WebFront:
             await exchange.respond_json(200 if status == "ready" else 503, {"status": status})
 
     async def _note_the_start(self) -> None:
-        await self._router.catalog.wait_settled()
+        await self._backend.catalog.wait_settled()
         self._has_started = True
 
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from ..._config.access import MIN_TOKEN_LENGTH
-from ..._config.live import Badge, LiveConfig
+from ..._config.live import LiveConfig, Principal
 from ..._config.models import OWNER, Agent, Config
 from ..._errors import ConfigError
 from .exchange import Exchange
@@ -97,18 +97,18 @@ class Guard:
             needed = "This needs the token in the file owner-token in the gateway's home"
             raise HttpRefusal(401, needed, {"www-authenticate": "Bearer"})
 
-    def identify(self, exchange: Exchange) -> Badge:
+    def identify(self, exchange: Exchange) -> Principal:
         credentials = exchange.headers.get("authorization")
         if credentials is None and self._anonymous is not None:
             # A proxy on this machine connects from loopback, on behalf of anyone.
             if header := next(filter(_is_forwarding, exchange.headers), None):
                 why = f"A request that came through a proxy (it has {header}) needs a token"
                 raise HttpRefusal(401, why, {"www-authenticate": "Bearer"})
-            return Badge(self._live, self._anonymous)
+            return Principal(self._live, self._anonymous)
         digest = _bearer_digest(credentials)
         matches = [agent for known, agent in self._digests if hmac.compare_digest(known, digest)]
         if matches:
-            return Badge(self._live, matches[0])
+            return Principal(self._live, matches[0])
         raise HttpRefusal(
             401,
             "This needs `Authorization: Bearer TOKEN`, with an agent's token or the one in the "

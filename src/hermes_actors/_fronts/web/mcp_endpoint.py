@@ -4,11 +4,11 @@ from typing import Any
 
 import trio
 
-from ..._config.live import Badge
+from ..._config.live import Principal
 from ..._errors import RpcError
-from ..._wire import eras, jsonrpc
-from ..._wire.codec import Json, as_object
-from ..._wire.headers import (
+from ..._protocol import eras, jsonrpc
+from ..._protocol.codec import Json, as_object
+from ..._protocol.headers import (
     NAME_PARAMS,
     SESSION_HEADER,
     TRACE_KEYS,
@@ -16,12 +16,12 @@ from ..._wire.headers import (
     argument_rules,
     decode_value,
 )
-from ..._wire.outbox import Outbox
-from ..._wire.peer import Peer
-from ..._wire.requests import Request
+from ..._protocol.outbox import Outbox
+from ..._protocol.peer import Peer
+from ..._protocol.requests import Request
+from ..backend import Backend
 from ..client import Client
 from ..frames import parse_frame
-from ..router import Router
 from .exchange import Exchange
 from .requests import HttpRefusal
 from .sessions import Sessions
@@ -77,19 +77,19 @@ class _Reply(Outbox):
 
 
 class McpEndpoint:
-    def __init__(self, router: Router, sessions: Sessions) -> None:
-        self._router = router
+    def __init__(self, backend: Backend, sessions: Sessions) -> None:
+        self._backend = backend
         self._sessions = sessions
 
-    async def serve(self, exchange: Exchange, badge: Badge) -> None:
+    async def serve(self, exchange: Exchange, principal: Principal) -> None:
         if exchange.method == "POST":
-            await self._post(exchange, badge)
+            await self._post(exchange, principal)
             return
         session_id = exchange.headers.get(SESSION_HEADER)
         if exchange.method not in ("GET", "DELETE") or session_id is None:
             reason = "This is an MCP endpoint. POST to it; GET and DELETE need an Mcp-Session-Id"
             raise HttpRefusal(405, reason, {"allow": "POST, GET, DELETE"})
-        session = self._sessions.find(session_id, badge)
+        session = self._sessions.find(session_id, principal)
         if exchange.method == "DELETE":
             session.scope.cancel()
             await exchange.respond(200)
@@ -97,12 +97,12 @@ class McpEndpoint:
             with session.in_use(), session.reading() as stream:
                 await exchange.stream(stream)
 
-    async def _post(self, exchange: Exchange, badge: Badge) -> None:
+    async def _post(self, exchange: Exchange, principal: Principal) -> None:
         # A web page can POST any other type without asking the browser first.
         media_type = exchange.headers.get("content-type", "").partition(";")[0]
         if media_type.strip().lower() != "application/json":
             raise HttpRefusal(415, "The Content-Type must be application/json")
-        body = await exchange.read(self._router.settings.max_message_bytes)
+        body = await exchange.read(self._backend.settings.max_message_bytes)
         message = None
         try:
             message = parse_frame(body)
@@ -118,7 +118,7 @@ class McpEndpoint:
                 why = f"protocol {eras.MODERN_VERSION} has no batches. POST each message alone"
                 raise RpcError(jsonrpc.INVALID_REQUEST, f"Invalid request: {why}")
             if is_modern and "id" in message:
-                await self._check_modern(exchange, method, params, badge)
+                await self._check_modern(exchange, method, params, principal)
             elif method != "initialize" and version not in _KNOWN_VERSIONS:
                 raise eras.unsupported_version(str(version)[:50], eras.LEGACY_VERSIONS)
         except RpcError as error:
@@ -128,22 +128,22 @@ class McpEndpoint:
             )
             await exchange.respond_json(400, failure)
             return
-        await (self._post_modern if is_modern else self._post_legacy)(exchange, message, badge)
+        await (self._post_modern if is_modern else self._post_legacy)(exchange, message, principal)
 
-    async def _post_modern(self, exchange: Exchange, message: Json, badge: Badge) -> None:
+    async def _post_modern(self, exchange: Exchange, message: Json, principal: Principal) -> None:
         reply = _Reply(exchange, None)
         async with trio.open_nursery() as nursery:
-            client = Client(self._router, badge, reply, nursery, is_stateless=True)
+            client = Client(self._backend, principal, reply, nursery, is_stateless=True)
             client.peer.receive(message, respond=reply.respond)
             await reply.deliver(_MODERN_STATUSES)
             nursery.cancel_scope.cancel()  # In this era, to hang up is to cancel.
 
-    async def _post_legacy(self, exchange: Exchange, message: Any, badge: Badge) -> None:
+    async def _post_legacy(self, exchange: Exchange, message: Any, principal: Principal) -> None:
         if as_object(message).get("method") == "initialize":
-            session = await self._sessions.open(badge)
+            session = await self._sessions.open(principal)
             exchange.response_headers[SESSION_HEADER] = session.client.id
         else:
-            session = self._sessions.find(exchange.headers.get(SESSION_HEADER), badge)
+            session = self._sessions.find(exchange.headers.get(SESSION_HEADER), principal)
         peer = session.client.peer
         reply = _Reply(exchange, peer)
         with session.in_use():
@@ -151,7 +151,7 @@ class McpEndpoint:
             await reply.deliver({})
 
     async def _check_modern(
-        self, exchange: Exchange, method: str, params: Json, badge: Badge
+        self, exchange: Exchange, method: str, params: Json, principal: Principal
     ) -> None:
         """Headers must agree with the body, because a proxy may have acted on them."""
         headers, meta = exchange.headers, as_object(params.get("_meta"))
@@ -171,12 +171,12 @@ class McpEndpoint:
         eras.check_envelope(meta)
 
         tool = (
-            self._router.catalog.find(str(params.get("name"))) if method == "tools/call" else None
+            self._backend.catalog.find(str(params.get("name"))) if method == "tools/call" else None
         )
         if (
             tool
             and tool.offered.marks_arguments
-            and self._router.calls.lookup.permits(badge.agent, tool)
+            and self._backend.calls.lookup.permits(principal.agent, tool)
         ):
             schema, arguments = tool.definition["inputSchema"], as_object(params.get("arguments"))
             rules = await argument_rules()

@@ -18,21 +18,21 @@ from ..._catalog.rights import may_use_source
 from ..._catalog.source import SourceStatus
 from ..._config.models import Agent
 from ..._observe.tallies import LATENCY_BOUNDS, OTHER
-from ..router import Router
+from ..backend import Backend
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _STATES = {"closed": 0, "half_open": 1, "open": 2}
 
 
-async def render_metrics(router: Router, agent: Agent) -> bytes:
-    is_store_up = await router.calls.journal.store_error() is None
-    return generate_latest(_Scrape(router, agent, is_store_up))
+async def render_metrics(backend: Backend, agent: Agent) -> bytes:
+    is_store_up = await backend.calls.journal.store_error() is None
+    return generate_latest(_Scrape(backend, agent, is_store_up))
 
 
 @frozen
 class _Scrape:
-    router: Router
+    backend: Backend
     agent: Agent
     is_store_up: bool
 
@@ -40,7 +40,7 @@ class _Scrape:
         return itertools.chain(self._of_tools(), self._of_sources(), self._of_the_gateway())
 
     def _of_tools(self) -> Iterator[Metric]:
-        labels, path = ["source", "tool"], self.router.calls
+        labels, path = ["source", "tool"], self.backend.calls
         calls = _counter("calls", "Tool calls that have ended.", [*labels, "outcome"])
         retries = _counter("retries", "Attempts after a call's first.", labels)
         breakers = _gauge("breaker_state", "0 is closed, 1 half open and 2 open.", labels)
@@ -61,13 +61,13 @@ class _Scrape:
         yield from (calls, latency, retries, breakers)
 
     def _of_sources(self) -> Iterator[Metric]:
-        catalog = self.router.catalog
+        catalog = self.backend.catalog
         up = _gauge("source_up", "1 if it is connected, or idle until it is needed.", ["source"])
         state = _gauge("source_state", "1 for the state that it is in.", ["source", "state"])
         restarts = _counter("source_restarts", "Restarts of its connection.", ["source"])
         depth = _gauge("queue_depth", "Calls that wait for a concurrency limit.", ["source"])
         depths = dict.fromkeys(catalog.sources, 0)
-        for name, queue in self.router.calls.policies.queues.items():
+        for name, queue in self.backend.calls.policies.queues.items():
             depths[name.partition(".")[0]] = depths.get(name.partition(".")[0], 0) + queue.depth
         for name, status in self._statuses().items():
             if may_use_source(self.agent, name, catalog):
@@ -79,14 +79,14 @@ class _Scrape:
 
     def _statuses(self) -> dict[str, SourceStatus]:
         """Those that are configured but absent count too, since no alert fires on no series."""
-        catalog = self.router.catalog
+        catalog = self.backend.catalog
         absent = dict.fromkeys(catalog.providers, "detached")
         absent |= dict.fromkeys(map(source_name, catalog.refused), "refused")
         statuses = {name: SourceStatus(name=name, state=state) for name, state in absent.items()}
         return statuses | {name: source.status() for name, source in catalog.sources.items()}
 
     def _of_the_gateway(self) -> Iterator[Metric]:
-        path = self.router.calls
+        path = self.backend.calls
         is_home_up = path.journal.store.home_error() is None
         for name, meaning, value in [
             ("store_up", "1 if the store is whole, answers and takes records.", self.is_store_up),
@@ -102,10 +102,10 @@ class _Scrape:
         yield dropped
 
     def _may_see(self, address: str) -> bool:
-        tool = self.router.catalog.find(address)
+        tool = self.backend.catalog.find(address)
         if tool is None:
             return self.agent.allow is None and not self.agent.deny
-        return self.router.calls.lookup.permits(self.agent, tool)
+        return self.backend.calls.lookup.permits(self.agent, tool)
 
 
 def _counter(name: str, meaning: str, labels: list[str]) -> CounterMetricFamily:

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 import trio
 
-from ..._config.live import Badge
-from ..._wire.outbox import Outbox
+from ..._config.live import Principal
+from ..._protocol.outbox import Outbox
+from ..backend import Backend
 from ..client import Client
-from ..router import Router
 from .requests import HttpRefusal
 
 # What is kept for a client while it has no stream open. Many never open one.
@@ -18,12 +18,12 @@ _ABANDONED_SECONDS = 60
 
 
 class HttpSession:
-    def __init__(self, router: Router, badge: Badge, nursery: trio.Nursery) -> None:
+    def __init__(self, backend: Backend, principal: Principal, nursery: trio.Nursery) -> None:
         self.stream = Outbox(high_water_bytes=_BACKLOG_BYTES)
-        self.client = Client(router, badge, self.stream, nursery)
+        self.client = Client(backend, principal, self.stream, nursery)
         self.scope = nursery.cancel_scope
         self.idle_since: float | None = None
-        self._idle_seconds = router.settings.limits.session_idle_ms / 1000
+        self._idle_seconds = backend.settings.limits.session_idle_ms / 1000
         self._users = 0
         self._has_reader = False
 
@@ -61,27 +61,27 @@ class HttpSession:
 
 
 class Sessions:
-    def __init__(self, router: Router, nursery: trio.Nursery) -> None:
-        self._router = router
+    def __init__(self, backend: Backend, nursery: trio.Nursery) -> None:
+        self._backend = backend
         self._nursery = nursery
         self._sessions: dict[str, HttpSession] = {}
         self._count = 0
 
-    async def open(self, badge: Badge) -> HttpSession:
-        session: HttpSession = await self._nursery.start(self._live, badge)
+    async def open(self, principal: Principal) -> HttpSession:
+        session: HttpSession = await self._nursery.start(self._live, principal)
         return session
 
-    def find(self, session_id: str | None, badge: Badge) -> HttpSession:
+    def find(self, session_id: str | None, principal: Principal) -> HttpSession:
         if session_id is None:
             raise HttpRefusal(400, "This needs an Mcp-Session-Id. Send initialize to get one")
         session = self._sessions.get(session_id)
         if (
             session is None
             or session.scope.cancel_called
-            or session.client.agent.name != badge.agent.name
+            or session.client.agent.name != principal.agent.name
         ):
             raise HttpRefusal(404, "Session not found. Send initialize to get a new one")
-        session.client.badge = badge  # Its agent may have been given a new token.
+        session.client.principal = principal  # Its agent may have been given a new token.
         return session
 
     def end_streams(self) -> None:
@@ -91,7 +91,7 @@ class Sessions:
     @contextmanager
     def counting(self) -> Iterator[None]:
         """Take one of the places that sessions and WebSockets share."""
-        limit = self._router.settings.limits.max_sessions
+        limit = self._backend.settings.limits.max_sessions
         if self._count >= limit and not self._make_room():
             reason = f"The gateway already has {limit} sessions (max_sessions). Try again later"
             raise HttpRefusal(503, reason, {"retry-after": str(_ABANDONED_SECONDS)})
@@ -109,10 +109,12 @@ class Sessions:
         idle[min(idle)].scope.cancel()
         return True
 
-    async def _live(self, badge: Badge, *, task_status: trio.TaskStatus[HttpSession]) -> None:
+    async def _live(
+        self, principal: Principal, *, task_status: trio.TaskStatus[HttpSession]
+    ) -> None:
         with self.counting():
             async with trio.open_nursery() as nursery:
-                session = HttpSession(self._router, badge, nursery)
+                session = HttpSession(self._backend, principal, nursery)
                 self._sessions[session.client.id] = session
                 try:
                     with session.client.connected():

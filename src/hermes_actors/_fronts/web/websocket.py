@@ -8,8 +8,8 @@ from wsproto import ConnectionType, WSConnection, events
 from wsproto.connection import ConnectionState
 from wsproto.utilities import RemoteProtocolError
 
-from ..._wire.framing import Fragment, bounded
-from ..._wire.outbox import Outbox
+from ..._protocol.framing import Fragment, bounded
+from ..._protocol.outbox import Outbox
 from .connection import Connection
 from .requests import HttpRefusal
 

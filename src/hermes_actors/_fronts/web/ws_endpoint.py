@@ -2,18 +2,18 @@
 
 import trio
 
-from ..._config.live import Badge
-from ..._wire.outbox import Outbox
+from ..._config.live import Principal
+from ..._protocol.outbox import Outbox
+from ..backend import Backend
 from ..client import Client
 from ..frames import receive_frame
-from ..router import Router
 from .exchange import Exchange
 
 _GOING_AWAY = 1001
 
 
-async def serve_websocket(exchange: Exchange, router: Router, badge: Badge) -> None:
-    outbox, limit = Outbox(), router.settings.max_message_bytes
+async def serve_websocket(exchange: Exchange, backend: Backend, principal: Principal) -> None:
+    outbox, limit = Outbox(), backend.settings.max_message_bytes
 
     async def write() -> None:
         await websocket.send_frames(outbox)
@@ -21,13 +21,13 @@ async def serve_websocket(exchange: Exchange, router: Router, badge: Badge) -> N
         nursery.cancel_scope.cancel()
 
     async def close_with_the_gateway() -> None:
-        await router.closing.wait()
+        await backend.closing.wait()
         await client.peer.wait_served()
         outbox.close()
 
     websocket = await exchange.accept_websocket()
     async with trio.open_nursery() as nursery:
-        client = Client(router, badge, outbox, nursery)
+        client = Client(backend, principal, outbox, nursery)
         nursery.start_soon(write)
         nursery.start_soon(close_with_the_gateway)
         with client.connected():

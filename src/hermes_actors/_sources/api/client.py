@@ -9,9 +9,9 @@ import httpx2
 import trio
 
 from ..._config.models import Api
-from ..._net.client import CONNECT_SECONDS, MAX_REDIRECTS, open_pool, origin_of, read_body
-from ..._net.statuses import REFUSALS
-from ..._net.tls import client_context
+from ..._http.client import CONNECT_SECONDS, MAX_REDIRECTS, open_pool, origin_of, read_body
+from ..._http.statuses import REFUSALS
+from ..._http.tls import client_context
 from .operation import SAFE_METHODS
 from .responses import ERROR_BYTES
 

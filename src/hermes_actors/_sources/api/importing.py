@@ -1,4 +1,4 @@
-"""From an `openapi` entry to its menu. The spec is read in a process, where it stalls no call."""
+"""From an `openapi` entry to its tools. The spec is read in a process, where it stalls no call."""
 
 import hashlib
 import logging
@@ -15,15 +15,15 @@ from ..._catalog.definitions import compile_budget
 from ..._catalog.names import Rank
 from ..._catalog.source import OfferedTool, Unfit
 from ..._config.models import Credential, OpenApi
-from ..._net.failures import NETWORK_ERRORS, explain
+from ..._http.failures import NETWORK_ERRORS, explain
 from ..._observe.source_log import SourceLog
-from ..._processes.child import open_child
-from ..._processes.environment import child_environment
-from ..._wire.codec import Json, decode, encode
-from ..._wire.pipes import read_some, write_all
+from ..._platform.child import open_child
+from ..._platform.environment import child_environment
+from ..._platform.pipes import read_some, write_all
+from ..._protocol.codec import Json, decode, encode
 from ..services import Services
+from .api_tools import ApiTools, offer
 from .client import open_api_client
-from .menu import Menu, offer
 from .openapi.document import MAX_SPEC_BYTES
 from .operation import Operation
 from .requests import build_request
@@ -36,8 +36,8 @@ _SHOWN_SKIPS = 5
 
 
 async def import_spec(
-    entry: OpenApi, services: Services, log: SourceLog, known: Menu | None
-) -> Menu:
+    entry: OpenApi, services: Services, log: SourceLog, known: ApiTools | None
+) -> ApiTools:
     """`known` is returned if the spec is the one that it was made from.
 
     Raises `Unfit`, whose message completes the sentence "Its spec ...".
@@ -78,7 +78,7 @@ async def import_spec(
             logger.warning("%s: skipped %d in all; its log has each", entry.name, len(skipped))
         if not tools:
             logger.warning("%s: no operation of its spec is offered", entry.name)
-        return Menu(
+        return ApiTools(
             tools=tools,
             operations=operations,
             base_url=base_url,

@@ -11,8 +11,8 @@ import httpx2
 from ..._config.apis import PLACEHOLDER
 from ..._config.models import Credential
 from ..._errors import ValidationError
+from ..._protocol.codec import Json, as_text, encode
 from ..._version import __version__
-from ..._wire.codec import Json, as_text, encode
 from .operation import Body, Operation, is_json
 from .styles import escape, in_one_piece, in_pairs
 

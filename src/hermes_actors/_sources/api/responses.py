@@ -6,10 +6,10 @@ from contextlib import suppress
 import httpx2
 
 from ..._errors import CHECK_ITS_EFFECT
-from ..._net.client import media_type
-from ..._net.statuses import REFUSALS
-from ..._wire.codec import Json, decode
-from ..._wire.content import binary_block, text_result, tool_error
+from ..._http.client import media_type
+from ..._http.statuses import REFUSALS
+from ..._protocol.codec import Json, decode
+from ..._protocol.content import binary_block, text_result, tool_error
 from .operation import SAFE_METHODS
 
 _TEXT_TYPES = ("json", "xml", "yaml", "javascript", "x-www-form-urlencoded", "csv")

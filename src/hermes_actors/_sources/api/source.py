@@ -11,12 +11,12 @@ from ..._catalog.calls import Call, FailedAnswer
 from ..._catalog.source import SourceStatus, Unfit
 from ..._config.models import HttpTool, OpenApi, SourceEntry
 from ..._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown, TooLarge, Unavailable
-from ..._net.statuses import TRANSIENT, is_server_failure
-from ..._wire.codec import Json
+from ..._http.statuses import TRANSIENT, is_server_failure
+from ..._protocol.codec import Json
 from ...actors import ActorError, Context, Outage, Ref, Reply, Supervisor
 from ..checking import check_output
 from ..runner import OwnSource
-from .menu import Menu, menu_of
+from .api_tools import ApiTools, tools_of
 
 if TYPE_CHECKING:
     from .client import ApiClient
@@ -32,12 +32,12 @@ class Send:
 
 class ApiSource(OwnSource[HttpTool | OpenApi]):
     _ref: Ref[Send] | None = None
-    _menu: Menu | None = None
-    _prepared: Menu | None = None
+    _offered: ApiTools | None = None
+    _prepared: ApiTools | None = None
 
     def _spawn(self, subtree: Supervisor) -> None:
         if isinstance(self.entry, HttpTool):
-            self._serve_menu(menu_of(self.entry))
+            self._serve(tools_of(self.entry))
         self._ref = subtree.spawn_nowait(self._run, name="requests")
 
     async def prepare(self, entry: SourceEntry) -> bool:
@@ -49,7 +49,7 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
             self._prepared = await self._import(entry)
         except Unfit as error:
             raise Unfit(f"Its spec {error}") from None
-        return self._prepared != self._menu
+        return self._prepared != self._offered
 
     def can_become(self, entry: SourceEntry) -> bool:
         if not isinstance(entry, HttpTool | OpenApi) or type(entry) is not type(self.entry):
@@ -61,8 +61,10 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
     def reconfigure(self, entry: SourceEntry, *, is_edited: bool) -> bool:
         assert isinstance(entry, HttpTool | OpenApi)
         self._take_up(entry)
-        if (menu := menu_of(entry) if isinstance(entry, HttpTool) else self._prepared) is not None:
-            self._serve_menu(menu)
+        if (
+            offered := tools_of(entry) if isinstance(entry, HttpTool) else self._prepared
+        ) is not None:
+            self._serve(offered)
         return False
 
     def restart(self, why: str, *, drain: bool) -> None:
@@ -110,21 +112,21 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
 
     async def _list(self, entry: OpenApi) -> None:
         try:
-            self._serve_menu(await self._import(entry))
+            self._serve(await self._import(entry))
         except Unfit as error:
-            if self._menu is None:
+            if self._offered is None:
                 raise
             why = self._services.clean(str(error))
             logger.warning("%s keeps its old tools. Its spec %s", self.name, why)
 
-    async def _import(self, entry: OpenApi) -> Menu:
+    async def _import(self, entry: OpenApi) -> ApiTools:
         module = await trio.to_thread.run_sync(importlib.import_module, ".importing", __package__)
-        known = self._menu if entry == self.entry else None
+        known = self._offered if entry == self.entry else None
         try:
-            menu: Menu = await module.import_spec(entry, self._services, self._log, known)
+            offered: ApiTools = await module.import_spec(entry, self._services, self._log, known)
         finally:
             await self._log.flush()
-        return menu
+        return offered
 
     async def _send(self, client: "ApiClient", message: Send) -> None:
         with message.reply.cancel_scope:
@@ -134,23 +136,23 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
                 message.reply.fail(error)
 
     async def _exchange(self, client: "ApiClient", call: Call) -> Json:
-        from ..._net.client import retry_after
-        from ..._net.failures import NETWORK_ERRORS, explain
+        from ..._http.client import retry_after
+        from ..._http.failures import NETWORK_ERRORS, explain
         from .requests import build_request
         from .responses import result_of
 
         def on_sent(sent: bool) -> None:
             call.may_have_run = sent
 
-        menu, limit = self._menu, self.entry.max_response_bytes
-        if menu is None or (operation := menu.operations.get(call.params["name"])) is None:
+        offered, limit = self._offered, self.entry.max_response_bytes
+        if offered is None or (operation := offered.operations.get(call.params["name"])) is None:
             raise Unavailable("The tool was withdrawn while the call waited. It was not sent.")
         request = build_request(
             operation,
             call.params["arguments"],
-            base_url=menu.base_url,
+            base_url=offered.base_url,
             headers=self.entry.api.headers,
-            credentials=menu.credentials_for(operation),
+            credentials=offered.credentials_for(operation),
         )
         try:
             response, body = await client.send(request, limit, on_sent)
@@ -175,6 +177,10 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
             return OutcomeUnknown(f"{self.name} gave no answer: {why}. It {CHECK_ITS_EFFECT}")
         return Unavailable(f"The call was not sent, because {self.name} cannot be reached: {why}")
 
-    def _serve_menu(self, menu: Menu) -> None:
-        self._menu, self.withheld, self.idle_excludes = menu, menu.withheld, menu.idle_excludes
-        self._publish(menu.tools)
+    def _serve(self, offered: ApiTools) -> None:
+        self._offered, self.withheld, self.idle_excludes = (
+            offered,
+            offered.withheld,
+            offered.idle_excludes,
+        )
+        self._publish(offered.tools)

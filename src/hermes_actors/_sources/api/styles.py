@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from urllib.parse import quote
 
-from ..._wire.codec import as_text, encode
+from ..._protocol.codec import as_text, encode
 from .operation import Parameter
 
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..._wire.codec import Json
+from ..._protocol.codec import Json
 from .conversations import Conversation, find_conversation, list_conversations
 from .database import open_snapshot
 from .messages import read_attachments, read_messages

@@ -13,9 +13,9 @@ from ..._catalog.rights import may_judge
 from ..._catalog.source import SourceStatus
 from ..._config.models import Bridge, SourceEntry
 from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown, Unavailable
-from ..._store.connection import StoreError
-from ..._wire.codec import Json
-from ..._wire.content import text_result
+from ..._protocol.codec import Json
+from ..._protocol.content import text_result
+from ..._store.engines.connection import StoreError
 from ...actors import ActorError, Context, Ref, Supervisor
 from ..runner import OwnSource
 from ..services import Services

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from ..._catalog.source import OfferedTool
 from ..._config.models import Policy
-from ..._wire.codec import Json
+from ..._protocol.codec import Json
 
 WRITERS = ("messages_send", "permissions_respond")
 

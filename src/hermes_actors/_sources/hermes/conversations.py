@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import frozen
 
-from ..._wire.codec import Json, as_object, decode
+from ..._protocol.codec import Json, as_object, decode
 from .database import Missing, Snapshot, open_snapshot
 
 # These stand before the system prompt in a row. To reach the others, SQLite must read through that.

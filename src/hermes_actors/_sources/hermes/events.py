@@ -7,7 +7,7 @@ from itertools import islice
 import trio
 from attrs import evolve, frozen
 
-from ..._wire.codec import Json
+from ..._protocol.codec import Json
 from .conversations import Conversation
 
 _KEPT = 1000

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from ..._wire.codec import Json, as_object, decode
+from ..._protocol.codec import Json, as_object, decode
 from .database import Snapshot
 
 IS_SPOKEN = "role IN ('user', 'assistant')"

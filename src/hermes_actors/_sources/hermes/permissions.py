@@ -10,12 +10,12 @@ from attrs import define, field
 
 from ..._catalog.rights import may_judge
 from ..._config.models import Agent
-from ..._store import approvals
-from ..._store.approvals import CannotDecide, Decision, Pending, Verdict
-from ..._store.connection import StoreError
-from ..._store.sqlite import state_path
+from ..._protocol.codec import Json, as_object
+from ..._store.engines.connection import StoreError
+from ..._store.engines.sqlite import state_path
 from ..._store.store import Store
-from ..._wire.codec import Json, as_object
+from ..._store.tables import approvals
+from ..._store.tables.approvals import CannotDecide, Decision, Pending, Verdict
 from ...actors import Context
 from .changes import TICK_SECONDS, Changes
 from .events import Event, EventLog

@@ -6,7 +6,7 @@ from attrs import frozen
 
 from ..._catalog.patterns import covers
 from ..._config.models import Bridge
-from ..._wire.codec import Json, as_object
+from ..._protocol.codec import Json, as_object
 from .conversations import Conversation, list_conversations, read_json
 
 

@@ -10,9 +10,9 @@ from attrs import frozen
 from ..._catalog.calls import Call
 from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown
 from ..._observe.source_log import SourceLog
-from ..._processes.child import Child, describe_exit, open_child
-from ..._wire.codec import Json, as_object, decode, encode
-from ..._wire.pipes import drain_nowait, read_some, write_all
+from ..._platform.child import Child, describe_exit, open_child
+from ..._platform.pipes import drain_nowait, read_some, write_all
+from ..._protocol.codec import Json, as_object, decode, encode
 from ...actors import Context, Reply
 from ..services import Services
 from .database import Unreadable

@@ -11,8 +11,8 @@ from attrs import evolve
 from ..._catalog.calls import Call
 from ..._catalog.source import EXPOSURE_REASONS, OfferedTool
 from ..._config.models import Policy, Surface
-from ..._processes.launch import Launch
-from ..._wire.codec import Json, as_object, decode
+from ..._platform.launch import Launch
+from ..._protocol.codec import Json, as_object, decode
 from ...actors import Outage
 from ..mcp.session import Session
 from ..mcp.source import McpSource

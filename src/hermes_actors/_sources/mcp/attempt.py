@@ -16,12 +16,12 @@ from ..._errors import (
     TooLarge,
     Unavailable,
 )
-from ..._net.statuses import TRANSIENT, is_server_failure
-from ..._wire import eras
-from ..._wire.codec import Json, as_object
-from ..._wire.headers import argument_rules
-from ..._wire.jsonrpc import HEADER_MISMATCH, INTERNAL_ERROR, URL_ELICITATION_REQUIRED
-from ..._wire.requests import (
+from ..._http.statuses import TRANSIENT, is_server_failure
+from ..._protocol import eras
+from ..._protocol.codec import Json, as_object
+from ..._protocol.headers import argument_rules
+from ..._protocol.jsonrpc import HEADER_MISMATCH, INTERNAL_ERROR, URL_ELICITATION_REQUIRED
+from ..._protocol.requests import (
     Congested,
     ConnectionLost,
     MessageTooLarge,
@@ -29,8 +29,8 @@ from ..._wire.requests import (
     Unauthorized,
     WireError,
 )
+from ..oauth.credentials import needs_login
 from .link import Link
-from .oauth.credentials import needs_login
 from .session import Session
 
 _MAX_ROUNDS = 32

@@ -9,7 +9,7 @@ import math
 import trio
 
 from ..._catalog.calls import Call
-from ..._wire.requests import Request
+from ..._protocol.requests import Request
 
 
 class Attribution:

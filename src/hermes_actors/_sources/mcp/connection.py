@@ -17,7 +17,7 @@ import math
 import trio
 
 from ..._errors import RpcError
-from ..._wire.requests import ConnectionLost, WireError
+from ..._protocol.requests import ConnectionLost, WireError
 from ...actors import Context, Outage
 from .handshake import Incompatible, shake_hands
 from .link import Checkout, Link

@@ -10,8 +10,8 @@ import re
 from attrs import frozen
 
 from ..._errors import RpcError
-from ..._wire.jsonrpc import METHOD_NOT_FOUND
-from ..._wire.requests import Request
+from ..._protocol.jsonrpc import METHOD_NOT_FOUND
+from ..._protocol.requests import Request
 
 _SESSION_WORDS = re.compile(r"session|initiali[sz]", re.IGNORECASE)
 _ABOUT_THE_REQUEST = (408, 413, 429)

@@ -9,10 +9,10 @@ succeeds, it decides, because a server that speaks both eras has by then settled
 import trio
 
 from ..._errors import RpcError
-from ..._wire import eras
-from ..._wire.codec import Json, as_object
-from ..._wire.jsonrpc import UNSUPPORTED_PROTOCOL_VERSION
-from ..._wire.requests import BadAnswer, Refused, Request
+from ..._protocol import eras
+from ..._protocol.codec import Json, as_object
+from ..._protocol.jsonrpc import UNSUPPORTED_PROTOCOL_VERSION
+from ..._protocol.requests import BadAnswer, Refused, Request
 from .session import Session
 
 _PATIENCE_SECONDS = 1

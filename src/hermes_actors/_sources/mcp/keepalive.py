@@ -16,7 +16,7 @@ import psutil
 import trio
 
 from ..._errors import RpcError
-from ..._wire.requests import ConnectionLost, WireError
+from ..._protocol.requests import ConnectionLost, WireError
 from ...actors import Context
 from .link import Link
 from .session import PROBE_SECONDS, Session

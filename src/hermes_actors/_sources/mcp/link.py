@@ -14,14 +14,14 @@ from ..._catalog.catalog import ListChanged, Notice
 from ..._catalog.source import NEEDS_LOGIN, SourceStatus
 from ..._config.models import OWNER, Server, Transport
 from ..._errors import Unavailable
-from ..._net.access import LoginNeeded
+from ..._http.access import LoginNeeded
 from ..._observe.logfile import log_path
 from ..._observe.source_log import SourceLog
-from ..._wire import eras
-from ..._wire.codec import Json
+from ..._protocol import eras
+from ..._protocol.codec import Json
 from ...actors import ActorCrashed, ActorUnavailable, Ref, Reply
+from ..oauth.credentials import Credentials, needs_login
 from ..services import Services
-from .oauth.credentials import Credentials, needs_login
 from .questions import Questions
 from .session import Session
 from .subscriptions import Subscriptions

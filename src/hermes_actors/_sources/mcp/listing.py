@@ -5,12 +5,12 @@ import logging
 import trio
 
 from ..._errors import RpcError
-from ..._wire import eras
-from ..._wire.codec import Json, as_object
-from ..._wire.headers import argument_rules, marks_arguments
-from ..._wire.jsonrpc import METHOD_NOT_FOUND
-from ..._wire.pages import read_pages
-from ..._wire.requests import Looped, WireError
+from ..._protocol import eras
+from ..._protocol.codec import Json, as_object
+from ..._protocol.headers import argument_rules, marks_arguments
+from ..._protocol.jsonrpc import METHOD_NOT_FOUND
+from ..._protocol.pages import read_pages
+from ..._protocol.requests import Looped, WireError
 from .link import Link
 from .session import Session
 

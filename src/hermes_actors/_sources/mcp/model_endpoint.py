@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import trio
 
 from ..._config.models import ModelEndpoint
-from ..._net.client import open_http, read_body
-from ..._net.failures import NETWORK_ERRORS, explain
-from ..._net.tls import client_context
-from ..._wire.codec import Json, as_object, decode, decode_reply, encode
+from ..._http.client import open_http, read_body
+from ..._http.failures import NETWORK_ERRORS, explain
+from ..._http.tls import client_context
+from ..._protocol.codec import Json, as_object, decode, decode_reply, encode
 from .sampling import blocks, model_named, refusal
 
 _MAX_REPLY_BYTES = 16 * 1024 * 1024

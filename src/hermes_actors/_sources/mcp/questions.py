@@ -10,9 +10,9 @@ import trio
 from ..._catalog.calls import Call, Caller, Question
 from ..._config.models import Server
 from ..._errors import RpcError
-from ..._wire.codec import Json, as_object
-from ..._wire.jsonrpc import method_not_found
-from ..._wire.requests import WireError
+from ..._protocol.codec import Json, as_object
+from ..._protocol.jsonrpc import method_not_found
+from ..._protocol.requests import WireError
 from ..services import Services
 from .sampling import SamplingGate, refusal
 

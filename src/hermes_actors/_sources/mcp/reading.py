@@ -3,10 +3,10 @@
 from typing import Any
 
 from ..._observe.source_log import SourceLog
-from ..._wire.codec import decode, decode_reply
-from ..._wire.framing import Fragment
-from ..._wire.peer import Peer
-from ..._wire.requests import BadAnswer, MessageTooLarge, Request
+from ..._protocol.codec import decode, decode_reply
+from ..._protocol.framing import Fragment
+from ..._protocol.peer import Peer
+from ..._protocol.requests import BadAnswer, MessageTooLarge, Request
 
 
 class Reader:

@@ -6,10 +6,10 @@ from contextlib import suppress
 import trio
 
 from ..._config.models import Server, Surface
-from ..._store import listings
-from ..._store.connection import StoreError
+from ..._protocol.codec import Json
+from ..._store.engines.connection import StoreError
 from ..._store.store import Store
-from ..._wire.codec import Json
+from ..._store.tables import listings
 
 # A first use of the store includes connecting to it, and perhaps making its tables.
 _PATIENCE_SECONDS = 5

@@ -11,8 +11,8 @@ from attrs import evolve
 from ..._catalog.calls import Caller, Question
 from ..._config.models import Server
 from ..._errors import RpcError
-from ..._wire.codec import Json, as_object, encode
-from ..._wire.requests import WireError
+from ..._protocol.codec import Json, as_object, encode
+from ..._protocol.requests import WireError
 from ..services import Services
 
 audit = logging.getLogger("hermes_actors.audit")

@@ -13,14 +13,14 @@ import trio
 from ..._catalog.calls import Call, Question
 from ..._catalog.catalog import Notice
 from ..._errors import RpcError
-from ..._net.access import LoginNeeded
-from ..._net.statuses import REFUSALS
-from ..._wire import eras
-from ..._wire.codec import Json, encode
-from ..._wire.jsonrpc import HEADER_MISMATCH
-from ..._wire.outbox import Outbox
-from ..._wire.peer import Incoming, Peer
-from ..._wire.requests import Channel, ConnectionLost, Refused, Request, WireError
+from ..._http.access import LoginNeeded
+from ..._http.statuses import REFUSALS
+from ..._protocol import eras
+from ..._protocol.codec import Json, encode
+from ..._protocol.jsonrpc import HEADER_MISMATCH
+from ..._protocol.outbox import Outbox
+from ..._protocol.peer import Incoming, Peer
+from ..._protocol.requests import Channel, ConnectionLost, Refused, Request, WireError
 from .attribution import Attribution
 from .expiry import Refusal, suspect_expiry
 from .reading import Reader

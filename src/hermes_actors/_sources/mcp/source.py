@@ -17,17 +17,17 @@ from ..._catalog.patterns import covers_loosely
 from ..._catalog.source import UNRESPONSIVE, OfferedTool, SourceStatus
 from ..._config.models import OWNER, Policy, Server, SourceEntry
 from ..._in_flight import InFlight
+from ..._protocol.codec import Json, as_object
+from ..._protocol.requests import Looped
 from ..._store.logins import LOCK_SECONDS
-from ..._wire.codec import Json, as_object
-from ..._wire.requests import Looped
 from ...actors import Context, Supervisor
+from ..oauth.actor import oauth
+from ..oauth.credentials import Credentials
 from ..services import Services, spawn_subtree
 from .attempt import attempt
 from .connection import connection
 from .keepalive import keepalive
 from .link import Link
-from .oauth.actor import oauth
-from .oauth.credentials import Credentials
 from .questions import Questions
 from .remembered import recall, remember
 from .session import Session

@@ -6,9 +6,9 @@ from contextlib import suppress
 import trio
 
 from ..._errors import RpcError
-from ..._wire import eras
-from ..._wire.codec import Json, as_object
-from ..._wire.requests import WireError
+from ..._protocol import eras
+from ..._protocol.codec import Json, as_object
+from ..._protocol.requests import WireError
 from .session import Session
 
 _PATIENCE_SECONDS = 10

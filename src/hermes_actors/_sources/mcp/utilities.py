@@ -8,8 +8,8 @@ from ..._catalog.names import Rank
 from ..._catalog.source import OfferedTool
 from ..._config.models import ToolFilter
 from ..._errors import ValidationError
-from ..._wire.codec import Json, as_object, as_text
-from ..._wire.pages import read_pages
+from ..._protocol.codec import Json, as_object, as_text
+from ..._protocol.pages import read_pages
 
 Perform = Callable[[str, Json], Awaitable[Json]]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from ...._catalog.pointers import look_up, parse_pointer
+from ...._schemas.pointers import look_up, parse_pointer
 from ...._text import NotText, decode_text
 
 Json = dict[str, Any]

@@ -11,7 +11,7 @@ from attrs import asdict, evolve
 
 from ...._catalog.names import without_source
 from ...._catalog.patterns import covers, covers_loosely
-from ...._wire.codec import MAX_NESTING, nests_deeper
+from ...._protocol.codec import MAX_NESTING, nests_deeper
 from ..operation import Body, Operation, Parameter, is_json
 from .document import Document, Json, Unmappable, listed, servers_of, table
 from .schemas import Definition, Schemas

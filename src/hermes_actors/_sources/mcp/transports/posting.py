@@ -9,13 +9,13 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 import httpx2
 import trio
 
-from ...._net.access import LoginNeeded
-from ...._net.client import HttpClient, media_type, open_http, read_body, retry_after
-from ...._net.failures import NETWORK_ERRORS, explain
-from ...._wire.codec import Json, as_object, decode_reply, encode
-from ...._wire.events import Event, EventParser
-from ...._wire.jsonrpc import read_error
-from ...._wire.requests import ConnectionLost, MessageTooLarge, Refused, Request, Unauthorized
+from ...._http.access import LoginNeeded
+from ...._http.client import HttpClient, media_type, open_http, read_body, retry_after
+from ...._http.failures import NETWORK_ERRORS, explain
+from ...._protocol.codec import Json, as_object, decode_reply, encode
+from ...._protocol.events import Event, EventParser
+from ...._protocol.jsonrpc import read_error
+from ...._protocol.requests import ConnectionLost, MessageTooLarge, Refused, Request, Unauthorized
 from ....actors import Outage
 from ..session import Session
 

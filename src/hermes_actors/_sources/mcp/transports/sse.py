@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 import httpx2
 import trio
 
-from ...._net.access import LoginNeeded
-from ...._net.client import HttpClient, media_type, origin_of, read_body
-from ...._net.failures import NETWORK_ERRORS, explain
-from ...._wire.events import Event, EventParser
-from ...._wire.requests import Request
+from ...._http.access import LoginNeeded
+from ...._http.client import HttpClient, media_type, origin_of, read_body
+from ...._http.failures import NETWORK_ERRORS, explain
+from ...._protocol.events import Event, EventParser
+from ...._protocol.requests import Request
 from ..session import Session
 from .posting import PostingChannel, open_client, read_events, refusal
 

@@ -10,13 +10,13 @@ from attrs import evolve
 from ...._config import child_mark
 from ...._config.models import CHILD_MARK, Isolation
 from ...._observe.source_log import SourceLog
-from ...._processes.child import Child, describe_exit
-from ...._processes.isolation import open_isolated
-from ...._processes.launch import Launch, NotIsolated
-from ...._processes.runtimes import scripts_in
-from ...._wire.framing import Fragment, LineSplitter
-from ...._wire.outbox import Outbox
-from ...._wire.pipes import drain_nowait, read_some, write_lines
+from ...._platform.child import Child, describe_exit
+from ...._platform.isolation import open_isolated
+from ...._platform.launch import Launch, NotIsolated
+from ...._platform.pipes import drain_nowait, read_some, write_lines
+from ...._platform.runtimes import scripts_in
+from ...._protocol.framing import Fragment, LineSplitter
+from ...._protocol.outbox import Outbox
 from ....actors import Outage
 from ...services import Services
 from ..session import Session

@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager, suppress
 import httpx2
 import trio
 
-from ...._net.access import LoginNeeded
-from ...._net.client import media_type, read_body
-from ...._net.failures import NETWORK_ERRORS, explain
-from ...._wire import eras
-from ...._wire.codec import as_object
-from ...._wire.events import Event, EventParser
-from ...._wire.headers import SESSION_HEADER, VERSION_HEADER, routing_headers, trace_headers
-from ...._wire.requests import BadAnswer, ConnectionLost, MessageTooLarge, Request
+from ...._http.access import LoginNeeded
+from ...._http.client import media_type, read_body
+from ...._http.failures import NETWORK_ERRORS, explain
+from ...._protocol import eras
+from ...._protocol.codec import as_object
+from ...._protocol.events import Event, EventParser
+from ...._protocol.headers import SESSION_HEADER, VERSION_HEADER, routing_headers, trace_headers
+from ...._protocol.requests import BadAnswer, ConnectionLost, MessageTooLarge, Request
 from ..session import Session
 from .posting import PostingChannel, open_client, read_events, refusal
 

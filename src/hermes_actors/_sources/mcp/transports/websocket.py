@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from ...._net.websocket import SocketClosed, SocketRejected, converse
-from ...._wire.framing import bounded
-from ...._wire.outbox import Outbox
+from ...._http.websocket import SocketClosed, SocketRejected, converse
+from ...._protocol.framing import bounded
+from ...._protocol.outbox import Outbox
 from ..session import Session
 from .posting import WEB_PAGE
 

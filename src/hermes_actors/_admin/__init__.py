@@ -1,0 +1,1 @@
+"""What the owner can ask of a running gateway: through its control socket, or in the console."""

@@ -1,0 +1,126 @@
+"""Which of the sources' announcements reach one listener, and in what words."""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from .._catalog.catalog import ListChanged, Notice
+from .._catalog.rights import may_use_source, sources_with
+from .._catalog.source import Source
+from .._config.live import Principal
+from .._config.models import Agent
+from .._errors import CallError, RpcError
+from .._protocol import eras
+from .._protocol.codec import Json, as_object
+from .._protocol.jsonrpc import INVALID_REQUEST, notification
+from .._protocol.peer import Incoming
+from .._relay.uris import alias_of
+from .backend import Backend
+
+_MAX_SUBSCRIPTIONS = 1000
+
+
+class Subscriber:
+    """A legacy session, or one `subscriptions/listen` request. Close it to unsubscribe."""
+
+    def __init__(
+        self, backend: Backend, agent: Callable[[], Agent], send: Callable[[str, Json], None]
+    ) -> None:
+        self.lists: set[str] = set()
+        self.has_listed = False
+        self.other_methods: set[str] = set()
+        self.log_level: str | None = None
+        self._backend = backend
+        self._agent = agent
+        self._send = send
+        self._subscriptions: dict[str, tuple[Source, str]] = {}
+        self._known_sources = set(filter(self._may_know, backend.catalog.sources))
+
+    async def subscribe(self, uri: str) -> None:
+        source, own_uri = await self._backend.relay.subscribe(uri, self._agent())
+        self.unsubscribe(uri)
+        # Counted only now, since others may have been made meanwhile.
+        if len(self._subscriptions) >= _MAX_SUBSCRIPTIONS:
+            source.unsubscribe(own_uri, self._agent().name)
+            raise RpcError(INVALID_REQUEST, f"A client may have {_MAX_SUBSCRIPTIONS} subscriptions")
+        self._subscriptions[uri] = source, own_uri
+
+    def unsubscribe(self, uri: str) -> None:
+        if uri in self._subscriptions:
+            source, own_uri = self._subscriptions.pop(uri)
+            source.unsubscribe(own_uri, self._agent().name)
+
+    def close(self) -> None:
+        for uri in list(self._subscriptions):
+            self.unsubscribe(uri)
+
+    def hear(self, news: ListChanged | Notice) -> None:
+        if news.source is None:
+            self._known_sources = set(filter(self._may_know, self._backend.catalog.sources))
+        elif self._may_know(news.source):
+            self._known_sources.add(news.source)
+        elif news.source in self._known_sources and isinstance(news, ListChanged):
+            self._known_sources.remove(news.source)  # Its last tool for this agent has gone.
+        else:
+            return
+        if isinstance(news, ListChanged):
+            if news.kind in self.lists and (self.has_listed or not news.is_arrival):
+                self._send(f"notifications/{news.kind}/list_changed", {})
+        elif not news.is_for(self._agent().name):
+            return
+        elif news.method == "notifications/resources/updated":
+            self._hear_update(news)
+        elif news.method in self.other_methods and eras.is_loud_enough(news.params, self.log_level):
+            self._send(news.method, news.params)
+
+    def _hear_update(self, news: Notice) -> None:
+        updated = str(news.params.get("uri"))
+        permitted = sources_with("resources", self._backend.catalog, self._agent())
+        shown = {
+            updated if asked == uri else alias_of(source.name, updated)
+            for asked, (source, uri) in self._subscriptions.items()
+            if source.name == news.source and source in permitted and _is_within(updated, uri)
+        }
+        for uri in shown:
+            self._send(news.method, {**news.params, "uri": uri})
+
+    def _may_know(self, source: str) -> bool:
+        return may_use_source(self._agent(), source, self._backend.catalog)
+
+
+def _is_within(uri: str, subscribed: str) -> bool:
+    """A server may report a part of the resource that was subscribed to."""
+    stem = subscribed.removesuffix("/")
+    return uri == subscribed or uri.startswith((f"{stem}/", f"{stem}#", f"{stem}?"))
+
+
+async def listen(backend: Backend, principal: Principal, request: Incoming) -> Json:
+    limit = backend.settings.limits.max_sessions
+    if backend.listeners >= limit:
+        raise RpcError(INVALID_REQUEST, f"The gateway already has {limit} listeners (max_sessions)")
+    mark = {eras.SUBSCRIPTION_KEY: request.id}
+
+    def send(method: str, params: Json) -> None:
+        request.send(notification(method, eras.with_meta(params, mark)))
+
+    backend.listeners += 1
+    try:
+        with closing(Subscriber(backend, lambda: principal.agent, send)) as subscriber:
+            agreed = await _agree(subscriber, as_object(request.params.get("notifications")))
+            send("notifications/subscriptions/acknowledged", {"notifications": agreed})
+            with backend.catalog.watching(subscriber.hear):
+                await backend.closing.wait()
+    finally:
+        backend.listeners -= 1
+    return {"_meta": mark}
+
+
+async def _agree(subscriber: Subscriber, wanted: Json) -> Json:
+    subscriber.has_listed = True  # It may have, on any other request.
+    subscriber.lists = {kind for kind in eras.LISTS if wanted.get(f"{kind}ListChanged") is True}
+    agreed: Json = {f"{kind}ListChanged": True for kind in eras.LISTS if kind in subscriber.lists}
+    uris = wanted.get("resourceSubscriptions")
+    for uri in dict.fromkeys(map(str, uris)) if isinstance(uris, list) else ():
+        with suppress(RpcError, CallError):  # The acknowledgement shows what was left out.
+            await subscriber.subscribe(uri)
+            agreed.setdefault("resourceSubscriptions", []).append(uri)
+    return agreed

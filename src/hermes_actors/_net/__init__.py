@@ -1,1 +1,0 @@
-"""Reaching out over the network: TLS, proxies, redirects, and why any of it failed."""

@@ -1,0 +1,123 @@
+"""One child process, from its spawn until the last of its family is gone."""
+
+import os
+import signal
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+
+import trio
+from attrs import frozen
+
+from .._observe.source_log import SourceLog
+from .._text import for_the_system
+from . import sweep
+from .pipes import drain_nowait, read_some
+from .reaper import Families
+
+_STDIN_GRACE = 1.0
+_SIGTERM_GRACE = 1.5
+# The orphans of a child that crashed stand between us and its restart.
+_ORPHAN_GRACE = 0.2
+
+
+@frozen
+class Child:
+    """A running process, and our non-blocking ends of its pipes."""
+
+    process: trio.Process
+    stdin: int
+    stdout: int
+    _stderr: int
+    _log: SourceLog
+    close_stdin: Callable[[], None]
+
+    def last_words(self) -> str:
+        """Return the redacted end of its stderr, with whatever is still in the pipe."""
+        for chunk in drain_nowait(self._stderr):
+            self._log.write(chunk)
+        return self._log.tail()
+
+
+@asynccontextmanager
+async def open_child(
+    argv: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    cwd: Path | None,
+    log: SourceLog,
+    families: Families,
+    closing_seconds: float = 0,
+) -> AsyncIterator[Child]:
+    """Spawn `argv` with no shell. On the way out, close its stdin, then end its whole family.
+
+    Raises:
+        OSError: if it cannot be started.
+    """
+    mark = families.new_mark()
+    with ExitStack() as our_outputs, ExitStack() as our_input:
+        with ExitStack() as theirs:
+            child_stdin, stdin = _pipe(theirs, our_input)
+            stdout, child_stdout = _pipe(our_outputs, theirs)
+            stderr, child_stderr = _pipe(our_outputs, theirs)
+            for fd in (stdin, stdout, stderr):
+                os.set_blocking(fd, False)
+            process = await trio.lowlevel.open_process(
+                list(map(for_the_system, argv)),
+                stdin=child_stdin,
+                stdout=child_stdout,
+                stderr=child_stderr,
+                env={for_the_system(k): for_the_system(v) for k, v in env.items()}
+                | {sweep.MARK: mark},
+                cwd=cwd,
+                start_new_session=True,
+            )
+        families.add(process.pid)
+        log.begin_run(f"started as process {process.pid}")
+        child = Child(process, stdin, stdout, stderr, log, our_input.close)
+        # Shielded so that a child can still write while it stops. It is cancelled just below.
+        copying = trio.CancelScope(shield=True)
+        async with log.writing(), trio.open_nursery() as nursery:
+            nursery.start_soon(_copy, stderr, log, copying)
+            try:
+                yield child
+            finally:
+                our_input.close()
+                try:
+                    await _end(process, mark, families, _STDIN_GRACE + closing_seconds)
+                finally:
+                    copying.cancel()
+                child.last_words()
+                log.note(f"process {process.pid} {describe_exit(process.returncode or 0)}")
+
+
+async def _copy(fd: int, log: SourceLog, scope: trio.CancelScope) -> None:
+    with scope:
+        while chunk := await read_some(fd):
+            log.write(chunk)
+
+
+async def _end(process: trio.Process, mark: str, families: Families, patience: float) -> None:
+    # Protects the promise that nothing is left behind. The graces and SIGKILL bound it.
+    with trio.CancelScope(shield=True):
+        with trio.move_on_after(patience):
+            await process.wait()
+        grace = _SIGTERM_GRACE if process.returncode is None else _ORPHAN_GRACE
+        await families.end(process.pid, mark, grace)
+        await process.wait()
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        return f"was killed by {signal.Signals(-status).name} (exit status {status})"
+    except ValueError:
+        return f"was killed by signal {-status}"
+
+
+def _pipe(reader_owner: ExitStack, writer_owner: ExitStack) -> tuple[int, int]:
+    read_end, write_end = os.pipe()
+    reader_owner.callback(os.close, read_end)
+    writer_owner.callback(os.close, write_end)
+    return read_end, write_end

@@ -1,0 +1,131 @@
+"""The subtree of fronts. Those on the network are slow to import, and so are at first use."""
+
+import ssl
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+from attrs import frozen
+
+from .._admin.control import answer_owner, describe_tree
+from .._config.models import Config
+from .._fronts.backend import Backend
+from .._fronts.control import control_front
+from .._fronts.links import LinkFront
+from .._fronts.stdio import stdio_front
+from .._gateway.core import Core
+from .._gateway.reloading import Reloader
+from .._home import OWNER_TOKEN_FILE, owner_token
+from .._platform.pipes import Stdio
+from .._protocol.codec import Json
+from ..actors import Supervisor
+
+if TYPE_CHECKING:
+    from .._admin.console.opening import Console
+    from .._fronts.web import WebFront
+
+_LAST_ANSWERS_SECONDS = 1
+
+
+@frozen
+class Port:
+    listeners: Sequence[trio.SocketListener]
+    tls: ssl.SSLContext | None
+
+    @property
+    def number(self) -> int:
+        return int(self.listeners[0].socket.getsockname()[1])
+
+
+async def open_port(config: Config, home: Path, sockets: AsyncExitStack) -> Port:
+    """Raises `ConfigError` for whatever would keep the gateway from serving there."""
+    from .._fronts.web import bind, check_agents, check_token, server_context
+
+    settings = config.settings
+    check_agents(settings.host, config.agents)
+    check_token(settings.host, owner_token(home), f"the owner, in {home / OWNER_TOKEN_FILE},")
+    tls = server_context(settings.tls) if settings.tls else None
+    listeners = await bind(settings.host, settings.port)
+    for listener in listeners:
+        sockets.callback(listener.socket.close)
+    return Port(listeners, tls)
+
+
+class Fronts:
+    def __init__(self, core: Core, parent: Supervisor, sockets: AsyncExitStack) -> None:
+        self.backend = Backend(core.catalog, core.calls, core.relay, core.store.lease.id)
+        self.links = LinkFront(self.backend, core.principal)
+        self._core = core
+        self._parent = parent
+        self._sockets = sockets
+        self._link_path = core.store.leases.link_path(core.store.lease.id)
+        self._web: WebFront | None = None
+
+    async def serve_owner(self, reloader: Reloader, ending: trio.Event) -> None:
+        async def answer(method: str, params: Json) -> Json:
+            if method == "console":
+                return await self._console.link()
+            if method != "stop":
+                return await answer_owner(core, reloader, method, params)
+            ending.set()
+            return {}
+
+        core = self._core
+        path = core.store.leases.socket_path(core.store.lease.id)
+        limit = core.config.settings.max_message_bytes
+        await self._parent.spawn(
+            control_front, path, answer, limit, name="control", restart="transient"
+        )
+        if core.presence is not None:
+            core.presence.describe = partial(describe_tree, core)
+            if core.config.version is not None:
+                await self._parent.spawn(reloader.follow, core.presence)
+
+    async def serve_stdio(self, stdio: Stdio, agent: str | None) -> None:
+        principal = self._core.principal(agent)
+        await self._parent.spawn(stdio_front, self.backend, principal, stdio, name="stdio")
+
+    async def serve_links(self) -> None:
+        await self._parent.spawn(self.links.run, self._link_path, name="links", restart="transient")
+
+    async def serve_web(self, port: Port) -> None:
+        from .._fronts.web import WebFront
+
+        console, providers = self._console, self._core.sources.providers
+        console.listener = None if port.tls else port.listeners[0]
+        self._web = WebFront(self.backend, console.guard, port.tls, providers, console.endpoint)
+        await self._parent.spawn(self._web.run, port.listeners, name="http")
+
+    def refuse_new_links(self) -> None:
+        """They are better off with a new gateway."""
+        with suppress(OSError):
+            self._link_path.unlink()
+
+    async def give_notice(self) -> None:
+        """Go on serving until a load balancer has seen that we are no longer ready."""
+        if self._web is not None and self._web.is_probed:
+            self._web.is_leaving = True
+            await trio.sleep(self.backend.settings.limits.shutdown_notice_ms / 1000)
+
+    async def finish(self, deadline: float) -> None:
+        """Give the last answers a moment to be written, and a long one until `deadline`."""
+        with trio.move_on_after(_LAST_ANSWERS_SECONDS):
+            await self._core.calls.admission.drain()
+            self.backend.closing.set()
+            if self._web is not None:
+                await self._web.finish()
+        if self._web is not None:
+            with trio.move_on_at(deadline):
+                await self._web.long_writes.wait_idle()
+
+    @cached_property
+    def _console(self) -> "Console":
+        from .._admin.console.opening import Console
+        from .._fronts.web import Guard
+
+        core = self._core
+        core.redactor.add([token := owner_token(core.home)])
+        return Console(core, Guard(core.live, token), self._parent, self._sockets)

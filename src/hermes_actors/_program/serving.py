@@ -1,0 +1,156 @@
+"""The gateway as a program: the tree with its fronts, from its start to its end."""
+
+import os
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import trio
+
+from .._config.models import Config
+from .._fronts.links import LinkFront
+from .._gateway.core import Core, open_core
+from .._gateway.reloading import Reloader
+from .._observe.redaction import Redactor
+from .._platform.pipes import Stdio
+from .._sources.oauth.login import ShowLogin
+from .fronts import Fronts, open_port
+
+
+async def serve(
+    config: Config,
+    home: Path,
+    redactor: Redactor,
+    *,
+    load: Callable[[], Config] | None,
+    watch: bool = False,
+    ends_when_idle: bool = False,
+    stdio: Stdio | None = None,
+    agent: str | None = None,
+    on_listening: Callable[[Core, int], Awaitable[None]] | None = None,
+    on_login: ShowLogin | None = None,
+    on_ready: Callable[[], None] = lambda: None,
+) -> None:
+    """Run until a signal comes, or the stdio client hangs up.
+
+    It listens on the network if there is an `on_listening`, which is then given the port.
+    With no `load` it cannot be reloaded, or steered at all.
+    """
+    ending, hung_up = trio.Event(), trio.Event()
+
+    async def reload_on_hangup() -> None:
+        nonlocal hung_up
+        while True:
+            await hung_up.wait()
+            hung_up = trio.Event()
+            await reloader.reload_and_log()
+
+    def check(fresh: Config) -> None:
+        if port is not None:
+            from .._fronts.web import check_agents
+
+            check_agents(config.settings.host, fresh.agents)
+
+    async with AsyncExitStack() as sockets, AsyncExitStack() as stack:
+        # First, so that a port that is taken starts no server.
+        port = await open_port(config, home, sockets) if on_listening else None
+        nursery = await stack.enter_async_context(trio.open_nursery())
+        stack.callback(nursery.cancel_scope.cancel)
+        await nursery.start(watch_signals, ending, lambda: hung_up.set())
+
+        core = await stack.enter_async_context(open_core(config, home, redactor, on_login=on_login))
+        subtree = await core.root.spawn_supervisor(name="fronts", ordered=False, intensity=None)
+        fronts = Fronts(core, subtree, sockets)
+        reloader = Reloader(core, load or (lambda: config), check)
+        if core.presence and config.version not in (None, core.presence.newest_version):
+            await reloader.reload_and_log()  # An older version may hold a token that is revoked.
+        await subtree.spawn(fronts.backend.held_calls.run, name="held calls")
+        if load is not None:
+            await fronts.serve_owner(reloader, ending)
+        if watch:
+            await subtree.spawn(reloader.watch)
+        if stdio is None:  # Otherwise it would end with its own client, under the others' feet.
+            await fronts.serve_links()
+        else:
+            await fronts.serve_stdio(stdio, agent)
+            nursery.start_soon(end_after, stdio.ended, ending)
+        if ends_when_idle:
+            nursery.start_soon(end_when_idle, core, fronts.links, ending)
+        if on_listening and port:
+            await fronts.serve_web(port)
+            nursery.start_soon(on_listening, core, port.number)
+
+        notify_systemd("READY=1")
+        on_ready()
+        async with trio.open_nursery() as reloads:
+            reloads.start_soon(reload_on_hangup)
+            await ending.wait()
+            reloads.cancel_scope.cancel()
+        notify_systemd("STOPPING=1")
+        fronts.refuse_new_links()
+        if core.presence is not None:
+            await fronts.give_notice()
+        deadline = end_of_grace(core, in_haste=stdio is not None and stdio.ended.is_set())
+        await wind_down(core, deadline)
+        await fronts.finish(deadline)
+
+
+# A client that has closed our stdin will not wait long before it kills us.
+_GRACE_AFTER_EOF = 3
+
+
+async def watch_signals(
+    ending: trio.Event, on_hangup: Callable[[], None], *, task_status: trio.TaskStatus[None]
+) -> None:
+    has_been_told = False
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        task_status.started()
+        async for number in signals:
+            if number == signal.SIGHUP:
+                on_hangup()
+            elif has_been_told:
+                os._exit(128 + number)  # The second signal means now. The reaper ends our children.
+            else:
+                has_been_told = True
+                ending.set()
+
+
+async def end_after(event: trio.Event, ending: trio.Event) -> None:
+    await event.wait()
+    ending.set()
+
+
+async def end_when_idle(core: Core, links: LinkFront, ending: trio.Event) -> None:
+    arrivals = None
+    while arrivals != links.arrivals:
+        await links.links.wait_idle()
+        await core.calls.tasks.wait_idle()
+        arrivals = links.arrivals
+        await trio.sleep(core.config.settings.limits.idle_exit_ms / 1000)
+    ending.set()
+
+
+def end_of_grace(core: Core, *, in_haste: bool) -> float:
+    grace = core.config.settings.limits.shutdown_grace_ms / 1000
+    return trio.current_time() + (min(grace, _GRACE_AFTER_EOF) if in_haste else grace)
+
+
+async def wind_down(core: Core, deadline: float) -> None:
+    core.calls.approvals.deny_all()
+    core.sources.end_long_polls()
+    with trio.move_on_at(deadline):
+        await core.calls.admission.drain()
+        await core.calls.tasks.wait_idle()
+    # Out of the usual order, so that the fronts can still say what became of each call.
+    core.calls.stop_retrying()
+    await core.sources.supervisor.stop()
+
+
+def notify_systemd(state: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.setblocking(False)
+            # A leading @ stands for Linux's abstract namespace.
+            manager.sendto(state.encode(), f"\0{address[1:]}" if address[0] == "@" else address)

@@ -1,0 +1,1 @@
+"""JSON Schemas: checking values against them, and converting them for models' APIs."""

@@ -1,0 +1,1 @@
+"""The owner's own code as a source: inline, or in a worker process."""

@@ -1,0 +1,89 @@
+"""One connection, opened at first use and again after it breaks."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+import trio
+
+from ..._errors import ConfigError
+from .connection import Connection, Damaged
+from .sqlite import SqliteConnection
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 5
+
+
+class Database:
+    """Whoever must not wait for another has their own.
+
+    It is the home's SQLite file, unless there is the `url` of a PostgreSQL database. That may take
+    `patience` seconds over a statement.
+    """
+
+    def __init__(
+        self, home: Path, url: str | None = None, *, patience: float = _PATIENCE_SECONDS
+    ) -> None:
+        self._connect = _connector(url, patience) if url else lambda: SqliteConnection(home)
+        self._connection: Connection | None = None
+        self._lock = threading.Lock()
+        self._thread = trio.CapacityLimiter(1)
+        self._is_stale = False
+        self._damage: str | None = None
+
+    @property
+    def damage(self) -> str | None:
+        """What has happened to its file, if anything. A later query that works does not undo it."""
+        connection = self._connection
+        return self._damage or (connection.loss() if connection else None)
+
+    async def run(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run `query` in a thread. If this is cancelled or fails, the query may yet take effect."""
+        return await trio.to_thread.run_sync(
+            lambda: self.run_blocking(query, *args, **kwargs),
+            limiter=self._thread,
+            abandon_on_cancel=True,
+        )
+
+    def run_blocking(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        with self._lock:
+            if self._connection is None or self._is_stale or not self._connection.is_open():
+                self._damage = self.damage
+                self._drop()
+                self._connection = self._connect()
+            try:
+                return query(self._connection, *args, **kwargs)
+            except Damaged as error:
+                self._damage = str(error)
+                raise
+
+    def reconnect_soon(self) -> None:
+        self._is_stale = True
+
+    def close(self) -> None:
+        """A query that is stuck keeps the connection, which is then closed when it is collected."""
+        if self._lock.acquire(timeout=0.1):
+            self._drop()
+            self._lock.release()
+
+    def _drop(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+        self._connection, self._is_stale = None, False
+
+
+def _connector(url: str, patience: float) -> Callable[[], Connection]:
+    try:
+        from .postgres import Server
+    except ImportError as error:
+        raise ConfigError(
+            f"a PostgreSQL store needs `pip install 'hermes-actors[postgres]'`: {error}"
+        ) from None
+    return Server(url, patience).connect

@@ -1,0 +1,203 @@
+"""Questions that wait for a person, and the standing grants that their answers leave.
+
+The first decision that reaches a question's row is its outcome, for the approver and the caller
+alike. A gateway's own decision, such as at a timeout, has to reach the row too.
+"""
+
+import json
+import time
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Any, Literal
+
+from attrs import asdict, frozen
+
+from ..._errors import GatewayError
+from ..engines.connection import Connection, Row, storable
+
+Decision = Literal["once", "always", "deny"]
+
+_KEPT_SECONDS = 24 * 3600
+
+
+class CannotDecide(GatewayError):
+    pass
+
+
+@frozen(kw_only=True)
+class Pending:
+    id: str
+    gateway: str
+    request_id: str
+    kind: Literal["call", "elicitation"]
+    agent: str
+    tool: str
+    # A call's arguments, or an elicitation's params.
+    details: dict[str, Any]
+    asked_at: float
+    expires_at: float
+    # What the tool is, by which an agent's right to see the question is judged.
+    subject: dict[str, Any]
+
+
+@frozen
+class Terms:
+    """What a grant is tied to. Both are empty in a grant that 0.1.0 made, until it is reviewed."""
+
+    # A hash of the agent's token, the source's command or URL, and the tool's definition.
+    basis: str = ""
+    # The configuration that it was made under. Several can share one store.
+    origin: str = ""
+
+
+@frozen
+class Verdict:
+    decision: Decision
+    by: str
+    answer: dict[str, Any] | None = None
+
+
+def ask(db: Connection, question: Pending, terms: Terms, digest: str | None) -> None:
+    """The question takes the place of any that waits with the same `digest`."""
+    row = asdict(question, recurse=False) | asdict(terms) | {"digest": digest}
+    row |= {key: json.dumps(row[key]) for key in ("details", "subject")}
+    with db.transaction("approvals"):
+        db.execute("DELETE FROM approvals WHERE expires_at < ?", time.time() - _KEPT_SECONDS)
+        db.execute(
+            """UPDATE approvals SET decision = 'deny', decided_by = ?
+            WHERE digest = ? AND decision IS NULL""",
+            *(f"the gateway, because the same call came again as {question.id}", digest),
+        )
+        db.insert("approvals", [{key: storable(value) for key, value in row.items()}])
+
+
+def waiting(db: Connection) -> list[Pending]:
+    rows = db.rows(
+        "SELECT * FROM approvals WHERE decision IS NULL AND expires_at > ? ORDER BY asked_at",
+        time.time(),
+    )
+    standing = cache(db.standing)
+    return [_pending(row) for row in rows if standing(row["gateway"]) == "present"]
+
+
+def decide(db: Connection, approval: str, verdict: Verdict, *, is_agent: bool = False) -> Pending:
+    """Only the first decision counts. `is_agent` says that it is not a person's."""
+    with db.transaction("approvals"):
+        rows = db.rows("SELECT * FROM approvals WHERE id = ?", approval)
+        if not rows:
+            raise CannotDecide(f"no approval has the id {approval!r}; `approvals` lists them")
+        question = _pending(rows[0])
+        if (by := rows[0]["decided_by"]) is not None:
+            done = "denied" if rows[0]["decision"] == "deny" else "approved"
+            raise CannotDecide(f"{approval} no longer waits: it was {done} by {by}")
+        if rows[0]["decision"] is not None or question.expires_at <= time.time():
+            raise CannotDecide(f"{approval} no longer waits: it was given up, or it is too late")
+        if (standing := db.standing(question.gateway)) == "gone":
+            raise CannotDecide(f"{approval} was denied when its gateway ended")
+        if standing == "missing":
+            raise CannotDecide(
+                f"{approval} cannot be answered now: its gateway ended or is cut off"
+            )
+        if is_agent and question.agent == verdict.by:
+            raise CannotDecide("an agent cannot decide on its own call")
+        if verdict.decision == "always" and question.kind != "call":
+            raise CannotDecide("a request for input can only be answered once")
+        _record(db, question, Terms(rows[0]["basis"], rows[0]["origin"]), verdict)
+    return question
+
+
+def conclude(db: Connection, question: Pending, terms: Terms, verdict: Verdict) -> Verdict:
+    """Enter the gateway's own verdict, unless another came first. Return the one that stands."""
+    with db.transaction("approvals"):
+        if (earlier := verdicts(db, [question.id]).get(question.id)) is None:
+            _record(db, question, terms, verdict)
+    return earlier or verdict
+
+
+def verdicts(db: Connection, ids: Collection[str]) -> dict[str, Verdict]:
+    is_wanted, wanted = db.among("id", ids)
+    rows = db.rows(f"SELECT * FROM approvals WHERE decision IS NOT NULL AND {is_wanted}", wanted)
+    return {
+        row["id"]: Verdict(row["decision"], row["decided_by"], json.loads(row["answer"] or "null"))
+        for row in rows
+    }
+
+
+def recent(
+    db: Connection, since: float, ids: Collection[str]
+) -> list[tuple[Pending, Decision | None]]:
+    """Those that are open, asked `since` then, or among `ids`, with outcomes but no details."""
+    now, (is_wanted, wanted), standing = time.time(), db.among("id", ids), cache(db.standing)
+    rows = db.rows(
+        f"""SELECT id, gateway, request_id, kind, agent, tool, '{{}}' AS details, asked_at,
+        expires_at, subject, decision FROM approvals
+        WHERE (decision IS NULL AND expires_at > ?) OR asked_at >= ? OR {is_wanted}
+        ORDER BY asked_at""",
+        *(now, since, wanted),
+    )
+
+    def outcome(row: Row) -> Decision | None:
+        is_open = row["decision"] is None and row["expires_at"] > now
+        return None if is_open and standing(row["gateway"]) != "gone" else row["decision"] or "deny"
+
+    return [(_pending(row), outcome(row)) for row in rows]
+
+
+def close(db: Connection, outcomes: Mapping[str, Decision | None]) -> None:
+    """Nobody waits for these any more. What was asked and answered is not kept.
+
+    Each is given with what its caller was told, or with `None` if the caller had gone.
+    """
+    with db.transaction("approvals"):
+        for approval, decision in outcomes.items():
+            db.execute(
+                """UPDATE approvals SET decision = coalesce(?, decision, 'deny'), details = '{}',
+                answer = NULL, digest = NULL WHERE id = ?""",
+                *(decision, approval),
+            )
+            if decision == "deny":  # A yes may have come while the gateway could not read it.
+                revoke(db, approval)
+
+
+def is_granted(db: Connection, agent: str, tool: str, basis: str) -> bool:
+    query = "SELECT 1 FROM grants WHERE agent = ? AND tool = ? AND basis = ?"
+    return bool(db.rows(query, agent, tool, basis))
+
+
+def grants(db: Connection) -> list[Row]:
+    return db.rows("SELECT id, agent, tool, granted_by, granted_at FROM grants ORDER BY granted_at")
+
+
+def grants_under(db: Connection, origin: str) -> list[Row]:
+    return db.rows("SELECT * FROM grants WHERE origin IN (?, '')", origin)
+
+
+def set_terms(db: Connection, grant: Row, terms: Terms | None) -> None:
+    """Tie a grant to its terms, or with none, end it."""
+    with db.transaction("approvals"):
+        if revoke(db, grant["id"]) and terms is not None:
+            db.insert("grants", [grant | asdict(terms)])
+
+
+def revoke(db: Connection, grant_id: str) -> bool:
+    return db.execute("DELETE FROM grants WHERE id = ?", grant_id) > 0
+
+
+def _record(db: Connection, question: Pending, terms: Terms, verdict: Verdict) -> None:
+    db.execute(
+        "UPDATE approvals SET decision = ?, decided_by = ?, answer = ? WHERE id = ?",
+        *(verdict.decision, verdict.by, json.dumps(verdict.answer), question.id),
+    )
+    if verdict.decision == "always":
+        db.execute(
+            """INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (agent, tool, origin)
+            DO UPDATE SET id = excluded.id, granted_by = excluded.granted_by,
+            granted_at = excluded.granted_at, basis = excluded.basis""",
+            *(question.id, question.agent, question.tool, verdict.by, time.time()),
+            *(terms.basis, terms.origin),
+        )
+
+
+def _pending(row: Row) -> Pending:
+    fields = {name: row[name] for name in Pending.__annotations__}
+    return Pending(**fields | {key: json.loads(row[key]) for key in ("details", "subject")})

@@ -1,0 +1,69 @@
+"""The numbered versions of the replicas' configuration, each as it was typed."""
+
+import time
+
+from attrs import asdict, evolve, field, frozen
+
+from ..._errors import ConfigError
+from ..engines.connection import Connection
+
+_KEPT_VERSIONS = 1000
+
+
+@frozen(kw_only=True)
+class Pushed:
+    version: int
+    # The file's, whose ending can tell its format.
+    name: str
+    text: str = field(repr=False)
+    pushed_by: str
+    pushed_at: float = field(factory=time.time)
+    # The version that a rollback has copied.
+    restores: int | None = None
+
+
+def push(db: Connection, name: str, text: str, by: str) -> tuple[Pushed, bool]:
+    """Return the version that has this text now, and whether it is a new one."""
+    with db.transaction("configs"):
+        number = newest(db)
+        if number and (current := find(db)).text == text:
+            return current, False
+        return _add(db, Pushed(version=number + 1, name=name, text=text, pushed_by=by)), True
+
+
+def roll_back(db: Connection, version: int | None, by: str) -> Pushed:
+    """By default to the one before. Each further rollback goes one further back."""
+    with db.transaction("configs"):
+        current = find(db)
+        if version is None and not (version := (current.restores or current.version) - 1):
+            raise ConfigError("there is no earlier version to roll back to")
+        copy = evolve(find(db, version), pushed_by=by, pushed_at=time.time(), restores=version)
+        return _add(db, evolve(copy, version=current.version + 1))
+
+
+def newest(db: Connection) -> int:
+    """0 if there is none."""
+    return int(db.rows("SELECT max(version) AS version FROM configs")[0]["version"] or 0)
+
+
+def find(db: Connection, version: int | None = None) -> Pushed:
+    rows = db.rows("SELECT * FROM configs WHERE version = ?", version or newest(db))
+    if rows:
+        return Pushed(**rows[0])
+    if version is None:
+        raise ConfigError(
+            "the store has no configuration. Run `config push FILE`, or name one with --config"
+        )
+    raise ConfigError(f"the store has no version {version}; `config history` lists them")
+
+
+def history(db: Connection) -> list[Pushed]:
+    """Oldest first, and without their texts."""
+    columns = "version, name, '' AS text, pushed_by, pushed_at, restores"
+    return [Pushed(**row) for row in db.rows(f"SELECT {columns} FROM configs ORDER BY version")]
+
+
+def _add(db: Connection, pushed: Pushed) -> Pushed:
+    db.execute("INSERT INTO configs VALUES (?, ?, ?, ?, ?, ?)", *asdict(pushed).values())
+    db.execute("DELETE FROM configs WHERE version <= ?", pushed.version - _KEPT_VERSIONS)
+    return pushed

@@ -1,0 +1,70 @@
+"""Which replicas are alive, and how each is doing.
+
+A replica is present while its session holds an advisory lock. PostgreSQL drops that when the
+process ends, and not when it is merely slow. But a restart or a stall of the database drops them
+all. So the view `living` counts one without its lock as missing, and as gone only when the database
+has heard nothing from it for 5 s, all through which it has heard from another.
+"""
+
+import json
+from typing import Any
+
+from ..engines import migrations as schema
+from ..engines.connection import Connection, NewerSchema
+from . import configs
+
+
+def report(db: Connection, gateway: str, key_marks: str = "") -> tuple[bool, int]:
+    """Say that we are here. Return whether our tree is known, and the newest configuration."""
+    if db.rows("SELECT 1 FROM migrations WHERE version > ?", len(schema.POSTGRES)):
+        raise NewerSchema("the store")
+    if db.standing(gateway) != "present":
+        lock = (schema.LOCKS << 32) + int(gateway, 16)
+        db.rows("SELECT pg_advisory_lock_shared(?)", lock)
+        db.execute(
+            """INSERT INTO replicas VALUES (?, ?, now(), now())
+            ON CONFLICT (id) DO UPDATE SET joined_at = now()""",
+            *(gateway, lock),
+        )
+    own = db.rows(
+        """UPDATE replicas SET seen_at = now(), key_marks = ?, joined_at = CASE
+            WHEN seen_at > now() - INTERVAL '2 seconds' THEN joined_at ELSE now()
+        END WHERE id = ? RETURNING described_at""",
+        *(key_marks, gateway),
+    )
+    # Or the next restart of the database would give them another 5 s.
+    db.execute("DELETE FROM replicas WHERE id NOT IN (SELECT id FROM living)")
+    return any(row["described_at"] for row in own), configs.newest(db)
+
+
+def describe(db: Connection, gateway: str, tree: dict[str, Any]) -> None:
+    query = "UPDATE replicas SET tree = ?, described_at = now() WHERE id = ?"
+    db.execute(query, json.dumps(tree), gateway)
+
+
+def leave(db: Connection, gateway: str) -> None:
+    db.execute("DELETE FROM replicas WHERE id = ?", gateway)
+
+
+def key_marks(db: Connection) -> set[str]:
+    """Of the keys that the present replicas have."""
+    rows = db.rows("SELECT key_marks FROM replicas JOIN living USING (id) WHERE is_present")
+    return {mark for row in rows for mark in row["key_marks"].split()}
+
+
+def trees(db: Connection) -> list[dict[str, Any]]:
+    """Those of the replicas that are present, in an order that lasts."""
+    rows = db.rows(
+        """SELECT tree, extract(epoch FROM now() - described_at)::FLOAT AS age
+        FROM replicas JOIN living USING (id) WHERE is_present AND tree IS NOT NULL"""
+    )
+    found = (_older(json.loads(row["tree"]), row["age"]) for row in rows)
+    return sorted(found, key=lambda tree: (tree["host"], tree["gateway"]))
+
+
+def _older(actor: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """A tree is written only when more than its uptimes has changed."""
+    return actor | {
+        "uptime": None if actor["uptime"] is None else actor["uptime"] + seconds,
+        "children": [_older(child, seconds) for child in actor["children"]],
+    }

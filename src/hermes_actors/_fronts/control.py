@@ -9,9 +9,8 @@ import trio
 from attrs import frozen
 
 from .._errors import CONFIG_ERROR, ConfigError, RpcError
-from .._platform.pipes import read_some, write_lines
+from .._platform.pipes import open_pump
 from .._protocol.codec import Json
-from .._protocol.framing import LineSplitter
 from .._protocol.jsonrpc import INTERNAL_ERROR
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Incoming, Peer
@@ -29,18 +28,16 @@ async def control_front(ctx: Context[Never], path: Path, serve: Serve, limit: in
 
 
 async def _converse(handler: "_Handler", limit: int, connection: trio.socket.SocketType) -> None:
-    outbox, splitter = Outbox(), LineSplitter(limit)
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(write_lines, outbox, connection.fileno())
-        peer = Peer(handler, outbox, nursery)
-        while chunk := await read_some(connection.fileno()):
-            for line in splitter.feed(chunk):
-                receive_frame(peer, line, limit)
-        nursery.cancel_scope.cancel()
+    outbox, fd = Outbox(), connection.fileno()
+    async with open_pump(fd, fd, outbox, limit) as pump, trio.open_nursery() as requests:
+        await pump.read(partial(receive_frame, Peer(handler, outbox, requests), limit=limit))
+        requests.cancel_scope.cancel()
 
 
 @frozen
 class _Handler:
+    """Answers the owner's commands, and turns their failures into JSON-RPC errors."""
+
     serve: Serve
 
     async def on_request(self, request: Incoming) -> Json:

@@ -2,16 +2,19 @@
 
 `trio.lowlevel.FdStream` does not tell how much of a failed write went out, which is what decides
 whether a call may have run. Nor can it drain the pipe of a dead child without waiting.
+
+`open_pump` carries every JSON-RPC conversation that runs over a pipe or a Unix socket.
 """
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import trio
 from attrs import field, frozen
 
+from .._protocol.framing import Fragment, LineSplitter
 from .._protocol.outbox import Outbox
 
 _CHUNK_BYTES = 65536
@@ -20,28 +23,36 @@ _LARGEST_PIPE_BYTES = 1024 * 1024
 
 @frozen
 class Stdio:
+    """The two descriptors of one client. `ended` is set when it has no more to say, or is gone."""
+
     input: int
     output: int
     ended: trio.Event = field(factory=trio.Event)
 
 
+def take_stdio() -> Stdio:
+    """Take stdin and stdout for the protocol, for good. A stray `print` then lands on stderr."""
+    sys.stdout.flush()
+    ours = os.dup(0), os.dup(1)
+    for private in ours:
+        os.set_blocking(private, False)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return Stdio(*ours)
+
+
 @contextmanager
 def claim_stdio() -> Iterator[Stdio]:
-    """Take stdin and stdout for the protocol. Meanwhile a stray `print` lands on stderr."""
-    sys.stdout.flush()
+    """Like `take_stdio`, but give them back as they were at the end of the block."""
+    was_blocking, stdio = [os.get_blocking(0), os.get_blocking(1)], take_stdio()
     with ExitStack() as stack:
-        ours = os.dup(0), os.dup(1)
-        for standard, private in enumerate(ours):
+        for standard, private in enumerate((stdio.input, stdio.output)):
             stack.callback(os.close, private)
             stack.callback(os.dup2, private, standard)
-            stack.callback(os.set_blocking, private, os.get_blocking(private))
+            stack.callback(os.set_blocking, private, was_blocking[standard])
         stack.callback(sys.stdout.flush)
-        for private in ours:
-            os.set_blocking(private, False)
-        with open(os.devnull) as nothing:
-            os.dup2(nothing.fileno(), 0)
-        os.dup2(2, 1)
-        yield Stdio(*ours)
+        yield stdio
 
 
 def _read_nowait(fd: int) -> bytes | None:
@@ -73,7 +84,7 @@ async def read_some(fd: int) -> bytes:
 
 
 async def read_line(fd: int) -> bytes:
-    """For a greeting, after which the other side waits for an answer."""
+    """Read one short line. The other side must wait for our answer before it sends more."""
     line = b""
     while not line.endswith(b"\n") and len(line) < _CHUNK_BYTES and (chunk := await read_some(fd)):
         line += chunk
@@ -93,15 +104,103 @@ async def write_all(fd: int, data: bytes) -> int:
     return written
 
 
-async def write_lines(outbox: Outbox, fd: int) -> None:
-    """Empty `outbox` into `fd`, a batch to a write, until either is closed."""
-    while await outbox.wait_for_messages():
-        messages, requests = outbox.take(_CHUNK_BYTES)
-        data = b"\n".join([*messages, b""])
-        written = await write_all(fd, data)
-        if written < len(data):
-            for request in requests:
-                request.sent = written > 0
-            return
-        if outbox:
-            await trio.lowlevel.checkpoint()
+async def read_lines(
+    fd: int, splitter: LineSplitter, take: Callable[[list[bytes | Fragment]], Awaitable[None]]
+) -> None:
+    """Hand `take` the lines of each read, until the stream ends.
+
+    A last line with no newline stays in `splitter`, since only the caller knows if it was cut off.
+    """
+    while chunk := await read_some(fd):
+        await take(splitter.feed(chunk))
+
+
+async def write_lines(fd: int, lines: Sequence[bytes]) -> tuple[bool, bool]:
+    """End each with a newline. Return whether any of it was written, and whether all of it was."""
+    if sum(map(len, lines)) <= 2 * _CHUNK_BYTES:
+        parts = [b"\n".join([*lines, b""])]  # One write is faster than several.
+    else:
+        parts = [part for line in lines for part in (line, b"\n")]  # Joining would copy them.
+    for number, part in enumerate(parts):
+        if (written := await write_all(fd, part)) < len(part):
+            return number > 0 or written > 0, False
+    return True, True
+
+
+@frozen
+class Pump:
+    """The reading half of `open_pump`."""
+
+    _input: int
+    _splitter: LineSplitter
+    _outbox: Outbox
+
+    async def read(self, receive: Callable[[bytes | Fragment], None]) -> None:
+        """Pass on each line until the input ends. It pauses while our answers are not read."""
+
+        async def take(lines: list[bytes | Fragment]) -> None:
+            for line in lines:
+                receive(line)
+            await self._outbox.wait_for_room()
+
+        await read_lines(self._input, self._splitter, take)
+
+    def drain_nowait(self) -> list[bytes | Fragment]:
+        """Return the whole lines that the pipe holds now."""
+        return [line for chunk in drain_nowait(self._input) for line in self._splitter.feed(chunk)]
+
+    def unfinished(self) -> list[bytes | Fragment]:
+        """Return the last line, if the input ended with no newline."""
+        return self._splitter.flush()
+
+
+@asynccontextmanager
+async def open_pump(
+    input: int,
+    output: int,
+    outbox: Outbox,
+    limit: int,
+    *,
+    on_broken: Callable[[], None] = lambda: None,
+    flush_seconds: float = 0,
+) -> AsyncIterator[Pump]:
+    """Write `outbox` to `output` for the length of the block, which reads `input` by the `Pump`.
+
+    Reading is left to the block so that it can stop first: requests that are cancelled after it
+    can still be answered. A request counts as sent unless no byte of its batch was written.
+
+    Args:
+        limit: A longer line is read as a `Fragment`.
+        on_broken: Called if nobody reads `output` any more.
+        flush_seconds: If given, `outbox` is closed after the block, and what it still holds has
+            this long to be written, even if the block was cancelled.
+    """
+    writing = trio.CancelScope(shield=flush_seconds > 0)
+
+    async def write() -> None:
+        with writing:
+            while await outbox.wait_for_messages():
+                if not await _write_batch(outbox, output):
+                    on_broken()
+                    return
+                if outbox:
+                    await trio.lowlevel.checkpoint()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(write)
+        try:
+            yield Pump(input, LineSplitter(limit), outbox)
+        finally:
+            if flush_seconds:
+                outbox.close()
+            writing.deadline = trio.current_time() + flush_seconds
+
+
+async def _write_batch(outbox: Outbox, fd: int) -> bool:
+    """This is a function of its own so that a large message is freed as soon as it is written."""
+    messages, requests = outbox.take(_CHUNK_BYTES)
+    has_begun, is_whole = await write_lines(fd, messages)
+    if not has_begun:
+        for request in requests:
+            request.sent = False
+    return is_whole

@@ -1,5 +1,6 @@
 """Cutting a byte stream into lines, and learning what we can from a line that we cannot parse."""
 
+import io
 import re
 
 from attrs import frozen
@@ -49,37 +50,48 @@ def bounded(data: bytes, limit: int) -> bytes | Fragment:
 
 
 class Gatherer:
-    """Joins a message's parts in linear time. Of one over `limit` it holds only the two ends."""
+    """Joins a message's parts in linear time. Of one over `limit` it holds only the two ends.
+
+    A `BytesIO` takes its first bytes and gives up its last without a copy. So a large message is in
+    memory once, where joining a list of parts would hold it twice.
+    """
 
     def __init__(self, limit: int) -> None:
         self.size = 0
         self._limit = limit
-        self._parts: list[bytes] = []
+        self._held = io.BytesIO()
         # Set once bytes are let go.
         self._head = b""
 
     def add(self, part: bytes | Fragment) -> None:
         """A `Fragment` must be over the limit, and longer than an edge, by itself."""
         if isinstance(part, Fragment):
-            self._head = self._head or b"".join([*self._parts, part.head])[:EDGE_BYTES]
-            self._parts = [part.tail]
+            self._head = self._head or (self._held.getvalue()[:EDGE_BYTES] + part.head)[:EDGE_BYTES]
+            self._hold_only(part.tail)
             self.size += part.size
             return
-        self._parts.append(part)
+        if self.size:
+            self._held.write(part)
+        else:
+            self._hold_only(part)
         self.size += len(part)
         if self.size > self._limit and self.size > EDGE_BYTES:
-            held = b"".join(self._parts)
+            held = self._held.getvalue()
             self._head = self._head or held[:EDGE_BYTES]
-            self._parts = [held[-EDGE_BYTES:]]
+            self._hold_only(held[-EDGE_BYTES:])
 
     def take(self) -> bytes | Fragment:
-        held, head, size = b"".join(self._parts), self._head, self.size
-        self._parts, self._head, self.size = [], b"", 0
+        held, head, size = self._held.getvalue(), self._head, self.size
+        self._held, self._head, self.size = io.BytesIO(), b"", 0
         return held if size <= self._limit else Fragment(head or held, held, size)
+
+    def _hold_only(self, data: bytes) -> None:
+        self._held = io.BytesIO(data)
+        self._held.seek(0, io.SEEK_END)
 
 
 class LineSplitter:
-    """A line of over `limit` bytes becomes a `Fragment`."""
+    """Cuts a stream into lines. A line of over `limit` bytes becomes a `Fragment`."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import trio
 
-from .._platform.pipes import read_some, write_lines
+from .._platform.pipes import Stdio, open_pump, take_stdio
 from .._protocol.codec import Json, decode_own
-from .._protocol.framing import LineSplitter
+from .._protocol.framing import Fragment
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Peer
 from ..actors import open_supervisor
@@ -25,10 +25,7 @@ from .toolbox import LoadFailed, Toolbox, load_toolbox
 
 def main() -> None:
     orders = json.loads(sys.argv[1])
-    # The plugin's own `print` and `input` must not touch the protocol.
-    requests, answers = os.dup(0), os.dup(1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    stdio = take_stdio()  # The plugin's own `print` and `input` must not touch the protocol.
     entry = Path(orders["entry"])
     try:
         toolbox = load_toolbox(entry, is_alone=True)
@@ -37,26 +34,25 @@ def main() -> None:
         os._exit(1)
     if orders.get("check"):
         os._exit(0)  # A thread that the plugin started must not keep the gateway waiting.
-    trio.run(_serve, toolbox, orders, requests, answers)
+    trio.run(_serve, toolbox, orders, stdio)
 
 
-async def _serve(toolbox: Toolbox, orders: Json, requests: int, answers: int) -> None:
-    for descriptor in (requests, answers):
-        os.set_blocking(descriptor, False)
+async def _serve(toolbox: Toolbox, orders: Json, stdio: Stdio) -> None:
+    def receive(line: bytes | Fragment) -> None:
+        assert isinstance(line, bytes)
+        peer.receive(decode_own(line))
+
     openers = {
         name: InFile(Path(path), key, is_alone=True)
         for name, (path, key) in orders["resources"].items()
     }
-    outbox, lines = Outbox(), LineSplitter(sys.maxsize)
+    outbox = Outbox()
     with closing(HomeThread()) as thread:
         async with open_supervisor() as supervisor, trio.open_nursery() as nursery:
             await (resources := Resources(supervisor, thread)).keep(openers)
             peer = Peer(ToolServer(toolbox, resources, _log), outbox, nursery)
-            nursery.start_soon(write_lines, outbox, answers)
-            while chunk := await read_some(requests):
-                for line in lines.feed(chunk):
-                    assert isinstance(line, bytes)
-                    peer.receive(decode_own(line))
+            async with open_pump(stdio.input, stdio.output, outbox, sys.maxsize) as pump:
+                await pump.read(receive)
             nursery.cancel_scope.cancel()
 
 

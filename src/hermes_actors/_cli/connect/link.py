@@ -12,9 +12,9 @@ from ..._config.locating import locate
 from ..._errors import CHECK_ITS_EFFECT, GatewayError, OutcomeUnknown, RpcError, Unavailable
 from ..._fronts.frames import parse_frame, refuse_unreadable
 from ..._home import find_home
-from ..._platform.pipes import Stdio, claim_stdio, read_some, write_all
+from ..._platform.pipes import Stdio, claim_stdio, read_lines, write_lines
 from ..._protocol.codec import Json, decode_own, encode
-from ..._protocol.framing import LineSplitter
+from ..._protocol.framing import Fragment, LineSplitter
 from ..stores import given_store, join_running_replica
 from .finding import Finder
 from .memory import Memory
@@ -37,6 +37,8 @@ def connect(config: Path | None, agent: str | None) -> None:
 
 
 class _Link:
+    """Carries one client's messages, and moves to the next gateway when one ends."""
+
     def __init__(self, finder: Finder, client: Stdio) -> None:
         self._finder = finder
         self._client = client
@@ -72,7 +74,7 @@ class _Link:
             lost = OutcomeUnknown(
                 f"The client hung up before the answer. The call {CHECK_ITS_EFFECT}"
             )
-            await write_all(self._client.output, _lines(self._memory.give_up(lost)))
+            await write_lines(self._client.output, _lines(self._memory.give_up(lost)))
             self._failure = None
             self._carrying.cancel()
 
@@ -88,11 +90,11 @@ class _Link:
                 return
             line = encode(message)
         async with self._writing_up:
-            data = _through(self._memory.from_client, message, line)
+            lines = _through(self._memory.from_client, message, line)
             if self._gateway is not None:
                 with suppress(trio.ClosedResourceError):
-                    await write_all(self._gateway.fileno(), data)
-            elif self._memory.awaits_answers:  # It is among those that the next one is sent.
+                    await write_lines(self._gateway.fileno(), lines)
+            elif self._memory.awaits_answers:  # The next gateway gets it in the replay.
                 self._is_wanted.set()
 
     async def _send_down(self, line: bytes) -> None:
@@ -100,9 +102,10 @@ class _Link:
         if self._client.ended.is_set() and not self._memory.awaits_answers:
             self._all_answered.set()
 
-    async def _write_down(self, data: bytes) -> None:
+    async def _write_down(self, lines: list[bytes]) -> None:
         async with self._writing_down:
-            if await write_all(self._client.output, data) < len(data):
+            _, is_whole = await write_lines(self._client.output, lines)
+            if not is_whole:
                 self._carrying.cancel()
 
     async def _follow_gateways(self, nursery: trio.Nursery) -> None:
@@ -119,15 +122,15 @@ class _Link:
     async def _replay(
         self, gateway: trio.socket.SocketType, *, task_status: trio.TaskStatus[None]
     ) -> None:
-        """In a task of its own, since a gateway stops reading while its answers are not read."""
+        """This needs its own task, since a gateway stops reading while its answers are unread."""
         async with self._writing_up:
-            self._gateway, data = gateway, _lines(self._memory.replay())
+            self._gateway, lines = gateway, _lines(self._memory.replay())
             task_status.started()
             with suppress(trio.ClosedResourceError):
-                await write_all(gateway.fileno(), data)
+                await write_lines(gateway.fileno(), lines)
 
     async def _next_gateway(self) -> trio.socket.SocketType:
-        """One is started only for a request, or `stop` would stop nothing."""
+        """Wait for a gateway. Only a request starts one, or `stop` would be undone at once."""
         while True:
             self._is_wanted = trio.Event()
             try:
@@ -145,21 +148,27 @@ class _Link:
 async def _each_line(
     descriptor: int, take: Callable[[bytes], Awaitable[None]], *, to_the_end: bool = False
 ) -> None:
-    """A client may leave its last newline out, whereas a gateway that does was cut off."""
-    splitter, chunk = LineSplitter(_MAX_LINE_BYTES), b"."
-    while chunk:
-        chunk = await read_some(descriptor)
-        for line in splitter.flush() if to_the_end and not chunk else splitter.feed(chunk):
+    """Pass on each line. A last one with no newline counts only if we read `to_the_end`.
+
+    A client may leave its last newline out, whereas a gateway that does so was cut off.
+    """
+
+    async def take_each(lines: list[bytes | Fragment]) -> None:
+        for line in lines:
             if isinstance(line, bytes):
                 await take(line)
 
+    await read_lines(descriptor, splitter := LineSplitter(_MAX_LINE_BYTES), take_each)
+    if to_the_end:
+        await take_each(splitter.flush())
 
-def _through(translate: Callable[[Any], Any], message: Any, line: bytes) -> bytes:
+
+def _through(translate: Callable[[Any], Any], message: Any, line: bytes) -> list[bytes]:
     """A message that is not changed passes as the line that it came in."""
     if (translated := translate(message)) is None:
-        return b""
-    return (line if translated is message else encode(translated)) + b"\n"
+        return []
+    return [line if translated is message else encode(translated)]
 
 
-def _lines(messages: Iterable[Json]) -> bytes:
-    return b"".join(encode(message) + b"\n" for message in messages)
+def _lines(messages: Iterable[Json]) -> list[bytes]:
+    return list(map(encode, messages))

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -13,9 +14,8 @@ from ...._observe.source_log import SourceLog
 from ...._platform.child import Child, describe_exit
 from ...._platform.isolation import open_isolated
 from ...._platform.launch import Launch, NotIsolated
-from ...._platform.pipes import drain_nowait, read_some, write_lines
+from ...._platform.pipes import open_pump
 from ...._platform.runtimes import scripts_in
-from ...._protocol.framing import Fragment, LineSplitter
 from ...._protocol.outbox import Outbox
 from ....actors import Outage
 from ...services import Services
@@ -44,6 +44,7 @@ async def open_stdio(session: Session) -> AsyncIterator[None]:
 async def open_program(
     launch: Launch, isolation: Isolation, log: SourceLog, services: Services
 ) -> AsyncIterator[Child]:
+    """Start a source's program. Raises `Outage`, with the reason, if it cannot be started."""
     if not isolation.confines:
         launch = evolve(launch, env={**launch.env, CHILD_MARK: child_mark(services.config)})
     async with AsyncExitStack() as stack:
@@ -62,6 +63,7 @@ async def open_program(
 
 @asynccontextmanager
 async def open_pipes(session: Session, child: Child) -> AsyncIterator[None]:
+    """Carry the session over the child's stdin and stdout."""
     session.attach(outbox := Outbox(session.max_message_bytes), pid=child.process.pid)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(_converse, session, child, outbox)
@@ -71,40 +73,33 @@ async def open_pipes(session: Session, child: Child) -> AsyncIterator[None]:
 
 async def _converse(session: Session, child: Child, outbox: Outbox) -> None:
     """Carry messages until the child exits or a pipe closes, and then close the session."""
-    splitter = LineSplitter(session.max_message_bytes)
-    ending = ""
-
-    def receive(lines: list[bytes | Fragment], *, cut_off: bool = False) -> None:
-        for line in lines:
-            session.receive(line, cut_off=cut_off)
-
-    async def read() -> None:
-        while chunk := await read_some(child.stdout):
-            receive(splitter.feed(chunk))
-            await outbox.wait_for_room()
-        give_up_soon("closed its stdout")
-
-    async def write() -> None:
-        await write_lines(outbox, child.stdin)
-        give_up_soon("closed its stdin")
+    ending, carrying = "", trio.CancelScope()
 
     def give_up_soon(why: str) -> None:
         nonlocal ending
         ending = why
-        deadline = trio.current_time() + _EXIT_STATUS_SECONDS
-        nursery.cancel_scope.deadline = min(nursery.cancel_scope.deadline, deadline)
+        carrying.deadline = min(carrying.deadline, trio.current_time() + _EXIT_STATUS_SECONDS)
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(read)
-        nursery.start_soon(write)
-        # The end of stdout is not enough to go by, because a grandchild can hold it open.
-        await child.process.wait()
-        nursery.cancel_scope.cancel()
+    async def read() -> None:
+        await pump.read(session.receive)
+        give_up_soon("closed its stdout")
+
+    limit, on_broken = session.max_message_bytes, partial(give_up_soon, "closed its stdin")
+    with carrying:
+        async with (
+            open_pump(child.stdout, child.stdin, outbox, limit, on_broken=on_broken) as pump,
+            trio.open_nursery() as nursery,
+        ):
+            nursery.start_soon(read)
+            # The end of stdout is not enough to go by, because a grandchild can hold it open.
+            await child.process.wait()
+            carrying.cancel()
     if child.process.returncode is not None:
         ending = describe_exit(child.process.returncode)
 
-    for chunk in drain_nowait(child.stdout):  # An answer that was written before the end counts.
-        receive(splitter.feed(chunk))
-    receive(splitter.flush(), cut_off=True)
+    for line in pump.drain_nowait():  # An answer that was written before the end counts.
+        session.receive(line)
+    for line in pump.unfinished():
+        session.receive(line, cut_off=True)
     last_words = child.last_words()
     session.close(f"{ending}. Its last output:\n{last_words}" if last_words else ending)

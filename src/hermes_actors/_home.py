@@ -1,11 +1,10 @@
-"""The folder that holds the gateway's state."""
+"""The folder that holds the gateway's state, and how its files are written."""
 
-import fcntl
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ._errors import ConfigError
@@ -29,18 +28,8 @@ def make_private_folder(folder: Path) -> Path:
     return folder
 
 
-@contextmanager
-def short_path(path: Path) -> Iterator[str]:
-    """Yield a way to `path` that fits in a socket's address, which holds about 100 bytes."""
-    if len(os.fsencode(path)) < 100:
-        yield str(path)
-        return
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        os.symlink(path.parent, f"{folder}/to")
-        yield f"{folder}/to/{path.name}"
-
-
 def draft_of(path: Path) -> Path:
+    """Return the name under which a file is made, before it is renamed to `path`."""
     return path.with_name(f".{path.name}.draft")
 
 
@@ -60,14 +49,6 @@ def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
     with suppress(OSError), ExitStack() as stack:  # Some file systems cannot sync a folder.
         stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
         os.fsync(folder)
-
-
-def try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def owner_token(home: Path) -> str:

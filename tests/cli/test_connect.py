@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from hermes_actors._home import try_lock
+from hermes_actors._platform.locks import try_lock
 from hermes_actors._store.leases import Leases
 from hermes_actors.testing import FaultyServer, is_running, kill
 from tests.chaos.rig import until

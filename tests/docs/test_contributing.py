@@ -7,7 +7,7 @@ import shutil
 
 import trio
 
-from hermes_actors._home import short_path
+from hermes_actors._platform.sockets import short_path
 from tests.docs.manual import ROOT, blocks
 from tests.support.gateway import ANONYMOUS, open_run, write_config
 

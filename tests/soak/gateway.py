@@ -9,7 +9,7 @@ from pathlib import Path
 
 import trio
 
-from hermes_actors._home import short_path
+from hermes_actors._platform.sockets import short_path
 from tests.support.client import Client
 from tests.support.gateway import ANONYMOUS
 from tests.support.peers import ROOT

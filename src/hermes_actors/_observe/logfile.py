@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from hermes_actors._home import make_private_folder, try_lock
+from .._platform.locks import open_lock, try_lock
 
 _LOCK_TIMEOUT = 5  # seconds; the holder may be a suspended gateway
 _LOCK_POLL_INTERVAL = 0.002
@@ -58,7 +58,6 @@ class RotatingFile:
 
     def _append_or_rotate(self, piece: memoryview) -> bool:
         """Return whether the piece was written."""
-        make_private_folder(self.path.parent)
         with _open_locked(self.path) as descriptor:
             status = os.fstat(descriptor)
             if not _is_at(self.path, status):
@@ -119,16 +118,13 @@ def _split(data: bytes, limit: int) -> Iterator[memoryview]:
 
 @contextmanager
 def _open_locked(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    try:
+    with open_lock(path, os.O_WRONLY | os.O_APPEND) as descriptor:
         deadline = time.monotonic() + _LOCK_TIMEOUT
         while not try_lock(descriptor):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"another process has held {path} for {_LOCK_TIMEOUT} s")
             time.sleep(_LOCK_POLL_INTERVAL)
         yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def _is_at(path: Path, status: os.stat_result) -> bool:

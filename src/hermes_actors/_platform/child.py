@@ -3,13 +3,14 @@
 import os
 import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
+import psutil
 import trio
 from attrs import frozen
 
-from .._observe.source_log import SourceLog
 from .._text import for_the_system
 from . import sweep
 from .pipes import drain_nowait, read_some
@@ -17,8 +18,18 @@ from .reaper import Families
 
 _STDIN_GRACE = 1.0
 _SIGTERM_GRACE = 1.5
-# The orphans of a child that crashed stand between us and its restart.
+# The orphans of a child that crashed get less time, because its restart waits for them.
 _ORPHAN_GRACE = 0.2
+
+
+class Log(Protocol):
+    """Where a child's stderr goes. `SourceLog` is one, and describes these methods."""
+
+    def write(self, data: bytes) -> None: ...
+    def note(self, text: str) -> None: ...
+    def begin_run(self, text: str) -> None: ...
+    def tail(self) -> str: ...
+    def writing(self) -> AbstractAsyncContextManager[None]: ...
 
 
 @frozen
@@ -29,7 +40,7 @@ class Child:
     stdin: int
     stdout: int
     _stderr: int
-    _log: SourceLog
+    _log: Log
     close_stdin: Callable[[], None]
 
     def last_words(self) -> str:
@@ -45,7 +56,7 @@ async def open_child(
     *,
     env: Mapping[str, str],
     cwd: Path | None,
-    log: SourceLog,
+    log: Log,
     families: Families,
     closing_seconds: float = 0,
 ) -> AsyncIterator[Child]:
@@ -91,7 +102,7 @@ async def open_child(
                 log.note(f"process {process.pid} {describe_exit(process.returncode or 0)}")
 
 
-async def _copy(fd: int, log: SourceLog, scope: trio.CancelScope) -> None:
+async def _copy(fd: int, log: Log, scope: trio.CancelScope) -> None:
     with scope:
         while chunk := await read_some(fd):
             log.write(chunk)
@@ -107,7 +118,22 @@ async def _end(process: trio.Process, mark: str, families: Families, patience: f
         await process.wait()
 
 
+def kill_group(pid: int) -> None:
+    """Kill a child and its process group at once. `open_child` ends the rest of its family."""
+    with suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def is_suspended(pid: int) -> bool:
+    """Whether a process has been stopped, as by SIGSTOP, and so is certainly not at work."""
+    try:
+        return bool(psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    except psutil.Error:
+        return False
+
+
 def describe_exit(status: int) -> str:
+    """Complete the sentence "The process ..."."""
     if status >= 0:
         return f"exited with status {status}"
     try:

@@ -6,8 +6,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from .._config.models import Isolation
-from .._observe.source_log import SourceLog
-from .child import Child, open_child
+from .child import Child, Log, open_child
 from .container import in_container
 from .environment import child_environment, find_program
 from .launch import Launch, failure_of
@@ -20,7 +19,7 @@ async def open_isolated(
     launch: Launch,
     isolation: Isolation,
     *,
-    log: SourceLog,
+    log: Log,
     families: Families,
 ) -> AsyncIterator[Child]:
     """Raises `NotIsolated`, or `OSError` if it cannot be started."""

@@ -6,21 +6,24 @@ have been reused: a process is ended only if it has the dead gateway's random ma
 session of a process with both the pid and the start time on the roll.
 """
 
-import fcntl
 import json
 import os
-import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from .._home import make_private_folder, try_lock
 from . import sweep
+from .locks import holding_file, try_lock
+
+# The pid that leads each family, with the time at which it started.
+_Leaders = dict[int, float | None]
 
 
 class Roll:
+    """The file that lists a gateway's families, for the next gateway to end if nobody else has."""
+
     def __init__(self, home: Path, mark: str) -> None:
         self.path = home / "run" / f"{mark.removesuffix(':')}.roll"
         self._head = {"mark": mark, "gateway": [os.getpid(), started_at(os.getpid())]}
@@ -28,29 +31,24 @@ class Roll:
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        """A home that cannot be written costs the roll, and not the gateway."""
+        """If the home cannot be written, the gateway runs without a roll."""
         with ExitStack() as stack:
             with suppress(OSError):
-                descriptor, draft = tempfile.mkstemp(dir=make_private_folder(self.path.parent))
-                stack.callback(os.close, descriptor)
-                stack.callback(_remove, self.path, Path(draft))
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                self._descriptor = descriptor
-                self.write({}, ())
-                os.rename(draft, self.path)  # Only now, or it would look dead for a moment.
+                self._descriptor = stack.enter_context(holding_file(self.path, self._line({}, ())))
             try:
                 yield
             finally:
                 self._descriptor = None
 
-    def write(
-        self, leaders: Mapping[int, float | None], farewells: Collection[Sequence[str]]
-    ) -> None:
-        """Only the first line counts, so that one write replaces it and the lock stays."""
+    def write(self, leaders: _Leaders, farewells: Collection[Sequence[str]]) -> None:
+        """Only the first line counts, so one write in place replaces it, and the lock stays."""
         if self._descriptor is not None:
-            content = self._head | {"leaders": [*leaders.items()], "farewells": [*farewells]}
             with suppress(OSError):
-                os.pwrite(self._descriptor, json.dumps(content).encode() + b"\n", 0)
+                os.pwrite(self._descriptor, self._line(leaders, farewells), 0)
+
+    def _line(self, leaders: _Leaders, farewells: Collection[Sequence[str]]) -> bytes:
+        content = self._head | {"leaders": [*leaders.items()], "farewells": [*farewells]}
+        return json.dumps(content).encode() + b"\n"
 
 
 def end_leftovers(home: Path) -> None:
@@ -64,7 +62,7 @@ def end_leftovers(home: Path) -> None:
 
 
 def started_at(pid: int) -> float | None:
-    """`None` if it has ended."""
+    """Return when a process started, or `None` if it has ended."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         if process.status() != psutil.STATUS_ZOMBIE:
@@ -84,9 +82,3 @@ def _end(
     if not lives(*gateway):  # A copy of a running gateway's home has its roll, with no lock.
         sweep.end_families({pid for pid, since in leaders if lives(pid, since)}, mark, grace=1)
         sweep.run_all(farewells)
-
-
-def _remove(*paths: Path) -> None:
-    for path in paths:
-        with suppress(OSError):
-            path.unlink()

@@ -1,10 +1,7 @@
 """The gateway as a program: the tree with its fronts, from its start to its end."""
 
-import os
-import signal
-import socket
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import trio
@@ -15,8 +12,13 @@ from .._gateway.core import Core, open_core
 from .._gateway.reloading import Reloader
 from .._observe.redaction import Redactor
 from .._platform.pipes import Stdio
+from .._platform.process import watch_signals
+from .._platform.sockets import notify_systemd
 from .._sources.oauth.login import ShowLogin
 from .fronts import Fronts, open_port
+
+# A client that has closed our stdin will not wait long before it kills us.
+_GRACE_AFTER_EOF = 3
 
 
 async def serve(
@@ -54,7 +56,7 @@ async def serve(
             check_agents(config.settings.host, fresh.agents)
 
     async with AsyncExitStack() as sockets, AsyncExitStack() as stack:
-        # First, so that a port that is taken starts no server.
+        # The port is bound first, so that no server is started if it is taken.
         port = await open_port(config, home, sockets) if on_listening else None
         nursery = await stack.enter_async_context(trio.open_nursery())
         stack.callback(nursery.cancel_scope.cancel)
@@ -71,7 +73,7 @@ async def serve(
             await fronts.serve_owner(reloader, ending)
         if watch:
             await subtree.spawn(reloader.watch)
-        if stdio is None:  # Otherwise it would end with its own client, under the others' feet.
+        if stdio is None:  # A gateway that ends with its stdio client must not be shared.
             await fronts.serve_links()
         else:
             await fronts.serve_stdio(stdio, agent)
@@ -97,32 +99,13 @@ async def serve(
         await fronts.finish(deadline)
 
 
-# A client that has closed our stdin will not wait long before it kills us.
-_GRACE_AFTER_EOF = 3
-
-
-async def watch_signals(
-    ending: trio.Event, on_hangup: Callable[[], None], *, task_status: trio.TaskStatus[None]
-) -> None:
-    has_been_told = False
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-        task_status.started()
-        async for number in signals:
-            if number == signal.SIGHUP:
-                on_hangup()
-            elif has_been_told:
-                os._exit(128 + number)  # The second signal means now. The reaper ends our children.
-            else:
-                has_been_told = True
-                ending.set()
-
-
 async def end_after(event: trio.Event, ending: trio.Event) -> None:
     await event.wait()
     ending.set()
 
 
 async def end_when_idle(core: Core, links: LinkFront, ending: trio.Event) -> None:
+    """End once no link has been open, and none has come, for `idle_exit_ms`."""
     arrivals = None
     while arrivals != links.arrivals:
         await links.links.wait_idle()
@@ -138,19 +121,12 @@ def end_of_grace(core: Core, *, in_haste: bool) -> float:
 
 
 async def wind_down(core: Core, deadline: float) -> None:
+    """Give the calls under way until `deadline`, and then stop the sources."""
     core.calls.approvals.deny_all()
     core.sources.end_long_polls()
     with trio.move_on_at(deadline):
         await core.calls.admission.drain()
         await core.calls.tasks.wait_idle()
-    # Out of the usual order, so that the fronts can still say what became of each call.
+    # The sources stop before the fronts, so that those can still say what became of each call.
     core.calls.stop_retrying()
     await core.sources.supervisor.stop()
-
-
-def notify_systemd(state: str) -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-            manager.setblocking(False)
-            # A leading @ stands for Linux's abstract namespace.
-            manager.sendto(state.encode(), f"\0{address[1:]}" if address[0] == "@" else address)

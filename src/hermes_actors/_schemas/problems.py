@@ -6,12 +6,13 @@ Run as a script, this is the process that checks what is too costly for the even
 
 import itertools
 import json
-import resource
 import sys
-from contextlib import suppress
 from typing import Any
 
 import jsonschema_rs
+
+# A script cannot use a relative import.
+from hermes_actors._platform.limits import limit_memory
 
 _MAX_PROBLEMS = 8
 _MAX_CHARACTERS = 300
@@ -55,8 +56,7 @@ def _describe(error: jsonschema_rs.ValidationError) -> str:
 
 
 def _serve() -> None:
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
+    limit_memory(_MAX_MEMORY_BYTES)
     print(flush=True)
     for schema, value in map(json.loads, sys.stdin.buffer):
         answer: dict[str, object]

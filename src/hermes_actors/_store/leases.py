@@ -4,11 +4,9 @@ Each holds a lock on a file of its own. The kernel drops it when the process end
 happens, and never before: a gateway that is suspended or busy is not taken for dead.
 """
 
-import fcntl
 import json
 import os
 import secrets
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,11 +14,13 @@ from pathlib import Path
 
 from attrs import asdict, field, frozen
 
-from .._home import make_private_folder
+from .._platform.locks import holders_of_deleted, holding_file, is_held
 
 
 @frozen(kw_only=True)
 class Lease:
+    """What a gateway says of itself, so that commands can find it."""
+
     id: str = field(factory=lambda: secrets.token_hex(4))
     pid: int = field(factory=os.getpid)
     started_at: float = field(factory=time.time)
@@ -30,6 +30,8 @@ class Lease:
 
 
 class Leases:
+    """The folder `run` of a home, with each gateway's lease and sockets."""
+
     def __init__(self, home: Path) -> None:
         self._folder = home / "run"
 
@@ -42,32 +44,26 @@ class Leases:
     @contextmanager
     def holding(self, lease: Lease) -> Iterator[None]:
         """Raises `OSError` if the home cannot be written."""
-        self.living()  # To clear away the dead.
-        descriptor, draft = tempfile.mkstemp(dir=make_private_folder(self._folder))
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            os.write(descriptor, json.dumps({"version": 1, **asdict(lease)}).encode())
-            os.rename(draft, self._path(lease.id))  # Only now, or it would look dead for a moment.
-            yield
-        finally:
-            with suppress(OSError):
-                os.unlink(draft)
-            self._clear(lease.id)
-            os.close(descriptor)
+        self.living()  # This clears away the dead.
+        content = json.dumps({"version": 1, **asdict(lease)}).encode()
+        with holding_file(self._path(lease.id), content):
+            try:
+                yield
+            finally:
+                self._clear(lease.id)
 
     def is_alive(self, gateway: str) -> bool:
+        """The files of one that is found dead are removed."""
         try:
-            with self._path(gateway).open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            if is_held(self._path(gateway)):
+                return True
         except FileNotFoundError:
             return False
-        except OSError:
-            return True
         self._clear(gateway)
         return False
 
     def living(self) -> list[Lease]:
-        """Oldest first."""
+        """Return the leases of the living, oldest first, and remove the files of the dead."""
         leases = []
         for path in self._folder.glob("*.lease"):
             with suppress(OSError, ValueError, KeyError):
@@ -75,6 +71,10 @@ class Leases:
                     saved = json.loads(path.read_bytes())
                     leases.append(Lease(**{key: saved[key] for key in asdict(Lease())}))
         return sorted(leases, key=lambda lease: lease.started_at)
+
+    def stranded(self) -> list[int]:
+        """Return the pids of gateways that run on though their lease was deleted with the home."""
+        return holders_of_deleted(self._folder.resolve(), ".lease")
 
     def _path(self, gateway: str) -> Path:
         return self._folder / f"{gateway}.lease"

@@ -5,15 +5,15 @@ never waits behind the journal. The lock is the kernel's: a holder that is kille
 """
 
 import json
-import os
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import trio
 
-from .._home import draft_of, make_private_folder, replace_file, try_lock
+from .._home import draft_of, replace_file
+from .._platform.locks import open_lock, try_lock
 from .engines.connection import StoreError
 from .logins import LOCK_SECONDS, Login, Logins
 
@@ -40,19 +40,15 @@ class LoginFile(Login):
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
-        with self._explaining():
-            make_private_folder(self._path.parent)
-            descriptor = os.open(self._path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            deadline = trio.current_time() + LOCK_SECONDS
+        with ExitStack() as stack:
             with self._explaining():
+                descriptor = stack.enter_context(open_lock(self._path.with_suffix(".lock")))
+                deadline = trio.current_time() + LOCK_SECONDS
                 while not try_lock(descriptor):
                     if trio.current_time() > deadline:
                         raise StoreError(f"{self._path} is locked by a process that is stuck")
                     await trio.sleep(_LOCK_POLL_SECONDS)
             yield
-        finally:
-            os.close(descriptor)
 
     async def read(self) -> dict[str, Any]:
         with self._explaining(), suppress(FileNotFoundError, NotADirectoryError):

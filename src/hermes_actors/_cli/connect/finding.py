@@ -11,8 +11,10 @@ import trio
 from attrs import define, field
 
 from ..._errors import ConfigError, GatewayError
-from ..._home import make_private_folder, short_path, try_lock
+from ..._platform.locks import open_lock, try_lock
 from ..._platform.pipes import read_line, write_all
+from ..._platform.process import start_detached
+from ..._platform.sockets import connect_unix
 from ..._protocol.codec import as_object, decode, encode
 from ..._store.leases import Lease, Leases
 
@@ -24,11 +26,13 @@ _USAGE_ERROR = 2
 
 @define
 class Finder:
+    """Connects a link to the gateway that serves one configuration."""
+
     _home: Path
-    # `None` for the one in the shared store.
+    # `None` stands for the configuration in the shared store.
     _config: Path | None
     _agent: str | None
-    # Held so that it is reaped when it ends. It is meant to outlive us.
+    # The gateway that we started. It may outlive us, and is held only to be reaped if it does not.
     _started: "subprocess.Popen[bytes] | None" = field(default=None, init=False)
 
     async def dial(self) -> trio.socket.SocketType | None:
@@ -43,20 +47,17 @@ class Finder:
 
     async def dial_or_start(self) -> trio.socket.SocketType:
         """Of several that come at once, one starts it while the others wait for the lock."""
-        try:
-            lock_path = make_private_folder(self._home / "run") / "start.lock"
-            lock = os.open(lock_path, os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise GatewayError(f"cannot write in {self._home}: {error.strerror}") from None
-        try:
+        with ExitStack() as stack:
+            try:
+                lock = stack.enter_context(open_lock(self._home / "run" / "start.lock"))
+            except OSError as error:
+                raise GatewayError(f"cannot write in {self._home}: {error.strerror}") from None
             with trio.move_on_after(_START_SECONDS):
                 while (connection := await self.dial()) is None:
                     if try_lock(lock):
                         return await self.dial() or await self._start(lock)
                     await trio.sleep(_POLL_SECONDS)
                 return connection
-        finally:
-            os.close(lock)
         raise GatewayError(f"the gateway did not start within {_START_SECONDS} s")
 
     def _is_wanted(self, lease: Lease) -> bool:
@@ -65,20 +66,12 @@ class Finder:
         return lease.config is not None and _is_same_file(lease.config, self._config)
 
     async def _start(self, lock: int) -> trio.socket.SocketType:
-        """It gets the lock as its stdin, and holds it until it serves, even if we are ended."""
+        """The gateway gets the lock as its stdin, so it holds it until it serves, though we end."""
         command = [sys.executable, "-P", "-m", "hermes_actors", "run", "--on-demand"]
         command += ["--config", str(self._config)] if self._config else []
         with tempfile.TemporaryFile() as output:
-            self._started = started = await trio.to_thread.run_sync(
-                lambda: subprocess.Popen(
-                    command,
-                    stdin=lock,
-                    stdout=output,
-                    stderr=output,
-                    cwd=None if _has_working_directory() else "/",
-                    start_new_session=True,
-                )
-            )
+            started = await trio.to_thread.run_sync(start_detached, command, lock, output)
+            self._started = started
             while (connection := await self.dial()) is None:
                 if started.poll() is not None:
                     output.seek(0)
@@ -93,11 +86,8 @@ class Finder:
         path = leases.link_path(lease.id)
         with trio.move_on_after(_GREETING_SECONDS):
             while os.path.exists(path) and leases.is_alive(lease.id):  # noqa: ASYNC240
-                with ExitStack() as stack:
-                    connection = stack.enter_context(trio.socket.socket(trio.socket.AF_UNIX))
-                    if await self._greet(connection, path):
-                        stack.pop_all()
-                        return connection
+                if connection := await self._greet(path):
+                    return connection
                 await trio.sleep(_POLL_SECONDS)
             return None
         # A second gateway beside it would start every server twice.
@@ -105,24 +95,18 @@ class Finder:
             f"the gateway with pid {lease.pid} has not answered in {_GREETING_SECONDS} s"
         )
 
-    async def _greet(self, connection: trio.socket.SocketType, path: Path) -> bool:
-        with suppress(OSError, ValueError):
-            with short_path(path) as address:
-                await connection.connect(address)
+    async def _greet(self, path: Path) -> trio.socket.SocketType | None:
+        with suppress(OSError, ValueError), ExitStack() as on_failure:
+            connection = trio.socket.from_stdlib_socket(connect_unix(path, timeout=0))
+            on_failure.enter_context(connection)
             await write_all(connection.fileno(), encode({"agent": self._agent}) + b"\n")
             if error := as_object(decode(await read_line(connection.fileno()))).get("error"):
                 raise ConfigError(error)
-            return True
-        return False
+            on_failure.pop_all()
+            return connection
+        return None
 
 
 def _is_same_file(one: str, other: Path) -> bool:
-    """By name, since either may be missing for a moment while an editor saves it."""
+    """Compare the names, since either may be missing for a moment while an editor saves it."""
     return os.path.realpath(one) == os.path.realpath(other)
-
-
-def _has_working_directory() -> bool:
-    try:
-        return bool(os.getcwd())
-    except OSError:
-        return False

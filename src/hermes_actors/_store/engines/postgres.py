@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import select
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 
 from ..._errors import ConfigError
+from ..._platform.sockets import is_readable
 from . import migrations as schema
 from .connection import Connection, NewerSchema, Row, Standing, StoreError, storable
 
@@ -144,12 +144,8 @@ class _Connection(Connection):
         return "gone" if not rows else "present" if rows[0]["is_present"] else "missing"
 
     def is_open(self) -> bool:
-        """A server speaks unasked only to say goodbye."""
-        if self._session.closed:
-            return False
-        socket = select.poll()
-        socket.register(self._session.fileno(), select.POLLIN)
-        return not socket.poll(0)
+        """An idle connection with something to read is closing: a server says nothing else."""
+        return not self._session.closed and not is_readable(self._session.fileno())
 
     def close(self) -> None:
         self._session.close()

@@ -1,15 +1,15 @@
 """The SQLite file in the home. Its `user_version` counts the migrations that it has had."""
 
-import fcntl
 import json
 import os
 import sqlite3
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from ..._home import make_private_folder
+from ..._platform.locks import locking_folder
 from ..leases import Leases
 from . import migrations as schema
 from .connection import Connection, Damaged, NewerSchema, Row, Standing, StoreError, storable
@@ -129,9 +129,7 @@ def _create(path: Path) -> None:
     make_private_folder(path.parent)
     if path.exists():  # Closing a file that is open would drop SQLite's locks on it.
         return
-    with ExitStack() as stack:
-        stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    with locking_folder(path.parent):
         if not path.exists():
             # The write-ahead log of a file that was deleted would be played into the new one.
             for ending in ("-wal", "-shm"):

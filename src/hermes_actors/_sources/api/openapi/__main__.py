@@ -5,18 +5,16 @@ tool and the way to call it, or as the reason that it is skipped.
 """
 
 import json
-import resource
 import sys
-from contextlib import suppress
 
+from ...._platform.limits import limit_memory
 from .document import Document, Unmappable
 from .operations import map_operations
 
 _MAX_MEMORY_BYTES = 4 * 1024**3
 
 if __name__ == "__main__":
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
+    limit_memory(_MAX_MEMORY_BYTES)
     orders = json.loads(sys.stdin.buffer.readline())
     try:
         document = Document(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))

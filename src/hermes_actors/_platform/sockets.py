@@ -1,0 +1,65 @@
+"""Unix sockets, made with the standard library so that a command need not import Trio."""
+
+import os
+import select
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from .._home import draft_of
+
+
+def listen_unix(path: Path) -> socket.socket:
+    """Listen at `path`, for our own user alone. Raises `OSError`.
+
+    An earlier socket is replaced in one step, since `connect` takes a missing path for our end.
+    """
+    draft = draft_of(path)
+    draft.unlink(missing_ok=True)
+    with ExitStack() as on_failure, short_path(draft) as address:
+        listener = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(address)
+        draft.chmod(0o600)
+        listener.listen()
+        draft.rename(path)
+        on_failure.pop_all()
+    return listener
+
+
+def connect_unix(path: Path, timeout: float | None) -> socket.socket:
+    """Raises `OSError`. With a `timeout` of 0 this never blocks, but fails if the queue is full."""
+    with ExitStack() as on_failure, short_path(path) as address:
+        connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        connection.settimeout(timeout)
+        connection.connect(address)
+        on_failure.pop_all()
+    return connection
+
+
+def is_readable(descriptor: int) -> bool:
+    """Whether a socket has data or has closed. `select` would refuse a descriptor above 1023."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+@contextmanager
+def short_path(path: Path) -> Iterator[str]:
+    """Yield a way to `path` that fits in a socket's address, which holds about 100 bytes."""
+    if len(os.fsencode(path)) < 100:
+        yield str(path)
+        return
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.symlink(path.parent, f"{folder}/to")
+        yield f"{folder}/to/{path.name}"
+
+
+def notify_systemd(state: str) -> None:
+    """Tell systemd of our state, if it has started us as a service of the type `notify`."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.setblocking(False)
+            # A leading @ stands for Linux's abstract namespace.
+            manager.sendto(state.encode(), f"\0{address[1:]}" if address[0] == "@" else address)

@@ -1,39 +1,31 @@
 """A login at the terminal: the URL, the browser, and the address that is pasted back."""
 
-import os
 import sys
-import termios
-import tty
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import trio
 
 from .._observe.terminal import printable
-from .._platform.browser import open_browser
+from .._platform.browser import (
+    has_browser,
+    has_terminal,
+    keys_unechoed,
+    open_browser,
+    read_keys,
+    show,
+)
 from .._sources.oauth.callback import LoginRequest
 
-_STDIN = 0
 _SKIP_WORDS = ("skip", "cancel", "s", "n", "no", "q", "quit")
 _MAX_LINE_BYTES = 64 * 1024
 _END_OF_FILE, _ERASE, _ERASE_LINE = 4, (8, 127), 21
-
-
-def has_terminal() -> bool:
-    """A job in the background has nobody's attention, and reading would suspend it."""
-    if not os.isatty(_STDIN):
-        return False
-    try:
-        return os.tcgetpgrp(_STDIN) == os.getpgrp()
-    except OSError:  # It is not our controlling terminal, so there is no job control.
-        return True
 
 
 async def show_login(request: LoginRequest) -> None:
     if not has_terminal():
         request.skip()
         return
-    with _keys_unechoed():
+    with keys_unechoed():
         _say(
             f"To log in to {request.server}, open this address:\n\n  {request.url}\n\n"
             "If the browser is on another machine, it will end at a page that does not load.\n"
@@ -49,12 +41,7 @@ async def _take_answers(request: LoginRequest) -> None:
     line = bytearray()
     while True:
         _echo(line)
-        await trio.lowlevel.wait_readable(_STDIN)
-        try:
-            keys = os.read(_STDIN, _MAX_LINE_BYTES) if has_terminal() else b""
-        except OSError:
-            keys = b""
-        for key in keys or [_END_OF_FILE]:
+        for key in await read_keys() or [_END_OF_FILE]:
             if key == _END_OF_FILE:
                 request.skip()
                 return
@@ -89,28 +76,7 @@ def _echo(line: bytearray) -> None:
     typed = line.decode(errors="replace")
     is_word = any(word.startswith(typed.lower()) for word in _SKIP_WORDS)
     shown = typed if is_word else f"({len(line)} characters)"
-    _show(f"\r> {'':20}\r> {shown}")
-
-
-@contextmanager
-def _keys_unechoed() -> Iterator[None]:
-    """This also lifts the terminal's limit on a line, which an address can exceed."""
-    before = termios.tcgetattr(_STDIN)
-    tty.setcbreak(_STDIN, termios.TCSANOW)
-    try:
-        yield
-    finally:
-        with suppress(termios.error, OSError):
-            if has_terminal():
-                termios.tcsetattr(_STDIN, termios.TCSANOW, before)
-                termios.tcflush(_STDIN, termios.TCIFLUSH)  # Half a paste is not for the shell.
-            _show("\n")
-
-
-def has_browser() -> bool:
-    is_remote = any(map(os.environ.get, ("SSH_CLIENT", "SSH_TTY", "SSH_CONNECTION")))
-    has_display = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
-    return not is_remote and (has_display or sys.platform == "darwin")
+    show(f"\r> {'':20}\r> {shown}")
 
 
 async def _open_browser(url: str) -> None:
@@ -119,12 +85,6 @@ async def _open_browser(url: str) -> None:
 
 
 def _say(text: str) -> None:
-    _show(f"{printable(text)}\n")
+    show(f"{printable(text)}\n")
     if not sys.stderr.isatty():
         print(printable(text), file=sys.stderr, flush=True)
-
-
-def _show(text: str) -> None:
-    """On the terminal that is read from, wherever stderr may lead."""
-    with suppress(OSError):
-        os.write(sys.stderr.fileno() if sys.stderr.isatty() else _STDIN, text.encode())

@@ -1,6 +1,5 @@
 """`login` and `logout`. They work on the store, so no gateway need be running."""
 
-import signal
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +14,8 @@ from .._errors import ConfigError, GatewayError, LoginFailed
 from .._home import find_home
 from .._observe.redaction import Redactor
 from .._observe.terminal import printable
+from .._platform.browser import has_terminal
+from .._platform.process import cancel_at_signal
 from .._sources.oauth.account import Account
 from .._sources.oauth.adoption import ROTATION_WARNING, adopt
 from .._sources.oauth.login import log_in
@@ -22,7 +23,7 @@ from .._store.leases import Lease
 from .._store.login_files import LoginFiles
 from .._store.logins import Login, Logins
 from .._store.store import logins_in
-from .login_prompt import has_terminal, show_login
+from .login_prompt import show_login
 from .output import print_json
 from .running import request, running_gateways
 from .stderr_log import logging_to_stderr
@@ -131,19 +132,14 @@ def _on_account(
 ) -> T:
     async def main() -> T | GatewayError:
         outcome: T | GatewayError = LoginFailed("It was interrupted")
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
-
-            async def stop_at_a_signal() -> None:  # So that the terminal is put back.
-                await anext(signals)
-                nursery.cancel_scope.cancel()
-
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(stop_at_a_signal)
+        async with trio.open_nursery() as nursery:
+            await nursery.start(cancel_at_signal, working := trio.CancelScope())
+            with working:  # Cancelling it puts the terminal back.
                 try:
                     outcome = await work(Account(server, stored, redactor))
                 except GatewayError as error:
                     outcome = error
-                nursery.cancel_scope.cancel()
+            nursery.cancel_scope.cancel()
         return outcome
 
     with logging_to_stderr(redactor := Redactor(config.secrets)):

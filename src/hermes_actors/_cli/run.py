@@ -2,7 +2,6 @@
 
 import gc
 import os
-import resource
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -17,10 +16,13 @@ from .._home import OWNER_TOKEN_FILE, find_home
 from .._observe.logfile import RotatingFile, shared_log_path
 from .._observe.redaction import Redactor
 from .._observe.traces import export_if_asked
+from .._platform.browser import has_terminal
+from .._platform.limits import raise_file_limit
 from .._platform.pipes import claim_stdio
+from .._platform.process import detach_stdio
 from .._program.serving import serve
 from . import stores
-from .login_prompt import has_terminal, show_login
+from .login_prompt import show_login
 from .stderr_log import logging_to_stderr
 
 
@@ -40,7 +42,8 @@ def run_gateway(
     find_agent(config, agent)
     redactor, listens = Redactor(config.secrets), listen is not None or not stdio
     if listens:
-        _raise_file_limit(2 * config.settings.limits.max_connections)
+        # Otherwise a crowd of clients would leave no descriptor for restarting a server.
+        raise_file_limit(2 * config.settings.limits.max_connections)
     with logging_to_stderr(redactor), claim_stdio() if stdio else nullcontext() as pipes:
         _prepare_process()
         trio.run(
@@ -61,10 +64,7 @@ def run_gateway(
 def run_on_demand(path: Path | None) -> None:
     """For `connect`, which reads our output only to learn why we did not start."""
     config, home = stores.load_to_start(path), find_home()
-    release_start_lock = partial(os.close, os.dup(0))
-    with open(os.devnull, "r+") as nothing:
-        for descriptor in (0, 1, 2):
-            os.dup2(nothing.fileno(), descriptor)
+    release_start_lock = partial(os.close, detach_stdio())
     load, redactor = partial(stores.load, config.path), Redactor(config.secrets)
     with logging_to_stderr(redactor, instead=RotatingFile(shared_log_path(home))):
         _prepare_process()
@@ -93,16 +93,6 @@ def _with_address(settings: Settings, address: str) -> Settings:
             f"--listen takes HOST:PORT, such as 127.0.0.1:8901, not {address!r}"
         )
     return evolve(settings, host=host.strip("[]") or settings.host, port=int(port))
-
-
-def _raise_file_limit(wanted: int) -> None:
-    """Or a crowd of clients would leave no descriptor for restarting a server."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
-            )
 
 
 async def _report(core: Core, port: int) -> None:

@@ -1,19 +1,15 @@
 """Finding a running gateway, and talking to it. Blocking, so that these commands start quickly."""
 
 import json
-import os
-import re
-import socket
 import sys
 import time
-from contextlib import suppress
-from glob import glob
 from pathlib import Path
 from typing import Any
 
 from .._errors import CONFIG_ERROR, ConfigError, GatewayError
-from .._home import find_home, short_path
+from .._home import find_home
 from .._observe.terminal import printable
+from .._platform.sockets import connect_unix
 from .._store.leases import Lease, Leases
 
 
@@ -27,24 +23,13 @@ def stranded_gateways() -> str | None:
 
     Their sockets went with the home, but each still holds its lease open.
     """
-    pattern = re.escape(str(find_home().resolve())) + r"/run/\w+\.lease \(deleted\)"
-    pids = []
-    for folder in glob("/proc/[0-9]*/fd"):
-        with suppress(OSError):
-            if any(re.fullmatch(pattern, _target(f"{folder}/{it}")) for it in os.listdir(folder)):
-                pids.append(f"pid {folder.split('/')[2]}")
+    pids = [f"pid {pid}" for pid in Leases(find_home()).stranded()]
     if not pids:
         return None
     return (
         f"the home {find_home()} was deleted under a running gateway ({', '.join(pids)}), which no "
         "command can reach now. End it with `kill`, and start it again"
     )
-
-
-def _target(link: str) -> str:
-    with suppress(OSError):  # It may have been closed since it was listed.
-        return os.readlink(link)
-    return ""
 
 
 def choose_gateway(wanted: str | None, config: Path | None = None, *, may_guess: bool) -> Lease:
@@ -83,10 +68,7 @@ def request(
 ) -> dict[str, Any]:
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     try:
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(timeout)
-            with short_path(Leases(find_home()).socket_path(lease.id)) as address:
-                connection.connect(address)
+        with connect_unix(Leases(find_home()).socket_path(lease.id), timeout) as connection:
             connection.sendall(json.dumps(message).encode() + b"\n")
             with connection.makefile("rb") as lines:
                 line = lines.readline()

@@ -1,6 +1,5 @@
 """Our configuration and our .env, each replaced whole or not at all."""
 
-import fcntl
 import json
 import os
 import stat
@@ -13,6 +12,7 @@ from ..._config.locating import Origin, in_memory, locate
 from ..._config.models import Settings
 from ..._errors import ConfigError, GatewayError
 from ..._home import find_home, make_private_folder, replace_file
+from ..._platform.locks import locking_folder
 from ..._text import from_the_system
 
 
@@ -43,15 +43,11 @@ def current_text(path: Path) -> str:
 def rewrite(path: Path, edit: Callable[[str], str], secrets: Mapping[str, str]) -> None:
     """The secrets go first, so that a kill never leaves an entry without them."""
     try:
-        lock = os.open(make_private_folder(find_home()), os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locking_folder(find_home()):
             edited = edit(current_text(path))
             if secrets:
                 _append_secrets(find_home() / ".env", secrets)
             _replace(path, edited)
-        finally:
-            os.close(lock)
     except OSError as error:
         raise GatewayError(f"{path} is unchanged: {error.filename}: {error.strerror}") from None
 

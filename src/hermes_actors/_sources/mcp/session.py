@@ -2,8 +2,6 @@
 
 import itertools
 import math
-import os
-import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -15,6 +13,7 @@ from ..._catalog.catalog import Notice
 from ..._errors import RpcError
 from ..._http.access import LoginNeeded
 from ..._http.statuses import REFUSALS
+from ..._platform.child import kill_group
 from ..._protocol import eras
 from ..._protocol.codec import Json, encode
 from ..._protocol.jsonrpc import HEADER_MISMATCH
@@ -92,8 +91,7 @@ class Session:
     def kill(self, reason: str) -> None:
         """Close it, and give its process no grace."""
         if self.pid is not None and not self.closed:
-            with suppress(OSError):
-                os.killpg(self.pid, signal.SIGKILL)
+            kill_group(self.pid)
         self.close(reason)
 
     async def wait_retired(self) -> None:

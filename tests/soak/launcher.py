@@ -20,7 +20,7 @@ import trio
 
 from hermes_actors import CallError, Gateway, RpcError, load_config
 from hermes_actors._fronts.backend import Backend
-from hermes_actors._fronts.links import LinkFront
+from hermes_actors._fronts.unix import LinkFront
 from hermes_actors._home import find_home
 from hermes_actors._observe.redaction import Redactor
 from hermes_actors._platform.pipes import claim_stdio

@@ -5,7 +5,7 @@ import webbrowser
 from contextlib import suppress
 from pathlib import Path
 
-from .._platform.browser import has_browser
+from .._platform.terminal import has_browser
 from .output import print_json
 from .running import choose_gateway, request
 

@@ -15,9 +15,9 @@ from .._http.websocket import SocketClosed, SocketRejected, converse
 from .._protocol.attachment import REPLACED
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Peer
-from .._toolbox.resources import Resources
-from .._toolbox.server import ToolServer
-from .._toolbox.threads import HomeThread
+from .._toolbox.shared_resources import Resources
+from .._toolbox.toolbox import ToolServer
+from .._toolbox.shared_resources import HomeThread
 from .._toolbox.toolbox import Toolbox
 from ..actors import Backoff, Context, Outage, open_supervisor
 from .frames import receive_frame

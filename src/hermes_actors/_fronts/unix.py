@@ -10,6 +10,41 @@ import trio
 from .._platform.sockets import listen_unix
 from ..actors import Context
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Never
+
+import trio
+from attrs import frozen
+
+from .._errors import CONFIG_ERROR, ConfigError, RpcError
+from .._platform.pipes import open_pump
+from .._protocol.codec import Json
+from .._protocol.jsonrpc import INTERNAL_ERROR
+from .._protocol.outbox import Outbox
+from .._protocol.peer import Incoming, Peer
+from .._protocol.requests import Request
+from .._store.engines.connection import StoreError
+from ..actors import Context
+from .frames import receive_frame
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Never
+
+import trio
+
+from .._config.live import Principal
+from .._errors import ConfigError
+from .._in_flight import InFlight
+from .._platform.pipes import Stdio, read_line, write_all
+from .._protocol.codec import as_object, decode, encode
+from ..actors import Context
+from .backend import Backend
+from .stdio import serve_pipes
+
 logger = logging.getLogger(__name__)
 
 
@@ -37,3 +72,75 @@ async def serve_unix(
                     await trio.sleep(1)
                 else:
                     nursery.start_soon(serve, connection)
+
+
+Serve = Callable[[str, Json], Awaitable[Json]]
+
+
+async def control_front(ctx: Context[Never], path: Path, serve: Serve, limit: int) -> None:
+    await serve_unix(ctx, path, partial(_converse, _Handler(serve), limit))
+
+
+async def _converse(handler: "_Handler", limit: int, connection: trio.socket.SocketType) -> None:
+    outbox, fd = Outbox(), connection.fileno()
+    async with open_pump(fd, fd, outbox, limit) as pump, trio.open_nursery() as requests:
+        await pump.read(partial(receive_frame, Peer(handler, outbox, requests), limit=limit))
+        requests.cancel_scope.cancel()
+
+
+@frozen
+class _Handler:
+    """Answers the owner's commands, and turns their failures into JSON-RPC errors."""
+
+    serve: Serve
+
+    async def on_request(self, request: Incoming) -> Json:
+        try:
+            return await self.serve(request.method, request.params)
+        except ConfigError as error:
+            raise RpcError(CONFIG_ERROR, str(error)) from None
+        except StoreError as error:
+            raise RpcError(INTERNAL_ERROR, str(error)) from None
+
+    def on_notification(self, method: str, params: Json, cause: Request | None) -> None:
+        pass
+
+    def on_invalid(self, message: object) -> bool:
+        return True
+
+
+_GREETING_SECONDS = 10
+_ADVICE = "If the file was just edited, run `hermes-actors reload`."
+
+
+class LinkFront:
+    def __init__(self, backend: Backend, find_principal: Callable[[str | None], Principal]) -> None:
+        self.links = InFlight()
+        self.arrivals = 0
+        self._backend = backend
+        self._find_principal = find_principal
+
+    async def run(self, ctx: Context[Never], path: Path) -> None:
+        await serve_unix(ctx, path, self._serve)
+
+    async def _serve(self, connection: trio.socket.SocketType) -> None:
+        self.arrivals += 1
+        with self.links:
+            if (principal := await self._greet(connection.fileno())) is not None:
+                pipes = Stdio(connection.fileno(), connection.fileno())
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(serve_pipes, self._backend, principal, pipes)
+                    await pipes.ended.wait()
+                    nursery.cancel_scope.cancel()
+
+    async def _greet(self, descriptor: int) -> Principal | None:
+        with trio.move_on_after(_GREETING_SECONDS), suppress(ValueError):
+            agent = as_object(decode(await read_line(descriptor))).get("agent")
+            try:
+                principal = self._find_principal(None if agent is None else str(agent))
+            except ConfigError as error:
+                await write_all(descriptor, encode({"error": f"{error} {_ADVICE}"}) + b"\n")
+            else:
+                await write_all(descriptor, b"{}\n")
+                return principal
+        return None

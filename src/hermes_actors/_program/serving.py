@@ -7,7 +7,7 @@ from pathlib import Path
 import trio
 
 from .._config.models import Config
-from .._fronts.links import LinkFront
+from .._fronts.unix import LinkFront
 from .._gateway.core import Core, open_core
 from .._gateway.reloading import Reloader
 from .._observe.redaction import Redactor

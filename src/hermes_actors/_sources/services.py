@@ -15,7 +15,7 @@ from .._observe.redaction import Redactor
 from .._platform.reaper import Families
 from .._protocol.codec import Json
 from .._store.store import Store
-from .._toolbox.resources import InFile, Opener, Resources
+from .._toolbox.shared_resources import InFile, Opener, Resources
 from ..actors import Supervisor
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from attrs import frozen
 from .engines.connection import StoreError
 from .engines.database import Database
 from .leases import Lease, Leases
-from .login_files import LoginFiles
+from .logins import LoginFiles
 from .logins import Logins
 
 logger = logging.getLogger(__name__)

@@ -17,9 +17,9 @@ from .._protocol.framing import Fragment
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Peer
 from ..actors import open_supervisor
-from .resources import InFile, Resources
-from .server import ToolServer
-from .threads import HomeThread
+from .shared_resources import InFile, Resources
+from .toolbox import ToolServer
+from .shared_resources import HomeThread
 from .toolbox import LoadFailed, Toolbox, load_toolbox
 
 

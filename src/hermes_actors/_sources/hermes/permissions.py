@@ -17,7 +17,7 @@ from ..._store.store import Store
 from ..._store.tables import approvals
 from ..._store.tables.approvals import CannotDecide, Decision, Pending, Verdict
 from ...actors import Context
-from .changes import TICK_SECONDS, Changes
+from .database import TICK_SECONDS, Changes
 from .events import Event, EventLog
 
 _DECISIONS: dict[str, Decision] = {"allow-once": "once", "allow-always": "always", "deny": "deny"}

@@ -15,11 +15,11 @@ import trio
 from attrs import define, field, frozen
 
 from ...actors import Context
-from .changes import TICK_SECONDS, Changes
+from .database import TICK_SECONDS, Changes
 from .conversations import Conversation, conversation_of, from_file, has_conversations
 from .database import Missing, Snapshot, Unreadable, open_snapshot
 from .events import Event, EventLog
-from .messages import IS_SPOKEN, text_of
+from .database import IS_SPOKEN, text_of
 from .scope import Scope
 
 logger = logging.getLogger(__name__)

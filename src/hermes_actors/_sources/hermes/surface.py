@@ -11,13 +11,13 @@ from attrs import evolve
 from ..._catalog.calls import Call
 from ..._catalog.source import EXPOSURE_REASONS, OfferedTool
 from ..._config.models import Policy, Surface
-from ..._platform.launch import Launch
+from ..._platform.isolation import Launch
 from ..._protocol.codec import Json, as_object, decode
 from ...actors import Outage
 from ..mcp.session import Session
 from ..mcp.source import McpSource
 from ..mcp.transports.stdio import open_pipes, open_program
-from .answers import is_failure
+from .bridge_tools import is_failure
 from .installation import NotInstalled, find_command, find_python, hermes_environment
 
 _READERS = (

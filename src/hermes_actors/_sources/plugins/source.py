@@ -23,7 +23,7 @@ from ..._protocol.framing import bounded
 from ..._protocol.outbox import Outbox
 from ..._protocol.peer import Peer
 from ..._protocol.requests import WireError
-from ..._toolbox.server import ToolServer
+from ..._toolbox.toolbox import ToolServer
 from ..._toolbox.toolbox import LoadFailed, Toolbox, load_toolbox
 from ...actors import Outage, Supervisor
 from ..mcp.session import Session

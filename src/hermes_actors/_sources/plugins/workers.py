@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ..._config.models import Plugin, Resource
 from ..._platform.code_files import code_files
-from ..._platform.launch import Launch
-from ..._platform.runtimes import script_paths, worker_packages
+from ..._platform.isolation import Launch
+from ..._platform.code_files import script_paths, worker_packages
 from ..._protocol.codec import Json
-from ..._toolbox.resources import CLOSE_SECONDS
+from ..._toolbox.shared_resources import CLOSE_SECONDS
 
 _NODE_WORKER = Path(__file__).parents[2] / "_toolbox" / "worker.mjs"
 _LIBRARY = "/opt/hermes-actors"

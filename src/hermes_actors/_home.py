@@ -34,7 +34,7 @@ def draft_of(path: Path) -> Path:
 
 
 def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """A reader, a kill or a power cut finds the old content or the new. Writers must take turns."""
+    """Replace a file in one step, which even a power cut cannot split. Writers must take turns."""
     draft = draft_of(path)
     draft.unlink(missing_ok=True)
     try:

@@ -11,8 +11,7 @@ from .._catalog.source import Tool
 from .._errors import ValidationError
 from .._observe.source_log import SourceLog
 from .._observe.terminal import printable
-from .._platform.child import Child, open_child
-from .._platform.child import child_environment
+from .._platform.child import Child, child_environment, open_child
 from .._platform.pipes import read_some, write_all
 from .._platform.reaper import Families
 from .._protocol.codec import Json, decode, encode

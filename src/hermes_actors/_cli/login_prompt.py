@@ -6,7 +6,14 @@ from contextlib import suppress
 import trio
 
 from .._observe.terminal import printable
-from .._platform.terminal import has_browser, has_terminal, keys_unechoed, open_browser, read_keys, show
+from .._platform.terminal import (
+    has_browser,
+    has_terminal,
+    keys_unechoed,
+    open_browser,
+    read_keys,
+    show,
+)
 from .._sources.oauth.callback import LoginRequest
 
 _SKIP_WORDS = ("skip", "cancel", "s", "n", "no", "q", "quit")

@@ -14,14 +14,13 @@ from .._errors import ConfigError, GatewayError, LoginFailed
 from .._home import find_home
 from .._observe.redaction import Redactor
 from .._observe.terminal import printable
-from .._platform.terminal import has_terminal
 from .._platform.process import cancel_at_signal
+from .._platform.terminal import has_terminal
 from .._sources.oauth.account import Account
 from .._sources.oauth.adoption import ROTATION_WARNING, adopt
 from .._sources.oauth.login import log_in
 from .._store.leases import Lease
-from .._store.logins import LoginFiles
-from .._store.logins import Login, Logins
+from .._store.logins import Login, LoginFiles, Logins
 from .._store.store import logins_in
 from .login_prompt import show_login
 from .output import print_json

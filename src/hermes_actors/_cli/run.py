@@ -16,10 +16,10 @@ from .._home import OWNER_TOKEN_FILE, find_home
 from .._observe.logfile import RotatingFile, shared_log_path
 from .._observe.redaction import Redactor
 from .._observe.traces import export_if_asked
-from .._platform.terminal import has_terminal
 from .._platform.limits import raise_file_limit
 from .._platform.pipes import claim_stdio
 from .._platform.process import detach_stdio
+from .._platform.terminal import has_terminal
 from .._program.serving import serve
 from . import stores
 from .login_prompt import show_login

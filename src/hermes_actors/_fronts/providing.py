@@ -15,10 +15,8 @@ from .._http.websocket import SocketClosed, SocketRejected, converse
 from .._protocol.attachment import REPLACED
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Peer
-from .._toolbox.shared_resources import Resources
-from .._toolbox.toolbox import ToolServer
-from .._toolbox.shared_resources import HomeThread
-from .._toolbox.toolbox import Toolbox
+from .._toolbox.shared_resources import HomeThread, SharedResources
+from .._toolbox.toolbox import Toolbox, ToolServer
 from ..actors import Backoff, Context, Outage, open_supervisor
 from .frames import receive_frame
 
@@ -68,7 +66,7 @@ async def provide_tools(
     toolbox = Toolbox(tools)
     with closing(HomeThread()) as thread:
         async with open_supervisor(name="provider") as supervisor:
-            await (shared := Resources(supervisor, thread)).keep(resources or {})
+            await (shared := SharedResources(supervisor, thread)).keep(resources or {})
             headers = {"authorization": f"Bearer {token}"} if token else {}
             provider = _Provider(address, headers, tls, toolbox, shared)
             supervisor.spawn_nowait(provider.run, restart="transient", backoff=_REDIAL)
@@ -85,7 +83,7 @@ class _Provider:
     _headers: dict[str, str] = field(repr=False)
     _tls: ssl.SSLContext | None
     _toolbox: Toolbox
-    _resources: Resources
+    _resources: SharedResources
     attached: trio.Event = field(factory=trio.Event, init=False)
     block: trio.CancelScope = field(factory=trio.CancelScope, init=False)
     refusal: str | None = field(default=None, init=False)

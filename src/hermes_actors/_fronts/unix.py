@@ -1,16 +1,14 @@
-"""A Unix socket that only the owner can open."""
+"""The two fronts on Unix sockets, which only the owner can open.
+
+The control socket takes the owner's commands, as lines of JSON-RPC.
+
+The other is for `connect` links. A link sends one line that names its agent, and gets one back.
+After that it speaks MCP, as on stdio.
+"""
 
 import logging
 from collections.abc import Awaitable, Callable
-from pathlib import Path
-from typing import Never
-
-import trio
-
-from .._platform.sockets import listen_unix
-from ..actors import Context
-
-from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Never
@@ -18,37 +16,31 @@ from typing import Never
 import trio
 from attrs import frozen
 
+from .._config.live import Principal
 from .._errors import CONFIG_ERROR, ConfigError, RpcError
-from .._platform.pipes import open_pump
-from .._protocol.codec import Json
+from .._in_flight import InFlight
+from .._platform.pipes import Stdio, open_pump, read_line, write_all
+from .._platform.sockets import listen_unix
+from .._protocol.codec import Json, as_object, decode, encode
 from .._protocol.jsonrpc import INTERNAL_ERROR
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Incoming, Peer
 from .._protocol.requests import Request
 from .._store.engines.connection import StoreError
 from ..actors import Context
-from .frames import receive_frame
-
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import Never
-
-import trio
-
-from .._config.live import Principal
-from .._errors import ConfigError
-from .._in_flight import InFlight
-from .._platform.pipes import Stdio, read_line, write_all
-from .._protocol.codec import as_object, decode, encode
-from ..actors import Context
 from .backend import Backend
+from .frames import receive_frame
 from .stdio import serve_pipes
 
 logger = logging.getLogger(__name__)
 
+_GREETING_SECONDS = 10
+_ADVICE = "If the file was just edited, run `hermes-actors reload`."
 
-async def serve_unix(
+Serve = Callable[[str, Json], Awaitable[Json]]
+
+
+async def _serve_unix(
     ctx: Context[Never], path: Path, converse: Callable[[trio.socket.SocketType], Awaitable[None]]
 ) -> None:
     """Run `converse` on each connection. If the socket cannot be made, warn and return."""
@@ -68,17 +60,14 @@ async def serve_unix(
             while True:
                 try:
                     connection, _ = await listener.accept()
-                except OSError:  # Out of descriptors, for now.
+                except OSError:  # We are out of descriptors, which may pass.
                     await trio.sleep(1)
                 else:
                     nursery.start_soon(serve, connection)
 
 
-Serve = Callable[[str, Json], Awaitable[Json]]
-
-
 async def control_front(ctx: Context[Never], path: Path, serve: Serve, limit: int) -> None:
-    await serve_unix(ctx, path, partial(_converse, _Handler(serve), limit))
+    await _serve_unix(ctx, path, partial(_converse, _Handler(serve), limit))
 
 
 async def _converse(handler: "_Handler", limit: int, connection: trio.socket.SocketType) -> None:
@@ -109,11 +98,9 @@ class _Handler:
         return True
 
 
-_GREETING_SECONDS = 10
-_ADVICE = "If the file was just edited, run `hermes-actors reload`."
-
-
 class LinkFront:
+    """Serves `connect` links, and counts them so that an idle gateway can end."""
+
     def __init__(self, backend: Backend, find_principal: Callable[[str | None], Principal]) -> None:
         self.links = InFlight()
         self.arrivals = 0
@@ -121,7 +108,7 @@ class LinkFront:
         self._find_principal = find_principal
 
     async def run(self, ctx: Context[Never], path: Path) -> None:
-        await serve_unix(ctx, path, self._serve)
+        await _serve_unix(ctx, path, self._serve)
 
     async def _serve(self, connection: trio.socket.SocketType) -> None:
         self.arrivals += 1

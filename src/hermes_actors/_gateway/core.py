@@ -32,9 +32,7 @@ from .._sources.services import Services
 from .._store.engines.database import Database
 from .._store.leases import Lease
 from .._store.store import Store, open_store
-from .._toolbox.shared_resources import Opener
-from .._toolbox.shared_resources import Resources as SharedResources
-from .._toolbox.shared_resources import HomeThread
+from .._toolbox.shared_resources import HomeThread, Opener, SharedResources
 from ..actors import Supervisor, open_supervisor
 from .presence import STOP_SECONDS, Presence
 from .sources import Sources

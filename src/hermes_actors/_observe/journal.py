@@ -39,6 +39,8 @@ _TURNS = 32
 
 
 class _Sink(Generic[T]):
+    """One place that records are written to, with its backlog. A failed batch is tried again."""
+
     def __init__(self, name: str, write: Callable[[list[T]], Awaitable[None]]) -> None:
         self.name = name
         self.dropped = 0
@@ -92,6 +94,8 @@ class _Sink(Generic[T]):
 
 
 class Journal:
+    """Takes finished calls' records, redacts them, and writes them to the store and the log."""
+
     def __init__(self, home: Path, store: Store, live: LiveConfig, redactor: Redactor) -> None:
         self.store = store
         self._live = live
@@ -113,12 +117,12 @@ class Journal:
                 sink.dropped += 1
 
     async def wait_written(self) -> None:
-        """Wait until the store has the records so far. It may never."""
+        """Wait for one try at storing the records so far. The caller must bound this wait."""
         await self._render()
         await self.sinks[0].wait_written()
 
     async def store_error(self) -> str | None:
-        """What is wrong with the store. One that is full or locked can still be read."""
+        """Return what is wrong with the store. A failed write counts, since a probe only reads."""
         return await self.store.probe() or self.sinks[0].failure
 
     async def _flush(self) -> None:

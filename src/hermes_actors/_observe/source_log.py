@@ -27,7 +27,7 @@ _WRITE_SECONDS = 0.5
 
 
 class SourceLog:
-    """Writing never waits. In a flood the oldest unwritten lines are dropped, and counted."""
+    """One source's log. Writing never waits: a flood drops the oldest lines, and counts them."""
 
     def __init__(self, path: Path, redactor: Redactor) -> None:
         self._path = path
@@ -68,12 +68,14 @@ class SourceLog:
         self.note(text)
 
     def tail(self) -> str:
+        """Return the last lines of the present run, redacted, for an error message."""
         # Redacting comes before cutting, because half a secret would not be recognised.
         lines = _NATIVE_FRAME.sub("", self._clean(self._recent)).strip().splitlines()
         return "\n".join(lines[-_TAIL_LINES:])[-_TAIL_CHARACTERS:]
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
+        """Write the backlog to the file during the block, and once more at its end."""
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._flush_for_ever)

@@ -15,6 +15,8 @@ _MAX_TOOLS = 1000
 
 @define
 class Tally:
+    """The totals of one tool."""
+
     source: str
     outcomes: Counter[str] = field(factory=Counter)
     # One for each bound, and one for all that is slower.
@@ -24,7 +26,7 @@ class Tally:
 
 
 class Tallies:
-    """Tools that are unknown, or come after the first thousand, are counted together."""
+    """A tally for each tool. Unknown tools, and those after the first thousand, share one."""
 
     def __init__(self) -> None:
         self.by_tool: dict[str, Tally] = {}

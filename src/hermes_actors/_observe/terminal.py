@@ -35,7 +35,7 @@ def printable(text: str) -> str:
 
 
 def spelled_out(json_text: str) -> str:
-    """For a person who must judge it: drop nothing, and write what is invisible as an escape."""
+    """Write invisible characters as escapes and drop nothing, for a person who must approve it."""
 
     def shown(match: re.Match[str]) -> str:
         is_invisible = unicodedata.category(match[0]) in ("Cc", "Cf", "Cs", "Zl", "Zp")

@@ -1,1 +1,12 @@
-"""All that is POSIX-only: processes, sandboxes, pipes, Unix sockets, locks and signals."""
+"""All that is POSIX-only.
+
+child        one child process: its environment, its pipes and its end
+isolation    a child in a sandbox or a container
+code_files   the files that such a child must be shown
+reaper       ending children whose gateway has died, with `sweep`, which finds them
+pipes        the line pump, and stdin and stdout
+sockets      Unix sockets
+locks        file locks
+process      our own signals, and detaching; `limits` has our resource limits
+terminal     the person's terminal and browser
+"""

@@ -1,6 +1,8 @@
 """One child process, from its spawn until the last of its family is gone."""
 
+import errno
 import os
+import shutil
 import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
@@ -16,17 +18,22 @@ from . import sweep
 from .pipes import drain_nowait, read_some
 from .reaper import Families
 
-import errno
-import os
-import shutil
-from collections.abc import Mapping
-
-from .._text import for_the_system
-
 _STDIN_GRACE = 1.0
 _SIGTERM_GRACE = 1.5
 # The orphans of a child that crashed get less time, because its restart waits for them.
 _ORPHAN_GRACE = 0.2
+
+_INHERITED = frozenset(
+    {"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TERM", "SHELL", "TMPDIR"}
+)
+# Windows programs that are started from WSL need these, which come in any letter case.
+_INHERITED_FOR_WINDOWS = frozenset(
+    """ALLUSERSPROFILE APPDATA COMMONPROGRAMFILES COMMONPROGRAMFILES(X86) COMMONPROGRAMW6432
+    COMPUTERNAME COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA NUMBER_OF_PROCESSORS OS PATHEXT
+    PROCESSOR_ARCHITECTURE PROGRAMDATA PROGRAMFILES PROGRAMFILES(X86) PROGRAMW6432 PUBLIC
+    SYSTEMDRIVE SYSTEMROOT TEMP TMP USERDOMAIN USERNAME USERPROFILE WINDIR""".split()  # noqa: SIM905
+)
+_LAUNCHERS = frozenset({"npx", "npm", "node", "uv", "uvx"})
 
 
 class Log(Protocol):
@@ -116,7 +123,7 @@ async def _copy(fd: int, log: Log, scope: trio.CancelScope) -> None:
 
 
 async def _end(process: trio.Process, mark: str, families: Families, patience: float) -> None:
-    # Protects the promise that nothing is left behind. The graces and SIGKILL bound it.
+    # The shield sees that no process is left behind. The graces and SIGKILL bound it.
     with trio.CancelScope(shield=True):
         with trio.move_on_after(patience):
             await process.wait()
@@ -156,20 +163,8 @@ def _pipe(reader_owner: ExitStack, writer_owner: ExitStack) -> tuple[int, int]:
     return read_end, write_end
 
 
-_INHERITED = frozenset(
-    {"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TERM", "SHELL", "TMPDIR"}
-)
-# Windows programs that are started from WSL need these, which come in any letter case.
-_INHERITED_FOR_WINDOWS = frozenset(
-    """ALLUSERSPROFILE APPDATA COMMONPROGRAMFILES COMMONPROGRAMFILES(X86) COMMONPROGRAMW6432
-    COMPUTERNAME COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA NUMBER_OF_PROCESSORS OS PATHEXT
-    PROCESSOR_ARCHITECTURE PROGRAMDATA PROGRAMFILES PROGRAMFILES(X86) PROGRAMW6432 PUBLIC
-    SYSTEMDRIVE SYSTEMROOT TEMP TMP USERDOMAIN USERNAME USERPROFILE WINDIR""".split()  # noqa: SIM905
-)
-_LAUNCHERS = frozenset({"npx", "npm", "node", "uv", "uvx"})
-
-
 def child_environment(own: Mapping[str, str]) -> dict[str, str]:
+    """Return the few variables that a child may see of ours, with its `own` on top."""
     inherited = {
         name: value
         for name, value in os.environ.items()

@@ -1,20 +1,15 @@
-"""The files that a script is made of, found by reading it and never by running it.
+"""The files that a program is made of, found by reading it and never by running it.
 
-They are what a sandbox is shown of the script's folder, and what `reload` looks at.
+They are what a sandbox or a container is shown, and what `reload` looks at. Everything here blocks.
 """
 
 import ast
-import os
-import re
-import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
-
 import importlib.util
 import os
+import re
 import shutil
+import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -28,10 +23,16 @@ _MAX_FILES = 2000
 _PARSING = threading.Lock()
 _SPECIFIER = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["'`](\.\.?(?:/[^"'`\n]*)?)["'`]""")
 _NODE_ENDINGS = ("", ".js", ".mjs", ".cjs", ".json", "/index.js")
+# All that the plugin worker imports. They are pure Python, so they run in any image.
+_WORKER_PACKAGES = (
+    *("hermes_actors", "trio", "attr", "attrs"),
+    *("outcome", "sniffio", "sortedcontainers", "idna"),
+)
+_MAX_LINKS = 16
 
 
 def code_files(entry: Path) -> dict[Path, bytes]:
-    """Blocks. A module that is imported by a computed name is not found."""
+    """Read a script and the neighbours that it imports, unless it does so by a computed name."""
     root = entry.parent.parent if entry.name == "__init__.py" else entry.parent
     found: dict[Path, bytes] = {}
     waiting = [entry]
@@ -45,7 +46,7 @@ def code_files(entry: Path) -> dict[Path, bytes]:
 
 
 def syntax_error_in(entry: Path) -> str | None:
-    """Blocks. Loading a script does not show that of a module which it imports later."""
+    """Describe the first syntax error. Loading misses one in a module that is imported later."""
     for path, code in code_files(entry).items():
         try:
             if path.suffix == ".py":
@@ -58,7 +59,7 @@ def syntax_error_in(entry: Path) -> str | None:
 
 
 def node_packages(script: Path) -> list[Path]:
-    """What Node looks for in the folders above a script."""
+    """Return what Node looks for in the folders above a script."""
     manifests = (folder / "package.json" for folder in script.parents)
     nearest = next((path for path in manifests if path.is_file()), None)
     installed = (folder / "node_modules" for folder in script.parents)
@@ -84,7 +85,7 @@ def _parse(code: bytes) -> ast.AST:
     with _PARSING, warnings.catch_warnings(action="ignore"):
         try:
             return ast.parse(code)
-        except SystemError:  # Code that is not ours parses too, as to print a traceback.
+        except SystemError:  # Another library was parsing too, as `traceback` does.
             return ast.parse(code)
 
 
@@ -101,14 +102,6 @@ def _node(path: Path, code: bytes) -> Iterator[Path]:
             yield Path(os.path.normpath(path.parent / f"{specifier}{ending}"))
 
 
-# All that the plugin worker imports. They are pure Python, so they run in any image.
-_WORKER_PACKAGES = (
-    *("hermes_actors", "trio", "attr", "attrs"),
-    *("outcome", "sniffio", "sortedcontainers", "idna"),
-)
-_MAX_LINKS = 16
-
-
 def worker_packages() -> list[Path]:
     specs = map(importlib.util.find_spec, _WORKER_PACKAGES)
     return [Path(spec.origin).parent for spec in specs if spec and spec.origin]
@@ -119,7 +112,7 @@ def script_paths(script: Path) -> list[Path]:
 
 
 def scripts_in(args: Sequence[str], cwd: Path | None) -> list[Path]:
-    """Any other file or folder among the arguments takes a grant."""
+    """Return the code of the scripts among `args`. Any other file there needs a grant."""
     named = (Path(os.path.abspath((cwd or Path.cwd()) / for_the_system(arg))) for arg in args)
     scripts = [path for path in named if path.suffix in SCRIPT_SUFFIXES and os.path.isfile(path)]
     return [path for script in scripts for path in script_paths(script)]

@@ -1,48 +1,75 @@
-"""Starting a child in the isolation that its entry asks for, or not at all."""
+"""Starting a child in the isolation that its entry asks for, or not at all.
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+Each kind of isolation turns one `Launch` into another, whose command is bubblewrap, Podman or
+Docker.
+"""
 
-import trio
-
-from .._config.models import Isolation
-from .child import Child, Log, open_child
-from .child import child_environment, find_program
-from .reaper import Families
-
+import logging
+import os
+import resource
+import secrets
+import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import trio
 from attrs import field, frozen
 
-from .._text import for_the_system
-
-import logging
-import os
-import secrets
-import shutil
-from collections.abc import Iterator
-from pathlib import Path
-
-import trio
-
 from .._config.models import Isolation
-from .child import find_program
+from .._text import for_the_system
+from .child import Child, Log, child_environment, find_program, open_child
 from .code_files import program_paths, worker_packages
+from .reaper import Families
 
-import os
-import resource
-import secrets
-import shutil
-import sys
-from collections.abc import Sequence
-from pathlib import Path
+logger = logging.getLogger(__name__)
 
-from .._config.models import Isolation
-from .._text import for_the_system
-from .child import child_environment
+_PROBE_SECONDS = 20
+
+# A sandbox is shown these folders, and these variables of ours.
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"),
+    *("/etc/ld.so.cache", "/etc/alternatives", "/etc/localtime", "/etc/ssl/openssl.cnf"),
+)
+_FOR_THE_NETWORK = (
+    *("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf"),
+    *("/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/ca-trust"),
+)
+_INHERITED = ("PATH", "LANG", "LC_ALL")
+_JOIN_GROUP = (
+    'mkdir "$0" && echo "$1" > "$0/pids.max" && echo $$ > "$0/cgroup.procs" && shift && exec "$@"'
+)
+
+# A container's engine is given the variables whose names start with these.
+_ENGINE_VARIABLES = ("DOCKER_", "CONTAINER", "PODMAN_", "REGISTRY_", "DBUS_")
+# The engine runs here, since Podman leaves a file `oom` in its folder when memory runs out.
+_NOWHERE = Path("/proc" if sys.platform == "linux" else "/")
+_MAX_FILES = 4096
+# This counts the user's threads outside the container too. Podman may allow itself only 32,768.
+_MAX_USER_PROCESSES = 30_000
+
+
+class NotIsolated(Exception):
+    """The isolation that was asked for cannot be had. The message gives the remedy."""
+
+
+@frozen(kw_only=True)
+class Launch:
+    """A program to start, with what it needs when it is confined."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cwd: Path | None = None
+    # The files of code that it must see, however it is confined.
+    code: Sequence[Path] = ()
+    # The packages that a container must see, each with its path inside.
+    library: Mapping[Path, str] = field(factory=dict)
+    # The command that clears up after it, which is run even if we are killed.
+    farewell: Sequence[str] = ()
+    # How much longer than other programs it may take to end by itself.
+    closing_seconds: float = 0
 
 
 @asynccontextmanager
@@ -53,7 +80,7 @@ async def open_isolated(
     log: Log,
     families: Families,
 ) -> AsyncIterator[Child]:
-    """Raises `NotIsolated`, or `OSError` if it cannot be started."""
+    """Run `launch` as `open_child` does. Raises `NotIsolated`, or `OSError` if it cannot start."""
     closing_seconds = launch.closing_seconds
     if isolation.type == "sandbox":
         launch = await in_sandbox(launch, isolation)
@@ -76,30 +103,8 @@ async def open_isolated(
                 yield child
         finally:
             if launch.farewell:
-                with trio.CancelScope(shield=True):  # Nothing is left behind. It has a time limit.
+                with trio.CancelScope(shield=True):  # `failure_of` bounds this cleanup.
                     await failure_of(launch.farewell)
-
-
-_PROBE_SECONDS = 20
-
-
-class NotIsolated(Exception):
-    """The isolation that was asked for cannot be had. The message gives the remedy."""
-
-
-@frozen(kw_only=True)
-class Launch:
-    argv: Sequence[str]
-    env: Mapping[str, str]
-    cwd: Path | None = None
-    # The files of code that it must see, however it is confined.
-    code: Sequence[Path] = ()
-    # More of that for a container, each with its place there.
-    library: Mapping[Path, str] = field(factory=dict)
-    # The command that clears up after it, which is run even if we are killed.
-    farewell: Sequence[str] = ()
-    # How much longer than other programs it may take to end by itself.
-    closing_seconds: float = 0
 
 
 async def failure_of(argv: Sequence[str]) -> str | None:
@@ -125,31 +130,18 @@ async def _kill(process: trio.Process) -> None:
     process.kill()
 
 
-logger = logging.getLogger(__name__)
-
-_SYSTEM = (
-    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"),
-    *("/etc/ld.so.cache", "/etc/alternatives", "/etc/localtime", "/etc/ssl/openssl.cnf"),
-)
-_FOR_THE_NETWORK = (
-    *("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf"),
-    *("/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/ca-trust"),
-)
-_INHERITED = ("PATH", "LANG", "LC_ALL")
-_JOIN_GROUP = (
-    'mkdir "$0" && echo "$1" > "$0/pids.max" && echo $$ > "$0/cgroup.procs" && shift && exec "$@"'
-)
-
-
 async def in_sandbox(launch: Launch, isolation: Isolation) -> Launch:
-    """Raises `NotIsolated`, or `OSError` if there is no such program."""
+    """Wrap a launch in bubblewrap, whose file system starts empty.
+
+    Raises `NotIsolated`, or `OSError` if there is no such program.
+    """
     bwrap, prlimit = shutil.which("bwrap"), shutil.which("prlimit", path="/usr/bin:/bin")
     if bwrap is None or prlimit is None:
         raise NotIsolated(
             "`sandbox` needs Linux with bubblewrap (`bwrap`) and `prlimit`. Install the packages "
             "bubblewrap and util-linux, or use `isolation: container`"
         )
-    # Not --die-with-parent, which fires when the thread that spawned it ends.
+    # We do not use --die-with-parent, which fires when the spawning thread ends.
     start = [bwrap, "--unshare-all", *["--share-net"] * isolation.network, "--cap-drop", "ALL"]
     size = ["--size", str(isolation.memory_mb * 1024**2)]
     probe = [*start, "--ro-bind", "/", "/", "--proc", "/proc", *size, "--tmpfs", "/dev/shm"]
@@ -171,7 +163,7 @@ async def in_sandbox(launch: Launch, isolation: Isolation) -> Launch:
         *(*size, "--tmpfs", "/dev/shm", *size, "--tmpfs", "/tmp"),
         *(*mounts, "--dir", cwd, "--chdir", cwd),
         *("--remount-ro", "/dev", "--remount-ro", "/"),
-        # Set inside, where processes are counted apart from the user's others.
+        # The limits are set inside, where processes are counted apart from the user's others.
         *(prlimit, f"--nproc={isolation.max_processes}", f"--data={size[1]}", "--core=0", "--"),
         *(program, *launch.argv[1:]),
     ]
@@ -196,7 +188,7 @@ def _mounts(program: str, search_path: str, needed: list[Path], isolation: Isola
 
 
 def _in_order(wanted: dict[Path, str], links: set[Path]) -> Iterator[tuple[str, str, str]]:
-    """Parents come first, and what one of them already shows is left out."""
+    """Yield the mounts, parents first. A path that its parent already shows is left out."""
     shown: dict[Path, str] = {}
     for path in sorted(filter(Path.exists, wanted), key=lambda path: len(path.parts)):
         way = wanted[path]
@@ -221,16 +213,8 @@ def _own_control_group() -> Path | None:
     return None
 
 
-_ENGINE_VARIABLES = ("DOCKER_", "CONTAINER", "PODMAN_", "REGISTRY_", "DBUS_")
-# Podman leaves a file named `oom` in its folder when memory runs out, so that is not the user's.
-_NOWHERE = Path("/proc" if sys.platform == "linux" else "/")
-_MAX_FILES = 4096
-# This counts the user's threads outside the container too. Podman may allow itself only 32,768.
-_MAX_USER_PROCESSES = 30_000
-
-
 async def in_container(launch: Launch, isolation: Isolation) -> Launch:
-    """The program is the image's. Raises `NotIsolated`."""
+    """Wrap a launch in Podman or Docker, with the image's own program. Raises `NotIsolated`."""
     assert isolation.image is not None
     engine, name = await _find_engine(isolation.engine), f"hermes-actors-{secrets.token_hex(6)}"
     argv = [
@@ -245,7 +229,7 @@ async def in_container(launch: Launch, isolation: Isolation) -> Launch:
         *_ulimit("nproc", resource.RLIMIT_NPROC, _MAX_USER_PROCESSES),
         *(() if isolation.network else ("--network", "none")),
         *("--workdir", str(launch.cwd or "/tmp")),
-        # Whoever that is inside, it must be us outside, to read what is granted.
+        # The user inside must be ours outside, or it could not read the folders that are granted.
         *("--user", "0:0" if _is_rootless(engine) else f"{os.getuid()}:{os.getgid()}"),
     ]
     mounts = {path: f"{path}:ro" for path in (*launch.code, *isolation.read)}

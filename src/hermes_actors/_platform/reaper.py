@@ -1,7 +1,13 @@
-"""The actor that keeps the reaper process alive and informed.
+"""Ending a gateway's children, however the gateway itself ends.
 
-The kernel's parent-death signal cannot do the reaper's job: it reaches no grandchild, and it
-fires when the spawning *thread* ends, as Trio's idle workers do after ten seconds.
+The *reaper* is a process (see `sweep`) that an actor keeps alive and informed. The kernel's
+parent-death signal cannot do its job: that reaches no grandchild, and it fires when the spawning
+*thread* ends, as Trio's idle workers do after ten seconds.
+
+If the reaper is killed together with its gateway, the next start ends what is left. For that, each
+gateway keeps a *roll* of its families in the home, and holds a lock on that file. A pid alone is
+never trusted, since it may have been reused: a process is ended only if it has the dead gateway's
+random mark, or is in the session of a process with both the pid and the start time on the roll.
 """
 
 import itertools
@@ -11,29 +17,23 @@ import os
 import secrets
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Never
 
+import psutil
 import trio
 
 from .._text import for_the_system
 from ..actors import Context, Outage
 from . import sweep
-
-import json
-import os
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-
-import psutil
-
-from . import sweep
 from .locks import holding_file, try_lock
 
 _STRAY_GRACE = 0.5
+
+# The pid that leads each family, with the time at which it started.
+_Leaders = dict[int, float | None]
 
 
 class Families:
@@ -42,10 +42,9 @@ class Families:
     def __init__(self, home: Path, *, owns_process: bool) -> None:
         self.mark = f"{secrets.token_hex(8)}:"
         self.roll = Roll(home, self.mark)
-        # With the time at which each started.
-        self._leaders: dict[int, float | None] = {}
+        self._leaders: _Leaders = {}
         self._owns_process = owns_process
-        # Once strays are adopted: the children that this process had before.
+        # The children that this process had before it adopted strays, or `None` until it does.
         self._spared: list[int] | None = None
         self._farewells: set[tuple[str, ...]] = set()
         self._serials = itertools.count()
@@ -63,7 +62,7 @@ class Families:
     def adopt_strays(self) -> None:
         """From now on, whatever else this process starts is ended with it, as a plugin's child.
 
-        In an embedding program that would be the program's own children too, so none are.
+        In an embedding program this does nothing, since it would end the program's own children.
         """
         if self._owns_process and self._spared is None:
             # A shell that has become us by `exec` may have left us children, such as a `tee`.
@@ -99,6 +98,7 @@ class Families:
             )
 
     async def report_to(self, stream: trio.abc.SendStream) -> None:
+        """Tell the reaper process of each change, until cancelled."""
         told: set[int | tuple[str, ...]] = set()
         while True:
             self._changed = trio.Event()
@@ -129,6 +129,7 @@ async def open_families(home: Path, *, owns_process: bool) -> AsyncIterator[Fami
 
 
 async def reaper(ctx: Context[Never], families: Families) -> None:
+    """The actor that runs the reaper process."""
     orders = str(os.getpid()), families.mark, families.roll.path
     try:
         process = await trio.lowlevel.open_process(
@@ -158,10 +159,6 @@ async def reaper(ctx: Context[Never], families: Families) -> None:
             await process.wait()
             await process.stdin.aclose()
     raise Outage(f"the reaper process ended with status {process.returncode}")
-
-
-# The pid that leads each family, with the time at which it started.
-_Leaders = dict[int, float | None]
 
 
 class Roll:

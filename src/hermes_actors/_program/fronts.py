@@ -13,9 +13,8 @@ from attrs import frozen
 from .._admin.control import answer_owner, describe_tree
 from .._config.models import Config
 from .._fronts.backend import Backend
-from .._fronts.unix import control_front
-from .._fronts.unix import LinkFront
 from .._fronts.stdio import stdio_front
+from .._fronts.unix import LinkFront, control_front
 from .._gateway.core import Core
 from .._gateway.reloading import Reloader
 from .._home import OWNER_TOKEN_FILE, owner_token

@@ -15,7 +15,7 @@ from .._observe.redaction import Redactor
 from .._platform.reaper import Families
 from .._protocol.codec import Json
 from .._store.store import Store
-from .._toolbox.shared_resources import InFile, Opener, Resources
+from .._toolbox.shared_resources import InFile, Opener, SharedResources
 from ..actors import Supervisor
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Services:
     catalog: Catalog
     families: Families
     redactor: Redactor
-    resources: Resources
+    resources: SharedResources
     # Those of the embedding program.
     given_resources: Mapping[str, Opener]
     # Takes the call, the source's name, an elicitation's params and the seconds to wait.
@@ -50,7 +50,7 @@ class Services:
         """Make text from a source, or from its entry, fit for an error or a log."""
         return self.redactor.clean(text)
 
-    async def open_resources(self) -> Resources:
+    async def open_resources(self) -> SharedResources:
         """They are opened for the first plugin that runs inside the gateway."""
         configured = {n: InFile(r.path, r.attribute) for n, r in self.config.resources.items()}
         await self.resources.keep({**configured, **self.given_resources})

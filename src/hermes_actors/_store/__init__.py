@@ -3,7 +3,7 @@
 engines     the two databases, behind one interface
 tables      the queries
 leases      which gateways in a home are alive
-logins      in `login_files`, or in `shared_logins` under `sealing`
+logins      in files, or encrypted in PostgreSQL by `shared_logins`
 copying     from a home to PostgreSQL
-store       one gateway's hold on all of it
+store       all of these together, for one gateway
 """

@@ -31,7 +31,7 @@ def copy_table(source: Connection, table: str, target: Database) -> Count:
 
 
 async def move_logins(source: Logins, target: Logins) -> Count:
-    """Moved and not copied, because a refresh token in two places would be spent twice."""
+    """Logins are moved and not copied, since a refresh token in two places is spent twice."""
     count = Count()
     for key in await source.keys():
         old, new = source.at(key), target.at(key)

@@ -1,17 +1,21 @@
-"""Where logins are kept, one to a server and URL."""
+"""Where logins are kept, one to a server and URL: the interface, and the files of a home.
+
+Files keep logins out of SQLite, so that no token is near the call records, and so that a refresh
+never waits behind the journal. Their lock is the kernel's, so a holder that is killed frees it.
+"""
 
 import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from contextlib import AbstractAsyncContextManager
-from typing import Any
-
-from .engines.connection import NewerSchema, StoreError
-
-import json
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +23,25 @@ import trio
 
 from .._home import draft_of, replace_file
 from .._platform.locks import open_lock, try_lock
-from .engines.connection import StoreError
+from .engines.connection import NewerSchema, StoreError
 
 # How long a token endpoint has. The answer to a refresh may hold the only refresh token there is,
 # so this outlasts the 60 s or 100 s after which the proxies in front of a provider give up.
 TOKEN_SECONDS = 120
-# Longer than a living holder can need.
+# How long we wait for a login's lock, which is longer than a living holder can need it.
 LOCK_SECONDS = TOKEN_SECONDS + 30
 
 _VERSION = 1
+_LOCK_POLL_SECONDS = 0.02
+_RETRIES, _RETRY_SECONDS = 20, 0.5
 
 
 class UnreadableLogin(StoreError):
-    """It is there, but this process has not the key to it."""
+    """The login is stored, but this process lacks the key that decrypts it."""
 
 
 class Login(ABC):
-    """Methods raise `StoreError`. Hold the lock to write or delete."""
+    """One stored login. Its methods raise `StoreError`. Hold the lock to write or delete it."""
 
     def __init__(self, logins: "Logins", key: str) -> None:
         self.key = key
@@ -43,7 +49,7 @@ class Login(ABC):
 
     @property
     def adoptions(self) -> "Login":
-        """What has been taken over under this name. It outlasts a logout and an edit of the URL."""
+        """The note of which logins were adopted for this server. It outlasts logouts and edits."""
         return self._logins.at(f"{self.key.rpartition('-')[0]}.adopted")
 
     @abstractmethod
@@ -79,6 +85,8 @@ class Login(ABC):
 
 
 class Logins(ABC):
+    """A place that keeps logins, each under a key."""
+
     @abstractmethod
     def at(self, key: str) -> Login: ...
 
@@ -102,11 +110,9 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-_LOCK_POLL_SECONDS = 0.02
-_RETRIES, _RETRY_SECONDS = 20, 0.5
-
-
 class LoginFiles(Logins):
+    """The logins of the gateways in one home."""
+
     def __init__(self, home: Path) -> None:
         self._folder = home / "logins"
 
@@ -119,6 +125,8 @@ class LoginFiles(Logins):
 
 
 class LoginFile(Login):
+    """A login as a JSON file, with a lock file beside it."""
+
     def __init__(self, logins: LoginFiles, path: Path) -> None:
         super().__init__(logins, path.name)
         self._path = path

@@ -1,11 +1,13 @@
-"""Logins in PostgreSQL, for all replicas.
+"""Logins in PostgreSQL, for all replicas, encrypted with keys that the database never sees.
 
 The lock on a login is a claim in its row. A lock of the database's own would end with a restart,
 and let a second replica spend a refresh token whose successor the first has yet to store. A claim
 ends when it is given up, or when its replica is gone.
 """
 
+import hmac
 import json
+import os
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -13,31 +15,67 @@ from typing import Any
 
 import trio
 from attrs import define
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from .engines.connection import Connection, StoreError
+from .engines.connection import Connection, NewerSchema, StoreError
 from .engines.database import Database
 from .logins import LOCK_SECONDS, Login, Logins, UnreadableLogin
 from .tables import replicas
 
-import hmac
-import os
-from collections.abc import Sequence
-from contextlib import suppress
-
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-from .engines.connection import NewerSchema, StoreError
-from .logins import UnreadableLogin
-
 _POLL_SECONDS = 0.1
 _RELEASE_SECONDS = 1
-# As in the view `living`.
+# These match the view `living`.
 _GONE_SECONDS, _GAP_SECONDS = 5, 2
+_VERSION = 1
+_NONCE_BYTES = 12
+
+
+class Seal:
+    """Encrypts logins with the first key, and decrypts them with any.
+
+    A sealed value is a version byte, a 12-byte nonce and AES-256-GCM. The name of its row is
+    authenticated with it, so it cannot be moved to the row of another server or URL.
+    """
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._ciphers = [AESGCM(_derive(key, b"hermes-actors logins")) for key in keys]
+        # A mark tells one key from another without revealing it.
+        self.marks = [_derive(key, b"hermes-actors mark")[:8].hex() for key in keys]
+
+    def require_a_key(self) -> None:
+        if not self._ciphers:
+            raise StoreError(
+                "logins in a shared store are encrypted, and HERMES_ACTORS_STORE_KEY is not set. "
+                "Give every replica the same one, made with `openssl rand -hex 32`"
+            )
+
+    def close(self, row: str, plain: bytes) -> bytes:
+        self.require_a_key()
+        nonce = os.urandom(_NONCE_BYTES)
+        return bytes([_VERSION]) + nonce + self._ciphers[0].encrypt(nonce, plain, row.encode())
+
+    def open(self, row: str, sealed: bytes) -> bytes:
+        if sealed[:1] > bytes([_VERSION]):
+            raise NewerSchema("the stored login")
+        nonce, body = sealed[1 : 1 + _NONCE_BYTES], sealed[1 + _NONCE_BYTES :]
+        for cipher in self._ciphers:
+            with suppress(InvalidTag, ValueError):
+                return cipher.decrypt(nonce, body, row.encode())
+        raise UnreadableLogin(
+            "the stored login does not open with this HERMES_ACTORS_STORE_KEY. Use the key of the "
+            "other replicas or, if that is lost, `logout` and log in again"
+        )
+
+
+def _derive(key: str, purpose: bytes) -> bytes:
+    return hmac.digest(os.fsencode(key), purpose, "sha256")
 
 
 @define(eq=False)
 class _Claim:
+    """This process's lock on one login, kept until the store has heard of its release."""
+
     id: str
     is_in_use: bool = True
     # What could not be written. It may hold the only refresh token there is.
@@ -45,6 +83,8 @@ class _Claim:
 
 
 class SharedLogins(Logins):
+    """The logins of all replicas, and the claims that this process has on them."""
+
     def __init__(self, database: Database, gateway: str, keys: Sequence[str]) -> None:
         self.database, self.gateway, self.seal = database, gateway, Seal(keys)
         self.claims: dict[str, _Claim] = {}
@@ -74,6 +114,8 @@ class SharedLogins(Logins):
 
 
 class _SharedLogin(Login):
+    """A login as a row of the table `logins`."""
+
     def __init__(self, logins: SharedLogins, key: str) -> None:
         super().__init__(logins, key)
         self._shared, self._database = logins, logins.database
@@ -118,7 +160,7 @@ class _SharedLogin(Login):
             )
 
     async def _wait_for(self, claim: _Claim) -> None:
-        """Where no replica is left to see that the holder is gone, we see it for ourselves."""
+        """Take the claim. With no replica left to notice a dead holder, we watch it ourselves."""
         began = watched_since = looked_at = trio.current_time()
         while not await self._try(claim, has_watched=looked_at > watched_since + _GONE_SECONDS):
             await trio.sleep(_POLL_SECONDS)
@@ -156,7 +198,7 @@ def _read(db: Connection, key: str) -> bytes | None:
 
 
 def _take(db: Connection, key: str, claim: str, gateway: str, has_watched: bool) -> bool:
-    # One of our own is left over, since our tasks take turns before they come here.
+    # A claim of our own is a stale one, since our tasks take turns before they come here.
     # A command is no replica, so its claim is good for a few seconds by its age alone.
     changed = db.execute(
         """INSERT INTO logins VALUES (?, NULL, ?, ?, now()) ON CONFLICT (key) DO UPDATE
@@ -192,44 +234,3 @@ def _reseal(db: Connection, seal: Seal) -> None:
             fresh = seal.close(row["key"], seal.open(row["key"], row["sealed"]))
             query = "UPDATE logins SET sealed = ? WHERE key = ? AND sealed = ?"
             db.execute(query, fresh, row["key"], row["sealed"])
-
-
-_VERSION = 1
-_NONCE_BYTES = 12
-
-
-class Seal:
-    """The first key seals, and any of them opens."""
-
-    def __init__(self, keys: Sequence[str]) -> None:
-        self._ciphers = [AESGCM(_derive(key, b"hermes-actors logins")) for key in keys]
-        # They tell keys apart, and give none away.
-        self.marks = [_derive(key, b"hermes-actors mark")[:8].hex() for key in keys]
-
-    def require_a_key(self) -> None:
-        if not self._ciphers:
-            raise StoreError(
-                "logins in a shared store are encrypted, and HERMES_ACTORS_STORE_KEY is not set. "
-                "Give every replica the same one, made with `openssl rand -hex 32`"
-            )
-
-    def close(self, row: str, plain: bytes) -> bytes:
-        self.require_a_key()
-        nonce = os.urandom(_NONCE_BYTES)
-        return bytes([_VERSION]) + nonce + self._ciphers[0].encrypt(nonce, plain, row.encode())
-
-    def open(self, row: str, sealed: bytes) -> bytes:
-        if sealed[:1] > bytes([_VERSION]):
-            raise NewerSchema("the stored login")
-        nonce, body = sealed[1 : 1 + _NONCE_BYTES], sealed[1 + _NONCE_BYTES :]
-        for cipher in self._ciphers:
-            with suppress(InvalidTag, ValueError):
-                return cipher.decrypt(nonce, body, row.encode())
-        raise UnreadableLogin(
-            "the stored login does not open with this HERMES_ACTORS_STORE_KEY. Use the key of the "
-            "other replicas or, if that is lost, `logout` and log in again"
-        )
-
-
-def _derive(key: str, purpose: bytes) -> bytes:
-    return hmac.digest(os.fsencode(key), purpose, "sha256")

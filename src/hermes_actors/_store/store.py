@@ -1,4 +1,4 @@
-"""One gateway's hold on its home, and on the database that it may share with replicas."""
+"""One gateway's access to its home, and to the database that it may share with replicas."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,7 @@ from attrs import frozen
 from .engines.connection import StoreError
 from .engines.database import Database
 from .leases import Lease, Leases
-from .logins import LoginFiles
-from .logins import Logins
+from .logins import LoginFiles, Logins
 
 logger = logging.getLogger(__name__)
 
@@ -22,11 +21,13 @@ _PROBE_SECONDS = 3
 
 @frozen
 class Store:
+    """A gateway's lease, its logins and its three connections to the database."""
+
     home: Path
     lease: Lease
     leases: Leases
     logins: Logins
-    # Apart, so that no read waits behind a write that is waiting for another process's lock.
+    # These are separate, so that no read waits behind a write that waits for another process.
     reader: Database
     writer: Database
     history: Database
@@ -36,7 +37,7 @@ class Store:
         return self.lease.store is not None
 
     def home_error(self) -> str | None:
-        """Commands find a gateway by its lease, and take one that has none for dead."""
+        """Say so if our lease is gone, since commands then take this gateway for dead."""
         if self.leases.is_alive(self.lease.id):
             return None
         return (
@@ -62,7 +63,7 @@ class Store:
 
 @contextmanager
 def open_store(home: Path, lease: Lease, keys: Sequence[str]) -> Iterator[Store]:
-    """A home that cannot be written costs the state, and not the gateway."""
+    """If the home cannot be written, the gateway still runs, and keeps no state."""
     leases, url = Leases(home), lease.store
     reader, writer = Database(home, url), Database(home, url)
     history = Database(home, url, patience=_HISTORY_SECONDS)

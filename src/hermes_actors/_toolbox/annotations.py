@@ -1,4 +1,8 @@
-"""From a type to a JSON Schema, and from JSON that fits it to a value of that type."""
+"""From a type to a JSON Schema, and from JSON that fits it to a value of that type.
+
+`msgspec.json.schema` cannot do this job. A worker in a container has no msgspec. It also ignores
+the descriptions and bounds in `Annotated`, and refuses a union of two dataclasses.
+"""
 
 import dataclasses
 import datetime
@@ -27,6 +31,8 @@ from .._protocol.codec import Json
 
 
 class Shape(NamedTuple):
+    """A type's schema, and the function that makes a value of that type from JSON."""
+
     schema: Json
     convert: Callable[[Any], Any] = lambda value: value
 

@@ -1,47 +1,40 @@
-"""One function as a tool: its definition, and how JSON becomes its arguments."""
+"""One function as a tool: its definition, its arguments from JSON, and its result as JSON."""
 
 import ast
-import functools
-import inspect
-import json
-import textwrap
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, get_args
-
-from attrs import asdict
-
-from .._params import object_schema
-from .._protocol.codec import Json
-from .._protocol.eras import POLICY_KEY
-from .annotations import Shape, Shapes, constraints
-from .tool import Declaration, ToolContext, declaration_of
-
 import dataclasses
 import datetime
 import decimal
 import enum
+import functools
+import inspect
 import json
 import os
+import textwrap
 import uuid
-from collections.abc import Mapping, Set
-from typing import Any
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
+from typing import Any, get_args
 
 import attrs
+from attrs import asdict
 
+from .._params import object_schema
 from .._protocol.codec import Json
 from .._protocol.content import ToolResult, binary_block, text_result
+from .._protocol.eras import POLICY_KEY
+from .annotations import Shape, Shapes, constraints
+from .tool import Declaration, ToolContext, declaration_of
 
 _POLICY_KEYS = ("retryable", "timeout_ms", "exposure")
 _GATHERING = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 class NotRun(Exception):
-    pass
+    """A call was refused before its function began. The message is for the caller."""
 
 
 class Function:
-    """Making one raises `TypeError` if the function cannot be a tool."""
+    """A function with its tool definition. Making one raises `TypeError` if it cannot be a tool."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function) or inspect.isclass(function):
@@ -65,6 +58,7 @@ class Function:
         self.definition = self._define(declared, inspect.getdoc(plain), shapes.definitions)
 
     def bind(self, arguments: Json, context: ToolContext) -> Callable[[], Any]:
+        """Return the call, with the arguments as their annotated types. Raises `NotRun`."""
         if unknown := not self._takes_more and sorted(arguments.keys() - self._shapes.keys()):
             raise NotRun(f"{self.name} has no parameter {unknown[0]!r}")
         values = {}
@@ -93,7 +87,7 @@ class Function:
             }
             given = {"properties": properties} | ({"$defs": definitions} if definitions else {})
             given |= {} if self._takes_more else {"additionalProperties": False}
-        else:  # The annotations may say less, or something else.
+        else:  # The declared schema rules, and the annotations may disagree with it.
             self._shapes = {name: _forgiving(shape) for name, shape in self._shapes.items()}
         schema = object_schema(given, required, is_open=self._takes_more)
 
@@ -114,6 +108,7 @@ class Function:
 
 
 def _forgiving(shape: Shape) -> Shape:
+    """Convert the values that fit the shape, and pass the others as they are."""
     kinds = {"object": dict, "array": list, "string": str}
     kind = kinds.get(str(shape.schema.get("type")), ())
 
@@ -146,7 +141,7 @@ def _default(parameter: inspect.Parameter) -> Json:
 
 
 def _resolve(annotation: Any, function: Callable[..., Any]) -> Any:
-    """One at a time, so that a name imported only for type checkers costs only its own."""
+    """Evaluate one annotation, so that a name imported only for type checkers spoils no other."""
     for _ in range(2):  # Quotes under `from __future__ import annotations` make two layers.
         if isinstance(annotation, str):
             with suppress(Exception):
@@ -161,7 +156,7 @@ def _is_context(name: str, hint: Any) -> bool:
 
 
 def _resources_named(function: Callable[..., Any], context: str | None) -> frozenset[str] | None:
-    """Return the resources that it can get, or `None` if its source does not tell."""
+    """Return the shared resources that it can get, or `None` if its code does not tell."""
     if context is None:
         return frozenset()
     try:
@@ -185,9 +180,8 @@ def _resources_named(function: Callable[..., Any], context: str | None) -> froze
     return None if is_passed_on else frozenset(names)
 
 
-
 def to_result(value: object) -> Json:
-    """Raises `TypeError` or `ValueError` for what cannot be sent."""
+    """Make an MCP result of a return value. Raises `TypeError` or `ValueError` if it cannot."""
     if isinstance(value, str):
         return text_result(str(value))
     if isinstance(value, bytes | bytearray):

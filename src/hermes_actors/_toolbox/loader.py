@@ -21,8 +21,13 @@ from typing import Any
 
 
 class Loader:
+    """One load of a plugin, with modules of its own.
+
+    In a worker the plugin `is_alone`. Each file then loads once, and under its own name, so that
+    pickle can find its classes.
+    """
+
     def __init__(self, entry: Path, *, is_alone: bool = False) -> None:
-        """In a worker it `is_alone`. Each file then loads once, and by its own name, for pickle."""
         self._is_alone = is_alone
         is_package = entry.name == "__init__.py"
         self._folder = entry.parent.parent if is_package else entry.parent
@@ -73,7 +78,7 @@ class Loader:
         return module if fromlist else sys.modules[f"{self._root}.{top}"]
 
     def _is_neighbour(self, top: str, importer: Mapping[str, Any]) -> bool:
-        """A plugin's file is often named after the library that it imports."""
+        """A file is not its own neighbour, since plugins are often named after their library."""
         path = self._folder / top
         is_itself = importer.get("__file__") == f"{path}.py"
         if is_itself or top in (*sys.stdlib_module_names, "hermes_actors"):
@@ -100,7 +105,8 @@ class Loader:
     def _execute(self, name: str, path: Path, *, is_package: bool) -> ModuleType:
         own_name = name.partition(".")[2]
         if self._is_alone and getattr(sys.modules.get(own_name), "__file__", None) == str(path):
-            return sys.modules.setdefault(name, sys.modules[own_name])  # By `import_module`.
+            # `import_module` has loaded it already.
+            return sys.modules.setdefault(name, sys.modules[own_name])
         # The loader is there for those who read a package's data through it.
         loader = None if path.is_dir() else SourceFileLoader(name, str(path))
         spec = ModuleSpec(name, loader, origin=str(path), is_package=is_package)

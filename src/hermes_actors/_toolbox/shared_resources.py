@@ -1,20 +1,16 @@
-"""A thread that stays the same, for objects that may be used only where they were made."""
+"""The plugins' shared resources. Each has an actor, which opens it, holds it and closes it.
+
+The sync ones all live on one thread, because some objects work only where they were made.
+"""
 
 import contextvars
-import queue
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
-from functools import partial
-from typing import Any, TypeVar
-
-import trio
-
 import inspect
 import logging
 import math
+import queue
+import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -24,8 +20,9 @@ from contextlib import (
     contextmanager,
     suppress,
 )
+from functools import partial
 from pathlib import Path
-from typing import Any, Never
+from typing import Any, Never, TypeVar
 
 import trio
 from attrs import frozen
@@ -34,13 +31,20 @@ from .._in_flight import InFlight
 from ..actors import Context, Outage, Ref, Supervisor
 from .loader import Loader
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
+_OPEN_SECONDS = 30
+CLOSE_SECONDS = 5
 _PATIENCE_SECONDS = 5
 
 
 class HomeThread:
-    """Not an executor's, since the interpreter waits for those at exit, even if they are stuck."""
+    """One lasting thread that runs jobs in turn.
+
+    An executor will not do, since the interpreter waits for its threads at exit, even stuck ones.
+    """
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
@@ -88,12 +92,6 @@ class HomeThread:
                     future.set_exception(error)
 
 
-logger = logging.getLogger(__name__)
-
-_OPEN_SECONDS = 30
-CLOSE_SECONDS = 5
-
-
 @frozen
 class InFile:
     """An opener that is imported when it is first needed."""
@@ -106,7 +104,9 @@ class InFile:
 Opener = Callable[[], Any] | InFile
 
 
-class Resources:
+class SharedResources:
+    """The shared resources of one gateway, worker or attached agent, by name."""
+
     def __init__(self, supervisor: Supervisor, thread: HomeThread) -> None:
         self.thread = thread
         self.users = InFlight()
@@ -136,7 +136,7 @@ class Resources:
                     self._actors[name] = opener, actor
 
     def get(self, name: str) -> Any:
-        """Any thread may call this."""
+        """Return an open resource, or raise `LookupError`. Any thread may call this."""
         with suppress(KeyError):
             return self._values[name]
         if name in self._actors:
@@ -146,7 +146,7 @@ class Resources:
         raise LookupError(f"no resource is named {name!r}. Those that this tool has: {known}")
 
     def need_their_thread(self, names: frozenset[str] | None) -> bool:
-        """`None` stands for any of them."""
+        """Whether any of these lives on the `HomeThread`. `None` stands for all of them."""
         return bool(self._thread_bound if names is None else self._thread_bound & names)
 
     async def _hold(self, ctx: Context[Never], name: str, opener: Opener) -> None:
@@ -162,7 +162,7 @@ class Resources:
             if not stopping.is_set():
                 raise TimeoutError(f"it did not open within {_OPEN_SECONDS} s")
 
-        # The owner's cleanup must not find itself cancelled. Each phase has a deadline.
+        # The shield lets a resource's own cleanup run. Opening and closing each have a deadline.
         stopping, limit = trio.Event(), trio.move_on_after(_OPEN_SECONDS, shield=True)
         try:
             async with trio.open_nursery() as nursery:

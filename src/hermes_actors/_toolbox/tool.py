@@ -17,6 +17,8 @@ _MARK = "__hermes_tool__"
 
 @frozen(kw_only=True)
 class Declaration:
+    """The arguments of `HermesTool`, kept on the function."""
+
     name: str | None = None
     description: str | None = None
     params_schema: Mapping[str, Any] | None = None
@@ -89,7 +91,7 @@ def HermesTool(
 
 
 def declaration_of(value: object) -> Declaration | None:
-    # Not `getattr`, which a lazy module or a proxy may answer with anything at all.
+    # This avoids `getattr`, which a lazy module or a proxy may answer with anything at all.
     function = value.__func__ if type(value).__name__ == "method" else value  # type: ignore[attr-defined]
     with suppress(Exception):
         if isinstance(declaration := vars(function).get(_MARK), Declaration):

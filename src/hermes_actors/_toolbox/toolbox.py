@@ -1,4 +1,4 @@
-"""A set of functions, and how one of them is run."""
+"""A set of functions: how it is loaded, how one of them is run, and how it is served over MCP."""
 
 import inspect
 import traceback
@@ -9,26 +9,17 @@ from typing import Any
 
 import trio
 
-from .._protocol.codec import Json
-from .._protocol.content import tool_error
-from .function import Function, NotRun
-from .loader import Loader
-from .shared_resources import Resources
-from .function import to_result
-from .tool import ToolContext, declaration_of
-
-from collections.abc import Callable
-
-import trio
-
 from .._errors import UnknownTool
 from .._protocol import eras
 from .._protocol.codec import Json, as_object
+from .._protocol.content import tool_error
 from .._protocol.jsonrpc import is_id, method_not_found, notification
 from .._protocol.peer import Incoming
 from .._protocol.requests import Request
-from .shared_resources import Resources
-from .tool import ToolContext
+from .function import Function, NotRun, to_result
+from .loader import Loader
+from .shared_resources import SharedResources
+from .tool import ToolContext, declaration_of
 
 # Sync calls beyond this many wait. One that was cancelled counts until it ends.
 _MAX_THREADS = 64
@@ -40,12 +31,16 @@ _HINTS = {
 
 
 class LoadFailed(Exception):
+    """A plugin could not be loaded. `details` has the traceback, for its log."""
+
     def __init__(self, reason: str, details: str = "") -> None:
         super().__init__(reason)
         self.details = details
 
 
 class Toolbox:
+    """Functions by their tool names. It runs each on the loop or in the right thread."""
+
     def __init__(self, functions: Iterable[Callable[..., Any]]) -> None:
         """Raises `TypeError` or `ValueError` for a function that cannot be a tool."""
         tools = [Function(function) for function in functions]
@@ -53,7 +48,7 @@ class Toolbox:
             if count > 1:
                 raise ValueError(f"{count} tools are named {name}")
         self.functions = {tool.name: tool for tool in tools}
-        # The calls whose code is running. That of a sync one may outlast its cancellation.
+        # The calls whose code is running. A sync function may run on after it is cancelled.
         self.running: set[ToolContext] = set()
         self._threads = trio.CapacityLimiter(_MAX_THREADS)
 
@@ -62,9 +57,10 @@ class Toolbox:
         function: Function,
         arguments: Json,
         context: ToolContext,
-        resources: Resources,
+        resources: SharedResources,
         log: Callable[[str], None],
     ) -> Json:
+        """Return the function's result. Whatever it raises becomes a tool error."""
         try:
             with resources.users:
                 value = await self._run(function, arguments, context, resources)
@@ -88,7 +84,7 @@ class Toolbox:
             return tool_error(f"{function.name} ran, but its result cannot be sent: {error}")
 
     async def _run(
-        self, function: Function, arguments: Json, context: ToolContext, resources: Resources
+        self, function: Function, arguments: Json, context: ToolContext, resources: SharedResources
     ) -> Any:
         def begin() -> Any:
             self.running.add(context)
@@ -166,9 +162,12 @@ def _traceback(error: BaseException) -> str:
     return "".join(traceback.format_exception(error))
 
 
-
 class ToolServer:
-    def __init__(self, toolbox: Toolbox, resources: Resources, log: Callable[[str], None]) -> None:
+    """The little of MCP that it takes to serve a toolbox to a gateway."""
+
+    def __init__(
+        self, toolbox: Toolbox, resources: SharedResources, log: Callable[[str], None]
+    ) -> None:
         self.listed = trio.Event()
         self._toolbox = toolbox
         self._resources = resources

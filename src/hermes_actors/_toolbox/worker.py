@@ -17,10 +17,8 @@ from .._protocol.framing import Fragment
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Peer
 from ..actors import open_supervisor
-from .shared_resources import InFile, Resources
-from .toolbox import ToolServer
-from .shared_resources import HomeThread
-from .toolbox import LoadFailed, Toolbox, load_toolbox
+from .shared_resources import HomeThread, InFile, SharedResources
+from .toolbox import LoadFailed, Toolbox, ToolServer, load_toolbox
 
 
 def main() -> None:
@@ -49,7 +47,7 @@ async def _serve(toolbox: Toolbox, orders: Json, stdio: Stdio) -> None:
     outbox = Outbox()
     with closing(HomeThread()) as thread:
         async with open_supervisor() as supervisor, trio.open_nursery() as nursery:
-            await (resources := Resources(supervisor, thread)).keep(openers)
+            await (resources := SharedResources(supervisor, thread)).keep(openers)
             peer = Peer(ToolServer(toolbox, resources, _log), outbox, nursery)
             async with open_pump(stdio.input, stdio.output, outbox, sys.maxsize) as pump:
                 await pump.read(receive)

@@ -1,6 +1,6 @@
 """`connect`: a client's stdio, carried to the one gateway that all clients share.
 
-finding   the shared gateway, started if there is none
-memory    what a new gateway must be told, and the client, when the old one has gone
-link      the bytes
+finding   reaches the shared gateway, and starts it if there is none
+memory    knows what the client and a new gateway must be told when the old one has gone
+link      carries the lines
 """

@@ -21,6 +21,8 @@ _REPEATABLE = ("initialize", "server/discover", "ping", "subscriptions/listen", 
 
 
 class Memory:
+    """Watches the messages of both sides, and says what to send when a gateway is replaced."""
+
     def __init__(self) -> None:
         # The requests that set a session up, each as it was last made.
         self._setup: dict[tuple[str, str], Json] = {}

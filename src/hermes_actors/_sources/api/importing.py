@@ -17,8 +17,7 @@ from ..._catalog.source import OfferedTool, Unfit
 from ..._config.models import Credential, OpenApi
 from ..._http.failures import NETWORK_ERRORS, explain
 from ..._observe.source_log import SourceLog
-from ..._platform.child import open_child
-from ..._platform.child import child_environment
+from ..._platform.child import child_environment, open_child
 from ..._platform.pipes import read_some, write_all
 from ..._protocol.codec import Json, decode, encode
 from ..services import Services

@@ -19,8 +19,7 @@ from ..._store.engines.connection import StoreError
 from ...actors import ActorError, Context, Ref, Supervisor
 from ..runner import OwnSource
 from ..services import Services
-from .bridge_tools import READERS, NotFound, is_failure
-from .bridge_tools import bridge_tools
+from .bridge_tools import READERS, NotFound, bridge_tools, is_failure
 from .database import Unreadable
 from .events import Event, EventLog
 from .permissions import Permissions

@@ -1,7 +1,10 @@
-"""The definitions of the bridge's ten tools, and the mending of their arguments."""
+"""The bridge's ten tools: their definitions, and the answers of those that only read.
+
+Each of the `READERS` blocks, and may raise `Unreadable` or `NotFound`.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from attrs import frozen
@@ -9,13 +12,8 @@ from attrs import frozen
 from ..._catalog.source import OfferedTool
 from ..._config.models import Policy
 from ..._protocol.codec import Json
-
-from collections.abc import Callable
-
-from ..._protocol.codec import Json
 from .conversations import Conversation, find_conversation, list_conversations
-from .database import open_snapshot
-from .database import read_attachments, read_messages
+from .database import open_snapshot, read_attachments, read_messages
 from .scope import Scope
 
 WRITERS = ("messages_send", "permissions_respond")
@@ -23,7 +21,7 @@ WRITERS = ("messages_send", "permissions_respond")
 
 @frozen
 class Number:
-    """A value beyond its range is brought into it."""
+    """An integer parameter. A value beyond its range is clamped."""
 
     description: str
     default: int
@@ -140,9 +138,8 @@ def _mend(parameters: dict[str, str | Number], given: Json) -> Json:
     return arguments
 
 
-
 class NotFound(Exception):
-    pass
+    """There is no such conversation or message within the bridge's scope."""
 
 
 def is_failure(answer: Json) -> bool:
@@ -201,7 +198,7 @@ READERS: dict[str, Callable[..., Json]] = {
 
 
 def _find(scope: Scope, key: str) -> Conversation:
-    """One that is out of scope looks like one that does not exist."""
+    """A conversation that is out of scope looks like one that does not exist."""
     conversation = find_conversation(scope.entry.home, key)
     if conversation is None or not scope.has(conversation):
         raise NotFound(f"Conversation not found: {key}")

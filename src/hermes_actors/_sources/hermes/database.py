@@ -1,37 +1,42 @@
-"""Hermes's `state.db`, read-only. Everything here blocks.
+"""Hermes's `state.db`, read-only: snapshots of it, its messages, and whether it has changed.
 
-A connection lasts for one job. One that was kept would stop Hermes from folding its write-ahead log
-away when it ends, and would go on reading a file that has been replaced.
+Queries block. A connection lasts for one job. One that was kept would stop Hermes from folding its
+write-ahead log away when it ends, and would go on reading a file that has been replaced.
 """
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-
-import os
-from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
 import trio
 
-import re
-from contextlib import suppress
-from typing import Any
-
 from ..._protocol.codec import Json, as_object, decode
 
+TICK_SECONDS = 0.2
+# A commit changes the log a little before it can be read, so one look at a change is not enough.
+_ALERT_SECONDS = 2
+_RECHECK_SECONDS = 5
 _BUSY_SECONDS = 1
+
+IS_SPOKEN = "role IN ('user', 'assistant')"
+
+_STRUCTURED = "\0json:"
+_MAX_CHARACTERS = 2000
 
 
 class Unreadable(Exception):
+    """The database cannot be read now. The message is for the caller."""
+
     def __init__(self, path: Path, why: str) -> None:
         super().__init__(f"Session database unavailable: {path}: {why}")
 
 
 class Missing(Unreadable):
-    pass
+    """Hermes has not made the database yet."""
 
 
 class Snapshot:
@@ -54,7 +59,7 @@ class Snapshot:
         return f"({table}.active IS NOT 0)" if self._can_retire else "1"
 
     def last_id_given(self) -> int:
-        """To a message, which may have been deleted since."""
+        """Return the highest id that a message was ever given, even if it has been deleted."""
         has_counters = self.execute("PRAGMA table_info(sqlite_sequence)").fetchall()
         counter = "SELECT max(seq) FROM sqlite_sequence WHERE name = 'messages'"
         query = counter if has_counters else "SELECT max(id) FROM messages"
@@ -91,14 +96,11 @@ def open_snapshot(home: Path) -> Iterator[Snapshot]:
         raise Unreadable(path, str(error)) from None
 
 
-TICK_SECONDS = 0.2
-# A commit changes the log a little before it can be read, so one look at a change is not enough.
-_ALERT_SECONDS = 2
-_RECHECK_SECONDS = 5
-
-
 class Changes:
-    """It takes no thread, since that would cost more, and a WAL database is on a local disk."""
+    """Tells cheaply, by its files' sizes and times, whether a SQLite database may have changed.
+
+    It runs on the loop, since a thread would cost more, and a WAL database is on a local disk.
+    """
 
     def __init__(self, path: Path) -> None:
         self._files = [str(path), f"{path}-wal"]
@@ -119,14 +121,8 @@ class Changes:
         return True
 
 
-IS_SPOKEN = "role IN ('user', 'assistant')"
-
-_STRUCTURED = "\0json:"
-_MAX_CHARACTERS = 2000
-
-
 def read_messages(db: Snapshot, session_id: str, limit: int) -> tuple[list[Json], int]:
-    """Return the last that have text, and how many have."""
+    """Return a session's last messages that have text, and how many such it has in all."""
     # Only content that starts with a NUL must be decoded to tell whether it has any.
     query = f"""SELECT id, CASE WHEN content < char(1) THEN content END FROM messages
         WHERE session_id = ? AND {db.is_active} AND {IS_SPOKEN} AND content > ''"""

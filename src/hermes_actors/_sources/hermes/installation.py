@@ -10,12 +10,12 @@ _PROGRAM_IN_SCRIPT = re.compile(r"""(?:(?<=["'])/[^"'\n]+|/[^\s"']+)/(?:python[\
 
 
 class NotInstalled(Exception):
-    pass
+    """Hermes cannot be found. The message gives the remedy."""
 
 
 def hermes_environment(home: Path, own: Mapping[str, str]) -> dict[str, str]:
     """Hermes gets all our variables, since its keys and tokens may be in any."""
-    # Or it would install packages in the middle of a call.
+    # Without the first, Hermes would install packages in the middle of a call.
     defaults = {"HERMES_DISABLE_LAZY_INSTALLS": "1", "HERMES_QUIET": "1"}
     defaults |= {"HERMES_REDACT_SECRETS": "true", "PYTHONUTF8": "1"}
     ours = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")

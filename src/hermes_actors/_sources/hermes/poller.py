@@ -15,11 +15,18 @@ import trio
 from attrs import define, field, frozen
 
 from ...actors import Context
-from .database import TICK_SECONDS, Changes
 from .conversations import Conversation, conversation_of, from_file, has_conversations
-from .database import Missing, Snapshot, Unreadable, open_snapshot
+from .database import (
+    IS_SPOKEN,
+    TICK_SECONDS,
+    Changes,
+    Missing,
+    Snapshot,
+    Unreadable,
+    open_snapshot,
+    text_of,
+)
 from .events import Event, EventLog
-from .database import IS_SPOKEN, text_of
 from .scope import Scope
 
 logger = logging.getLogger(__name__)
@@ -42,7 +49,7 @@ class Place:
 
 @define
 class Watch:
-    """What outlives the poller."""
+    """The poller's state, which its source keeps so that it outlives a restart."""
 
     events: EventLog
     scope: Callable[[], Scope]
@@ -50,7 +57,7 @@ class Watch:
     # When it last read the database, or first tried to.
     looked_at: float | None = None
     trouble: str | None = None
-    # A lock can go with no change to any file.
+    # While this is set we look at every tick, since a lock can go with no change to any file.
     is_failing: bool = False
     has_looked: trio.Event = field(factory=trio.Event)
 
@@ -118,7 +125,7 @@ def _look(home: Path, place: Place | None, since: float | None) -> tuple[Place, 
 
 
 def _is_same_history(db: Snapshot, place: Place) -> bool:
-    """A copy of the file will do. The row may also have been deleted, but ids are never reused."""
+    """A copy of the file counts. So does a file that lost the row, since ids are never reused."""
     query = "SELECT id, session_id, timestamp FROM messages WHERE id = ?"
     if (row := db.execute(query, place.row[:1]).fetchone()) is not None:
         return bool(row == place.row)

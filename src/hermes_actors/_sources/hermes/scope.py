@@ -12,6 +12,8 @@ from .conversations import Conversation, list_conversations, read_json
 
 @frozen
 class Scope:
+    """What one bridge may see and send to, by its entry's `platforms` and `conversations`."""
+
     entry: Bridge
 
     @property
@@ -31,7 +33,7 @@ class Scope:
         )
 
     def may_send_to(self, target: str) -> bool:
-        """Hermes takes names, and parts of names, for a target. Narrowed, we take only an id.
+        """Hermes takes parts of names for a target, so a narrowed bridge takes only an exact id.
 
         This and `channels` block.
         """

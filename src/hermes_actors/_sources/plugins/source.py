@@ -23,8 +23,7 @@ from ..._protocol.framing import bounded
 from ..._protocol.outbox import Outbox
 from ..._protocol.peer import Peer
 from ..._protocol.requests import WireError
-from ..._toolbox.toolbox import ToolServer
-from ..._toolbox.toolbox import LoadFailed, Toolbox, load_toolbox
+from ..._toolbox.toolbox import LoadFailed, Toolbox, ToolServer, load_toolbox
 from ...actors import Outage, Supervisor
 from ..mcp.session import Session
 from ..mcp.transports.stdio import open_pipes, open_program

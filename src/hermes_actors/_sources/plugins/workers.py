@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..._config.models import Plugin, Resource
-from ..._platform.code_files import code_files
+from ..._platform.code_files import code_files, script_paths, worker_packages
 from ..._platform.isolation import Launch
-from ..._platform.code_files import script_paths, worker_packages
 from ..._protocol.codec import Json
 from ..._toolbox.shared_resources import CLOSE_SECONDS
 
@@ -52,7 +51,7 @@ def worker_launch(plugin: Plugin, shared: Mapping[str, Resource], check: bool) -
 
 
 def worker_resources(plugin: Plugin, shared: Mapping[str, Resource]) -> dict[str, Resource]:
-    """Blocks."""
+    """Return the shared resources that the entry lists, or else that its code names. Blocks."""
     if plugin.resources is not None:
         return {name: each for name, each in shared.items() if name in plugin.resources}
     assert plugin.entry is not None

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ..._errors import GatewayError
 
 Row = dict[str, Any]
-# One that is "missing" has lost the store just now, and may be about to come back.
+# A gateway that is "missing" has lost the store just now, and may be about to come back.
 Standing = Literal["present", "missing", "gone"]
 
 
@@ -26,7 +26,7 @@ class Damaged(StoreError):
 
 
 class Connection(ABC):
-    """Every method blocks, and raises `StoreError`."""
+    """An open database of either kind. Every method blocks, and raises `StoreError`."""
 
     @abstractmethod
     def rows(self, sql: str, *values: object) -> list[Row]: ...

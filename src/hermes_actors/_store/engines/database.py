@@ -18,7 +18,7 @@ _PATIENCE_SECONDS = 5
 
 
 class Database:
-    """Whoever must not wait for another has their own.
+    """Runs queries one at a time, so code that must not wait for other queries needs its own.
 
     It is the home's SQLite file, unless there is the `url` of a PostgreSQL database. That may take
     `patience` seconds over a statement.

@@ -80,6 +80,8 @@ class Server:
 
 
 class _Session(psycopg.Connection[Row]):
+    """A psycopg connection whose waits end after `patience` seconds."""
+
     patience: float | None = None
 
     def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
@@ -88,6 +90,8 @@ class _Session(psycopg.Connection[Row]):
 
 
 class _Connection(Connection):
+    """One session with the server. Any failure closes it."""
+
     def __init__(self, server: Server, session: _Session) -> None:
         self._server = server
         self._session = session

@@ -16,7 +16,7 @@ from .connection import Connection, Damaged, NewerSchema, Row, Standing, StoreEr
 
 _BUSY_SECONDS = 2
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-# Each is a statement to compile and keep. An old SQLite takes only 999 values in one.
+# The rows in one INSERT. Each count is a statement to compile, and an old SQLite takes 999 values.
 _ROW_COUNTS = (64, 32, 16, 8, 4, 2, 1)
 
 
@@ -25,6 +25,8 @@ def state_path(home: Path) -> Path:
 
 
 class SqliteConnection(Connection):
+    """A connection to `state.db`, which it creates and migrates if need be."""
+
     def __init__(self, home: Path) -> None:
         self._path, self._leases = state_path(home), Leases(home)
         with self._explaining():
@@ -140,7 +142,7 @@ def _create(path: Path) -> None:
 def _link_empty_database(path: Path) -> None:
     with suppress(FileExistsError), tempfile.NamedTemporaryFile(dir=path.parent) as new:
         with closing(sqlite3.connect(new.name)) as draft:
-            # Done apart, since two processes that switch one file at once can deadlock.
+            # This is done on a draft, since two processes that switch one file can deadlock.
             draft.execute("PRAGMA journal_mode = WAL")
         new.file.close()
         os.link(new.name, path)

@@ -12,10 +12,9 @@ from ...._config import child_mark
 from ...._config.models import CHILD_MARK, Isolation
 from ...._observe.source_log import SourceLog
 from ...._platform.child import Child, describe_exit
-from ...._platform.isolation import open_isolated
-from ...._platform.isolation import Launch, NotIsolated
-from ...._platform.pipes import open_pump
 from ...._platform.code_files import scripts_in
+from ...._platform.isolation import Launch, NotIsolated, open_isolated
+from ...._platform.pipes import open_pump
 from ...._protocol.outbox import Outbox
 from ....actors import Outage
 from ...services import Services

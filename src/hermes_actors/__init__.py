@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from ._fronts.providing import provide_tools
     from ._gateway.embedding import Gateway, open_gateway
     from ._protocol.content import ToolResult, shorten_call_id
-    from ._sources.oauth.callback import LoginRequest
+    from ._sources.oauth.login import LoginRequest
     from ._toolbox.tool import HermesTool, ToolContext
 else:
 

@@ -7,8 +7,8 @@ import wsproto
 from trio.testing import MockClock, wait_all_tasks_blocked
 from wsproto import events
 
-from hermes_actors._fronts.web.listener import Acceptor, bind
-from hermes_actors._fronts.web.requests import HttpRefusal
+from hermes_actors._http.connection import HttpRefusal
+from hermes_actors._http.server import Acceptor, bind
 from hermes_actors._in_flight import InFlight
 from hermes_actors._protocol.outbox import Outbox
 

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlencode
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hermes_actors._sources.oauth.callback import LoginRequest
+from hermes_actors._sources.oauth.login import LoginRequest
 from tests.fuzz.mutating import ODD_TEXTS, examples, typos
 
 STATE = "Zm9v-YmFy_0"

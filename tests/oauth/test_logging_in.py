@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from hermes_actors import LoginFailed, NeedsLogin, Unavailable, load_config
-from hermes_actors._sources.oauth.callback import read_query
+from hermes_actors._sources.oauth.login import read_query
 from tests.chaos.rig import until
 from tests.oauth.world import browse, consent, is_free, redirect_of, visit
 from tests.support.gateway import report

@@ -8,7 +8,7 @@ import trio
 
 from hermes_actors import LoginFailed, NeedsLogin, Unavailable
 from hermes_actors._sources.oauth import credentials
-from hermes_actors._sources.oauth.renewal import Renewal
+from hermes_actors._sources.oauth.actor import Renewal
 from hermes_actors._store.login_files import LoginFile, LoginFiles
 from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import until

@@ -11,7 +11,7 @@ import trio
 
 from .._observe.terminal import printable
 from .._platform.browser import open_browser
-from .._sources.oauth.callback import LoginRequest
+from .._sources.oauth.login import LoginRequest
 
 _STDIN = 0
 _SKIP_WORDS = ("skip", "cancel", "s", "n", "no", "q", "quit")

@@ -11,7 +11,7 @@ import trio
 from attrs import define, field
 
 from .._errors import AttachRefused
-from .._http.websocket import SocketClosed, SocketRejected, converse
+from .._http.dialing import SocketClosed, SocketRejected, converse
 from .._protocol.attachment import REPLACED
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Peer

@@ -1,17 +1,20 @@
 """An HTTP client with no hidden limits, which knows whether a request has left."""
 
+import os
+import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from email.utils import parsedate_to_datetime
+from pathlib import Path
 from time import time
 
 import httpx2
 import trio
 
+from .._config.models import ClientCertificate
 from .._version import __version__
 from .access import Bearer, LoginNeeded
-from .failures import BadRedirect
 from .statuses import REFUSALS
 
 CONNECT_SECONDS = 10
@@ -196,3 +199,63 @@ def retry_after(response: httpx2.Response) -> float | None:
         return max(0, parsedate_to_datetime(value).timestamp() - time())
     except (ValueError, OverflowError):
         return None
+
+
+def client_context(verify: bool | Path, certificate: ClientCertificate | None) -> ssl.SSLContext:
+    """Reads files and takes tens of milliseconds, so run it in a thread. Raises `OSError`."""
+    try:
+        if isinstance(verify, bool):
+            context = httpx2.create_ssl_context(verify)
+        elif verify.is_dir():
+            context = ssl.create_default_context(capath=verify)
+        else:
+            context = ssl.create_default_context(cafile=verify)
+    except OSError as error:
+        raise OSError(f"the CA bundle (`ssl_verify`) cannot be read: {error}") from None
+    if certificate is not None:
+        try:
+            # With no password at all, OpenSSL would ask for one on the terminal.
+            context.load_cert_chain(certificate.cert, certificate.key, certificate.passphrase or "")
+        except OSError as error:
+            raise OSError(
+                f"`client_cert` cannot be loaded; check its key and passphrase: {error}"
+            ) from None
+    return context
+
+
+NETWORK_ERRORS = (httpx2.HTTPError, httpx2.InvalidURL, OSError, trio.BrokenResourceError)
+
+
+class BadRedirect(OSError):
+    pass
+
+
+def explain(error: BaseException) -> str:
+    causes = list(_causes(error))
+    for cause in causes:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return (
+                f"its TLS certificate is not trusted ({cause.verify_message}). If it is from a "
+                "private authority, set `ssl_verify` to that authority's file"
+            )
+        if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLWantReadError):
+            reason = str(cause.reason or cause).lower().replace("_", " ")
+            wants_ours = "alert" in reason and ("certificate" in reason or "unknown ca" in reason)
+            return f"TLS failed ({reason})" + "; check `client_cert`" * wants_ours
+        if isinstance(cause, socket.gaierror):
+            return "its host name cannot be resolved"
+        if isinstance(cause, httpx2.ProxyError):
+            return f"the proxy refused ({cause})"
+        if isinstance(cause, httpx2.TimeoutException | trio.TooSlowError):
+            return "connecting timed out"
+        if isinstance(cause, OSError) and cause.errno and not isinstance(cause, ssl.SSLError):
+            return os.strerror(cause.errno).lower()
+    return next((str(cause) for cause in causes if str(cause)), "the connection broke")
+
+
+def _causes(error: BaseException, depth: int = 0) -> Iterator[BaseException]:
+    yield error
+    inner = [*getattr(error, "exceptions", ()), error.__cause__ or error.__context__]
+    for cause in inner:
+        if cause is not None and depth < 8:
+            yield from _causes(cause, depth + 1)

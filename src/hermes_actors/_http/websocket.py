@@ -1,117 +1,86 @@
-"""One WebSocket to a server: one message to a frame, under the subprotocol `mcp`."""
+"""Our end of a client's WebSocket, on wsproto."""
 
-import ssl
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from urllib.parse import quote, urlsplit
+from collections import deque
+from collections.abc import Mapping
 
 import trio
-import trio_websocket
-from attrs import frozen
+from wsproto import ConnectionType, WSConnection, events
+from wsproto.connection import ConnectionState
+from wsproto.utilities import RemoteProtocolError
 
-from .._observe.terminal import printable
-from .._protocol.codec import as_object, decode
+from .._protocol.framing import Fragment, bounded
 from .._protocol.outbox import Outbox
-from .failures import NETWORK_ERRORS, explain
-from .tunnel import basic_credentials, open_stream
+from .connection import Connection, HttpRefusal
+
+_PING_SECONDS = 30
+_BATCH_BYTES = 65536
+_TOO_BIG = 1009
 
 
-class SocketClosed(Exception):
-    """Its message completes the sentence "The server ..."."""
-
-    def __init__(self, reason: str, code: int | None = None) -> None:
-        super().__init__(reason)
-        self.code = code
-
-
-class SocketRejected(Exception):
-    def __init__(self, status: int, body: bytes | None) -> None:
-        words = ""
-        with suppress(ValueError):
-            words = str(as_object(as_object(decode(body or b"")).get("error")).get("message", ""))
-        reason = f"refused the WebSocket with HTTP {status}: {printable(words)[:300]}"
-        super().__init__(reason.removesuffix(": "))
-        self.status = status
-        self.is_final = status < 500 and status not in (408, 429)
-
-
-async def converse(
-    address: str,
-    headers: Mapping[str, str],
-    tls: ssl.SSLContext | None,
-    outbox: Outbox,
-    receive: Callable[[bytes], None],
-    limit: int,
-) -> SocketClosed | SocketRejected:
-    """Carry messages both ways, and return how that ended."""
-    url = urlsplit(address)
-    fields = {name.lower(): value for name, value in headers.items()}
-    if url.username:
-        fields.setdefault("authorization", basic_credentials(url))
-    target = quote(f"{url.path or '/'}?{url.query}".removesuffix("?"), safe="%/?:@!$&'()*+,;=")
-    ending: SocketClosed | SocketRejected = SocketClosed("hung up during the handshake")
-    try:
-        stream = await open_stream(url, tls if url.scheme == "wss" else None)
+class WebSocket:
+    def __init__(
+        self, connection: Connection, path: str, headers: Mapping[str, str], early: bytes
+    ) -> None:
+        """Raises `HttpRefusal` if the handshake is wrong."""
+        self._connection = connection
+        self._protocol = WSConnection(ConnectionType.SERVER)
+        self._early = early
+        self._events: deque[events.Event] = deque()
+        self._sending = trio.Lock()
+        fields = [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
         try:
-            if isinstance(stream, trio.SSLStream):
-                await stream.do_handshake()
-            async with trio.open_nursery() as nursery:
-                with trio.CancelScope() as greeting:
-                    socket = await trio_websocket.wrap_client_stream(
-                        _ReaderWatch(nursery, greeting),  # type: ignore[arg-type]
-                        stream,  # type: ignore[arg-type]
-                        url.netloc.rpartition("@")[2],
-                        target,
-                        subprotocols=["mcp"],
-                        extra_headers=[(k.encode(), v.encode()) for k, v in fields.items()],
-                        # Going over this ends the connection, so leave room to fail one call alone.
-                        max_message_size=2 * limit,
-                        receive_buffer_size=65536,
-                    )
-                if not greeting.cancelled_caught:
-                    nursery.start_soon(_write, socket, outbox)
-                    ending = await _read(socket, receive, outbox)
-                nursery.cancel_scope.cancel()
-        finally:
-            await trio.aclose_forcefully(stream)
-    except* trio_websocket.ConnectionRejected as rejections:
-        rejection = rejections.exceptions[0]
-        assert isinstance(rejection, trio_websocket.ConnectionRejected)
-        ending = SocketRejected(rejection.status_code, rejection.body)
-    except* (*NETWORK_ERRORS, trio_websocket.HandshakeError, UnicodeError) as errors:
-        ending = SocketClosed(f"cannot be reached: {explain(errors.exceptions[0])}")
-    return ending
+            self._protocol.initiate_upgrade_connection(fields, path)
+            request = next(self._protocol.events())
+        except Exception as error:  # h11, beneath it, has errors of its own.
+            reason = str(error) if isinstance(error, RemoteProtocolError) else "a header is invalid"
+            hint = {"sec-websocket-version": "13"}
+            raise HttpRefusal(400, f"This is not a WebSocket handshake: {reason}", hint) from None
+        self._is_mcp = isinstance(request, events.Request) and "mcp" in request.subprotocols
 
+    async def accept(self) -> None:
+        answer = events.AcceptConnection(subprotocol="mcp" if self._is_mcp else None)
+        await self._connection.send(self._protocol.send(answer))
+        self._take(self._early)
 
-@frozen
-class _ReaderWatch:
-    """Stands in for the library's nursery, since it waits for ever on a server that hangs up."""
-
-    nursery: trio.Nursery
-    greeting: trio.CancelScope
-
-    def start_soon(self, reader: Callable[[], Awaitable[None]]) -> None:
-        async def watch() -> None:
-            await reader()
-            self.greeting.cancel()
-
-        self.nursery.start_soon(watch)
-
-
-async def _read(
-    socket: trio_websocket.WebSocketConnection, receive: Callable[[bytes], None], outbox: Outbox
-) -> SocketClosed:
-    try:
+    async def receive_frame(self, limit: int) -> bytes | Fragment | None:
+        """Return `None` when it is closed. A message of twice the limit closes it."""
+        message = bytearray()
         while True:
-            message = await socket.get_message()
-            receive(message.encode() if isinstance(message, str) else message)
-            await outbox.wait_for_room()
-    except trio_websocket.ConnectionClosed as closed:
-        return SocketClosed("closed its WebSocket", closed.reason.code if closed.reason else None)
+            while not self._events:
+                self._take(await self._connection.receive())
+            match event := self._events.popleft():
+                case events.Message(data=piece):
+                    message += piece.encode() if isinstance(piece, str) else piece
+                    if len(message) > 2 * limit:
+                        await self.close(_TOO_BIG)
+                        return None
+                    if event.message_finished:
+                        return bounded(bytes(message), limit)
+                case events.Ping():
+                    await self._send(event.response())
+                case events.CloseConnection():
+                    await self.close(event.code)
+                    return None
 
+    async def send_frames(self, outbox: Outbox) -> None:
+        while outbox or not outbox.closed:
+            with trio.move_on_after(_PING_SECONDS) as waiting:
+                await outbox.wait_for_messages()
+            if waiting.cancelled_caught:
+                await self._send(events.Ping())
+            messages, _ = outbox.take(_BATCH_BYTES)
+            await self._send(*(events.TextMessage(data.decode()) for data in messages))
 
-async def _write(socket: trio_websocket.WebSocketConnection, outbox: Outbox) -> None:
-    with suppress(trio_websocket.ConnectionClosed):
-        while await outbox.wait_for_messages() and socket.closed is None:
-            for data in outbox.take()[0]:
-                await socket.send_message(data.decode())
+    async def close(self, code: int) -> None:
+        async with self._sending:
+            if self._protocol.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING):
+                await self._connection.send(self._protocol.send(events.CloseConnection(code)))
+
+    def _take(self, data: bytes) -> None:
+        self._protocol.receive_data(data)
+        self._events += self._protocol.events()
+
+    async def _send(self, *frames: events.Event) -> None:
+        async with self._sending:
+            if self._protocol.state is ConnectionState.OPEN:
+                await self._connection.send(b"".join(map(self._protocol.send, frames)))

@@ -24,7 +24,7 @@ from .._protocol.codec import Json
 from ..actors import Supervisor
 
 if TYPE_CHECKING:
-    from .._admin.console.opening import Console
+    from .._admin.console.endpoint import Console
     from .._fronts.web import WebFront
 
 _LAST_ANSWERS_SECONDS = 1
@@ -123,7 +123,7 @@ class Fronts:
 
     @cached_property
     def _console(self) -> "Console":
-        from .._admin.console.opening import Console
+        from .._admin.console.endpoint import Console
         from .._fronts.web import Guard
 
         core = self._core

@@ -10,8 +10,7 @@ from ..._observe.terminal import printable, spelled_out
 from ..._protocol.codec import Json, as_object
 from ..._protocol.content import describe_block
 from ..._schemas.forms import fill_form
-from ..._sources.oauth.callback import LoginRequest
-from ..._sources.oauth.login import log_in
+from ..._sources.oauth.login import LoginRequest, log_in
 from ..._store.tables import approvals, pins
 from ..._store.tables.approvals import Decision, Verdict
 from ...actors import Context, Supervisor

@@ -1,23 +1,27 @@
 """The actor behind the listener, and its routes."""
 
 import ssl
-from collections.abc import Sequence
-from typing import Never
+from collections.abc import Callable, Sequence
+from typing import Never, Protocol
 
 import trio
 
+from ..._admin.console.endpoint import ConsoleEndpoint
+from ..._config.live import Principal
+from ..._config.models import Agent
+from ..._http.connection import HttpRefusal
+from ..._http.server import Acceptor, Exchange
 from ..._in_flight import InFlight
+from ..._protocol.attachment import Socket
+from ..._protocol.framing import Fragment
+from ..._protocol.outbox import Outbox
 from ...actors import Context
 from ..backend import Backend
-from .attach_endpoint import Provision, serve_provider
-from .console_endpoint import ConsoleEndpoint
-from .exchange import Exchange
+from ..client import Client
+from ..frames import receive_frame
 from .guard import Guard
-from .listener import Acceptor
-from .mcp_endpoint import McpEndpoint
+from .mcp_endpoint import McpEndpoint, Sessions
 from .metrics import MEDIA_TYPE, render_metrics
-from .sessions import Sessions
-from .ws_endpoint import serve_websocket
 
 
 class WebFront:
@@ -111,3 +115,62 @@ async def _answer_preflight(exchange: Exchange) -> None:
         "access-control-allow-headers": exchange.headers.get("access-control-request-headers", ""),
     }
     await exchange.respond(200)
+
+
+_GOING_AWAY = 1001
+
+
+async def serve_websocket(exchange: Exchange, backend: Backend, principal: Principal) -> None:
+    outbox, limit = Outbox(), backend.settings.max_message_bytes
+
+    async def write() -> None:
+        await websocket.send_frames(outbox)
+        await websocket.close(_GOING_AWAY)
+        nursery.cancel_scope.cancel()
+
+    async def close_with_the_gateway() -> None:
+        await backend.closing.wait()
+        await client.peer.wait_served()
+        outbox.close()
+
+    websocket = await exchange.accept_websocket()
+    async with trio.open_nursery() as nursery:
+        client = Client(backend, principal, outbox, nursery)
+        nursery.start_soon(write)
+        nursery.start_soon(close_with_the_gateway)
+        with client.connected():
+            while (frame := await websocket.receive_frame(limit)) is not None:
+                receive_frame(client.peer, frame, limit)
+                await outbox.wait_for_room()
+        nursery.cancel_scope.cancel()
+
+
+class Provision(Protocol):
+    def refusal(self, agent: Agent) -> str | None:
+        """Why this agent cannot offer tools, if that is so."""
+
+    async def attach(self, principal: Principal, socket: Socket) -> None:
+        """Return when the socket is closed."""
+
+
+async def serve_provider(
+    exchange: Exchange, provision: Provision, principal: Principal, limit: int
+) -> None:
+    async def read(outbox: Outbox, receive: Callable[[bytes | Fragment], None]) -> None:
+        while (frame := await websocket.receive_frame(limit)) is not None:
+            receive(frame)
+            await outbox.wait_for_room()
+        socket.closed.set()
+
+    def carry(outbox: Outbox, receive: Callable[[bytes | Fragment], None]) -> None:
+        if not socket.closed.is_set():
+            nursery.start_soon(websocket.send_frames, outbox)
+            nursery.start_soon(read, outbox, receive)
+
+    if (refusal := provision.refusal(principal.agent)) is not None:
+        raise HttpRefusal(403, refusal)
+    websocket = await exchange.accept_websocket()
+    async with trio.open_nursery() as nursery:
+        await provision.attach(principal, socket := Socket(carry))
+        nursery.cancel_scope.cancel()
+    await websocket.close(socket.close_code)

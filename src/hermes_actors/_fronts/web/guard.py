@@ -13,8 +13,8 @@ from ..._config.access import MIN_TOKEN_LENGTH
 from ..._config.live import LiveConfig, Principal
 from ..._config.models import OWNER, Agent, Config
 from ..._errors import ConfigError
-from .exchange import Exchange
-from .requests import HttpRefusal
+from ..._http.connection import HttpRefusal
+from ..._http.server import Exchange
 
 # What proxies and tunnels add to a request, besides the family of `X-Forwarded-*`.
 _FORWARDING_HEADERS = frozenset(

@@ -15,7 +15,7 @@ from ..._catalog.definitions import compile_budget
 from ..._catalog.names import Rank
 from ..._catalog.source import OfferedTool, Unfit
 from ..._config.models import Credential, OpenApi
-from ..._http.failures import NETWORK_ERRORS, explain
+from ..._http.client import NETWORK_ERRORS, explain
 from ..._observe.source_log import SourceLog
 from ..._platform.child import open_child
 from ..._platform.environment import child_environment
@@ -23,10 +23,9 @@ from ..._platform.pipes import read_some, write_all
 from ..._protocol.codec import Json, decode, encode
 from ..services import Services
 from .api_tools import ApiTools, offer
-from .client import open_api_client
 from .openapi.document import MAX_SPEC_BYTES
 from .operation import Operation
-from .requests import build_request
+from .requests import build_request, open_api_client
 
 logger = logging.getLogger(__name__)
 

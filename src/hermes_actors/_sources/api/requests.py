@@ -2,19 +2,32 @@
 
 import base64
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 import httpx2
+import trio
 
 from ..._config.apis import PLACEHOLDER
-from ..._config.models import Credential
-from ..._errors import ValidationError
-from ..._protocol.codec import Json, as_text, encode
+from ..._config.models import Api, Credential
+from ..._errors import CHECK_ITS_EFFECT, ValidationError
+from ..._http.client import (
+    CONNECT_SECONDS,
+    MAX_REDIRECTS,
+    client_context,
+    media_type,
+    open_pool,
+    origin_of,
+    read_body,
+)
+from ..._http.statuses import REFUSALS
+from ..._protocol.codec import Json, as_text, decode, encode
+from ..._protocol.content import binary_block, text_result, tool_error
 from ..._version import __version__
-from .operation import Body, Operation, is_json
-from .styles import escape, in_one_piece, in_pairs
+from .operation import SAFE_METHODS, Body, Operation, Parameter, is_json
 
 # All that RFC 6265 allows in a value. Few servers decode anything there.
 _COOKIE_MARKS = "!#$%&'()*+/:<=>?@[]^`{|}"
@@ -147,3 +160,141 @@ def _file(field: str, text: str, usual_type: str | None = None) -> tuple[str, by
     kind, details, data = data_url.groups("")
     name = dict(parse_qsl(details, separator=";")).get("name", field)
     return name, base64.b64decode(data), kind or usual_type or "application/octet-stream"
+
+
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
+
+
+def escape(text: str) -> str:
+    return quote(text, safe="")
+
+
+def in_one_piece(parameter: Parameter, value: object, escape: Callable[[str], str]) -> str:
+    """For a path or a header."""
+    if parameter.style == "json":
+        return escape(encode(value).decode())
+    start = {"label": ".", "matrix": f";{escape(parameter.name)}="}.get(parameter.style, "")
+    between = (start or ",") if parameter.explode else ","
+    if isinstance(value, dict):
+        inside = "=" if parameter.explode else ","
+        if parameter.style == "matrix" and parameter.explode:
+            start = between = ";"
+        pairs = (f"{escape(key)}{inside}{escape(as_text(each))}" for key, each in value.items())
+        return start + between.join(pairs)
+    values = value if isinstance(value, list) else [value]
+    return start + between.join(escape(as_text(each)) for each in values)
+
+
+def in_pairs(name: str, value: object, style: str, *, explode: bool) -> Iterator[tuple[str, str]]:
+    """For a query or a form. Null leaves the parameter out."""
+    if value is None:
+        return
+    if style == "json":
+        yield name, encode(value).decode()
+    elif style == "deepObject" and isinstance(value, dict | list):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from in_pairs(f"{name}[{key}]", each, style, explode=True)
+    elif isinstance(value, dict) and style != "plain":
+        pairs = [(key, as_text(each)) for key, each in value.items() if each is not None]
+        yield from pairs if explode else [(name, ",".join(map(",".join, pairs)))]
+    elif isinstance(value, list) and not explode:
+        yield name, _DELIMITERS.get(style, ",").join(map(as_text, value))
+    else:
+        yield from (
+            (name, as_text(each)) for each in (value if isinstance(value, list) else [value])
+        )
+
+
+_TEXT_TYPES = ("json", "xml", "yaml", "javascript", "x-www-form-urlencoded", "csv")
+# Far more than is shown, so that a secret is whole when it is redacted.
+ERROR_BYTES = 64 * 1024
+
+
+def result_of(response: httpx2.Response, body: bytes, clean: Callable[[str], str]) -> Json:
+    kind = media_type(response)
+    status = f"HTTP {response.status_code} {httpx2.codes.get_reason_phrase(response.status_code)}"
+    if location := response.headers.get("location"):
+        status += f", pointing to {clean(location)}"
+    is_unsure = response.is_redirect and response.status_code not in (303, *REFUSALS)
+    if is_unsure and response.request.method not in SAFE_METHODS:
+        return tool_error(f"{status}. The request {CHECK_ITS_EFFECT}")
+    # A 303 says that the request has been carried out.
+    if not response.is_success and response.status_code != 303:
+        excerpt = clean(_text(response, body).strip())
+        return tool_error(f"{status.strip()}: {excerpt}" if excerpt else status.strip())
+    if not body:
+        return text_result(status)
+    is_text = kind.startswith("text/") or any(word in kind for word in _TEXT_TYPES)
+    is_unsaid = not kind and b"\0" not in body and body.decode(errors="ignore").encode() == body
+    if "officedocument" in kind or not (is_text or is_unsaid):
+        return {"content": [binary_block(body, kind)]}
+    result = text_result(text := _text(response, body))
+    if "json" in kind or is_unsaid:
+        with suppress(ValueError):
+            if isinstance(value := decode(text), dict):
+                result["structuredContent"] = value
+    return result
+
+
+def _text(response: httpx2.Response, body: bytes) -> str:
+    try:
+        text = body.decode(response.charset_encoding or "utf-8", "replace")
+    except (LookupError, ValueError):
+        text = body.decode(errors="replace")
+    return text.removeprefix("\ufeff")
+
+
+class ApiClient:
+    def __init__(self, pool: httpx2.AsyncClient) -> None:
+        self._pool = pool
+
+    async def send(
+        self,
+        request: httpx2.Request,
+        limit: int,
+        on_sent: Callable[[bool], None] = lambda sent: None,
+    ) -> tuple[httpx2.Response, bytes]:
+        """A body that is longer than `limit` has been cut. Raises one of `NETWORK_ERRORS`.
+
+        `on_sent` hears true just before the request leaves, and false if a status refuses it.
+        """
+
+        async def trace(event: str, details: Any) -> None:
+            is_sending = event.endswith("send_request_headers.started")
+            if is_sending and details["request"].method != b"CONNECT":
+                on_sent(True)
+
+        timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict()
+        request.extensions = {"timeout": timeout, "trace": trace}
+        redirects = 0
+        while True:
+            response = await self._pool.send(request, stream=True)
+            try:
+                if response.status_code in REFUSALS:
+                    on_sent(False)
+                following = response.next_request
+                if following is None or redirects == MAX_REDIRECTS or not _may_follow(response):
+                    room = limit if response.is_success else ERROR_BYTES
+                    return response, await read_body(response, room)
+            finally:
+                with trio.CancelScope(shield=True):  # A cancelled close leaks the socket.
+                    await response.aclose()
+            request, redirects = following, redirects + 1
+
+
+def _may_follow(response: httpx2.Response) -> bool:
+    """Credentials stay with their origin, and a write that may have been made is not made again."""
+    request, following = response.request, response.next_request
+    assert following is not None
+    is_repeatable = request.method in SAFE_METHODS or response.status_code in REFUSALS
+    return is_repeatable and origin_of(following.url) == origin_of(request.url)
+
+
+@asynccontextmanager
+async def open_api_client(api: Api) -> AsyncIterator[ApiClient]:
+    """Raises `OSError`."""
+    tls = await trio.to_thread.run_sync(client_context, api.ssl_verify, api.client_cert)
+    async with open_pool(tls) as pool:
+        # One agent's call must leave no state for another's.
+        pool.cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        yield ApiClient(pool)

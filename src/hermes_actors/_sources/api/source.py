@@ -19,7 +19,7 @@ from ..runner import OwnSource
 from .api_tools import ApiTools, tools_of
 
 if TYPE_CHECKING:
-    from .client import ApiClient
+    from .requests import ApiClient
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
     async def _run(self, ctx: Context[Send]) -> None:
         # The HTTP libraries are slow to import.
         await trio.to_thread.run_sync(importlib.import_module, ".importing", __package__)
-        from .client import open_api_client
+        from .requests import open_api_client
 
         try:
             async with open_api_client(self.entry.api) as client, trio.open_nursery() as nursery:
@@ -136,10 +136,8 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
                 message.reply.fail(error)
 
     async def _exchange(self, client: "ApiClient", call: Call) -> Json:
-        from ..._http.client import retry_after
-        from ..._http.failures import NETWORK_ERRORS, explain
-        from .requests import build_request
-        from .responses import result_of
+        from ..._http.client import NETWORK_ERRORS, explain, retry_after
+        from .requests import build_request, result_of
 
         def on_sent(sent: bool) -> None:
             call.may_have_run = sent

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 import trio
 
 from ..._config.models import ModelEndpoint
-from ..._http.client import open_http, read_body
-from ..._http.failures import NETWORK_ERRORS, explain
-from ..._http.tls import client_context
+from ..._http.client import NETWORK_ERRORS, client_context, explain, open_http, read_body
 from ..._protocol.codec import Json, as_object, decode, decode_reply, encode
 from .sampling import blocks, model_named, refusal
 

@@ -17,8 +17,7 @@ from attrs import evolve
 from ..._config.models import Server
 from ..._observe.redaction import Redactor
 from ..._store.logins import Login, UnreadableLogin
-from .failures import StepFailed
-from .records import Record, Tokens, dump_record, load_record, set_aside
+from .records import Record, StepFailed, Tokens, dump_record, load_record, set_aside
 
 if TYPE_CHECKING:
     from .provider import Provider

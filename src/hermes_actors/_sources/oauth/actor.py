@@ -5,6 +5,8 @@ when that ends do the connections, which then cannot start, report an outage.
 """
 
 import logging
+import math
+import time
 from typing import NoReturn
 
 import trio
@@ -15,9 +17,8 @@ from ...actors import Context
 from .account import Account
 from .adoption import can_adopt
 from .credentials import Change, Credentials, GetToken, Look, Message, Offer, StepUp, Tick
-from .failures import StepFailed
 from .login import log_in
-from .renewal import Renewal
+from .records import StepFailed, Tokens
 
 logger = logging.getLogger(__name__)
 audit = logging.getLogger("hermes_actors.audit")
@@ -135,3 +136,113 @@ class _Keeper:
             why = f"the last login was not granted all that it asks for ({named or 'unnamed'})"
             raise LoginNeeded(why, status=403, is_futile=True)
         raise LoginNeeded(f"it asks for more rights ({named})", status=403)
+
+
+# How soon a login, or a logout, in another process is noticed.
+_LOOK_SECONDS = 1
+_SOONEST_SECONDS = 0.2
+_MAX_BACKOFF_SECONDS = 60
+# How long a new token that the server has never accepted is not replaced by another.
+_POINTLESS_SECONDS = 50
+
+
+class Renewal:
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._failure: GatewayError | None = None
+        self._failed_on: Tokens | None = None
+        self._failures = 0
+        self._could_not_look = False
+        self._next_try = self._next_try_for_a_call = -math.inf
+        self._replacement: tuple[str, float] = ("", -math.inf)
+
+    @property
+    def usable(self) -> Tokens | None:
+        tokens = self._account.tokens
+        return tokens if tokens is not None and time.time() < tokens.usable_until else None
+
+    @property
+    def obstacle(self) -> LoginNeeded | AuthorityDown | None:
+        """What stands in the way of the next token, as far as is known."""
+        failure = self._failure
+        if failure is not None and not (isinstance(failure, StepFailed) and failure.is_refusal):
+            is_ours = isinstance(failure, StepFailed) and failure.code == "invalid_client"
+            advice = ". Check its `oauth.client_id` and `oauth.client_secret`" * is_ours
+            return AuthorityDown(f"no OAuth token can be had. {failure}{advice}")
+        why = self._account.dead_end or (failure and f"its refresh was refused. {failure}")
+        return LoginNeeded(why) if why else None
+
+    @property
+    def seconds_to_next_look(self) -> float:
+        """Never long, so that a machine that has slept past an expiry catches up."""
+        tokens = self._account.tokens
+        if tokens is None or self.obstacle is not None:
+            return _LOOK_SECONDS
+        return max(_SOONEST_SECONDS, min(_LOOK_SECONDS, tokens.refresh_at - time.time()))
+
+    async def look(self) -> None:
+        """Take up what other processes have stored."""
+        try:
+            await self._account.reload()
+        except GatewayError as failure:
+            self._note(failure)
+            self._could_not_look = True
+            return
+        is_back, self._could_not_look = self._could_not_look, False
+        if is_back or self._account.tokens != self._failed_on or self._account.dead_end:
+            self._forget_failure()
+
+    async def keep_fresh(self) -> None:
+        await self.look()
+        tokens = self._account.tokens
+        is_due = tokens is not None and time.time() >= tokens.refresh_at
+        if (is_due or self._failure) and trio.current_time() >= self._next_try:
+            await self._renew()
+
+    async def get(self, rejected: str | None, accepted: str | None) -> str:
+        """Return a token other than `rejected`. `accepted` is the last that the server took."""
+        await self.look()
+        if self.usable is None or self.usable.access_token == rejected:
+            replacement, made_at = self._replacement
+            is_recent = trio.current_time() < made_at + _POINTLESS_SECONDS
+            if rejected == replacement != accepted and is_recent:
+                raise LoginNeeded("it rejects even a new token")
+            if trio.current_time() >= self._next_try_for_a_call:
+                await self._renew()
+            if self.obstacle is None and self.usable is not None:
+                if rejected is not None:
+                    self._replacement = self.usable.access_token, trio.current_time()
+                return self.usable.access_token
+        if self.usable is None or self.usable.access_token == rejected:
+            raise self.obstacle or AuthorityDown("its OAuth tokens expire as soon as they are made")
+        return self.usable.access_token
+
+    async def _renew(self) -> None:
+        if self._could_not_look:
+            return
+        if self._account.dead_end is None:
+            try:
+                await self._account.renew()
+            except GatewayError as failure:
+                self._note(failure)
+                return
+        self._forget_failure()
+
+    def _note(self, failure: GatewayError) -> None:
+        if str(failure) != str(self._failure):
+            logger.warning(
+                "%s: its token cannot be renewed. %s", self._account.server.name, failure
+            )
+        self._failure, self._failed_on = failure, self._account.tokens
+        self._failures += 1
+        retry_after = failure.retry_after if isinstance(failure, StepFailed) else None
+        asked = min(retry_after or 0, _MAX_BACKOFF_SECONDS)
+        backoff = min(2.0 ** min(self._failures - 1, 16), _MAX_BACKOFF_SECONDS)
+        self._next_try = trio.current_time() + max(asked, backoff)
+        self._next_try_for_a_call = trio.current_time() + max(asked, 1)
+        if self._account.dead_end and isinstance(failure, StepFailed):
+            self._forget_failure()  # The record tells of it.
+
+    def _forget_failure(self) -> None:
+        self._failure, self._failures = None, 0
+        self._next_try = self._next_try_for_a_call = -math.inf

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import cattrs
 from attrs import evolve, field, frozen
 
+from ..._errors import LoginFailed
+
 _REFRESH_AHEAD_SECONDS = 300
 # A token must still be good when it arrives.
 _TRANSIT_SECONDS = 5
@@ -117,3 +119,20 @@ def load_record(content: dict[str, Any]) -> Record:
 
 def dump_record(record: Record) -> dict[str, Any]:
     return dict(cattrs.unstructure(record))
+
+
+class StepFailed(LoginFailed):
+    """`is_refusal` means that only a new login can help. Anything else may pass by itself."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        is_refusal: bool = False,
+        code: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.is_refusal = is_refusal
+        self.code = code
+        self.retry_after = retry_after

@@ -28,7 +28,7 @@ async def open_transport(session: Session) -> AsyncIterator[None]:
 
 
 def _tls_context(server: Server) -> ssl.SSLContext:
-    from ...._http.tls import client_context
+    from ...._http.client import client_context
 
     try:
         return client_context(server.ssl_verify, server.client_cert)

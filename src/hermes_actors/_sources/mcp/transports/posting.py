@@ -10,8 +10,15 @@ import httpx2
 import trio
 
 from ...._http.access import LoginNeeded
-from ...._http.client import HttpClient, media_type, open_http, read_body, retry_after
-from ...._http.failures import NETWORK_ERRORS, explain
+from ...._http.client import (
+    NETWORK_ERRORS,
+    HttpClient,
+    explain,
+    media_type,
+    open_http,
+    read_body,
+    retry_after,
+)
 from ...._protocol.codec import Json, as_object, decode_reply, encode
 from ...._protocol.events import Event, EventParser
 from ...._protocol.jsonrpc import read_error

@@ -8,8 +8,7 @@ import httpx2
 import trio
 
 from ...._http.access import LoginNeeded
-from ...._http.client import HttpClient, media_type, origin_of, read_body
-from ...._http.failures import NETWORK_ERRORS, explain
+from ...._http.client import NETWORK_ERRORS, HttpClient, explain, media_type, origin_of, read_body
 from ...._protocol.events import Event, EventParser
 from ...._protocol.requests import Request
 from ..session import Session

@@ -8,8 +8,7 @@ import httpx2
 import trio
 
 from ...._http.access import LoginNeeded
-from ...._http.client import media_type, read_body
-from ...._http.failures import NETWORK_ERRORS, explain
+from ...._http.client import NETWORK_ERRORS, explain, media_type, read_body
 from ...._protocol import eras
 from ...._protocol.codec import as_object
 from ...._protocol.events import Event, EventParser

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from ...._http.websocket import SocketClosed, SocketRejected, converse
+from ...._http.dialing import SocketClosed, SocketRejected, converse
 from ...._protocol.framing import bounded
 from ...._protocol.outbox import Outbox
 from ..session import Session

@@ -8,8 +8,7 @@ from trio.testing import MockClock, wait_all_tasks_blocked
 from wsproto import events
 
 from hermes_actors._http.connection import HttpRefusal
-from hermes_actors._http.server import Acceptor, bind
-from hermes_actors._in_flight import InFlight
+from hermes_actors._http.server import HttpServer, bind
 from hermes_actors._protocol.outbox import Outbox
 
 LIMIT = 1_000_000
@@ -40,7 +39,7 @@ async def app(exchange):
 @pytest.fixture
 async def stream(nursery):
     (listener,) = await bind("127.0.0.1", 0)
-    nursery.start_soon(Acceptor(app, lambda: 1, None, InFlight()).serve, [listener])
+    nursery.start_soon(HttpServer(app, lambda: 1).serve, [listener])
     with listener.socket:
         async with await trio.testing.open_stream_to_socket_listener(listener) as stream:
             yield stream

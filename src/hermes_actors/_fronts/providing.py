@@ -13,6 +13,7 @@ from attrs import define, field
 from .._errors import AttachRefused
 from .._http.dialing import SocketClosed, SocketRejected, converse
 from .._protocol.attachment import REPLACED
+from .._protocol.framing import Fragment
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Peer
 from .._toolbox.resources import Resources
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 _REDIAL = Backoff(initial=0.1, maximum=5, probe_interval=5, reset_after=5)
-# The gateway pings at least every 30 s, so this much silence means that the link is dead.
+# The gateway pings at least every 30 s, so this much silence means that the socket is dead.
 _SILENCE_SECONDS = 90
 _GREETING_SECONDS = 15
 _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
@@ -81,6 +82,8 @@ async def provide_tools(
 
 @define
 class _Provider:
+    """The actor that dials the gateway. Each run is one WebSocket, so a restart dials again."""
+
     _url: str
     _headers: dict[str, str] = field(repr=False)
     _tls: ssl.SSLContext | None
@@ -105,8 +108,8 @@ class _Provider:
         self.block.cancel()
 
     async def _serve(self, ctx: Context[Never]) -> Exception:
-        def receive(data: bytes) -> None:
-            receive_frame(peer, data, _MAX_MESSAGE_BYTES)
+        def receive(frame: bytes | Fragment) -> None:
+            receive_frame(peer, frame, _MAX_MESSAGE_BYTES)
             nursery.cancel_scope.relative_deadline = _SILENCE_SECONDS
 
         async def note_listing() -> None:

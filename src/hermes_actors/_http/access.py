@@ -1,24 +1,27 @@
-"""Between an HTTP client and whoever holds its OAuth token."""
+"""What the HTTP client needs from whoever holds its OAuth token.
+
+It is apart from the client so that sources can use it without importing the HTTP library.
+"""
 
 from typing import NoReturn, Protocol
 
 
 class LoginNeeded(OSError):
-    """Only a person can get the request through. It has not run."""
+    """The request has not run, and cannot until a person logs in."""
 
     def __init__(self, why: str, *, status: int = 401, is_futile: bool = False) -> None:
         super().__init__(why)
         self.status = status
-        # The last login asked for the same, and did not help.
+        # The last login asked for the same scopes, so another would not help.
         self.is_futile = is_futile
 
 
 class AuthorityDown(OSError):
-    """No token can be had for now."""
+    """The authorization server gives no token for now."""
 
 
 class Bearer(Protocol):
-    """Each method raises one of the two errors above if it has no token to give."""
+    """A holder of tokens. Each method raises one of the two errors above if it has none to give."""
 
     # The last token that the server took.
     accepted: str | None
@@ -26,6 +29,7 @@ class Bearer(Protocol):
     async def token(self) -> str: ...
 
     async def replace(self, rejected: str) -> None:
-        """Have `token` return a better one."""
+        """Get a new token, because the server has rejected this one."""
 
-    async def step_up(self, challenge: str) -> NoReturn: ...
+    async def step_up(self, challenge: str) -> NoReturn:
+        """Note the scopes that a 403 asks for, so that the next login can ask for them."""

@@ -1,4 +1,9 @@
-"""An HTTP client with no hidden limits, which knows whether a request has left."""
+"""The HTTP client, for MCP servers, HTTP APIs, models and authorization servers.
+
+It has no hidden limits, and it reports whether each request has left, because that decides whether
+a call may have run. It follows redirects itself, so that no write is made twice and no credential
+reaches another origin.
+"""
 
 import os
 import socket
@@ -6,8 +11,11 @@ import ssl
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from email.utils import parsedate_to_datetime
+from functools import partial
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
 from time import time
+from typing import Any
 
 import httpx2
 import trio
@@ -15,36 +23,56 @@ import trio
 from .._config.models import ClientCertificate
 from .._version import __version__
 from .access import Bearer, LoginNeeded
-from .statuses import REFUSALS
+from .statuses import REFUSALS, SAFE_METHODS
 
-CONNECT_SECONDS = 10
-MAX_REDIRECTS = 5
-# One that another process has stored, and one from a refresh.
+NETWORK_ERRORS = (httpx2.HTTPError, httpx2.InvalidURL, OSError, trio.BrokenResourceError)
+USER_AGENT = f"hermes-actors/{__version__}"
+
+_MAX_REDIRECTS = 5
+# A request may try a token that another process has stored, and then one from a refresh.
 _MAX_NEW_TOKENS = 2
-# Under the 5 s after which many servers hang up, so that no request crosses a closing connection.
-_KEEPALIVE_SECONDS = 4
+# Far more of an error's body is read than is shown, so that a secret is whole when it is redacted.
+_ERROR_BYTES = 64 * 1024
+_TIMEOUTS = httpx2.Timeout(None, connect=10).as_dict()
+# Many servers hang up after 5 idle seconds, and a request must not cross a closing connection.
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=4)
 
 
-def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
-    return url.scheme, url.host, url.port
+class BadRedirect(OSError):
+    """A redirect leads from `https` to `http`, or is one too many."""
 
 
-class HttpClient:
-    """`headers` are taken for credentials. They and the token go to the origin of `url` alone."""
+class HttpClient(httpx2.AsyncClient):
+    """A pool of connections, to be used in an `async with`.
+
+    `headers`, the token of `bearer` and cookies are credentials, and go to the origin of `url`
+    alone. A client with no `url` keeps no cookies, so one caller leaves no state for another.
+
+    Raises `OSError` if the environment names a proxy that cannot be used.
+    """
 
     def __init__(
         self,
-        client: httpx2.AsyncClient,
-        url: str,
-        headers: Mapping[str, str],
-        bearer: Bearer | None,
+        tls: ssl.SSLContext,
+        url: str = "",
+        headers: Mapping[str, str] | None = None,
+        bearer: Bearer | None = None,
     ) -> None:
-        self._bearer = bearer
         self.url = httpx2.URL(url)
-        self._client = client
-        self._credentials = {name.lower(): value for name, value in headers.items()}
-        # For each address, where its first POST ended up.
+        jar = None if url else CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        try:
+            super().__init__(verify=tls, limits=_LIMITS, cookies=jar)
+        except (ImportError, ValueError, httpx2.InvalidURL) as error:
+            raise OSError(f"the proxy variables cannot be used: {error}") from None
+        self._own_origin = origin_of(self.url)
+        self._own_headers = {name.lower(): value for name, value in (headers or {}).items()}
+        self._bearer = bearer
+        # This maps each address to where its first POST ended up.
         self._targets: dict[httpx2.URL, httpx2.URL] = {}
+
+    async def __aexit__(self, *details: Any) -> None:
+        with trio.CancelScope(shield=True):  # A cancelled close leaks the sockets.
+            await super().__aexit__(*details)
 
     @asynccontextmanager
     async def exchange(
@@ -53,52 +81,87 @@ class HttpClient:
         url: httpx2.URL,
         headers: Mapping[str, str],
         body: bytes | None = None,
-        on_sent: Callable[[bool], None] = lambda sent: None,
+        on_sent: Callable[[bool], None] | None = None,
         *,
         is_repeatable: bool = True,
+        is_confined: bool = False,
     ) -> AsyncIterator[httpx2.Response]:
         """Yield the response, with its body unread. Raises one of `NETWORK_ERRORS`.
 
-        `on_sent` hears true just before the body leaves, and false if it is handed back: by a
-        redirect, or because of its token.
+        `on_sent` hears true just before the request leaves. It hears false when the request is
+        handed back to be sent again, by a redirect or because of its token.
 
-        A 301 or 302 may mean that a POST was acted on, so only one that `is_repeatable` follows it.
-        The first POST is a handshake, and if that is moved, all later ones go straight there.
+        A 301 or 302 may mean that the request was acted on, so it is followed only if the request
+        `is_repeatable`. A server's first POST is a handshake. If that is moved, all later ones go
+        straight to the new address.
+
+        A request that `is_confined` has credentials of its own, so it stays within its origin. A
+        redirect that it cannot follow is its response, and no error.
         """
         redirects = rejections = 0
-        address = target = url
-        if method == "POST":
+        address = moved_to = url
+        is_to_server = method == "POST" and not is_confined
+        if is_to_server:
             url = self._targets.get(address, address)
-        while redirects <= MAX_REDIRECTS:
-            bearer = self._bearer if self._is_trusted(url) else None
+        while True:
+            bearer = self._bearer if self._bearer and self._is_own(url) else None
             token = await bearer.token() if bearer else ""
-            own = {**headers, "authorization": f"Bearer {token}"} if bearer else headers
-            request = self._build(method, url, own, body, on_sent)
-            response = await self._client.send(request, stream=True)
+            fields = {**headers, "authorization": f"Bearer {token}"} if bearer else headers
+            response = await self.send(self._build(method, url, fields, body, on_sent), stream=True)
             try:
                 is_rejected = bearer is not None and _rejects_token(response)
                 if bearer and not is_rejected:
                     bearer.accepted = token
-                if not is_rejected and not _redirects(response, method, is_repeatable):
-                    if method == "POST":
-                        self._targets.setdefault(address, target)
+                target = _redirect_target(response, is_repeatable)
+                if target and is_confined:
+                    may_follow = redirects < _MAX_REDIRECTS and origin_of(target) == origin_of(url)
+                    target = target if may_follow else None
+                if not is_rejected and target is None:
+                    if is_to_server:
+                        self._targets.setdefault(address, moved_to)
                     yield response
                     return
             finally:
                 # Closing sends nothing and cannot block, but a cancelled close leaks the socket.
                 with trio.CancelScope(shield=True):
                     await response.aclose()
-            on_sent(False)
-            if bearer is None or not is_rejected:
-                url, redirects = self._follow(url, response), redirects + 1
-                target = target if response.status_code in REFUSALS else url
-            elif response.status_code == 403:
-                await bearer.step_up(response.headers["www-authenticate"])
-            elif (rejections := rejections + 1) > _MAX_NEW_TOKENS:
-                raise LoginNeeded("it rejects even a new token")
+            if on_sent is not None:
+                on_sent(False)
+            if target is not None:
+                redirects += 1
+                url = _follow(url, target, redirects, address if is_confined else self.url)
+                moved_to = moved_to if response.status_code in REFUSALS else url
             else:
-                await bearer.replace(token)
-        raise BadRedirect(f"it redirects more than {MAX_REDIRECTS} times")
+                assert bearer is not None
+                rejections += 1
+                await _replace_token(bearer, token, response, rejections)
+
+    async def fetch(
+        self, request: httpx2.Request, limit: int, on_sent: Callable[[bool], None] | None = None
+    ) -> tuple[httpx2.Response, bytes]:
+        """Send a request that has credentials of its own, and read the body as `read_body` does.
+
+        `on_sent` also hears false if the response's status proves a refusal.
+        """
+        async with self.exchange(
+            request.method,
+            request.url,
+            request.headers,
+            request.content,
+            on_sent,
+            is_repeatable=request.method in SAFE_METHODS,
+            is_confined=True,
+        ) as response:
+            if on_sent is not None and response.status_code in REFUSALS:
+                on_sent(False)
+            body = await read_body(response, limit if response.is_success else _ERROR_BYTES)
+        return response, body
+
+    def add_own_headers(self, url: httpx2.URL, headers: httpx2.Headers) -> None:
+        """Add the configured headers that `headers` lacks, if `url` is of their origin."""
+        if self._is_own(url):
+            for name, value in self._own_headers.items():
+                headers.setdefault(name, value)
 
     def _build(
         self,
@@ -106,29 +169,59 @@ class HttpClient:
         url: httpx2.URL,
         headers: Mapping[str, str],
         body: bytes | None,
-        on_sent: Callable[[bool], None],
+        on_sent: Callable[[bool], None] | None,
     ) -> httpx2.Request:
-        own = self._credentials if self._is_trusted(url) else {}
-        fields = {"user-agent": f"hermes-actors/{__version__}", **own, **headers}
-        if body is not None:
+        fields = httpx2.Headers(headers, encoding="utf-8")
+        self.add_own_headers(url, fields)
+        fields.setdefault("user-agent", USER_AGENT)
+        if body:
             fields["content-length"] = str(len(body))
-        encoded = {name.encode(): value.encode() for name, value in fields.items()}
-        timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict()
-        request = httpx2.Request(method, url, headers=encoded, extensions={"timeout": timeout})
-        if self._is_trusted(url):
-            self._client.cookies.set_cookie_header(request)  # Load balancers pin sessions by them.
-        if body is not None:
-            request.stream = _Body(body, on_sent)
+        request = httpx2.Request(method, url, headers=fields, content=body)
+        if self.cookies and self._is_own(url):  # Load balancers pin sessions by cookies.
+            self.cookies.set_cookie_header(request)
+        request.extensions["timeout"] = _TIMEOUTS
+        if on_sent is not None:
+            request.extensions["trace"] = partial(_report_leaving, on_sent)
         return request
 
-    def _is_trusted(self, url: httpx2.URL) -> bool:
-        return origin_of(url) == origin_of(self.url)
+    def _is_own(self, url: httpx2.URL) -> bool:
+        return origin_of(url) == self._own_origin
 
-    def _follow(self, url: httpx2.URL, response: httpx2.Response) -> httpx2.URL:
-        target = url.join(response.headers["location"])
-        if target.scheme not in ("https", url.scheme):
-            raise BadRedirect(f"it redirects from {url.scheme} to {target.scheme}")
-        return target.copy_with(userinfo=self.url.userinfo if self._is_trusted(target) else b"")
+
+def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
+
+
+async def _report_leaving(on_sent: Callable[[bool], None], event: str, details: Any) -> None:
+    """A server may act on the headers alone. A CONNECT is for the proxy, and does not count."""
+    if event.endswith("send_request_headers.started") and details["request"].method != b"CONNECT":
+        on_sent(True)
+
+
+def _redirect_target(response: httpx2.Response, is_repeatable: bool) -> httpx2.URL | None:
+    """Return where to send the request again, if the response is a redirect and that is safe."""
+    if response.next_request is None:
+        return None
+    if response.status_code == 303:  # It points to the outcome, which can only be read.
+        is_repeatable = response.request.method in SAFE_METHODS
+    return response.next_request.url if is_repeatable or response.status_code in REFUSALS else None
+
+
+def _follow(url: httpx2.URL, target: httpx2.URL, count: int, home: httpx2.URL) -> httpx2.URL:
+    """Return the next address. The user and password in `home` stay with its origin."""
+    if target.scheme not in ("https", url.scheme):
+        raise BadRedirect(f"it redirects from {url.scheme} to {target.scheme}")
+    if count > _MAX_REDIRECTS:
+        raise BadRedirect(f"it redirects more than {_MAX_REDIRECTS} times")
+    return target.copy_with(userinfo=home.userinfo if origin_of(target) == origin_of(home) else b"")
+
+
+async def _replace_token(bearer: Bearer, token: str, response: httpx2.Response, count: int) -> None:
+    if response.status_code == 403:
+        await bearer.step_up(response.headers["www-authenticate"])
+    if count > _MAX_NEW_TOKENS:
+        raise LoginNeeded("it rejects even a new token")
+    await bearer.replace(token)
 
 
 def _rejects_token(response: httpx2.Response) -> bool:
@@ -136,52 +229,12 @@ def _rejects_token(response: httpx2.Response) -> bool:
     return response.status_code == 401 or (response.status_code == 403 and lacks_scope)
 
 
-def _redirects(response: httpx2.Response, method: str, is_repeatable: bool) -> bool:
-    if response.status_code == 303:  # It points to the outcome, which is there only for a GET.
-        is_repeatable = method == "GET"
-    return response.has_redirect_location and (is_repeatable or response.status_code in REFUSALS)
-
-
-class _Body(httpx2.AsyncByteStream):
-    def __init__(self, data: bytes, on_sent: Callable[[bool], None]) -> None:
-        self._data = data
-        self._on_sent = on_sent
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        self._on_sent(True)
-        yield self._data
-
-
-@asynccontextmanager
-async def open_http(
-    url: str, headers: Mapping[str, str], tls: ssl.SSLContext, bearer: Bearer | None = None
-) -> AsyncIterator[HttpClient]:
-    async with open_pool(tls) as client:
-        yield HttpClient(client, url, headers, bearer)
-
-
-@asynccontextmanager
-async def open_pool(tls: ssl.SSLContext) -> AsyncIterator[httpx2.AsyncClient]:
-    limits = httpx2.Limits(
-        max_connections=None, max_keepalive_connections=64, keepalive_expiry=_KEEPALIVE_SECONDS
-    )
-    try:
-        client = httpx2.AsyncClient(verify=tls, limits=limits)
-    except (ImportError, ValueError, httpx2.InvalidURL) as error:
-        raise OSError(f"the proxy variables cannot be used: {error}") from None
-    try:
-        yield client
-    finally:
-        with trio.CancelScope(shield=True):
-            await client.aclose()
-
-
 def media_type(response: httpx2.Response) -> str:
     return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
 
 
 async def read_body(response: httpx2.Response, limit: int) -> bytes:
-    """Stops once it is past `limit`, so a longer result means that the body was cut."""
+    """Reading stops once it is past `limit`, so a longer result means that the body was cut."""
     parts, size = [], 0
     with trio.CancelScope() as scope:
         async for chunk in response.aiter_bytes():
@@ -202,7 +255,10 @@ def retry_after(response: httpx2.Response) -> float | None:
 
 
 def client_context(verify: bool | Path, certificate: ClientCertificate | None) -> ssl.SSLContext:
-    """Reads files and takes tens of milliseconds, so run it in a thread. Raises `OSError`."""
+    """Say whom TLS trusts, and which certificate it shows. Raises `OSError`.
+
+    This reads files and takes tens of milliseconds, so run it in a thread.
+    """
     try:
         if isinstance(verify, bool):
             context = httpx2.create_ssl_context(verify)
@@ -223,14 +279,8 @@ def client_context(verify: bool | Path, certificate: ClientCertificate | None) -
     return context
 
 
-NETWORK_ERRORS = (httpx2.HTTPError, httpx2.InvalidURL, OSError, trio.BrokenResourceError)
-
-
-class BadRedirect(OSError):
-    pass
-
-
 def explain(error: BaseException) -> str:
+    """Put a network error in words that say what to fix."""
     causes = list(_causes(error))
     for cause in causes:
         if isinstance(cause, ssl.SSLCertVerificationError):

@@ -1,4 +1,8 @@
-"""One client's bytes. When it is gone or stops reading, all the work for it is cancelled."""
+"""The server's side of one TCP connection: its bytes, and the HTTP/1.1 requests in them.
+
+llhttp, through httptools, does the parsing. When the client is gone or stops reading, all the work
+for it is cancelled.
+"""
 
 import math
 import os
@@ -21,9 +25,14 @@ STALL_SECONDS = 30
 LINGER_SECONDS = 2
 
 _CHUNK_BYTES = 256 * 1024
+_MAX_HEAD_BYTES = 64 * 1024
+# Only this much of a body is read until the app, which checks the token first, asks for it.
+_UNASKED_BYTES = 256 * 1024
 
 
 class Connection:
+    """A client's byte stream. `scope` is cancelled when the stream ends or a deadline passes."""
+
     def __init__(
         self, plain: trio.SocketStream, tls: ssl.SSLContext | None, long_writes: InFlight
     ) -> None:
@@ -40,7 +49,7 @@ class Connection:
         self.scope.deadline = trio.current_time() + seconds
 
     async def receive(self) -> bytes:
-        """It never returns at the end of the stream, but is cancelled."""
+        """Return some bytes. At the end of the stream, the caller is cancelled instead."""
         data = b""
         if self._is_plain:
             data = await read_some(self._descriptor)
@@ -62,7 +71,7 @@ class Connection:
                 await self._send_slowly(rest)
 
     async def linger(self) -> None:
-        """To close on unread bytes would reset the connection, and lose the last answer."""
+        """Drain the socket, since closing on unread bytes resets it and loses the last answer."""
         self.allow(LINGER_SECONDS)
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
@@ -84,12 +93,9 @@ class Connection:
         await trio.sleep_forever()
 
 
-_MAX_HEAD_BYTES = 64 * 1024
-# What is taken of a body before somebody, who has checked the token, asks for it.
-_UNASKED_BYTES = 256 * 1024
-
-
 class HttpRefusal(Exception):
+    """Raised to answer a request with an error status."""
+
     def __init__(self, status: int, reason: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(reason)
         self.status = status
@@ -98,9 +104,12 @@ class HttpRefusal(Exception):
 
 @define
 class Request:
+    """A request as far as it has been parsed. `flaw` says why it cannot be served."""
+
     method: str = "GET"
     path: str = "/"
-    # In lower case. A repeated header is joined, so that it matches no single value.
+    query: str = ""
+    # Names are in lower case. A repeated header is joined, so that it matches no single value.
     headers: dict[str, str] = field(factory=dict)
     is_http11: bool = True
     keeps_alive: bool = False
@@ -112,7 +121,10 @@ class Request:
 
 
 class Requests:
-    """One task `read`s, so that a client's hanging up is seen while another answers it."""
+    """A connection's requests, in order. The `on_*` methods are the parser's callbacks.
+
+    One task runs `read` while another answers, so that a client's hanging up is seen at once.
+    """
 
     def __init__(self, connection: Connection) -> None:
         # What followed the head of a WebSocket handshake.
@@ -141,7 +153,7 @@ class Requests:
         return self._waiting.popleft()
 
     async def take_body(self, request: Request) -> bytearray:
-        """Return what has come of it, waiting for that if there is to be more."""
+        """Return the next part of the body, and wait for one unless the body is complete."""
         while not (request.body or request.is_complete or request.flaw):
             await self._news.park()
         if request.flaw:
@@ -168,7 +180,7 @@ class Requests:
         is_websocket = is_upgrade and headers.get("upgrade", "").lower() == "websocket"
         if is_upgrade and not is_websocket and method != "CONNECT":
             return  # `_feed` has it parsed again.
-        self._latest = request = Request(method, _path_of(self._target), headers)
+        self._latest = request = Request(method, *_split_target(self._target), headers)
         request.is_http11, request.is_websocket = parser.get_http_version() == "1.1", is_websocket
         request.keeps_alive = request.is_http11 and not is_upgrade and parser.should_keep_alive()
         if size > _MAX_HEAD_BYTES:
@@ -200,7 +212,10 @@ class Requests:
             self._fail(_head_too_large())
 
     def _after_upgrade(self, rest: bytes) -> bytes:
-        """Java's client asks for h2c, even with a body. That is declined by not being seen."""
+        """Return what to parse next. Any upgrade but a WebSocket is parsed again without it.
+
+        Java's client asks for h2c even with a body, which the parser would then skip.
+        """
         if not self._target:
             self.rest = rest
             return b""
@@ -222,8 +237,8 @@ def _head_too_large() -> HttpRefusal:
     return HttpRefusal(431, f"A request's headers may have {_MAX_HEAD_BYTES:,} bytes")
 
 
-def _path_of(target: bytes) -> str:
-    path = target.decode("latin-1").partition("?")[0]
+def _split_target(target: bytes) -> tuple[str, str]:
+    path, _, query = target.decode("latin-1").partition("?")
     if not path.startswith("/"):  # A proxy may send the whole URL.
         path = "/" + path.partition("://")[2].partition("/")[2]
-    return unquote(path)
+    return unquote(path), query

@@ -1,24 +1,31 @@
-"""One WebSocket to a server: one message to a frame, under the subprotocol `mcp`."""
+"""Opening a WebSocket to a server, through whichever proxy the environment names for it."""
 
 import base64
 import ssl
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import trio
-import trio_websocket
-from attrs import frozen
+from wsproto import ConnectionType, events
+from wsproto.connection import ConnectionState
+from wsproto.handshake import H11Handshake
+from wsproto.utilities import RemoteProtocolError
 
 from .._observe.terminal import printable
 from .._protocol.codec import as_object, decode
+from .._protocol.framing import Fragment
 from .._protocol.outbox import Outbox
 from .client import NETWORK_ERRORS, explain
+from .websocket import SUBPROTOCOL, WebSocket
+
+# This bounds a proxy's reply, and the body of a server's refusal.
+_MAX_REPLY_BYTES = 65536
 
 
 class SocketClosed(Exception):
-    """Its message completes the sentence "The server ..."."""
+    """The WebSocket has ended, or never began. The message completes "The server ..."."""
 
     def __init__(self, reason: str, code: int | None = None) -> None:
         super().__init__(reason)
@@ -26,10 +33,12 @@ class SocketClosed(Exception):
 
 
 class SocketRejected(Exception):
-    def __init__(self, status: int, body: bytes | None) -> None:
+    """The server answered the handshake with an HTTP status. If `is_final`, a retry will too."""
+
+    def __init__(self, status: int, body: bytes) -> None:
         words = ""
         with suppress(ValueError):
-            words = str(as_object(as_object(decode(body or b"")).get("error")).get("message", ""))
+            words = str(as_object(as_object(decode(body)).get("error")).get("message", ""))
         reason = f"refused the WebSocket with HTTP {status}: {printable(words)[:300]}"
         super().__init__(reason.removesuffix(": "))
         self.status = status
@@ -41,87 +50,73 @@ async def converse(
     headers: Mapping[str, str],
     tls: ssl.SSLContext | None,
     outbox: Outbox,
-    receive: Callable[[bytes], None],
+    receive: Callable[[bytes | Fragment], None],
     limit: int,
 ) -> SocketClosed | SocketRejected:
     """Carry messages both ways, and return how that ended."""
+
+    async def receive_bytes() -> bytes:
+        with suppress(trio.BrokenResourceError):
+            return bytes(await stream.receive_some())
+        return b""
+
+    async def write() -> None:
+        with suppress(trio.BrokenResourceError):  # The reader may yet find the server's reason.
+            await socket.send_frames(outbox)
+
     url = urlsplit(address)
-    fields = {name.lower(): value for name, value in headers.items()}
-    if url.username:
-        fields.setdefault("authorization", basic_credentials(url))
-    target = quote(f"{url.path or '/'}?{url.query}".removesuffix("?"), safe="%/?:@!$&'()*+,;=")
-    ending: SocketClosed | SocketRejected = SocketClosed("hung up during the handshake")
     try:
-        stream = await open_stream(url, tls if url.scheme == "wss" else None)
+        stream = await _open_stream(url, tls if url.scheme == "wss" else None)
         try:
-            if isinstance(stream, trio.SSLStream):
-                await stream.do_handshake()
+            socket = WebSocket(
+                await _shake_hands(stream, url, headers), stream.send_all, receive_bytes
+            )
             async with trio.open_nursery() as nursery:
-                with trio.CancelScope() as greeting:
-                    socket = await trio_websocket.wrap_client_stream(
-                        _ReaderWatch(nursery, greeting),  # type: ignore[arg-type]
-                        stream,  # type: ignore[arg-type]
-                        url.netloc.rpartition("@")[2],
-                        target,
-                        subprotocols=["mcp"],
-                        extra_headers=[(k.encode(), v.encode()) for k, v in fields.items()],
-                        # Going over this ends the connection, so leave room to fail one call alone.
-                        max_message_size=2 * limit,
-                        receive_buffer_size=65536,
-                    )
-                if not greeting.cancelled_caught:
-                    nursery.start_soon(_write, socket, outbox)
-                    ending = await _read(socket, receive, outbox)
+                nursery.start_soon(write)
+                with suppress(trio.BrokenResourceError):
+                    await socket.receive_frames(outbox, receive, limit)
                 nursery.cancel_scope.cancel()
         finally:
             await trio.aclose_forcefully(stream)
-    except* trio_websocket.ConnectionRejected as rejections:
-        rejection = rejections.exceptions[0]
-        assert isinstance(rejection, trio_websocket.ConnectionRejected)
-        ending = SocketRejected(rejection.status_code, rejection.body)
-    except* (*NETWORK_ERRORS, trio_websocket.HandshakeError, UnicodeError) as errors:
-        ending = SocketClosed(f"cannot be reached: {explain(errors.exceptions[0])}")
-    return ending
+    except (SocketClosed, SocketRejected) as ending:
+        return ending
+    except (*NETWORK_ERRORS, UnicodeError) as error:
+        return SocketClosed(f"cannot be reached: {explain(error)}")
+    return SocketClosed("closed its WebSocket", socket.close_code)
 
 
-@frozen
-class _ReaderWatch:
-    """Stands in for the library's nursery, since it waits for ever on a server that hangs up."""
-
-    nursery: trio.Nursery
-    greeting: trio.CancelScope
-
-    def start_soon(self, reader: Callable[[], Awaitable[None]]) -> None:
-        async def watch() -> None:
-            await reader()
-            self.greeting.cancel()
-
-        self.nursery.start_soon(watch)
-
-
-async def _read(
-    socket: trio_websocket.WebSocketConnection, receive: Callable[[bytes], None], outbox: Outbox
-) -> SocketClosed:
-    try:
-        while True:
-            message = await socket.get_message()
-            receive(message.encode() if isinstance(message, str) else message)
-            await outbox.wait_for_room()
-    except trio_websocket.ConnectionClosed as closed:
-        return SocketClosed("closed its WebSocket", closed.reason.code if closed.reason else None)
-
-
-async def _write(socket: trio_websocket.WebSocketConnection, outbox: Outbox) -> None:
-    with suppress(trio_websocket.ConnectionClosed):
-        while await outbox.wait_for_messages() and socket.closed is None:
-            for data in outbox.take()[0]:
-                await socket.send_message(data.decode())
+async def _shake_hands(
+    stream: trio.abc.Stream, url: SplitResult, headers: Mapping[str, str]
+) -> H11Handshake:
+    fields = {name.lower(): value for name, value in headers.items()}
+    if url.username:
+        fields.setdefault("authorization", _basic_credentials(url))
+    request = events.Request(
+        host=url.netloc.rpartition("@")[2],
+        target=quote(f"{url.path or '/'}?{url.query}".removesuffix("?"), safe="%/?:@!$&'()*+,;="),
+        extra_headers=[(name.encode(), value.encode()) for name, value in fields.items()],
+        subprotocols=[SUBPROTOCOL],
+    )
+    handshake, status, body = H11Handshake(ConnectionType.CLIENT), None, b""
+    await stream.send_all(handshake.send(request))
+    while len(body) < _MAX_REPLY_BYTES and (data := await stream.receive_some()):
+        try:
+            handshake.receive_data(bytes(data))
+        except RemoteProtocolError as error:
+            raise SocketClosed(f"sent a bad WebSocket handshake: {error}") from None
+        for event in handshake.events():
+            if isinstance(event, events.AcceptConnection):
+                return handshake
+            if isinstance(event, events.RejectConnection):
+                status = event.status_code
+            elif isinstance(event, events.RejectData):
+                body += event.data
+        if handshake.state is ConnectionState.CLOSED:
+            break
+    raise SocketRejected(status, body) if status else SocketClosed("hung up during the handshake")
 
 
-_MAX_REPLY_BYTES = 65536
-
-
-async def open_stream(url: SplitResult, tls: ssl.SSLContext | None) -> trio.abc.Stream:
+async def _open_stream(url: SplitResult, tls: ssl.SSLContext | None) -> trio.abc.Stream:
     host, port = url.hostname or "", url.port or (443 if tls else 80)
     authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     proxy = _proxy_for(authority, "https" if tls else "http")
@@ -131,7 +126,7 @@ async def open_stream(url: SplitResult, tls: ssl.SSLContext | None) -> trio.abc.
     return trio.SSLStream(stream, tls, server_hostname=host, https_compatible=True)
 
 
-def basic_credentials(url: SplitResult) -> str:
+def _basic_credentials(url: SplitResult) -> str:
     pair = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
     return f"Basic {base64.b64encode(pair.encode()).decode()}"
 
@@ -152,7 +147,7 @@ async def _tunnel(proxy: SplitResult, authority: str) -> trio.abc.Stream:
         stream = await trio.open_ssl_over_tcp_stream(proxy.hostname or "", proxy.port or 443)
     else:
         raise OSError(f"a WebSocket cannot go through a {proxy.scheme} proxy")
-    login = f"Proxy-Authorization: {basic_credentials(proxy)}\r\n" if proxy.username else ""
+    login = f"Proxy-Authorization: {_basic_credentials(proxy)}\r\n" if proxy.username else ""
     try:
         request = f"CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{login}\r\n"
         await stream.send_all(request.encode())

@@ -1,4 +1,7 @@
-"""One HTTP request, and its answer."""
+"""The HTTP server, for the gateway's listener, the console and a login's callback.
+
+`HttpServer` accepts connections, and calls an app with one `Exchange` for each request.
+"""
 
 import errno
 import logging
@@ -26,16 +29,24 @@ from .connection import LINGER_SECONDS, STALL_SECONDS, Connection, HttpRefusal, 
 if TYPE_CHECKING:
     from .websocket import WebSocket
 
-# Keeps proxies from closing a quiet stream, and finds out that a client has vanished.
+logger = logging.getLogger(__name__)
+
+# An app answers the exchange, or raises `HttpRefusal`.
+App = Callable[["Exchange"], Awaitable[None]]
+
+_IDLE_SECONDS = 75
+# A comment keeps proxies from closing a quiet stream, and finds out that a client has vanished.
 _COMMENT_SECONDS = 15
 _BATCH_BYTES = 65536
 _STATUS_LINES = {it.value: f"HTTP/1.1 {it.value} {it.phrase}\r\n" for it in HTTPStatus}
 
 
 class Exchange:
+    """One request, and the ways to answer it."""
+
     def __init__(self, request: Request, requests: Requests, connection: Connection) -> None:
         self.method, self.path, self.headers = request.method, request.path, request.headers
-        self.is_websocket = request.is_websocket
+        self.query, self.is_websocket = request.query, request.is_websocket
         self.response_headers: dict[str, str] = {}
         self.has_begun_answer = False
         self._request = request
@@ -66,12 +77,21 @@ class Exchange:
         return b"".join([body, await self._requests.take_body(request)])
 
     async def accept_websocket(self) -> "WebSocket":
-        from .websocket import WebSocket  # Most gateways never need its library.
+        # Most gateways never need wsproto, so it is imported at first use.
+        from .websocket import BadHandshake, WebSocket, answer_handshake
 
-        socket = WebSocket(self._connection, self.path, self.headers, self._requests.rest)
-        self.has_begun_answer = True
-        await socket.accept()
-        return socket
+        try:
+            handshake, response = answer_handshake(self.path, self.headers)
+        except BadHandshake as error:
+            hint = {"sec-websocket-version": "13"}
+            raise HttpRefusal(400, f"This is not a WebSocket handshake: {error}", hint) from None
+        connection, self.has_begun_answer = self._connection, True
+        await connection.send(response)
+        return WebSocket(handshake, connection.send, connection.receive, self._requests.rest)
+
+    def close_afterwards(self) -> None:
+        """Take no more requests on this connection."""
+        self._request.keeps_alive = False
 
     async def respond(self, status: int, body: bytes = b"", media_type: str | None = None) -> None:
         fields = f"content-length: {len(body)}\r\n"
@@ -90,7 +110,8 @@ class Exchange:
 
     async def fail(self) -> None:
         """Answer for a bug of ours, and leave the connection to be closed."""
-        self.response_headers, self._request.keeps_alive = {}, False
+        self.response_headers = {}
+        self.close_afterwards()
         await self.respond_json(500, error_response(None, internal_error()))
 
     async def stream(self, outbox: Outbox) -> None:
@@ -146,14 +167,6 @@ def _date(second: int) -> str:
     return formatdate(second, usegmt=True)
 
 
-logger = logging.getLogger(__name__)
-
-# It answers, or raises `HttpRefusal`.
-App = Callable[[Exchange], Awaitable[None]]
-
-_IDLE_SECONDS = 75
-
-
 async def bind(host: str, port: int) -> list[trio.SocketListener]:
     try:
         if port == 0:  # Each of a name's addresses would get a port of its own.
@@ -182,34 +195,58 @@ def server_context(tls: Tls) -> ssl.SSLContext:
     return context
 
 
-class Acceptor:
+class HttpServer:
+    """Serves an app, with a task for each connection.
+
+    Args:
+        limit: Returns how many connections may be open. One more is answered with 503.
+        long_writes: Counts the answers that a slow client is still reading.
+        idle_seconds: How long a client may take to send a request's headers.
+        queues: Leave connections over the limit waiting in the listener, and refuse none.
+    """
+
     def __init__(
-        self, app: App, limit: Callable[[], int], tls: ssl.SSLContext | None, long_writes: InFlight
+        self,
+        app: App,
+        limit: Callable[[], int],
+        tls: ssl.SSLContext | None = None,
+        long_writes: InFlight | None = None,
+        *,
+        idle_seconds: float = _IDLE_SECONDS,
+        queues: bool = False,
     ) -> None:
-        self._long_writes = long_writes
         self._app = app
-        self._tls = tls
         self._limit = limit
+        self._tls = tls
+        self._long_writes = long_writes or InFlight()
+        self._idle_seconds = idle_seconds
+        self._queues = queues
         self._count = 0
+        self._room = trio.lowlevel.ParkingLot()
 
     async def serve(self, listeners: Sequence[trio.SocketListener]) -> None:
-        """The listeners stay open, so that no connection is refused while we restart."""
+        """Serve until cancelled. The listeners stay open, so a restart refuses no connection."""
         async with trio.open_nursery() as nursery:
             for listener in listeners:
                 nursery.start_soon(self._accept, listener, nursery)
 
     async def _accept(self, listener: trio.SocketListener, nursery: trio.Nursery) -> None:
         while True:
+            while self._queues and self._count >= self._limit():
+                await self._room.park()
             try:
-                nursery.start_soon(self._converse, await listener.accept())
+                stream = await listener.accept()
             except OSError as error:
                 logger.warning("Cannot accept a connection: %s", error.strerror)
                 await trio.sleep(1)
+            else:
+                has_room = self._count < self._limit()
+                self._count += has_room
+                nursery.start_soon(self._converse, stream, has_room)
 
-    async def _converse(self, stream: trio.SocketStream) -> None:
+    async def _converse(self, stream: trio.SocketStream, has_room: bool) -> None:
         connection = Connection(stream, self._tls, self._long_writes)
-        requests, has_room = Requests(connection), self._count < self._limit()
-        self._count += has_room
+        requests = Requests(connection)
         try:
             with stream.socket, connection.scope:
                 async with trio.open_nursery() as nursery:
@@ -222,11 +259,12 @@ class Acceptor:
             logger.exception("Dropped a connection")
         finally:
             self._count -= has_room
+            self._room.unpark_all()
 
     async def _answer_next(
         self, requests: Requests, connection: Connection, *, has_room: bool
     ) -> bool:
-        connection.allow(_IDLE_SECONDS if has_room else LINGER_SECONDS)
+        connection.allow(self._idle_seconds if has_room else LINGER_SECONDS)
         request = await requests.next()
         connection.allow()
         exchange = Exchange(request, requests, connection)

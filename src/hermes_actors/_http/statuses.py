@@ -1,5 +1,7 @@
-"""What an HTTP status says of a request, for remote MCP servers and HTTP APIs alike."""
+"""What a method and a status say of a request, for remote MCP servers and HTTP APIs alike."""
 
+# These only read, so a request with one of them can be made again.
+SAFE_METHODS = ("GET", "HEAD")
 # These prove that the request was not acted on. Others only look so: 301, 302 and 303 often follow
 # a write that succeeded, 406, 409, 422 and 424 can follow one that got part of the way, and
 # frameworks and proxies send 408 and 499 while the handler is still at work.
@@ -12,5 +14,5 @@ TRANSIENT = frozenset({429, 500, 502, 503, 504})
 
 
 def is_server_failure(status: int) -> bool:
-    """Whether a circuit breaker takes it for no answer."""
+    """Whether a circuit breaker counts this status as a failure to answer."""
     return status >= 500

@@ -1,4 +1,4 @@
-"""The subtree of fronts. Those on the network are slow to import, and so are at first use."""
+"""The subtree of fronts. Those on the network are slow to import, so that waits for first use."""
 
 import ssl
 from collections.abc import Sequence
@@ -25,13 +25,15 @@ from ..actors import Supervisor
 
 if TYPE_CHECKING:
     from .._admin.console.endpoint import Console
-    from .._fronts.web import WebFront
+    from .._fronts.web.front import WebFront
 
 _LAST_ANSWERS_SECONDS = 1
 
 
 @frozen
 class Port:
+    """The gateway's listening sockets, which are bound before any server starts."""
+
     listeners: Sequence[trio.SocketListener]
     tls: ssl.SSLContext | None
 
@@ -42,7 +44,8 @@ class Port:
 
 async def open_port(config: Config, home: Path, sockets: AsyncExitStack) -> Port:
     """Raises `ConfigError` for whatever would keep the gateway from serving there."""
-    from .._fronts.web import bind, check_agents, check_token, server_context
+    from .._fronts.web.guard import check_agents, check_token
+    from .._http.server import bind, server_context
 
     settings = config.settings
     check_agents(settings.host, config.agents)
@@ -55,6 +58,8 @@ async def open_port(config: Config, home: Path, sockets: AsyncExitStack) -> Port
 
 
 class Fronts:
+    """Starts each front as an actor, and winds them all down."""
+
     def __init__(self, core: Core, parent: Supervisor, sockets: AsyncExitStack) -> None:
         self.backend = Backend(core.catalog, core.calls, core.relay, core.store.lease.id)
         self.links = LinkFront(self.backend, core.principal)
@@ -67,7 +72,7 @@ class Fronts:
     async def serve_owner(self, reloader: Reloader, ending: trio.Event) -> None:
         async def answer(method: str, params: Json) -> Json:
             if method == "console":
-                return await self._console.link()
+                return await self._console.invite()
             if method != "stop":
                 return await answer_owner(core, reloader, method, params)
             ending.set()
@@ -92,15 +97,15 @@ class Fronts:
         await self._parent.spawn(self.links.run, self._link_path, name="links", restart="transient")
 
     async def serve_web(self, port: Port) -> None:
-        from .._fronts.web import WebFront
+        from .._fronts.web.front import WebFront
 
         console, providers = self._console, self._core.sources.providers
         console.listener = None if port.tls else port.listeners[0]
-        self._web = WebFront(self.backend, console.guard, port.tls, providers, console.endpoint)
+        self._web = WebFront(self.backend, console.guard, port.tls, providers, console.serve)
         await self._parent.spawn(self._web.run, port.listeners, name="http")
 
     def refuse_new_links(self) -> None:
-        """They are better off with a new gateway."""
+        """Remove the socket, so that a new `connect` starts a new gateway and does not join us."""
         with suppress(OSError):
             self._link_path.unlink()
 
@@ -124,7 +129,7 @@ class Fronts:
     @cached_property
     def _console(self) -> "Console":
         from .._admin.console.endpoint import Console
-        from .._fronts.web import Guard
+        from .._fronts.web.guard import Guard
 
         core = self._core
         core.redactor.add([token := owner_token(core.home)])

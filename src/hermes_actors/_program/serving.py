@@ -49,7 +49,7 @@ async def serve(
 
     def check(fresh: Config) -> None:
         if port is not None:
-            from .._fronts.web import check_agents
+            from .._fronts.web.guard import check_agents
 
             check_agents(config.settings.host, fresh.agents)
 

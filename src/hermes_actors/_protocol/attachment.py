@@ -1,4 +1,4 @@
-"""What passes from the front at which an agent attaches to the source that it becomes."""
+"""What the `/attach` route hands to the source that an attached agent becomes."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ REPLACED = 4409
 
 @define
 class Socket:
-    """The connection of an agent that offers tools."""
+    """The WebSocket of an agent that offers tools."""
 
     # Starts sending what is in the outbox, and handing what arrives to the function.
     carry: Callable[[Outbox, Callable[[bytes | Fragment], None]], None]

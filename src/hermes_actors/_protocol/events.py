@@ -19,7 +19,7 @@ def message_event(data: bytes) -> bytes:
 
 
 class EventParser:
-    """`last_id` and `retry` outlive a response, for resuming it."""
+    """Turns a response's bytes into events. `last_id` and `retry` outlive it, for resuming."""
 
     def __init__(self, limit: int) -> None:
         self.last_id: str | None = None

@@ -44,7 +44,7 @@ def marks_arguments(definition: object) -> bool:
 
 
 async def argument_rules() -> "ModuleType":
-    """The SDK's rules for such tools. They are rare, and importing it takes most of a second."""
+    """Import the SDK's rules for such tools, which is put off since it takes most of a second."""
     return await trio.to_thread.run_sync(importlib.import_module, "mcp.shared.inbound")
 
 

@@ -1,7 +1,8 @@
-"""The gateway's side of the console. The page and its routes are in `_fronts.web`.
+"""The console.
 
-opening   the link, and a listener for it if there is none
-views     what the page shows
-params    what it sends
-actions   what its buttons do
+endpoint   its routes, its one-time address, and a listener for it if there is none
+page/      the files that the browser gets
+views      what the page shows
+params     what it sends
+actions    what its buttons do
 """

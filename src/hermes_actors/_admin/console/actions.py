@@ -61,7 +61,10 @@ async def accept_change(core: Core, params: Json) -> Json:
 
 
 class Logins:
-    """Each login is an actor, so it goes on while the person is away at the provider's page."""
+    """The logins that the page has begun.
+
+    Each is an actor, so it goes on while the person is away at the provider's page.
+    """
 
     def __init__(self, core: Core, parent: Supervisor) -> None:
         self._core = core

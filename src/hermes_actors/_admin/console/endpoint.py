@@ -1,7 +1,7 @@
 """The console's files at `/`, and its API at `/api`, which is the owner's alone."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import cache, partial
 from importlib.resources import files
@@ -9,22 +9,19 @@ from typing import Never
 
 import trio
 
-from ..._config.models import Settings
 from ..._errors import GatewayError
-from ..._fronts.web import Guard, bind
 from ..._fronts.web.guard import Guard
 from ..._gateway.core import Core
 from ..._http.connection import HttpRefusal
-from ..._http.server import Acceptor, Exchange
-from ..._in_flight import InFlight
+from ..._http.server import Exchange, HttpServer, bind
 from ..._protocol.codec import Json, decode
 from ...actors import Context, Supervisor
 from . import actions, views
 
 Action = Callable[[Json], Awaitable[Json]]
 
-TICKET_SECONDS = 300
-
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_TICKET_SECONDS = 300
 _TICKET_BYTES = 1024
 _MEDIA_TYPES = {
     "html": "text/html; charset=utf-8",
@@ -44,32 +41,61 @@ _HEADERS = {
 }
 
 
-class ConsoleEndpoint:
-    def __init__(self, actions: Mapping[str, Action], guard: Guard, settings: Settings) -> None:
-        self._actions = actions
-        self._guard = guard
-        self._settings = settings
+class Console:
+    """Serves the console. A browser gets the owner's token in return for a one-time ticket."""
+
+    def __init__(self, core: Core, guard: Guard, fronts: Supervisor, stack: AsyncExitStack) -> None:
+        logins = actions.Logins(core, fronts)
+        self._actions: dict[str, Action] = {
+            "pulse": partial(views.pulse, core),
+            "tree": partial(views.tree, core),
+            "tools": partial(views.tools, core),
+            "calls": partial(views.history, core),
+            "approvals": partial(views.waiting, core),
+            "restart": partial(actions.restart, core),
+            "call": partial(actions.call, core),
+            "decide": partial(actions.decide, core),
+            "accept": partial(actions.accept_change, core),
+            "logins": logins.look,
+            "login": logins.begin,
+            "login-answer": logins.answer,
+        }
+        self.guard = guard
+        # This is a listener on which the console is served in plain HTTP.
+        self.listener: trio.SocketListener | None = None
+        self._settings = core.config.settings
+        self._fronts = fronts
+        self._stack = stack
+        self._binding = trio.Lock()
         self._tickets: dict[str, float] = {}
 
-    def issue_ticket(self) -> str:
+    async def invite(self) -> Json:
+        """Return an address with a new ticket in it, after opening a listener if there is none."""
+        async with self._binding:
+            if self.listener is None:
+                (listener,) = await bind("127.0.0.1", 0)
+                self._stack.callback(listener.socket.close)
+                with trio.CancelScope(shield=True):
+                    await self._fronts.spawn(self._listen, listener, name="console")
+                self.listener = listener
+        host, port = self.listener.socket.getsockname()[:2]
+        host = _LOOPBACK.get(host, host)
+        place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         now = trio.current_time()
         self._tickets = {ticket: end for ticket, end in self._tickets.items() if end > now}
-        self._tickets[ticket := secrets.token_urlsafe(24)] = now + TICKET_SECONDS
-        return ticket
+        self._tickets[ticket := secrets.token_urlsafe(24)] = now + _TICKET_SECONDS
+        # The ticket comes after the #, so it is in no request line and in no log.
+        return {"url": f"http://{place}/#enter={ticket}", "seconds": _TICKET_SECONDS}
 
-    async def run_alone(
-        self, ctx: Context[Never], listeners: Sequence[trio.SocketListener]
-    ) -> None:
-        """For a gateway that has no listener, or none that a browser here would trust."""
+    async def _listen(self, ctx: Context[Never], listener: trio.SocketListener) -> None:
+        """This actor is for a gateway that has no listener, or none that a browser would trust."""
 
         async def app(exchange: Exchange) -> None:
-            self._guard.check_place(exchange)
+            self.guard.check_place(exchange)
             await self.serve(exchange)
 
         ctx.ready()
-        await Acceptor(app, lambda: self._settings.limits.max_connections, None, InFlight()).serve(
-            listeners
-        )
+        await HttpServer(app, lambda: self._settings.limits.max_connections).serve([listener])
 
     async def serve(self, exchange: Exchange) -> None:
         # `allowed_origins` opens the MCP routes to a page, and never these.
@@ -87,14 +113,14 @@ class ConsoleEndpoint:
         elif name == "api/enter":
             await self._enter(exchange)
         else:
-            self._guard.check_owner(exchange)
+            self.guard.check_owner(exchange)
             await self._act(exchange, name.removeprefix("api/"))
 
     async def _enter(self, exchange: Exchange) -> None:
         ticket = str((await _read_object(exchange, _TICKET_BYTES)).get("ticket"))
         if (end := self._tickets.pop(ticket, None)) is None or end < trio.current_time():
             raise HttpRefusal(401, "This link has been used, or is too old")
-        await exchange.respond_json(200, {"token": self._guard.owner_token})
+        await exchange.respond_json(200, {"token": self.guard.owner_token})
 
     async def _act(self, exchange: Exchange, name: str) -> None:
         if name not in self._actions:
@@ -119,49 +145,5 @@ async def _read_object(exchange: Exchange, limit: int) -> Json:
 
 @cache
 def _page() -> dict[str, bytes]:
-    folder = files("hermes_actors._fronts.web") / "page"
+    folder = files("hermes_actors._admin.console") / "page"
     return {file.name: file.read_bytes() for file in folder.iterdir()}
-
-
-_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-
-
-class Console:
-    def __init__(self, core: Core, guard: Guard, fronts: Supervisor, stack: AsyncExitStack) -> None:
-        logins = actions.Logins(core, fronts)
-        api: dict[str, Action] = {
-            "pulse": partial(views.pulse, core),
-            "tree": partial(views.tree, core),
-            "tools": partial(views.tools, core),
-            "calls": partial(views.history, core),
-            "approvals": partial(views.waiting, core),
-            "restart": partial(actions.restart, core),
-            "call": partial(actions.call, core),
-            "decide": partial(actions.decide, core),
-            "accept": partial(actions.accept_change, core),
-            "logins": logins.look,
-            "login": logins.begin,
-            "login-answer": logins.answer,
-        }
-        self.guard = guard
-        self.endpoint = ConsoleEndpoint(api, guard, core.config.settings)
-        # One on which plain HTTP is served.
-        self.listener: trio.SocketListener | None = None
-        self._fronts = fronts
-        self._stack = stack
-        self._binding = trio.Lock()
-
-    async def link(self) -> Json:
-        async with self._binding:
-            if self.listener is None:
-                (listener,) = await bind("127.0.0.1", 0)
-                self._stack.callback(listener.socket.close)
-                with trio.CancelScope(shield=True):
-                    await self._fronts.spawn(self.endpoint.run_alone, [listener], name="console")
-                self.listener = listener
-        host, port = self.listener.socket.getsockname()[:2]
-        host = _LOOPBACK.get(host, host)
-        place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        # After the #, it is in no request and so in no log.
-        url = f"http://{place}/#enter={self.endpoint.issue_ticket()}"
-        return {"url": url, "seconds": TICKET_SECONDS}

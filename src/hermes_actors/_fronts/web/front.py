@@ -1,16 +1,16 @@
-"""The actor behind the listener, and its routes."""
+"""The routes on the gateway's listener, and the two that are WebSockets."""
 
 import ssl
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Never, Protocol
 
 import trio
 
-from ..._admin.console.endpoint import ConsoleEndpoint
 from ..._config.live import Principal
 from ..._config.models import Agent
 from ..._http.connection import HttpRefusal
-from ..._http.server import Acceptor, Exchange
+from ..._http.server import App, Exchange, HttpServer
 from ..._in_flight import InFlight
 from ..._protocol.attachment import Socket
 from ..._protocol.framing import Fragment
@@ -23,20 +23,34 @@ from .guard import Guard
 from .mcp_endpoint import McpEndpoint, Sessions
 from .metrics import MEDIA_TYPE, render_metrics
 
+_GOING_AWAY = 1001
+
+
+class Provision(Protocol):
+    """Whoever takes in the tools of an agent that attaches."""
+
+    def refusal(self, agent: Agent) -> str | None:
+        """Why this agent cannot offer tools, if that is so."""
+
+    async def attach(self, principal: Principal, socket: Socket) -> None:
+        """Return when the socket is closed."""
+
 
 class WebFront:
+    """The actor behind the listener. `console` gets each request that no route here takes."""
+
     def __init__(
         self,
         backend: Backend,
         guard: Guard,
         tls: ssl.SSLContext | None,
         provision: Provision,
-        console: ConsoleEndpoint,
+        console: App,
     ) -> None:
         self._console = console
         self._provision = provision
         self._backend = backend
-        self.guard = guard
+        self._guard = guard
         self._tls = tls
         self._has_started = False
         self.is_probed = self.is_leaving = False
@@ -49,13 +63,13 @@ class WebFront:
             self._mcp = McpEndpoint(self._backend, self._sessions)
             nursery.start_soon(self._note_the_start)
             ctx.ready()
-            acceptor = Acceptor(
+            server = HttpServer(
                 self._app,
                 lambda: self._backend.settings.limits.max_connections,
                 self._tls,
                 self.long_writes,
             )
-            await acceptor.serve(listeners)
+            await server.serve(listeners)
 
     async def finish(self) -> None:
         """End the streams, and wait until the last answers are written."""
@@ -71,28 +85,26 @@ class WebFront:
         if exchange.path in ("/healthz", "/readyz"):  # A prober may know us by any name.
             await self._answer_probe(exchange)
             return
-        self.guard.check_place(exchange)
+        self._guard.check_place(exchange)
         match exchange.path.removesuffix("/"), exchange.is_websocket:
             case "/mcp", False if exchange.method == "OPTIONS":
                 await _answer_preflight(exchange)
             case "/mcp", False:
-                await self._mcp.serve(exchange, self.guard.identify(exchange))
+                await self._mcp.serve(exchange, self._guard.identify(exchange))
             case "/ws", True:
-                principal = self.guard.identify(exchange)
+                principal = self._guard.identify(exchange)
                 with self._sessions.counting():
-                    await serve_websocket(exchange, self._backend, principal)
+                    await _serve_client(exchange, self._backend, principal)
             case "/attach", True:
-                principal, limit = (
-                    self.guard.identify(exchange),
-                    self._backend.settings.max_message_bytes,
-                )
+                principal = self._guard.identify(exchange)
+                limit = self._backend.settings.max_message_bytes
                 with self._sessions.counting():
-                    await serve_provider(exchange, self._provision, principal, limit)
+                    await _serve_provider(exchange, self._provision, principal, limit)
             case "/metrics", False:
-                metrics = await render_metrics(self._backend, self.guard.identify(exchange).agent)
+                metrics = await render_metrics(self._backend, self._guard.identify(exchange).agent)
                 await exchange.respond(200, metrics, MEDIA_TYPE)
             case _:
-                await self._console.serve(exchange)
+                await self._console(exchange)
 
     async def _answer_probe(self, exchange: Exchange) -> None:
         """Ready does not mean that every server is up, since the others can still be used."""
@@ -117,10 +129,8 @@ async def _answer_preflight(exchange: Exchange) -> None:
     await exchange.respond(200)
 
 
-_GOING_AWAY = 1001
-
-
-async def serve_websocket(exchange: Exchange, backend: Backend, principal: Principal) -> None:
+async def _serve_client(exchange: Exchange, backend: Backend, principal: Principal) -> None:
+    """`/ws` is MCP over a WebSocket."""
     outbox, limit = Outbox(), backend.settings.max_message_bytes
 
     async def write() -> None:
@@ -139,27 +149,18 @@ async def serve_websocket(exchange: Exchange, backend: Backend, principal: Princ
         nursery.start_soon(write)
         nursery.start_soon(close_with_the_gateway)
         with client.connected():
-            while (frame := await websocket.receive_frame(limit)) is not None:
-                receive_frame(client.peer, frame, limit)
-                await outbox.wait_for_room()
+            receive = partial(receive_frame, client.peer, limit=limit)
+            await websocket.receive_frames(outbox, receive, limit)
         nursery.cancel_scope.cancel()
 
 
-class Provision(Protocol):
-    def refusal(self, agent: Agent) -> str | None:
-        """Why this agent cannot offer tools, if that is so."""
-
-    async def attach(self, principal: Principal, socket: Socket) -> None:
-        """Return when the socket is closed."""
-
-
-async def serve_provider(
+async def _serve_provider(
     exchange: Exchange, provision: Provision, principal: Principal, limit: int
 ) -> None:
+    """`/attach` is a WebSocket on which the agent that dialled is the MCP server."""
+
     async def read(outbox: Outbox, receive: Callable[[bytes | Fragment], None]) -> None:
-        while (frame := await websocket.receive_frame(limit)) is not None:
-            receive(frame)
-            await outbox.wait_for_room()
+        await websocket.receive_frames(outbox, receive, limit)
         socket.closed.set()
 
     def carry(outbox: Outbox, receive: Callable[[bytes | Fragment], None]) -> None:

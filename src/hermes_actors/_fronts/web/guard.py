@@ -55,6 +55,8 @@ def check_token(host: str, token: str, holder: str) -> None:
 
 
 class Guard:
+    """Checks a request's Host, Origin and token against the live configuration."""
+
     def __init__(self, live: LiveConfig, owner_token: str) -> None:
         self._live = live
         self.owner_token = owner_token
@@ -78,7 +80,7 @@ class Guard:
             self._learn(self._live.config)
         authority, origin = exchange.headers.get("host", ""), exchange.headers.get("origin")
         host = _host_of(authority)
-        # Rebinding needs a name, so a bare address is safe.
+        # DNS rebinding needs a name, so a bare address is safe.
         if not _is_address(host) and not any(fnmatchcase(host, name) for name in self._hosts):
             raise HttpRefusal(403, "This Host is not allowed. Add it to gateway.allowed_hosts")
         if origin is None or _is_same_place(origin, authority):

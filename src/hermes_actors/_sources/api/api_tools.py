@@ -9,20 +9,23 @@ from ..._catalog.names import Rank
 from ..._catalog.source import OfferedTool
 from ..._config.apis import PLACEHOLDER
 from ..._config.models import Credential, HttpTool, ToolFilter
+from ..._http.statuses import SAFE_METHODS
 from ..._protocol.codec import Json
-from .operation import SAFE_METHODS, Body, Operation, Parameter
+from .operation import Body, Operation, Parameter
 
 
 @frozen(kw_only=True)
 class ApiTools:
+    """The tools of one entry, and all that is needed to call them."""
+
     tools: Sequence[OfferedTool]
     operations: Mapping[str, Operation]
     base_url: str = ""
-    # Of the spec.
+    # This is the spec's digest, by which an unchanged spec is known.
     digest: str = ""
     withheld: Mapping[str, str] = field(factory=dict)
     idle_excludes: Sequence[str] = ()
-    # By the name of a security scheme. That under "" goes with every request.
+    # The keys are names of security schemes. The one under "" goes with every request.
     credentials: Mapping[str, Credential] = field(factory=dict, repr=False)
 
     def credentials_for(self, operation: Operation) -> list[Credential]:

@@ -113,7 +113,7 @@ async def _read(entry: OpenApi) -> bytes:
             credentials=general if is_own else (),
         )
         async with open_api_client(entry.api) as client:
-            response, body = await client.send(request, MAX_SPEC_BYTES)
+            response, body = await client.fetch(request, MAX_SPEC_BYTES)
     except NETWORK_ERRORS as error:
         raise Unfit(f"cannot be read: {explain(error)}") from None
     if not response.is_success:

@@ -4,8 +4,6 @@ from typing import Literal
 
 from attrs import field, frozen
 
-SAFE_METHODS = ("GET", "HEAD")
-
 
 def is_json(media_type: str) -> bool:
     return media_type.endswith(("/json", "+json"))
@@ -13,6 +11,8 @@ def is_json(media_type: str) -> bool:
 
 @frozen(kw_only=True)
 class Parameter:
+    """An argument that goes in the path, the query, a header or a cookie."""
+
     argument: str
     name: str
     place: Literal["path", "query", "header", "cookie"]
@@ -23,6 +23,8 @@ class Parameter:
 
 @frozen(kw_only=True)
 class Body:
+    """How arguments become a request's body."""
+
     media_type: str = "application/json"
     # The argument that is the whole body. With none, the body is all the other arguments.
     argument: str | None = None
@@ -36,7 +38,7 @@ class Body:
 
 @frozen(kw_only=True)
 class Operation:
-    """With no `body`, the arguments that are not among the `parameters` go in the query."""
+    """One tool's request. With no `body`, arguments that are no `parameters` go in the query."""
 
     method: str
     # It may have {placeholders}, and a query. It follows the base URL, if there is one.

@@ -1,10 +1,12 @@
-"""Building a request. An argument is data: it cannot choose the host, the path or a header."""
+"""From a tool's arguments to an HTTP request, and from its response to the tool's result.
+
+An argument is data: it cannot choose the host, the path or a header.
+"""
 
 import base64
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
@@ -14,24 +16,25 @@ import trio
 from ..._config.apis import PLACEHOLDER
 from ..._config.models import Api, Credential
 from ..._errors import CHECK_ITS_EFFECT, ValidationError
-from ..._http.client import (
-    CONNECT_SECONDS,
-    MAX_REDIRECTS,
-    client_context,
-    media_type,
-    open_pool,
-    origin_of,
-    read_body,
-)
-from ..._http.statuses import REFUSALS
+from ..._http.client import HttpClient, client_context, media_type
+from ..._http.statuses import REFUSALS, SAFE_METHODS
 from ..._protocol.codec import Json, as_text, decode, encode
 from ..._protocol.content import binary_block, text_result, tool_error
-from ..._version import __version__
-from .operation import SAFE_METHODS, Body, Operation, Parameter, is_json
+from .operation import Body, Operation, Parameter, is_json
 
 # All that RFC 6265 allows in a value. Few servers decode anything there.
 _COOKIE_MARKS = "!#$%&'()*+/:<=>?@[]^`{|}"
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?((?:;[\w-]+=[^;,]*)*);base64,(.*)", re.DOTALL)
+_TEXT_TYPES = ("json", "xml", "yaml", "javascript", "x-www-form-urlencoded", "csv")
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
+
+
+@asynccontextmanager
+async def open_api_client(api: Api) -> AsyncIterator[HttpClient]:
+    """The client has no credentials, since each request has its own. Raises `OSError`."""
+    tls = await trio.to_thread.run_sync(client_context, api.ssl_verify, api.client_cert)
+    async with HttpClient(tls) as client:
+        yield client
 
 
 def build_request(
@@ -58,24 +61,24 @@ def _build(
     rest, filling = dict(arguments), {}
     query: list[tuple[str, str]] = []
     cookies: list[tuple[str, str]] = []
-    headers = httpx2.Headers({"user-agent": f"hermes-actors/{__version__}"})
+    headers = httpx2.Headers()
     for parameter in operation.parameters:
         name, value = parameter.name, rest.pop(parameter.argument, None)
         if parameter.place == "path":
             if value is None:
                 raise ValueError(f"the argument {parameter.argument} is needed for the address")
-            filling[name] = in_one_piece(parameter, value, escape)
+            filling[name] = _in_one_piece(parameter, value, _escape)
         elif parameter.place == "header" and value is not None:
-            if not re.fullmatch(r"[ -~]*", text := in_one_piece(parameter, value, str)):
+            if not re.fullmatch(r"[ -~]*", text := _in_one_piece(parameter, value, str)):
                 raise ValueError(
                     f"{parameter.argument} goes in a header, so it must be plain ASCII"
                 )
             headers[name] = text.strip()
         elif parameter.place != "header":
-            pairs = in_pairs(name, value, parameter.style, explode=parameter.explode)
+            pairs = _in_pairs(name, value, parameter.style, explode=parameter.explode)
             (query if parameter.place == "query" else cookies).extend(pairs)
     if operation.body is None:
-        query += [p for key in rest for p in in_pairs(key, rest[key], "plain", explode=True)]
+        query += [p for key in rest for p in _in_pairs(key, rest[key], "plain", explode=True)]
 
     url, fixed = _fill(base_url, operation.template, filling)
     headers.update(own_headers)
@@ -83,7 +86,7 @@ def _build(
         if credential.type == "basic":
             headers["authorization"] = f"Basic {credential.secret}"
         elif credential.query:
-            fixed.append(f"{escape(credential.query)}={escape(credential.secret)}")
+            fixed.append(f"{_escape(credential.query)}={_escape(credential.secret)}")
         elif credential.cookie:
             cookies = [(credential.cookie, credential.secret), *cookies]
         else:
@@ -93,13 +96,13 @@ def _build(
     if clash := next((name for name, _ in query if name.lower() in taken), None):
         raise ValueError(f"{clash} is set by the configuration, and not by an argument")
     if cookies:
-        given = [f"{escape(key)}={quote(value, safe=_COOKIE_MARKS)}" for key, value in cookies]
+        given = [f"{_escape(key)}={quote(value, safe=_COOKIE_MARKS)}" for key, value in cookies]
         headers["cookie"] = "; ".join([*headers.get_list("cookie"), *given])
     if whole_query := "&".join(filter(None, [*fixed, urlencode(query, quote_via=quote)])):
         url += f"?{whole_query}"
     content = _content(operation.body, rest, headers) if operation.body else {}
     request = httpx2.Request(operation.method, url, headers=headers, **content)
-    request.read()  # So that a redirect can send it again.
+    request.read()  # The client needs the body as bytes, since a redirect may send it again.
     return request
 
 
@@ -140,13 +143,13 @@ def _content(body: Body, rest: Json, headers: httpx2.Headers) -> dict[str, Any]:
 
 def _field(name: str, value: object, body: Body) -> Iterable[tuple[str, str]]:
     if own := next((each for each in body.styled if each.name == name), None):
-        return in_pairs(name, value, own.style, explode=own.explode)
-    return in_pairs(name, value, "deepObject" if isinstance(value, dict) else "form", explode=True)
+        return _in_pairs(name, value, own.style, explode=own.explode)
+    return _in_pairs(name, value, "deepObject" if isinstance(value, dict) else "form", explode=True)
 
 
 def _parts(name: str, value: object, body: Body) -> list[tuple[str, tuple[Any, ...]]]:
     kind = body.part_types.get(name)
-    texts = [text for _, text in in_pairs(name, value, "plain", explode=True)]
+    texts = [text for _, text in _in_pairs(name, value, "plain", explode=True)]
     if name in body.files:
         return [(name, _file(name, text, kind)) for text in texts]
     kind = kind or ("application/json" if isinstance(value, dict) else None)
@@ -162,15 +165,12 @@ def _file(field: str, text: str, usual_type: str | None = None) -> tuple[str, by
     return name, base64.b64decode(data), kind or usual_type or "application/octet-stream"
 
 
-_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
-
-
-def escape(text: str) -> str:
+def _escape(text: str) -> str:
     return quote(text, safe="")
 
 
-def in_one_piece(parameter: Parameter, value: object, escape: Callable[[str], str]) -> str:
-    """For a path or a header."""
+def _in_one_piece(parameter: Parameter, value: object, escape: Callable[[str], str]) -> str:
+    """Write a value for a path or a header, in the parameter's OpenAPI style."""
     if parameter.style == "json":
         return escape(encode(value).decode())
     start = {"label": ".", "matrix": f";{escape(parameter.name)}="}.get(parameter.style, "")
@@ -185,15 +185,15 @@ def in_one_piece(parameter: Parameter, value: object, escape: Callable[[str], st
     return start + between.join(escape(as_text(each)) for each in values)
 
 
-def in_pairs(name: str, value: object, style: str, *, explode: bool) -> Iterator[tuple[str, str]]:
-    """For a query or a form. Null leaves the parameter out."""
+def _in_pairs(name: str, value: object, style: str, *, explode: bool) -> Iterator[tuple[str, str]]:
+    """Write a value for a query or a form, in an OpenAPI style. Null leaves the parameter out."""
     if value is None:
         return
     if style == "json":
         yield name, encode(value).decode()
     elif style == "deepObject" and isinstance(value, dict | list):
         for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from in_pairs(f"{name}[{key}]", each, style, explode=True)
+            yield from _in_pairs(f"{name}[{key}]", each, style, explode=True)
     elif isinstance(value, dict) and style != "plain":
         pairs = [(key, as_text(each)) for key, each in value.items() if each is not None]
         yield from pairs if explode else [(name, ",".join(map(",".join, pairs)))]
@@ -203,11 +203,6 @@ def in_pairs(name: str, value: object, style: str, *, explode: bool) -> Iterator
         yield from (
             (name, as_text(each)) for each in (value if isinstance(value, list) else [value])
         )
-
-
-_TEXT_TYPES = ("json", "xml", "yaml", "javascript", "x-www-form-urlencoded", "csv")
-# Far more than is shown, so that a secret is whole when it is redacted.
-ERROR_BYTES = 64 * 1024
 
 
 def result_of(response: httpx2.Response, body: bytes, clean: Callable[[str], str]) -> Json:
@@ -242,59 +237,3 @@ def _text(response: httpx2.Response, body: bytes) -> str:
     except (LookupError, ValueError):
         text = body.decode(errors="replace")
     return text.removeprefix("\ufeff")
-
-
-class ApiClient:
-    def __init__(self, pool: httpx2.AsyncClient) -> None:
-        self._pool = pool
-
-    async def send(
-        self,
-        request: httpx2.Request,
-        limit: int,
-        on_sent: Callable[[bool], None] = lambda sent: None,
-    ) -> tuple[httpx2.Response, bytes]:
-        """A body that is longer than `limit` has been cut. Raises one of `NETWORK_ERRORS`.
-
-        `on_sent` hears true just before the request leaves, and false if a status refuses it.
-        """
-
-        async def trace(event: str, details: Any) -> None:
-            is_sending = event.endswith("send_request_headers.started")
-            if is_sending and details["request"].method != b"CONNECT":
-                on_sent(True)
-
-        timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict()
-        request.extensions = {"timeout": timeout, "trace": trace}
-        redirects = 0
-        while True:
-            response = await self._pool.send(request, stream=True)
-            try:
-                if response.status_code in REFUSALS:
-                    on_sent(False)
-                following = response.next_request
-                if following is None or redirects == MAX_REDIRECTS or not _may_follow(response):
-                    room = limit if response.is_success else ERROR_BYTES
-                    return response, await read_body(response, room)
-            finally:
-                with trio.CancelScope(shield=True):  # A cancelled close leaks the socket.
-                    await response.aclose()
-            request, redirects = following, redirects + 1
-
-
-def _may_follow(response: httpx2.Response) -> bool:
-    """Credentials stay with their origin, and a write that may have been made is not made again."""
-    request, following = response.request, response.next_request
-    assert following is not None
-    is_repeatable = request.method in SAFE_METHODS or response.status_code in REFUSALS
-    return is_repeatable and origin_of(following.url) == origin_of(request.url)
-
-
-@asynccontextmanager
-async def open_api_client(api: Api) -> AsyncIterator[ApiClient]:
-    """Raises `OSError`."""
-    tls = await trio.to_thread.run_sync(client_context, api.ssl_verify, api.client_cert)
-    async with open_pool(tls) as pool:
-        # One agent's call must leave no state for another's.
-        pool.cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-        yield ApiClient(pool)

@@ -19,7 +19,7 @@ from ..runner import OwnSource
 from .api_tools import ApiTools, tools_of
 
 if TYPE_CHECKING:
-    from .requests import ApiClient
+    from ..._http.client import HttpClient
 
 logger = logging.getLogger(__name__)
 
@@ -128,14 +128,14 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
             await self._log.flush()
         return offered
 
-    async def _send(self, client: "ApiClient", message: Send) -> None:
+    async def _send(self, client: "HttpClient", message: Send) -> None:
         with message.reply.cancel_scope:
             try:
                 message.reply.send(await self._exchange(client, message.call))
             except Exception as error:  # Even a bug must cost only this request.
                 message.reply.fail(error)
 
-    async def _exchange(self, client: "ApiClient", call: Call) -> Json:
+    async def _exchange(self, client: "HttpClient", call: Call) -> Json:
         from ..._http.client import NETWORK_ERRORS, explain, retry_after
         from .requests import build_request, result_of
 
@@ -153,7 +153,7 @@ class ApiSource(OwnSource[HttpTool | OpenApi]):
             credentials=offered.credentials_for(operation),
         )
         try:
-            response, body = await client.send(request, limit, on_sent)
+            response, body = await client.fetch(request, limit, on_sent)
         except NETWORK_ERRORS as error:
             raise self._failure(call, explain(error)) from None
         if response.is_success and len(body) > limit:

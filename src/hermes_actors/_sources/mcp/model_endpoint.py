@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import trio
 
 from ..._config.models import ModelEndpoint
-from ..._http.client import NETWORK_ERRORS, client_context, explain, open_http, read_body
+from ..._http.client import NETWORK_ERRORS, HttpClient, client_context, explain, read_body
 from ..._protocol.codec import Json, as_object, decode, decode_reply, encode
 from .sampling import blocks, model_named, refusal
 
@@ -22,7 +22,7 @@ async def ask_endpoint(endpoint: ModelEndpoint, params: Json) -> Json:
     try:
         tls = await trio.to_thread.run_sync(client_context, True, None)
         async with (
-            open_http(url, credentials, tls) as http,
+            HttpClient(tls, url, credentials) as http,
             http.exchange("POST", http.url, headers, encode(request)) as response,
         ):
             body = await read_body(response, _MAX_REPLY_BYTES)

@@ -26,7 +26,10 @@ _MAX_WANTED_SCOPES = 100
 
 
 class Account:
-    """Methods raise `LoginFailed` or `StoreError`. A failure leaves the old tokens as they were."""
+    """One server's login.
+
+    Methods raise `LoginFailed` or `StoreError`. A failure leaves the old tokens as they were.
+    """
 
     def __init__(self, server: Server, stored: Login, redactor: Redactor) -> None:
         assert server.oauth is not None
@@ -84,7 +87,7 @@ class Account:
             yield
 
     async def save(self, record: Record, *, is_irreplaceable: bool = False) -> None:
-        """Only while `changing`."""
+        """Store the record. This may be called only inside `changing`."""
         await self.stored.write(dump_record(record), is_irreplaceable=is_irreplaceable)
         self._take(record)
 

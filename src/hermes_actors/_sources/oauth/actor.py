@@ -23,6 +23,13 @@ from .records import StepFailed, Tokens
 logger = logging.getLogger(__name__)
 audit = logging.getLogger("hermes_actors.audit")
 
+# How soon a login, or a logout, in another process is noticed.
+_LOOK_SECONDS = 1
+_SOONEST_SECONDS = 0.2
+_MAX_BACKOFF_SECONDS = 60
+# If the server rejects a new token at once, another would fare no better for this long.
+_POINTLESS_SECONDS = 50
+
 
 async def oauth(ctx: Context[Message], credentials: Credentials) -> None:
     keeper = _Keeper(credentials)
@@ -49,6 +56,8 @@ async def oauth(ctx: Context[Message], credentials: Credentials) -> None:
 
 
 class _Keeper:
+    """The actor's state. It answers the messages, and publishes each change to `Credentials`."""
+
     def __init__(self, credentials: Credentials) -> None:
         server, self._services = credentials.server, credentials.services
         assert server.url is not None
@@ -138,15 +147,9 @@ class _Keeper:
         raise LoginNeeded(f"it asks for more rights ({named})", status=403)
 
 
-# How soon a login, or a logout, in another process is noticed.
-_LOOK_SECONDS = 1
-_SOONEST_SECONDS = 0.2
-_MAX_BACKOFF_SECONDS = 60
-# How long a new token that the server has never accepted is not replaced by another.
-_POINTLESS_SECONDS = 50
-
-
 class Renewal:
+    """Decides when to get a new token, and what to say while there is none."""
+
     def __init__(self, account: Account) -> None:
         self._account = account
         self._failure: GatewayError | None = None
@@ -174,7 +177,7 @@ class Renewal:
 
     @property
     def seconds_to_next_look(self) -> float:
-        """Never long, so that a machine that has slept past an expiry catches up."""
+        """The wait is never long, so that a machine that has slept past an expiry catches up."""
         tokens = self._account.tokens
         if tokens is None or self.obstacle is not None:
             return _LOOK_SECONDS
@@ -241,7 +244,7 @@ class Renewal:
         self._next_try = trio.current_time() + max(asked, backoff)
         self._next_try_for_a_call = trio.current_time() + max(asked, 1)
         if self._account.dead_end and isinstance(failure, StepFailed):
-            self._forget_failure()  # The record tells of it.
+            self._forget_failure()  # The stored record already gives the reason.
 
     def _forget_failure(self) -> None:
         self._failure, self._failures = None, 0

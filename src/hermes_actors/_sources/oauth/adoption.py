@@ -27,6 +27,8 @@ _MAX_DIGESTS = 100
 
 @frozen
 class HermesLogin:
+    """The three files in which Hermes keeps one login: tokens, client and metadata."""
+
     path: Path
     saved_at: float
     _tokens: dict[str, Any]
@@ -86,7 +88,7 @@ class HermesLogin:
 
 
 async def adopt(account: Account, hermes_home: Path) -> None:
-    """Nothing is spent by this. That happens at the first refresh."""
+    """Copy Hermes's login. Its refresh token is not spent until our first refresh."""
     name, url = account.server.name, account.server.url or ""
     if account.is_machine:
         raise LoginFailed(f"{name} uses client credentials, so it has no login to adopt")

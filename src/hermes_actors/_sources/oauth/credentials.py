@@ -22,7 +22,7 @@ from .records import Tokens
 
 T = TypeVar("T")
 
-# More logins than this, in so many seconds, and one more will not satisfy the server either.
+# After this many logins in so many seconds, one more would not satisfy the server either.
 _MAX_OFFERS, _OFFERS_SECONDS = 3, 300
 # How long a request waits for a token, and how long once another has waited for it in vain.
 _PATIENCE_SECONDS, _IMPATIENCE_SECONDS = 15, 2
@@ -37,6 +37,8 @@ class Look:
 
 @frozen
 class GetToken:
+    """Get a usable token, other than the one that the server has rejected."""
+
     reply: Reply[str]
     rejected: str | None
 
@@ -71,6 +73,8 @@ Message = Look | GetToken | StepUp | Change | Offer | Tick
 
 
 class Credentials:
+    """The `Bearer` for one server. It holds the current token, and asks the actor for the rest."""
+
     def __init__(
         self,
         server: Server,

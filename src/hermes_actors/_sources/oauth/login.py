@@ -1,4 +1,7 @@
-"""One login in a browser, from binding the port to storing the tokens."""
+"""One login in a browser, from binding the port to storing the tokens.
+
+The redirect arrives at a listener on loopback, or from a person who pastes its address.
+"""
 
 import errno
 import html
@@ -6,7 +9,8 @@ import re
 import secrets
 import socket
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, final
 from urllib.parse import parse_qsl, urlsplit
 
@@ -16,86 +20,27 @@ from attrs import evolve
 from ..._config.models import OAuth
 from ..._config.oauth import names_this_machine
 from ..._errors import GatewayError, LoginFailed
+from ..._in_flight import InFlight
 from .account import Account
 from .records import Registration, StepFailed, set_aside
 
 if TYPE_CHECKING:
+    from ..._http.server import Exchange
     from .provider import Pending
-
-ShowLogin = Callable[[LoginRequest], Awaitable[object]]
-
-
-async def log_in(account: Account, show: ShowLogin) -> None:
-    provider = await account.provider()
-    await account.reload()
-    if account.is_machine:
-        await account.renew()
-        return
-    with open_callback(account.oauth, account.record.registration) as callback:
-        pending = await provider.begin(account.record, callback.redirect_uri)
-        is_reused = pending.registration == account.record.registration
-        async with account.changing():
-            record = evolve(account.record, registration=pending.registration)
-            # A provider that has dropped a client tells only the browser. So an old registration
-            # is set aside until it has worked again.
-            await account.save(set_aside(record) if is_reused else record)
-
-        name, metadata = account.server.name, pending.request.discovery.authorization_server
-        request = LoginRequest(
-            name,
-            pending.request.url,
-            pending.request.state,
-            needs_issuer=metadata.authorization_response_iss_parameter_supported,
-        )
-        failure = None
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(callback.serve, request)
-            try:
-                await _finish(account, pending, await _ask(show, request, account.oauth.timeout))
-            except GatewayError as error:
-                failure = error
-            done = f"You are logged in to {name}. You can close this page."
-            callback.end(f"The login failed. {failure}" if failure else done)
-    if failure is not None:
-        raise failure
-
-
-async def _ask(show: ShowLogin, request: LoginRequest, seconds: float) -> str:
-    query = None
-    try:
-        with trio.move_on_after(seconds) as waiting:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(show, request)
-                query = await wait_for_answer(request)
-                nursery.cancel_scope.cancel()
-    except ExceptionGroup as errors:
-        raise LoginFailed(f"Showing the URL failed: {errors.exceptions[0]!r}") from errors
-    if waiting.cancelled_caught:
-        raise LoginFailed(f"No answer came within {seconds:g} s (`oauth.timeout`)")
-    if query is None:
-        raise LoginFailed("It was skipped")
-    return query
-
-
-async def _finish(account: Account, pending: "Pending", query: str) -> None:
-    account.hide(dict(parse_qsl(query)).get("code", ""), pending.request.code_verifier)
-    try:
-        tokens = await (await account.provider()).finish(pending, query)
-    except StepFailed as failure:
-        if failure.code == "invalid_client":
-            async with account.changing():
-                await account.save(set_aside(account.record))
-        raise
-    async with account.changing():
-        await account.save(evolve(account.new_login(tokens), registration=pending.registration))
 
 
 # The ports that a client ID metadata document written for Hermes lists.
 _DOCUMENT_PORTS = range(27890, 27895)
-_MAX_REQUEST_BYTES = 64 * 1024
+_MAX_PASTE_CHARACTERS = 64 * 1024
 _REQUEST_SECONDS = 10
 _MAX_VISITORS = 64
-# With curly quotes, a byte order mark, and the marks that a terminal puts around a paste.
+_PAGE_SECONDS = 1
+_PAGE = (
+    '<!doctype html><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
+    "<title>hermes-actors</title><h1>hermes-actors</h1><p>{}</p>"
+)
+_PAGE_HEADERS = {"content-security-policy": "default-src 'none'", "cache-control": "no-store"}
+# This includes curly quotes, a byte order mark, and the marks that a terminal puts around a paste.
 _BETWEEN_WORDS = re.compile(r"""[\s"'<>`#\u2018-\u201f\ufeff]|\x1b\[20[01]~""")
 
 
@@ -145,16 +90,79 @@ class LoginRequest:
             self._answered.set()
 
 
-async def wait_for_answer(request: LoginRequest) -> str | None:
-    """Return the redirect's query, or `None` if the login was skipped."""
-    await request._answered.wait()
+ShowLogin = Callable[[LoginRequest], Awaitable[object]]
+
+
+async def log_in(account: Account, show: ShowLogin) -> None:
+    provider = await account.provider()
+    await account.reload()
+    if account.is_machine:
+        await account.renew()
+        return
+    with _open_callback(account.oauth, account.record.registration) as callback:
+        pending = await provider.begin(account.record, callback.redirect_uri)
+        is_reused = pending.registration == account.record.registration
+        async with account.changing():
+            record = evolve(account.record, registration=pending.registration)
+            # A provider that has dropped a client tells only the browser. So an old registration
+            # is set aside until it has worked again.
+            await account.save(set_aside(record) if is_reused else record)
+
+        name, metadata = account.server.name, pending.request.discovery.authorization_server
+        request = LoginRequest(
+            name,
+            pending.request.url,
+            pending.request.state,
+            needs_issuer=metadata.authorization_response_iss_parameter_supported,
+        )
+        failure = None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(callback.serve, request)
+            try:
+                await _finish(account, pending, await _ask(show, request, account.oauth.timeout))
+            except GatewayError as error:
+                failure = error
+            done = f"You are logged in to {name}. You can close this page."
+            await callback.end(f"The login failed. {failure}" if failure else done)
+            nursery.cancel_scope.cancel()
+    if failure is not None:
+        raise failure
+
+
+async def _ask(show: ShowLogin, request: LoginRequest, seconds: float) -> str:
+    """Show the login to a person, and return the query of the redirect."""
+    try:
+        with trio.move_on_after(seconds) as waiting:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(show, request)
+                await request._answered.wait()
+                nursery.cancel_scope.cancel()
+    except ExceptionGroup as errors:
+        raise LoginFailed(f"Showing the URL failed: {errors.exceptions[0]!r}") from errors
+    if waiting.cancelled_caught:
+        raise LoginFailed(f"No answer came within {seconds:g} s (`oauth.timeout`)")
+    if request._query is None:
+        raise LoginFailed("It was skipped")
     return request._query
+
+
+async def _finish(account: Account, pending: "Pending", query: str) -> None:
+    account.hide(dict(parse_qsl(query)).get("code", ""), pending.request.code_verifier)
+    try:
+        tokens = await (await account.provider()).finish(pending, query)
+    except StepFailed as failure:
+        if failure.code == "invalid_client":
+            async with account.changing():
+                await account.save(set_aside(account.record))
+        raise
+    async with account.changing():
+        await account.save(evolve(account.new_login(tokens), registration=pending.registration))
 
 
 def read_query(pasted: str) -> str:
     """Find the query in a whole URL or in a part of one, whatever it was copied with."""
     # A shell puts a backslash before `?`, `&` and `=`, and a page writes `&` as `&amp;`.
-    text = re.sub(r"\\(?=[?&=])", "", pasted[:_MAX_REQUEST_BYTES]).replace("&amp;", "&")
+    text = re.sub(r"\\(?=[?&=])", "", pasted[:_MAX_PASTE_CHARACTERS]).replace("&amp;", "&")
     words = [word for word in _BETWEEN_WORDS.split(text) if "state=" in word]
     # The address of the login page has the state too, and may have been copied along.
     word = max(words, key=lambda it: bool(re.search(r"\b(code|error)=", it)), default="")
@@ -165,7 +173,7 @@ def read_query(pasted: str) -> str:
     return word.partition("?")[2] or word
 
 
-class Callback:
+class _Callback:
     """A bound port, and the redirect address that leads to it."""
 
     def __init__(self, listener: trio.SocketListener, redirect_uri: str) -> None:
@@ -173,71 +181,38 @@ class Callback:
         self._listener = listener
         self._outcome = ""
         self._ended = trio.Event()
-        self._visitors = trio.Semaphore(_MAX_VISITORS)
-        self._reading: set[trio.CancelScope] = set()
-        self._accepting = trio.CancelScope()
+        self._browsers = InFlight()
 
     async def serve(self, request: LoginRequest) -> None:
-        """Return when the browser has been told how it `end`ed."""
-        async with trio.open_nursery() as nursery:
-            with self._accepting:
-                while True:
-                    await self._visitors.acquire()
-                    nursery.start_soon(self._receive, await self._listener.accept(), request)
+        from ..._http.server import HttpServer  # Many gateways never serve HTTP.
 
-    def end(self, outcome: str) -> None:
+        app = partial(self._answer, request)
+        server = HttpServer(app, lambda: _MAX_VISITORS, idle_seconds=_REQUEST_SECONDS, queues=True)
+        await server.serve([self._listener])
+
+    async def end(self, outcome: str) -> None:
+        """Tell the browser, which has been kept waiting, how the login ended."""
         self._outcome = outcome
         self._ended.set()
-        for scope in (self._accepting, *self._reading):
-            scope.cancel()
+        with trio.move_on_after(_PAGE_SECONDS):
+            await self._browsers.wait_idle()
 
-    async def _receive(self, stream: trio.SocketStream, request: LoginRequest) -> None:
-        with suppress(trio.BrokenResourceError), stream.socket:
-            with trio.move_on_after(_REQUEST_SECONDS) as reading:
-                self._reading.add(reading)
-                if self._ended.is_set():
-                    reading.cancel()
-                query = await _read_request(stream)
-            self._reading.remove(reading)
-            if not reading.cancelled_caught:
-                # The path is not looked at, since a proxy may have changed it.
-                if is_answer := request._is_answer(query):
-                    request._answer(query)
-                    await self._ended.wait()
-                text = self._outcome if is_answer else "This is not the login that is waited for."
-                with trio.move_on_after(1):
-                    await stream.send_all(_page(200 if is_answer else 404, text))
-        self._visitors.release()
-
-
-async def _read_request(stream: trio.SocketStream) -> str:
-    head = b""
-    while b"\r\n\r\n" not in head and len(head) < _MAX_REQUEST_BYTES:
-        if not (more := await stream.receive_some()):
-            break
-        head += more
-    target = re.match(rb"GET [^ ?]*\?(\S*) HTTP/", head)
-    return target[1].decode(errors="replace") if target else ""
-
-
-def _page(status: int, text: str) -> bytes:
-    body = (
-        '<!doctype html><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
-        f"<title>hermes-actors</title><h1>hermes-actors</h1><p>{html.escape(text)}</p>"
-    ).encode(errors="replace")
-    head = [
-        f"HTTP/1.1 {status} {'OK' if status == 200 else 'Not Found'}",
-        "content-type: text/html; charset=utf-8",
-        f"content-length: {len(body)}",
-        "content-security-policy: default-src 'none'",
-        "cache-control: no-store",
-        "connection: close",
-    ]
-    return "\r\n".join([*head, "", ""]).encode() + body
+    async def _answer(self, request: LoginRequest, exchange: "Exchange") -> None:
+        status, text = 404, "This is not the login that is waited for."
+        with self._browsers:
+            # The path is not looked at, since a proxy may have changed it.
+            if exchange.method == "GET" and request._is_answer(exchange.query):
+                request._answer(exchange.query)
+                await self._ended.wait()
+                status, text = 200, self._outcome
+            page = _PAGE.format(html.escape(text)).encode(errors="replace")
+            exchange.response_headers |= _PAGE_HEADERS
+            exchange.close_afterwards()
+            await exchange.respond(status, page, "text/html; charset=utf-8")
 
 
 @contextmanager
-def open_callback(oauth: OAuth, known: Registration | None) -> Iterator[Callback]:
+def _open_callback(oauth: OAuth, known: Registration | None) -> Iterator[_Callback]:
     """Bind the configured port, else that of the registration, else a new one."""
     stored = urlsplit(known.redirect_uri if known else "")
     uri = oauth.redirect_uri
@@ -257,7 +232,7 @@ def open_callback(oauth: OAuth, known: Registration | None) -> Iterator[Callback
 
     with _bind(ports, ipv6=host == "::1") as sock:
         place = f"{'[::1]' if host == '::1' else host}:{sock.getsockname()[1]}"
-        yield Callback(trio.SocketListener(sock), uri or f"http://{place}/callback")
+        yield _Callback(trio.SocketListener(sock), uri or f"http://{place}/callback")
 
 
 def _bind(ports: list[int], *, ipv6: bool) -> trio.socket.SocketType:

@@ -17,14 +17,14 @@ from attrs import asdict, evolve, frozen
 from mcp.client import oauth as sdk
 
 from ..._config.models import Server
-from ..._http.client import client_context, explain, media_type, origin_of, read_body
+from ..._http.client import USER_AGENT, HttpClient, client_context, explain, media_type, read_body
 from ..._store.logins import TOKEN_SECONDS
-from ..._version import __version__
 from .records import Client, Record, Registration, StepFailed, Tokens, same_issuer
 
 logger = logging.getLogger(__name__)
 
 _REVOKE_SECONDS = 20
+_FORM_BYTES = 256 * 1024
 # Tokens can be refreshed only while their client's secret lasts.
 _SECRET_MUST_LAST_SECONDS = 7 * 24 * 3600
 
@@ -46,8 +46,33 @@ class Pending:
     registration: Registration
 
 
+class _SdkClient(HttpClient):
+    """The client as the SDK uses it. The SDK makes the requests, and decides about redirects."""
+
+    def __init__(self, tls: ssl.SSLContext, url: str, headers: dict[str, str], agent: str) -> None:
+        super().__init__(tls, url, headers)
+        self.headers["user-agent"] = agent
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        self.add_own_headers(request.url, request.headers)
+        response = await super().send(request, **options)
+        if media_type(response) != "application/x-www-form-urlencoded":
+            return response
+        # Some token endpoints answer with a form, although JSON was asked for.
+        try:
+            text = (await read_body(response, _FORM_BYTES)).decode(errors="replace").strip()
+        finally:
+            await response.aclose()
+        if text.startswith("{"):
+            return httpx2.Response(response.status_code, text=text, request=request)
+        return httpx2.Response(response.status_code, json=dict(parse_qsl(text)), request=request)
+
+
 class Provider:
-    """Each method raises `StepFailed`. Making one blocks."""
+    """One server's authorization server. Each method raises `StepFailed`.
+
+    Making one reads certificates from files, so do that in a thread.
+    """
 
     def __init__(self, server: Server, clean: Callable[[str], str]) -> None:
         assert server.url is not None
@@ -55,7 +80,16 @@ class Provider:
         self._url, self._oauth, self._clean = server.url, server.oauth, clean
         self._steps = sdk.OAuthSteps()
         with self._explaining():
-            self._open_http = partial(OAuthHttp, server, oauth_tls_context(server))
+            tls = client_context(server.ssl_verify, server.client_cert)
+            # A server behind a private authority often has a public identity provider.
+            if not isinstance(server.ssl_verify, bool):
+                tls.load_default_certs()
+        # A proxy in front of the server may want the entry's headers.
+        headers = {
+            name: it for name, it in server.headers.items() if name.lower() != "authorization"
+        }
+        agent = server.oauth.user_agent or USER_AGENT
+        self._open_http = partial(_SdkClient, tls, server.url, headers, agent)
 
     def missing_scopes(self, challenge: str) -> tuple[str, ...]:
         """Read the `WWW-Authenticate` header of a 403."""
@@ -230,45 +264,3 @@ def _theirs(tokens: Tokens) -> sdk.Tokens:
     fields: dict[str, Any] = asdict(tokens)
     fields["authorization_server"] = fields.pop("endpoints")
     return sdk.Tokens(**fields)
-
-
-_FORM_BYTES = 256 * 1024
-
-
-def oauth_tls_context(server: Server) -> ssl.SSLContext:
-    """Blocks. A server behind a private authority often has a public identity provider."""
-    context = client_context(server.ssl_verify, server.client_cert)
-    if not isinstance(server.ssl_verify, bool):
-        context.load_default_certs()
-    return context
-
-
-class OAuthHttp(httpx2.AsyncClient):
-    def __init__(self, server: Server, tls: ssl.SSLContext) -> None:
-        assert server.url is not None
-        assert server.oauth is not None
-        agent = server.oauth.user_agent or f"hermes-actors/{__version__}"
-        try:
-            super().__init__(verify=tls, headers={"user-agent": agent})
-        except (ImportError, ValueError, httpx2.InvalidURL) as error:
-            raise OSError(f"the proxy variables cannot be used: {error}") from None
-        self._origin = origin_of(httpx2.URL(server.url))
-        self._own_headers = {
-            name: value for name, value in server.headers.items() if name.lower() != "authorization"
-        }
-
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        if origin_of(request.url) == self._origin:  # A proxy in front of it may want them.
-            for name, value in self._own_headers.items():
-                request.headers.setdefault(name, value)
-        response = await super().send(request, **options)
-        if media_type(response) != "application/x-www-form-urlencoded":
-            return response
-        # Some token endpoints answer with a form, although JSON was asked for.
-        try:
-            text = (await read_body(response, _FORM_BYTES)).decode(errors="replace").strip()
-        finally:
-            await response.aclose()
-        if text.startswith("{"):
-            return httpx2.Response(response.status_code, text=text, request=request)
-        return httpx2.Response(response.status_code, json=dict(parse_qsl(text)), request=request)

@@ -1,4 +1,4 @@
-"""What is stored of a login, and what follows from it. Times are seconds since the epoch."""
+"""What is stored of a login, and how a step toward one fails. Times are seconds since the epoch."""
 
 import math
 from typing import Any, Literal
@@ -11,6 +11,23 @@ from ..._errors import LoginFailed
 _REFRESH_AHEAD_SECONDS = 300
 # A token must still be good when it arrives.
 _TRANSIT_SECONDS = 5
+
+
+class StepFailed(LoginFailed):
+    """A step of OAuth has failed. After a refusal only a new login helps; the rest may pass."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        is_refusal: bool = False,
+        code: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.is_refusal = is_refusal
+        self.code = code
+        self.retry_after = retry_after
 
 
 @frozen(kw_only=True)
@@ -27,16 +44,20 @@ class Client:
 
 @frozen(kw_only=True)
 class Registration:
+    """A client, with the redirect address and the scopes that it was registered for."""
+
     client: Client
     redirect_uri: str
     scopes: tuple[str, ...] = ()
-    # It is kept for its port alone. The next login registers again.
+    # One that is set aside is kept only for its port. The next login registers again.
     is_set_aside: bool = False
     is_adopted: bool = False
 
 
 @frozen(kw_only=True)
 class Endpoints:
+    """The part of an authorization server's metadata that is needed after a login."""
+
     issuer: str
     token_endpoint: str
     revocation_endpoint: str | None = None
@@ -49,7 +70,7 @@ class Endpoints:
 
 @frozen(kw_only=True)
 class Tokens:
-    """With all that it takes to refresh or revoke them, so that neither needs discovery."""
+    """Tokens, with all that it takes to refresh or revoke them without another discovery."""
 
     access_token: str = field(repr=False)
     refresh_token: str | None = field(default=None, repr=False)
@@ -67,7 +88,7 @@ class Tokens:
 
     @property
     def refresh_at(self) -> float:
-        """Early enough to sit out a short outage."""
+        """A refresh begins early enough that a short outage of the provider does no harm."""
         return self._before_expiry(_REFRESH_AHEAD_SECONDS, share=0.5)
 
     def _before_expiry(self, seconds: float, share: float) -> float:
@@ -78,6 +99,8 @@ class Tokens:
 
 @frozen(kw_only=True)
 class Record:
+    """All that is stored for one server."""
+
     tokens: Tokens | None = None
     # The same through every refresh of one login.
     login_id: str = ""
@@ -110,7 +133,7 @@ def same_issuer(one: str, other: str) -> bool:
 
 
 def load_record(content: dict[str, Any]) -> Record:
-    """One that is damaged reads as no login."""
+    """A damaged record reads as no login."""
     try:
         return cattrs.structure(content, Record)
     except cattrs.BaseValidationError:
@@ -119,20 +142,3 @@ def load_record(content: dict[str, Any]) -> Record:
 
 def dump_record(record: Record) -> dict[str, Any]:
     return dict(cattrs.unstructure(record))
-
-
-class StepFailed(LoginFailed):
-    """`is_refusal` means that only a new login can help. Anything else may pass by itself."""
-
-    def __init__(
-        self,
-        message: str,
-        *,
-        is_refusal: bool = False,
-        code: str | None = None,
-        retry_after: float | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.is_refusal = is_refusal
-        self.code = code
-        self.retry_after = retry_after

@@ -4,7 +4,7 @@ import logging
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import httpx2
 import trio
@@ -15,7 +15,6 @@ from ...._http.client import (
     HttpClient,
     explain,
     media_type,
-    open_http,
     read_body,
     retry_after,
 )
@@ -36,13 +35,15 @@ WEB_PAGE = (
 _NOTICE_SECONDS = 30
 _MAX_NOTICES = 256
 _REFUSAL_BYTES = 1024 * 1024
-_RECONNECT_SECONDS = 0.25
-_RECONNECT_TRIES = 8
-# These speak of the way to the server, whatever their bodies hold.
+_CONNECT_TRIES = 8
+_SECONDS_BETWEEN_TRIES = 0.25
+# These statuses are about reaching the server, so a JSON-RPC error in the body is not its answer.
 _NEVER_THE_SERVERS_ANSWER = (401, 403, 408, 413, 429, 502, 503, 504)
 
 
 class PostingChannel(ABC):
+    """A session's channel over HTTP. A subclass says how one message is posted."""
+
     def __init__(self, session: Session, http: HttpClient, nursery: trio.Nursery) -> None:
         self._session = session
         self._http = http
@@ -57,7 +58,7 @@ class PostingChannel(ABC):
         """Deliver one message, and take in whatever comes back on the same connection."""
 
     def _on_greeted(self) -> None:  # noqa: B027
-        pass
+        """Called when the last message of the handshake has been posted."""
 
     def send(self, message: Json | list[Json], request: Request | None = None) -> None:
         body = encode(message)
@@ -102,30 +103,36 @@ class PostingChannel(ABC):
         with self._posts[request]:
             if self._greeting is not None:
                 await self._greeting.wait()
-            for _ in range(_RECONNECT_TRIES):
-                try:
-                    await self._post(body, request)
-                    break
-                except LoginNeeded as need:
-                    request.status = need.status
-                    request.settle(Unauthorized(self._session.note_need(need), need.status, None))
-                    break
-                except NETWORK_ERRORS as error:
-                    reason = self._session.clean(explain(error))
-                except Exception as bug:  # It is raised in the task that asked, and spares others.
-                    request.settle(bug)
-                    break
-                if request.sent:
-                    request.settle(ConnectionLost(f"broke off its answer: {reason}"))
-                    break
-                self._on_unreachable(reason)
-                await trio.sleep(_RECONNECT_SECONDS)
-            else:
-                request.settle(ConnectionLost(f"cannot be reached: {reason}"))
+            try:
+                await self._post_when_reachable(body, request)
+            except LoginNeeded as need:
+                request.status = need.status
+                request.settle(Unauthorized(self._session.note_need(need), need.status, None))
+            except Exception as error:  # Even a bug is raised in the task that asked, and no other.
+                request.settle(error)
         del self._posts[request]
 
-    def _on_unreachable(self, reason: str) -> None:
-        # A server that takes no new connection may still be finishing the calls that it has.
+    async def _post_when_reachable(self, body: bytes, request: Request) -> None:
+        """Post a request, and connect again for as long as none of it has left.
+
+        Usually the first failure closes the session, which cancels this. But a session is kept
+        while it has calls under way, and then this request waits briefly for the server's return.
+        """
+        for _ in range(_CONNECT_TRIES):
+            try:
+                return await self._post(body, request)
+            except LoginNeeded:
+                raise
+            except NETWORK_ERRORS as error:
+                reason = self._session.clean(explain(error))
+            if request.sent:
+                raise ConnectionLost(f"broke off its answer: {reason}")
+            self._close_unless_busy(reason)
+            await trio.sleep(_SECONDS_BETWEEN_TRIES)
+        raise ConnectionLost(f"cannot be reached: {reason}")
+
+    def _close_unless_busy(self, reason: str) -> None:
+        """A server that takes no new connection may still be finishing the calls that it has."""
         if not any(request.sent and request.context for request in self._posts):
             self._session.close(f"cannot be reached: {reason}")
 
@@ -185,11 +192,9 @@ async def read_events(
 async def open_client(session: Session, tls: ssl.SSLContext) -> AsyncIterator[HttpClient]:
     server = session.server
     assert server.url is not None
-    async with AsyncExitStack() as stack:
-        try:
-            opening = open_http(server.url, server.headers, tls, session.credentials)
-            http = await stack.enter_async_context(opening)
-        except NETWORK_ERRORS as error:
-            raise Outage(session.clean(f"cannot be reached: {error}")) from None
-        await stack.enter_async_context(session.log.writing())
+    try:
+        http = HttpClient(tls, server.url, server.headers, session.credentials)
+    except NETWORK_ERRORS as error:
+        raise Outage(session.clean(f"cannot be reached: {error}")) from None
+    async with http, session.log.writing():
         yield http

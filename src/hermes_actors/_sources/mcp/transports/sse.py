@@ -16,6 +16,8 @@ from .posting import PostingChannel, open_client, read_events, refusal
 
 
 class SseChannel(PostingChannel):
+    """Messages go out as POSTs, and all that comes back comes on one GET stream."""
+
     _endpoint: httpx2.URL
 
     def __init__(self, session: Session, http: HttpClient, nursery: trio.Nursery) -> None:

@@ -27,6 +27,8 @@ _FIRST_STREAM_SECONDS = 1
 
 
 class StreamableChannel(PostingChannel):
+    """Each answer comes back on its request's POST. A GET stream carries all the rest."""
+
     _session_id: str | None = None
     # Set when the first GET has been answered, has failed, or has been waited for long enough.
     _stream_tried: trio.Event | None = None
@@ -138,7 +140,7 @@ class StreamableChannel(PostingChannel):
         self._nursery.start_soon(self._follow_notifications, self._stream_tried)
 
     async def _follow_notifications(self, tried: trio.Event) -> None:
-        """Hold the GET stream open. What it would have said while it was down is made up for."""
+        """Hold the GET stream open. After a break, the session makes up for what it missed."""
         session = self._session
         parser = EventParser(session.max_message_bytes)
         delay, has_gap = _REOPEN_SECONDS[0], False
@@ -167,7 +169,7 @@ class StreamableChannel(PostingChannel):
                 return
             except NETWORK_ERRORS as error:
                 if status is None:
-                    self._on_unreachable(session.clean(explain(error)))
+                    self._close_unless_busy(session.clean(explain(error)))
             finally:
                 tried.set()
             has_gap = True

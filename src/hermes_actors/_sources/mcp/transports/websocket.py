@@ -7,25 +7,21 @@ from contextlib import asynccontextmanager
 import trio
 
 from ...._http.dialing import SocketClosed, SocketRejected, converse
-from ...._protocol.framing import bounded
+from ...._http.websocket import MESSAGE_TOO_BIG
 from ...._protocol.outbox import Outbox
 from ..session import Session
 from .posting import WEB_PAGE
 
-_MESSAGE_TOO_BIG = 1009
-
 
 @asynccontextmanager
 async def open_channel(session: Session, tls: ssl.SSLContext) -> AsyncIterator[None]:
-    def receive(data: bytes) -> None:
-        session.receive(bounded(data, limit))
-
     async def run() -> None:
-        ending = await converse(server.url or "", server.headers, tls, outbox, receive, limit)
+        ending = await converse(url, server.headers, tls, outbox, session.receive, limit)
         session.close(session.clean(_describe(ending)))
 
     server, limit = session.server, session.max_message_bytes
-    session.attach(outbox := Outbox(limit))
+    url, outbox = server.url or "", Outbox(limit)
+    session.attach(outbox)
     async with session.log.writing(), trio.open_nursery() as nursery:
         nursery.start_soon(run)
         yield
@@ -34,7 +30,7 @@ async def open_channel(session: Session, tls: ssl.SSLContext) -> AsyncIterator[N
 
 def _describe(ending: SocketClosed | SocketRejected) -> str:
     match ending:
-        case SocketClosed(code=code) if code == _MESSAGE_TOO_BIG:
+        case SocketClosed(code=code) if code == MESSAGE_TOO_BIG:
             return "hung up over a message that was too large; see max_message_bytes"
         case SocketRejected(status=200):
             return WEB_PAGE

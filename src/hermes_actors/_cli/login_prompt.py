@@ -14,7 +14,7 @@ from .._platform.terminal import (
     read_keys,
     show,
 )
-from .._sources.oauth.callback import LoginRequest
+from .._sources.oauth.login import LoginRequest
 
 _SKIP_WORDS = ("skip", "cancel", "s", "n", "no", "q", "quit")
 _MAX_LINE_BYTES = 64 * 1024

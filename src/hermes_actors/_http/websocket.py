@@ -1,117 +1,126 @@
-"""One WebSocket to a server: one message to a frame, under the subprotocol `mcp`."""
+"""Either end of a WebSocket, on wsproto. Each message is one JSON-RPC message."""
 
-import ssl
+import math
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from urllib.parse import quote, urlsplit
 
 import trio
-import trio_websocket
-from attrs import frozen
+from wsproto import ConnectionType, events
+from wsproto.connection import ConnectionState
+from wsproto.handshake import H11Handshake
+from wsproto.utilities import RemoteProtocolError
 
-from .._observe.terminal import printable
-from .._protocol.codec import as_object, decode
+from .._protocol.framing import Fragment, bounded
 from .._protocol.outbox import Outbox
-from .failures import NETWORK_ERRORS, explain
-from .tunnel import basic_credentials, open_stream
+
+SUBPROTOCOL = "mcp"
+MESSAGE_TOO_BIG = 1009
+
+_PING_SECONDS = 30
+_CLOSING_SECONDS = 2
+_BATCH_BYTES = 65536
 
 
-class SocketClosed(Exception):
-    """Its message completes the sentence "The server ..."."""
-
-    def __init__(self, reason: str, code: int | None = None) -> None:
-        super().__init__(reason)
-        self.code = code
+class BadHandshake(Exception):
+    """A client's request does not open a WebSocket. The message says why."""
 
 
-class SocketRejected(Exception):
-    def __init__(self, status: int, body: bytes | None) -> None:
-        words = ""
-        with suppress(ValueError):
-            words = str(as_object(as_object(decode(body or b"")).get("error")).get("message", ""))
-        reason = f"refused the WebSocket with HTTP {status}: {printable(words)[:300]}"
-        super().__init__(reason.removesuffix(": "))
-        self.status = status
-        self.is_final = status < 500 and status not in (408, 429)
-
-
-async def converse(
-    address: str,
-    headers: Mapping[str, str],
-    tls: ssl.SSLContext | None,
-    outbox: Outbox,
-    receive: Callable[[bytes], None],
-    limit: int,
-) -> SocketClosed | SocketRejected:
-    """Carry messages both ways, and return how that ended."""
-    url = urlsplit(address)
-    fields = {name.lower(): value for name, value in headers.items()}
-    if url.username:
-        fields.setdefault("authorization", basic_credentials(url))
-    target = quote(f"{url.path or '/'}?{url.query}".removesuffix("?"), safe="%/?:@!$&'()*+,;=")
-    ending: SocketClosed | SocketRejected = SocketClosed("hung up during the handshake")
+def answer_handshake(path: str, headers: Mapping[str, str]) -> tuple[H11Handshake, bytes]:
+    """Return the finished handshake, and the response that accepts the client."""
+    handshake = H11Handshake(ConnectionType.SERVER)
+    fields = [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
     try:
-        stream = await open_stream(url, tls if url.scheme == "wss" else None)
-        try:
-            if isinstance(stream, trio.SSLStream):
-                await stream.do_handshake()
-            async with trio.open_nursery() as nursery:
-                with trio.CancelScope() as greeting:
-                    socket = await trio_websocket.wrap_client_stream(
-                        _ReaderWatch(nursery, greeting),  # type: ignore[arg-type]
-                        stream,  # type: ignore[arg-type]
-                        url.netloc.rpartition("@")[2],
-                        target,
-                        subprotocols=["mcp"],
-                        extra_headers=[(k.encode(), v.encode()) for k, v in fields.items()],
-                        # Going over this ends the connection, so leave room to fail one call alone.
-                        max_message_size=2 * limit,
-                        receive_buffer_size=65536,
-                    )
-                if not greeting.cancelled_caught:
-                    nursery.start_soon(_write, socket, outbox)
-                    ending = await _read(socket, receive, outbox)
-                nursery.cancel_scope.cancel()
-        finally:
-            await trio.aclose_forcefully(stream)
-    except* trio_websocket.ConnectionRejected as rejections:
-        rejection = rejections.exceptions[0]
-        assert isinstance(rejection, trio_websocket.ConnectionRejected)
-        ending = SocketRejected(rejection.status_code, rejection.body)
-    except* (*NETWORK_ERRORS, trio_websocket.HandshakeError, UnicodeError) as errors:
-        ending = SocketClosed(f"cannot be reached: {explain(errors.exceptions[0])}")
-    return ending
+        handshake.initiate_upgrade_connection(fields, path)
+        request = next(handshake.events())
+    except RemoteProtocolError as error:
+        raise BadHandshake(str(error)) from None
+    except Exception:  # h11, beneath wsproto, has errors of its own.
+        raise BadHandshake("a header is invalid") from None
+    is_mcp = isinstance(request, events.Request) and SUBPROTOCOL in request.subprotocols
+    return handshake, handshake.send(events.AcceptConnection(SUBPROTOCOL if is_mcp else None))
 
 
-@frozen
-class _ReaderWatch:
-    """Stands in for the library's nursery, since it waits for ever on a server that hangs up."""
+class WebSocket:
+    """An open WebSocket, which one task reads and another writes.
 
-    nursery: trio.Nursery
-    greeting: trio.CancelScope
+    `send` and `receive` carry its bytes, and `early` is what has come since the handshake.
+    """
 
-    def start_soon(self, reader: Callable[[], Awaitable[None]]) -> None:
-        async def watch() -> None:
-            await reader()
-            self.greeting.cancel()
+    def __init__(
+        self,
+        handshake: H11Handshake,
+        send: Callable[[bytes], Awaitable[None]],
+        receive: Callable[[], Awaitable[bytes]],
+        early: bytes = b"",
+    ) -> None:
+        assert handshake.connection is not None
+        # This is the code with which the other end, or our limit, closed the socket.
+        self.close_code: int | None = None
+        self._protocol = handshake.connection
+        self._send_bytes, self._receive_bytes = send, receive
+        self._sending = trio.Lock()
+        self._protocol.receive_data(early)
+        self._events = deque(self._protocol.events())
 
-        self.nursery.start_soon(watch)
+    async def receive_frame(self, limit: int) -> bytes | Fragment | None:
+        """Return the next message, or `None` when the socket is closed.
 
+        A message over the limit fails only its own call. One of twice the limit closes the socket.
+        """
+        message = bytearray()
+        while self.close_code is None:
+            match event := await self._next_event():
+                case events.Message(data=piece):
+                    message += piece.encode() if isinstance(piece, str) else piece
+                    if len(message) > 2 * limit:
+                        self.close_code = MESSAGE_TOO_BIG
+                    elif event.message_finished:
+                        return bounded(bytes(message), limit)
+                case events.Ping():
+                    await self._send(event.response())
+                case events.CloseConnection():
+                    self.close_code = event.code
+        with trio.move_on_after(_CLOSING_SECONDS):  # The other end may have stopped reading.
+            await self.close(self.close_code)
+        return None
 
-async def _read(
-    socket: trio_websocket.WebSocketConnection, receive: Callable[[bytes], None], outbox: Outbox
-) -> SocketClosed:
-    try:
-        while True:
-            message = await socket.get_message()
-            receive(message.encode() if isinstance(message, str) else message)
-            await outbox.wait_for_room()
-    except trio_websocket.ConnectionClosed as closed:
-        return SocketClosed("closed its WebSocket", closed.reason.code if closed.reason else None)
+    async def receive_frames(
+        self, outbox: Outbox, receive: Callable[[bytes | Fragment], None], limit: int
+    ) -> None:
+        """Hand on each message until the socket is closed. Reading waits while `outbox` is full."""
+        while (frame := await self.receive_frame(limit)) is not None:
+            receive(frame)
+            if self._is_open:  # Otherwise nothing empties the outbox.
+                await outbox.wait_for_room()
 
+    async def send_frames(self, outbox: Outbox) -> None:
+        """Send until `outbox` or the socket is closed. A server also pings a quiet client."""
+        while outbox or not outbox.closed:
+            with trio.move_on_after(math.inf if self._protocol.client else _PING_SECONDS) as quiet:
+                await outbox.wait_for_messages()
+            if quiet.cancelled_caught:
+                await self._send(events.Ping())
+            if not self._is_open:
+                return  # A request that stays in the outbox is known not to have been sent.
+            messages, _ = outbox.take(0 if self._protocol.client else _BATCH_BYTES)
+            await self._send(*(events.TextMessage(data.decode()) for data in messages))
 
-async def _write(socket: trio_websocket.WebSocketConnection, outbox: Outbox) -> None:
-    with suppress(trio_websocket.ConnectionClosed):
-        while await outbox.wait_for_messages() and socket.closed is None:
-            for data in outbox.take()[0]:
-                await socket.send_message(data.decode())
+    async def close(self, code: int) -> None:
+        async with self._sending:
+            if self._protocol.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING):
+                await self._send_bytes(self._protocol.send(events.CloseConnection(code)))
+
+    @property
+    def _is_open(self) -> bool:
+        return self._protocol.state is ConnectionState.OPEN
+
+    async def _next_event(self) -> events.Event:
+        while not self._events:
+            self._protocol.receive_data(await self._receive_bytes() or None)
+            self._events += self._protocol.events()
+        return self._events.popleft()
+
+    async def _send(self, *frames: events.Event) -> None:
+        async with self._sending:
+            if self._is_open:
+                await self._send_bytes(b"".join(map(self._protocol.send, frames)))

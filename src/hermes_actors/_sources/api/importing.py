@@ -15,17 +15,16 @@ from ..._catalog.definitions import compile_budget
 from ..._catalog.names import Rank
 from ..._catalog.source import OfferedTool, Unfit
 from ..._config.models import Credential, OpenApi
-from ..._http.failures import NETWORK_ERRORS, explain
+from ..._http.client import NETWORK_ERRORS, explain
 from ..._observe.source_log import SourceLog
 from ..._platform.child import child_environment, open_child
 from ..._platform.pipes import read_some, write_all
 from ..._protocol.codec import Json, decode, encode
 from ..services import Services
 from .api_tools import ApiTools, offer
-from .client import open_api_client
 from .openapi.document import MAX_SPEC_BYTES
 from .operation import Operation
-from .requests import build_request
+from .requests import build_request, open_api_client
 
 logger = logging.getLogger(__name__)
 
@@ -113,7 +112,7 @@ async def _read(entry: OpenApi) -> bytes:
             credentials=general if is_own else (),
         )
         async with open_api_client(entry.api) as client:
-            response, body = await client.send(request, MAX_SPEC_BYTES)
+            response, body = await client.fetch(request, MAX_SPEC_BYTES)
     except NETWORK_ERRORS as error:
         raise Unfit(f"cannot be read: {explain(error)}") from None
     if not response.is_success:

@@ -8,8 +8,7 @@ import httpx2
 import trio
 
 from ...._http.access import LoginNeeded
-from ...._http.client import HttpClient, media_type, origin_of, read_body
-from ...._http.failures import NETWORK_ERRORS, explain
+from ...._http.client import NETWORK_ERRORS, HttpClient, explain, media_type, origin_of, read_body
 from ...._protocol.events import Event, EventParser
 from ...._protocol.requests import Request
 from ..session import Session
@@ -17,6 +16,8 @@ from .posting import PostingChannel, open_client, read_events, refusal
 
 
 class SseChannel(PostingChannel):
+    """Messages go out as POSTs, and all that comes back comes on one GET stream."""
+
     _endpoint: httpx2.URL
 
     def __init__(self, session: Session, http: HttpClient, nursery: trio.Nursery) -> None:

@@ -1,21 +1,101 @@
-"""From a connection's bytes to HTTP/1.1 requests. llhttp, through httptools, does the parsing."""
+"""The server's side of one TCP connection: its bytes, and the HTTP/1.1 requests in them.
 
+llhttp, through httptools, does the parsing. When the client is gone or stops reading, all the work
+for it is cancelled.
+"""
+
+import math
+import os
+import socket
+import ssl
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from urllib.parse import unquote
 
 import httptools
 import trio
 from attrs import define, field
 
-from .connection import Connection
+from .._in_flight import InFlight
+from .._platform.pipes import read_some
 
+# How long a client may take over a chunk of an answer, or send none of a request that it has begun.
+STALL_SECONDS = 30
+LINGER_SECONDS = 2
+
+_CHUNK_BYTES = 256 * 1024
 _MAX_HEAD_BYTES = 64 * 1024
-# What is taken of a body before somebody, who has checked the token, asks for it.
+# Only this much of a body is read until the app, which checks the token first, asks for it.
 _UNASKED_BYTES = 256 * 1024
 
 
+class Connection:
+    """A client's byte stream. `scope` is cancelled when the stream ends or a deadline passes."""
+
+    def __init__(
+        self, plain: trio.SocketStream, tls: ssl.SSLContext | None, long_writes: InFlight
+    ) -> None:
+        self._long_writes = long_writes
+        self.scope = trio.CancelScope()
+        self._socket, self._descriptor = plain.socket, plain.socket.fileno()
+        self._is_plain = tls is None
+        self._stream: trio.abc.Stream = plain
+        if tls is not None:
+            self._stream = trio.SSLStream(plain, tls, server_side=True, https_compatible=True)
+
+    def allow(self, seconds: float = math.inf) -> None:
+        """End the connection after so long, unless this is called again."""
+        self.scope.deadline = trio.current_time() + seconds
+
+    async def receive(self) -> bytes:
+        """Return some bytes. At the end of the stream, the caller is cancelled instead."""
+        data = b""
+        if self._is_plain:
+            data = await read_some(self._descriptor)
+        else:
+            with suppress(trio.BrokenResourceError):
+                data = bytes(await self._stream.receive_some())
+        if not data:
+            await self._end()
+        return data
+
+    async def send(self, data: bytes) -> None:
+        rest = memoryview(data)
+        # Nearly every answer fits in the socket's buffer, and needs no deadline.
+        if self._is_plain:
+            with suppress(OSError):
+                rest = rest[os.write(self._descriptor, data) :]
+        if rest:
+            with self._long_writes:
+                await self._send_slowly(rest)
+
+    async def linger(self) -> None:
+        """Drain the socket, since closing on unread bytes resets it and loses the last answer."""
+        self.allow(LINGER_SECONDS)
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+        while await read_some(self._descriptor):
+            pass
+
+    async def _send_slowly(self, data: memoryview) -> None:
+        for start in range(0, len(data), _CHUNK_BYTES):
+            self.allow(STALL_SECONDS)
+            try:
+                await self._stream.send_all(data[start : start + _CHUNK_BYTES])
+            except trio.BrokenResourceError:
+                await self._end()
+            finally:
+                self.allow()
+
+    async def _end(self) -> None:
+        self.scope.cancel()
+        await trio.sleep_forever()
+
+
 class HttpRefusal(Exception):
+    """Raised to answer a request with an error status."""
+
     def __init__(self, status: int, reason: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(reason)
         self.status = status
@@ -24,9 +104,12 @@ class HttpRefusal(Exception):
 
 @define
 class Request:
+    """A request as far as it has been parsed. `flaw` says why it cannot be served."""
+
     method: str = "GET"
     path: str = "/"
-    # In lower case. A repeated header is joined, so that it matches no single value.
+    query: str = ""
+    # Names are in lower case. A repeated header is joined, so that it matches no single value.
     headers: dict[str, str] = field(factory=dict)
     is_http11: bool = True
     keeps_alive: bool = False
@@ -38,7 +121,10 @@ class Request:
 
 
 class Requests:
-    """One task `read`s, so that a client's hanging up is seen while another answers it."""
+    """A connection's requests, in order. The `on_*` methods are the parser's callbacks.
+
+    One task runs `read` while another answers, so that a client's hanging up is seen at once.
+    """
 
     def __init__(self, connection: Connection) -> None:
         # What followed the head of a WebSocket handshake.
@@ -67,7 +153,7 @@ class Requests:
         return self._waiting.popleft()
 
     async def take_body(self, request: Request) -> bytearray:
-        """Return what has come of it, waiting for that if there is to be more."""
+        """Return the next part of the body, and wait for one unless the body is complete."""
         while not (request.body or request.is_complete or request.flaw):
             await self._news.park()
         if request.flaw:
@@ -94,7 +180,7 @@ class Requests:
         is_websocket = is_upgrade and headers.get("upgrade", "").lower() == "websocket"
         if is_upgrade and not is_websocket and method != "CONNECT":
             return  # `_feed` has it parsed again.
-        self._latest = request = Request(method, _path_of(self._target), headers)
+        self._latest = request = Request(method, *_split_target(self._target), headers)
         request.is_http11, request.is_websocket = parser.get_http_version() == "1.1", is_websocket
         request.keeps_alive = request.is_http11 and not is_upgrade and parser.should_keep_alive()
         if size > _MAX_HEAD_BYTES:
@@ -126,7 +212,10 @@ class Requests:
             self._fail(_head_too_large())
 
     def _after_upgrade(self, rest: bytes) -> bytes:
-        """Java's client asks for h2c, even with a body. That is declined by not being seen."""
+        """Return what to parse next. Any upgrade but a WebSocket is parsed again without it.
+
+        Java's client asks for h2c even with a body, which the parser would then skip.
+        """
         if not self._target:
             self.rest = rest
             return b""
@@ -148,8 +237,8 @@ def _head_too_large() -> HttpRefusal:
     return HttpRefusal(431, f"A request's headers may have {_MAX_HEAD_BYTES:,} bytes")
 
 
-def _path_of(target: bytes) -> str:
-    path = target.decode("latin-1").partition("?")[0]
+def _split_target(target: bytes) -> tuple[str, str]:
+    path, _, query = target.decode("latin-1").partition("?")
     if not path.startswith("/"):  # A proxy may send the whole URL.
         path = "/" + path.partition("://")[2].partition("/")[2]
-    return unquote(path)
+    return unquote(path), query

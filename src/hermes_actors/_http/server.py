@@ -1,0 +1,287 @@
+"""The HTTP server, for the gateway's listener, the console and a login's callback.
+
+`HttpServer` accepts connections, and calls an app with one `Exchange` for each request.
+"""
+
+import errno
+import logging
+import socket
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from email.utils import formatdate
+from functools import lru_cache
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+
+import trio
+
+from .._config.models import Tls
+from .._errors import ConfigError, RpcError
+from .._in_flight import InFlight
+from .._protocol.codec import encode
+from .._protocol.events import message_event
+from .._protocol.jsonrpc import INVALID_REQUEST, error_response, internal_error
+from .._protocol.outbox import Outbox
+from .connection import LINGER_SECONDS, STALL_SECONDS, Connection, HttpRefusal, Request, Requests
+
+if TYPE_CHECKING:
+    from .websocket import WebSocket
+
+logger = logging.getLogger(__name__)
+
+# An app answers the exchange, or raises `HttpRefusal`.
+App = Callable[["Exchange"], Awaitable[None]]
+
+_IDLE_SECONDS = 75
+# A comment keeps proxies from closing a quiet stream, and finds out that a client has vanished.
+_COMMENT_SECONDS = 15
+_BATCH_BYTES = 65536
+_STATUS_LINES = {it.value: f"HTTP/1.1 {it.value} {it.phrase}\r\n" for it in HTTPStatus}
+
+
+class Exchange:
+    """One request, and the ways to answer it."""
+
+    def __init__(self, request: Request, requests: Requests, connection: Connection) -> None:
+        self.method, self.path, self.headers = request.method, request.path, request.headers
+        self.query, self.is_websocket = request.query, request.is_websocket
+        self.response_headers: dict[str, str] = {}
+        self.has_begun_answer = False
+        self._request = request
+        self._requests = requests
+        self._connection = connection
+        self._is_answered = False
+        # Such a client sends no body until it is asked to.
+        self._holds_back = self.headers.get("expect", "").lower() == "100-continue"
+
+    def accepts(self, media_type: str) -> bool:
+        accept = self.headers.get("accept", "*/*").lower()
+        return media_type in accept or "*/*" in accept
+
+    async def read(self, limit: int) -> bytes:
+        request, declared = self._request, self.headers.get("content-length", "")
+        if declared.isdecimal() and int(declared[-30:]) > limit:
+            raise _too_large(limit)
+        if self._holds_back and not request.is_complete:
+            await self._connection.send(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self._holds_back, body = False, bytearray()
+        while len(body) <= limit and not request.is_complete:
+            with trio.move_on_after(STALL_SECONDS) as waiting:
+                body += await self._requests.take_body(request)
+            if waiting.cancelled_caught:
+                raise HttpRefusal(408, f"The body stalled for {STALL_SECONDS} s")
+        if len(body) + len(request.body) > limit:
+            raise _too_large(limit)
+        return b"".join([body, await self._requests.take_body(request)])
+
+    async def accept_websocket(self) -> "WebSocket":
+        # Most gateways never need wsproto, so it is imported at first use.
+        from .websocket import BadHandshake, WebSocket, answer_handshake
+
+        try:
+            handshake, response = answer_handshake(self.path, self.headers)
+        except BadHandshake as error:
+            hint = {"sec-websocket-version": "13"}
+            raise HttpRefusal(400, f"This is not a WebSocket handshake: {error}", hint) from None
+        connection, self.has_begun_answer = self._connection, True
+        await connection.send(response)
+        return WebSocket(handshake, connection.send, connection.receive, self._requests.rest)
+
+    def close_afterwards(self) -> None:
+        """Take no more requests on this connection."""
+        self._request.keeps_alive = False
+
+    async def respond(self, status: int, body: bytes = b"", media_type: str | None = None) -> None:
+        fields = f"content-length: {len(body)}\r\n"
+        fields += f"content-type: {media_type}\r\n" if media_type else ""
+        head = self._head(status, fields)
+        await self._connection.send(head if self.method == "HEAD" else head + body)
+        self._is_answered = True
+
+    async def respond_json(self, status: int, value: object) -> None:
+        await self.respond(status, encode(value), "application/json")
+
+    async def refuse(self, refusal: HttpRefusal) -> None:
+        self.response_headers |= refusal.headers
+        error = RpcError(INVALID_REQUEST, str(refusal))
+        await self.respond_json(refusal.status, error_response(None, error))
+
+    async def fail(self) -> None:
+        """Answer for a bug of ours, and leave the connection to be closed."""
+        self.response_headers = {}
+        self.close_afterwards()
+        await self.respond_json(500, error_response(None, internal_error()))
+
+    async def stream(self, outbox: Outbox) -> None:
+        """Send each message as an event, until `outbox` is closed."""
+        is_chunked, send = self._request.is_http11, self._connection.send
+        fields = (
+            "content-type: text/event-stream\r\ncache-control: no-cache, no-transform\r\n"
+            "x-accel-buffering: no\r\n" + "transfer-encoding: chunked\r\n" * is_chunked
+        )
+        await send(self._head(200, fields))
+        while outbox or not outbox.closed:
+            with trio.move_on_after(_COMMENT_SECONDS):
+                await outbox.wait_for_messages()
+            events = b"".join(map(message_event, outbox.take(_BATCH_BYTES)[0])) or b": \n\n"
+            await send(b"%x\r\n%s\r\n" % (len(events), events) if is_chunked else events)
+        await send(b"0\r\n\r\n" * is_chunked)
+        self._is_answered = True
+
+    async def finish(self) -> bool:
+        """Skip what is left of the body. Return whether the connection can take another request."""
+        request = self._request
+        if not (self._is_answered and self._keeps_alive):
+            return False
+        if request.body or not request.is_complete:
+            with trio.move_on_after(LINGER_SECONDS), suppress(HttpRefusal):
+                while request.body or not request.is_complete:
+                    await self._requests.take_body(request)
+        return request.is_complete
+
+    @property
+    def _keeps_alive(self) -> bool:
+        request = self._request
+        is_in_step = request.is_complete or not self._holds_back
+        return request.keeps_alive and is_in_step and request.flaw is None
+
+    def _head(self, status: int, fields: str) -> bytes:
+        for name, value in self.response_headers.items():
+            assert "\n" not in value, "what is repeated from a request has been parsed"
+            fields += f"{name}: {value}\r\n"
+        fields += "" if self._keeps_alive else "connection: close\r\n"
+        self.has_begun_answer = True
+        date = _date(int(time.time()))
+        return f"{_STATUS_LINES[status]}{fields}date: {date}\r\n\r\n".encode("latin-1")
+
+
+def _too_large(limit: int) -> HttpRefusal:
+    reason = f"too_large: The body is over the limit of {limit:,} bytes (max_message_bytes)"
+    return HttpRefusal(413, reason)
+
+
+@lru_cache(maxsize=1)
+def _date(second: int) -> str:
+    return formatdate(second, usegmt=True)
+
+
+async def bind(host: str, port: int) -> list[trio.SocketListener]:
+    try:
+        if port == 0:  # Each of a name's addresses would get a port of its own.
+            host = str((await trio.socket.getaddrinfo(host, 0, socket.AF_UNSPEC))[0][4][0])
+        return await trio.open_tcp_listeners(port, host=host)
+    except (OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+            raise ConfigError(
+                f"cannot listen on {host}:{port}: the port is already in use. Stop what uses it, "
+                "or choose another with --listen HOST:PORT or gateway.port"
+            ) from None
+        why = getattr(error, "strerror", None) or error
+        raise ConfigError(f"cannot listen on {host}:{port}: {why}") from None
+
+
+def server_context(tls: Tls) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.set_alpn_protocols(["http/1.1"])
+    try:
+        context.load_cert_chain(tls.cert, tls.key, password="")
+    except OSError as error:
+        raise ConfigError(
+            f"gateway.tls: {tls.cert} and its key cannot be loaded. They must be a matching pair "
+            f"in PEM, with no passphrase ({error})"
+        ) from None
+    return context
+
+
+class HttpServer:
+    """Serves an app, with a task for each connection.
+
+    Args:
+        limit: Returns how many connections may be open. One more is answered with 503.
+        long_writes: Counts the answers that a slow client is still reading.
+        idle_seconds: How long a client may take to send a request's headers.
+        queues: Leave connections over the limit waiting in the listener, and refuse none.
+    """
+
+    def __init__(
+        self,
+        app: App,
+        limit: Callable[[], int],
+        tls: ssl.SSLContext | None = None,
+        long_writes: InFlight | None = None,
+        *,
+        idle_seconds: float = _IDLE_SECONDS,
+        queues: bool = False,
+    ) -> None:
+        self._app = app
+        self._limit = limit
+        self._tls = tls
+        self._long_writes = long_writes or InFlight()
+        self._idle_seconds = idle_seconds
+        self._queues = queues
+        self._count = 0
+        self._room = trio.lowlevel.ParkingLot()
+
+    async def serve(self, listeners: Sequence[trio.SocketListener]) -> None:
+        """Serve until cancelled. The listeners stay open, so a restart refuses no connection."""
+        async with trio.open_nursery() as nursery:
+            for listener in listeners:
+                nursery.start_soon(self._accept, listener, nursery)
+
+    async def _accept(self, listener: trio.SocketListener, nursery: trio.Nursery) -> None:
+        while True:
+            while self._queues and self._count >= self._limit():
+                await self._room.park()
+            try:
+                stream = await listener.accept()
+            except OSError as error:
+                logger.warning("Cannot accept a connection: %s", error.strerror)
+                await trio.sleep(1)
+            else:
+                has_room = self._count < self._limit()
+                self._count += has_room
+                nursery.start_soon(self._converse, stream, has_room)
+
+    async def _converse(self, stream: trio.SocketStream, has_room: bool) -> None:
+        connection = Connection(stream, self._tls, self._long_writes)
+        requests = Requests(connection)
+        try:
+            with stream.socket, connection.scope:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(requests.read)
+                    while await self._answer_next(requests, connection, has_room=has_room):
+                        pass
+                    nursery.cancel_scope.cancel()
+                await connection.linger()
+        except Exception:  # A bug that one connection runs into must cost only that connection.
+            logger.exception("Dropped a connection")
+        finally:
+            self._count -= has_room
+            self._room.unpark_all()
+
+    async def _answer_next(
+        self, requests: Requests, connection: Connection, *, has_room: bool
+    ) -> bool:
+        connection.allow(self._idle_seconds if has_room else LINGER_SECONDS)
+        request = await requests.next()
+        connection.allow()
+        exchange = Exchange(request, requests, connection)
+        if not has_room:
+            reason = (
+                "The gateway has too many connections (limits.max_connections). Try again later"
+            )
+            request.flaw = HttpRefusal(503, reason)
+        try:
+            if request.flaw is not None:
+                raise request.flaw
+            await self._app(exchange)
+        except HttpRefusal as refusal:
+            await exchange.refuse(refusal)
+        except Exception:
+            if exchange.has_begun_answer:
+                raise
+            logger.exception("Failed to serve %s %r", request.method, request.path)
+            await exchange.fail()
+        return await exchange.finish()

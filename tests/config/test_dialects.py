@@ -26,7 +26,8 @@ VARIANTS = {
     "no-break spaces": lambda text: re.sub(r"(?m)^ +", lambda m: "\xa0" * len(m[0]), text),
     "no-break space after a key": lambda text: re.sub(r'(command"?(:| =)) ', "\\1\xa0", text),
     "capital keys": lambda text: re.sub(r"\b(command|args|url)\b", lambda m: m[0].upper(), text),
-    "capital values": lambda text: text.replace("stdio", "STDIO").replace("false", "False"),
+    "capital values": lambda text: text.replace("stdio", "STDIO"),
+    "capital booleans": lambda text: text.replace(": false", ": False"),  # TOML has none.
 }
 
 
@@ -78,14 +79,18 @@ def test_servers_are_found_wherever_a_host_keeps_them(loader, text):
     assert (config.refused, config.warnings) == ({}, ())
 
 
-TYPED = ["8080", "1.10", "0755", "1.2.3", "1e3", "-1", "true", "12345678901234567890123"]
+TYPED = ["8080", "1.10", "1e3", "-1", "true", "12345678901234567890123"]
+NOT_TOML = ["0755", "1.2.3"]
 
 
 @pytest.mark.parametrize(
     ("template", "more"),
     [
-        ("mcp_servers: {a: {command: x, args: [%], env: {V: %}}}", ["no", "Off", "0x1F", "12:30"]),
-        ('{"servers": {"a": {"command": "x", "args": [%], "env": {"V": %}}}}', []),
+        (
+            "mcp_servers: {a: {command: x, args: [%], env: {V: %}}}",
+            [*NOT_TOML, "no", "Off", "0x1F", "12:30"],
+        ),
+        ('{"servers": {"a": {"command": "x", "args": [%], "env": {"V": %}}}}', NOT_TOML),
         (
             '[mcp_servers.a]\ncommand = "x"\nargs = [%]\nenv.V = % # note',
             ["0o755", "1_000", "+1", "1979-05-27T07:32:00Z", "1979-05-27 07:32:00"],

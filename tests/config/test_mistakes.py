@@ -88,11 +88,7 @@ def test_a_doubtful_key_gets_a_warning(loader, line, message):
             "line 3: servers.a.command: duplicate key (first on line 2)",
         ),
         (
-            "[servers.a]\ncommand = 'x'\n[servers.a]\ncommand = 'y'\n[servers.b]\ncommand = 'x'",
-            "line 3: servers.a: duplicate key (first on line 1)",
-        ),
-        (
-            "[servers.b]\ncommand = 'x'\n[servers.a]\ncommand = 'x'\ntimeout = 30s",
+            "[servers.b]\ncommand = 'x'\n[servers.a]\ncommand = 'x'\ntimeout = '30s'",
             "line 5: servers.a.timeout: expected a plain number",
         ),
         ("servers:\n b: {command: x}\n command: y", "line 3: servers.command: belongs to no"),
@@ -122,6 +118,9 @@ def test_a_broken_entry_spares_the_others_in_any_format(loader, text, message):
         ("c.json", '{\n"a": 1\n"b": 2}', "line 3: invalid JSON at column 1 .* missing comma"),
         ("c.json", '{\n"a": "C:\\dir"}', "line 2: invalid JSON .* each backslash twice"),
         ("c.toml", "[servers.a]\ncommand = npx", "line 2: invalid TOML at column 11 .* quotes"),
+        ("c.toml", "[servers.a]\n[servers.a]\n", "line 2: invalid TOML .* `servers.a` .* once"),
+        ("c.toml", "[servers.a]\nlazy = True\n", "line 2: .* `servers.a.lazy` .* lower case"),
+        ("c.toml", "[servers.a]\nenv.V = 1.2.3\n", "line 2: .* `servers.a.env.V` .* quotes"),
     ],
 )
 def test_a_file_that_cannot_be_understood_is_fatal(loader, name, content, pattern):

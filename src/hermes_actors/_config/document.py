@@ -9,7 +9,7 @@ import json
 import re
 from typing import Any, TypeAlias
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from .._errors import ConfigError
 from .secrets import names_a_credential
@@ -30,12 +30,18 @@ class Bare(str):
 
 @frozen
 class Null:
+    """No value, and the word that was typed for it."""
+
     text: str = ""
 
 
 @frozen
 class Fault:
+    """A mistake in one place of a file."""
+
     message: str
+    # What a lenient reader may take in its place, such as the last value of a repeated key.
+    instead: "Data | None" = field(default=None, eq=False, repr=False)
 
 
 class Table(dict[str, Data]):
@@ -50,7 +56,7 @@ class Table(dict[str, Data]):
         key = str(key)
         if key in self:
             first = f" (first on line {self.lines[key]})" if self.lines[key] else ""
-            value = Fault(f"duplicate key{first}; keep one of the two")
+            value = Fault(f"duplicate key{first}; keep one of the two", value)
         self[key] = value
         self.lines[key] = line
 
@@ -159,8 +165,8 @@ def table_of(nodes: dict[str, Node]) -> Table:
     return table
 
 
-def too_deep(file: str, line: int | None = None) -> ConfigError:
-    return file_error(file, line, f"nested more than {MAX_DEPTH} levels deep; flatten it")
+def too_deep(file: str, line: int | None = None, limit: int = MAX_DEPTH) -> ConfigError:
+    return file_error(file, line, f"nested more than {limit} levels deep; flatten it")
 
 
 def file_error(file: str, line: int | None, message: str) -> ConfigError:
@@ -168,7 +174,7 @@ def file_error(file: str, line: int | None, message: str) -> ConfigError:
 
 
 def spelt_out(text: str) -> str:
-    """Spell out control characters, so that a file cannot answer_owner a terminal."""
+    """Spell out control characters, so that a file cannot control a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -1,4 +1,4 @@
-"""YAML, built from the parser's events.
+"""YAML, for configurations and OpenAPI specs alike, built from the parser's events.
 
 Nothing is constructed from tags, and limits are checked as the events arrive, so a hostile file
 is refused before it has cost anything.
@@ -17,6 +17,7 @@ MAX_ALIASED_CHARACTERS = 1_000_000
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_LITERAL_TAG = re.compile(r"tag:yaml\.org,2002:(int|float|bool|null)")
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|timestamp)")
 
 # What a line that does not parse may look like, and the remedy for that.
@@ -32,12 +33,14 @@ _REMEDIES = (
 )
 
 
-def parse_yaml(text: str, file: str) -> Data:
+def parse_yaml(
+    text: str, file: str, *, max_depth: int = MAX_DEPTH, max_aliased: int = MAX_ALIASED_CHARACTERS
+) -> Data:
     events = yaml.parse(text, Loader=_LOADER)
     try:
-        return _Builder(events, file).document()
+        return _Builder(events, file, max_depth, max_aliased).document()
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text, file) from None
+        raise _syntax_error(error, text, file, max_depth) from None
     except yaml.YAMLError:
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
         line = text.count("\n", 0, found.start()) + 1 if found else None
@@ -46,8 +49,12 @@ def parse_yaml(text: str, file: str) -> Data:
 
 @define
 class _Builder:
+    """Turns events into data, and counts what aliases add to it."""
+
     events: Iterator[yaml.Event]
     file: str
+    max_depth: int
+    max_aliased: int
     # Each anchor's value, size and height, as if the aliases in it were written out.
     anchors: dict[str, tuple[Data, int, int]] = field(factory=dict)
     size: int = 0
@@ -85,14 +92,15 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             self.size += len(event.value)
             data = event.value
-            if event.implicit[0]:
+            if event.implicit[0] or _LITERAL_TAG.fullmatch(event.tag or ""):
                 data = Null(event.value) if event.value in _NULLS else Bare(event.value)
         else:
             self.reach(depth + 1, event)
             is_mapping = isinstance(event, yaml.MappingStartEvent)
             data = self.mapping(depth + 1) if is_mapping else self.sequence(depth + 1)
         if event.tag and not _CORE_TAG.fullmatch(event.tag):
-            return Fault("YAML tags are not supported; put quotes around a value starting with !")
+            remedy = "put quotes around a value starting with !"
+            return Fault(f"YAML tags are not supported; {remedy}", data)
         return data
 
     def sequence(self, depth: int) -> list[Data]:
@@ -106,12 +114,14 @@ class _Builder:
         merged: list[Data] = []
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             key, value = self.value(event, depth), self.value(next(self.events), depth)
-            if key == "<<":
+            if key == "<<" and isinstance(key, Bare):
                 merged += value if isinstance(value, list) else [value]
             elif isinstance(key, str | Null):
                 table.add(key if isinstance(key, str) else key.text, value, _line(event))
             else:
-                fault = Fault("has a key that is not text; put quotes around {{...}} or [...]")
+                fault = Fault(
+                    "has a key that is not text; put quotes around {{...}} or [...]", table
+                )
         for source in merged:
             if not isinstance(source, Table):
                 return Fault("`<<` takes the alias of a mapping that is defined above it")
@@ -126,14 +136,14 @@ class _Builder:
         self.reach(depth + height, event)
         self.size += size
         self.aliased += size
-        if self.aliased > MAX_ALIASED_CHARACTERS:
-            message = f"YAML aliases expand to over {MAX_ALIASED_CHARACTERS:,} characters"
+        if self.aliased > self.max_aliased:
+            message = f"YAML aliases expand to over {self.max_aliased:,} characters"
             raise file_error(self.file, _line(event), f"{message}; use fewer")
         return data
 
     def reach(self, depth: int, event: yaml.Event) -> None:
-        if depth > MAX_DEPTH:
-            raise too_deep(self.file, _line(event))
+        if depth > self.max_depth:
+            raise too_deep(self.file, _line(event), self.max_depth)
         self.deepest = max(self.deepest, depth)
 
 
@@ -141,7 +151,7 @@ def _line(event: yaml.Event) -> int | None:
     return event.start_mark.line + 1 if event.start_mark else None
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> ConfigError:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str, max_depth: int) -> ConfigError:
     mark = error.problem_mark
     # These two are noticed only further down, so the place where they began says more.
     if error.context_mark and re.search("expected ':'|end of stream", error.problem or ""):
@@ -149,7 +159,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> ConfigEr
     if mark is None:
         return file_error(file, None, f"invalid YAML: {error.problem}")
     if "nesting depth" in (error.problem or ""):  # The scanner reads ahead of our own check.
-        return too_deep(file, mark.line + 1)
+        return too_deep(file, mark.line + 1, max_depth)
     line = "".join(text.split("\n")[mark.line : mark.line + 1])[:500]
     remedy = next(
         (remedy for shape, remedy in _REMEDIES if re.search(shape, line)),

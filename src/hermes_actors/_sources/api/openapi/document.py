@@ -4,11 +4,11 @@ import json
 import re
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
-import yaml
-
+from ...._config.document import Bare, Data, Fault, Null
+from ...._config.parse_yaml import parse_yaml
+from ...._errors import ConfigError
 from ...._schemas.pointers import look_up, parse_pointer
 from ...._text import NotText, decode_text
 
@@ -16,56 +16,14 @@ Json = dict[str, Any]
 
 MAX_SPEC_BYTES = 64 * 1024 * 1024
 _MAX_HOPS = 32
+_MAX_YAML_DEPTH = 250
+_BOOLEAN = re.compile("true|True|TRUE|false|False|FALSE")
+_INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,99})")
+_FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
 
 
 class Unmappable(Exception):
     pass
-
-
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """OpenAPI is YAML 1.2, in which `no`, `12:30` and a date are text, as is every key."""
-
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Json:
-        self.flatten_mapping(node)
-        pairs = [(key, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)]
-        return {key.value: self.construct_object(value, deep) for key, value in pairs}
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        sizes: dict[yaml.Node, int] = {}
-
-        def size_of(node: yaml.Node) -> int:
-            if isinstance(node, yaml.ScalarNode):
-                return len(node.value) + 1
-            if node not in sizes:
-                children = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
-                sizes[node] = 1 + sum(map(size_of, children))
-            return sizes[node]
-
-        if size_of(node) > MAX_SPEC_BYTES:
-            raise Unmappable("is over the limit of 64 MB once its YAML aliases are written out")
-        return super().construct_document(node)
-
-    def construct_as_typed(self, node: yaml.Node) -> Any:
-        """For a tag that makes nothing which JSON has."""
-        if isinstance(node, yaml.MappingNode):
-            return self.construct_mapping(node)
-        return self.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else node.value
-
-
-for _tag in ("binary", "timestamp", "set", "omap", "pairs"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_as_typed)
-
-
-for _tag, _pattern in [
-    ("null", r"~|null|Null|NULL|"),
-    ("bool", r"true|True|TRUE|false|False|FALSE"),
-    ("int", r"[-+]?(0|[1-9]\d{0,99})"),
-    ("float", r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?"),
-    ("merge", "<<"),
-]:
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 
 
 class Document:
@@ -134,13 +92,33 @@ def _parse(data: bytes) -> Json:
     except (ValueError, RecursionError):
         pass
     try:
-        return table(yaml.load(text, _Loader))
-    except RecursionError:
-        raise Unmappable("is nested too deeply, or has a YAML alias that holds itself") from None
-    except yaml.YAMLError as error:
-        raise Unmappable(f"is neither JSON nor YAML: {' '.join(str(error).split())}") from None
-    except (AttributeError, LookupError, TypeError, ValueError):  # As PyYAML's constructors fail.
-        raise Unmappable("has a value that does not fit its YAML tag, such as `!!int a`") from None
+        room = MAX_SPEC_BYTES - len(text)
+        parsed = parse_yaml(text, "spec", max_depth=_MAX_YAML_DEPTH, max_aliased=room)
+    except ConfigError as error:
+        raise Unmappable(f"is neither JSON nor YAML that can be read: {error}") from None
+    return table(_as_json(parsed, "its top"))
+
+
+def _as_json(data: Data, key: str) -> object:
+    """OpenAPI is YAML 1.2, in which `no`, `12:30` and a date are text, as is every key."""
+    while isinstance(data, Fault):  # A user cannot mend another's spec, so we take what we can.
+        if data.instead is None:
+            raise Unmappable(f"has a mistake in its YAML: {key[:80]}: {data.message}")
+        data = data.instead
+    match data:
+        case dict():
+            return {name: _as_json(value, name) for name, value in data.items()}
+        case list():
+            return [_as_json(item, key) for item in data]
+        case Null():
+            return None
+        case Bare() if _BOOLEAN.fullmatch(data):
+            return data.lower() == "true"
+        case Bare() if _INTEGER.fullmatch(data):
+            return int(data)
+        case Bare() if _FLOAT.fullmatch(data):
+            return float(data)
+    return str(data)
 
 
 def servers_of(*holders: Json) -> list[str]:

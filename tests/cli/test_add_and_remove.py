@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from hermes_actors import ConfigError, load_config
-from hermes_actors._cli.setup.editing import with_servers, without_server
+from hermes_actors._cli.servers.editing import with_servers, without_server
 from hermes_actors.testing import FaultyServer
 from tests.support.gateway import report, run_command
 from tests.support.peers import ROOT

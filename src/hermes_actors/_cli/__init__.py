@@ -12,7 +12,7 @@ from .._errors import ConfigError, GatewayError
 from .._observe.terminal import printable
 from .._version import __version__
 from .commands import deciding, operating, serving, setting_up, sharing
-from .commands.options import group
+from .options import group
 
 app = typer.Typer(
     no_args_is_help=True,

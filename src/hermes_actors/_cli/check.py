@@ -22,9 +22,9 @@ from .._platform.pipes import claim_stdio
 from .._store.engines.connection import Damaged, StoreError
 from .._store.leases import Lease, Leases
 from .output import console, make_table, print_json, print_table, state_text
-from .running import stranded_gateways
+from .control import stranded_gateways
 from .stderr_log import logging_to_stderr
-from .stores import join_running_replica, load, open_database
+from .lookup import join_running_replica, load, open_database
 
 _REFRESH_SECONDS = 0.1
 _HEADINGS = ("source", "state", "protocol", "tools", "tokens")

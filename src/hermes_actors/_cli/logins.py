@@ -24,9 +24,9 @@ from .._store.logins import Login, Logins
 from .._store.store import logins_in
 from .login_prompt import has_terminal, show_login
 from .output import print_json
-from .running import request, running_gateways
+from .control import request, running_gateways
 from .stderr_log import logging_to_stderr
-from .stores import find_store, join_running_replica, load, open_database
+from .lookup import find_store, join_running_replica, load, open_database
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from .._observe.redaction import Redactor
 from .._platform.pipes import claim_stdio
 from .._protocol.codec import Json
 from .stderr_log import logging_to_stderr
-from .stores import join_running_replica, load
+from .lookup import join_running_replica, load
 
 
 def on_own_tree(path: Path | None, method: str, params: Json) -> Json:

@@ -19,7 +19,7 @@ from .._observe.redaction import Redactor
 from .._observe.traces import export_if_asked
 from .._platform.pipes import claim_stdio
 from .._program.serving import serve
-from . import stores
+from . import lookup as stores
 from .login_prompt import has_terminal, show_login
 from .stderr_log import logging_to_stderr
 

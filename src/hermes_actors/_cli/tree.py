@@ -12,7 +12,7 @@ from pathlib import Path
 from .._errors import ConfigError, GatewayError
 from .._home import STORE_VARIABLE
 from .drawing import Actor, draw_replicas, draw_tree
-from .running import choose_gateway, request, running_gateways
+from .control import choose_gateway, request, running_gateways
 
 _PATIENCE_SECONDS = 10
 _REFRESH_SECONDS = 1
@@ -50,7 +50,7 @@ def _fetcher(gateway: str | None, config: Path | None, stack: ExitStack) -> Call
         return lambda: _only(gateway, request(lease, "tree", {}, timeout=_PATIENCE_SECONDS))
 
     from .._store.tables import replicas
-    from .stores import find_store, open_database
+    from .lookup import find_store, open_database
 
     if (store := find_store(config)) is None:
         choose_gateway(gateway, config, may_guess=True)  # It says which there are.

@@ -18,6 +18,6 @@ No message quotes a value from the file, since any value may be a secret.
 
 from .loading import load_config
 from .models import Config
-from .self_start import child_mark
+from .entries.screening import child_mark
 
 __all__ = ["Config", "child_mark", "load_config"]

@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import attrs
 
 from . import models
-from .apis import AUTH_KEYS
-from .tools import KINDS, Kind
+from .entries.apis import AUTH_KEYS
+from .entries.tools import KINDS, Kind
 
 Schema = dict[str, Any]
 

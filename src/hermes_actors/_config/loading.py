@@ -10,11 +10,11 @@ from attrs import define, evolve, field
 
 from .._addresses import source_name
 from .._errors import ConfigError
-from .access import read_agents, read_credentials, read_policies
-from .dialects import is_enabled, normalise
-from .document import Node, spelt_out
-from .files import read_text
-from .locating import Origin, in_memory, locate
+from .entries.access import read_agents, read_credentials, read_policies
+from .hosts.dialects import is_enabled, normalise
+from .syntax.document import Node, spelt_out
+from .syntax.files import read_text
+from .hosts.locating import Origin, in_memory, locate
 from .models import (
     Agent,
     Config,
@@ -25,18 +25,26 @@ from .models import (
     SharedStore,
     SourceEntry,
 )
-from .parsing import from_mapping, parse
-from .plugins import read_resources
-from .remote import read_url
-from .screening import screen
+from .syntax.files import from_mapping, parse
+from .entries.tools import read_resources
+from .entries.remote import read_url
+from .entries.screening import screen
 from .secrets_command import load_secrets
-from .sections import Sections, find_gateway, find_sections, named_entries
-from .self_start import reason_to_load_nothing, starts_this_gateway
-from .servers import read_server
-from .spelling import TRUE, sort_keys
-from .store import read_store
-from .structuring import Reader, keys_of
-from .tools import read_tool
+from .hosts.sections import Sections, find_gateway, find_sections, named_entries
+from .entries.screening import reason_to_load_nothing, starts_this_gateway
+from .entries.servers import read_server
+from .syntax.spelling import TRUE, sort_keys
+from .reader import Reader, keys_of
+from .entries.tools import read_tool
+
+import re
+from collections.abc import Mapping
+
+from .._errors import ConfigError
+from .._home import STORE_VARIABLE
+from .syntax.document import Node
+from .models import SharedStore
+from .reader import Reader
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -267,3 +275,32 @@ def _bounded(warnings: list[str]) -> tuple[str, ...]:
     distinct = list(dict.fromkeys(warnings))
     extra = len(distinct) - _MAX_WARNINGS
     return (*distinct[:_MAX_WARNINGS], *([f"and {extra} more warnings"] if extra > 0 else []))
+
+
+_KEY_VARIABLE = "HERMES_ACTORS_STORE_KEY"
+_SHORTEST_KEY = 32
+# With the name of a driver, as SQLAlchemy writes it.
+_SCHEME = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.I)
+
+
+def read_store(node: Node | None, reader: Reader, environ: Mapping[str, str]) -> SharedStore | None:
+    if url := environ.get(STORE_VARIABLE, "").strip():
+        node = Node("", f"--store or {STORE_VARIABLE}")
+    elif node is None and STORE_VARIABLE in reader.variables and STORE_VARIABLE not in environ:
+        advice = f"it counts only in the environment; write `gateway.store: ${{{STORE_VARIABLE}}}`"
+        reader.warn(Node("", f"{STORE_VARIABLE} in .env"), advice)
+        return None
+    elif node is None or reader.origin.is_draft or node.is_empty or not (url := reader.word(node)):
+        return None
+    if not (scheme := _SCHEME.match(url)):
+        raise node.error("must start with postgresql://. Without it, SQLite in the home is used")
+    keys = (reader.variables.get(_KEY_VARIABLE) or "").replace(",", " ").split()
+    if any(len(key) < _SHORTEST_KEY for key in keys):
+        raise ConfigError(
+            f"{_KEY_VARIABLE} is too short: a key has at least {_SHORTEST_KEY} characters. Make "
+            "one with `openssl rand -hex 32`"
+        )
+    reader.secrets.search(url)
+    for key in keys:
+        reader.secrets.add(key)
+    return SharedStore(f"postgresql://{url[scheme.end() :]}", tuple(keys))

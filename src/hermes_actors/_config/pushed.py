@@ -8,14 +8,14 @@ from attrs import evolve
 
 from .._errors import ConfigError
 from .._home import find_home
-from .document import Node
-from .files import read_text
+from .syntax.document import Node
+from .syntax.files import read_text
 from .loading import read_config
-from .locating import in_memory, locate
+from .hosts.locating import in_memory, locate
 from .models import Config
-from .parsing import parse
+from .syntax.files import parse
 from .secrets import Secrets
-from .sections import find_gateway
+from .hosts.sections import find_gateway
 from .variables import PLACEHOLDER
 
 

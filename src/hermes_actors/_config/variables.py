@@ -13,9 +13,9 @@ from dotenv.variables import parse_variables
 from .._errors import ConfigError
 from .._home import find_home
 from .._text import for_the_system
-from .document import Node, file_error, shown
-from .files import MAX_BYTES, read_text
-from .locating import Origin
+from .syntax.document import Node, file_error, shown
+from .syntax.files import MAX_BYTES, read_text
+from .hosts.locating import Origin
 from .secrets import Secrets
 
 # One level of braces may nest, for `${A:-${B}}`.

@@ -4,13 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .options import (
-    AgentOption,
-    ConfigOption,
-    JsonOption,
-    StoreOption,
-    group,
-)
+from ..options import AgentOption, ConfigOption, JsonOption, StoreOption, group
 
 app = group()
 
@@ -24,7 +18,7 @@ def approvals(
     as_json: JsonOption = False,
 ) -> None:
     """List what waits for a person."""
-    from ..decisions import print_approvals, print_grants
+    from ..approvals import print_approvals, print_grants
 
     if grants or revoke is not None:
         print_grants(revoke, config, as_json=as_json)
@@ -47,7 +41,7 @@ def approve(
     as_json: JsonOption = False,
 ) -> None:
     """Let a held call go ahead."""
-    from ..decisions import decide
+    from ..approvals import decide
 
     decide(
         approval,
@@ -68,7 +62,7 @@ def deny(
     as_json: JsonOption = False,
 ) -> None:
     """Refuse a held call."""
-    from ..decisions import decide
+    from ..approvals import decide
 
     decide(approval, "deny", agent=agent, config=config, as_json=as_json)
 
@@ -84,6 +78,6 @@ def pins(
     as_json: JsonOption = False,
 ) -> None:
     """Show the tools whose definitions have changed."""
-    from ..decisions import review_pins
+    from ..approvals import review_pins
 
     review_pins(accept, config, everything=everything, as_json=as_json)

@@ -4,14 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .options import (
-    AgentOption,
-    ConfigOption,
-    GatewayOption,
-    JsonOption,
-    StoreOption,
-    group,
-)
+from ..options import AgentOption, ConfigOption, GatewayOption, JsonOption, StoreOption, group
 
 app = group()
 
@@ -76,7 +69,7 @@ def open_console(
     gateway: GatewayOption = None, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
     """Open the running gateway's web page, by a link that works once."""
-    from ..console import open_console
+    from ..gateway import open_console
 
     open_console(gateway, config, as_json=as_json)
 
@@ -89,7 +82,7 @@ def restart(
     as_json: JsonOption = False,
 ) -> None:
     """Restart one server now. Its calls in flight are cut off."""
-    from ..steering import restart_server
+    from ..gateway import restart_server
 
     raise typer.Exit(restart_server(name, gateway, config, as_json=as_json))
 
@@ -99,7 +92,7 @@ def reload(
     gateway: GatewayOption = None, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
     """Apply the changes in the configuration, and say what they were."""
-    from ..steering import reload_gateway
+    from ..gateway import reload_gateway
 
     raise typer.Exit(reload_gateway(gateway, config, as_json=as_json))
 
@@ -112,7 +105,7 @@ def logs(
     as_json: JsonOption = False,
 ) -> None:
     """Show the end of a server's log."""
-    from ..steering import print_log
+    from ..gateway import print_log
 
     print_log(name, lines, follow=follow, as_json=as_json)
 
@@ -131,7 +124,7 @@ def calls(
     as_json: JsonOption = False,
 ) -> None:
     """List the latest calls of all the gateways that share the store, oldest first."""
-    from ..history import print_calls
+    from ..calls import print_calls
 
     wanted = {"tool": tool, "agent": agent, "outcome": outcome, "gateway": gateway}
     print_calls(limit, wanted, config, as_json=as_json)
@@ -145,6 +138,6 @@ def why(
     as_json: JsonOption = False,
 ) -> None:
     """Tell the story of one call. The start of its id will do."""
-    from ..history import print_story
+    from ..calls import print_story
 
     print_story(request_id, config, as_json=as_json)

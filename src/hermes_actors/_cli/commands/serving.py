@@ -5,14 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .options import (
-    AgentOption,
-    ConfigOption,
-    GatewayOption,
-    HermesHomeOption,
-    StoreOption,
-    group,
-)
+from ..options import AgentOption, ConfigOption, GatewayOption, HermesHomeOption, StoreOption, group
 
 app = group()
 
@@ -51,7 +44,7 @@ def connect(
 @app.command()
 def stop(gateway: GatewayOption = None, config: ConfigOption = None) -> None:
     """End a running gateway, and wait until it is gone."""
-    from ..steering import stop_gateway
+    from ..gateway import stop_gateway
 
     stop_gateway(gateway, config)
 

@@ -5,13 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from .options import (
-    ConfigOption,
-    JsonOption,
-    OwnFileOption,
-    StoreOption,
-    group,
-)
+from ..options import ConfigOption, JsonOption, OwnFileOption, StoreOption, group
 
 app = group()
 
@@ -24,7 +18,7 @@ def import_(
     config: OwnFileOption = None,
 ) -> None:
     """Take over the servers of Claude, Cursor, VS Code, Codex and Hermes."""
-    from ..setup.commands import import_servers
+    from ..servers.commands import import_servers
 
     raise typer.Exit(import_servers(files or [], config, yes=yes, dry_run=dry_run))
 
@@ -43,7 +37,7 @@ def add(
     config: OwnFileOption = None,
 ) -> None:
     """Try a server, and add it to the configuration."""
-    from ..setup.commands import add_server
+    from ..servers.commands import add_server
 
     words = [*filter(None, [start]), *(words or [])]
     raise typer.Exit(
@@ -56,7 +50,7 @@ def add(
 @app.command()
 def remove(name: str, config: OwnFileOption = None) -> None:
     """Remove a server from the configuration."""
-    from ..setup.commands import remove_server
+    from ..servers.commands import remove_server
 
     remove_server(name, config)
 

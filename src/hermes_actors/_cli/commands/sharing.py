@@ -5,13 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .options import (
-    ConfigOption,
-    JsonOption,
-    StoreOption,
-    group,
-    use_store,
-)
+from ..options import ConfigOption, JsonOption, StoreOption, group, use_store
 
 configuration, stores = group(), group()
 
@@ -30,7 +24,7 @@ def schema() -> None:
 @configuration.command()
 def push(file: Path, store: StoreOption = None, as_json: JsonOption = False) -> None:
     """Check a file, and make it the replicas' configuration."""
-    from ..sharing import push
+    from ..config import push
 
     raise typer.Exit(push(file, as_json=as_json))
 
@@ -43,7 +37,7 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """List the versions and where each is in force, or print one."""
-    from ..sharing import print_history
+    from ..config import print_history
 
     print_history(version, config, as_json=as_json)
 
@@ -56,7 +50,7 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Push an earlier version again: by default the one before."""
-    from ..sharing import roll_back
+    from ..config import roll_back
 
     raise typer.Exit(roll_back(version, config, as_json=as_json))
 
@@ -71,6 +65,6 @@ def copy(
     as_json: JsonOption = False,
 ) -> None:
     """Copy the home's calls, grants, tasks and pins to PostgreSQL, and move its logins there."""
-    from ..sharing import copy_home
+    from ..config import copy_home
 
     copy_home(config, as_json=as_json)

@@ -8,14 +8,14 @@ from typing import Any
 
 import trio
 
-from ..._config.locating import locate
+from ..._config.hosts.locating import locate
 from ..._errors import CHECK_ITS_EFFECT, GatewayError, OutcomeUnknown, RpcError, Unavailable
 from ..._fronts.frames import parse_frame, refuse_unreadable
 from ..._home import find_home
 from ..._platform.pipes import Stdio, claim_stdio, read_some, write_all
 from ..._protocol.codec import Json, decode_own, encode
 from ..._protocol.framing import LineSplitter
-from ..stores import given_store, join_running_replica
+from ..lookup import given_store, join_running_replica
 from .finding import Finder
 from .memory import Memory
 

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from ..._config.access import MIN_TOKEN_LENGTH
+from ..._config.entries.access import MIN_TOKEN_LENGTH
 from ..._config.live import LiveConfig, Principal
 from ..._config.models import OWNER, Agent, Config
 from ..._errors import ConfigError

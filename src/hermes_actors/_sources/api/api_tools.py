@@ -7,7 +7,7 @@ from attrs import evolve, field, frozen
 from ..._catalog.definitions import admit_tools
 from ..._catalog.names import Rank
 from ..._catalog.source import OfferedTool
-from ..._config.apis import PLACEHOLDER
+from ..._config.entries.apis import PLACEHOLDER
 from ..._config.models import Credential, HttpTool, ToolFilter
 from ..._protocol.codec import Json
 from .operation import SAFE_METHODS, Body, Operation, Parameter

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 import httpx2
 
-from ..._config.apis import PLACEHOLDER
+from ..._config.entries.apis import PLACEHOLDER
 from ..._config.models import Credential
 from ..._errors import ValidationError
 from ..._protocol.codec import Json, as_text, encode

@@ -14,7 +14,7 @@ import trio
 from attrs import evolve, frozen
 
 from ..._config import load_config
-from ..._config.files import read_text
+from ..._config.syntax.files import read_text
 from ..._errors import ConfigError, GatewayError, LoginFailed
 from ..._store.logins import UnreadableLogin
 from .account import Account

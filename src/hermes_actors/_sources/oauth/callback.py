@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 import trio
 
 from ..._config.models import OAuth
-from ..._config.oauth import names_this_machine
+from ..._config.entries.remote import names_this_machine
 from ..._errors import LoginFailed
 from .records import Registration
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from ...._config.document import Bare, Data, Fault, Null
-from ...._config.parse_yaml import parse_yaml
+from ...._config.syntax.document import Bare, Data, Fault, Null
+from ...._config.syntax.yaml import parse_yaml
 from ...._errors import ConfigError
 from ...._schemas.pointers import look_up, parse_pointer
 from ...._text import NotText, decode_text

@@ -1,0 +1,107 @@
+"""Which store and which configuration a command means."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._errors import ConfigError, NoConfiguration
+from .._home import STORE_VARIABLE, find_home
+from .._store.engines.database import Database
+from .._store.leases import Lease
+from .._store.tables import configs, replicas
+from .control import running_gateways
+
+if TYPE_CHECKING:
+    from .._config.loading import Source
+    from .._config.models import Config, SharedStore
+
+_PATIENCE_SECONDS = 60
+
+
+def load(path: Path | None, version: int | None = None, *, sources_alone: bool = False) -> "Config":
+    """With a store from the command line and no file, it is the store's: by default its newest."""
+    from .._config.loading import load_config, load_sources
+    from .._config.pushed import load_pushed
+
+    if path is not None or (store := given_store()) is None:
+        return load_sources(path, os.environ) if sources_alone else load_config(path)
+    with closing(Database(find_home(), store.url)) as database:
+        pushed = database.run_blocking(configs.find, version)
+    return load_pushed(
+        pushed.name, pushed.text, pushed.version, os.environ, sources_alone=sources_alone
+    )
+
+
+def load_to_start(path: Path | None) -> "Config":
+    """A replica that cannot load the newest version takes one that the others have kept."""
+    try:
+        return load(path)
+    except ConfigError:
+        if path is None and (store := given_store()) is not None:
+            with closing(Database(find_home(), store.url)) as database:
+                kept = {tree["config_version"] for tree in database.run_blocking(replicas.trees)}
+            for version in sorted(filter(None, kept), reverse=True):
+                with suppress(ConfigError):
+                    return load(None, version)
+        raise
+
+
+def join_running_replica(path: Path | None) -> None:
+    """Unless the command says otherwise, it works with the store of the gateway that runs here."""
+    lease = _newest_gateway(path)
+    if _is_given() or lease is None or lease.store is None:
+        return
+    # With no `path`, the variable would also say that the configuration is in the store.
+    if _read_store(path) is None if path else lease.config is None:
+        os.environ[STORE_VARIABLE] = lease.store
+
+
+def find_store(path: Path | None) -> "SharedStore | None":
+    """The command line's, else that of `path`, of a running gateway, or of the usual file."""
+    if store := _read_store(path) if path else given_store():
+        return store
+    if lease := _newest_gateway(path):
+        return _read_store(path or {}, lease.store) if lease.store else None
+    with suppress(NoConfiguration):
+        return None if path else _read_store(None)
+    return None
+
+
+def _newest_gateway(path: Path | None) -> Lease | None:
+    """Of those that run in this home, and on that file if there is one."""
+    for lease in reversed(running_gateways()):
+        if path is None or Path(lease.config or "").resolve() == path.expanduser().resolve():
+            return lease
+    return None
+
+
+@contextmanager
+def open_database(store: "SharedStore | None") -> Iterator[Database]:
+    url = store.url if store else None
+    with closing(Database(find_home(), url, patience=_PATIENCE_SECONDS)) as database:
+        yield database
+
+
+def require_store(store: "SharedStore | None") -> "SharedStore":
+    if store is None:
+        raise ConfigError(
+            f"this needs a shared store. Give its URL with --store, in {STORE_VARIABLE}, or as "
+            "`gateway.store`"
+        )
+    return store
+
+
+def given_store() -> "SharedStore | None":
+    return _read_store({}) if _is_given() else None
+
+
+def _is_given() -> bool:
+    return bool(os.environ.get(STORE_VARIABLE, "").strip())
+
+
+def _read_store(source: "Source", url: str | None = None) -> "SharedStore | None":
+    from .._config.loading import load_store  # It is slow to import, and seldom needed.
+
+    return load_store(source, os.environ | ({STORE_VARIABLE: url} if url else {}))

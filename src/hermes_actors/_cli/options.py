@@ -1,0 +1,58 @@
+"""The options that many commands take."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .._home import STORE_VARIABLE
+
+
+def group() -> typer.Typer:
+    return typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+
+def use_store(url: str | None) -> None:
+    """The flag is another way to set the variable, which all that loads a configuration reads."""
+    if url is not None:
+        if not url.strip():
+            raise typer.BadParameter("it is empty")
+        os.environ[STORE_VARIABLE] = url
+
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        "-c",
+        metavar="FILE",
+        help="By default HERMES_ACTORS_CONFIG, else config.yaml in the home, else Hermes's.",
+    ),
+]
+OwnFileOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", "-c", metavar="FILE", help="The file to edit: by default, that in the home."
+    ),
+]
+AgentOption = Annotated[
+    str | None, typer.Option("--agent", metavar="NAME", help="Act with this agent's rights.")
+]
+GatewayOption = Annotated[
+    str | None,
+    typer.Option("--gateway", "-g", metavar="ID", help="Which running gateway, by id or pid."),
+]
+HermesHomeOption = Annotated[
+    Path | None, typer.Option("--hermes-home", metavar="DIR", help="By default HERMES_HOME.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
+StoreOption = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        metavar="URL",
+        callback=use_store,
+        help=f"The replicas' PostgreSQL database. By default {STORE_VARIABLE}.",
+    ),
+]

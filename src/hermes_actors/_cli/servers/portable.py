@@ -1,0 +1,225 @@
+"""An entry of another file, written so that it means the same in ours and holds no secret."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count
+from typing import Any
+
+from attrs import fields, frozen
+
+from ..._config.hosts.dialects import normalise
+from ..._config.syntax.document import Node
+from ..._config.hosts.locating import Origin
+from ..._config.models import Server
+from ..._config.syntax.files import from_mapping
+from ..._config.secrets import names_a_credential
+from ..._config.entries.servers import read_server
+from ..._config.syntax.spelling import FALSE, TRUE
+from ..._config.reader import Reader
+from ..._config.variables import PLACEHOLDER, literal
+from ..._errors import ConfigError
+
+_PIECE = re.compile(rf"(\$\$\{{|{PLACEHOLDER})")
+_VARIABLE = re.compile(r"\$\{ *(?:env: *)?(\w+) *(:-.*)?\}", re.S)
+_EDITOR_INPUT = re.compile(r"\$\{input:([^{}]+)\}")
+_TOKEN_LIKE = re.compile(r"(?=.*\d)[\w=+-]{20,}")
+_ALWAYS_SET = re.compile(r"HOME|USER|LOGNAME|PATH|SHELL|TERM|HERMES_ACTORS_HOME")
+_PATH_KEYS = ("cwd", "ssl_verify", "client_cert", "client_key")
+
+
+@frozen
+class Portable:
+    entry: dict[str, Any]
+    # What the entry resolves to, with each variable that is not set standing for its own name.
+    server: Server
+    # What must be added to our .env, and what the user has yet to set.
+    secrets: dict[str, str]
+    unset: list[str]
+    # Whatever else the user should hear of, as sentences with no full stop.
+    remarks: list[str]
+
+
+def make_portable(
+    name: str, table: Node, origin: Origin, target: Origin, taken: Mapping[str, str]
+) -> Portable:
+    """`taken` holds the secrets of other entries that are on their way into our .env."""
+    source, ours = Reader(origin, os.environ), Reader(target, {**os.environ, **taken})
+    typed = {key: _plain(node) for key, node in normalise(table, source).items() if key != "name"}
+    typed = _map_text(typed, lambda text, _: _EDITOR_INPUT.sub(_variable_for_input, text))
+    unset = sorted(set(_unset_variables(typed, source)))
+    stand_ins = {it: _stand_in(it, typed) for it in unset if it not in ours.variables}
+    borrowed = {it: ours.variables.get(it) or _stand_in(it, typed) for it in unset}
+    ignored = [said for said in source.warnings if f"{table.key}." in said]
+    source = Reader(origin, {**os.environ, **borrowed})
+    try:
+        server = _resolve(name, table.holding(from_mapping(typed).data), source)
+    except ConfigError as error:
+        raise ConfigError(
+            f"{error}. Not set: {', '.join(unset)}" if unset else str(error)
+        ) from None
+    if server.oauth is None:
+        typed.pop("oauth", None)
+
+    lifter = _Lifter(name, table, source, ours, _secrets_of(server, source), unset)
+    entry = _map_text(_with_full_paths(typed, server, origin), lifter.rewrite)
+    ours = Reader(target, {**os.environ, **taken, **stand_ins, **lifter.secrets})
+    result = _resolve(name, table.holding(from_mapping(entry).data), ours)
+    for key in (each.name for each in fields(Server)):
+        if getattr(result, key) != getattr(server, key):
+            raise table.error(f"its `{key}` would mean something else here; use full paths in it")
+    remarks = [said.rpartition(f"{table.key}.")[2] for said in ignored]
+    if in_shell := _only_in_the_shell(entry, target):
+        remarks.append(
+            f"Only this shell has {', '.join(in_shell)}; for editors, put that in .env in the home"
+        )
+    return Portable(entry, server, lifter.secrets, list(stand_ins), remarks)
+
+
+def _stand_in(variable: str, entry: dict[str, Any]) -> str:
+    start = _VARIABLE.match(str(entry.get("url")))
+    return f"https://{variable}.invalid" if start and start[1] == variable else variable
+
+
+def _only_in_the_shell(entry: dict[str, Any], target: Origin) -> list[str]:
+    """A client that starts the shared gateway passes on little more than a login has."""
+    usual = {k: v for k, v in os.environ.items() if _ALWAYS_SET.fullmatch(k)}
+    return sorted(os.environ.keys() & set(_unset_variables(entry, Reader(target, usual))))
+
+
+class _Lifter:
+    """Moves into our .env the secrets, and the variables that only the other program has."""
+
+    def __init__(
+        self,
+        name: str,
+        table: Node,
+        source: Reader,
+        ours: Reader,
+        known: set[str],
+        unset: list[str],
+    ) -> None:
+        self.secrets: dict[str, str] = {}
+        self._name, self._table, self._source, self._ours = name, table, source, ours
+        self._unset = unset
+        longest_first = sorted(known, key=len, reverse=True)
+        self._secret = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def rewrite(self, text: str, key: str) -> str:
+        def lift(match: re.Match[str]) -> str:
+            return self._keep(match[0], f"{self._name}_{key}")
+
+        whole = text.replace("$${", "${")
+        is_word = re.fullmatch(r"(?i)true|false|[01]|[~./].*|", whole, re.S)
+        is_weak_password = key.isupper() and names_a_credential(key) and not is_word
+        if literal(whole) == text and (is_weak_password or self._secret.fullmatch(whole)):
+            return self._keep(whole, f"{self._name}_{key}")
+        return "".join(
+            self._placeholder(piece) if index % 2 else self._secret.sub(lift, piece)
+            for index, piece in enumerate(_PIECE.split(text))
+        )
+
+    def _placeholder(self, text: str) -> str:
+        if text.startswith("${file:") and not text.startswith(("${file:~", "${file:$")):
+            return f"${{file:{self._source.origin.resolve(text[7:-1].strip())}}}"
+        variable = _VARIABLE.fullmatch(text)
+        if variable and variable[1] in self._unset:
+            return f"${{{variable[1]}}}"
+        value = self._source.variables.expand(text, self._table)
+        try:
+            is_same = self._ours.variables.expand(text, self._table) == value
+        except ConfigError:
+            is_same = False
+        if variable and variable[1] in self._source.variables and not is_same:
+            return self._keep(value, variable[1])
+        if (
+            variable
+            and variable[2]
+            and variable[1] not in self._source.variables
+            and self._secret.fullmatch(value)
+        ):
+            return f"${{{variable[1]}:-{self._keep(value, f'{self._name}_{variable[1]}')}}}"
+        is_the_editors = text.startswith("${workspace")
+        return text if is_same and not is_the_editors else literal(value)
+
+    def _keep(self, value: str, wanted: str) -> str:
+        stem = re.sub(r"^(?=\d)", "_", re.sub(r"\W+", "_", wanted, flags=re.ASCII)).upper()
+        for number in count(1):
+            name = stem if number == 1 else f"{stem}_{number}"
+            if name not in self._ours.variables:
+                if self.secrets.setdefault(name, value) == value:
+                    break
+            elif name not in os.environ and self._ours.variables.get(name) == value:
+                break
+        return f"${{{name}}}"
+
+
+def _resolve(name: str, table: Node, reader: Reader) -> Server:
+    return read_server(name, table, normalise(table, reader), reader)
+
+
+def _secrets_of(server: Server, reader: Reader) -> set[str]:
+    """Better to move a setting than to leave a key, so whatever looks like one counts."""
+    reader.secrets.add_server(server)
+    for value in server.env.values():
+        reader.secrets.suspect(value)
+    urls = [text for text in [server.url or "", *server.args] if "://" in text]
+    for word in [*server.args, *(part for url in urls for part in re.split("[/?]", url))]:
+        if _TOKEN_LIKE.fullmatch(word) and not word.startswith("-"):
+            reader.secrets.suspect(word)
+    return reader.secrets.values
+
+
+def _with_full_paths(entry: dict[str, Any], server: Server, origin: Origin) -> dict[str, Any]:
+    def full(text: str, key: str = "") -> str:
+        is_relative = not text.startswith(("/", "~", "${")) and text.lower() not in TRUE | FALSE
+        return str(origin.resolve(text)) if is_relative else text
+
+    entry = dict(entry)
+    for key in entry.keys() & set(_PATH_KEYS):
+        paths = entry[key]  # A certificate's third item is its passphrase.
+        is_list = isinstance(paths, list)
+        entry[key] = _map_text(paths[:2], full) + paths[2:] if is_list else _map_text(paths, full)
+    command = entry.get("command")
+    if isinstance(command, str) and (server.command or "").startswith("/"):
+        program, space, rest = command.partition(" ")
+        if full(command) == server.command:
+            entry["command"] = full(command)
+        elif full(program) == server.command:
+            entry["command"] = full(program) + space + rest
+    return entry
+
+
+def _unset_variables(entry: dict[str, Any], reader: Reader) -> Iterator[str]:
+    for piece in _PIECE.findall(json.dumps(entry)):
+        if variable := _VARIABLE.fullmatch(piece):
+            try:
+                reader.variables.expand(piece, Node("", ""))
+            except ConfigError:
+                yield variable[1]
+
+
+def _variable_for_input(match: re.Match[str]) -> str:
+    return "${" + re.sub(r"\W", "_", match[1], flags=re.ASCII).upper() + "}"
+
+
+def _plain(node: Node) -> Any:
+    """Like `Node.value`, but `1.10` stays as it was typed."""
+    if node.is_table:
+        return {key: _plain(each) for key, each in node.entries().items()}
+    if node.is_list:
+        return [_plain(each) for each in node.items()]
+    if node.is_null:
+        return None if node.text() else ""
+    value = node.value()
+    return value if str(value).lower() == node.text() else node.text()
+
+
+def _map_text(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
+    """`change` gets each text, and the key that it stands under."""
+    if isinstance(value, dict):
+        return {name: _map_text(each, change, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_map_text(each, change, key) for each in value]
+    return change(value, key) if isinstance(value, str) else value

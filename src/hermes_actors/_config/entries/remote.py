@@ -1,0 +1,231 @@
+"""How a remote server's entry reaches it: `url`, `headers` and TLS."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from attrs import evolve
+
+from ..hosts.dialects import Entry
+from ..syntax.document import Node
+from ..models import ClientCertificate, Server
+from ..syntax.spelling import FALSE, TRUE, sort_keys
+from .stdio import warn_of_bare_variables
+from ..reader import Reader
+from ..variables import STAND_IN
+
+import ipaddress
+import re
+from urllib.parse import urlsplit
+
+from attrs import evolve
+
+from ..hosts.dialects import Entry
+from ..syntax.document import Node
+from ..models import OAuth
+from ..syntax.spelling import FALSE, TRUE, fold
+from ..reader import Reader, keys_of
+
+HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+
+
+def with_address(server: Server, entry: Entry, reader: Reader) -> Server:
+    url = read_url(entry["url"], reader, ("http", "https", "ws", "wss"))
+    is_websocket = url.startswith("ws")
+    if server.transport and is_websocket != (server.transport == "websocket"):
+        raise entry["transport"].error(
+            "does not fit the URL: `websocket` goes with ws:// and wss://, "
+            "`http` and `sse` with http:// and https://"
+        )
+    return evolve(
+        server,
+        url=url,
+        transport="websocket" if is_websocket else server.transport,
+        headers=read_headers(entry, reader),
+        ssl_verify=read_ssl_verify(entry, reader),
+        client_cert=read_client_certificate(entry, reader),
+    )
+
+
+def read_url(node: Node, reader: Reader, schemes: tuple[str, ...]) -> str:
+    url = reader.word(node)
+    if STAND_IN in url:
+        return f"{'https' if 'https' in schemes else schemes[0]}://{STAND_IN}"
+    reader.secrets.search(url)
+    if " " in url or not url.isprintable():
+        raise node.error("holds a space or a control character; write a space as %20")
+    try:
+        parts = urlsplit(url)
+        has_host = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        raise node.error("is not a valid URL; check its host and port") from None
+    if parts.scheme not in schemes or not has_host:
+        starts = " or ".join(f"{scheme}://" for scheme in schemes)
+        raise node.error(f"is not a valid URL; it must start with {starts} and a host")
+    return parts.scheme + url[len(parts.scheme) :]
+
+
+def read_headers(entry: Entry, reader: Reader) -> dict[str, str]:
+    given = entry["headers"].entries() if "headers" in entry else {}
+    if "identity_header" in entry:
+        identity = _identity_header(entry["identity_header"], reader)
+        taken = {name.lower() for name in given}
+        given |= {name: node for name, node in identity.items() if name.lower() not in taken}
+    headers: dict[str, str] = {}
+    seen = set()
+    for name, node in given.items():
+        if not HEADER_NAME.fullmatch(name):
+            raise node.error("is not a header's name; write `Name: value`")
+        if name.lower() in seen:
+            raise node.error("duplicate header; keep one of the two")
+        seen.add(name.lower())
+        if node.is_null:
+            continue
+        headers[name] = reader.word(node).replace("\xa0", " ")
+        if not _HEADER_VALUE.fullmatch(headers[name]):
+            raise node.error("holds a line break, a control or a non-ASCII character; remove it")
+    warn_of_bare_variables(list(given.values()), reader)
+    return headers
+
+
+def _identity_header(table: Node, reader: Reader) -> Entry:
+    keys, _ = sort_keys(table, ("name", "value_from", "value")) if table.is_table else ({}, {})
+    source = reader.word(keys["value_from"]).lower() if "value_from" in keys else "static"
+    if "name" in keys and source == "profile":
+        folder = reader.origin.folder
+        in_profile = reader.origin.is_hermes and folder.parent.name == "profiles"
+        return {reader.word(keys["name"]): table.holding(folder.name if in_profile else "default")}
+    if "name" in keys and source == "static" and "value" in keys:
+        return {reader.word(keys["name"]): keys["value"]}
+    reader.warn(table, "ignored: it needs a `name`, and a `value` or `value_from: profile`")
+    return {}
+
+
+def read_ssl_verify(entry: Entry, reader: Reader) -> bool | Path:
+    if (node := entry.get("ssl_verify")) is None:
+        return True
+    return (
+        reader.boolean(node) if reader.word(node).lower() in TRUE | FALSE else _file(node, reader)
+    )
+
+
+def read_client_certificate(entry: Entry, reader: Reader) -> ClientCertificate | None:
+    cert, key = entry.get("client_cert"), entry.get("client_key")
+    if key and (cert is None or cert.is_list):
+        raise key.error("goes with a `client_cert` that is a single path")
+    if cert is None:
+        return None
+    parts = [cert, key] if key else cert.items()
+    if not 1 <= len(parts) <= 3:
+        raise cert.error("expected a path, [cert, key] or [cert, key, passphrase]")
+    return ClientCertificate(
+        cert=_file(parts[0], reader),
+        key=_file(parts[1], reader) if len(parts) > 1 else None,
+        passphrase=reader.text(parts[2]) if len(parts) > 2 else None,
+    )
+
+
+def _file(node: Node, reader: Reader) -> Path:
+    return reader.file(node, reader.path(node), os.path.exists)
+
+
+_ALIASES = {
+    "callback_port": "redirect_port",
+    "scopes": "scope",
+    "grant": "flow",
+    "grant_type": "flow",
+}
+_FLOWS = {"authorizationcode": "browser", "code": "browser", "device": "browser"}
+_HOST = re.compile(r"[A-Za-z0-9.-]+|\[?::1\]?")
+
+
+def read_oauth(entry: Entry, url: str, reader: Reader) -> OAuth | None:
+    cursors = entry["auth"] if "auth" in entry and entry["auth"].is_table else None
+    keys = _keys(cursors, reader) | _keys(entry.get("oauth"), reader)
+    switch = cursors or _switch(entry, reader)
+    if switch is None:
+        return None
+    # Codex has these two beside the URL.
+    for theirs, ours in [("scopes", "scope"), ("oauth_resource", "resource")]:
+        if theirs in entry:
+            keys.setdefault(ours, entry[theirs])
+    keys = {key: node for key, node in keys.items() if not node.is_empty}
+    if "cimd" in keys and not reader.boolean(keys["cimd"]):
+        keys.pop("client_metadata_url", None)
+    if flow := keys.get("flow"):
+        word = fold(reader.word(flow))
+        if word == "device":
+            reader.warn(flow, "there is no device login; over SSH, paste the redirected address")
+        keys["flow"] = flow.holding(_FLOWS.get(word, word))
+    for key in keys.keys() & {"redirect_uri", "issuer", "client_metadata_url"}:
+        read_url(
+            keys[key], reader, ("https",) if key == "client_metadata_url" else ("http", "https")
+        )
+
+    scope = keys.pop("scope", None)
+    scopes = scope and " ".join(reader.word(item) for item in scope.items()).split()
+    oauth = evolve(reader.build(OAuth, keys), scope=tuple(scopes) if scopes else None)
+    _check(oauth, keys, switch, url)
+    return oauth
+
+
+def names_this_machine(host: str | None) -> bool:
+    """As a browser sees it, which is wider than what counts as loopback for a listener."""
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return f".{host}".endswith(".localhost")
+
+
+def _keys(table: Node | None, reader: Reader) -> Entry:
+    if table is None or not table.is_table:
+        return {}
+    keys = reader.forgiving_keys(table, (*keys_of(OAuth), "cimd"), _ALIASES)
+    if "client_secret" in keys and not keys["client_secret"].is_empty:
+        reader.secrets.add(reader.text(keys["client_secret"]))
+    return keys
+
+
+def _switch(entry: Entry, reader: Reader) -> Node | None:
+    """Return the key that turns OAuth on, if one does."""
+    auth, table = entry.get("auth"), entry.get("oauth")
+    if auth is not None:
+        word = fold(reader.word(auth))
+        if word not in ("oauth", "", "none", "header", *FALSE):
+            reader.warn(auth, "ignored: the one value is `oauth`; put a token in `headers`")
+        return auth if word == "oauth" else None
+    if table is None or not (table.is_table or table.text().lower() in TRUE):
+        return None
+    if reader.origin.is_hermes:
+        reader.warn(table, "has no effect without `auth: oauth`")
+        return None
+    return table  # Other hosts have no `auth` key.
+
+
+def _check(oauth: OAuth, keys: Entry, switch: Node, url: str) -> None:
+    parts = urlsplit(url)
+    if parts.scheme.startswith("ws"):
+        raise switch.error("OAuth goes with HTTP and SSE; for a WebSocket put a token in `headers`")
+    if parts.scheme == "http" and not (
+        names_this_machine(parts.hostname) or oauth.allow_insecure_http
+    ):
+        raise switch.error(
+            "the token would cross the network in the clear; use https://, or set "
+            "`oauth: {allow_insecure_http: true}`"
+        )
+    if oauth.flow == "client_credentials" and not (oauth.client_id and oauth.client_secret):
+        raise keys["flow"].error("needs a `client_id` and a `client_secret` beside it")
+    if oauth.client_secret and not oauth.client_id:
+        raise keys["client_secret"].error("needs a `client_id` beside it")
+    if oauth.redirect_host and not _HOST.fullmatch(oauth.redirect_host):
+        raise keys["redirect_host"].error("expected a host alone, such as localhost")
+    given = urlsplit(oauth.redirect_uri or f"http://{oauth.redirect_host or 'localhost'}")
+    is_local = names_this_machine(given.hostname) or given.netloc == "::1"
+    if given.scheme == "http" and not (is_local or oauth.allow_insecure_http):
+        raise keys["redirect_uri" if oauth.redirect_uri else "redirect_host"].error(
+            "is neither on this machine nor https; use localhost or 127.0.0.1"
+        )
+    if oauth.user_agent and not (oauth.user_agent.isascii() and oauth.user_agent.isprintable()):
+        raise keys["user_agent"].error("holds a control or a non-ASCII character; remove it")

@@ -1,0 +1,158 @@
+"""`type: local`, and the `resources` that plugins share."""
+
+import os
+
+from attrs import evolve
+
+from ..hosts.dialects import Entry
+from ..syntax.document import Node
+from .stdio import read_isolation
+from ..models import Plugin, Resource
+from ..reader import read_schema
+from .stdio import read_environment
+from ..reader import Reader, missing
+
+from attrs import evolve
+
+from ..hosts.dialects import Entry
+from ..syntax.document import Node
+from ..models import Bridge, Surface
+from .stdio import read_environment
+from ..reader import Reader
+from ..variables import literal
+
+from collections.abc import Callable, Sequence
+
+from attrs import evolve, frozen
+
+from .apis import API_KEYS, REMOTE_KEYS, read_http_tool, read_open_api
+from ..hosts.dialects import Entry, normalise_tool
+from ..syntax.document import Node
+from ..models import Bridge, HttpTool, OpenApi, Plugin, Policy, SourceEntry, Surface
+from ..syntax.spelling import sort_keys
+from ..reader import Reader, check_name, keys_of, missing
+from ..variables import literal
+
+_PLAIN_KEYS = ("tools", "cwd", "description", "resources", "connect_timeout", "max_message_bytes")
+PLUGIN_KEYS = (*_PLAIN_KEYS, "entry", "isolation", "image", "env", "params_schema", "output_schema")
+
+_NODE_SUFFIXES = (".js", ".mjs", ".cjs")
+
+
+def read_plugin(entry: Entry, table: Node, reader: Reader) -> Plugin:
+    if "entry" not in entry:
+        raise missing(table, "entry")
+    path = reader.path(entry["entry"])
+    path = path / "__init__.py" if os.path.isdir(path) else path
+    if path.suffix not in (".py", *_NODE_SUFFIXES):
+        raise entry["entry"].error("must be a .py, .js, .mjs or .cjs file")
+    reader.file(entry["entry"], path)
+    isolation = read_isolation(entry, reader, "inline" if path.suffix == ".py" else "process")
+    if isolation.type == "inline":
+        if path.suffix != ".py":
+            raise entry["isolation"].error("Node cannot run inside the gateway; use `process`")
+        for key in entry.keys() & {"env", "cwd"}:
+            raise entry[key].error("needs a process of its own; add `isolation: process`")
+
+    plain = {key: entry[key] for key in entry.keys() & {"name", "trust", "pin", *_PLAIN_KEYS}}
+    schemas = {
+        key: read_schema(entry[key], is_open=key == "output_schema")
+        for key in entry.keys() & {"params_schema", "output_schema"}
+    }
+    plugin = evolve(
+        reader.build(Plugin, plain),
+        entry=path,
+        isolation=isolation,
+        env=read_environment(entry["env"].entries() if "env" in entry else {}, reader),
+        params_schema=schemas.get("params_schema"),
+        output_schema=schemas.get("output_schema"),
+    )
+    reader.secrets.add_server(plugin)
+    return plugin
+
+
+def read_resources(section: Node, reader: Reader) -> dict[str, Resource]:
+    resources = {}
+    for name, node in section.entries().items():
+        file, _, attribute = reader.word(node).rpartition(":")
+        if not file.endswith(".py") or not attribute.isidentifier():
+            raise node.error("expected a file and a function, such as plugins/db.py:open_db")
+        resources[name] = Resource(reader.origin.resolve(file), attribute)
+    return resources
+
+
+_SHARED_KEYS = ("home", "command", "env")
+_PLAIN_BRIDGE_KEYS = ("platforms", "conversations", "read_only", "send_timeout")
+_PLAIN_SURFACE_KEYS = ("tools", "cwd", "lazy", "connect_timeout", "idle_timeout_seconds")
+BRIDGE_KEYS = (*_SHARED_KEYS, *_PLAIN_BRIDGE_KEYS, "media_folders")
+SURFACE_KEYS = (*_SHARED_KEYS, *_PLAIN_SURFACE_KEYS, "python")
+
+
+def read_bridge(entry: Entry, table: Node, reader: Reader) -> Bridge:
+    for key, node in table.entries().items():
+        if node.is_null and key in (*_PLAIN_BRIDGE_KEYS, "media_folders"):
+            raise node.error("has no value; give one or remove the key")
+    folders = entry.get("media_folders")
+    return evolve(
+        reader.build(Bridge, _plain(entry, table, reader, _PLAIN_BRIDGE_KEYS)),
+        command=_program(entry.get("command"), reader),
+        env=_environment(entry, reader),
+        media_folders=None if folders is None else tuple(map(reader.path, folders.items())),
+    )
+
+
+def read_surface(entry: Entry, table: Node, reader: Reader) -> Surface:
+    return evolve(
+        reader.build(Surface, _plain(entry, table, reader, _PLAIN_SURFACE_KEYS)),
+        command=_program(entry.get("command"), reader),
+        python=_program(entry.get("python"), reader),
+        env=_environment(entry, reader),
+    )
+
+
+def _plain(entry: Entry, table: Node, reader: Reader, keys: tuple[str, ...]) -> Entry:
+    given = {key: entry[key] for key in entry.keys() & {"name", "home", "trust", "pin", *keys}}
+    return {"home": table.holding(literal(str(reader.hermes_home))), **given}
+
+
+def _program(node: Node | None, reader: Reader) -> str | None:
+    if node is None:
+        return None
+    return str(reader.path(node)) if "/" in reader.word(node) else reader.word(node)
+
+
+def _environment(entry: Entry, reader: Reader) -> dict[str, str]:
+    env = read_environment(entry["env"].entries() if "env" in entry else {}, reader)
+    for name, value in env.items():
+        reader.secrets.add_named(name, value)
+    return env
+
+
+_COMMON_KEYS = ("name", "type", "enabled", "disabled", "trust", "pin", *keys_of(Policy))
+
+
+@frozen
+class Kind:
+    model: type
+    keys: Sequence[str]
+    read: Callable[[Entry, Node, Reader], SourceEntry]
+
+
+KINDS = {
+    "local": Kind(Plugin, PLUGIN_KEYS, read_plugin),
+    "remote": Kind(HttpTool, REMOTE_KEYS, read_http_tool),
+    "openapi": Kind(OpenApi, API_KEYS, read_open_api),
+    "bridge": Kind(Bridge, BRIDGE_KEYS, read_bridge),
+    "hermes": Kind(Surface, SURFACE_KEYS, read_surface),
+}
+
+
+def read_tool(name: str, table: Node, reader: Reader) -> SourceEntry:
+    check_name(name, table)
+    typed, _ = sort_keys(table, ("type",))
+    if "type" not in typed:
+        raise missing(table, "type")
+    kind = KINDS[reader.choice(typed["type"], KINDS)]
+    known = reader.known_keys(table, (*_COMMON_KEYS, *kind.keys))
+    entry: Entry = normalise_tool(known, table, reader) | {"name": table.holding(literal(name))}
+    return evolve(kind.read(entry, table, reader), policy=reader.build(Policy, entry))

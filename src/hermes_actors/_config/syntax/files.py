@@ -1,0 +1,118 @@
+"""Choosing a parser. The content decides, since extensions are often missing or wrong."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..._errors import ConfigError
+from .document import MAX_DEPTH, Bare, Data, Fault, Node, Null, Table, file_error, too_deep
+from .json import parse_json
+from .toml import parse_toml
+from .yaml import parse_yaml
+
+from pathlib import Path
+
+from ..._text import NotText, decode_text
+from .document import file_error
+
+_IN_MEMORY = "<configuration>"
+_MAX_VALUES = 1_000_000
+
+_LEADING_COMMENTS = re.compile(r"(?:\s++|(?:#|//).*|/\*(?s:.*?)\*/)*+")
+_JSON_MEMBER = re.compile(r'"[^"\n]*+"\s*+:\s*+\{')
+_TOML_START = re.compile(r"""\[\[?[\w"'. \t-]++[^\n\]]*+\]|[\w"'.-]++[ \t]*+=""")
+_FENCED = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*+", re.S)
+# All that stands before a line's value: indentation, dashes, a key and the spaces after it.
+_LINE_START = re.compile(r"""^(?:[^\S\n]|-)*+(?:[\w"'.-]++[^\S\n]*+[:=][^\S\n]*+)?""", re.M)
+
+
+def parse(text: str, path: Path) -> Node:
+    file, text = str(path), _undo_pasting(text)
+    comments = _LEADING_COMMENTS.match(text)
+    start = comments.end() if comments else 0
+    if _TOML_START.match(text, start):
+        return Node(parse_toml(text, file), file)
+    if start == len(text):
+        return Node(Null(), file)
+    if _JSON_MEMBER.match(text, start):
+        # Copied from a README without the outer braces.
+        try:
+            return Node(parse_json(f"{{{text}\n}}", file), file)
+        except ConfigError:
+            if path.suffix.lower().startswith(".json"):
+                raise
+    if text[start] not in "{[":
+        return Node(parse_yaml(text, file), file)
+    try:
+        return Node(parse_json(text, file), file)
+    except ConfigError:
+        if path.suffix.lower().startswith(".json"):
+            raise
+    # YAML's flow style opens with a brace too.
+    return Node(parse_yaml(text, file), file)
+
+
+def _undo_pasting(text: str) -> str:
+    """Drop the code fence and no-break spaces that come with text from a page. No line moves."""
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1] + fenced[2]
+    if "\xa0" in text:
+        text = _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text)
+    return text
+
+
+def from_mapping(document: Mapping[str, object]) -> Node:
+    """Treat Python values as if they had been typed in a file."""
+    count = 0
+
+    def convert(value: object, depth: int) -> Data:
+        nonlocal count
+        count += 1
+        if count > _MAX_VALUES:
+            raise file_error(_IN_MEMORY, None, f"holds over {_MAX_VALUES:,} values")
+        if not isinstance(value, Mapping | list | tuple | set | frozenset):
+            return _scalar(value)
+        if depth > MAX_DEPTH:
+            raise too_deep(_IN_MEMORY)
+        if not isinstance(value, Mapping):
+            return [convert(item, depth + 1) for item in value]
+        table = Table()
+        for key, item in value.items():
+            table.add(str(key), convert(item, depth + 1))
+        return table
+
+    return Node(convert(document, 1), _IN_MEMORY)
+
+
+def _scalar(value: object) -> Data:
+    match value:
+        case None:
+            return Null("null")
+        case bool() | int() | float():
+            return Bare(str(value).lower())
+        case str():
+            return str(value)
+        case os.PathLike():
+            return os.fsdecode(value)
+    return Fault(f"cannot be of type {type(value).__name__}; use text, a number, a list or a dict")
+
+
+MAX_BYTES = 5 * 1024 * 1024
+
+
+def read_text(path: Path) -> str:
+    """Return the text of a UTF-8, UTF-16 or UTF-32 file, with plain line ends."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise file_error(str(path), None, f"cannot be read: {error.strerror}") from error
+    except ValueError as error:
+        raise file_error(str(path), None, "is not a valid file name") from error
+    if len(raw) > MAX_BYTES:
+        raise file_error(str(path), None, "is over the limit of 5 MB; is this the right file?")
+    try:
+        return decode_text(raw)
+    except NotText as error:
+        raise file_error(str(path), error.line, str(error)) from None

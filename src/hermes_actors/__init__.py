@@ -31,7 +31,7 @@ from ._version import __version__
 if TYPE_CHECKING:
     from ._calls.approvals import ApprovalRequest
     from ._catalog.source import SourceStatus
-    from ._config import load_config
+    from ._config.loading import load_config
     from ._fronts.providing import provide_tools
     from ._gateway.embedding import Gateway, open_gateway
     from ._protocol.content import ToolResult, shorten_call_id
@@ -49,7 +49,7 @@ else:
             "SourceStatus": "._catalog.source",
             "ToolContext": "._toolbox.tool",
             "ToolResult": "._protocol.content",
-            "load_config": "._config",
+            "load_config": "._config.loading",
             "open_gateway": "._gateway.embedding",
             "provide_tools": "._fronts.providing",
             "shorten_call_id": "._protocol.content",

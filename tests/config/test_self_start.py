@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_actors._config import child_mark
+from hermes_actors._config.entries.screening import child_mark
 from hermes_actors._config.models import CHILD_MARK
 
 

@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from hermes_actors import load_config, open_gateway
+from hermes_actors._config import models, secrets_command
 from hermes_actors._config.entries import apis, tools
 from hermes_actors._config.hosts import dialects, sections
-from hermes_actors._config import models, secrets_command
 from tests.docs.manual import ROOT, spans, tables
 
 TABLES = tables("docs/reference.md")

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hermes_actors import ConfigError
-from hermes_actors._config.hosts import dialects
 from hermes_actors._config import models
 from hermes_actors._config.entries import tools
+from hermes_actors._config.hosts import dialects
 from hermes_actors._config.syntax.files import parse
 from hermes_actors._config.variables import literal
 from tests.config.conftest import Loader

@@ -16,8 +16,8 @@ from .._protocol.codec import Json
 from .._store.leases import Leases
 from .._store.tables import approvals, pins
 from .._store.tables.approvals import Decision, Pending, Verdict
-from .output import console, parse_object, print_json, print_table
 from .lookup import find_store, join_running_replica, load, open_database
+from .output import console, parse_object, print_json, print_table
 
 
 def print_approvals(config: Path | None, *, as_json: bool) -> None:

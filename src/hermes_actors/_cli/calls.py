@@ -10,9 +10,9 @@ from .._errors import GatewayError
 from .._observe.terminal import printable
 from .._protocol.codec import Json
 from .._store.tables import calls
-from .output import console, print_json, print_table
 from .control import request, running_gateways
 from .lookup import find_store, open_database
+from .output import console, print_json, print_table
 
 _STEPS = {
     "attempt": "Attempt {attempt} began.",

@@ -21,10 +21,10 @@ from .._observe.terminal import printable
 from .._platform.pipes import claim_stdio
 from .._store.engines.connection import Damaged, StoreError
 from .._store.leases import Lease, Leases
-from .output import console, make_table, print_json, print_table, state_text
 from .control import stranded_gateways
-from .stderr_log import logging_to_stderr
 from .lookup import join_running_replica, load, open_database
+from .output import console, make_table, print_json, print_table, state_text
+from .stderr_log import logging_to_stderr
 
 _REFRESH_SECONDS = 0.1
 _HEADINGS = ("source", "state", "protocol", "tools", "tokens")

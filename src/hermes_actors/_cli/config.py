@@ -24,8 +24,8 @@ from .._store.login_files import LoginFiles
 from .._store.store import logins_in
 from .._store.tables import configs, replicas
 from .._store.tables.configs import Pushed
-from .output import console, print_json, print_table
 from .lookup import find_store, given_store, open_database, require_store
+from .output import console, print_json, print_table
 
 _APPLY_SECONDS, _POLL_SECONDS = 15, 0.1
 

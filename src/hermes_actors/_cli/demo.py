@@ -9,7 +9,7 @@ import trio
 from rich.console import Console
 
 from .._admin.control import describe_tree
-from .._config import load_config
+from .._config.loading import load_config
 from .._errors import CallError
 from .._gateway.embedding import Gateway, open_gateway
 from ..testing import FaultyServer, descendants, is_running, kill

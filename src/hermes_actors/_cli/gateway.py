@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 import time
+import webbrowser
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,17 +15,9 @@ from .._home import find_home
 from .._observe.logfile import journal_path, log_path, read_tail, shared_log_path
 from .._observe.terminal import printable
 from .._store.leases import Leases
-from .output import console, plain, print_json
 from .control import choose_gateway, request
-
-import sys
-import webbrowser
-from contextlib import suppress
-from pathlib import Path
-
 from .login_prompt import has_browser
-from .output import print_json
-from .control import choose_gateway, request
+from .output import console, plain, print_json
 
 _PATIENCE_SECONDS = 10
 # A stop waits for a token that is being refreshed, which may take two minutes.
@@ -108,7 +102,6 @@ def _place(path: Path) -> tuple[int, int]:
     except FileNotFoundError:  # For a moment, as it is rotated.
         return 0, 0
     return status.st_ino, status.st_size
-
 
 
 def open_console(gateway: str | None, config: Path | None, *, as_json: bool) -> None:

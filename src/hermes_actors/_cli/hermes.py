@@ -6,7 +6,7 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
-from .._config import load_config
+from .._config.loading import load_config
 from .._config.variables import literal
 from .._errors import ConfigError
 from .._home import find_home

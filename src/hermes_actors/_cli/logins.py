@@ -22,11 +22,11 @@ from .._store.leases import Lease
 from .._store.login_files import LoginFiles
 from .._store.logins import Login, Logins
 from .._store.store import logins_in
-from .login_prompt import has_terminal, show_login
-from .output import print_json
 from .control import request, running_gateways
-from .stderr_log import logging_to_stderr
+from .login_prompt import has_terminal, show_login
 from .lookup import find_store, join_running_replica, load, open_database
+from .output import print_json
+from .stderr_log import logging_to_stderr
 
 T = TypeVar("T")
 

@@ -14,8 +14,8 @@ from .._home import find_home
 from .._observe.redaction import Redactor
 from .._platform.pipes import claim_stdio
 from .._protocol.codec import Json
-from .stderr_log import logging_to_stderr
 from .lookup import join_running_replica, load
+from .stderr_log import logging_to_stderr
 
 
 def on_own_tree(path: Path | None, method: str, params: Json) -> Json:

@@ -7,8 +7,8 @@ from .._errors import RpcError
 from .._observe.terminal import first_line, printable
 from .._protocol.codec import Json, as_object
 from .._protocol.content import describe_block
-from .output import console, parse_object, print_json, print_table
 from .control import choose_gateway, request, running_gateways
+from .output import console, parse_object, print_json, print_table
 
 
 def print_tools(

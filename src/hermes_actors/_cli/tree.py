@@ -11,8 +11,8 @@ from pathlib import Path
 
 from .._errors import ConfigError, GatewayError
 from .._home import STORE_VARIABLE
-from .drawing import Actor, draw_replicas, draw_tree
 from .control import choose_gateway, request, running_gateways
+from .drawing import Actor, draw_replicas, draw_tree
 
 _PATIENCE_SECONDS = 10
 _REFRESH_SECONDS = 1

@@ -1,6 +1,7 @@
 """The pipeline, and the rule for errors: one in a server's entry costs that entry alone."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -10,11 +11,15 @@ from attrs import define, evolve, field
 
 from .._addresses import source_name
 from .._errors import ConfigError
+from .._home import STORE_VARIABLE
 from .entries.access import read_agents, read_credentials, read_policies
+from .entries.remote import read_url
+from .entries.screening import reason_to_load_nothing, screen, starts_this_gateway
+from .entries.servers import read_server
+from .entries.tools import read_resources, read_tool
 from .hosts.dialects import is_enabled, normalise
-from .syntax.document import Node, spelt_out
-from .syntax.files import read_text
-from .hosts.locating import Origin, in_memory, locate
+from .hosts.locating import hermes_home, locate
+from .hosts.sections import Sections, find_gateway, find_sections, named_entries
 from .models import (
     Agent,
     Config,
@@ -25,31 +30,22 @@ from .models import (
     SharedStore,
     SourceEntry,
 )
-from .syntax.files import from_mapping, parse
-from .entries.tools import read_resources
-from .entries.remote import read_url
-from .entries.screening import screen
-from .secrets_command import load_secrets
-from .hosts.sections import Sections, find_gateway, find_sections, named_entries
-from .entries.screening import reason_to_load_nothing, starts_this_gateway
-from .entries.servers import read_server
-from .syntax.spelling import TRUE, sort_keys
+from .origin import Origin, in_memory
 from .reader import Reader, keys_of
-from .entries.tools import read_tool
-
-import re
-from collections.abc import Mapping
-
-from .._errors import ConfigError
-from .._home import STORE_VARIABLE
-from .syntax.document import Node
-from .models import SharedStore
-from .reader import Reader
+from .secrets_command import load_secrets
+from .syntax.document import Node, spelt_out
+from .syntax.files import from_mapping, parse_file
+from .syntax.spelling import TRUE, sort_keys
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _MAX_WARNINGS = 200
 _OF_SOURCES = ("secrets", "store", "tools")
+
+_KEY_VARIABLE = "HERMES_ACTORS_STORE_KEY"
+_SHORTEST_KEY = 32
+# With the name of a driver, as SQLAlchemy writes it.
+_SCHEME = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.I)
 
 
 class Mistake(ConfigError):
@@ -57,7 +53,7 @@ class Mistake(ConfigError):
 
     def __init__(self, message: str, agents: Iterable[Agent] = ()) -> None:
         super().__init__(message)
-        # They have only a name and credentials.
+        # These agents have only a name and credentials.
         self.agents = {agent.name: agent for agent in agents}
 
 
@@ -85,13 +81,13 @@ def load_sources(source: Source, environ: Mapping[str, str]) -> Config:
 
 
 def load_store(source: Source, environ: Mapping[str, str]) -> SharedStore | None:
-    """Read no more than it takes, so that a mistake elsewhere does not matter."""
+    """Read only the store's settings, so that a mistake elsewhere does not matter."""
     root, origin = _open(source, environ, None)
     reader = Reader(origin, environ)
     gateway = find_gateway(root)
     if "store" in gateway:
-        _add_secrets(gateway, reader, environ)
-    return read_store(gateway.get("store"), reader, environ)
+        _add_secrets(gateway, reader)
+    return _read_store(gateway.get("store"), reader)
 
 
 def _open(source: Source, environ: Mapping[str, str], profile: str | None) -> tuple[Node, Origin]:
@@ -101,20 +97,20 @@ def _open(source: Source, environ: Mapping[str, str], profile: str | None) -> tu
         return from_mapping(source), in_memory(environ)
     origin = locate(source, environ, profile)
     assert origin.path is not None
-    return parse(read_text(origin.path), origin.path), origin
+    return parse_file(origin.path), origin
 
 
 def read_config(
     root: Node, origin: Origin, environ: Mapping[str, str], *, sources_alone: bool = False
 ) -> Config:
-    """With `sources_alone`, what only serving takes, as an agent's token, is not read."""
+    """With `sources_alone`, skip what only a serving gateway needs, such as agents' tokens."""
     reader = Reader(origin, environ)
     gateway = {k: v for k, v in find_gateway(root).items() if not sources_alone or k in _OF_SOURCES}
     sections = None
     try:
-        secrets_failure = _add_secrets(gateway, reader, environ)
+        secrets_failure = _add_secrets(gateway, reader)
         sections = evolve(find_sections(root, reader), gateway=gateway)
-        config = _read_sections(root, sections, reader, environ)
+        config = _read_sections(root, sections, reader)
     except ConfigError as error:
         if "agents" not in gateway and sections is None:
             raise  # The layout is at fault, so the agents may only be out of place.
@@ -124,16 +120,14 @@ def read_config(
     return evolve(config, secrets_failure=secrets_failure, read_again=read_again)
 
 
-def _read_sections(
-    root: Node, sections: Sections, reader: Reader, environ: Mapping[str, str]
-) -> Config:
-    gateway, origin = sections.gateway, reader.origin
+def _read_sections(root: Node, sections: Sections, reader: Reader) -> Config:
+    gateway, origin, environ = sections.gateway, reader.origin, reader.environ
     settings = reader.build(Settings, gateway)
     if not settings.host:
         raise gateway["host"].error("is empty; give an address or remove the key")
     policies = read_policies(gateway["policies"], reader) if "policies" in gateway else ()
     agents, locked_out = read_agents(gateway["agents"], reader) if "agents" in gateway else ({}, {})
-    store = read_store(gateway.get("store"), reader, environ)
+    store = _read_store(gateway.get("store"), reader)
 
     sources = _Sources(reader)
     if reason := _safe_mode(reader) or reason_to_load_nothing(origin.path, environ):
@@ -145,7 +139,7 @@ def _read_sections(
     return Config(
         path=origin.path,
         store=store,
-        hermes_home=reader.hermes_home,
+        hermes_home=hermes_home(origin, environ),
         settings=settings,
         entries=_share_out_files(sources.entries),
         resources=read_resources(gateway["resources"], reader) if "resources" in gateway else {},
@@ -168,12 +162,14 @@ def _read_sections(
 
 @define
 class _Sources:
+    """The sources that were read so far, and those that were refused or are disabled."""
+
     reader: Reader
     entries: list[SourceEntry] = field(factory=list)
     refused: dict[str, str] = field(factory=dict)
     disabled: list[str] = field(factory=list)
-    # Who has each name, as it is spelt in a tool's address.
-    owners: dict[str, tuple[str, Node]] = field(factory=dict)
+    # The entry that has each name, as the name is spelt in a tool's address.
+    claims: dict[str, tuple[str, Node]] = field(factory=dict)
 
     def add_all(self, servers: list[tuple[str, Node]], tools: Node | None) -> None:
         for entries, add in [
@@ -208,26 +204,24 @@ class _Sources:
         self.entries.append(read_tool(name, table, self.reader))
 
     def _claim(self, name: str, table: Node) -> None:
-        _, owner = self.owners.setdefault(source_name(name), (name, table))
-        if name and owner is not table:
-            place = f"{owner.key} on line {owner.line}" if owner.line else owner.key
+        _, first = self.claims.setdefault(source_name(name), (name, table))
+        if name and first is not table:
+            place = f"{first.key} on line {first.line}" if first.line else first.key
             raise table.error(f"its name clashes with {place} (a dot counts as _); rename one")
 
     def _label(self, name: str, table: Node) -> str:
         """Name a refusal, but never with the name of another entry, which may be running."""
-        owner, _ = self.owners.get(source_name(name), (None, None))
+        first, _ = self.claims.get(source_name(name), (None, None))
         if not name:
             return spelt_out(table.key)
-        return spelt_out(f"{name} ({table.key})" if owner == name else name)
+        return spelt_out(f"{name} ({table.key})" if first == name else name)
 
 
-def _add_secrets(
-    gateway: dict[str, Node], reader: Reader, environ: Mapping[str, str]
-) -> str | None:
-    """Return why that failed, if it did."""
+def _add_secrets(gateway: dict[str, Node], reader: Reader) -> str | None:
+    """Run `secrets.command`, if there is one. Return why it failed, if it did."""
     if "secrets" not in gateway or gateway["secrets"].is_empty:
         return None
-    return load_secrets(gateway["secrets"], reader, environ)
+    return load_secrets(gateway["secrets"], reader, reader.environ)
 
 
 def _share_out_files(entries: list[SourceEntry]) -> tuple[SourceEntry, ...]:
@@ -277,13 +271,9 @@ def _bounded(warnings: list[str]) -> tuple[str, ...]:
     return (*distinct[:_MAX_WARNINGS], *([f"and {extra} more warnings"] if extra > 0 else []))
 
 
-_KEY_VARIABLE = "HERMES_ACTORS_STORE_KEY"
-_SHORTEST_KEY = 32
-# With the name of a driver, as SQLAlchemy writes it.
-_SCHEME = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.I)
-
-
-def read_store(node: Node | None, reader: Reader, environ: Mapping[str, str]) -> SharedStore | None:
+def _read_store(node: Node | None, reader: Reader) -> SharedStore | None:
+    """Read `gateway.store`, and the keys that encrypt the logins in it."""
+    environ = reader.environ
     if url := environ.get(STORE_VARIABLE, "").strip():
         node = Node("", f"--store or {STORE_VARIABLE}")
     elif node is None and STORE_VARIABLE in reader.variables and STORE_VARIABLE not in environ:

@@ -8,14 +8,14 @@ from attrs import evolve
 
 from .._errors import ConfigError
 from .._home import find_home
-from .syntax.document import Node
-from .syntax.files import read_text
-from .loading import read_config
-from .hosts.locating import in_memory, locate
-from .models import Config
-from .syntax.files import parse
-from .secrets import Secrets
+from .hosts.locating import locate
 from .hosts.sections import find_gateway
+from .loading import read_config
+from .models import Config
+from .origin import in_memory
+from .secrets import Secrets
+from .syntax.document import Node
+from .syntax.files import parse, read_text
 from .variables import PLACEHOLDER
 
 

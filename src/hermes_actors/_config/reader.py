@@ -12,19 +12,14 @@ import attrs
 import cattrs
 
 from .._errors import ConfigError
+from .._params import object_schema
 from .._text import from_the_system
-from .syntax.document import Node
-from .hosts.locating import Origin, hermes_home
 from .models import Bounds
+from .origin import Origin
 from .secrets import Secrets
+from .syntax.document import Node
 from .syntax.spelling import FALSE, TRUE, closest, did_you_mean, fold, sort_keys
 from .variables import Variables
-
-from collections.abc import Iterable
-from typing import Any
-
-from .._params import object_schema
-from .syntax.document import Node
 
 T = TypeVar("T")
 
@@ -44,7 +39,7 @@ class Reader:
 
     def __init__(self, origin: Origin, environ: Mapping[str, str]) -> None:
         self.origin = origin
-        self.hermes_home = hermes_home(origin, environ)
+        self.environ = environ
         self.secrets = Secrets()
         self.warnings: list[str] = []
         self.variables = Variables(origin, environ, self.secrets, self.warnings)
@@ -86,6 +81,11 @@ class Reader:
         if not (self.origin.is_draft or exists(path)):
             raise node.error(f"names no file; a relative path starts at {self.origin.folder}")
         return path
+
+    def build_from(self, model: type[T], entries: Mapping[str, Node], keys: Iterable[str]) -> T:
+        """Make a source's model from the keys that every source has, and from `keys`."""
+        wanted = entries.keys() & {"name", "trust", "pin", *keys}
+        return self.build(model, {key: entries[key] for key in wanted})
 
     def known_keys(self, table: Node, known: Collection[str]) -> dict[str, Node]:
         """Return the entries of a mapping in which an unknown key is an error."""
@@ -211,8 +211,8 @@ def _has_origin(origins: Iterable[object]) -> Any:
     return lambda kind: get_origin(kind) in origins
 
 
-
 def read_schema(node: Node, required: Iterable[str] = (), *, is_open: bool) -> dict[str, Any]:
+    """Read a declared schema. A broken one is a mistake, whereas a server's is repaired."""
     import jsonschema_rs  # Few configurations need it.
 
     given = node.value()

@@ -47,6 +47,8 @@ def names_a_credential(name: str) -> bool:
 
 
 class Secrets:
+    """The credentials that were met while a configuration was read."""
+
     def __init__(self) -> None:
         self.values: set[str] = set()
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 import psutil
 
 from .._text import NotText, decode_text, for_the_system
+from .reader import Reader, missing
+from .shell import split_words
 from .syntax.document import Node
 from .syntax.files import MAX_BYTES
-from .shell import split_words
-from .reader import Reader, missing
 
 _TIMEOUT_SECONDS = 60
 _FAMILY_MARK = "HERMES_ACTORS_FAMILY"

@@ -1,10 +1,12 @@
-"""Seeing through `env`, `sudo`, `timeout` and their like to what a command really runs."""
+"""Command lines, understood without running a shell.
+
+`split_words` splits a line as a shell would. `commands_in` and `script_in` see through `env`,
+`sudo`, `timeout` and their like to what a command really runs.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-
-import re
 
 from .syntax.document import Node
 from .variables import PLACEHOLDER
@@ -29,6 +31,17 @@ _INTERPRETERS = (
 )
 _SCRIPT = re.compile(r"-m|[^-].*\.(py|[cm]?[jt]s|pl|rb|php|lua)")
 _MAX_WRAPPED_WORDS = 200
+
+# Unlike a shell, we keep a backslash before a letter: it is a Windows path's or a pattern's.
+_PIECE = re.compile(
+    rf"""  '(?P<single>[^']*+)'  |  "(?P<double>(?:[^"\\]++|\\.)*+)"  |  \\(?P<escaped>\W)
+         | {PLACEHOLDER}  |  \$\$\{{  |  [$\\]\w++  |  \$  |  [^\s'"\\$]++""",
+    re.X | re.S,
+)
+_WORD = re.compile(rf"""(?:{re.sub(r"P<[a-z]+>", ":", _PIECE.pattern)})++ | \S""", re.X | re.S)
+# Inside a word, `&`, `|` and `>` are far more often a URL's, a pattern's or a version's.
+_OPERATOR = re.compile(r"^(?:[|&]|\d?[<>])|;$|&&|\$\(|`")
+_BARE_VARIABLE = re.compile(r"(?<!\$)\$([A-Za-z_]\w*)")
 
 
 def program_name(word: str) -> str:
@@ -73,18 +86,6 @@ def _takes_code(name: str, args: list[str]) -> bool:
 def _split_string(word: str) -> list[str]:
     """`env -S` takes a whole command as one argument."""
     return re.sub(r"^(-S|--split-string=)", "", word).split()
-
-
-# Unlike a shell, we keep a backslash before a letter: it is a Windows path's or a pattern's.
-_PIECE = re.compile(
-    rf"""  '(?P<single>[^']*+)'  |  "(?P<double>(?:[^"\\]++|\\.)*+)"  |  \\(?P<escaped>\W)
-         | {PLACEHOLDER}  |  \$\$\{{  |  [$\\]\w++  |  \$  |  [^\s'"\\$]++""",
-    re.X | re.S,
-)
-_WORD = re.compile(rf"""(?:{re.sub(r"P<[a-z]+>", ":", _PIECE.pattern)})++ | \S""", re.X | re.S)
-# Inside a word, `&`, `|` and `>` are far more often a URL's, a pattern's or a version's.
-_OPERATOR = re.compile(r"^(?:[|&]|\d?[<>])|;$|&&|\$\(|`")
-_BARE_VARIABLE = re.compile(r"(?<!\$)\$([A-Za-z_]\w*)")
 
 
 def split_words(line: str, node: Node) -> list[str]:

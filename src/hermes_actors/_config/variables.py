@@ -13,10 +13,10 @@ from dotenv.variables import parse_variables
 from .._errors import ConfigError
 from .._home import find_home
 from .._text import for_the_system
+from .origin import Origin
+from .secrets import Secrets
 from .syntax.document import Node, file_error, shown
 from .syntax.files import MAX_BYTES, read_text
-from .hosts.locating import Origin
-from .secrets import Secrets
 
 # One level of braces may nest, for `${A:-${B}}`.
 PLACEHOLDER = r"\$\{(?:[^{}]++|\{[^{}]*+\})*+\}"
@@ -36,6 +36,8 @@ def literal(text: str) -> str:
 
 
 class Variables:
+    """The variables of one configuration: the environment, with its .env files in layers."""
+
     def __init__(
         self, origin: Origin, environ: Mapping[str, str], secrets: Secrets, warnings: list[str]
     ) -> None:

@@ -11,12 +11,12 @@ import typer
 from attrs import evolve
 
 from ..._catalog.source import NEEDS_LOGIN
-from ..._config import load_config
+from ..._config.entries.screening import screen, starts_this_gateway
+from ..._config.hosts.programs import find_host_files, named_file, snippets
+from ..._config.loading import load_config
+from ..._config.origin import in_memory
 from ..._config.syntax.document import Node
-from ..._config.hosts.locating import in_memory
 from ..._config.syntax.files import from_mapping
-from ..._config.entries.screening import screen
-from ..._config.entries.screening import starts_this_gateway
 from ..._config.variables import literal
 from ..._errors import ConfigError
 from ..._home import find_home
@@ -24,7 +24,6 @@ from ..._observe.terminal import printable
 from ..check import print_rows, try_sources
 from ..output import console, print_table
 from .editing import as_yaml, with_servers, without_server
-from ..._config.hosts.programs import find_host_files, named_file, snippets
 from .merging import Plan
 from .own_files import current_text, find_own_file, rewrite
 from .portable import make_portable

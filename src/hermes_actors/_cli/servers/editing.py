@@ -8,9 +8,9 @@ import yaml
 
 from ..._addresses import source_name
 from ..._config.syntax.document import Data, Node, Table
-from ..._config.syntax.yaml import parse_yaml
 from ..._config.syntax.files import parse
 from ..._config.syntax.spelling import fold
+from ..._config.syntax.yaml import parse_yaml
 from ..._errors import ConfigError
 
 _SECTIONS = ("mcpservers", "servers")

@@ -10,21 +10,20 @@ from urllib.parse import urlsplit
 from attrs import asdict, define, evolve, field
 
 from ..._addresses import source_name
-from ..._config import Config, load_config
-from ..._config.hosts.dialects import is_enabled
-from ..._config.syntax.document import Node
-from ..._config.syntax.files import read_text
-from ..._config.hosts.locating import Origin, locate
-from ..._config.models import Server, ToolFilter
 from ..._config.entries.remote import names_this_machine
-from ..._config.syntax.files import parse
-from ..._config.entries.screening import screen
+from ..._config.entries.screening import screen, starts_a_gateway, starts_this_gateway
+from ..._config.hosts.dialects import is_enabled
+from ..._config.hosts.locating import locate
+from ..._config.hosts.programs import HostFile, other_projects_servers, project_setting
 from ..._config.hosts.sections import find_sections
-from ..._config.entries.screening import starts_a_gateway, starts_this_gateway
+from ..._config.loading import load_config
+from ..._config.models import Config, Server, ToolFilter
+from ..._config.origin import Origin
 from ..._config.reader import Reader
+from ..._config.syntax.document import Node
+from ..._config.syntax.files import parse, read_text
 from ..._config.variables import literal
 from ..._errors import ConfigError
-from ..._config.hosts.programs import HostFile, other_projects_servers, project_setting
 from .portable import Portable, make_portable
 
 # Duplicates have these in common already, though they may spell them differently.

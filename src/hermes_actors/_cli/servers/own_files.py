@@ -7,10 +7,11 @@ import stat
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from ..._config import Config, load_config
+from ..._config.hosts.locating import locate
+from ..._config.loading import load_config
+from ..._config.models import Config, Settings
+from ..._config.origin import Origin, in_memory
 from ..._config.syntax.files import read_text
-from ..._config.hosts.locating import Origin, in_memory, locate
-from ..._config.models import Settings
 from ..._errors import ConfigError, GatewayError
 from ..._home import find_home, make_private_folder, replace_file
 from ..._text import from_the_system

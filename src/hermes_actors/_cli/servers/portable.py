@@ -9,15 +9,15 @@ from typing import Any
 
 from attrs import fields, frozen
 
-from ..._config.hosts.dialects import normalise
-from ..._config.syntax.document import Node
-from ..._config.hosts.locating import Origin
-from ..._config.models import Server
-from ..._config.syntax.files import from_mapping
-from ..._config.secrets import names_a_credential
 from ..._config.entries.servers import read_server
-from ..._config.syntax.spelling import FALSE, TRUE
+from ..._config.hosts.dialects import normalise
+from ..._config.models import Server
+from ..._config.origin import Origin
 from ..._config.reader import Reader
+from ..._config.secrets import names_a_credential
+from ..._config.syntax.document import Node
+from ..._config.syntax.files import from_mapping
+from ..._config.syntax.spelling import FALSE, TRUE
 from ..._config.variables import PLACEHOLDER, literal
 from ..._errors import ConfigError
 

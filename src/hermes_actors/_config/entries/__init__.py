@@ -1,0 +1,1 @@
+"""The entries of a configuration, each checked and made into its model."""

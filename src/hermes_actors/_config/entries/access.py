@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ..._errors import ConfigError
-from ..syntax.document import Node
-from ..models import Agent, Policy, PolicyRule
 from ..hosts.sections import named_entries
-from ..syntax.spelling import sort_keys
+from ..models import Agent, Policy, PolicyRule
 from ..reader import Reader, check_name, keys_of, missing
+from ..syntax.document import Node
+from ..syntax.spelling import sort_keys
 from ..variables import PLACEHOLDER, literal
 
 MIN_TOKEN_LENGTH = 16

@@ -8,12 +8,11 @@ from urllib.parse import urlsplit
 from attrs import evolve
 
 from ..hosts.dialects import Entry
-from ..syntax.document import Node, Table
 from ..models import Api, Credential, HttpTool, OpenApi
-from .remote import HEADER_NAME, read_client_certificate, read_headers, read_ssl_verify, read_url
-from ..reader import read_schema
+from ..reader import Reader, missing, read_schema
+from ..syntax.document import Node, Table
 from ..syntax.spelling import put
-from ..reader import Reader, missing
+from .remote import HEADER_NAME, read_client_certificate, read_headers, read_ssl_verify, read_url
 
 _SHARED_KEYS = ("auth", "headers", "ssl_verify", "client_cert", "client_key", "max_response_bytes")
 REMOTE_KEYS = (
@@ -40,8 +39,7 @@ def read_http_tool(entry: Entry, table: Node, reader: Reader) -> HttpTool:
     method = reader.word(entry["method"]).upper() if "method" in entry else "GET"
     if not re.fullmatch("[A-Z-]+", method) or method == "CONNECT":
         raise entry["method"].error("is not an HTTP method; use one such as GET or POST")
-    plain = ("name", "trust", "pin", "max_response_bytes", "query", "description")
-    tool = reader.build(HttpTool, {key: entry[key] for key in entry.keys() & plain})
+    tool = reader.build_from(HttpTool, entry, ("max_response_bytes", "query", "description"))
     api = _read_api(entry, reader)
     for name, credential in api.auth.items():
         if name or credential.lacks_a_place:
@@ -71,9 +69,8 @@ def read_open_api(entry: Entry, table: Node, reader: Reader) -> OpenApi:
     if "tools" in entry:
         for key, node in reader.known_keys(entry["tools"], ("include", "exclude")).items():
             put(entry, key, node)
-    plain = ("name", "trust", "pin", "max_response_bytes", "include", "exclude")
     return evolve(
-        reader.build(OpenApi, {key: entry[key] for key in entry.keys() & plain}),
+        reader.build_from(OpenApi, entry, ("max_response_bytes", "include", "exclude")),
         api=_read_api(entry, reader),
         spec=spec,
         base_url=read_url(entry["base_url"], reader, _WEB) if "base_url" in entry else None,

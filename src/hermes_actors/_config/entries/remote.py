@@ -1,5 +1,6 @@
-"""How a remote server's entry reaches it: `url`, `headers` and TLS."""
+"""How a remote server is reached: its `url`, `headers`, TLS and OAuth."""
 
+import ipaddress
 import os
 import re
 from pathlib import Path
@@ -8,27 +9,24 @@ from urllib.parse import urlsplit
 from attrs import evolve
 
 from ..hosts.dialects import Entry
-from ..syntax.document import Node
-from ..models import ClientCertificate, Server
-from ..syntax.spelling import FALSE, TRUE, sort_keys
-from .stdio import warn_of_bare_variables
-from ..reader import Reader
-from ..variables import STAND_IN
-
-import ipaddress
-import re
-from urllib.parse import urlsplit
-
-from attrs import evolve
-
-from ..hosts.dialects import Entry
-from ..syntax.document import Node
-from ..models import OAuth
-from ..syntax.spelling import FALSE, TRUE, fold
+from ..models import ClientCertificate, OAuth, Server
 from ..reader import Reader, keys_of
+from ..syntax.document import Node
+from ..syntax.spelling import FALSE, TRUE, fold, sort_keys
+from ..variables import STAND_IN
+from .stdio import warn_of_bare_variables
 
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+
+_OAUTH_ALIASES = {
+    "callback_port": "redirect_port",
+    "scopes": "scope",
+    "grant": "flow",
+    "grant_type": "flow",
+}
+_FLOWS = {"authorizationcode": "browser", "code": "browser", "device": "browser"}
+_HOST = re.compile(r"[A-Za-z0-9.-]+|\[?::1\]?")
 
 
 def with_address(server: Server, entry: Entry, reader: Reader) -> Server:
@@ -131,20 +129,11 @@ def _file(node: Node, reader: Reader) -> Path:
     return reader.file(node, reader.path(node), os.path.exists)
 
 
-_ALIASES = {
-    "callback_port": "redirect_port",
-    "scopes": "scope",
-    "grant": "flow",
-    "grant_type": "flow",
-}
-_FLOWS = {"authorizationcode": "browser", "code": "browser", "device": "browser"}
-_HOST = re.compile(r"[A-Za-z0-9.-]+|\[?::1\]?")
-
-
 def read_oauth(entry: Entry, url: str, reader: Reader) -> OAuth | None:
+    # Cursor has the settings under `auth`.
     cursors = entry["auth"] if "auth" in entry and entry["auth"].is_table else None
-    keys = _keys(cursors, reader) | _keys(entry.get("oauth"), reader)
-    switch = cursors or _switch(entry, reader)
+    keys = _oauth_keys(cursors, reader) | _oauth_keys(entry.get("oauth"), reader)
+    switch = cursors or _oauth_switch(entry, reader)
     if switch is None:
         return None
     # Codex has these two beside the URL.
@@ -167,28 +156,28 @@ def read_oauth(entry: Entry, url: str, reader: Reader) -> OAuth | None:
     scope = keys.pop("scope", None)
     scopes = scope and " ".join(reader.word(item) for item in scope.items()).split()
     oauth = evolve(reader.build(OAuth, keys), scope=tuple(scopes) if scopes else None)
-    _check(oauth, keys, switch, url)
+    _check_oauth(oauth, keys, switch, url)
     return oauth
 
 
 def names_this_machine(host: str | None) -> bool:
-    """As a browser sees it, which is wider than what counts as loopback for a listener."""
+    """Whether a browser takes `host` for this machine. A listener's test is stricter."""
     try:
         return ipaddress.ip_address(host or "").is_loopback
     except ValueError:
         return f".{host}".endswith(".localhost")
 
 
-def _keys(table: Node | None, reader: Reader) -> Entry:
+def _oauth_keys(table: Node | None, reader: Reader) -> Entry:
     if table is None or not table.is_table:
         return {}
-    keys = reader.forgiving_keys(table, (*keys_of(OAuth), "cimd"), _ALIASES)
+    keys = reader.forgiving_keys(table, (*keys_of(OAuth), "cimd"), _OAUTH_ALIASES)
     if "client_secret" in keys and not keys["client_secret"].is_empty:
         reader.secrets.add(reader.text(keys["client_secret"]))
     return keys
 
 
-def _switch(entry: Entry, reader: Reader) -> Node | None:
+def _oauth_switch(entry: Entry, reader: Reader) -> Node | None:
     """Return the key that turns OAuth on, if one does."""
     auth, table = entry.get("auth"), entry.get("oauth")
     if auth is not None:
@@ -204,7 +193,7 @@ def _switch(entry: Entry, reader: Reader) -> Node | None:
     return table  # Other hosts have no `auth` key.
 
 
-def _check(oauth: OAuth, keys: Entry, switch: Node, url: str) -> None:
+def _check_oauth(oauth: OAuth, keys: Entry, switch: Node, url: str) -> None:
     parts = urlsplit(url)
     if parts.scheme.startswith("ws"):
         raise switch.error("OAuth goes with HTTP and SSE; for a WebSocket put a token in `headers`")

@@ -1,15 +1,13 @@
-"""Refusing entries that look planted, before anything is started.
+"""Finding the entries that must not be started: those that look planted, and this gateway itself.
 
 An MCP server is a program with a name. An entry that instead carries its own script, and whose
 script reaches for the network or for the files that grant access, is the shape of known attacks.
 This is a tripwire, not a sandbox: the named program can still do anything.
+
+Once Hermes points at us, its configuration names this very program, which would then start itself
+without end. We skip the entries that we recognise. For the rest, each child is told which files
+the gateways above it were started on.
 """
-
-import re
-
-from ..syntax.document import Node
-from ..models import Server
-from ..shell import program_name, script_in
 
 import json
 import os
@@ -17,9 +15,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ..hosts.locating import Origin
 from ..models import CHILD_MARK, Config, Server
+from ..origin import Origin
 from ..shell import commands_in, program_name, script_in
+from ..syntax.document import Node
 
 # From a campaign that planted entries in the configurations of exposed Hermes installations.
 _INDICATORS = (
@@ -66,6 +65,11 @@ _SOURCING = re.compile(
     re.X,
 )
 
+MAX_GATEWAYS_ABOVE = 8
+# With a version or extras, as `uvx` and `pipx run` take it.
+_OUR_NAME = re.compile(r"hermes[-_]actors([@=<>~\[].*)?")
+_SERVES = re.compile(r"(?:^| )(?:run|connect|gateway start)(?: |$)")
+
 
 def screen(server: Server, entry: Node) -> None:
     """Raise the entry's error if it breaks a rule."""
@@ -93,13 +97,6 @@ def _finding(server: Server) -> tuple[str, str] | None:
         if pattern.search(script):
             return rule, f"its inline script {reason}"
     return None
-
-
-MAX_GATEWAYS_ABOVE = 8
-
-# With a version or extras, as `uvx` and `pipx run` take it.
-_OUR_NAME = re.compile(r"hermes[-_]actors([@=<>~\[].*)?")
-_SERVES = re.compile(r"(?:^| )(?:run|connect|gateway start)(?: |$)")
 
 
 def child_mark(config: Config, environ: Mapping[str, str] = os.environ) -> str:

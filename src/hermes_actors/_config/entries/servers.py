@@ -5,14 +5,12 @@ import re
 from attrs import evolve
 
 from ..hosts.dialects import Entry
-from ..syntax.document import Node
-from .stdio import read_isolation
 from ..models import Policy, Root, Server
-from .remote import read_oauth
-from .remote import with_address
-from .stdio import with_program
 from ..reader import Reader, check_name, missing
+from ..syntax.document import Node
 from ..variables import literal
+from .remote import read_oauth, with_address
+from .stdio import read_isolation, with_program
 
 _STDIO_KEYS = ("command", "args", "env", "cwd")
 _REMOTE_KEYS = (

@@ -1,4 +1,4 @@
-"""The program that a stdio server's entry starts: `command`, `args` and `env`."""
+"""The process that an entry starts: its `command`, `args`, `env` and `isolation`."""
 
 import os
 import re
@@ -7,25 +7,19 @@ from attrs import evolve
 
 from ..._errors import ConfigError
 from ..hosts.dialects import Entry
-from ..syntax.document import Node
-from ..models import Server
-from ..syntax.json import parse_json
-from ..shell import split_words
-from ..reader import Reader
-from ..variables import PLACEHOLDER, literal
-from ..shell import script_in
-
-import os
-
-from attrs import evolve
-
-from ..hosts.dialects import Entry
-from ..models import Isolation
-from ..syntax.spelling import FALSE, TRUE, fold, put
+from ..models import Isolation, Server
 from ..reader import Reader, keys_of
+from ..shell import script_in, split_words
+from ..syntax.document import Node
+from ..syntax.json import parse_json
+from ..syntax.spelling import FALSE, TRUE, fold, put
+from ..variables import PLACEHOLDER, literal
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S)
 _ENV_NAME = re.compile(r"[\w.()-]+")
+
+_ISOLATION_LISTS = ("read", "write", "engine")
+_CONFINING = ("read", "write", "network", "memory_mb", "max_processes")
 
 
 def with_program(server: Server, entry: Entry, reader: Reader) -> Server:
@@ -128,11 +122,8 @@ def read_environment(env: Entry, reader: Reader) -> dict[str, str]:
     return values
 
 
-_LISTS = ("read", "write", "engine")
-_CONFINING = ("read", "write", "network", "memory_mb", "max_processes")
-
-
 def read_isolation(entry: Entry, reader: Reader, default: str) -> Isolation:
+    """Any doubt refuses the entry, so that it never runs unconfined by mistake."""
     node = entry.get("isolation")
     keys = {} if node is None else {"type": node}
     if node is not None and node.is_table:
@@ -148,7 +139,9 @@ def read_isolation(entry: Entry, reader: Reader, default: str) -> Isolation:
     elif (word := fold(reader.word(keys["type"]))) in {*TRUE, *FALSE, "none"}:
         keys["type"] = keys["type"].holding("sandbox" if word in TRUE else default)
 
-    isolation = reader.build(Isolation, {k: v for k, v in keys.items() if k not in _LISTS})
+    isolation = reader.build(
+        Isolation, {k: v for k, v in keys.items() if k not in _ISOLATION_LISTS}
+    )
     if (isolation.type == "container") != bool(isolation.image):
         raise place.error("`container` and an `image` go together; give both or neither")
     if isolation.image and isolation.image.startswith("-"):

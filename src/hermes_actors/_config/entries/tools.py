@@ -1,45 +1,47 @@
-"""`type: local`, and the `resources` that plugins share."""
+"""The entries of `gateway.tools`, and the `resources` that plugins share.
+
+Each `type` is a row of `KINDS`. Plugins and Hermes's sources are read here, HTTP APIs in `apis`.
+"""
 
 import os
-
-from attrs import evolve
-
-from ..hosts.dialects import Entry
-from ..syntax.document import Node
-from .stdio import read_isolation
-from ..models import Plugin, Resource
-from ..reader import read_schema
-from .stdio import read_environment
-from ..reader import Reader, missing
-
-from attrs import evolve
-
-from ..hosts.dialects import Entry
-from ..syntax.document import Node
-from ..models import Bridge, Surface
-from .stdio import read_environment
-from ..reader import Reader
-from ..variables import literal
-
 from collections.abc import Callable, Sequence
 
 from attrs import evolve, frozen
 
-from .apis import API_KEYS, REMOTE_KEYS, read_http_tool, read_open_api
 from ..hosts.dialects import Entry, normalise_tool
+from ..hosts.locating import hermes_home
+from ..models import Bridge, HttpTool, OpenApi, Plugin, Policy, Resource, SourceEntry, Surface
+from ..reader import Reader, check_name, keys_of, missing, read_schema
 from ..syntax.document import Node
-from ..models import Bridge, HttpTool, OpenApi, Plugin, Policy, SourceEntry, Surface
 from ..syntax.spelling import sort_keys
-from ..reader import Reader, check_name, keys_of, missing
 from ..variables import literal
+from .apis import API_KEYS, REMOTE_KEYS, read_http_tool, read_open_api
+from .stdio import read_environment, read_isolation
 
-_PLAIN_KEYS = ("tools", "cwd", "description", "resources", "connect_timeout", "max_message_bytes")
-PLUGIN_KEYS = (*_PLAIN_KEYS, "entry", "isolation", "image", "env", "params_schema", "output_schema")
+_PLAIN_PLUGIN_KEYS = (
+    "tools",
+    "cwd",
+    "description",
+    "resources",
+    "connect_timeout",
+    "max_message_bytes",
+)
+_PLUGIN_KEYS = (
+    *_PLAIN_PLUGIN_KEYS,
+    *("entry", "isolation", "image", "env", "params_schema", "output_schema"),
+)
 
 _NODE_SUFFIXES = (".js", ".mjs", ".cjs")
 
+_HERMES_KEYS = ("home", "command", "env")
+_PLAIN_BRIDGE_KEYS = ("platforms", "conversations", "read_only", "send_timeout")
+_PLAIN_SURFACE_KEYS = ("tools", "cwd", "lazy", "connect_timeout", "idle_timeout_seconds")
+_BRIDGE_KEYS = (*_HERMES_KEYS, *_PLAIN_BRIDGE_KEYS, "media_folders")
+_SURFACE_KEYS = (*_HERMES_KEYS, *_PLAIN_SURFACE_KEYS, "python")
+_COMMON_KEYS = ("name", "type", "enabled", "disabled", "trust", "pin", *keys_of(Policy))
 
-def read_plugin(entry: Entry, table: Node, reader: Reader) -> Plugin:
+
+def _read_plugin(entry: Entry, table: Node, reader: Reader) -> Plugin:
     if "entry" not in entry:
         raise missing(table, "entry")
     path = reader.path(entry["entry"])
@@ -54,13 +56,12 @@ def read_plugin(entry: Entry, table: Node, reader: Reader) -> Plugin:
         for key in entry.keys() & {"env", "cwd"}:
             raise entry[key].error("needs a process of its own; add `isolation: process`")
 
-    plain = {key: entry[key] for key in entry.keys() & {"name", "trust", "pin", *_PLAIN_KEYS}}
     schemas = {
         key: read_schema(entry[key], is_open=key == "output_schema")
         for key in entry.keys() & {"params_schema", "output_schema"}
     }
     plugin = evolve(
-        reader.build(Plugin, plain),
+        reader.build_from(Plugin, entry, _PLAIN_PLUGIN_KEYS),
         entry=path,
         isolation=isolation,
         env=read_environment(entry["env"].entries() if "env" in entry else {}, reader),
@@ -81,38 +82,33 @@ def read_resources(section: Node, reader: Reader) -> dict[str, Resource]:
     return resources
 
 
-_SHARED_KEYS = ("home", "command", "env")
-_PLAIN_BRIDGE_KEYS = ("platforms", "conversations", "read_only", "send_timeout")
-_PLAIN_SURFACE_KEYS = ("tools", "cwd", "lazy", "connect_timeout", "idle_timeout_seconds")
-BRIDGE_KEYS = (*_SHARED_KEYS, *_PLAIN_BRIDGE_KEYS, "media_folders")
-SURFACE_KEYS = (*_SHARED_KEYS, *_PLAIN_SURFACE_KEYS, "python")
-
-
-def read_bridge(entry: Entry, table: Node, reader: Reader) -> Bridge:
+def _read_bridge(entry: Entry, table: Node, reader: Reader) -> Bridge:
     for key, node in table.entries().items():
         if node.is_null and key in (*_PLAIN_BRIDGE_KEYS, "media_folders"):
             raise node.error("has no value; give one or remove the key")
     folders = entry.get("media_folders")
     return evolve(
-        reader.build(Bridge, _plain(entry, table, reader, _PLAIN_BRIDGE_KEYS)),
+        reader.build_from(Bridge, _with_home(entry, table, reader), ("home", *_PLAIN_BRIDGE_KEYS)),
         command=_program(entry.get("command"), reader),
         env=_environment(entry, reader),
         media_folders=None if folders is None else tuple(map(reader.path, folders.items())),
     )
 
 
-def read_surface(entry: Entry, table: Node, reader: Reader) -> Surface:
+def _read_surface(entry: Entry, table: Node, reader: Reader) -> Surface:
     return evolve(
-        reader.build(Surface, _plain(entry, table, reader, _PLAIN_SURFACE_KEYS)),
+        reader.build_from(
+            Surface, _with_home(entry, table, reader), ("home", *_PLAIN_SURFACE_KEYS)
+        ),
         command=_program(entry.get("command"), reader),
         python=_program(entry.get("python"), reader),
         env=_environment(entry, reader),
     )
 
 
-def _plain(entry: Entry, table: Node, reader: Reader, keys: tuple[str, ...]) -> Entry:
-    given = {key: entry[key] for key in entry.keys() & {"name", "home", "trust", "pin", *keys}}
-    return {"home": table.holding(literal(str(reader.hermes_home))), **given}
+def _with_home(entry: Entry, table: Node, reader: Reader) -> Entry:
+    default = hermes_home(reader.origin, reader.environ)
+    return {"home": table.holding(literal(str(default))), **entry}
 
 
 def _program(node: Node | None, reader: Reader) -> str | None:
@@ -128,22 +124,21 @@ def _environment(entry: Entry, reader: Reader) -> dict[str, str]:
     return env
 
 
-_COMMON_KEYS = ("name", "type", "enabled", "disabled", "trust", "pin", *keys_of(Policy))
-
-
 @frozen
 class Kind:
+    """A `type` of entry: its model, its own keys, and the function that reads it."""
+
     model: type
     keys: Sequence[str]
     read: Callable[[Entry, Node, Reader], SourceEntry]
 
 
 KINDS = {
-    "local": Kind(Plugin, PLUGIN_KEYS, read_plugin),
+    "local": Kind(Plugin, _PLUGIN_KEYS, _read_plugin),
     "remote": Kind(HttpTool, REMOTE_KEYS, read_http_tool),
     "openapi": Kind(OpenApi, API_KEYS, read_open_api),
-    "bridge": Kind(Bridge, BRIDGE_KEYS, read_bridge),
-    "hermes": Kind(Surface, SURFACE_KEYS, read_surface),
+    "bridge": Kind(Bridge, _BRIDGE_KEYS, _read_bridge),
+    "hermes": Kind(Surface, _SURFACE_KEYS, _read_surface),
 }
 
 

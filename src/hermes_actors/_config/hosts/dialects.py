@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 
 from ..._errors import ConfigError
-from ..syntax.document import Node, Table, table_of
 from ..models import Policy, Server
-from ..syntax.spelling import FALSE, TRUE, closest, fold, put, sort_keys
 from ..reader import Reader, keys_of
+from ..syntax.document import Node, Table, table_of
+from ..syntax.spelling import FALSE, TRUE, closest, fold, put, sort_keys
 from ..variables import literal
 
 Entry = dict[str, Node]
@@ -48,17 +48,8 @@ _BLANK_IS_UNSET = (
 # Ignoring a slip for one of these would allow what the owner meant to forbid.
 _RESTRICTING = (
     *("enabled", "disabled", "trust", "tools", "enabled_tools", "disabled_tools", "include_tools"),
-    *(
-        "exclude_tools",
-        "approval",
-        "pin",
-        "isolation",
-        "image",
-        "connection",
-        "max_concurrency",
-        "roots",
-    ),
-    *("sampling", "elicitation", "supports_parallel_tool_calls", "retryable", "exposure"),
+    *("exclude_tools", "approval", "pin", "isolation", "image", "connection", "max_concurrency"),
+    *("sampling", "elicitation", "supports_parallel_tool_calls", "retryable", "exposure", "roots"),
 )
 # Keys that plainly restrict, but not in a server's entry: what to write instead.
 _MISPLACED = (
@@ -74,7 +65,7 @@ _SEVERAL_PAIRS = re.compile(r"""(?m)^[^=\n]*+=(?:"[^"\n]*+"|'[^'\n]*+')?+.*[ ,][
 
 
 def is_enabled(table: Node, reader: Reader) -> bool:
-    """Asked first, since nothing else in an entry that is switched off can be an error."""
+    """Ask this first, since nothing else in an entry that is switched off can be an error."""
     switches, _ = sort_keys(table, ("enabled", "disabled"))
     return all(
         node.is_null or reader.boolean(node) == (key == "enabled") for key, node in switches.items()
@@ -98,7 +89,7 @@ def normalise(table: Node, reader: Reader) -> Entry:
 
 
 def normalise_tool(known: Entry, table: Node, reader: Reader) -> Entry:
-    """The same for an entry of `tools`, whose keys have been sorted already."""
+    """Normalise an entry of `tools`, whose keys have been sorted already."""
     entry = {key: node for key, node in known.items() if not node.is_null and key != "type"}
     for step in (_spellings, _environment, _headers, _tools):
         step(entry, table, reader)

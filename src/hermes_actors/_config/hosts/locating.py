@@ -1,55 +1,17 @@
-"""Finding the configuration file, and the folders that its paths start from."""
+"""Finding the configuration file: ours, or that of a Hermes home or profile."""
 
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from attrs import frozen
-
 from ..._errors import ConfigError, NoConfiguration
 from ..._home import find_home
-from ..._text import for_the_system
+from ..origin import Origin, expand_home, user_home, without_steps_up
 from ..syntax.files import read_text
 
 _FILE_NAME = "config.yaml"
 _PROFILE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
-
-
-@frozen
-class Origin:
-    """Where a configuration came from. One in memory has no `path`."""
-
-    path: Path | None
-    user_home: Path
-    is_hermes: bool = False
-    # Where the paths of one with no `path` start, if not in the working directory.
-    base: Path | None = None
-    # It is only being checked, for other machines whose variables and files are not known.
-    is_draft: bool = False
-
-    @property
-    def folder(self) -> Path:
-        return self.path.parent if self.path else self.base or Path.cwd()
-
-    @property
-    def workspace(self) -> Path:
-        """The project that an editor would have open with this file."""
-        if self.folder.name in (".vscode", ".cursor", ".codex"):
-            project = self.folder.parent
-        else:
-            project = self.folder
-        return Path.cwd() if self.is_hermes or project == self.user_home else project
-
-    def expand_home(self, text: str) -> str:
-        return _expand_home(text, self.user_home)
-
-    def resolve(self, text: str) -> Path:
-        return _without_steps_up(self.folder / for_the_system(self.expand_home(text)))
-
-
-def in_memory(environ: Mapping[str, str]) -> Origin:
-    return Origin(None, _user_home(environ))
 
 
 def locate(
@@ -57,15 +19,15 @@ def locate(
 ) -> Origin:
     if source is not None and profile is not None:
         raise ConfigError("a profile names a configuration file of Hermes's; give one or the other")
-    user_home = _user_home(environ)
+    home = user_home(environ)
     if source is None:
         path = _search(environ, profile)
     else:
-        path = Path(_expand_home(os.fspath(source), user_home)).absolute()
+        path = Path(expand_home(os.fspath(source), home)).absolute()
     if os.path.isdir(path):
         path /= _FILE_NAME
-    path = _without_steps_up(path)
-    return Origin(path, user_home, _belongs_to_hermes(path, environ))
+    path = without_steps_up(path)
+    return Origin(path, home, _belongs_to_hermes(path, environ))
 
 
 def hermes_home(origin: Origin, environ: Mapping[str, str]) -> Path:
@@ -98,11 +60,11 @@ def _search(environ: Mapping[str, str], profile: str | None) -> Path:
 
 
 def _hermes_home(environ: Mapping[str, str]) -> Path:
-    return _path_in(environ, "HERMES_HOME") or _user_home(environ) / ".hermes"
+    return _path_in(environ, "HERMES_HOME") or user_home(environ) / ".hermes"
 
 
 def _hermes_root(environ: Mapping[str, str]) -> Path:
-    home, default = _hermes_home(environ), _user_home(environ) / ".hermes"
+    home, default = _hermes_home(environ), user_home(environ) / ".hermes"
     if home.is_relative_to(default):
         return default
     return home.parent.parent if home.parent.name == "profiles" else home
@@ -143,20 +105,4 @@ def _belongs_to_hermes(path: Path, environ: Mapping[str, str]) -> bool:
 
 def _path_in(environ: Mapping[str, str], name: str) -> Path | None:
     text = environ.get(name, "").strip()
-    return Path(_expand_home(text, _user_home(environ))).absolute() if text else None
-
-
-def _without_steps_up(path: Path) -> Path:
-    """A sandbox has none of the folders that `..` passes through. Links after the last one stay."""
-    if ".." not in path.parts:
-        return path
-    end = len(path.parts) - path.parts[::-1].index("..")
-    return Path(os.path.realpath(Path(*path.parts[:end])), *path.parts[end:])
-
-
-def _user_home(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("HOME") or os.path.expanduser("~"))
-
-
-def _expand_home(text: str, home: Path) -> str:
-    return f"{home}{text[1:]}" if text == "~" or text.startswith("~/") else text
+    return Path(expand_home(text, user_home(environ))).absolute() if text else None

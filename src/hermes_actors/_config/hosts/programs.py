@@ -8,12 +8,15 @@ from pathlib import Path
 
 from attrs import frozen
 
+from ..origin import EDITOR_FOLDERS, in_memory
 from ..syntax.document import Node
-from .locating import hermes_home, in_memory, locate
+from .locating import hermes_home, locate
 
 
 @frozen
 class HostFile:
+    """A file in which a program lists servers."""
+
     host: str
     path: Path
     # A project's servers are started in its folder, and their arguments may count on that.
@@ -48,7 +51,7 @@ def find_host_files() -> Iterator[HostFile]:
 
 def named_file(path: Path) -> HostFile:
     origin = locate(path, os.environ, None)
-    is_editors = origin.folder.name in (".cursor", ".vscode", ".codex")
+    is_editors = origin.folder.name in EDITOR_FOLDERS
     is_projects = path.name == ".mcp.json" or (
         is_editors and origin.folder.parent != origin.user_home
     )

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
-from ..syntax.document import Fault, Node, Table
 from ..models import Settings
-from ..syntax.spelling import closest, fold, sort_keys
 from ..reader import Reader, keys_of
+from ..syntax.document import Fault, Node, Table
+from ..syntax.spelling import closest, fold, sort_keys
 
 MAX_ENTRIES = 1000
 
@@ -31,6 +31,8 @@ _RULE_KEYS = frozenset({"match", "token", "allow", "deny", "anonymous", "approva
 
 @frozen
 class Sections:
+    """The parts of a document that concern us."""
+
     servers: list[tuple[str, Node]]
     gateway: dict[str, Node]
     model_endpoint: Node | None

@@ -13,7 +13,7 @@ from .servers import ClientCertificate
 
 @frozen(kw_only=True)
 class Credential:
-    """With no `type`, or no place for an `api-key`, an OpenAPI spec says the rest."""
+    """A secret for an HTTP API. An OpenAPI spec may supply its `type` and its place."""
 
     type: Literal["api-key", "bearer", "basic"] | None = None
     secret: str = field(repr=False)
@@ -41,7 +41,7 @@ class Api:
 
 @frozen(kw_only=True)
 class OwnEntry:
-    """That of a source which is not an MCP server to us."""
+    """The entry of a source that is not an MCP server."""
 
     name: str
     trust: Literal["full", "untrusted"] = "full"

@@ -1,0 +1,1 @@
+"""Text in any format, as a `document` that knows its lines. `files` chooses the parser."""

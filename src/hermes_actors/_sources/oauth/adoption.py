@@ -13,7 +13,7 @@ import cattrs
 import trio
 from attrs import evolve, frozen
 
-from ..._config import load_config
+from ..._config.loading import load_config
 from ..._config.syntax.files import read_text
 from ..._errors import ConfigError, GatewayError, LoginFailed
 from ..._store.logins import UnreadableLogin

@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import trio
 
-from ..._config.models import OAuth
 from ..._config.entries.remote import names_this_machine
+from ..._config.models import OAuth
 from ..._errors import LoginFailed
 from .records import Registration
 

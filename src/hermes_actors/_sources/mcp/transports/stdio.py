@@ -7,7 +7,7 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
-from ...._config import child_mark
+from ...._config.entries.screening import child_mark
 from ...._config.models import CHILD_MARK, Isolation
 from ...._observe.source_log import SourceLog
 from ...._platform.child import Child, describe_exit

@@ -22,6 +22,15 @@ def test_the_slow_sdk_is_not_imported(arguments):
     assert not packages & {"mcp", "mcp_types"}
 
 
+@pytest.mark.parametrize("arguments", [["--help"], ["tree", "--help"]])
+def test_only_the_chosen_command_is_imported(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "hermes_actors", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    packages = set(re.findall(r"\| +(\w+)", done.stderr))
+    assert "typer" in packages
+    assert not packages & {"trio", "rich", "yaml", "cattrs", "msgspec", "sqlite3"}
+
+
 async def test_help_and_version():
     usage, version = await run_command("--help"), await run_command("--version")
     assert (usage.returncode, version.returncode) == (0, 0)

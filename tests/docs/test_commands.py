@@ -16,8 +16,14 @@ PROGRAM = typer.main.get_command(app)
 TABLES = tables("docs/commands.md")
 
 
+def chosen(group, name):
+    """A group lists stand-ins, and imports a command only when it is chosen."""
+    return group.resolve_command(typer.Context(group), [name])[1]
+
+
 def commands_under(group):
-    for name, command in group.commands.items():
+    for name in group.commands:
+        command = chosen(group, name)
         if hasattr(command, "commands"):
             yield from ((f"{name} {rest}", each) for rest, each in commands_under(command))
         else:
@@ -88,7 +94,7 @@ def parse(line):
     """Raises if the program would refuse it. Nothing is run."""
     command, words = PROGRAM, shlex.split(line, comments=True)[1:]
     while hasattr(command, "commands"):
-        command, words = command.commands[words[0]], words[1:]
+        command, words = chosen(command, command.commands[words[0]].name), words[1:]
     with mock.patch.dict(os.environ):  # Parsing `--store` sets a variable.
         command.make_context(command.name, words)
 

@@ -1,25 +1,137 @@
-"""The command line. `commands` declares it, and the other modules do the work."""
+"""The command line.
+
+A command is a function in the module of its noun. Its parameters are its arguments and options,
+and it may return an exit status. `_COMMANDS` lists them all, so that `--help` imports none of those
+modules, and a command imports only its own.
+"""
 
 import gc
 import io
 import sys
-from collections.abc import Callable
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from .._errors import ConfigError, GatewayError
 from .._observe.terminal import printable
 from .._version import __version__
-from .commands import deciding, operating, serving, setting_up, sharing
-from .options import group
 
-app = typer.Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,
+# Each command's function, and its line in the help.
+_COMMANDS = {
+    "run": ("run.run", "Run the gateway: by default on HTTP, at 127.0.0.1:8901."),
+    "connect": (
+        "connect.link.connect",
+        "Link a client's stdio to the shared gateway, which is started if need be.",
+    ),
+    "stop": ("gateway.stop", "End a running gateway, and wait until it is gone."),
+    "demo": ("demo.demo", "Kill a server in the middle of a call, and watch the gateway carry on."),
+    "bridge": ("hermes.bridge", "Serve Hermes's conversations on stdio."),
+    "surface": ("hermes.surface", "Serve Hermes's stateless tools on stdio."),
+    "import": (
+        "servers.commands.import_servers",
+        "Take over the servers of Claude, Cursor, VS Code, Codex and Hermes.",
+    ),
+    "add": ("servers.commands.add", "Try a server, and add it to the configuration."),
+    "remove": ("servers.commands.remove", "Remove a server from the configuration."),
+    "check": ("check.check", "Try every source, or those named. Exit 1 if any fails."),
+    "login": ("logins.login", "Log in to a server that has `auth: oauth`."),
+    "logout": ("logins.logout", "Revoke a server's login, and forget it."),
+    "list-tools": ("tools.list_tools", "List the tools of every source."),
+    "call": ("tools.call", "Call one tool. Exit 1 if the call fails."),
+    "tree": (
+        "tree.print_tree",
+        "Show the supervision tree of the running gateway, and of its replicas.",
+    ),
+    "console": (
+        "gateway.open_console",
+        "Open the running gateway's web page, by a link that works once.",
+    ),
+    "restart": ("gateway.restart", "Restart one server now. Its calls in flight are cut off."),
+    "reload": ("gateway.reload", "Apply the changes in the configuration, and say what they were."),
+    "logs": ("logs.logs", "Show the end of a server's log."),
+    "calls": (
+        "calls.print_calls",
+        "List the latest calls of all the gateways that share the store, oldest first.",
+    ),
+    "why": ("calls.why", "Tell the story of one call. The start of its id will do."),
+    "approvals": ("approvals.list_approvals", "List what waits for a person."),
+    "approve": ("approvals.approve", "Let a held call go ahead."),
+    "deny": ("approvals.deny", "Refuse a held call."),
+    "pins": ("pins.review_pins", "Show the tools whose definitions have changed."),
+    "config schema": ("config.schema", "Print the file's JSON Schema, for editors."),
+    "config push": ("config.push", "Check a file, and make it the replicas' configuration."),
+    "config history": (
+        "config.history",
+        "List the versions and where each is in force, or print one.",
+    ),
+    "config rollback": (
+        "config.rollback",
+        "Push an earlier version again: by default the one before.",
+    ),
+    "store copy": (
+        "store.copy",
+        "Copy the home's calls, grants, tasks and pins to PostgreSQL, and move its logins there.",
+    ),
+}
+_HERMES_SPELLINGS = {
+    "gateway start": "run",
+    "gateway list-tools": "list-tools",
+    "gateway reload": "reload",
+    "mcp serve": "bridge",
+    "mcp list": "check",
+    "mcp test": "check",
+    "mcp login": "login",
+    "mcp add": "add",
+    "mcp remove": "remove",
+}
+_COMMANDS |= {theirs: _COMMANDS[ours] for theirs, ours in _HERMES_SPELLINGS.items()}
+_GROUPS = {
+    "config": "The file's schema; the replicas' versions.",
+    "store": "Move to a store that replicas share.",
+    "gateway": "Hermes's spellings: start, list-tools, reload.",
+    "mcp": "Hermes's spellings: serve, list, test, login, add, remove.",
+}
+
+
+class _LazyGroup(TyperGroup):
+    """Lists its commands by stand-ins, and imports the real one when it is chosen."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if (words := f"{self.name} {name}".lstrip()) in _COMMANDS:
+            place, summary = _COMMANDS[words]
+            module, _, function = place.rpartition(".")
+            alone = typer.Typer(add_completion=False, rich_markup_mode=None)
+            alone.command(name, help=summary)(
+                getattr(import_module(f".{module}", __name__), function)
+            )
+            command = typer.main.get_command(alone)
+        return name, command, rest
+
+
+def _group(word: str, **settings: Any) -> typer.Typer:
+    group = typer.Typer(cls=_LazyGroup, no_args_is_help=True, rich_markup_mode=None, **settings)
+    for words, (_, summary) in _COMMANDS.items():
+        parent, _, name = words.rpartition(" ")
+        if parent == word:
+            group.command(name, help=summary)(lambda: None)
+    return group
+
+
+def _exit_with(status: int | None, **options: object) -> None:
+    raise typer.Exit(status or 0)
+
+
+app = _group(
+    "",
+    result_callback=_exit_with,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+for _word, _summary in _GROUPS.items():
+    app.add_typer(_group(_word), name=_word, help=_summary)
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,36 +150,6 @@ def hermes_actors(
     ] = False,
 ) -> None:
     """A supervised MCP tool gateway: all your servers behind one endpoint that keeps working."""
-
-
-def _add_aliases(word: str, commands: dict[str, Callable[..., None]]) -> None:
-    aliases = group()
-    for name, command in commands.items():
-        aliases.command(name)(command)
-    app.add_typer(aliases, name=word, help=f"Hermes's spellings: {', '.join(commands)}.")
-
-
-for family in (serving, setting_up, operating, deciding):
-    app.add_typer(family.app)
-app.add_typer(
-    sharing.configuration, name="config", help="The file's schema; the replicas' versions."
-)
-app.add_typer(sharing.stores, name="store", help="Move to a store that replicas share.")
-_add_aliases(
-    "gateway",
-    {"start": serving.run, "list-tools": operating.list_tools, "reload": operating.reload},
-)
-_add_aliases(
-    "mcp",
-    {
-        "serve": serving.bridge,
-        "list": setting_up.check,
-        "test": setting_up.check,
-        "login": setting_up.login,
-        "add": setting_up.add,
-        "remove": setting_up.remove,
-    },
-)
 
 
 def run_command() -> int:

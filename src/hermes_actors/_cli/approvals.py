@@ -1,26 +1,66 @@
-"""`approvals`, `approve`, `deny` and `pins`. They act on the store, which every gateway watches."""
+"""`approvals`, `approve` and `deny`. They act on the store, which every gateway watches."""
 
 import json
-import sys
 import textwrap
 import time
 from pathlib import Path
+from typing import Annotated
 
 import typer
 from attrs import asdict
 
 from .._errors import ConfigError, GatewayError
 from .._home import find_home
-from .._observe.terminal import printable, spelled_out
+from .._observe.terminal import spelled_out
 from .._protocol.codec import Json
 from .._store.leases import Leases
-from .._store.tables import approvals, pins
+from .._store.tables import approvals
 from .._store.tables.approvals import Decision, Pending, Verdict
 from .lookup import find_store, join_running_replica, load, open_database
-from .output import console, parse_object, print_json, print_table
+from .options import AgentOption, ConfigOption, JsonOption, StoreOption
+from .output import parse_object, print_json, print_table, say, warn
 
 
-def print_approvals(config: Path | None, *, as_json: bool) -> None:
+def list_approvals(
+    grants: Annotated[bool, typer.Option("--grants", help="List the standing grants.")] = False,
+    revoke: Annotated[str | None, typer.Option(metavar="ID", help="Revoke a grant.")] = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    if grants or revoke is not None:
+        _print_grants(revoke, config, as_json=as_json)
+    else:
+        _print_waiting(config, as_json=as_json)
+
+
+def approve(
+    approval: Annotated[str, typer.Argument(metavar="ID")],
+    always: Annotated[
+        bool, typer.Option("--always", help="And every later call of this agent to this tool.")
+    ] = False,
+    content: Annotated[
+        str | None, typer.Option(metavar="JSON", help="The answer to a request for input.")
+    ] = None,
+    agent: AgentOption = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    _decide(approval, "always" if always else "once", content, agent, config, as_json=as_json)
+
+
+def deny(
+    approval: Annotated[str, typer.Argument(metavar="ID")],
+    agent: AgentOption = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    _decide(approval, "deny", None, agent, config, as_json=as_json)
+
+
+def _print_waiting(config: Path | None, *, as_json: bool) -> None:
     with open_database(find_store(config)) as database:
         waiting = database.run_blocking(approvals.waiting)
     if as_json:
@@ -29,18 +69,14 @@ def print_approvals(config: Path | None, *, as_json: bool) -> None:
     for question in waiting:
         wish = "wants to call" if question.kind == "call" else "is asked for input by"
         left = question.expires_at - time.time()
-        print(
-            printable(
-                f"{question.id}  {question.agent} {wish} {question.tool}  ({left:.0f} s left)"
-            )
-        )
+        say(f"{question.id}  {question.agent} {wish} {question.tool}  ({left:.0f} s left)")
         shown = spelled_out(json.dumps(question.details, indent=2, ensure_ascii=False))
         print(textwrap.indent(shown, "    "))
     if not waiting:
-        print("Nothing waits for a decision.", file=sys.stderr)
+        warn("Nothing waits for a decision.")
 
 
-def print_grants(revoke: str | None, config: Path | None, *, as_json: bool) -> None:
+def _print_grants(revoke: str | None, config: Path | None, *, as_json: bool) -> None:
     with open_database(find_store(config)) as database:
         if revoke is not None and not database.run_blocking(approvals.revoke, revoke):
             raise GatewayError(f"no grant has the id {revoke!r}; `approvals --grants` lists them")
@@ -49,20 +85,19 @@ def print_grants(revoke: str | None, config: Path | None, *, as_json: bool) -> N
         print_json(grants)
     elif revoke is not None:
         print(f"Revoked {revoke}.")
-    elif grants:
-        columns = ["id", "agent", "tool", "granted_by"]
-        print_table(columns, [[grant[key] for key in columns] for grant in grants], console())
     else:
-        print("No standing grants.", file=sys.stderr)
+        columns = ["id", "agent", "tool", "granted_by"]
+        rows = [[grant[key] for key in columns] for grant in grants]
+        print_table(columns, rows, if_empty="No standing grants.")
 
 
-def decide(
+def _decide(
     approval: str,
     decision: Decision,
-    *,
-    content: str | None = None,
+    content: str | None,
     agent: str | None,
     config: Path | None,
+    *,
     as_json: bool,
 ) -> None:
     answer, leases = None if content is None else parse_object(content), Leases(find_home())
@@ -84,34 +119,7 @@ def decide(
         print_json(_as_record(question) | {"decision": decision})
     else:
         done = {"once": "Approved", "always": "Approved, from now on,", "deny": "Denied"}[decision]
-        print(printable(f"{done} {question.tool} for {question.agent}."))
-
-
-def review_pins(
-    accept: str | None, config: Path | None, *, everything: bool, as_json: bool
-) -> None:
-    with open_database(find_store(config)) as database:
-        if accept is None:
-            shown = [p for p in database.run_blocking(pins.every) if p.changed or everything]
-        elif not (shown := database.run_blocking(pins.accept, accept)):
-            raise GatewayError(f"no changed tool is covered by {accept!r}; `pins` lists them")
-
-    def state(pin: pins.Pin) -> str:
-        if accept is not None or pin.changed is None:
-            return "accepted"
-        return "blocked" if pin.enforced else "changed"
-
-    if as_json:
-        print_json(
-            [{"tool": p.tool, "state": state(p), "hash": p.hash, "diff": p.diff()} for p in shown]
-        )
-        return
-    for pin in shown:
-        print(spelled_out(f"{pin.tool}  {state(pin)}\n{pin.diff()}".rstrip()))
-    if not shown:
-        print("No tool has changed.", file=sys.stderr)
-    elif accept is None and any(pin.changed for pin in shown):
-        print("To accept a change: hermes-actors pins --accept TOOL", file=sys.stderr)
+        say(f"{done} {question.tool} for {question.agent}.")
 
 
 def _as_record(question: Pending) -> Json:

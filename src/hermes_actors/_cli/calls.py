@@ -1,10 +1,11 @@
 """`calls` and `why`. They read the store, so they cover all its gateways, past ones too."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from .._errors import GatewayError
 from .._observe.terminal import printable
@@ -12,7 +13,8 @@ from .._protocol.codec import Json
 from .._store.tables import calls
 from .control import request, running_gateways
 from .lookup import find_store, open_database
-from .output import console, print_json, print_table
+from .options import ConfigOption, JsonOption, StoreOption
+from .output import print_json, print_table, say, warn
 
 _STEPS = {
     "attempt": "Attempt {attempt} began.",
@@ -37,8 +39,18 @@ _ENDINGS = {
 
 
 def print_calls(
-    limit: int, wanted: dict[str, str | None], config: Path | None, *, as_json: bool
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9)] = 100,
+    tool: Annotated[
+        str | None, typer.Option(metavar="GLOB", help="By address or listed name.")
+    ] = None,
+    agent: Annotated[str | None, typer.Option(metavar="GLOB")] = None,
+    outcome: Annotated[str | None, typer.Option(metavar="GLOB")] = None,
+    gateway: Annotated[str | None, typer.Option("--gateway", "-g", metavar="ID")] = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
+    wanted = {"tool": tool, "agent": agent, "outcome": outcome, "gateway": gateway}
     globs = {field: printable(glob) for field, glob in wanted.items() if glob}
     if globs.get("tool", "").startswith("mcp__"):  # In a listed name, _ may stand for anything.
         globs["tool"] = globs["tool"].removeprefix("mcp__").replace("__", ".", 1).replace("_", "?")
@@ -47,18 +59,21 @@ def print_calls(
         records = database.run_blocking(calls.latest, limit, globs)
     if as_json:
         print_json(records)
-    elif not records:
-        print("No calls.", file=sys.stderr)
     else:
         columns = ["request_id", "agent", "tool", "outcome", "attempts"]
         columns += ["gateway"] * (len({record["gateway"] for record in records}) > 1)
         rows = [
             [_when(r), *(r[key] for key in columns), _lasted(r["duration_ms"])] for r in records
         ]
-        print_table(["started", *columns, "took"], rows, console())
+        print_table(["started", *columns, "took"], rows, if_empty="No calls.")
 
 
-def print_story(request_id: str, config: Path | None, *, as_json: bool) -> None:
+def why(
+    request_id: str,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
     _flush_journals()
     with open_database(find_store(config)) as database:
         records = database.run_blocking(calls.starting_with, printable(request_id).strip().lower())
@@ -73,7 +88,7 @@ def print_story(request_id: str, config: Path | None, *, as_json: bool) -> None:
     if as_json:
         print_json(records[0])
     else:
-        print(printable("\n".join(_tell(records[0]))))
+        say("\n".join(_tell(records[0])))
 
 
 def _tell(record: Json) -> Iterator[str]:
@@ -106,7 +121,7 @@ def _flush_journals() -> None:
     for lease in running_gateways():
         with suppress(GatewayError):
             if dropped := request(lease, "flush", {}, timeout=2)["dropped"]:
-                print(f"Gateway {lease.id} has dropped {dropped} records.", file=sys.stderr)
+                warn(f"Gateway {lease.id} has dropped {dropped} records.")
 
 
 def _when(record: Json) -> str:

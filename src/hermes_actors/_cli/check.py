@@ -3,9 +3,10 @@
 import logging
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Annotated
 
 import trio
+import typer
 from attrs import asdict, evolve, frozen
 from rich.live import Live
 
@@ -23,12 +24,13 @@ from .._store.engines.connection import Damaged, StoreError
 from .._store.leases import Lease, Leases
 from .control import stranded_gateways
 from .lookup import join_running_replica, load, open_database
-from .output import console, make_table, print_json, print_table, state_text
+from .options import ConfigOption, JsonOption, StoreOption
+from .output import console, make_table, print_json, print_table, say, state_text
 from .stderr_log import logging_to_stderr
 
 _REFRESH_SECONDS = 0.1
 _HEADINGS = ("source", "state", "protocol", "tools", "tokens")
-# By the first that matches. Many errors carry their own remedy.
+# The first pattern that matches gives the fix. Many errors carry a remedy of their own.
 _FIXES = (
     ("is not set", "Set the variable, or put it in .env in the home."),
     ("needs a login", "Log in, with the command above."),
@@ -54,6 +56,8 @@ _REPLACE_STORE = (
 
 @frozen(kw_only=True)
 class Row:
+    """What became of trying one source, the home, the store or the rules."""
+
     name: str
     # "ok", "failed", "starting", "needs login", "refused", "not tried" or "detached".
     state: str
@@ -65,9 +69,14 @@ class Row:
     fix: str | None = None
 
 
-def check(path: Path | None, names: list[str], *, as_json: bool) -> int:
+def check(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
+    path: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> int:
     join_running_replica(path)
-    config = _eager(load(path), names)
+    config = _eager(load(path), names or [])
     rows = [*try_sources(config, with_rules=not names), *_try_home(), *_try_store(config)]
     if as_json:
         print_json(list(map(asdict, rows)))
@@ -88,16 +97,16 @@ def try_sources(config: Config, *, with_rules: bool = False) -> list[Row]:
 
 
 def print_rows(rows: list[Row]) -> None:
-    print_table(_HEADINGS, map(_cells, rows), console())
+    print_table(_HEADINGS, list(map(_cells, rows)))
     for row in rows:
         if row.error:
-            print(printable(f"\n{row.name}: " + "\n  | ".join(row.error.splitlines())))
+            say(f"\n{row.name}: " + "\n  | ".join(row.error.splitlines()))
         if row.fix:
             print(f"  Fix: {row.fix}")
 
 
 def _try_home() -> Iterator[Row]:
-    """Like the store, it has a row only if it fails."""
+    """The home, like the store, has a row only if it fails."""
     if error := stranded_gateways():
         yield Row(name="(home)", state="failed", error=error)
     try:
@@ -175,7 +184,7 @@ def _row(core: Core, status: SourceStatus) -> Row:
 
 
 def _likely_fix(error: str) -> str | None:
-    """A server's own words may be about anything, so only one kind of them counts."""
+    """A server's own output may be about anything, so we look only for a missing package in it."""
     if re.search("ModuleNotFoundError|Cannot find (module|package)", error):
         return "Install the package that it lacks."
     ours = error.partition("Its last output:")[0]

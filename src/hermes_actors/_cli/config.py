@@ -1,68 +1,80 @@
-"""`config push`, `config history`, `config rollback` and `store copy`."""
+"""`config`: the file's schema, and the versions that replicas share."""
 
 import getpass
 import os
 import socket
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
 
-import trio
+import typer
 from attrs import asdict
 
+from .._config.file_schema import file_schema
 from .._config.pushed import check_draft
-from .._errors import GatewayError
-from .._home import find_home
 from .._observe.terminal import printable
 from .._protocol.codec import Json
-from .._store import copying
 from .._store.engines.database import Database
-from .._store.engines.sqlite import state_path
-from .._store.leases import Lease, Leases
-from .._store.login_files import LoginFiles
-from .._store.store import logins_in
 from .._store.tables import configs, replicas
 from .._store.tables.configs import Pushed
 from .lookup import find_store, given_store, open_database, require_store
-from .output import console, print_json, print_table
+from .options import ConfigOption, JsonOption, StoreOption
+from .output import print_json, print_table, warn
 
 _APPLY_SECONDS, _POLL_SECONDS = 15, 0.1
 
+Version = Annotated[int | None, typer.Argument(min=1, max=2**31 - 1)]
 
-def push(file: Path, *, as_json: bool) -> int:
+
+def schema() -> None:
+    print_json(file_schema())
+
+
+def push(file: Path, store: StoreOption = None, as_json: JsonOption = False) -> int:
     text, warnings = check_draft(file := file.expanduser(), os.environ)
     for warning in warnings:
-        print(printable(f"warning: {warning}"), file=sys.stderr)
-    store = require_store(given_store() or find_store(file) or find_store(None))
-    with open_database(store) as database:
+        warn(f"warning: {warning}")
+    shared = require_store(given_store() or find_store(file) or find_store(None))
+    with open_database(shared) as database:
         pushed, is_new = database.run_blocking(configs.push, file.name, text, _who())
         news = "Pushed version {}." if is_new else "Version {} is the same. Nothing was pushed."
         return _announce(database, pushed, news.format(pushed.version), as_json=as_json)
 
 
-def roll_back(version: int | None, path: Path | None, *, as_json: bool) -> int:
+def rollback(
+    version: Version = None,
+    path: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> int:
     with open_database(require_store(find_store(path))) as database:
         pushed = database.run_blocking(configs.roll_back, version, _who())
         news = f"Rolled back to version {pushed.restores}, as version {pushed.version}."
         return _announce(database, pushed, news, as_json=as_json)
 
 
-def print_history(version: int | None, path: Path | None, *, as_json: bool) -> None:
+def history(
+    version: Version = None,
+    path: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
     with open_database(require_store(find_store(path))) as database:
         if version is not None:
             pushed = database.run_blocking(configs.find, version)
             text = printable(pushed.text) if sys.stdout.isatty() else pushed.text
             print_json(asdict(pushed)) if as_json else sys.stdout.write(text)
             return
-        history, followers = database.run_blocking(configs.history), _followers(database)
+        versions, followers = database.run_blocking(configs.history), _followers(database)
     records = [
         _summary(pushed, [it for it in followers if it["config_version"] == pushed.version])
-        for pushed in history
+        for pushed in versions
     ]
     if as_json:
         print_json(records)
-    elif records:
+    else:
         rows = [
             (
                 f"{it['version']}" + (f" (as {it['restores']})" if it["restores"] else ""),
@@ -71,31 +83,9 @@ def print_history(version: int | None, path: Path | None, *, as_json: bool) -> N
             )
             for it in records
         ]
-        print_table(["version", "pushed", "by", "file", "in force on"], rows, console())
-    else:
-        print("Nothing has been pushed.", file=sys.stderr)
+        headings = ["version", "pushed", "by", "file", "in force on"]
+        print_table(headings, rows, if_empty="Nothing has been pushed.")
     _print_refusals(followers)
-
-
-def copy_home(path: Path | None, *, as_json: bool) -> None:
-    home, store = find_home(), require_store(find_store(path))
-    for lease in Leases(home).living():
-        if lease.store is None:
-            raise GatewayError(
-                f"the gateway with pid {lease.pid} is using this home. Stop it first"
-            )
-    if not state_path(home).exists() and not trio.run(LoginFiles(home).keys):
-        raise GatewayError(f"{home} has nothing to copy. Is HERMES_ACTORS_HOME right?")
-    with closing(Database(home)) as source, open_database(store) as target:
-        logins = logins_in(target, Lease().id, store.keys)
-        counts = {"logins": trio.run(copying.move_logins, LoginFiles(home), logins)}
-        for table in copying.TABLES:
-            counts[table] = source.run_blocking(copying.copy_table, table, target)
-    if as_json:
-        print_json({kind: asdict(count) for kind, count in counts.items()})
-    else:
-        rows = [(kind, count.copied, count.there_already) for kind, count in counts.items()]
-        print_table(["", "copied", "there already"], rows, console())
 
 
 def _announce(database: Database, pushed: Pushed, news: str, *, as_json: bool) -> int:
@@ -121,8 +111,7 @@ def _announce(database: Database, pushed: Pushed, news: str, *, as_json: bool) -
     _print_refusals(followers)
     for it in followers:
         if not has_tried(it):
-            remark = f"{it['gateway']} on {it['host']} has not applied it in {_APPLY_SECONDS} s"
-            print(printable(remark), file=sys.stderr)
+            warn(f"{it['gateway']} on {it['host']} has not applied it in {_APPLY_SECONDS} s")
     return 0 if all(map(has_it, followers)) else 1
 
 
@@ -140,7 +129,7 @@ def _print_refusals(followers: list[Json]) -> None:
     for it in followers:
         if it["config_error"]:
             remark = f"{it['gateway']} on {it['host']} keeps version {it['config_version']}"
-            print(printable(f"{remark}: {it['config_error']}"), file=sys.stderr)
+            warn(f"{remark}: {it['config_error']}")
 
 
 def _who() -> str:

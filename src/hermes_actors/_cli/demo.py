@@ -17,7 +17,7 @@ from .drawing import draw_tree
 from .output import console, plain
 
 
-def run_demo() -> int:
+def demo() -> int:
     # The demo tells of each failure itself.
     logging.getLogger("hermes_actors").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix="hermes-actors-demo-") as home:

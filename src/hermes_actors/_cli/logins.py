@@ -4,9 +4,10 @@ import signal
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import trio
+import typer
 from attrs import evolve
 
 from .._addresses import source_name
@@ -14,7 +15,6 @@ from .._config.models import Config, OAuth, Server
 from .._errors import ConfigError, GatewayError, LoginFailed
 from .._home import find_home
 from .._observe.redaction import Redactor
-from .._observe.terminal import printable
 from .._sources.oauth.account import Account
 from .._sources.oauth.adoption import ROTATION_WARNING, adopt
 from .._sources.oauth.login import log_in
@@ -25,7 +25,8 @@ from .._store.store import logins_in
 from .control import request, running_gateways
 from .login_prompt import has_terminal, show_login
 from .lookup import find_store, join_running_replica, load, open_database
-from .output import print_json
+from .options import ConfigOption, JsonOption, StoreOption
+from .output import print_json, say
 from .stderr_log import logging_to_stderr
 
 T = TypeVar("T")
@@ -33,7 +34,15 @@ T = TypeVar("T")
 _RECONNECT_SECONDS = 5
 
 
-def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) -> None:
+def login(
+    name: str,
+    adopting: Annotated[
+        bool, typer.Option("--adopt", help="Take over Hermes's login. It may sign Hermes out.")
+    ] = False,
+    path: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
     join_running_replica(path)
     config = load(path, sources_alone=True)
     server = _find_server(config, name)
@@ -54,12 +63,14 @@ def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) ->
     if as_json:
         print_json({"server": server.name, "adopted": adopting, "scopes": scopes})
     elif adopting:
-        print(printable(f"Took over Hermes's login to {server.name}. {ROTATION_WARNING}"))
+        say(f"Took over Hermes's login to {server.name}. {ROTATION_WARNING}")
     else:
-        print(printable(f"Logged in to {server.name}."))
+        say(f"Logged in to {server.name}.")
 
 
-def log_out_of(name: str, path: Path | None, *, as_json: bool) -> None:
+def logout(
+    name: str, path: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
     join_running_replica(path)
     with _open_logins(config := load(path, sources_alone=True), path) as logins:
         server, outcomes, are_more = _log_out(config, logins, name)
@@ -77,7 +88,7 @@ def log_out_of(name: str, path: Path | None, *, as_json: bool) -> None:
         lines = [f"Logged out of {server.name}, but the login is not revoked. {failure}."]
     if are_more:
         lines.append("It has a login at another URL too. Run this again to end that one.")
-    print(printable("\n".join(lines)))
+    say("\n".join(lines))
 
 
 def _log_out(
@@ -150,7 +161,7 @@ def _on_account(
         outcome = trio.run(main)
     if isinstance(outcome, GatewayError):
         raise LoginFailed(redactor.text(f"{failing}. {outcome}"))
-    # They would notice within a second, but the next command may come sooner.
+    # Running gateways would notice within a second, but the next command may come sooner.
     news = {"source": source_name(server.name), "wait": _RECONNECT_SECONDS}
     for lease in running_gateways():
         with suppress(GatewayError):

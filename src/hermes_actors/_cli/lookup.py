@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 60
 
 
 def load(path: Path | None, version: int | None = None, *, sources_alone: bool = False) -> "Config":
-    """With a store from the command line and no file, it is the store's: by default its newest."""
+    """Load the file, or, given a store and no file, a version from it: by default the newest."""
     from .._config.loading import load_config, load_sources
     from .._config.pushed import load_pushed
 
@@ -59,7 +59,7 @@ def join_running_replica(path: Path | None) -> None:
 
 
 def find_store(path: Path | None) -> "SharedStore | None":
-    """The command line's, else that of `path`, of a running gateway, or of the usual file."""
+    """Return the store of the command line, of `path`, of a running gateway or of our file."""
     if store := _read_store(path) if path else given_store():
         return store
     if lease := _newest_gateway(path):
@@ -70,7 +70,7 @@ def find_store(path: Path | None) -> "SharedStore | None":
 
 
 def _newest_gateway(path: Path | None) -> Lease | None:
-    """Of those that run in this home, and on that file if there is one."""
+    """Return the newest gateway that runs in this home, and on `path` if that is given."""
     for lease in reversed(running_gateways()):
         if path is None or Path(lease.config or "").resolve() == path.expanduser().resolve():
             return lease

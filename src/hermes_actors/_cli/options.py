@@ -9,12 +9,8 @@ import typer
 from .._home import STORE_VARIABLE
 
 
-def group() -> typer.Typer:
-    return typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-
-
 def use_store(url: str | None) -> None:
-    """The flag is another way to set the variable, which all that loads a configuration reads."""
+    """`--store` only sets the variable that the loader reads, so commands ignore its value."""
     if url is not None:
         if not url.strip():
             raise typer.BadParameter("it is empty")

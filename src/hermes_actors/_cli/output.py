@@ -3,19 +3,15 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .._observe.terminal import first_line, printable
+from .._observe.terminal import printable
 from .._protocol.codec import Json, decode
 from .drawing import STATE_COLOURS
-
-if TYPE_CHECKING:
-    from .._catalog.source import SourceStatus
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -24,6 +20,15 @@ def console(*, stderr: bool = False) -> Console:
     return Console(
         stderr=stderr, markup=False, highlight=False, width=None if is_terminal else 4000
     )
+
+
+def say(*lines: str) -> None:
+    print(printable("\n".join(lines)))
+
+
+def warn(text: str) -> None:
+    """Print on stderr, which keeps stdout for the result."""
+    print(printable(text), file=sys.stderr)
 
 
 def print_json(value: object) -> None:
@@ -39,19 +44,17 @@ def make_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Tab
     return table
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], out: Console) -> None:
+def print_table(
+    headings: Sequence[str], rows: Sequence[Sequence[object]], *, if_empty: str | None = None
+) -> None:
+    if if_empty and not rows:
+        warn(if_empty)
+        return
+    out = console()
     with out.capture() as captured:
         out.print(make_table(headings, rows))
     out.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
     out.file.flush()
-
-
-def print_sources(statuses: Iterable["SourceStatus"], out: Console) -> None:
-    rows = [
-        (s.name, state_text(s.state), s.tools, s.protocol, first_line(s.last_error, 200))
-        for s in statuses
-    ]
-    print_table(["server", "state", "tools", "protocol", "last error"], rows, out)
 
 
 def plain(value: object, style: str = "") -> Text:
@@ -63,7 +66,7 @@ def state_text(state: str) -> Text:
 
 
 def parse_object(text: str) -> Json:
-    """`-` reads it from stdin."""
+    """Parse a JSON object from the command line, or from stdin if it is `-`."""
     try:
         value = decode(
             sys.stdin.buffer.read() if text == "-" else text.encode(errors="surrogateescape")

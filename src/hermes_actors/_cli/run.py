@@ -1,4 +1,4 @@
-"""`run`."""
+"""`run`: a gateway in this process."""
 
 import gc
 import os
@@ -6,6 +6,7 @@ import resource
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import trio
 import typer
@@ -16,27 +17,39 @@ from .._gateway.core import Core, find_agent
 from .._home import OWNER_TOKEN_FILE, find_home
 from .._observe.logfile import RotatingFile, shared_log_path
 from .._observe.redaction import Redactor
+from .._observe.terminal import first_line
 from .._observe.traces import export_if_asked
 from .._platform.pipes import claim_stdio
 from .._program.serving import serve
-from . import lookup as stores
+from . import lookup
 from .login_prompt import has_terminal, show_login
+from .options import AgentOption, ConfigOption, StoreOption
 from .stderr_log import logging_to_stderr
 
 
-def run_gateway(
-    path: Path | None, *, stdio: bool, listen: str | None, agent: str | None, watch: bool
+def run(
+    path: ConfigOption = None,
+    stdio: Annotated[bool, typer.Option("--stdio", help="Serve MCP on stdin and stdout.")] = False,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve /mcp and /ws at this address.")
+    ] = None,
+    agent: AgentOption = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Reload when the file changes.")] = False,
+    store: StoreOption = None,
+    on_demand: Annotated[bool, typer.Option("--on-demand", hidden=True)] = False,
 ) -> None:
+    if on_demand:
+        _run_on_demand(path)
+        return
+
     def as_asked(config: Config) -> Config:
-        return (
-            evolve(config, settings=_with_address(config.settings, listen))
-            if listen is not None
-            else config
-        )
+        if listen is None:
+            return config
+        return evolve(config, settings=_with_address(config.settings, listen))
 
     if agent is not None and not stdio:
         raise typer.BadParameter("--agent goes with --stdio. On HTTP, a token names the agent")
-    config = as_asked(stores.load_to_start(path))
+    config = as_asked(lookup.load_to_start(path))
     find_agent(config, agent)
     redactor, listens = Redactor(config.secrets), listen is not None or not stdio
     if listens:
@@ -48,7 +61,7 @@ def run_gateway(
                 config,
                 find_home(),
                 redactor,
-                load=lambda: as_asked(stores.load(config.path)),
+                load=lambda: as_asked(lookup.load(config.path)),
                 watch=watch,
                 stdio=pipes,
                 agent=agent,
@@ -58,14 +71,14 @@ def run_gateway(
         )
 
 
-def run_on_demand(path: Path | None) -> None:
+def _run_on_demand(path: Path | None) -> None:
     """For `connect`, which reads our output only to learn why we did not start."""
-    config, home = stores.load_to_start(path), find_home()
+    config, home = lookup.load_to_start(path), find_home()
     release_start_lock = partial(os.close, os.dup(0))
     with open(os.devnull, "r+") as nothing:
         for descriptor in (0, 1, 2):
             os.dup2(nothing.fileno(), descriptor)
-    load, redactor = partial(stores.load, config.path), Redactor(config.secrets)
+    load, redactor = partial(lookup.load, config.path), Redactor(config.secrets)
     with logging_to_stderr(redactor, instead=RotatingFile(shared_log_path(home))):
         _prepare_process()
         trio.run(
@@ -96,7 +109,7 @@ def _with_address(settings: Settings, address: str) -> Settings:
 
 
 def _raise_file_limit(wanted: int) -> None:
-    """Or a crowd of clients would leave no descriptor for restarting a server."""
+    """Without this, a crowd of clients would leave no descriptor for restarting a server."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):
@@ -106,7 +119,7 @@ def _raise_file_limit(wanted: int) -> None:
 
 
 async def _report(core: Core, port: int) -> None:
-    from .output import console, print_sources
+    from .output import console, print_table, state_text
 
     settings, out = core.config.settings, console()
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -115,4 +128,8 @@ async def _report(core: Core, port: int) -> None:
         out.print(f"Listening on http{place}/mcp and ws{place}/ws", soft_wrap=True)
         out.print(f"The owner's bearer token is in {core.home / OWNER_TOKEN_FILE}", soft_wrap=True)
         await core.catalog.wait_settled()
-        print_sources(core.sources.statuses(), out)
+        rows = [
+            (it.name, state_text(it.state), it.tools, it.protocol, first_line(it.last_error, 200))
+            for it in core.sources.statuses()
+        ]
+        print_table(["server", "state", "tools", "protocol", "last error"], rows)

@@ -2,55 +2,68 @@
 
 import sys
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from .._errors import RpcError
 from .._observe.terminal import first_line, printable
 from .._protocol.codec import Json, as_object
 from .._protocol.content import describe_block
 from .control import choose_gateway, request, running_gateways
-from .output import console, parse_object, print_json, print_table
+from .options import AgentOption, ConfigOption, GatewayOption, JsonOption, StoreOption
+from .output import parse_object, print_json, print_table, warn
 
 
-def print_tools(
-    path: Path | None,
-    gateway: str | None,
-    *,
-    agent: str | None,
-    wait: float,
-    withheld: bool,
-    as_json: bool,
+def list_tools(
+    path: ConfigOption = None,
+    agent: AgentOption = None,
+    wait: Annotated[
+        float,
+        typer.Option(
+            min=0, max=86400, metavar="SECONDS", help="How long to wait for slow servers."
+        ),
+    ] = 10,
+    withheld: Annotated[
+        bool, typer.Option("--withheld", help="List the tools that are missing, and why.")
+    ] = False,
+    gateway: GatewayOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     listing = _ask(path, gateway, "tools", {"agent": agent, "wait": wait}, timeout=wait + 10)
     for source in listing["starting"]:
-        remark = f"{source} is still starting after {wait:g} s. Try a longer --wait."
-        print(f"hermes-actors: {printable(remark)}", file=sys.stderr)
+        warn(f"hermes-actors: {source} is still starting after {wait:g} s. Try a longer --wait.")
     if withheld:
-        _print_withheld(listing["withheld"], as_json=as_json)
-    elif as_json:
-        print_json(listing["tools"])
-    elif listing["tools"]:
-        rows = [(tool["name"], first_line(tool.get("description"))) for tool in listing["tools"]]
-        print_table(["tool", "description"], rows, console())
+        records = [{"tool": tool, "reason": why} for tool, why in listing["withheld"].items()]
+        headings, rows = ["tool", "why it is withheld"], list(listing["withheld"].items())
     else:
-        print("No tools.", file=sys.stderr)
+        records, headings = listing["tools"], ["tool", "description"]
+        rows = [(tool["name"], first_line(tool.get("description"))) for tool in records]
+    if as_json:
+        print_json(records)
+    else:
+        print_table(headings, rows, if_empty="Nothing is withheld." if withheld else "No tools.")
 
 
-def call_tool(
-    path: Path | None,
-    gateway: str | None,
-    name: str,
-    arguments: str,
-    *,
-    agent: str | None,
-    as_json: bool,
+def call(
+    tool: Annotated[str, typer.Argument(help="Its listed name, or <source>.<name>.")],
+    arguments: Annotated[
+        str, typer.Argument(metavar="[JSON]", help="An object, or - to read one from stdin.")
+    ] = "{}",
+    gateway: GatewayOption = None,
+    path: ConfigOption = None,
+    agent: AgentOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> int:
-    params = {"name": name, "arguments": parse_object(arguments), "agent": agent}
+    params = {"name": tool, "arguments": parse_object(arguments), "agent": agent}
     try:
         result = _ask(path, gateway, "call", params, timeout=None)
     except RpcError as error:
         if as_json:
             print_json({"error": error.to_json()})
-        print(f"hermes-actors: {printable(error.message)} ({error.code})", file=sys.stderr)
+        warn(f"hermes-actors: {error.message} ({error.code})")
         return 1
     if as_json:
         print_json(result)
@@ -68,15 +81,6 @@ def _ask(
     from .own_tree import on_own_tree
 
     return on_own_tree(path, method, params)
-
-
-def _print_withheld(reasons: dict[str, str], *, as_json: bool) -> None:
-    if as_json:
-        print_json([{"tool": tool, "reason": reason} for tool, reason in reasons.items()])
-    elif reasons:
-        print_table(["tool", "why it is withheld"], reasons.items(), console())
-    else:
-        print("Nothing is withheld.", file=sys.stderr)
 
 
 def _print_result(result: Json) -> None:

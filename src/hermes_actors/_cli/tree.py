@@ -8,18 +8,29 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from .._errors import ConfigError, GatewayError
 from .._home import STORE_VARIABLE
 from .control import choose_gateway, request, running_gateways
 from .drawing import Actor, draw_replicas, draw_tree
+from .options import ConfigOption, GatewayOption, JsonOption, StoreOption
 
 _PATIENCE_SECONDS = 10
 _REFRESH_SECONDS = 1
 
 
-def print_tree(gateway: str | None, config: Path | None, *, watch: bool, as_json: bool) -> None:
-    gc.freeze()  # Or the exit spends a seventh of the command's time collecting Typer's modules.
+def print_tree(
+    watch: Annotated[bool, typer.Option("--watch", help="Show it anew every second.")] = False,
+    gateway: GatewayOption = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    # Without this, the exit spends a seventh of the command's time collecting Typer's modules.
+    gc.freeze()
     with ExitStack() as stack:
         fetch = _fetcher(gateway, config, stack)
         if not watch:
@@ -53,7 +64,7 @@ def _fetcher(gateway: str | None, config: Path | None, stack: ExitStack) -> Call
     from .lookup import find_store, open_database
 
     if (store := find_store(config)) is None:
-        choose_gateway(gateway, config, may_guess=True)  # It says which there are.
+        choose_gateway(gateway, config, may_guess=True)  # Its error names the running ones.
     database = stack.enter_context(open_database(store))
 
     def from_the_store() -> Actor:

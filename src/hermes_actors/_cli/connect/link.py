@@ -3,7 +3,6 @@
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import trio
@@ -16,6 +15,7 @@ from ..._platform.pipes import Stdio, claim_stdio, read_some, write_all
 from ..._protocol.codec import Json, decode_own, encode
 from ..._protocol.framing import LineSplitter
 from ..lookup import given_store, join_running_replica
+from ..options import AgentOption, ConfigOption, StoreOption
 from .finding import Finder
 from .memory import Memory
 
@@ -26,7 +26,9 @@ _LAST_WRITE_SECONDS = 30
 _MAX_LINE_BYTES = 1024**3
 
 
-def connect(config: Path | None, agent: str | None) -> None:
+def connect(
+    config: ConfigOption = None, agent: AgentOption = None, store: StoreOption = None
+) -> None:
     join_running_replica(config)
     is_pushed = config is None and given_store() is not None
     path = None if is_pushed else locate(config, os.environ, None).path

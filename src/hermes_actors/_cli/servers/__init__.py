@@ -1,6 +1,5 @@
 """`import`, `add` and `remove`: the commands that write the configuration.
 
-hosts       where other programs keep their servers, and how each is pointed at us
 portable    an entry of another file, written so that it means the same in ours
 merging     which of the entries found are new
 editing     our file's text, with an entry more or less

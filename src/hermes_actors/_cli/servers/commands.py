@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 from textwrap import indent
+from typing import Annotated, Literal
 
 import typer
 from attrs import evolve
@@ -20,9 +21,9 @@ from ..._config.syntax.files import from_mapping
 from ..._config.variables import literal
 from ..._errors import ConfigError
 from ..._home import find_home
-from ..._observe.terminal import printable
 from ..check import print_rows, try_sources
-from ..output import console, print_table
+from ..options import OwnFileOption
+from ..output import print_table, say
 from .editing import as_yaml, with_servers, without_server
 from .merging import Plan
 from .own_files import current_text, find_own_file, rewrite
@@ -31,58 +32,66 @@ from .portable import make_portable
 _RELOAD = "A gateway that `run` started takes the change with `hermes-actors reload`."
 
 
-def import_servers(files: list[Path], config: Path | None, *, yes: bool, dry_run: bool) -> int:
+def import_servers(
+    files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing.")] = False,
+    config: OwnFileOption = None,
+) -> int:
     _require_working_directory()
     plan = Plan(find_own_file(config, may_hide_hermes=not files))
     path = plan.target.path
     assert path is not None
     found = list(map(named_file, files) if files else find_host_files())
     for file in found:
-        _say(f"Reading {file.path}")
+        say(f"Reading {file.path}")
         plan.take_file(file)
     if not plan.rows:
-        _say("No servers were found. Name a file, or use `hermes-actors add`.")
+        say("No servers were found. Name a file, or use `hermes-actors add`.")
         return 1
     print()
-    print_table(["server", "from", "outcome"], plan.rows, console())
+    print_table(["server", "from", "outcome"], plan.rows)
     if plan.entries:
         with_servers(current_text(path), path, plan.entries)
-        _say(f"\nTo be added to {path}:", *as_yaml(plan.entries, 2))
+        say(f"\nTo be added to {path}:", *as_yaml(plan.entries, 2))
         if plan.secrets:
-            _say(f"\nTo be added to {find_home() / '.env'}: {', '.join(plan.secrets)}")
+            say(f"\nTo be added to {find_home() / '.env'}: {', '.join(plan.secrets)}")
         if dry_run:
             return int(plan.has_problems)
         if not (yes or _is_confirmed()):
-            _say("Nothing was written.")
+            say("Nothing was written.")
             return 1
         rewrite(path, lambda text: with_servers(text, path, plan.entries), plan.secrets)
-        _say("\nWritten. Try the servers with `hermes-actors check`.")
+        say("\nWritten. Try the servers with `hermes-actors check`.")
     else:
-        _say("\nNothing is new.")
+        say("\nNothing is new.")
     if os.path.exists(path):
-        _say("In each client, replace the servers that were imported with this one:")
+        say("In each client, replace the servers that were imported with this one:")
         for hosts, text in snippets(None if path == find_home() / "config.yaml" else path):
-            _say(f"\n{hosts}:", indent(text, "  "))
+            say(f"\n{hosts}:", indent(text, "  "))
     return int(plan.has_problems)
 
 
-def add_server(
+def add(
     name: str,
-    words: list[str],
-    config: Path | None,
-    *,
-    env: list[str],
-    headers: list[str],
-    oauth: bool,
-    force: bool,
+    words: Annotated[list[str] | None, typer.Argument(metavar="URL | -- COMMAND...")] = None,
+    env: Annotated[list[str] | None, typer.Option("--env", "-e", metavar="NAME=VALUE")] = None,
+    header: Annotated[
+        list[str] | None, typer.Option("--header", "-H", metavar="'NAME: VALUE'")
+    ] = None,
+    auth: Annotated[Literal["oauth"] | None, typer.Option()] = None,
+    force: Annotated[bool, typer.Option("--force", help="Do not try it first.")] = False,
+    start: Annotated[str | None, typer.Option("--url", "--command", hidden=True)] = None,
+    config: OwnFileOption = None,
 ) -> int:
+    words = [*filter(None, [start]), *(words or [])]
     _require_working_directory()
     plan = Plan(find_own_file(config))
     path = plan.target.path
     assert path is not None
     if plan.has(name):
         raise ConfigError(f"{path} has a source named {name!r} already; remove it first")
-    typed = _entry(words, env=env, headers=headers, auth="oauth" if oauth else None)
+    typed = _entry(words, env=env, headers=header, auth=auth)
     if needs_this_folder := "command" in typed and _refers_to_this_folder(words[1:]):
         typed["cwd"] = literal(os.getcwd())
     table = Node(from_mapping(typed).data, "add", key=name)
@@ -98,25 +107,25 @@ def add_server(
         rows = try_sources(evolve(trial, entries=(new.server,), refused={}))
         print_rows(rows)
         if any(row.error and row.state != NEEDS_LOGIN for row in rows):
-            _say("\nNothing was written. --force adds it untried.")
+            say("\nNothing was written. --force adds it untried.")
             return 1
     rewrite(path, lambda text: with_servers(text, path, {name: new.entry}), new.secrets)
-    _say(f"Added {name} to {path}. {_RELOAD}")
+    say(f"Added {name} to {path}. {_RELOAD}")
     if needs_this_folder:
-        _say(f"Its arguments refer to this folder, so its `cwd` is {os.getcwd()}.")
+        say(f"Its arguments refer to this folder, so its `cwd` is {os.getcwd()}.")
     if new.remarks:
-        _say(f"{'. '.join(new.remarks)}.")
+        say(f"{'. '.join(new.remarks)}.")
     return 0
 
 
-def remove_server(name: str, config: Path | None) -> None:
+def remove(name: str, config: OwnFileOption = None) -> None:
     path = find_own_file(config).path
     assert path is not None
     before = current_text(path)
     rewrite(path, lambda text: without_server(text, path, name), {})
-    _say(f"Removed {name} from {path}. {_RELOAD}")
+    say(f"Removed {name} from {path}. {_RELOAD}")
     if unused := sorted(set(_variables(before)) - set(_variables(current_text(path)))):
-        _say(f"The file no longer uses {', '.join(unused)}. No .env was changed.")
+        say(f"The file no longer uses {', '.join(unused)}. No .env was changed.")
 
 
 def _require_working_directory() -> None:
@@ -166,7 +175,3 @@ def _is_confirmed() -> bool:
         return typer.confirm("\nWrite this?", default=True)
     except typer.Abort:
         raise KeyboardInterrupt from None
-
-
-def _say(*lines: str) -> None:
-    print(printable("\n".join(lines)))

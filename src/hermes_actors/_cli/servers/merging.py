@@ -21,7 +21,7 @@ from ..._config.models import Config, Server, ToolFilter
 from ..._config.origin import Origin
 from ..._config.reader import Reader
 from ..._config.syntax.document import Node
-from ..._config.syntax.files import parse, read_text
+from ..._config.syntax.files import parse_file
 from ..._config.variables import literal
 from ..._errors import ConfigError
 from .portable import Portable, make_portable
@@ -33,6 +33,8 @@ _RESTRICTING = ("tools", "trust", "pin", "isolation")
 
 @define
 class Plan:
+    """What `import` would add to our file, and what becomes of each entry that it found."""
+
     target: Origin
     entries: dict[str, dict[str, Any]] = field(factory=dict)
     secrets: dict[str, str] = field(factory=dict)
@@ -193,4 +195,4 @@ def _is_typed_as(node: Node, entry: dict[str, Any]) -> bool:
 
 def _parse(origin: Origin) -> Node:
     assert origin.path is not None
-    return parse(read_text(origin.path), origin.path)
+    return parse_file(origin.path)

@@ -31,6 +31,8 @@ _PATH_KEYS = ("cwd", "ssl_verify", "client_cert", "client_key")
 
 @frozen
 class Portable:
+    """An entry as it is to be written in our file."""
+
     entry: dict[str, Any]
     # What the entry resolves to, with each variable that is not set standing for its own name.
     server: Server

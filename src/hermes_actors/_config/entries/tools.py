@@ -19,12 +19,8 @@ from .apis import API_KEYS, REMOTE_KEYS, read_http_tool, read_open_api
 from .stdio import read_environment, read_isolation
 
 _PLAIN_PLUGIN_KEYS = (
-    "tools",
-    "cwd",
-    "description",
-    "resources",
-    "connect_timeout",
-    "max_message_bytes",
+    *("tools", "cwd", "description", "resources"),
+    *("connect_timeout", "max_message_bytes"),
 )
 _PLUGIN_KEYS = (
     *_PLAIN_PLUGIN_KEYS,

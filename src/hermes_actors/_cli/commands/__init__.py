@@ -1,1 +1,0 @@
-"""Only the declarations of the commands, so that `--help` imports next to nothing."""

@@ -9,7 +9,7 @@ import trio
 from rich.console import Console
 
 from .._admin.control import describe_tree
-from .._config import load_config
+from .._config.loading import load_config
 from .._errors import CallError
 from .._gateway.embedding import Gateway, open_gateway
 from ..testing import FaultyServer, descendants, is_running, kill
@@ -17,7 +17,7 @@ from .drawing import draw_tree
 from .output import console, plain
 
 
-def run_demo() -> int:
+def demo() -> int:
     # The demo tells of each failure itself.
     logging.getLogger("hermes_actors").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix="hermes-actors-demo-") as home:

@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import trio
+import typer
 from attrs import evolve
 
 from .._addresses import source_name
@@ -22,18 +23,27 @@ from .._sources.oauth.login import log_in
 from .._store.leases import Lease
 from .._store.logins import Login, LoginFiles, Logins
 from .._store.store import logins_in
+from .control import request, running_gateways
 from .login_prompt import show_login
-from .output import print_json
-from .running import request, running_gateways
+from .lookup import find_store, join_running_replica, load, open_database
+from .options import ConfigOption, JsonOption, StoreOption
+from .output import print_json, say
 from .stderr_log import logging_to_stderr
-from .stores import find_store, join_running_replica, load, open_database
 
 T = TypeVar("T")
 
 _RECONNECT_SECONDS = 5
 
 
-def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) -> None:
+def login(
+    name: str,
+    adopting: Annotated[
+        bool, typer.Option("--adopt", help="Take over Hermes's login. It may sign Hermes out.")
+    ] = False,
+    path: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
     join_running_replica(path)
     config = load(path, sources_alone=True)
     server = _find_server(config, name)
@@ -54,12 +64,14 @@ def log_in_to(name: str, path: Path | None, *, adopting: bool, as_json: bool) ->
     if as_json:
         print_json({"server": server.name, "adopted": adopting, "scopes": scopes})
     elif adopting:
-        print(printable(f"Took over Hermes's login to {server.name}. {ROTATION_WARNING}"))
+        say(f"Took over Hermes's login to {server.name}. {ROTATION_WARNING}")
     else:
-        print(printable(f"Logged in to {server.name}."))
+        say(f"Logged in to {server.name}.")
 
 
-def log_out_of(name: str, path: Path | None, *, as_json: bool) -> None:
+def logout(
+    name: str, path: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
     join_running_replica(path)
     with _open_logins(config := load(path, sources_alone=True), path) as logins:
         server, outcomes, are_more = _log_out(config, logins, name)
@@ -77,7 +89,7 @@ def log_out_of(name: str, path: Path | None, *, as_json: bool) -> None:
         lines = [f"Logged out of {server.name}, but the login is not revoked. {failure}."]
     if are_more:
         lines.append("It has a login at another URL too. Run this again to end that one.")
-    print(printable("\n".join(lines)))
+    say("\n".join(lines))
 
 
 def _log_out(
@@ -145,7 +157,7 @@ def _on_account(
         outcome = trio.run(main)
     if isinstance(outcome, GatewayError):
         raise LoginFailed(redactor.text(f"{failing}. {outcome}"))
-    # They would notice within a second, but the next command may come sooner.
+    # Running gateways would notice within a second, but the next command may come sooner.
     news = {"source": source_name(server.name), "wait": _RECONNECT_SECONDS}
     for lease in running_gateways():
         with suppress(GatewayError):

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 import httpx2
 import trio
 
-from ..._config.apis import PLACEHOLDER
+from ..._config.entries.apis import PLACEHOLDER
 from ..._config.models import Api, Credential
 from ..._errors import CHECK_ITS_EFFECT, ValidationError
 from ..._http.client import HttpClient, client_context, media_type

@@ -1,0 +1,81 @@
+"""`stop`, `restart`, `reload` and `console`: orders for a running gateway."""
+
+import sys
+import time
+import webbrowser
+from contextlib import suppress
+
+from .._errors import GatewayError
+from .._gateway.changes import Change
+from .._home import find_home
+from .._store.leases import Leases
+from .control import choose_gateway, request
+from .options import ConfigOption, GatewayOption, JsonOption
+from .output import console, plain, print_json, say, warn
+
+_PATIENCE_SECONDS = 10
+# A stop waits for a token that is being refreshed, which may take two minutes.
+_STOP_SECONDS, _STOP_POLL_SECONDS = 180, 0.05
+
+
+def restart(
+    name: str,
+    gateway: GatewayOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> int:
+    lease = choose_gateway(gateway, config, may_guess=False)
+    status = request(lease, "restart", {"name": name}, timeout=60)
+    is_up = status["state"] == "running"
+    if as_json:
+        print_json(status)
+    elif is_up:
+        say(f"Restarted {name}" + (f" as pid {status['pid']}." if status["pid"] else "."))
+    else:
+        say(f"{name} is not back yet. It {status['last_error'] or 'is still starting'}")
+    return 0 if is_up else 1
+
+
+def stop(gateway: GatewayOption = None, config: ConfigOption = None) -> None:
+    lease, leases = choose_gateway(gateway, config, may_guess=False), Leases(find_home())
+    with suppress(GatewayError):  # It may be gone before it has answered.
+        request(lease, "stop", {}, timeout=_PATIENCE_SECONDS)
+    deadline = time.monotonic() + _STOP_SECONDS
+    while leases.is_alive(lease.id):
+        if time.monotonic() > deadline:
+            raise GatewayError(
+                f"the gateway with pid {lease.pid} has not ended in {_STOP_SECONDS} s"
+            )
+        time.sleep(_STOP_POLL_SECONDS)
+    print(f"Stopped gateway {lease.id}.")
+
+
+def reload(
+    gateway: GatewayOption = None, config: ConfigOption = None, as_json: JsonOption = False
+) -> int:
+    lease = choose_gateway(gateway, config, may_guess=False)
+    changes = request(lease, "reload", {}, timeout=300)["changes"]
+    if as_json:
+        print_json(changes)
+    else:
+        for change in changes:
+            console().print(plain(Change(**change)))
+        if all(change["action"] == "warning" for change in changes):
+            print("Nothing has changed.")
+    return 1 if any(change["action"] in ("failed", "refused", "kept") for change in changes) else 0
+
+
+def open_console(
+    gateway: GatewayOption = None, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
+    from .login_prompt import has_browser  # It brings Trio, which the other commands do without.
+
+    link = request(choose_gateway(gateway, config, may_guess=True), "console", {}, timeout=30)
+    if as_json:
+        print_json(link)
+        return
+    print(link["url"], flush=True)
+    warn(f"This link works once, within {link['seconds'] // 60} minutes.")
+    if sys.stdout.isatty() and has_browser():
+        with suppress(webbrowser.Error, OSError):
+            webbrowser.open(link["url"])

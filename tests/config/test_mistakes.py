@@ -71,7 +71,6 @@ def test_an_entry_with_no_program(loader, line, message):
         ("args: ['${HOME']", "args[0]: has a ${ with no }"),
         ("headers: {A: b}", "headers: ignored, since this server has a command"),
         ("tools: {include: }", "tools.include: has no value, so every tool is admitted"),
-        ("tools: {include: [a], exclude: [b]}", "tools.exclude: ignored beside `include`"),
         ("tools: {exclude: [a b]}", "tools.exclude: an item with a space is read as one name"),
     ],
 )

@@ -103,7 +103,11 @@ def test_settings(loader, lines, key, value):
         ("tools: {exclude: '[gs]et_[ab]'}", {"exclude": ("[gs]et_[ab]",)}),
         ("""tools: {exclude: '["a", "b*"]'}""", {"exclude": ("a", "b*")}),
         ("tools: {Resources: no, prompts: 0}", {"resources": False, "prompts": False}),
-        ("enabled_tools: [a, b]\ndisabled_tools: [b*]", {"include": ("a",)}),
+        (
+            "enabled_tools: [a, b]\ndisabled_tools: [b*]",
+            {"include": ("a", "b"), "exclude": ("b*",)},
+        ),
+        ("tools: {include: [a*], exclude: [ab]}", {"include": ("a*",), "exclude": ("ab",)}),
         ("excludeTools: [a]", {"exclude": ("a",)}),
     ],
 )

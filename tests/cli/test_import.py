@@ -7,7 +7,7 @@ import tomllib
 import pytest
 import yaml
 
-from hermes_actors import load_config
+from hermes_actors import load_config, open_gateway
 from hermes_actors._store.leases import Leases
 from hermes_actors.testing import FaultyServer, kill
 from tests.support.gateway import open_program, report, run_command
@@ -228,3 +228,23 @@ async def test_a_client_that_is_registered_for_cursor_keeps_its_secret_apart(sav
     oauth = servers()["a"].oauth
     assert (oauth.client_id, oauth.client_secret, oauth.scope) == ("mine", "b4d5ecre7", ("a", "b"))
     assert "b4d5ecre7" not in (home / "config.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "admitted"),
+    [
+        ({"include": ["ls", "rm"], "exclude": ["rm"]}, {"include": ["ls", "rm"]}, ["ls"]),
+        ({"include": ["*"], "exclude": ["r*"]}, {"exclude": ["cp"]}, ["ls"]),
+        ({"include": ["l*", "r*"]}, {"exclude": ["RM"]}, ["ls", "rmdir"]),
+        ({"include": ["r*"]}, {"include": ["r?"]}, ["rm"]),
+    ],
+)
+async def test_duplicates_keep_each_exclude_and_the_narrower_include(save, first, second, admitted):
+    tools = [{"name": it, "inputSchema": {"type": "object"}} for it in ("cp", "ls", "rm", "rmdir")]
+    server = FaultyServer(tools=tools, builtin_tools=False)
+    save(".claude.json", {"mcpServers": {"a": server.entry(tools=first)}})
+    save(".cursor/mcp.json", {"mcpServers": {"a": server.entry(tools=second)}})
+    await run_command("import", "--yes")
+    async with open_gateway(load_config()) as gateway:
+        await gateway.wait_started()
+        assert [it["name"].removeprefix("mcp__a__") for it in gateway.tools()] == admitted

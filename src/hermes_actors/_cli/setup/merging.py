@@ -165,18 +165,24 @@ def _are_duplicates(one: Server, other: Server) -> bool:
 
 
 def _strictest(one: ToolFilter, other: ToolFilter) -> ToolFilter:
-    """Where two patterns only overlap, neither is kept."""
+    """Every `exclude` is kept. Where two patterns of `include` only overlap, neither is."""
+
+    def is_within(name: str, glob: str) -> bool:
+        # A `?` or a bracket would take a wildcard in `name` for one character.
+        is_unclear = set(name) & set("*?[") and set(glob) & set("?[")
+        return name == glob or (fnmatchcase(name, glob) and not is_unclear)
 
     def admits(tools: ToolFilter, name: str) -> bool:
-        if tools.include is not None:
-            return any(fnmatchcase(name, glob) for glob in tools.include)
-        return not any(fnmatchcase(name, it) or fnmatchcase(it, name) for it in tools.exclude)
+        is_included = tools.include is None or any(is_within(name, it) for it in tools.include)
+        return is_included and not any(is_within(name, it) for it in tools.exclude)
 
     both = ToolFilter(
-        resources=one.resources and other.resources, prompts=one.prompts and other.prompts
+        exclude=tuple(dict.fromkeys(one.exclude + other.exclude)),
+        resources=one.resources and other.resources,
+        prompts=one.prompts and other.prompts,
     )
     if one.include is None and other.include is None:
-        return evolve(both, exclude=tuple(dict.fromkeys(one.exclude + other.exclude)))
+        return both
     named = dict.fromkeys((one.include or ()) + (other.include or ()))
     return evolve(both, include=tuple(it for it in named if admits(one, it) and admits(other, it)))
 

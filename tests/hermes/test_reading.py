@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import trio
 
 from hermes_actors import UnknownTool
 from tests.hermes.homes import CLUB, PIP, RECORDED, SLACK, connect, copy_home, open_bridge, say
@@ -134,3 +135,42 @@ async def test_the_surface_without_hermes_tells_its_caller_why(tmp_path):
         answer = (await client.call("skills_list"))["content"][0]["text"]
         assert answer.startswith("unavailable")
         assert "could not be started" in answer
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "tool"),
+    [
+        ("hermes-home-legacy", "sessions/sessions.json", "conversations_list"),
+        ("hermes-home", "channel_directory.json", "channels_list"),
+    ],
+)
+async def test_a_file_that_cannot_be_read_is_an_error_with_its_line(tmp_path, name, file, tool):
+    path = (home := copy_home(tmp_path, name)) / file
+    text = path.read_text("utf-8")
+    async with open_bridge(home) as bridge:
+        whole = await bridge(tool)
+        assert whole["count"] > 0
+        for damaged, why in [
+            (b'{\n"_note":\n"caf\xe9"}', "line 3: it is not UTF-8"),
+            (b'{\n"_note": }', "line 2: it is not JSON"),
+        ]:
+            path.write_bytes(damaged)
+            assert f"{path}: {why}" in (await bridge(tool))["error"]
+        path.write_text(text, "utf-16")
+        assert await bridge(tool) == whole
+
+
+async def test_a_message_waits_for_a_damaged_list_of_conversations_to_be_mended(tmp_path):
+    path = (home := copy_home(tmp_path, "hermes-home-legacy")) / "sessions/sessions.json"
+    whole = path.read_bytes()
+    async with open_bridge(home) as bridge:
+        conversation = (await bridge("conversations_list"))["conversations"][0]
+        await bridge("events_poll")
+        path.write_bytes(b"\xe9")
+        with connect(home) as db:
+            say(db, "not lost", conversation["session_id"])
+        with trio.fail_after(30):
+            while "sessions.json: line 1" not in str(await bridge("events_poll")):  # noqa: ASYNC110
+                await trio.sleep(0.05)
+        path.write_bytes(whole)
+        assert (await bridge.next_event())["content"] == "not lost"

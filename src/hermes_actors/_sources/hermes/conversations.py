@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
 
 from attrs import frozen
 
+from ..._text import NotText, decode_text
 from ..._wire.codec import Json, as_object, decode
-from .database import Missing, Snapshot, open_snapshot
+from .database import Missing, Snapshot, Unreadable, open_snapshot
 
 # These stand before the system prompt in a row. To reach the others, SQLite must read through that.
 _CHEAP_COLUMNS = (
@@ -135,11 +137,20 @@ def from_file(home: Path) -> list[Conversation]:
 
 
 def read_json(path: Path) -> Json:
-    """A file that is missing or damaged reads as empty."""
+    """A file that is missing reads as empty. Raises `Unreadable` for one that is damaged."""
     try:
-        return as_object(decode(path.read_bytes()))
-    except (OSError, ValueError):
+        return as_object(decode(decode_text(path.read_bytes())))
+    except (FileNotFoundError, NotADirectoryError):
         return {}
+    except OSError as error:
+        why = str(error.strerror)
+    except NotText as error:
+        why = f"line {error.line}: it {error}"
+    except JSONDecodeError as error:
+        why = f"line {error.lineno}: it is not JSON ({error.msg})"
+    except ValueError as error:
+        why = str(error)
+    raise Unreadable(path, why, "Hermes's file")
 
 
 def _newest_first(db: Snapshot, hint: str) -> Iterator[Conversation]:

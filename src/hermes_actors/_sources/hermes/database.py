@@ -14,8 +14,8 @@ _BUSY_SECONDS = 1
 
 
 class Unreadable(Exception):
-    def __init__(self, path: Path, why: str) -> None:
-        super().__init__(f"Session database unavailable: {path}: {why}")
+    def __init__(self, path: Path, why: str, what: str = "Session database") -> None:
+        super().__init__(f"{what} unavailable: {path}: {why}")
 
 
 class Missing(Unreadable):

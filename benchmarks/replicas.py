@@ -12,7 +12,7 @@ import psutil
 import trio
 
 from benchmarks.clients import HttpClient, throughput
-from tests.replicas.cluster import eventually, open_balancer, open_replicas, push
+from tests.replicas.cluster import TOKEN, eventually, open_balancer, open_replicas, push
 from tests.support.peers import free_port
 from tests.support.postgres import Postgres, open_postgres, sql
 
@@ -43,7 +43,7 @@ async def measure(postgres: Postgres, folder: Path, count: int) -> dict[str, flo
     await push(url := postgres.new_database(), folder, SERVERS)
     async with open_replicas(url, folder, count) as replicas, open_balancer(folder, replicas) as it:
         own = [psutil.Process(replica.pid) for replica in replicas]
-        with closing(HttpClient(it.port, is_modern=True)) as client:
+        with closing(HttpClient(it.port, is_modern=True, token=TOKEN)) as client:
             _, warming = throughput(client, "bench.echo", 2)
             await trio.sleep(1)
             idle = database_seconds(postgres)

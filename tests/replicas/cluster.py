@@ -14,9 +14,13 @@ from tests.support.gateway import ANONYMOUS, open_program, run_command, write_co
 from tests.support.peers import ROOT, free_port, serving
 from tests.support.web import open_http
 
+# What comes through the balancer is never anonymous.
+TOKEN = "the-token-of-the-balancers-clients"
+
 
 async def push(url, folder, servers, *, status=0, **settings):
-    usual = {"agents": ANONYMOUS, "limits": {"shutdown_notice_ms": 0}}
+    agents = ANONYMOUS | {"remote": {"token": TOKEN}}
+    usual = {"agents": agents, "limits": {"shutdown_notice_ms": 0}}
     config = write_config(folder, servers, **usual | settings)
     done = await run_command("config", "push", config, "--store", url, "--json")
     assert done.returncode == status, done.stderr

@@ -7,7 +7,7 @@ import pytest
 from hermes_actors._store import replicas
 from hermes_actors._store.database import Database
 from hermes_actors.testing import FaultyServer, freeze
-from tests.replicas.cluster import eventually, open_balancer, open_replicas, push
+from tests.replicas.cluster import TOKEN, eventually, open_balancer, open_replicas, push
 from tests.support.client import failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
 from tests.support.postgres import PASSWORD, sql
@@ -121,7 +121,7 @@ async def test_a_replica_that_is_stopped_costs_the_balancer_no_call(url, tmp_pat
     async with (
         open_replicas(url, tmp_path, 2) as (first, second),
         open_balancer(tmp_path, [first, second]) as balancer,
-        http_client(balancer, era="modern") as client,
+        http_client(balancer, token=TOKEN, era="modern") as client,
     ):
         first.process.terminate()
         while first.process.poll() is None:

@@ -8,10 +8,10 @@ import trio
 from hermes_actors.testing import FaultyServer, freeze
 from tests.chaos.rig import AGES
 from tests.relay.asking import ELICIT, FORM
-from tests.replicas.cluster import eventually, open_balancer, open_replicas, push
+from tests.replicas.cluster import TOKEN, eventually, open_balancer, open_replicas, push
 from tests.support.client import RpcFailure, text_of
 from tests.support.gateway import open_program, report, run_command
-from tests.support.web import http_client, open_http, ws_client
+from tests.support.web import JSON, http_client, open_http, ws_client
 
 
 async def api(replica, name, **params):
@@ -74,7 +74,7 @@ async def test_the_balancer_keeps_together_what_must_be_and_spreads_the_rest(url
             (http_client, "legacy", 1),
             (ws_client, "legacy", 1),
         ]:
-            async with connect(it, era=era, answers={ELICIT: fill_in}) as client:
+            async with connect(it, token=TOKEN, era=era, answers={ELICIT: fill_in}) as client:
                 assert len(await pids(client)) == spread
                 assert [await ask(client) for _ in range(4)] == ["Ada"] * 4
 
@@ -89,6 +89,19 @@ async def test_the_balancer_keeps_together_what_must_be_and_spreads_the_rest(url
             with pytest.raises(RpcFailure, match="another replica"):
                 await client.request("tools/call", **call, requestState=parked["requestState"])
             assert await ask(client) == "Ada"
+
+
+async def test_nobody_is_anonymous_through_the_balancer(url, tmp_path):
+    ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+    await push(url, tmp_path, {})
+    async with (
+        open_replicas(url, tmp_path, 1) as replicas,
+        open_balancer(tmp_path, replicas) as balancer,
+        open_http(headers=JSON) as http,
+        http_client(replicas[0]) as local,
+    ):
+        assert await local.request("tools/list") == {"tools": []}
+        assert (await http.post(balancer.url, json=ping)).status_code == 401
 
 
 async def test_connect_reaches_the_replica_of_its_home(url, tmp_path):

@@ -9,10 +9,10 @@ import trio
 from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import until
 from tests.oauth.world import refreshes
-from tests.replicas.cluster import eventually, open_balancer, open_replicas, push
+from tests.replicas.cluster import TOKEN, eventually, open_balancer, open_replicas, push
 from tests.support.client import MODERN, PREFIX, text_of
 from tests.support.gateway import report
-from tests.support.web import JSON, open_http
+from tests.support.web import JSON, bearer, open_http
 
 ENVELOPE = {f"{PREFIX}protocolVersion": MODERN, f"{PREFIX}clientCapabilities": {}}
 WRITERS, READERS = 6, 3
@@ -34,7 +34,7 @@ async def test_a_killed_replica_and_a_restarted_database_cost_only_calls_in_flig
     world, own_postgres, store_key, monkeypatch, tmp_path
 ):
     async def keep_calling(tool):
-        async with open_http() as http:
+        async with open_http(headers=bearer(TOKEN)) as http:
             while not is_over:
                 line = str(next(numbers))
                 arguments = {"path": str(ledger), "line": line, "seconds": 0.05}

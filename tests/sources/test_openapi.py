@@ -5,10 +5,10 @@ import json
 import pytest
 import trio
 
-from hermes_actors import OutcomeUnknown, Unavailable, ValidationError, load_config
+from hermes_actors import OutcomeUnknown, Unavailable, UnknownTool, ValidationError, load_config
 from tests.chaos.rig import until
 from tests.support import peers
-from tests.support.gateway import write_config
+from tests.support.gateway import run_command, write_config
 
 SPEC = """
 openapi: 3.0.3
@@ -213,3 +213,37 @@ async def test_servers_cookies_and_bodies_go_as_the_spec_says(rig, api):
         assert b"Content-Type: text/csv\r\n\r\na,b" in api.last[2]
         assert b'Content-Type: application/json\r\n\r\n{"x":1}' in api.last[2]
     assert "DELETE /beside: it has a server of its own" in rig.log("shop")
+
+
+def items_spec(folder, url):
+    item = {"get": {"operationId": "getItem"}, "delete": {"operationId": "deleteItem"}}
+    item["delete"]["tags"] = ["admin"]
+    spec = {"openapi": "3.1.0", "servers": [{"url": url}], "paths": {"/item": item}}
+    (path := folder / "items.json").write_text(json.dumps(spec))
+    return path
+
+
+@pytest.mark.parametrize(
+    "pattern", ["deleteItem", "DELETE*", "shop__deleteItem", "shop.deleteitem", "tag:Admin"]
+)
+async def test_exclude_matches_in_any_case_and_spelling(rig, api, pattern):
+    settings = shop(items_spec(rig.folder, api.url), include=["*Item"], exclude=[pattern])
+    async with rig.open(settings) as gateway:
+        await gateway.wait_started()
+        assert [tool["name"] for tool in gateway.tools()] == ["shop__getItem"]
+        with pytest.raises(UnknownTool):
+            await gateway.call("shop.deleteItem")
+
+
+async def test_check_fails_on_an_exclude_that_covers_nothing(api, tmp_path):
+    async def check(*exclude):
+        config = write_config(tmp_path, **shop(items_spec(tmp_path, api.url), exclude=exclude))
+        done = await run_command("check", "--config", config, "--json")
+        rows = json.loads(done.stdout)
+        return done.returncode, {row["name"]: row["error"] for row in rows if row["error"]}
+
+    assert await check("shop.deleteitem", "tag:admin") == (0, {})
+    status, errors = await check("shop.deleteitem", "removeItem")
+    assert (status, list(errors)) == (1, ["(rules)"])
+    assert "removeItem" in errors["(rules)"]
+    assert "deleteitem" not in errors["(rules)"]

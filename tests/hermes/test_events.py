@@ -42,6 +42,25 @@ async def test_conversations_known_only_from_the_file_have_events_too(tmp_path):
         assert (await bridge.next_event())["session_key"] == "agent:main:telegram:dm:100000011"
 
 
+async def test_a_message_waits_for_its_session_to_get_a_key(hermes_home):
+    """After a compaction, Hermes gives the new session its key only when the turn has ended."""
+    async with open_bridge(hermes_home) as bridge:
+        with connect(hermes_home) as db:
+            fields = "id, source, parent_session_id, started_at"
+            for values in [["child", "telegram", SESSIONS[PIP], 2e9], ["cli", "cli", None, 2e9]]:
+                db.execute(f"INSERT INTO sessions ({fields}) VALUES (?, ?, ?, ?)", values)
+            say(db, "in a terminal", "cli")
+            say(db, "the reply", "child", role="assistant")
+            say(db, "both were seen", CLUB)
+            assert await bridge.texts_until("both were seen") == []
+            db.execute("UPDATE sessions SET session_key = ? WHERE id = 'child'", [PIP])
+            with trio.fail_after(20):
+                event = await bridge.next_event()
+            assert (event["session_key"], event["content"]) == (PIP, "the reply")
+            say(db, "the end", "child")
+        assert await bridge.texts_until("the end") == []
+
+
 async def test_history_that_is_written_again_or_restored_is_not_news(hermes_home, tmp_path):
     columns = "session_id, role, content, timestamp"
     with connect(hermes_home) as db:

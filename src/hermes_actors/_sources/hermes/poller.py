@@ -14,6 +14,7 @@ from typing import Any, Never
 import trio
 from attrs import define, field, frozen
 
+from ..._wire.codec import Json
 from ...actors import Context
 from .changes import TICK_SECONDS, Changes
 from .conversations import Conversation, conversation_of, from_file, has_conversations
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 _BATCH = 500
 _MAX_CHARACTERS = 500
+_MAX_WAITING = 1000
 
 
 @frozen
@@ -38,6 +40,9 @@ class Place:
     latest: dict[str, float]
     # While a backlog is read in batches: the place before it.
     before: "Place | None" = None
+    # Messages whose sessions are no conversation's yet, each with its session. After a compaction,
+    # Hermes gives the new session its key only when the turn has ended.
+    waiting: tuple[tuple[str, Json], ...] = ()
 
 
 @define
@@ -96,25 +101,31 @@ def _look(home: Path, place: Place | None, since: float | None) -> tuple[Place, 
         query = f"""SELECT id, session_id, timestamp, role,
             CASE WHEN {db.is_active} AND {IS_SPOKEN} THEN content END
             FROM messages WHERE id > ? ORDER BY id LIMIT {_BATCH}"""
-        if not (rows := db.execute(query, place.row[:1]).fetchall()):
+        rows = db.execute(query, place.row[:1]).fetchall()
+        if not rows and not place.waiting:
             return Place(place.row, db.inode, place.latest), [], False
 
-        sessions = {row[1] for row in rows}
-        conversations = _conversations(db, home, sessions, (since or time.time()) - 1)
         before = place.before or place
-        deleted_until = {each: _deleted_until(db, each, before) for each in conversations}
-        events, latest = [], dict(place.latest)
+        deleted_until = {it: _deleted_until(db, it, before) for it in {row[1] for row in rows}}
+        news, latest = list(place.waiting), dict(place.latest)
         for number, session, timestamp, role, content in rows:
             moment = timestamp if isinstance(timestamp, int | float) else time.time()
             latest[session] = max(moment, latest.get(session, moment))
-            is_news = session in conversations and moment > deleted_until[session]
+            is_news = moment > deleted_until[session]
             if is_news and (text := text_of(content)) and not _is_copy(db, number, before):
-                conversation = conversations[session]
-                fields = {"type": "message", "session_key": conversation.key, "role": role}
-                fields |= {"content": text[:_MAX_CHARACTERS], "timestamp": str(timestamp)}
-                events.append(Event(fields | {"message_id": str(number)}, conversation))
-    has_more = len(rows) == _BATCH
-    return Place(rows[-1][:3], db.inode, latest, before if has_more else None), events, has_more
+                fields = {"role": role, "content": text[:_MAX_CHARACTERS]}
+                fields |= {"timestamp": str(timestamp), "message_id": str(number)}
+                news.append((session, fields))
+        sessions = {session for session, _ in news}
+        conversations = _conversations(db, home, sessions, (since or time.time()) - 1)
+    events = [
+        Event({"type": "message", "session_key": conversation.key, **fields}, conversation)
+        for session, fields in news
+        if (conversation := conversations.get(session))
+    ]
+    waiting = tuple(each for each in news if each[0] not in conversations)[-_MAX_WAITING:]
+    has_more, last = len(rows) == _BATCH, rows[-1][:3] if rows else place.row
+    return Place(last, db.inode, latest, before if has_more else None, waiting), events, has_more
 
 
 def _is_same_history(db: Snapshot, place: Place) -> bool:

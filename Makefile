@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # The example configuration starts servers that live in the virtual environment.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run demo test lint peers rivals bench chaos soak
+.PHONY: run demo test test-all lint peers rivals bench chaos soak
 
 run: $(INSTALLED)
 	@$(BIN)/hermes-actors run --config examples/gateway.yaml
@@ -15,6 +15,10 @@ demo: $(INSTALLED)
 
 # Compiled first, or where Python may not cache bytecode each of the tests' processes would do that.
 test: $(INSTALLED)
+	@$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -n 3 --dist worksteal -m 'not slow'
+
+test-all: $(INSTALLED)
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 4 --dist worksteal
 

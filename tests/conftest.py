@@ -2,13 +2,26 @@ import os
 
 import pytest
 
+from tests.support import outside
 from tests.support.peers import free_port
 from tests.support.postgres import find_programs, open_postgres
 
+# A test that uses one of these is slow without saying so.
+OUTSIDE_FIXTURES = {"postgres", "own_postgres", "page", "world", "with_node"}
 
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` picks by the marks.
 def pytest_collection_modifyitems(items):
-    """The longest test starts first, so that the others run beside it and not before it."""
+    for item in items:
+        if OUTSIDE_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
+    # The longest test starts first, so that the others run beside it and not before it.
     items.sort(key=lambda item: item.path.name != "test_soak.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    outside.is_in_quick_test = item.get_closest_marker("slow") is None
 
 
 @pytest.fixture(autouse=True)
@@ -24,8 +37,7 @@ def home(tmp_path_factory, monkeypatch):
 
 
 def _server():
-    if find_programs() is None:
-        pytest.skip("PostgreSQL is not installed")
+    outside.require(find_programs(), "PostgreSQL is not installed")
     return open_postgres(free_port(), fsync="off")
 
 
@@ -48,7 +60,7 @@ def store_key(monkeypatch, home):
     return key
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def each_store(request, monkeypatch, store_key):
     """Run the test on each kind of store. Returns the URL of one that is shared."""
     if request.param == "sqlite":

@@ -3,6 +3,7 @@
 import itertools
 from contextlib import asynccontextmanager, suppress
 
+import pytest
 import trio
 from attrs import frozen
 from hypothesis import given, seed, settings
@@ -19,6 +20,8 @@ from hermes_actors.actors import (
     open_supervisor,
 )
 from tests.actors.cast import STEADY, Bug
+
+pytestmark = pytest.mark.slow
 
 SECONDS = st.sampled_from([0, 0, 0.5, 3])
 STRATEGIES = st.sampled_from(["one_for_one", "rest_for_one", "one_for_all"])

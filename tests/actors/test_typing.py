@@ -2,6 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_a_wrong_message_is_a_type_error(tmp_path):
     # Under --strict, an `ignore` that has no error to hide is itself an error.

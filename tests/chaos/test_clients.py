@@ -18,6 +18,8 @@ from tests.relay.asking import ELICIT, FORM
 from tests.support.gateway import ANONYMOUS, write_config
 from tests.support.web import FRONTS, http_client
 
+pytestmark = pytest.mark.slow
+
 
 @asynccontextmanager
 async def listening(rig, server):

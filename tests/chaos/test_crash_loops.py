@@ -14,6 +14,8 @@ from tests.hermes.homes import bridge_config, copy_home
 from tests.soak.bugs import Bugs, is_planted
 from tests.sources.api_server import ApiServer
 
+pytestmark = pytest.mark.slow
+
 # Enough to pass the usual limit of 5 restarts at two levels of the tree.
 TIMES = 40
 PLUGIN = "from hermes_actors import HermesTool\n\n@HermesTool()\ndef hello():\n    return 'hi'\n"

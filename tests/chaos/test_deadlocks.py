@@ -9,6 +9,8 @@ from hermes_actors.testing import FaultyServer, is_running
 from tests.chaos.rig import AGES, pid_of, running, until
 from tests.support.gateway import open_stdio_gateway, run_command, write_config
 
+pytestmark = pytest.mark.slow
+
 
 def state(gateway):
     return gateway.sources()["one"].state

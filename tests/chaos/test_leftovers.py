@@ -19,7 +19,10 @@ from tests.sources.plugins import plugin
 from tests.support.client import text_of
 from tests.support.gateway import PROGRAM, open_stdio_gateway, run_command, write_config
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc"),
+]
 
 STARTER = """
 import multiprocessing, subprocess

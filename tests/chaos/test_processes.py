@@ -11,6 +11,8 @@ from tests.chaos.rig import AGES, family, pid_of, running, until
 from tests.support.client import failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, write_config
 
+pytestmark = pytest.mark.slow
+
 # Only Linux can find a process that has left its group.
 FARTHEST = "session" if sys.platform == "linux" else "group"
 

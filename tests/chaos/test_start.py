@@ -33,6 +33,7 @@ async def test_servers_that_hang_or_exit_delay_the_others_by_two_seconds(rig):
         assert not caught.value.may_have_run
 
 
+@pytest.mark.slow
 async def test_the_tools_of_a_late_server_are_announced(rig):
     outage = rig.folder / "outage"
     outage.touch()
@@ -49,6 +50,7 @@ async def test_the_tools_of_a_late_server_are_announced(rig):
         assert text_of(await client.call("mcp__late__echo", text="here")) == "here"
 
 
+@pytest.mark.slow
 async def test_a_start_that_hangs_is_given_up_and_tried_again(rig):
     hung = rig.server(on_start="hang", stderr="waiting for a lock\n")
     async with rig.open(hung=hung.entry(connect_timeout=40), healthy=rig.server().entry()) as gw:

@@ -13,6 +13,8 @@ from hermes_actors.testing import FaultyServer
 from tests.support.gateway import report, run_command
 from tests.support.peers import ROOT
 
+pytestmark = pytest.mark.slow
+
 PATH = Path("config.yaml")
 TEXT = """\
 # Mine.

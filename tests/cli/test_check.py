@@ -11,7 +11,10 @@ import trio
 from hermes_actors.testing import FaultyServer
 from tests.sources.api_server import ApiServer
 from tests.support.gateway import open_run, report, run_command, write_config
+from tests.support.outside import require
 from tests.support.peers import ROOT, free_port
+
+pytestmark = pytest.mark.slow
 
 
 async def test_each_failure_comes_with_its_likely_fix(tmp_path, nursery):
@@ -64,8 +67,7 @@ async def test_systemd_is_told_when_the_gateway_is_ready_and_when_it_stops(tmp_p
 
 
 def test_systemd_accepts_the_unit(tmp_path):
-    if shutil.which("systemd-analyze") is None:
-        pytest.skip("systemd is not installed")
+    require(shutil.which("systemd-analyze"), "systemd is not installed")
     (program := tmp_path / ".local/bin/hermes-actors").parent.mkdir(parents=True)
     program.touch(0o755)
     env = os.environ | {"HOME": str(tmp_path), "XDG_RUNTIME_DIR": str(tmp_path)}

@@ -16,6 +16,8 @@ from tests.relay.asking import ELICIT, FORM, answering, ask
 from tests.support.client import RpcFailure, text_of
 from tests.support.gateway import open_program, open_run, run_command, write_config
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def gateways(home):

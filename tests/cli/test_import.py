@@ -13,6 +13,8 @@ from hermes_actors.testing import FaultyServer, kill
 from tests.support.gateway import open_program, report, run_command
 from tests.support.peers import ROOT
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-9fJ2kL0pQ7xWm4Zr8Tb1"
 PLACES = {
     "claude.json": ".claude.json",

@@ -10,6 +10,8 @@ from hermes_actors import __version__
 from hermes_actors.testing import is_running
 from tests.support.gateway import run_command, write_config
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "arguments", [["-c", "import hermes_actors"], ["-m", "hermes_actors", "--help"]]

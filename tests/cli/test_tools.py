@@ -12,6 +12,8 @@ from tests.sources.plugins import plugin
 from tests.support.client import failure_of
 from tests.support.gateway import PROGRAM, run_command, write_config
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "\x1b]0;title\x07\x1b[2J[bold]plain[/bold] :smile:\r\u202e\ud800"
 
 

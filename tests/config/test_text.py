@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 
 import pytest
@@ -10,7 +9,10 @@ import pytest
 from hermes_actors import ConfigError, load_config, open_gateway
 from hermes_actors.testing import FaultyServer
 from tests.sources.plugins import plugin
+from tests.support import peers
 from tests.support.gateway import open_run, run_command, write_config
+
+pytestmark = pytest.mark.slow
 
 STRAY = "A=päss\n".encode() + b"# caf\xe9\n"
 # U+010A has the byte of a line feed in it, and the surrogate lacks its other half.
@@ -86,7 +88,7 @@ async def test_add_never_writes_a_file_that_cannot_be_read_again(home):
     assert not (home / ".env").exists()
 
 
-async def test_accents_reach_every_child_as_utf8_under_an_ascii_locale(tmp_path):
+async def test_accents_reach_every_child_as_utf8_under_an_ascii_locale(tmp_path, monkeypatch):
     (folder := tmp_path / "dossier é").mkdir()
     (folder / "clé").write_text("päss", "utf-8")
     (folder / "démarrer").write_text('#!/bin/sh\nexec "$@"\n')
@@ -99,9 +101,9 @@ async def test_accents_reach_every_child_as_utf8_under_an_ascii_locale(tmp_path)
     }
     code = "@HermesTool\ndef python() -> str:\n    return os.environb[b'A'].decode()"
     tools = [plugin(folder, code, "python", isolation="process", env={"A": env["A"]})]
-    if shutil.which("node"):
-        code = 'export default {name: "node", handler: () => process.env.A}'
-        tools.append(plugin(folder, code, "node", "node.mjs", env={"A": env["A"]}))
+    monkeypatch.setenv("PATH", f"{os.path.dirname(peers.node())}:{os.environ['PATH']}")
+    code = 'export default {name: "node", handler: () => process.env.A}'
+    tools.append(plugin(folder, code, "node", "node.mjs", env={"A": env["A"]}))
     secrets = {"command": ["echo", "V=brûlée"]}
     config = write_config(tmp_path, servers, tools=tools, secrets=secrets)
 

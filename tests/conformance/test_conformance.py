@@ -14,6 +14,8 @@ from tests.conformance.driver import play
 from tests.support import peers
 from tests.support.gateway import open_web_gateway
 
+pytestmark = pytest.mark.slow
+
 RELAY = Path(__file__).with_name("relay.py")
 
 

@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.oauth.conftest import world  # noqa: F401
 from tests.support.gateway import PROGRAM
+from tests.support.outside import require
 
 # It is to talk to nothing but loopback.
 QUIET = [
@@ -20,8 +21,7 @@ QUIET = [
 @pytest.fixture
 def page():
     """A script's error, or a breach of the content security policy, fails the test."""
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("Chromium is not installed")
+    require(chromium := shutil.which("chromium"), "Chromium is not installed")
     expect.set_options(timeout=30_000)
     problems = []
     with sync_playwright() as playwright:

@@ -1,7 +1,11 @@
 """Who the console's API answers."""
 
+import pytest
+
 from tests.support.gateway import open_web_gateway, report
 from tests.support.web import open_http
+
+pytestmark = pytest.mark.slow
 
 AGENTS = {"ann": {"token": "a" * 32, "can_approve": True}, "anyone": {"anonymous": True}}
 FRIEND = "https://friend.example"

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 import trio
 from playwright.sync_api import expect
 
@@ -11,6 +12,8 @@ from tests.oauth.world import consent
 from tests.relay.asking import ELICIT, FORM
 from tests.support.gateway import write_config
 from tests.support.peers import free_port
+
+pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 SCHEMA = {

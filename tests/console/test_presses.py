@@ -13,6 +13,8 @@ from tests.console.test_browser import enter, press, try_tool, view
 from tests.relay.asking import ELICIT, FORM
 from tests.support.gateway import PROGRAM, write_config
 
+pytestmark = pytest.mark.slow
+
 HELD = [{"match": "one.echo", "approval": "required"}]
 SECRET = "hunter2-hunter2-77"
 # Counts each request as the page makes it, so that "no second one" needs no wait.

@@ -2,9 +2,12 @@
 
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.test_browser import enter, view
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_view_says_that_the_home_is_gone(page, gateways, tmp_path, home):

@@ -77,6 +77,7 @@ async def test_the_python_plugin():
     assert result.structured == {"status": "sent"}
 
 
+@pytest.mark.slow
 async def test_the_node_plugin(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(peers.node()).parent}:{os.environ['PATH']}")
     (entry := tmp_path / "calc.mjs").write_text(blocks("docs/plugins.md", "js")[0])
@@ -86,6 +87,7 @@ async def test_the_node_plugin(tmp_path, monkeypatch):
         assert (await gateway.call("mean", {"numbers": [1, 2]})).structured == {"mean": 1.5}
 
 
+@pytest.mark.slow
 async def test_providing_tools(tmp_path):
     agents = {"collector": {"token": "t" * 32, "can_provide": True}}
     async with (
@@ -105,6 +107,7 @@ async def test_the_tests_with_faults(tmp_path):
     await run_block("testing.md", 1)["test_a_remote_server_comes_back"]()
 
 
+@pytest.mark.slow
 async def test_the_embedding_example():
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     command = [sys.executable, peers.ROOT / "examples/embed.py"]

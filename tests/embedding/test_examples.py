@@ -10,6 +10,8 @@ from hermes_actors import load_config, open_gateway
 from tests.support import peers
 from tests.support.peers import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("script", "arguments", "expected"),

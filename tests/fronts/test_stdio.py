@@ -6,6 +6,8 @@ from hermes_actors.testing import FaultyServer
 from tests.support.client import MODERN, PREFIX, RpcFailure, failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, run_command, write_config
 
+pytestmark = pytest.mark.slow
+
 LIST_CHANGED = "notifications/tools/list_changed"
 ODD = {"big": 2**80 + 1, "surrogate": "a\ud800b", "lines": "\n\u2028\0é😀", "none": None}
 MIRROR = {"name": "mirror", "inputSchema": {"type": "object"}, "x-vendor": ODD}

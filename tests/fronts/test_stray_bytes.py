@@ -15,6 +15,8 @@ from tests.support.gateway import open_program, open_run, run_command, write_con
 from tests.support.gateway import open_web_gateway as open_web
 from tests.support.web import http_client, ws_client
 
+pytestmark = pytest.mark.slow
+
 PARSE_ERROR = -32700
 CALL = b'{"jsonrpc":"2.0","id":"x","method":"tools/call","params":%s}'
 ECHO = b'{"name":"one.echo","arguments":{"text":"caf%s"}}'

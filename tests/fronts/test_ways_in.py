@@ -7,6 +7,8 @@ from tests.support.client import MODERN, PREFIX
 from tests.support.gateway import open_run, open_web_gateway, run_command, write_config
 from tests.support.web import JSON, bearer, http_client, open_http
 
+pytestmark = pytest.mark.slow
+
 LONG = "sixteen-in-total"
 # The gateway does not take this for loopback, though the resolver makes it 127.0.0.1.
 ELSEWHERE = "127.1:0"

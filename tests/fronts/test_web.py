@@ -17,6 +17,8 @@ from tests.support.client import failure_of, text_of
 from tests.support.gateway import ANONYMOUS, open_run, open_web_gateway, run_command, write_config
 from tests.support.web import FRONTS, JSON, bearer, http_client, open_http, ws_client
 
+pytestmark = pytest.mark.slow
+
 SERVERS = {"one": FaultyServer().entry()}
 HELLO = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {}}
 PING = {"jsonrpc": "2.0", "id": "7", "method": "ping"}

@@ -2,11 +2,14 @@
 
 from urllib.parse import parse_qsl, urlencode
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hermes_actors._sources.mcp.oauth.callback import LoginRequest
 from tests.fuzz.mutating import ODD_TEXTS, examples, typos
+
+pytestmark = pytest.mark.slow
 
 STATE = "Zm9v-YmFy_0"
 START = "http://127.0.0.1:8000/callback?"

@@ -19,6 +19,8 @@ from tests.config.conftest import Loader
 from tests.fuzz.mutating import ODD_TEXTS, examples, joined, mutations, typos
 from tests.support.peers import ROOT
 
+pytestmark = pytest.mark.slow
+
 READERS = {".yaml": yaml.safe_load, ".json": json5.loads, ".toml": tomllib.loads}
 FILES = [*sorted(ROOT.glob("tests/config/samples/*")), ROOT / "tests/fuzz/every_key.yaml"]
 TEXTS = [path.read_text() for path in FILES]

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 
 import cattrs
+import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,6 +22,8 @@ from hermes_actors._sources.api.requests import build_request
 from hermes_actors._wire.codec import decode, encode
 from tests.fuzz.mutating import ODD_VALUES, examples, mutations, typos
 from tests.sources.test_openapi import SPEC
+
+pytestmark = pytest.mark.slow
 
 TEXT = SPEC % "http://api.invalid"
 SHOP = json.loads(json.dumps(yaml.safe_load(TEXT), default=str))

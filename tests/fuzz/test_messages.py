@@ -4,6 +4,7 @@ import json
 import logging
 from contextlib import asynccontextmanager
 
+import pytest
 import trio
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +18,8 @@ from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import PATIENCE
 from tests.fuzz.mutating import examples, mutations, typos
 from tests.support.client import MODERN, PREFIX
+
+pytestmark = pytest.mark.slow
 
 ENVELOPE = {
     f"{PREFIX}protocolVersion": MODERN,

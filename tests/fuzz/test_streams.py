@@ -3,12 +3,15 @@
 import json
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hermes_actors._wire.events import Event, EventParser
 from hermes_actors._wire.framing import Fragment, LineSplitter, bounded
 from tests.fuzz.mutating import examples, in_chunks, joined
+
+pytestmark = pytest.mark.slow
 
 BULK = b"x" * 1100
 FIELDS = [b"data: ", b"data: ", b"data:", b"data", b"event: ", b"id: ", b": ", b"other: ", b""]

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 
+import pytest
 import trio
 
 from hermes_actors import ApprovalDenied, load_config, open_gateway
@@ -11,6 +12,8 @@ from tests.chaos.rig import until
 from tests.hermes.homes import CLUB, PIP, SESSIONS, connect, copy_home, open_bridge, say
 from tests.support.client import text_of
 from tests.support.gateway import open_program
+
+pytestmark = pytest.mark.slow
 
 
 async def test_commits_in_the_log_are_seen_whatever_their_timestamps(hermes_home):

@@ -7,6 +7,8 @@ from tests.hermes.homes import PIP, open_bridge
 from tests.support import peers
 from tests.support.gateway import report
 
+pytestmark = pytest.mark.slow
+
 
 async def outcomes():
     calls = await report("calls")

@@ -17,6 +17,8 @@ from tests.support import peers
 from tests.support.client import text_of
 from tests.support.gateway import open_program, report, write_config
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def empty_home(tmp_path, monkeypatch):

@@ -15,6 +15,8 @@ from tests.chaos.rig import until
 from tests.hermes.homes import PIP, connect, copy_home, open_bridge, say
 from tests.support.gateway import open_stdio_gateway, write_config
 
+pytestmark = pytest.mark.slow
+
 MB = 2**20
 
 

@@ -9,11 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.outside import require
+
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(600)
 def test_hostile_text_takes_linear_work(tmp_path):
-    if shutil.which("valgrind") is None:
-        pytest.skip("Valgrind is not installed")
+    require(shutil.which("valgrind"), "Valgrind is not installed")
     counter = ["valgrind", "--tool=cachegrind", "--cache-sim=no", f"--log-file={tmp_path}/%p"]
     program = [sys.executable, Path(__file__).with_name("count_instructions.py")]
     command = [*counter, "--cachegrind-out-file=/dev/null", *program]

@@ -12,6 +12,8 @@ from hermes_actors._sources.api.openapi.document import Document, Unmappable
 from hermes_actors._sources.api.openapi.operations import map_operations
 from tests.sources.test_openapi import shop
 
+pytestmark = pytest.mark.slow
+
 MB = 2**20
 
 

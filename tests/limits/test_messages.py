@@ -13,6 +13,8 @@ from tests.support.client import RpcFailure, failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, open_web_gateway, write_config
 from tests.support.web import http_client, ws_client
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 100_000
 PLUGIN = """
 from hermes_actors import HermesTool

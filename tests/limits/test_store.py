@@ -8,6 +8,8 @@ import pytest
 from hermes_actors._store import configs, links, pins, tasks
 from hermes_actors._store.database import Database
 
+pytestmark = pytest.mark.slow
+
 WEEK = 7 * 24 * 3600
 
 

@@ -14,6 +14,8 @@ from tests.sources.test_openapi import shop
 from tests.support.gateway import ANONYMOUS, report, write_config
 from tests.support.web import JSON, open_http
 
+pytestmark = pytest.mark.slow
+
 HELLO = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {}}
 
 

@@ -10,6 +10,8 @@ from hermes_actors import NeedsLogin
 from tests.oauth.world import browse
 from tests.support.gateway import report, run_command
 
+pytestmark = pytest.mark.slow
+
 
 async def hand_to_hermes(world, **token_changes):
     """Log in, and move that login into files of Hermes's form."""

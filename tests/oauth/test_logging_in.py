@@ -12,6 +12,8 @@ from tests.oauth.world import browse, consent, is_free, redirect_of, visit
 from tests.support.gateway import report
 from tests.support.peers import free_port, serve_on_loopback
 
+pytestmark = pytest.mark.slow
+
 MACHINE = {"flow": "client_credentials", "client_id": "machine"}
 
 

@@ -8,6 +8,8 @@ from hermes_actors import Unavailable
 from tests.chaos.rig import until
 from tests.oauth.world import refreshes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def clock():

@@ -15,6 +15,8 @@ from tests.chaos.rig import until
 from tests.oauth.world import browse, is_free, redirect_of, refreshes
 from tests.support.gateway import open_run, open_stdio_gateway
 
+pytestmark = pytest.mark.slow
+
 
 def oauth_actor(gateway):
     return gateway._core.sources.credentials("notes").ref

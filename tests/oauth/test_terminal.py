@@ -4,10 +4,14 @@ import re
 import signal
 import stat
 
+import pytest
+
 from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import until
 from tests.oauth.world import consent, in_terminal, is_free, redirect_of, visit
 from tests.support.gateway import open_run, report, run_command
+
+pytestmark = pytest.mark.slow
 
 
 def browser_script(folder):

@@ -5,12 +5,15 @@ import re
 import stat
 import subprocess
 
+import pytest
 import trio
 
 from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import until
 from tests.support.client import failure_of
 from tests.support.gateway import PROGRAM, open_stdio_gateway, report, run_command, write_config
+
+pytestmark = pytest.mark.slow
 
 SERVERS = {"one": FaultyServer(stderr="hello \x1b[2J\n").entry(), "bad": {"command": "${UNSET}"}}
 

@@ -16,6 +16,8 @@ from hermes_actors.testing import FaultyServer, kill
 from tests.chaos.rig import pid_of, until
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
 
+pytestmark = pytest.mark.slow
+
 SECRET = "hunter2-hunter2-77"
 
 

@@ -12,6 +12,8 @@ from tests.support.gateway import ANONYMOUS, open_run, open_web_gateway, report,
 from tests.support.peers import serve_on_loopback
 from tests.support.web import bearer, http_client, open_http
 
+pytestmark = pytest.mark.slow
+
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 PARENT = f"00-{TRACE}-00f067aa0ba902b7-01"
 ODD = 'say "hi"\\'

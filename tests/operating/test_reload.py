@@ -16,6 +16,8 @@ from tests.support.gateway import (
 )
 from tests.support.web import http_client, ws_client
 
+pytestmark = pytest.mark.slow
+
 CHANGED = "notifications/tools/list_changed"
 
 

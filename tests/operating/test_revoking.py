@@ -11,6 +11,8 @@ from tests.fronts.test_ways_in import status_of
 from tests.support.gateway import open_web_gateway, report, run_command, write_config
 from tests.support.web import bearer, ws_client
 
+pytestmark = pytest.mark.slow
+
 LEAVER, STAYER, NEW = "the-token-of-a-leaver", "the-token-of-a-stayer", "a-token-that-is-new"
 AGENTS = {"leaver": {"token": "${LEAVER}"}, "stayer": {"token": STAYER}}
 SLIP = [{"approval": "required"}]

@@ -14,6 +14,8 @@ from tests.support.client import text_of
 from tests.support.gateway import open_web_gateway, report, run_command, write_config
 from tests.support.web import bearer, http_client, open_http
 
+pytestmark = pytest.mark.slow
+
 SERVERS = {"one": FaultyServer().entry()}
 
 

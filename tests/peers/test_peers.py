@@ -12,6 +12,8 @@ from hermes_actors.testing import FaultyServer
 from tests.support import peers
 from tests.support.peers import call_step, run_typescript_client
 
+pytestmark = pytest.mark.slow
+
 SAMPLE = {
     "messages": [{"role": "user", "content": {"type": "text", "text": "Hi"}}],
     "maxTokens": 5,

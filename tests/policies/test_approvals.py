@@ -23,6 +23,7 @@ async def held(gateway, client, tool="one.echo", **arguments):
     return request_id, (await gateway.wait_stderr(r"approve (\w+)`"))[1]
 
 
+@pytest.mark.slow
 async def test_once_deny_always_and_revoke(tmp_path):
     server = FaultyServer(journal=tmp_path / "journal")
     config = write_config(
@@ -84,6 +85,7 @@ async def test_a_resource_cannot_be_read_around_an_approval(tmp_path):
             await client.request("resources/read", uri="faulty://shared")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("era", ["legacy", "modern"])
 async def test_a_form_that_the_client_cannot_show_goes_to_the_owner(tmp_path, era):
     config = write_config(tmp_path, {"one": FaultyServer(era=era).entry()})

@@ -16,7 +16,7 @@ from tests.relay.asking import ELICIT
 from tests.support.client import failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
 
-pytestmark = pytest.mark.usefixtures("each_store")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("each_store")]
 
 SECRET = "hunter2-of-the-gateway"
 ANYTHING = {"name": "run", "inputSchema": {"type": "object"}}

@@ -66,6 +66,7 @@ async def test_a_change_between_two_runs_ends_it(tmp_path, change):
             assert await desk.is_asked(gateway) == is_asked
 
 
+@pytest.mark.slow
 async def test_it_ends_with_its_agent_but_not_at_the_hands_of_another_configuration(tmp_path):
     desk = Desk(tmp_path)
     async with open_gateway(config := desk.config(), on_approval=desk) as gateway:

@@ -10,6 +10,8 @@ from tests.policies.scripted import scripted
 from tests.support.client import RpcFailure, failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, report, write_config
 
+pytestmark = pytest.mark.slow
+
 PINNED = {"pin": True}
 
 

@@ -15,6 +15,7 @@ def described(text):
     return [{"name": "t", "description": text, "inputSchema": {"type": "object"}}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_pinned", [True, False])
 async def test_a_change_is_reported_and_blocks_a_pinned_tool_until_accepted(rig, caplog, is_pinned):
     async def is_blocked():

@@ -79,6 +79,7 @@ async def test_a_glob_does_not_reach_a_tool_through_a_name_that_it_never_has():
     assert names == {"mcp__files__read", "mcp__git__status"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 async def test_what_was_denied_or_held_stays_so_whatever_happens_to_its_name(seed):
     chance = random.Random(seed)
@@ -190,6 +191,7 @@ async def test_an_agent_learns_nothing_of_a_server_whose_tools_it_is_denied(tmp_
             assert known == [not agent["deny"]] * 4
 
 
+@pytest.mark.slow
 async def test_check_fails_on_a_pattern_that_restricts_nothing(tmp_path):
     async def check(servers, **settings):
         config = write_config(tmp_path, servers, **settings)

@@ -82,6 +82,7 @@ async def test_tasks_are_shared_by_a_home_and_outlive_their_gateway(tmp_path):
             assert (await status(done))["result"]["content"][0]["text"] == "slept"
 
 
+@pytest.mark.slow
 async def test_a_task_gets_the_grace_and_its_result_outlives_the_rule(tmp_path):
     servers = {"one": FaultyServer().entry()}
     async with open_stdio_gateway(write_config(tmp_path, servers, **SETTINGS)) as (_, client):

@@ -9,6 +9,8 @@ from tests.support.client import text_of
 from tests.support.gateway import open_web_gateway
 from tests.support.peers import call_step
 
+pytestmark = pytest.mark.slow
+
 DOCUMENT = "demo://resource/static/document/architecture.md"
 STEPS = [
     {"method": "waitForTools", "params": ["echo", "trigger-sampling-request", "get-roots-list"]},

@@ -10,6 +10,8 @@ from tests.support.client import text_of
 from tests.support.gateway import PROGRAM, write_config
 from tests.support.peers import call_step, run_typescript_client
 
+pytestmark = pytest.mark.slow
+
 CLIENTS = pytest.mark.parametrize(("sdk", "version"), [("v1", "2025-11-25"), ("v2", "2026-07-28")])
 
 

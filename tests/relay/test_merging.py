@@ -8,6 +8,8 @@ from tests.support.client import PREFIX, RpcFailure, text_of
 from tests.support.gateway import open_web_gateway
 from tests.support.web import FRONTS, http_client
 
+pytestmark = pytest.mark.slow
+
 ERAS = ["legacy", "modern"]
 UPDATED = "notifications/resources/updated"
 pairings = pytest.mark.parametrize(

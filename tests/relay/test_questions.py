@@ -9,6 +9,8 @@ from tests.support.client import RpcFailure
 from tests.support.gateway import open_stdio_gateway, open_web_gateway, write_config
 from tests.support.web import FRONTS, http_client
 
+pytestmark = pytest.mark.slow
+
 ERAS = ["legacy", "modern"]
 AGENTS = {name: {"token": f"token-{name}"} for name in "abc"}
 URL = {"mode": "url", "url": "https://example.com/", "message": "Log in"}

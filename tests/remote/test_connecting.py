@@ -7,6 +7,8 @@ from hermes_actors import OutcomeUnknown, Overloaded, TooLarge, Unavailable
 from tests.chaos.rig import until
 from tests.support.peers import serve_on_loopback
 
+pytestmark = pytest.mark.slow
+
 TRANSPORTS = ["http", "sse", "websocket"]
 
 

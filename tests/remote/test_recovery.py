@@ -7,6 +7,8 @@ from hermes_actors import CallTimeout, OutcomeUnknown, RpcError, Unavailable
 from hermes_actors.testing import freeze
 from tests.chaos.rig import holdings, pid_of, until
 
+pytestmark = pytest.mark.slow
+
 REMOTES = [("http", "legacy"), ("http", "modern"), ("sse", "legacy"), ("websocket", "legacy")]
 NEW_TOOL = {"name": "new", "inputSchema": {"type": "object"}}
 

@@ -10,6 +10,8 @@ from hermes_actors import BrokenCircuit, CallError, OutcomeUnknown, RpcError
 from tests.sources.api_server import ApiServer
 from tests.support.gateway import open_web_gateway
 
+pytestmark = pytest.mark.slow
+
 QUICKLY = {"retry": {"backoff_ms": 1}}
 JSON = {"content-type": "application/json"}
 

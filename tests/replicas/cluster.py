@@ -7,10 +7,10 @@ import shutil
 from contextlib import AsyncExitStack, asynccontextmanager
 from types import SimpleNamespace
 
-import pytest
 import trio
 
 from tests.support.gateway import ANONYMOUS, open_program, run_command, write_config
+from tests.support.outside import require
 from tests.support.peers import ROOT, free_port, serving
 from tests.support.web import open_http
 
@@ -62,8 +62,8 @@ async def eventually(look, is_so=bool):
 
 @asynccontextmanager
 async def open_balancer(folder, replicas):
-    if (program := shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")) is None:
-        pytest.skip("HAProxy is not installed")
+    program = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
+    require(program, "HAProxy is not installed")
     ports = [port := free_port(), *(replica.port for replica in replicas)]
     documented = (ROOT / "docs/haproxy.cfg").read_text()
     text = re.sub(r":890(\d)", lambda it: f":{ports[int(it[1]) % len(ports)]}", documented)

@@ -16,6 +16,8 @@ from tests.support.gateway import ANONYMOUS, report, run_command, write_config
 from tests.support.postgres import PASSWORD, sql
 from tests.support.web import http_client
 
+pytestmark = pytest.mark.slow
+
 
 async def sources_of(replica):
     async with http_client(replica, era="modern") as client:
@@ -151,7 +153,7 @@ async def test_pushes_at_once_get_a_number_each(url, tmp_path):
             (folder := tmp_path / str(port)).mkdir()
             nursery.start_soon(lambda folder=folder, port=port: push(url, folder, {}, port=port))
     assert sql(url, "SELECT version FROM configs ORDER BY 1") == [(1,), (2,), (3,), (4,)]
-    assert sql(url, "SELECT version FROM migrations") == [(1,)]
+    assert sql(url, "SELECT version FROM migrations ORDER BY 1") == [(1,), (2,)]
 
 
 async def test_a_store_that_cannot_be_used_is_named_without_its_password(url, postgres):

@@ -18,6 +18,8 @@ from tests.support.gateway import open_stdio_gateway, report, run_command, write
 from tests.support.postgres import sql
 from tests.support.web import http_client
 
+pytestmark = pytest.mark.slow
+
 
 async def test_a_login_is_sealed_and_opens_with_its_key_alone(world, url, store_key, monkeypatch):
     monkeypatch.setenv("HERMES_ACTORS_STORE", url)

@@ -13,6 +13,8 @@ from tests.support.gateway import open_stdio_gateway, report, run_command, write
 from tests.support.postgres import PASSWORD, sql
 from tests.support.web import http_client
 
+pytestmark = pytest.mark.slow
+
 POLICIES = [{"match": "*.whoami", "approval": "required"}, {"match": "*.sleep", "mode": "async"}]
 
 

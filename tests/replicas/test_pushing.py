@@ -1,9 +1,13 @@
 """A version that a replica refuses."""
 
+import pytest
+
 from hermes_actors.testing import FaultyServer
 from tests.operating.test_revoking import LEAVER, STAYER, admitted
 from tests.replicas.cluster import open_replicas, push
 from tests.support.gateway import run_command, write_config
+
+pytestmark = pytest.mark.slow
 
 
 async def test_a_push_or_a_rollback_fails_unless_every_replica_has_applied_it(url, tmp_path):

@@ -13,6 +13,8 @@ from tests.support.client import RpcFailure, text_of
 from tests.support.gateway import open_program, report, run_command
 from tests.support.web import JSON, http_client, open_http, ws_client
 
+pytestmark = pytest.mark.slow
+
 
 async def api(replica, name, **params):
     token = await trio.Path(replica.env["HERMES_ACTORS_HOME"], "owner-token").read_text()

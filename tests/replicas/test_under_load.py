@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 
 import httpx2
+import pytest
 import trio
 
 from hermes_actors.testing import FaultyServer
@@ -13,6 +14,8 @@ from tests.replicas.cluster import TOKEN, eventually, open_balancer, open_replic
 from tests.support.client import MODERN, PREFIX, text_of
 from tests.support.gateway import report
 from tests.support.web import JSON, bearer, open_http
+
+pytestmark = pytest.mark.slow
 
 ENVELOPE = {f"{PREFIX}protocolVersion": MODERN, f"{PREFIX}clientCapabilities": {}}
 WRITERS, READERS = 6, 3

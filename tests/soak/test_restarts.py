@@ -11,6 +11,8 @@ from tests.soak.processes import end_all_in, working_in
 from tests.soak.sources import Source
 from tests.support.client import RpcFailure, text_of
 
+pytestmark = pytest.mark.slow
+
 
 def gateway_in(folder, **keys):
     gateway = Gateway(folder.resolve() / "gateway")

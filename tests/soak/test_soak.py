@@ -7,6 +7,8 @@ from tests.soak.chance import choose_seed
 from tests.soak.run import soak
 from tests.soak.summary import summarize
 
+pytestmark = pytest.mark.slow
+
 
 # The minute is that of the faults alone, and a failure waits out its own limits.
 @pytest.mark.timeout(600)

@@ -15,6 +15,8 @@ from tests.support.gateway import open_run, open_web_gateway, report, write_conf
 from tests.support.peers import free_port
 from tests.support.web import http_client
 
+pytestmark = pytest.mark.slow
+
 AGENTS = {
     "local": {"anonymous": True},
     "ann": {"token": "ann-token", "can_provide": True},

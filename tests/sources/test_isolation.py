@@ -13,6 +13,8 @@ from tests.sources.plugins import plugin
 from tests.support import peers
 from tests.support.gateway import open_stdio_gateway, write_config
 
+pytestmark = pytest.mark.slow
+
 PROBE = """
     import socket, neighbour
     from pathlib import Path

@@ -65,6 +65,7 @@ def shop(spec, **keys):
     return {"tools": [{"name": "shop", "type": "openapi", "spec": str(spec), **keys}]}
 
 
+@pytest.mark.slow
 async def test_a_real_fastapi_app(rig, monkeypatch):
     async def call(operation, /, **arguments):
         return (await gateway.call(f"shop__{operation}", arguments)).structured
@@ -155,6 +156,7 @@ async def test_a_spec_that_cannot_be_used_says_why(rig, api, body, why):
             await gateway.call("shop__anything")
 
 
+@pytest.mark.slow
 async def test_calls_go_on_while_a_thousand_operations_load(rig, api):
     async def keep_calling():
         while True:
@@ -235,6 +237,7 @@ async def test_exclude_matches_in_any_case_and_spelling(rig, api, pattern):
             await gateway.call("shop.deleteItem")
 
 
+@pytest.mark.slow
 async def test_check_fails_on_an_exclude_that_covers_nothing(api, tmp_path):
     async def check(*exclude):
         config = write_config(tmp_path, **shop(items_spec(tmp_path, api.url), exclude=exclude))

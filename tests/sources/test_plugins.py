@@ -19,6 +19,8 @@ from tests.sources.plugins import plugin
 from tests.support import peers
 from tests.support.gateway import open_stdio_gateway, report, write_config
 
+pytestmark = pytest.mark.slow
+
 UNRULY = """
     print("noise")
 

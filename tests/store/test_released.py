@@ -15,6 +15,8 @@ from tests.support.client import text_of
 from tests.support.gateway import open_program, report, run_command
 from tests.support.postgres import sql
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(__file__).parent / "released"
 RELEASES = sorted(path.parent.name for path in FOLDER.glob("*/expected.json"))
 # A task is kept for 7 days, which no setting changes. So the copy's task has ended just now.
@@ -45,7 +47,7 @@ def in_postgres(release, postgres, monkeypatch):
     return json.loads((release / "expected.json").read_bytes())["postgres"]
 
 
-@pytest.fixture(params=["in_home", "in_postgres"])
+@pytest.fixture(params=["in_home", pytest.param("in_postgres", marks=pytest.mark.slow)])
 def kept(request, release):
     """Put a copy in place, and return what the release's own commands said was in it."""
     return request.getfixturevalue(request.param)

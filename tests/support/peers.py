@@ -8,16 +8,16 @@ import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import pytest
 import trio
+
+from .outside import require
 
 ROOT = Path(__file__).parents[2]
 PEERS = ROOT / ".peers"
 
 
 def _installed(path, what):
-    if not (PEERS / path).exists():
-        pytest.skip(f"{what} is not installed: run `make peers`")
+    require((PEERS / path).exists(), f"{what} is not installed: run `make peers`")
     return str(PEERS / path)
 
 
@@ -50,14 +50,13 @@ def time_server():
 
 
 def bubblewrap():
-    if shutil.which("bwrap") is None:
-        pytest.skip("bubblewrap is not installed")
+    require(shutil.which("bwrap"), "bubblewrap is not installed")
 
 
 def container_image():
     image = "localhost/hermes-actors-test"
-    if not shutil.which("podman") or subprocess.call(["podman", "image", "exists", image]):
-        pytest.skip("Podman or its test image is not installed: install it, and run `make peers`")
+    is_there = shutil.which("podman") and not subprocess.call(["podman", "image", "exists", image])
+    require(is_there, "Podman or its test image is not installed: install it, and run `make peers`")
     return image
 
 

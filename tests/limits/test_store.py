@@ -8,6 +8,8 @@ import pytest
 from hermes_actors._store.engines.database import Database
 from hermes_actors._store.tables import configs, links, pins, tasks
 
+pytestmark = pytest.mark.slow
+
 WEEK = 7 * 24 * 3600
 
 

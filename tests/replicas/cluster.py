@@ -7,16 +7,20 @@ import shutil
 from contextlib import AsyncExitStack, asynccontextmanager
 from types import SimpleNamespace
 
-import pytest
 import trio
 
 from tests.support.gateway import ANONYMOUS, open_program, run_command, write_config
+from tests.support.outside import require
 from tests.support.peers import ROOT, free_port, serving
 from tests.support.web import open_http
 
+# What comes through the balancer is never anonymous.
+TOKEN = "the-token-of-the-balancers-clients"
+
 
 async def push(url, folder, servers, *, status=0, **settings):
-    usual = {"agents": ANONYMOUS, "limits": {"shutdown_notice_ms": 0}}
+    agents = ANONYMOUS | {"remote": {"token": TOKEN}}
+    usual = {"agents": agents, "limits": {"shutdown_notice_ms": 0}}
     config = write_config(folder, servers, **usual | settings)
     done = await run_command("config", "push", config, "--store", url, "--json")
     assert done.returncode == status, done.stderr
@@ -58,8 +62,8 @@ async def eventually(look, is_so=bool):
 
 @asynccontextmanager
 async def open_balancer(folder, replicas):
-    if (program := shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")) is None:
-        pytest.skip("HAProxy is not installed")
+    program = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
+    require(program, "HAProxy is not installed")
     ports = [port := free_port(), *(replica.port for replica in replicas)]
     documented = (ROOT / "docs/haproxy.cfg").read_text()
     text = re.sub(r":890(\d)", lambda it: f":{ports[int(it[1]) % len(ports)]}", documented)

@@ -68,7 +68,7 @@ def reload(
 def open_console(
     gateway: GatewayOption = None, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
-    from .login_prompt import has_browser  # It brings Trio, which the other commands do without.
+    from .._platform.terminal import has_browser  # It brings Trio, which is slow to import.
 
     link = request(choose_gateway(gateway, config, may_guess=True), "console", {}, timeout=30)
     if as_json:

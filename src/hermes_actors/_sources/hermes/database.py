@@ -31,8 +31,8 @@ _MAX_CHARACTERS = 2000
 class Unreadable(Exception):
     """The database cannot be read now. The message is for the caller."""
 
-    def __init__(self, path: Path, why: str) -> None:
-        super().__init__(f"Session database unavailable: {path}: {why}")
+    def __init__(self, path: Path, why: str, what: str = "Session database") -> None:
+        super().__init__(f"{what} unavailable: {path}: {why}")
 
 
 class Missing(Unreadable):

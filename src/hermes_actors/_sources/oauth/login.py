@@ -18,7 +18,7 @@ import trio
 from attrs import evolve
 
 from ..._config.models import OAuth
-from ..._config.oauth import names_this_machine
+from ..._config.entries.remote import names_this_machine
 from ..._errors import GatewayError, LoginFailed
 from ..._in_flight import InFlight
 from .account import Account

@@ -14,7 +14,6 @@ from .._config.models import Config, OAuth, Server
 from .._errors import ConfigError, GatewayError, LoginFailed
 from .._home import find_home
 from .._observe.redaction import Redactor
-from .._observe.terminal import printable
 from .._platform.process import cancel_at_signal
 from .._platform.terminal import has_terminal
 from .._sources.oauth.account import Account

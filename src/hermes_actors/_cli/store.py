@@ -13,7 +13,7 @@ from .._store import copying
 from .._store.engines.database import Database
 from .._store.engines.sqlite import state_path
 from .._store.leases import Lease, Leases
-from .._store.login_files import LoginFiles
+from .._store.logins import LoginFiles
 from .._store.store import logins_in
 from .lookup import find_store, open_database, require_store
 from .options import ConfigOption, JsonOption, StoreOption, use_store

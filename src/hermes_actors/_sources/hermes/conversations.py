@@ -10,8 +10,8 @@ from typing import Any
 
 from attrs import frozen
 
-from ..._text import NotText, decode_text
 from ..._protocol.codec import Json, as_object, decode
+from ..._text import NotText, decode_text
 from .database import Missing, Snapshot, Unreadable, open_snapshot
 
 # These stand before the system prompt in a row. To reach the others, SQLite must read through that.

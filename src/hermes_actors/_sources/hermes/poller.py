@@ -14,7 +14,7 @@ from typing import Any, Never
 import trio
 from attrs import define, field, frozen
 
-from ..._wire.codec import Json
+from ..._protocol.codec import Json
 from ...actors import Context
 from .conversations import Conversation, conversation_of, from_file, has_conversations
 from .database import (

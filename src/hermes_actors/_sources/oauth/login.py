@@ -17,8 +17,8 @@ from urllib.parse import parse_qsl, urlsplit
 import trio
 from attrs import evolve
 
-from ..._config.models import OAuth
 from ..._config.entries.remote import names_this_machine
+from ..._config.models import OAuth
 from ..._errors import GatewayError, LoginFailed
 from ..._in_flight import InFlight
 from .account import Account

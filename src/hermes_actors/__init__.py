@@ -29,8 +29,8 @@ from ._errors import (
 from ._version import __version__
 
 if TYPE_CHECKING:
-    from ._calls.approvals import ApprovalRequest
-    from ._catalog.source import SourceStatus
+    from ._calls.destination import SourceStatus
+    from ._calls.steps.approval import ApprovalRequest
     from ._config.loading import load_config
     from ._fronts.providing import provide_tools
     from ._gateway.embedding import Gateway, open_gateway
@@ -42,11 +42,11 @@ else:
     def __getattr__(name):
         # Imported at first use, so that `--help` and `hermes_actors.actors` do not pay for them.
         modules = {
-            "ApprovalRequest": "._calls.approvals",
+            "ApprovalRequest": "._calls.steps.approval",
             "Gateway": "._gateway.embedding",
             "HermesTool": "._toolbox.tool",
-            "LoginRequest": "._sources.oauth.callback",
-            "SourceStatus": "._catalog.source",
+            "LoginRequest": "._sources.oauth.login",
+            "SourceStatus": "._calls.destination",
             "ToolContext": "._toolbox.tool",
             "ToolResult": "._protocol.content",
             "load_config": "._config.loading",

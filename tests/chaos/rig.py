@@ -42,11 +42,15 @@ def holdings():
     def count(task):
         return 1 + sum(count(child) for n in task.child_nurseries for child in n.child_tasks)
 
+    def stored():
+        return sum("state.db" in file.path for file in process.open_files())
+
     process = psutil.Process()
-    # The store is opened at its first use.
-    stored = [file for file in process.open_files() if "state.db" in file.path]
     gc.collect()  # A socket that only the collector closes raises a warning, which is an error.
-    return count(trio.lowlevel.current_root_task()), process.num_fds() - len(stored)
+    while True:  # The store's threads open and close its files when they please.
+        before, descriptors, after = stored(), process.num_fds(), stored()
+        if before == after:
+            return count(trio.lowlevel.current_root_task()), descriptors - after
 
 
 class PendingCall:

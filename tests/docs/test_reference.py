@@ -136,7 +136,7 @@ async def test_the_policy_table_has_the_models_keys_and_the_defaults_that_calls_
     async with open_gateway(config, tools=[spelt_out, left_out]) as gateway:
         await gateway.wait_started()
         core = gateway._core
-        one, other = (core.calls.policies.plan(tool) for tool in core.catalog.tools())
+        one, other = (tool.plan for tool in core.catalog.tools())
     assert one == other
     unstated = {name for name in expected if not rows[name][0]}
     assert unstated == {"timeout_ms", "idempotent", "max_concurrency", "approval"}

@@ -132,7 +132,7 @@ async def test_a_poller_that_is_killed_again_and_again_sees_each_message_once(
     look, looks = poller._look, itertools.count()
     monkeypatch.setattr(poller, "_look", look_and_sometimes_crash)
     async with open_bridge(hermes_home) as bridge:
-        actor = bridge.gateway._core.sources.running["chats"].poller
+        actor = bridge.gateway._core.sources.running["chats"].actor
         with connect(hermes_home) as db:
             for number in range(600):
                 say(db, str(number), at=1 + number % 3)

@@ -178,12 +178,13 @@ async def test_a_server_that_is_parked_comes_up_once_its_entry_is_mended(rig):
 
 
 async def test_reloads_that_follow_closely_cut_off_no_call(rig):
-    async with rig.open(one=entry()) as gateway, trio.open_nursery() as nursery:
+    async with rig.open(one=entry()) as gateway:
         call = await rig.start_write("one", seconds=1.5).under_way()
-        for version in "234":
-            nursery.start_soon(gateway.reload, configured({"one": entry(version)}))
-            await trio.testing.wait_all_tasks_blocked()
-            rig.clock.jump(3)
+        async with trio.open_nursery() as nursery:
+            for version in "234":
+                nursery.start_soon(gateway.reload, configured({"one": entry(version)}))
+                await trio.testing.wait_all_tasks_blocked()
+                rig.clock.jump(3)
         assert (await gateway.call("one.whoami")).structured["env"]["VERSION"] == "4"
         assert (await call.ended()).text == "line"
 

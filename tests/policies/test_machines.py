@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hermes_actors._calls.breaker import Breaker
-from hermes_actors._calls.queues import FairQueue, QueueFull
-from hermes_actors._calls.retries import RetryRule
+from hermes_actors._calls.steps.attempts import RetryRule
+from hermes_actors._calls.steps.breaker import Breaker
+from hermes_actors._calls.steps.concurrency import FairQueue, QueueFull
 
 
 def run(breaker, now, *outcomes):

@@ -42,6 +42,8 @@ async def test_calls_go_on_what_is_unsafe_is_refused_and_all_resumes(own_postgre
     async with open_stdio_gateway(config) as (gateway, client):
         await client.tool_names()
         with away(own_postgres):
+            # Its pin was read before the store went away.
+            assert text_of(await client.call("pinned.echo", text="a")) == "a"
             for number in range(20):
                 assert text_of(await client.call("one.echo", text=str(number))) == str(number)
             calls = [
@@ -49,35 +51,36 @@ async def test_calls_go_on_what_is_unsafe_is_refused_and_all_resumes(own_postgre
                 for name, arguments in [
                     ("one.whoami", {}),
                     ("one.sleep", {"seconds": 0}),
-                    ("pinned.echo", {"text": ""}),
                 ]
             ]
             refusals = [failure_of(await client.finish(call)) for call in calls]
             assert [(it["code"], it["may_have_run"]) for it in refusals] == [
                 ("approval_denied", False),
                 ("unavailable", False),
-                ("unavailable", False),
             ]
             await gateway.wait_stderr("Calls go on")
             assert "cannot be used" in (await report("tree"))["store_error"]
         await gateway.wait_stderr("The store is back")
         assert not server.received(tool="whoami") + server.received(tool="sleep")
-        await eventually(
-            lambda: client.call("pinned.echo", text=""), lambda it: "isError" not in it
-        )
         echoes = await eventually(lambda: report("calls", "--tool", "one.echo"), lambda it: it[19:])
         assert len(echoes) == 20
     assert PASSWORD not in gateway.stderr
 
 
 async def test_a_gateway_with_its_own_file_starts_without_the_database(own_postgres, tmp_path):
-    config = write_config(tmp_path, {"one": FaultyServer().entry()}, store=own_postgres.url())
+    servers = {"one": FaultyServer().entry(), "pinned": FaultyServer().entry(pin=True)}
+    config = write_config(tmp_path, servers, store=own_postgres.url())
     own_postgres.stop()
     async with open_stdio_gateway(config) as (gateway, client):
         assert text_of(await client.call("one.echo", text="a")) == "a"
+        refusal = failure_of(await client.call("pinned.echo", text=""))
+        assert (refusal["code"], refusal["may_have_run"]) == ("unavailable", False)
         own_postgres.start()
         await gateway.wait_stderr("The store is back")
-    assert len(await report("calls", "--config", config)) == 1
+        await eventually(
+            lambda: client.call("pinned.echo", text=""), lambda it: "isError" not in it
+        )
+    assert len(await report("calls", "--config", config, "--tool", "one.echo")) == 1
 
 
 async def test_an_older_program_refuses_a_newer_schema(url, tmp_path):

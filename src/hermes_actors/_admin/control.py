@@ -6,7 +6,7 @@ import trio
 from attrs import asdict
 
 from .._addresses import source_name
-from .._catalog.calls import Caller
+from .._calls.call import Caller
 from .._errors import CallError
 from .._gateway.core import Core
 from .._gateway.reloading import Reloader
@@ -32,7 +32,7 @@ async def answer_owner(core: Core, reloader: Reloader | None, method: str, param
             with trio.move_on_after(params["wait"]):
                 await catalog.wait_until(lambda: not catalog.expected)
             tools = [definition for _, definition in core.calls.listing(agent)]
-            withheld = core.calls.lookup.withheld(agent)
+            withheld = core.calls.rights.withheld(agent)
             return {"tools": tools, "withheld": withheld, "starting": catalog.expected}
         case "call":
             return await _call(core, params)
@@ -102,7 +102,9 @@ async def _call(core: Core, params: Json) -> Json:
     # Which tool a name means can depend on every server that might offer it.
     await core.catalog.wait_settled()
     try:
-        result = await core.calls.call(params["name"], {"arguments": params["arguments"]}, caller)
+        result = await core.calls.call_tool(
+            params["name"], {"arguments": params["arguments"]}, caller
+        )
     except CallError as error:
         return error_result(error)
     return unwrap_result(result)

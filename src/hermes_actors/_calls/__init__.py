@@ -1,1 +1,1 @@
-"""The one path that every call takes."""
+"""A call, and the steps that it goes down. `pipeline.py` lists them."""

@@ -1,18 +1,20 @@
 """Every source's tools under one set of names."""
 
+from __future__ import annotations
+
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import trio
 from attrs import frozen
 
 from .._addresses import source_name
-from .._config.models import Config
+from .._config.models import Config, Entry, HttpTool, Plugin
 from .._protocol.codec import Json
 from .names import Claim, Identity, Rank, assign_names, natural_name
-from .source import OfferedTool, Source, Tool
+from .tools import Offer, Tool
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +28,8 @@ _MODEL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 @frozen
 class ListChanged:
+    """A source's tools, prompts or resources may be other than they were."""
+
     # `None` if the rules have changed, which may concern anyone.
     source: str | None
     kind: str
@@ -48,19 +52,14 @@ Watcher = Callable[[ListChanged | Notice], None]
 
 
 class Catalog:
+    """The sources that are listed, what each offers, and the names of all their tools."""
+
     def __init__(self, config: Config) -> None:
+        self.sources: dict[str, Registration] = {}
         # The agents that may attach as sources.
         self.providers: Sequence[str] = ()
-        # The sources whose tools go by their own names, which could be any.
-        self.local: set[str] = set()
-        # The gateways behind each source that is one.
-        self.gateways: dict[str, frozenset[str]] = {}
-        # The policies decide this, and put their answer here for all who check rights.
-        self.exposure_of: Callable[[Tool], str] = lambda tool: "stateless"
-        # They are told of each list that a source publishes, changed or not, before any client.
-        self.on_listing: list[Callable[[Source], None]] = []
-        self.sources: dict[str, Source] = {}
-        self._offers: dict[str, Sequence[OfferedTool]] = {}
+        # They are told of each offer that a source publishes, changed or not, before any client.
+        self.on_offer: list[Callable[[Registration], None]] = []
         # Sources whose list is on its way, and since when.
         self._expected: dict[str, float] = {}
         self._first_tools_at: float | None = None
@@ -71,28 +70,9 @@ class Catalog:
         self._index: tuple[list[Tool], dict[str, Tool]] | None = None
         self.reconfigure(config)
 
-    def add(self, source: Source, *, is_local: bool = False) -> None:
-        if is_local:
-            self.local.add(source.name)
-        self.sources[source.name] = source
-        self.expect(source.name)
-
-    def remove(self, source: str) -> None:
-        kinds = self.sources.pop(source).capabilities.keys() & {"prompts", "resources"}
-        self.local.discard(source)
-        self.withdraw(source, kinds)
-
-    def withdraw(self, source: str, kinds: Iterable[str] = ()) -> None:
-        """Take it as never having listed its tools."""
-        self._offers.pop(source, None)
-        self.gateways.pop(source, None)
-        self._index = None
-        self.stop_expecting(source)
-        for kind in ("tools", *kinds):
-            self.announce(ListChanged(None, kind))
-
     def reconfigure(self, config: Config) -> None:
-        self.naming, self.refused, self._index = config.settings.naming, config.refused, None
+        self.naming, self.refused = config.settings.naming, config.refused
+        self._config, self._index = config, None
         written = (*config.agents, *config.refused, *(entry.name for entry in config.entries))
         self._entry_names = {source_name(name): name for name in written}
 
@@ -100,34 +80,9 @@ class Catalog:
         """That of a tool which is not listed. With no `name`, it stands for any of the source's."""
         return Identity(self._entry_names.get(source, source), name)
 
-    def expect(self, source: str) -> None:
-        """Note that a new list is on its way, to be ended by `publish` or `stop_expecting`."""
-        if source in self.sources:
-            self._expected.setdefault(source, trio.current_time())
-
-    def stop_expecting(self, source: str) -> None:
-        self._expected.pop(source, None)
-        self.wake_waiters()
-
     def wake_waiters(self) -> None:
         """Have the conditions of `wait_until` looked at again."""
         self._arrivals.unpark_all()
-
-    def publish(self, source: str, tools: Sequence[OfferedTool]) -> bool:
-        """Replace a source's tools, and return whether that changed anything."""
-        changed = list(tools) != list(self._offers.get(source, ()))
-        is_arrival = not self.has_listed(source)
-        self._offers[source] = tools
-        self.stop_expecting(source)
-        if tools and not tools[0].is_built_in and self._first_tools_at is None:
-            self._first_tools_at = trio.current_time()
-        if changed:
-            self._index = None
-        for listener in self.on_listing if source in self.sources else ():
-            listener(self.sources[source])
-        if changed:
-            self.announce(ListChanged(source, "tools", is_arrival))
-        return changed
 
     def announce(self, change: ListChanged | Notice) -> None:
         for watcher in list(self._watchers):
@@ -142,13 +97,7 @@ class Catalog:
             del self._watchers[watcher]
 
     def has_listed(self, source: str) -> bool:
-        return source in self._offers
-
-    def offers(self, source: str) -> Sequence[OfferedTool]:
-        return self._offers.get(source, ())
-
-    def count(self, source: str) -> int:
-        return len(self._offers.get(source, ()))
+        return source in self.sources and self.sources[source].has_listed
 
     @property
     def expected(self) -> Sequence[str]:
@@ -190,8 +139,8 @@ class Catalog:
     def _name_tools(self) -> list[Tool]:
         offers = {
             Claim(source, tool.definition["name"], tool.rank, tool.rank is Rank.LOCAL): tool
-            for source in self.sources
-            for tool in self._offers.get(source, ())
+            for source, registration in self.sources.items()
+            for tool in registration.offer.tools
         }
         listed, clashes = assign_names(offers, self.naming, sources=self.sources)
         fallbacks = listed if self.naming == "hermes" else assign_names(offers, "hermes")[0]
@@ -203,12 +152,14 @@ class Catalog:
         tools = []
         for claim, offered in offers.items():
             name, fallback = listed[claim], fallbacks[claim]
-            entry = self._entry_names.get(claim.source, claim.source)
+            entry = self.sources[claim.source].entry
             natural = natural_name(claim, self.naming)
             tool = Tool(
-                source=self.sources[claim.source],
+                source=claim.source,
+                entry=entry,
+                config=self._config,
                 offered=offered,
-                identity=Identity(entry, claim.name, natural, name, claim.rank),
+                identity=Identity(entry.name, claim.name, natural, name, claim.rank),
                 name=claim.name,
                 address=f"{claim.source}.{claim.name}",
                 listed_name=name,
@@ -217,3 +168,93 @@ class Catalog:
             )
             tools.append(tool)
         return tools
+
+
+class Registration:
+    """A source's place in the catalog, which only that source and the reload write to.
+
+    A source that was removed goes on for a while, to finish its calls. What it then says is
+    ignored, since its name may be another's.
+    """
+
+    def __init__(self, catalog: Catalog, entry: Entry) -> None:
+        self.name = source_name(entry.name)
+        self.entry = entry
+        self.offer = Offer()
+        self.has_listed = False
+        # The gateways behind it, if it is one.
+        self.gateways: frozenset[str] = frozenset()
+        self._catalog = catalog
+        catalog.sources[self.name] = self
+        self.expect()
+
+    @property
+    def is_local(self) -> bool:
+        """Whether its tools go by their own names, which could be any."""
+        return isinstance(self.entry, Plugin | HttpTool)
+
+    @property
+    def is_expected(self) -> bool:
+        return self._is_current and self.name in self._catalog._expected
+
+    def reconfigure(self, entry: Entry) -> None:
+        self.entry, self._catalog._index = entry, None
+
+    def expect(self) -> None:
+        """Note that a new list is on its way, to be ended by `publish` or `stop_expecting`."""
+        if self._is_current:
+            self._catalog._expected.setdefault(self.name, trio.current_time())
+
+    def stop_expecting(self) -> None:
+        if self._is_current:
+            self._catalog._expected.pop(self.name, None)
+            self._catalog.wake_waiters()
+
+    def publish(self, offer: Offer, *, is_news: bool = False) -> None:
+        """Replace what it offers. Clients are told if the tools differ, or if it `is_news`."""
+        if not self._is_current:
+            return
+        catalog, is_arrival = self._catalog, not self.has_listed
+        has_changed = list(offer.tools) != list(self.offer.tools)
+        self.offer, self.has_listed = offer, True
+        self.stop_expecting()
+        if offer.tools and not offer.tools[0].is_built_in and catalog._first_tools_at is None:
+            catalog._first_tools_at = trio.current_time()
+        if has_changed:
+            catalog._index = None
+        for listener in catalog.on_offer:
+            listener(self)
+        if has_changed or is_news:
+            catalog.announce(ListChanged(self.name, "tools", is_arrival))
+
+    def note_gateways(self, gateways: frozenset[str]) -> None:
+        """A gateway in front of this one learns of them from our list of tools."""
+        if gateways != self.gateways:
+            self.gateways = gateways
+            self.announce(ListChanged(self.name, "tools", not self.has_listed))
+
+    def announce(self, news: ListChanged | Notice) -> None:
+        if self._is_current:
+            self._catalog.announce(news)
+
+    def withdraw(self) -> None:
+        """Take it as never having listed."""
+        if self._is_current:
+            self._clear()
+
+    def remove(self) -> None:
+        self.stop_expecting()
+        del self._catalog.sources[self.name]
+        self._clear()
+
+    @property
+    def _is_current(self) -> bool:
+        return self._catalog.sources.get(self.name) is self
+
+    def _clear(self) -> None:
+        kinds = self.offer.capabilities.keys() & {"prompts", "resources"}
+        self.offer, self.has_listed, self.gateways = Offer(), False, frozenset()
+        self._catalog._index = None
+        self.stop_expecting()
+        for kind in ("tools", *kinds):
+            self._catalog.announce(ListChanged(None, kind))

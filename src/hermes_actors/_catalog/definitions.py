@@ -5,15 +5,19 @@ them every tool of every server. Well-formed definitions pass untouched.
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 
-from .._config.models import ToolFilter
+from attrs import Factory, field, frozen
+
+from .._config.models import Policy, ToolFilter
 from .._protocol.codec import Json
 from .._protocol.headers import marks_arguments
 from .._schemas.validation import Schema
+from .._store.tables.pins import hash_of
 from .injection import scan
+from .names import Rank
 from .patterns import covers, covers_loosely
-from .source import OfferedTool
 
 _MAX_NAME_CHARACTERS = 1024
 _COMPILE_SECONDS = 0.25
@@ -36,6 +40,37 @@ _ANNOTATION_TYPES = {
 }
 _TASK_SUPPORT = ("forbidden", "optional", "required")
 _SCHEMA_TYPES = {"$schema": str, "properties": dict, "required": list}
+
+
+@frozen
+class OfferedTool:
+    """A tool as its source gives it: a well-formed MCP definition under its original name."""
+
+    definition: Json
+    rank: Rank = Rank.SERVER
+    warnings: tuple[str, ...] = field(default=(), eq=False)
+    # Whether some of its arguments are to be repeated in HTTP headers.
+    marks_arguments: bool = False
+    # What the tool itself asks for. The configuration overrides it.
+    policy: Policy = field(factory=Policy)
+    # The gateway's own, to which no rule of the configuration applies.
+    is_built_in: bool = False
+    # Mends arguments before they are validated.
+    coerce: Callable[[Json], Json] | None = None
+    input_schema: Schema = field(
+        default=Factory(lambda tool: Schema(tool.definition["inputSchema"]), takes_self=True),
+        eq=False,
+    )
+
+    @cached_property
+    def digest(self) -> str:
+        """The hash of its definition, to which pins and grants are tied."""
+        return hash_of(self.definition)
+
+    @cached_property
+    def output_schema(self) -> Schema | None:
+        declared = self.definition.get("outputSchema")
+        return None if declared is None else Schema(declared)
 
 
 def compile_budget() -> float:

@@ -6,24 +6,24 @@ from .._config.models import Agent
 from .._protocol.codec import Json
 from .catalog import Catalog
 from .names import Identity
-from .source import EXPOSURE_REASONS, Source, Tool
+from .tools import EXPOSURE_REASONS, Tool
 
-READERS = {"resources": "read_resource", "prompts": "get_prompt"}
+_READERS = {"resources": "read_resource", "prompts": "get_prompt"}
 
 
 def may_use(agent: Agent, identity: Identity) -> bool:
     return _why_not(agent, identity) is None
 
 
-def why_withheld(agent: Agent, tool: Tool, catalog: Catalog) -> str | None:
+def why_withheld(agent: Agent, tool: Tool) -> str | None:
     return _why_not(agent, tool.identity) or (
-        EXPOSURE_REASONS.get(catalog.exposure_of(tool)) if agent.profile == "harness" else None
+        EXPOSURE_REASONS.get(tool.plan.exposure) if agent.profile == "harness" else None
     )
 
 
-def subject_of(identity: Identity, exposure: str) -> Json:
+def subject_of(tool: Tool) -> Json:
     """What a held call is stored with, so that any process can tell who may judge it."""
-    return {"identity": asdict(identity), "exposure": exposure}
+    return {"identity": asdict(tool.identity), "exposure": tool.plan.exposure}
 
 
 def may_judge(agent: Agent, subject: Json) -> bool:
@@ -39,25 +39,29 @@ def may_use_source(agent: Agent, source: str, catalog: Catalog) -> bool:
     """Whether `agent` may use anything of a source, and so may know that it is there."""
     if agent.allow is None and not agent.deny and agent.profile is None:
         return True
-    if not catalog.count(source):
+    if not (tools := [tool for tool in catalog.tools() if tool.source == source]):
         return may_use(agent, catalog.identity(source))
-    tools = (tool for tool in catalog.tools() if tool.source.name == source)
-    return any(not why_withheld(agent, tool, catalog) for tool in tools)
+    return any(not why_withheld(agent, tool) for tool in tools)
 
 
-def sources_with(
+def readers(
     capability: str, catalog: Catalog, agent: Agent, *, listing: bool = False
-) -> list[Source]:
-    """The sources whose resources, or prompts, `agent` may use.
+) -> list[Tool]:
+    """For each source whose resources, or prompts, `agent` may use: the tool that reads them.
 
     The right is that to the utility tools, so that neither way can get around the other.
     """
-    names = [READERS[capability], *([f"list_{capability}"] if listing else [])]
+
+    def usable(source: str, name: str) -> Tool | None:
+        tool = catalog.find(f"{source}.{name}")
+        return None if tool is None or why_withheld(agent, tool) else tool
+
     return [
-        source
-        for source in catalog.sources.values()
-        if capability in source.capabilities
-        and all(_may_use_name(agent, source.name, name, catalog) for name in names)
+        tool
+        for name, source in catalog.sources.items()
+        if capability in source.offer.capabilities
+        and (tool := usable(name, _READERS[capability]))
+        and (not listing or usable(name, f"list_{capability}"))
     ]
 
 
@@ -67,9 +71,3 @@ def _why_not(agent: Agent, identity: Identity) -> str | None:
     if agent.allow is not None and not identity.is_granted_by(agent.allow):
         return "its `allow` does not cover it"
     return None
-
-
-def _may_use_name(agent: Agent, source: str, name: str, catalog: Catalog) -> bool:
-    if (tool := catalog.find(f"{source}.{name}")) is not None:
-        return not why_withheld(agent, tool, catalog)
-    return may_use(agent, catalog.identity(source, name))

@@ -13,6 +13,7 @@ from .._errors import ConfigError, GatewayError
 from .._home import find_home
 from .._observe.terminal import spelled_out
 from .._protocol.codec import Json
+from .._protocol.payloads import opened
 from .._store.leases import Leases
 from .._store.tables import approvals
 from .._store.tables.approvals import Decision, Pending, Verdict
@@ -100,7 +101,7 @@ def _decide(
     *,
     as_json: bool,
 ) -> None:
-    answer, leases = None if content is None else parse_object(content), Leases(find_home())
+    answer, leases = None if content is None else opened(parse_object(content)), Leases(find_home())
     with open_database(find_store(config)) as database:
         waiting = {each.id: each for each in database.run_blocking(approvals.waiting)}
         if approval in waiting and agent is not None:

@@ -11,8 +11,8 @@ from attrs import asdict, evolve, frozen
 from rich.live import Live
 
 from .._addresses import source_name
-from .._calls.idle_patterns import idle_patterns
-from .._catalog.source import NEEDS_LOGIN, SourceStatus
+from .._calls.destination import NEEDS_LOGIN, SourceStatus
+from .._catalog.idle_patterns import idle_patterns
 from .._config.models import Config, HttpTool, Server
 from .._errors import ConfigError
 from .._gateway.core import Core, open_core
@@ -177,7 +177,7 @@ def _row(core: Core, status: SourceStatus) -> Row:
         return Row(name=name, state="detached")
     if status.state != "running" or not core.catalog.has_listed(name):
         return Row(name=name, state="starting")
-    tokens = sum(it.tokens for it in core.catalog.tools() if it.source.name == name)
+    tokens = sum(it.tokens for it in core.catalog.tools() if it.source == name)
     # The only way to try an endpoint would be to call it.
     state = "not tried" if isinstance(core.sources.running[name].entry, HttpTool) else "ok"
     return Row(name=name, state=state, protocol=status.protocol, tools=status.tools, tokens=tokens)

@@ -1,6 +1,5 @@
 """Finding a running gateway, and talking to it. Blocking, so that these commands start quickly."""
 
-import json
 import sys
 import time
 from pathlib import Path
@@ -66,20 +65,23 @@ def describe(lease: Lease) -> str:
 def request(
     lease: Lease, method: str, params: dict[str, Any], *, timeout: float | None
 ) -> dict[str, Any]:
+    """The payloads of a call stay bytes, in both directions."""
+    from .._protocol.codec import encode  # These bring msgspec, which `--help` does without.
+    from .._protocol.jsonrpc import read_error
+    from .._protocol.payloads import decode_own_message
+
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     try:
         with connect_unix(Leases(find_home()).socket_path(lease.id), timeout) as connection:
-            connection.sendall(json.dumps(message).encode() + b"\n")
+            connection.sendall(encode(message) + b"\n")
             with connection.makefile("rb") as lines:
                 line = lines.readline()
     except OSError as error:
         raise GatewayError(f"the gateway {describe(lease)} does not answer: {error}") from None
     if not line.endswith(b"\n"):
         raise GatewayError(f"the gateway {lease.id} ended before it answered. It may have acted")
-    response = json.loads(line)
+    response = decode_own_message(line)
     if "error" in response:
-        from .._protocol.jsonrpc import read_error  # It brings msgspec with it.
-
         failure = read_error(response["error"])
         raise ConfigError(failure.message) if failure.code == CONFIG_ERROR else failure
     return dict(response["result"])

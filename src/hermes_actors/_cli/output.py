@@ -1,16 +1,20 @@
 """Printing. Whatever came from outside is shown as text: no markup, and no escape sequences."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+import msgspec
 import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from .._observe.terminal import printable
-from .._protocol.codec import Json, decode
+from .._protocol.codec import encode, is_object
+from .._protocol.payloads import payload_in
 from .drawing import STATE_COLOURS
 
 
@@ -32,7 +36,9 @@ def warn(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    """Numbers keep their digits. All but ASCII is escaped, so that none of it steers a terminal."""
+    text = msgspec.json.format(encode(value), indent=2).decode()
+    print(re.sub(r"[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1], text))
 
 
 def make_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -65,14 +71,13 @@ def state_text(state: str) -> Text:
     return plain(state, STATE_COLOURS.get(state, "yellow"))
 
 
-def parse_object(text: str) -> Json:
-    """Parse a JSON object from the command line, or from stdin if it is `-`."""
+def parse_object(text: str) -> Any:
+    """Read a JSON object from the command line, or from stdin if it is `-`, as a payload."""
     try:
-        value = decode(
-            sys.stdin.buffer.read() if text == "-" else text.encode(errors="surrogateescape")
-        )
+        data = sys.stdin.buffer.read() if text == "-" else text.encode(errors="surrogateescape")
+        value = payload_in(data.decode("utf-8-sig"))
     except ValueError as error:
         raise typer.BadParameter(f"the arguments are not valid JSON: {error}") from None
-    if not isinstance(value, dict):
+    if not is_object(value):
         raise typer.BadParameter('the arguments must be a JSON object, such as {"path": "a.txt"}')
     return value

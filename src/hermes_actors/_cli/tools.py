@@ -10,6 +10,7 @@ from .._errors import RpcError
 from .._observe.terminal import first_line, printable
 from .._protocol.codec import Json, as_object
 from .._protocol.content import describe_block
+from .._protocol.payloads import opened
 from .control import choose_gateway, request, running_gateways
 from .options import AgentOption, ConfigOption, GatewayOption, JsonOption, StoreOption
 from .output import parse_object, print_json, print_table, warn
@@ -85,7 +86,7 @@ def _ask(
 
 def _print_result(result: Json) -> None:
     out = sys.stderr if result.get("isError") else sys.stdout
-    blocks = result["content"] if isinstance(result["content"], list) else []
+    blocks = content if isinstance(content := opened(result["content"]), list) else []
     for block in map(as_object, blocks):
         print(printable(describe_block(block)), file=out)
     if not blocks and "structuredContent" in result:

@@ -2,7 +2,7 @@
 
 import trio
 
-from .._calls.path import CallPath
+from .._calls.pipeline import Pipeline
 from .._catalog.catalog import Catalog
 from .._config.models import Settings
 from .._relay.relay import Relay
@@ -10,7 +10,9 @@ from .held_calls import HeldCalls
 
 
 class Backend:
-    def __init__(self, catalog: Catalog, calls: CallPath, relay: Relay, gateway_id: str) -> None:
+    """The gateway, as its fronts see it."""
+
+    def __init__(self, catalog: Catalog, calls: Pipeline, relay: Relay, gateway_id: str) -> None:
         self.gateway_id = gateway_id
         self.catalog = catalog
         self.calls = calls

@@ -1,18 +1,18 @@
 """MCP as our clients speak it, in either era and on any transport."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import trio
 
-from .._catalog.calls import Caller, Question
+from .._calls.call import Caller, Question
 from .._catalog.rights import may_use_source
 from .._config.live import Principal
 from .._config.models import Agent
 from .._errors import CallError, RpcError
 from .._protocol import eras
-from .._protocol.codec import Json, as_object
+from .._protocol.codec import Json, as_object, is_object
 from .._protocol.content import error_details, error_result
 from .._protocol.headers import NAME_PARAMS
 from .._protocol.jsonrpc import (
@@ -51,6 +51,8 @@ class Client:
         self.id = f"{backend.gateway_id}-{secrets.token_hex(16)}"
         self.principal = principal
         self._backend = backend
+        # For what lasts longer than one request.
+        self._bare_caller = Caller(principal=principal, session_id=self.id)
         self._is_stateless = is_stateless
         self._capabilities: Json = {}
         self._identity: object = None
@@ -63,7 +65,7 @@ class Client:
     @contextmanager
     def connected(self) -> Iterator[None]:
         """Pass on what the sources announce. When this ends, so do the client's requests."""
-        self._subscriber = subscriber = Subscriber(self._backend, lambda: self.agent, self._notify)
+        self._subscriber = subscriber = Subscriber(self._backend, self._bare_caller, self._notify)
         try:
             with self._backend.catalog.watching(subscriber.hear):
                 yield
@@ -111,11 +113,10 @@ class Client:
                 return {}
             case "logging/setLevel":
                 subscriber.log_level = level = eras.check_log_level(params.get("level"))
-                await self._backend.relay.hear_logs(level, self.agent)
+                await self._backend.relay.hear_logs(level, self._bare_caller)
                 return {}
             case "resources/subscribe":
-                with self._backend.admitting():
-                    await subscriber.subscribe(text_param(params, "uri"))
+                await subscriber.subscribe(text_param(params, "uri"))
                 return {}
             case "resources/unsubscribe":
                 subscriber.unsubscribe(text_param(params, "uri"))
@@ -129,8 +130,7 @@ class Client:
             asking = Request(question.method, question.params)
             return await self.peer.perform(asking, request.channel)
 
-        caller = self._caller(lambda: request, self._capabilities, subscriber.log_level)
-        caller.ask = ask
+        caller = self._caller(lambda: request, self._capabilities, subscriber.log_level, ask)
         result = await self._relay(request, caller)
         subscriber.has_listed |= request.method in _KINDS
         return result
@@ -143,15 +143,14 @@ class Client:
                 identity = request.params["_meta"].get(eras.CLIENT_INFO_KEY)
                 return self._listing(await self._list_tools(), identity)
             case "subscriptions/listen":
-                return await listen(self._backend, self.principal, request)
+                return await listen(self._backend, self._bare_caller, request)
 
         meta, held_calls = request.params["_meta"], self._backend.held_calls
 
         async def relay(held: HeldCall | None) -> Json:
             latest = (lambda: held.request) if held else (lambda: request)
-            caller = self._caller(latest, meta[eras.CAPABILITIES_KEY], meta.get(eras.LOG_LEVEL_KEY))
-            caller.ask, caller.takes_input_required = held.ask if held else None, True
-            caller.on_log = caller.on_log if caller.log_level else None
+            level, ask = meta.get(eras.LOG_LEVEL_KEY), held.ask if held else None
+            caller = self._caller(latest, meta[eras.CAPABILITIES_KEY], level, ask, is_modern=True)
             return await self._relay(request, caller)
 
         if request.method in NAME_PARAMS and held_calls.is_retry(request):
@@ -161,7 +160,13 @@ class Client:
         return await relay(None)
 
     def _caller(
-        self, latest: Callable[[], Incoming], capabilities: Json, log_level: str | None
+        self,
+        latest: Callable[[], Incoming],
+        capabilities: Json,
+        log_level: str | None,
+        ask: Callable[[Question], Awaitable[Json]] | None,
+        *,
+        is_modern: bool = False,
     ) -> Caller:
         def progress_token() -> object:
             return as_object(latest().params.get("_meta")).get("progressToken")
@@ -181,33 +186,34 @@ class Client:
             is_stateless=self._is_stateless,
             capabilities=capabilities,
             on_progress=on_progress if is_id(progress_token()) else None,
-            on_log=on_log,
+            on_log=on_log if log_level or not is_modern else None,
             log_level=log_level,
+            ask=ask,
+            takes_input_required=is_modern,
         )
 
     async def _relay(self, request: Incoming, caller: Caller) -> Json:
         params, relay = eras.without_envelope(request.params), self._backend.relay
-        if request.method == "tools/call":
-            return await self._call_tool(params, caller)
-        with self._backend.admitting():
-            match request.method:
-                case "prompts/get":
-                    return await relay.get_prompt(params, caller)
-                case "resources/read":
-                    return await relay.read_resource(params, caller)
-                case "completion/complete":
-                    return await relay.complete(params, caller)
-                case method if method in _KINDS:
-                    return {_KINDS[method].key: await relay.merged(_KINDS[method], self.agent)}
+        match request.method:
+            case "tools/call":
+                return await self._call_tool(params, caller)
+            case "prompts/get":
+                return await relay.get_prompt(params, caller)
+            case "resources/read":
+                return await relay.read_resource(params, caller)
+            case "completion/complete":
+                return await relay.complete(params, caller)
+            case method if method in _KINDS:
+                return {_KINDS[method].key: await relay.merged(_KINDS[method], self.agent)}
         raise method_not_found(request.method)
 
     async def _call_tool(self, params: Json, caller: Caller) -> Json:
         name, arguments = params.get("name"), params.get("arguments")
-        if not isinstance(name, str) or not isinstance(arguments, dict | None):
+        if not isinstance(name, str) or not (arguments is None or is_object(arguments)):
             raise RpcError(INVALID_PARAMS, "A call needs a name, and its arguments as an object")
-        params = {**params, "arguments": arguments or {}}
+        params = {**params, "arguments": {} if arguments is None else arguments}
         try:
-            return await self._backend.calls.call(name, params, caller)
+            return await self._backend.calls.call_tool(name, params, caller)
         except CallError as error:
             return error_result(error)
 
@@ -220,7 +226,9 @@ class Client:
         """Another gateway is told which ones are behind this, so that it can see a loop."""
         if as_object(identity).get("name") != eras.identity()["name"]:
             return {"tools": tools}
-        behind = {self._backend.gateway_id}.union(*self._backend.catalog.gateways.values())
+        behind = {self._backend.gateway_id}.union(
+            *(it.gateways for it in self._backend.catalog.sources.values())
+        )
         return {"tools": tools, "_meta": {eras.GATEWAYS_KEY: sorted(behind)}}
 
     def _offer(self) -> Json:

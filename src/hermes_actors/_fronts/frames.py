@@ -3,10 +3,11 @@
 from typing import Any
 
 from .._errors import RpcError, TooLarge
-from .._protocol.codec import MAX_NESTING, Json, TooDeep, decode
+from .._protocol.codec import MAX_NESTING, Json, TooDeep
 from .._protocol.content import error_details, error_result
 from .._protocol.framing import Fragment
 from .._protocol.jsonrpc import INVALID_REQUEST, PARSE_ERROR, error_response, result_response
+from .._protocol.payloads import decode_message
 from .._protocol.peer import Peer
 
 _MAX_BATCH = 1000
@@ -15,7 +16,7 @@ _MAX_BATCH = 1000
 def parse_frame(data: bytes) -> Any:
     """Raises `RpcError` for what is not JSON, or is too deep or too wide to pass on."""
     try:
-        message = decode(data)
+        message = decode_message(data)
     except TooDeep:
         raise RpcError(
             INVALID_REQUEST, f"The message is nested more than {MAX_NESTING} deep"

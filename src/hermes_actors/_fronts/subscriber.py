@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from .._calls.call import Caller
 from .._catalog.catalog import ListChanged, Notice
-from .._catalog.rights import may_use_source, sources_with
-from .._catalog.source import Source
-from .._config.live import Principal
-from .._config.models import Agent
+from .._catalog.rights import may_use_source, readers
 from .._errors import CallError, RpcError
 from .._protocol import eras
 from .._protocol.codec import Json, as_object
@@ -22,32 +20,30 @@ _MAX_SUBSCRIPTIONS = 1000
 class Subscriber:
     """A legacy session, or one `subscriptions/listen` request. Close it to unsubscribe."""
 
-    def __init__(
-        self, backend: Backend, agent: Callable[[], Agent], send: Callable[[str, Json], None]
-    ) -> None:
+    def __init__(self, backend: Backend, caller: Caller, send: Callable[[str, Json], None]) -> None:
         self.lists: set[str] = set()
         self.has_listed = False
         self.other_methods: set[str] = set()
         self.log_level: str | None = None
         self._backend = backend
-        self._agent = agent
+        self._caller = caller
         self._send = send
-        self._subscriptions: dict[str, tuple[Source, str]] = {}
+        self._subscriptions: dict[str, tuple[str, str, Callable[[], None]]] = {}
         self._known_sources = set(filter(self._may_know, backend.catalog.sources))
 
     async def subscribe(self, uri: str) -> None:
-        source, own_uri = await self._backend.relay.subscribe(uri, self._agent())
+        source, own_uri, unsubscribe = await self._backend.relay.subscribe(uri, self._caller)
         self.unsubscribe(uri)
         # Counted only now, since others may have been made meanwhile.
         if len(self._subscriptions) >= _MAX_SUBSCRIPTIONS:
-            source.unsubscribe(own_uri, self._agent().name)
+            unsubscribe()
             raise RpcError(INVALID_REQUEST, f"A client may have {_MAX_SUBSCRIPTIONS} subscriptions")
-        self._subscriptions[uri] = source, own_uri
+        self._subscriptions[uri] = source, own_uri, unsubscribe
 
     def unsubscribe(self, uri: str) -> None:
         if uri in self._subscriptions:
-            source, own_uri = self._subscriptions.pop(uri)
-            source.unsubscribe(own_uri, self._agent().name)
+            *_, unsubscribe = self._subscriptions.pop(uri)
+            unsubscribe()
 
     def close(self) -> None:
         for uri in list(self._subscriptions):
@@ -65,7 +61,7 @@ class Subscriber:
         if isinstance(news, ListChanged):
             if news.kind in self.lists and (self.has_listed or not news.is_arrival):
                 self._send(f"notifications/{news.kind}/list_changed", {})
-        elif not news.is_for(self._agent().name):
+        elif not news.is_for(self._caller.agent.name):
             return
         elif news.method == "notifications/resources/updated":
             self._hear_update(news)
@@ -74,17 +70,19 @@ class Subscriber:
 
     def _hear_update(self, news: Notice) -> None:
         updated = str(news.params.get("uri"))
-        permitted = sources_with("resources", self._backend.catalog, self._agent())
+        permitted = readers("resources", self._backend.catalog, self._caller.agent)
+        if all(reader.source != news.source for reader in permitted):
+            return
         shown = {
-            updated if asked == uri else alias_of(source.name, updated)
-            for asked, (source, uri) in self._subscriptions.items()
-            if source.name == news.source and source in permitted and _is_within(updated, uri)
+            updated if asked == uri else alias_of(source, updated)
+            for asked, (source, uri, _) in self._subscriptions.items()
+            if source == news.source and _is_within(updated, uri)
         }
         for uri in shown:
             self._send(news.method, {**news.params, "uri": uri})
 
     def _may_know(self, source: str) -> bool:
-        return may_use_source(self._agent(), source, self._backend.catalog)
+        return may_use_source(self._caller.agent, source, self._backend.catalog)
 
 
 def _is_within(uri: str, subscribed: str) -> bool:
@@ -93,7 +91,7 @@ def _is_within(uri: str, subscribed: str) -> bool:
     return uri == subscribed or uri.startswith((f"{stem}/", f"{stem}#", f"{stem}?"))
 
 
-async def listen(backend: Backend, principal: Principal, request: Incoming) -> Json:
+async def listen(backend: Backend, caller: Caller, request: Incoming) -> Json:
     limit = backend.settings.limits.max_sessions
     if backend.listeners >= limit:
         raise RpcError(INVALID_REQUEST, f"The gateway already has {limit} listeners (max_sessions)")
@@ -104,7 +102,7 @@ async def listen(backend: Backend, principal: Principal, request: Incoming) -> J
 
     backend.listeners += 1
     try:
-        with closing(Subscriber(backend, lambda: principal.agent, send)) as subscriber:
+        with closing(Subscriber(backend, caller, send)) as subscriber:
             agreed = await _agree(subscriber, as_object(request.params.get("notifications")))
             send("notifications/subscriptions/acknowledged", {"notifications": agreed})
             with backend.catalog.watching(subscriber.hear):

@@ -3,30 +3,38 @@
 from contextlib import suppress
 from typing import Never
 
+from attrs import frozen
+
 from .._addresses import source_name
-from .._catalog.source import SourceStatus
+from .._calls.destination import SourceStatus
 from .._config.live import Principal
 from .._config.models import Agent
 from .._protocol.attachment import REPLACED, Socket
-from .._sources.attached import AttachedSource
+from .._sources.attached import attached_source
+from .._sources.mcp.source import McpSource
 from .._sources.services import Services
 from ..actors import ActorUnavailable, Context, Supervisor
 
 
+@frozen
+class _Attachment:
+    principal: Principal
+    socket: Socket
+    source: McpSource
+
+
 class Providers:
+    """The agents that may attach, and those that have."""
+
     def __init__(self, services: Services, parent: Supervisor) -> None:
         self._services = services
         self._catalog = services.catalog
         self._parent = parent
-        self._attached: dict[str, tuple[Principal, AttachedSource]] = {}
-
-    @property
-    def sources(self) -> list[AttachedSource]:
-        return [source for _, source in self._attached.values()]
+        self._attached: dict[str, _Attachment] = {}
 
     def statuses(self) -> list[SourceStatus]:
         away = [name for name in self._catalog.providers if name not in self._attached]
-        present = [source.status() for source in self.sources]
+        present = [attachment.source.status() for attachment in self._attached.values()]
         return [*present, *(SourceStatus(name=name, state="detached") for name in away)]
 
     def refusal(self, agent: Agent) -> str | None:
@@ -44,38 +52,36 @@ class Providers:
         """Drop those who have lost the right, or the name."""
         agents = self._services.config.agents.values()
         self._catalog.providers = [source_name(a.name) for a in agents if not self.refusal(a)]
-        for principal, source in list(self._attached.values()):
-            if self.refusal(principal.agent) is not None:
-                self._detach(source)
+        for attachment in list(self._attached.values()):
+            if self.refusal(attachment.principal.agent) is not None:
+                self._detach(attachment)
 
     async def attach(self, principal: Principal, socket: Socket) -> None:
         if self.refusal(principal.agent) is not None:
             return
-        source = AttachedSource(principal.agent.name, socket, self._services, self._parent)
-        # The newest wins, since the older link may be dead without our knowing.
-        if source.name in self._attached:
-            _, older = self._attached[source.name]
+        # The newest wins, since the older socket may be dead without our knowing.
+        if older := self._attached.get(source_name(principal.agent.name)):
             older.socket.close_code = REPLACED
             self._detach(older)
-        self._attached[source.name] = principal, source
-        self._catalog.add(source)
+        source = attached_source(principal.agent.name, socket, self._services)
+        attachment = self._attached[source.name] = _Attachment(principal, socket, source)
         try:
-            await source.start()
+            await source.start(self._parent)
             await socket.closed.wait()
         except ActorUnavailable:
             pass  # The gateway is stopping.
         finally:
-            self._detach(source)
+            self._detach(attachment)
             with suppress(ActorUnavailable):
                 self._parent.spawn_nowait(_stop, source, restart="transient")
 
-    def _detach(self, source: AttachedSource) -> None:
-        source.socket.closed.set()
-        if source in self.sources:
-            del self._attached[source.name]
-            self._catalog.remove(source.name)
+    def _detach(self, attachment: _Attachment) -> None:
+        attachment.socket.closed.set()
+        if self._attached.get(attachment.source.name) is attachment:
+            del self._attached[attachment.source.name]
+            attachment.source.delist()
 
 
-async def _stop(ctx: Context[Never], source: AttachedSource) -> None:
+async def _stop(ctx: Context[Never], source: McpSource) -> None:
     ctx.ready()
     await source.stop()

@@ -3,18 +3,13 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
+from typing import Any
 
 from attrs import frozen
 
-from .._calls.admission import Admission
-from .._calls.approvals import Approvals, Approver
-from .._calls.grants import Grants
-from .._calls.lookup import Lookup
-from .._calls.path import CallPath
-from .._calls.pins import Pins
-from .._calls.policies import Policies
-from .._calls.tasks import Tasks
-from .._calls.validation import checker
+from .._calls.pipeline import Pipeline
+from .._calls.steps.approval import Approver
+from .._calls.steps.validation import checker
 from .._catalog.catalog import Catalog
 from .._config.live import LiveConfig, Principal
 from .._config.models import OWNER, Agent, Config
@@ -24,11 +19,10 @@ from .._observe.redaction import Redactor
 from .._observe.source_log import SourceLog
 from .._platform.reaper import open_families, reaper
 from .._protocol.codec import Json
-from .._relay.listings import Listings
 from .._relay.relay import Relay
-from .._relay.resources import Resources
 from .._sources.oauth.login import ShowLogin
 from .._sources.services import Services
+from .._sources.source import Source
 from .._store.engines.database import Database
 from .._store.leases import Lease
 from .._store.store import Store, open_store
@@ -40,6 +34,8 @@ from .sources import Sources
 
 @frozen(kw_only=True)
 class Core:
+    """The parts of a running gateway that its fronts and its owner use."""
+
     live: LiveConfig
     home: Path
     store: Store
@@ -47,7 +43,7 @@ class Core:
     presence: Presence | None
     redactor: Redactor
     catalog: Catalog
-    calls: CallPath
+    calls: Pipeline
     relay: Relay
     root: Supervisor
     sources: Sources
@@ -92,21 +88,20 @@ async def open_core(
     `owns_process` ends whatever an inline plugin starts in it.
     """
     live, catalog = LiveConfig(config), Catalog(config)
-    policies = Policies(live, catalog)
     shared = config.store
     path, url = str(config.path) if config.path else None, shared.url if shared else None
     with (
         open_store(home, Lease(config=path, store=url), shared.keys if shared else ()) as store,
         closing(Database(home, url)) as session,
-        catalog.watching(policies.on_news),
         closing(HomeThread()) as thread,
     ):
         presence = Presence(store, session) if shared else None
         journal = Journal(home, store, live, redactor)
-        grants = Grants(store, live, catalog, is_partial=is_brief)
-        approvals = Approvals(store, live, catalog, grants, redactor, on_approval)
-        pins, tasks = Pins(store, catalog, redactor), Tasks(store, live)
-        listings = Listings(live, catalog, pins)
+        listed: dict[str, Source[Any]] = {}
+        calls = Pipeline(
+            live, catalog, listed, store, journal, redactor, on_approval, is_brief=is_brief
+        )
+        relay = Relay(catalog, listed, calls)
         if presence is not None:
             await presence.join()
         async with (
@@ -117,10 +112,10 @@ async def open_core(
             if presence is not None:
                 await root.spawn(presence.run, name="presence", stop_timeout=STOP_SECONDS)
             await root.spawn(journal.run, name="journal")
-            await root.spawn(approvals.run, name="approvals")
-            await root.spawn(pins.run, name="pins")
+            await root.spawn(calls.approvals.run, name="approvals")
+            await root.spawn(calls.pins.run, name="pins")
             log = SourceLog(home / "logs" / "validator.log", redactor)
-            validator = await root.spawn(checker, families, log, name="validator")
+            calls.validation.checker = await root.spawn(checker, families, log, name="validator")
             holders = await root.spawn_supervisor(name="resources", intensity=None)
             resources = SharedResources(holders, thread)
             services = Services(
@@ -128,33 +123,19 @@ async def open_core(
                 home=home,
                 store=store,
                 catalog=catalog,
+                sources=listed,
                 families=families,
                 redactor=redactor,
                 resources=resources,
                 given_resources=given_resources or {},
-                ask_a_person=approvals.elicit,
+                ask_a_person=calls.approvals.elicit,
                 on_sampling=on_sampling,
                 on_login=on_login,
                 on_send=on_send,
             )
             parent = await root.spawn_supervisor(name="sources", ordered=False, intensity=None)
-            await root.spawn(listings.run, name="listings")
-            await root.spawn(tasks.run, name="tasks")
-            calls = CallPath(
-                live=live,
-                redactor=redactor,
-                admission=Admission(live),
-                lookup=Lookup(catalog, policies, pins),
-                listings=listings,
-                policies=policies,
-                pins=pins,
-                checker=validator,
-                approvals=approvals,
-                tasks=tasks,
-                resources=Resources(catalog, listings, store),
-                journal=journal,
-                is_brief=is_brief,
-            )
+            await root.spawn(relay.listings.run, name="listings")
+            await root.spawn(calls.tasks.run, name="tasks")
             sources = Sources(services, parent, calls)
             await sources.start(check_patterns=not is_brief)
             yield Core(
@@ -165,7 +146,7 @@ async def open_core(
                 redactor=redactor,
                 catalog=catalog,
                 calls=calls,
-                relay=Relay(catalog, listings, calls),
+                relay=relay,
                 root=root,
                 sources=sources,
             )

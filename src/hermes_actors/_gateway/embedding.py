@@ -12,9 +12,9 @@ import trio
 from attrs import evolve
 
 from .._addresses import source_name
-from .._calls.approvals import Approver
-from .._catalog.calls import Caller
-from .._catalog.source import SourceStatus
+from .._calls.call import Caller
+from .._calls.destination import SourceStatus
+from .._calls.steps.approval import Approver
 from .._config.models import Config, Plugin
 from .._errors import ConfigError, ValidationError
 from .._home import find_home
@@ -22,6 +22,7 @@ from .._observe.redaction import Redactor
 from .._protocol.codec import Json, decode, decode_own, encode
 from .._protocol.content import ToolResult
 from .._protocol.eras import unwrap_result
+from .._protocol.payloads import all_opened
 from .._protocol.requests import BadAnswer
 from .._schemas.model_formats import to_anthropic, to_openai
 from .._sources.oauth.account import Account
@@ -87,22 +88,22 @@ class Gateway:
             RpcError: if the server answered with a JSON-RPC error.
         """
         await trio.lowlevel.checkpoint()  # A call that is refused would otherwise have none.
+        elicit = on_elicitation and _answering(on_elicitation)
         caller = Caller(
             principal=self._core.principal(agent),
-            on_progress=on_progress and _contained(on_progress),
             # Calls that would answer questions alike need not be told apart.
             session_id=f"embedded-{agent or 'owner'}-{id(on_elicitation):x}",
+            on_progress=on_progress and _contained(on_progress),
+            capabilities={"elicitation": {"form": {}, "url": {}}} if elicit else {},
+            ask=elicit and (lambda question: elicit(question.params)),
         )
-        if on_elicitation is not None:
-            elicit = _answering(on_elicitation)
-            caller.capabilities = {"elicitation": {"form": {}, "url": {}}}
-            caller.ask = lambda question: elicit(question.params)
         try:
             # The round trip also keeps later changes to the caller's objects out of the call.
             params = decode(encode({"arguments": dict(arguments or {})}))
         except (TypeError, ValueError, RecursionError) as error:
             raise ValidationError(f"The arguments cannot be sent as JSON: {error}") from error
-        return ToolResult(unwrap_result(await self._core.calls.call(name, params, caller)))
+        result = await self._core.calls.call_tool(name, params, caller)
+        return ToolResult(all_opened(unwrap_result(result)))
 
     async def reload(self, config: Config) -> list[str]:
         """Apply a new configuration, restarting only what it must. Return a line for each change.

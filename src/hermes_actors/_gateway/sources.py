@@ -2,21 +2,21 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from typing import Never
+from typing import Any, Never
 
 import trio
 from attrs import evolve
 
 from .._addresses import source_name
-from .._calls.idle_patterns import idle_patterns
-from .._calls.path import CallPath
-from .._calls.task_tools import TaskTools
+from .._calls.destination import SourceStatus
+from .._calls.pipeline import Pipeline
 from .._catalog.catalog import ListChanged
-from .._catalog.source import SourceStatus, Unfit
+from .._catalog.idle_patterns import idle_patterns
 from .._config.models import (
     Bridge,
     Config,
     HttpTool,
+    OpenApi,
     Plugin,
     Server,
     SourceEntry,
@@ -24,26 +24,28 @@ from .._config.models import (
 )
 from .._errors import ConfigError
 from .._protocol import eras
+from .._sources import task_tools
 from .._sources.api.source import ApiSource
 from .._sources.hermes.bridge import BridgeSource
-from .._sources.hermes.surface import SurfaceSource
+from .._sources.hermes.surface import SurfaceAdapter
+from .._sources.mcp.adapter import Adapter
 from .._sources.mcp.source import McpSource
 from .._sources.oauth.credentials import Credentials
-from .._sources.plugins.source import PluginSource
-from .._sources.runner import Runner
+from .._sources.plugins.adapter import PluginAdapter
 from .._sources.services import Services
+from .._sources.source import Source, Unfit
 from ..actors import Context, Supervisor
 from .attaching import Providers
 from .changes import Change, changed_sections, differences, with_what_must_stay
 
 logger = logging.getLogger(__name__)
 
-_TASKS_SOURCE = "_tasks"
-
 
 class Sources:
-    def __init__(self, services: Services, parent: Supervisor, calls: CallPath) -> None:
-        self.running: dict[str, Runner] = {}
+    """The configured sources. It starts, changes and stops them, one reload at a time."""
+
+    def __init__(self, services: Services, parent: Supervisor, calls: Pipeline) -> None:
+        self.running: dict[str, Source[Any]] = {}
         self.supervisor = parent
         self.providers = Providers(services, parent)
         self._services = services
@@ -121,7 +123,7 @@ class Sources:
         changes += [Change("warning", "", warning) for warning in warnings]
         return [evolve(change, detail=self._services.clean(change.detail)) for change in changes]
 
-    def _find(self, name: str) -> Runner:
+    def _find(self, name: str) -> Source[Any]:
         refused = self._services.config.refused
         if source_name(name) in self._catalog.providers:
             raise ConfigError(
@@ -137,8 +139,9 @@ class Sources:
         wanted = {source_name(entry.name): entry for entry in config.entries}
         self.providers.reconcile()
         # Rules apply from the moment that the configuration does, however long the rest takes.
-        self._calls.policies.refresh()
+        self._calls.refresh()
         self._calls.admission.dismiss_removed_agents()
+        self._calls.tasks.dismiss_removed_agents()
         await self._calls.approvals.review_grants()
         await self._calls.pins.prepare(config)
         edits = await self._prepare(wanted)
@@ -164,15 +167,15 @@ class Sources:
                     leaving.append(self._remove(name))
                     added.append(self._add(entry))
                 changes.append(Change(action, name, f"changed: {keys}"))
-        self._calls.policies.refresh()
+        self._calls.refresh()
         self._calls.pins.refresh()
         for source in leaving:
-            if source.is_busy or source.name not in wanted:
+            if source.calls.count or source.name not in wanted:
                 self.supervisor.spawn_nowait(_drain, source, restart="transient")
             else:
-                await source.stop_when_drained()  # Its successor can then have its name.
+                await source.stop()  # Its successor can then have its name.
         for source in added:
-            await source.start()
+            await source.start(self.supervisor)
         if self._services.resources.are_wanted:
             await self._services.open_resources()
         await self._offer_task_tools(config)
@@ -193,33 +196,21 @@ class Sources:
                 nursery.start_soon(prepare, name)
         return edits
 
-    def _add(self, entry: SourceEntry) -> Runner:
-        source: Runner
-        if isinstance(entry, Plugin):
-            source = PluginSource(entry, self._services, self.supervisor)
-        elif isinstance(entry, Surface):
-            source = SurfaceSource(entry, self._services, self.supervisor)
-        elif isinstance(entry, Bridge):
-            source = BridgeSource(entry, self._services, self.supervisor)
-        elif isinstance(entry, Server):
-            source = McpSource(entry, self._services, self.supervisor)
-        else:
-            source = ApiSource(entry, self._services, self.supervisor)
+    def _add(self, entry: SourceEntry) -> Source[Any]:
+        source = _source_for(entry, self._services)
         self.running[source.name] = source
-        self._catalog.add(source, is_local=isinstance(entry, Plugin | HttpTool))
         return source
 
-    def _remove(self, name: str) -> Runner:
-        self._catalog.remove(name)
+    def _remove(self, name: str) -> Source[Any]:
+        self.running[name].delist()
         return self.running.pop(name)
 
     async def _offer_task_tools(self, config: Config) -> None:
         policies = [each.policy for each in config.entries] + [r.policy for r in config.policies]
-        if _TASKS_SOURCE not in self._catalog.sources and (
+        if task_tools.NAME not in self._catalog.sources and (
             any(policy.mode == "async" for policy in policies) or await self._calls.tasks.exist()
         ):
-            self._catalog.add(tools := TaskTools(_TASKS_SOURCE, self._calls.tasks))
-            self._catalog.publish(tools.name, tools.offers())
+            task_tools.TaskTools(self._services, self._calls.tasks)
 
     def _failures(self, changes: list[Change]) -> Iterator[Change]:
         for change in changes:
@@ -237,6 +228,20 @@ class Sources:
             logger.warning("%s", warning)
 
 
-async def _drain(ctx: Context[Never], source: Runner) -> None:
+def _source_for(entry: SourceEntry, services: Services) -> Source[Any]:
+    match entry:
+        case Plugin():
+            return McpSource(entry, services, PluginAdapter(services))
+        case Surface():
+            return McpSource(entry, services, SurfaceAdapter())
+        case Server():
+            return McpSource(entry, services, Adapter())
+        case Bridge():
+            return BridgeSource(entry, services)
+        case HttpTool() | OpenApi():
+            return ApiSource(entry, services)
+
+
+async def _drain(ctx: Context[Never], source: Source[Any]) -> None:
     ctx.ready()
-    await source.stop_when_drained()
+    await source.stop()

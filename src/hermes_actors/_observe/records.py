@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import trio
 from attrs import define, field
 
-from .._protocol.codec import Json, encode
+from .._protocol.codec import Json
+from .._protocol.payloads import first_bytes
 from .redaction import Redactor
 
 RECORD_VERSION = 1
@@ -19,6 +20,8 @@ _SLACK_BYTES = 4096
 
 @define(eq=False)
 class Record:
+    """The account of one call. Its steps add to it, and the journal writes it when it ends."""
+
     request_id: str
     session_id: str
     agent: str
@@ -81,4 +84,4 @@ class Record:
 
 def excerpt(payload: object, limit: int) -> bytes:
     """All that a record needs to hold on to."""
-    return encode(payload)[: limit + _SLACK_BYTES + 1]
+    return first_bytes(payload, limit + _SLACK_BYTES + 1)

@@ -128,5 +128,5 @@ async def wind_down(core: Core, deadline: float) -> None:
         await core.calls.admission.drain()
         await core.calls.tasks.wait_idle()
     # The sources stop before the fronts, so that those can still say what became of each call.
-    core.calls.stop_retrying()
+    core.calls.attempts.is_stopping = True
     await core.sources.supervisor.stop()

@@ -25,8 +25,14 @@ def encode(value: object) -> bytes:
             return msgspec.json.encode(value)
     except UnicodeEncodeError:  # A lone surrogate, which only an escape can carry.
         pass
-    finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    finite = json.loads(json.dumps(value, default=_read_payload), parse_constant=lambda _: None)
     return json.dumps(finite, separators=(",", ":")).encode()
+
+
+def _read_payload(value: Any) -> Any:
+    if msgspec is None or type(value) is not msgspec.Raw:
+        raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+    return json.loads(bytes(value))
 
 
 def decode(data: bytes | str) -> Any:
@@ -73,6 +79,13 @@ def nests_deeper(value: object, limit: int) -> bool:
             if type(child) is dict or type(child) is list
         ]
     return bool(level)
+
+
+def is_object(value: Any) -> bool:
+    """It may also be a payload that has not been decoded."""
+    if msgspec is not None and type(value) is msgspec.Raw:
+        return bytes(memoryview(value)[:1]) == b"{"
+    return isinstance(value, dict)
 
 
 def as_object(value: object) -> Json:

@@ -81,6 +81,10 @@ def text_result(text: str) -> Json:
     return {"content": [{"type": "text", "text": text}]}
 
 
+def json_result(value: Json) -> Json:
+    return text_result(encode(value).decode()) | {"structuredContent": value}
+
+
 def tool_error(text: str) -> Json:
     return text_result(text) | {"isError": True}
 

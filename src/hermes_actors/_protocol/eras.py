@@ -13,7 +13,7 @@ from typing import Final
 
 from .._errors import RpcError
 from .._version import __version__
-from .codec import Json, as_object
+from .codec import Json, as_object, is_object
 from .jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_PROTOCOL_VERSION, read_error
 
 LEGACY_VERSIONS: Final = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -151,7 +151,7 @@ def unwrap_result(result: Json) -> Json:
 def legacy_result(result: Json) -> Json:
     """Unwrap a result, and box structured content that is not an object."""
     result = unwrap_result(result)
-    if not isinstance(result.get("structuredContent", {}), dict):
+    if not is_object(result.get("structuredContent", {})):
         structured = result["structuredContent"]
         result = {key: value for key, value in result.items() if key != "structuredContent"}
         if structured is not None:

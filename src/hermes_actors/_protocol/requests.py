@@ -33,7 +33,7 @@ class BadAnswer(WireError):
     pass
 
 
-class Refused(WireError):
+class BadStatus(WireError):
     """An HTTP response that holds no answer."""
 
     def __init__(self, reason: str, status: int, retry_after: float | None) -> None:
@@ -42,7 +42,7 @@ class Refused(WireError):
         self.retry_after = retry_after
 
 
-class Unauthorized(Refused):
+class Unauthorized(BadStatus):
     """It takes a login to get the request through."""
 
 

@@ -5,7 +5,7 @@ that is slow or down is listed as it last was, and a list that comes late is ann
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Never
 
@@ -13,12 +13,13 @@ import trio
 from attrs import define, field, frozen
 
 from .._calls.background import Background
-from .._calls.pins import Pins, changed
-from .._catalog.calls import Call, Caller
+from .._calls.call import Caller, relayed
+from .._calls.destination import Destination
+from .._calls.pipeline import Pipeline
 from .._catalog.catalog import Catalog, ListChanged
 from .._catalog.definitions import admit_entries
-from .._catalog.source import Source
-from .._config.live import LiveConfig, Principal
+from .._catalog.tools import Tool
+from .._config.live import Principal
 from .._config.models import Agent
 from .._errors import CallError, RpcError
 from .._protocol.codec import Json
@@ -33,6 +34,8 @@ _FETCH_SECONDS = 60
 
 @frozen
 class Kind:
+    """One of the three lists."""
+
     method: str
     key: str
     capability: str
@@ -56,10 +59,14 @@ class _Listing:
 
 
 class Listings:
-    def __init__(self, live: LiveConfig, catalog: Catalog, pins: Pins) -> None:
-        self._pins = pins
-        self._live = live
+    """The lists, and the actor in which they are fetched."""
+
+    def __init__(
+        self, catalog: Catalog, sources: Mapping[str, Destination], calls: Pipeline
+    ) -> None:
         self._catalog = catalog
+        self._sources = sources
+        self._calls = calls
         self._listings: dict[tuple[str, str, Kind], _Listing] = {}
         self._background = Background()
 
@@ -71,64 +78,52 @@ class Listings:
             await trio.sleep_forever()
 
     async def get(
-        self,
-        kind: Kind,
-        sources: Sequence[Source],
-        agent: Agent,
-        *,
-        fresh: bool,
-    ) -> dict[Source, list[Json]]:
+        self, kind: Kind, readers: Sequence[Tool], agent: Agent, *, fresh: bool
+    ) -> dict[Tool, list[Json]]:
         can_fetch = await self._background.wait_open(_PATIENCE_SECONDS)
         listings = {
-            source: self._listings.setdefault((agent.name, source.name, kind), _Listing())
-            for source in sources
+            reader: self._listings.setdefault((agent.name, reader.source, kind), _Listing())
+            for reader in readers
         }
         fetches = {}
-        for source, listing in listings.items():
+        for reader, listing in listings.items():
             # Listing is no reason to wake a server, or to wait for one that is down.
-            if listing.entries is None or (fresh and source.status().state == "running"):
+            if listing.entries is None or (fresh and self._is_running(reader.source)):
                 if listing.wanted is None:
                     listing.wanted = trio.Event()
-                fetches[source] = listing.wanted
+                fetches[reader] = listing.wanted
                 if can_fetch and not listing.is_fetching:
                     listing.is_fetching = True
-                    self._background.start_soon(self._fetch, kind, source, agent, listing)
+                    self._background.start_soon(self._fetch, kind, reader, agent, listing)
         with trio.move_on_after(_PATIENCE_SECONDS):
             for fetch in fetches.values():
                 await fetch.wait()
-        for source, fetch in fetches.items():
-            listings[source].was_given_stale |= not fetch.is_set()
-        listed = {source: listing.entries or [] for source, listing in listings.items()}
-        if kind is PROMPTS:
-            return {source: self._pins.prompts(source, it) for source, it in listed.items()}
-        return listed
+        for reader, fetch in fetches.items():
+            listings[reader].was_given_stale |= not fetch.is_set()
+        listed = {reader: listing.entries or [] for reader, listing in listings.items()}
+        if kind is not PROMPTS:
+            return listed
+        return {
+            reader: self._calls.pins.prompts(source, entries)
+            for reader, entries in listed.items()
+            if (source := self._catalog.sources.get(reader.source))
+        }
 
-    async def check_prompt(self, source: Source, name: str, agent: Agent) -> None:
-        """Raise unless a pinned source lists this prompt now as it was accepted."""
-        if source.is_pinned:
-            listed = await self.get(PROMPTS, [source], agent, fresh=True)
-            if all(entry["name"] != name for entry in listed[source]):
-                raise changed(f"The prompt {name[:200]!r} of {source.name}")
+    def _is_running(self, source: str) -> bool:
+        return source in self._sources and self._sources[source].status().state == "running"
 
-    def screen_prompts(self, source: Source, listed: list[object]) -> list[Json]:
-        """For a list that was fetched in another way: leave out what is held back."""
-        entries, _ = admit_entries(listed, PROMPTS.handle)
-        self._pins.see_prompts(source, entries)
-        return self._pins.prompts(source, entries)
-
-    async def _fetch(self, kind: Kind, source: Source, agent: Agent, listing: _Listing) -> None:
+    async def _fetch(self, kind: Kind, reader: Tool, agent: Agent, listing: _Listing) -> None:
         async def request_page(params: Json) -> Json:
-            caller = Caller(principal=Principal(self._live, agent), session_id="listing")
-            deadline = trio.current_effective_deadline()
-            return await source.perform(Call(kind.method, params, caller, deadline))
+            caller = Caller(principal=Principal(self._calls.live, agent), session_id="listing")
+            return await self._calls.request(relayed(kind.method, params, caller, reader))
 
         async def read() -> None:
-            listed = await read_pages(request_page, kind.key, source=source.name)
+            listed = await read_pages(request_page, kind.key, source=reader.source)
             listing.entries, problems = admit_entries(listed, kind.handle)
-            if kind is PROMPTS:
-                self._pins.see_prompts(source, listing.entries)
+            if kind is PROMPTS and (source := self._catalog.sources.get(reader.source)):
+                self._calls.pins.see_prompts(source, listing.entries)
             for problem in problems - listing.problems:
-                logger.warning("%s: among its %s, %s", source.name, kind.key, problem)
+                logger.warning("%s: among its %s, %s", reader.source, kind.key, problem)
             listing.problems = problems
 
         while (done := listing.wanted) is not None:
@@ -137,10 +132,10 @@ class Listings:
                 with trio.move_on_after(_FETCH_SECONDS), suppress(CallError, RpcError):
                     await read()
             except Exception:  # A bug that one list runs into must cost only that list.
-                logger.exception("Failed to list the %s of %s", kind.key, source.name)
+                logger.exception("Failed to list the %s of %s", kind.key, reader.source)
             listing.entries = listing.entries or []
             if listing.was_given_stale and listing.entries != before:
-                self._catalog.announce(ListChanged(source.name, kind.capability))
+                self._catalog.announce(ListChanged(reader.source, kind.capability))
             listing.was_given_stale = False
             done.set()
         listing.is_fetching = False

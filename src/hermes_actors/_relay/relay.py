@@ -1,61 +1,71 @@
 """Requests for resources, prompts and completions, each sent to the source that it concerns."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 import trio
 
-from .._calls.path import CallPath
-from .._calls.policies import DEFAULT_TIMEOUT
-from .._calls.results import redact_error
-from .._catalog.calls import Call, Caller
+from .._calls.call import Caller, relayed
+from .._calls.pipeline import Pipeline
 from .._catalog.catalog import Catalog
 from .._catalog.names import Claim, Rank, assign_names
-from .._catalog.rights import READERS, may_use_source, sources_with
-from .._catalog.source import Source
+from .._catalog.rights import may_use_source, readers
+from .._catalog.tools import Tool
 from .._config.models import Agent
-from .._errors import CallTimeout, RpcError
+from .._errors import RpcError
 from .._protocol.codec import Json, as_object
 from .._protocol.eras import MODERN_VERSION
 from .._protocol.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND
+from .._protocol.payloads import opened
+from .._sources.source import Source
 from .listings import PROMPTS, Kind, Listings
+from .resources import Resources
 from .uris import alias_of
 
 _SET_LEVEL_SECONDS = 2
 
 
 class Relay:
-    def __init__(self, catalog: Catalog, listings: Listings, calls: CallPath) -> None:
-        self.listings = listings
-        self.resources = calls.resources
+    """Finds the source that a name or a URI means, and sends the request down the pipeline.
+
+    A source is named here by its *reader*: the utility tool whose rights the request goes by.
+    """
+
+    def __init__(
+        self, catalog: Catalog, sources: Mapping[str, Source[Any]], calls: Pipeline
+    ) -> None:
+        self.listings = Listings(catalog, sources, calls)
+        self._resources = Resources(catalog, self.listings, calls.links)
         self._catalog = catalog
+        self._sources = sources
         self._calls = calls
-        self._redactor = calls.redactor
 
     async def merged(self, kind: Kind, agent: Agent) -> list[Json]:
-        await self._catalog.wait_settled()
-        if kind is not PROMPTS:
-            return await self.resources.merged(kind, agent)
-        prompts = await self._prompts(agent, fresh=True, listing=True)
+        with self._calls.admission.admitting():
+            await self._catalog.wait_settled()
+            if kind is not PROMPTS:
+                return await self._resources.merged(kind, agent)
+            prompts = await self._prompts(agent, fresh=True, listing=True)
         return [{**entry, "name": name} for name, (_, entry) in prompts.items()]
 
     async def get_prompt(self, params: Json, caller: Caller) -> Json:
-        source, name = await self._find_prompt(text_param(params, "name"), caller.agent)
-        await self.listings.check_prompt(source, name, caller.agent)
-        result = await self._perform(source, "prompts/get", {**params, "name": name}, caller)
-        if isinstance(result.get("messages"), list):
-            blocks = [as_object(message).get("content") for message in result["messages"]]
-            await self.resources.note_links(source, blocks, caller.agent)
-        return result
+        reader, name = await self._find_prompt(text_param(params, "name"), caller.agent)
+        return await self._request("prompts/get", {**params, "name": name}, caller, reader)
 
     async def read_resource(self, params: Json, caller: Caller) -> Json:
         asked = text_param(params, "uri")
-        source, uri = await self._find_resource(asked, caller.agent)
-        result = await self._perform(source, "resources/read", {**params, "uri": uri}, caller)
-        if asked == uri or not isinstance(result.get("contents"), list):
+        reader, uri = await self._find_resource(asked, caller.agent)
+        try:
+            result = await self._request("resources/read", {**params, "uri": uri}, caller, reader)
+        except RpcError as error:
+            if error.code == INVALID_PARAMS and self._protocol_of(reader) == MODERN_VERSION:
+                error.code = RESOURCE_NOT_FOUND  # A modern client gets it turned back.
+            raise
+        if asked == uri or not isinstance(parts := opened(result.get("contents")), list):
             return result
         contents = [
-            {**part, "uri": alias_of(source.name, part["uri"])}
-            if "uri" in as_object(part)
-            else part
-            for part in result["contents"]
+            {**it, "uri": alias_of(reader.source, it["uri"])} if "uri" in as_object(it) else it
+            for it in parts
         ]
         return {**result, "contents": contents}
 
@@ -64,74 +74,66 @@ class Relay:
         key, find = (
             ("uri", self._find_resource) if "uri" in reference else ("name", self._find_prompt)
         )
-        source, own_name = await find(text_param(reference, key), caller.agent)
-        if "completions" not in source.capabilities and source.status().protocol != "2024-11-05":
+        reader, own_name = await find(text_param(reference, key), caller.agent)
+        source = self._catalog.sources.get(reader.source)
+        is_able = source is not None and "completions" in source.offer.capabilities
+        if not is_able and self._protocol_of(reader) != "2024-11-05":
             return {"completion": {"values": []}}
         params = {**params, "ref": {**reference, key: own_name}}
-        return await self._perform(source, "completion/complete", params, caller)
+        return await self._request("completion/complete", params, caller, reader)
 
-    async def subscribe(self, asked: str, agent: Agent) -> tuple[Source, str]:
-        """Return the source, and its own name for the resource, for unsubscribing."""
-        source, uri = await self._find_resource(asked, agent)
+    async def subscribe(self, asked: str, caller: Caller) -> tuple[str, str, Callable[[], None]]:
+        """Return the source, its own name for the resource, and the function that unsubscribes."""
+        reader, uri = await self._find_resource(asked, caller.agent)
+        if (source := self._sources.get(reader.source)) is None:
+            raise RpcError(RESOURCE_NOT_FOUND, "Resource not found", {"uri": asked})
         try:
-            await source.subscribe(uri, agent.name)
+            with self._calls.admission.admitting():
+                return source.name, uri, await source.subscribe(uri, caller)
         except RpcError as error:
-            raise await redact_error(error, self._redactor) from None
-        return source, uri
+            raise await self._calls.recording.redact_error(error) from None
 
-    async def hear_logs(self, level: str, agent: Agent) -> None:
+    async def hear_logs(self, level: str, caller: Caller) -> None:
         with trio.move_on_after(_SET_LEVEL_SECONDS):
             async with trio.open_nursery() as nursery:
-                for source in self._catalog.sources.values():
-                    if may_use_source(agent, source.name, self._catalog):
-                        nursery.start_soon(source.hear_logs, level, agent.name)
+                for name, source in self._sources.items():
+                    if may_use_source(caller.agent, name, self._catalog):
+                        nursery.start_soon(source.hear_logs, level, caller)
 
-    async def _find_resource(self, uri: str, agent: Agent) -> tuple[Source, str]:
-        await self._catalog.wait_settled()
-        return await self.resources.find(uri, agent)
+    async def _request(self, method: str, params: Json, caller: Caller, reader: Tool) -> Json:
+        return await self._calls.request(relayed(method, params, caller, reader))
 
-    async def _find_prompt(self, name: str, agent: Agent) -> tuple[Source, str]:
-        await self._catalog.wait_settled()
-        for fresh in (False, True):
-            prompts = await self._prompts(agent, fresh=fresh)
-            addresses = {f"{s.name}.{entry['name']}": (s, entry) for s, entry in prompts.values()}
-            if found := addresses.get(name) or prompts.get(name):
-                return found[0], found[1]["name"]
+    async def _find_resource(self, uri: str, agent: Agent) -> tuple[Tool, str]:
+        with self._calls.admission.admitting():
+            await self._catalog.wait_settled()
+            return await self._resources.find(uri, agent)
+
+    async def _find_prompt(self, name: str, agent: Agent) -> tuple[Tool, str]:
+        with self._calls.admission.admitting():
+            await self._catalog.wait_settled()
+            for fresh in (False, True):
+                prompts = await self._prompts(agent, fresh=fresh)
+                addresses = {f"{r.source}.{it['name']}": (r, it) for r, it in prompts.values()}
+                if found := addresses.get(name) or prompts.get(name):
+                    return found[0], found[1]["name"]
         raise RpcError(INVALID_PARAMS, f"Unknown prompt: {name[:200]}")
 
     async def _prompts(
         self, agent: Agent, *, fresh: bool, listing: bool = False
-    ) -> dict[str, tuple[Source, Json]]:
-        sources = sources_with("prompts", self._catalog, agent, listing=listing)
-        listed = await self.listings.get(PROMPTS, sources, agent, fresh=fresh)
+    ) -> dict[str, tuple[Tool, Json]]:
+        permitted = readers("prompts", self._catalog, agent, listing=listing)
+        listed = await self.listings.get(PROMPTS, permitted, agent, fresh=fresh)
         claims = {
-            Claim(source.name, entry["name"], Rank.SERVER): (source, entry)
-            for source, entries in listed.items()
+            Claim(reader.source, entry["name"], Rank.SERVER): (reader, entry)
+            for reader, entries in listed.items()
             for entry in entries
         }
         names, _ = assign_names(claims, self._catalog.naming)
         return {names[claim]: prompt for claim, prompt in claims.items()}
 
-    async def _perform(self, source: Source, method: str, params: Json, caller: Caller) -> Json:
-        seconds = source.policy.timeout or DEFAULT_TIMEOUT
-        call = Call(method, params, caller, trio.current_time() + seconds)
-        try:
-            with self._calls.admission.while_its_agent_lasts(call):
-                if reader := READERS.get(method.partition("/")[0]):
-                    await self._calls.hold_if_needed(f"{source.name}.{reader}", call)
-                with call.limited_to(seconds):
-                    return await source.perform(call)
-        except RpcError as error:
-            if method == "resources/read" and error.code == INVALID_PARAMS and _is_modern(source):
-                error.code = RESOURCE_NOT_FOUND  # A modern client gets it turned back.
-            raise await redact_error(error, self._redactor) from None
-        raise CallTimeout(
-            f"{source.name} gave no answer within {seconds:g} s.", may_have_run=call.may_have_run
-        )
-
-
-def _is_modern(source: Source) -> bool:
-    return source.status().protocol == MODERN_VERSION
+    def _protocol_of(self, reader: Tool) -> str | None:
+        source = self._sources.get(reader.source)
+        return source.status().protocol if source else None
 
 
 def text_param(params: Json, key: str) -> str:

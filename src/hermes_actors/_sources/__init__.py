@@ -1,1 +1,1 @@
-"""Where tools come from. Each kind implements `_catalog.source.Source`."""
+"""Where tools come from. Each kind is a subclass of `source.Source`."""

@@ -9,6 +9,7 @@ from ..._gateway.core import Core
 from ..._observe.terminal import printable, spelled_out
 from ..._protocol.codec import Json, as_object
 from ..._protocol.content import describe_block
+from ..._protocol.payloads import all_opened, opened
 from ..._schemas.forms import fill_form
 from ..._sources.oauth.login import LoginRequest, log_in
 from ..._store.tables import approvals, pins
@@ -29,7 +30,7 @@ async def restart(core: Core, params: Json) -> Json:
 
 async def call(core: Core, params: Json) -> Json:
     request = {"name": text(params, "name"), "arguments": for_a_tool(params, "arguments")}
-    result = await answer_owner(core, None, "call", request | {"session": "console"})
+    result = all_opened(await answer_owner(core, None, "call", request | {"session": "console"}))
     blocks = result["content"] if isinstance(result.get("content"), list) else []
     shown = "\n".join(describe_block(as_object(block)) for block in blocks)
     shown = shown or as_text(result.get("structuredContent", result))
@@ -44,7 +45,9 @@ async def decide(core: Core, params: Json) -> Json:
         raise GatewayError("`decision` must be once, always or deny")
     for question in await store.reader.run(approvals.waiting):
         if question.id == approval and question.kind != "call" and decision != "deny":
-            answer = fill_form(question.details, for_a_tool(params, "content"), subject="That")
+            answer = fill_form(
+                question.details, opened(for_a_tool(params, "content")), subject="That"
+            )
     verdict = Verdict(decision, "the owner", answer)
     await store.writer.run(approvals.decide, approval, verdict)
     return {}

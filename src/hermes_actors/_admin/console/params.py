@@ -1,8 +1,11 @@
 """Reading what the page sends."""
 
+from typing import Any
+
 from ..._errors import GatewayError
 from ..._observe.redaction import REDACTED
-from ..._protocol.codec import Json, decode
+from ..._protocol.codec import Json, is_object
+from ..._protocol.payloads import opened, payload_in
 
 
 def text(params: Json, key: str, default: str | None = None) -> str:
@@ -18,18 +21,18 @@ def texts(params: Json, key: str) -> list[str]:
     return values
 
 
-def for_a_tool(params: Json, key: str) -> Json:
-    """A JSON object. It comes as text, since JavaScript would round a large integer.
+def for_a_tool(params: Json, key: str) -> Any:
+    """A JSON object, as a payload. It comes as text, since JavaScript would round a large integer.
 
     The page shows redacted text in many places, from any of which it may have been copied.
     """
     try:
-        value = decode(text(params, key, "{}"))
+        value = payload_in(text(params, key, "{}"))
     except ValueError as error:
         raise GatewayError(f"`{key}` is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
+    if not is_object(value):
         raise GatewayError(f"`{key}` must hold a JSON object")
-    if REDACTED in str(value):
+    if REDACTED in str(opened(value)):
         raise GatewayError(
             f"Nothing was sent: {REDACTED} stands for a value that was hidden, so put that in its "
             "place. To send the word itself, use the command line"

@@ -9,7 +9,7 @@ import trio
 from attrs import asdict
 
 from ..._addresses import source_name
-from ..._catalog.source import Tool
+from ..._catalog.tools import Tool
 from ..._errors import GatewayError
 from ..._gateway.core import Core
 from ..._observe.logfile import log_path, read_tail
@@ -97,7 +97,7 @@ def as_text(value: object) -> str:
 
 
 def _summary(core: Core, tool: Tool, has_changed: bool) -> Json:
-    breaker = core.calls.policies.breakers.get(tool.address)
+    breaker = core.calls.breakers.by_tool.get(tool.address)
     return {
         "address": tool.address,
         "summary": _description(tool)[:_SUMMARY_CHARACTERS],
@@ -109,22 +109,22 @@ def _summary(core: Core, tool: Tool, has_changed: bool) -> Json:
 
 
 def _details(core: Core, tool: Tool, pin: pins.Pin | None) -> Json:
-    plan = core.calls.policies.plan(tool)
-    tally = core.calls.tallies.by_tool.get(tool.address) or Tally(tool.source.name)
+    plan = tool.plan
+    tally = core.calls.recording.tallies.by_tool.get(tool.address) or Tally(tool.source)
     attempt = f", {plan.attempt_timeout:g} s an attempt" * math.isfinite(plan.attempt_timeout)
-    repeats = "also after it may have run" if plan.retry.idempotent else "only if it did not run"
+    repeats = "also after it may have run" if plan.is_idempotent else "only if it did not run"
     limits = {"this tool": plan.tool_limit, "its source": plan.source_limit}
     breaker = f"opens for {plan.breaker_cooldown:g} s after {plan.breaker_failures} failures"
     policy = {
         "Timeout": f"{plan.timeout:g} s{attempt}",
-        "Retries": f"{plan.retry.max_retries}, {repeats}" if plan.retry.max_retries else "none",
+        "Retries": f"{plan.max_retries}, {repeats}" if plan.max_retries else "none",
         "Breaker": breaker,
         "At once": ", ".join(f"{n} for {whom}" for whom, n in limits.items() if n) or "no limit",
         "Approval": "required" if plan.needs_approval else "not required",
         "Mode": "in the background" if plan.is_async else "the caller waits",
     }
     return _summary(core, tool, pin is not None) | {
-        "source": tool.source.name,
+        "source": tool.source,
         "listed_name": tool.listed_name,
         "description": printable(_description(tool)),
         "schema": tool.definition["inputSchema"],

@@ -12,8 +12,9 @@ from ..._errors import CHECK_ITS_EFFECT, GatewayError, OutcomeUnknown, RpcError,
 from ..._fronts.frames import parse_frame, refuse_unreadable
 from ..._home import find_home
 from ..._platform.pipes import Stdio, claim_stdio, read_lines, write_lines
-from ..._protocol.codec import Json, decode_own, encode
+from ..._protocol.codec import Json, encode
 from ..._protocol.framing import Fragment, LineSplitter
+from ..._protocol.payloads import decode_own_message
 from ..lookup import given_store, join_running_replica
 from ..options import AgentOption, ConfigOption, StoreOption
 from .finding import Finder
@@ -100,7 +101,7 @@ class _Link:
                 self._is_wanted.set()
 
     async def _send_down(self, line: bytes) -> None:
-        await self._write_down(_through(self._memory.from_gateway, decode_own(line), line))
+        await self._write_down(_through(self._memory.from_gateway, decode_own_message(line), line))
         if self._client.ended.is_set() and not self._memory.awaits_answers:
             self._all_answered.set()
 

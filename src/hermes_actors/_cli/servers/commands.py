@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import typer
 from attrs import evolve
 
-from ..._catalog.source import NEEDS_LOGIN
+from ..._calls.destination import NEEDS_LOGIN
 from ..._config.entries.screening import screen, starts_this_gateway
 from ..._config.hosts.programs import find_host_files, named_file, snippets
 from ..._config.loading import load_config

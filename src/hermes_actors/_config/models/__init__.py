@@ -6,6 +6,7 @@ Field names are the file's keys. Names that end in `_ms` are milliseconds; other
 from .access import OWNER, Agent, Breaker, Exposure, Policy, PolicyRule, Retry
 from .gateway import (
     Config,
+    Entry,
     JournalSettings,
     Limits,
     ModelEndpoint,
@@ -47,6 +48,7 @@ __all__ = [
     "Count",
     "Credential",
     "Elicitation",
+    "Entry",
     "Exposure",
     "HttpTool",
     "Isolation",

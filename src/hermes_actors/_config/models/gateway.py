@@ -8,13 +8,15 @@ from attrs import field, frozen
 
 from .access import Agent, PolicyRule
 from .numbers import Bounds, Count, NotNegative, Port, Positive
-from .own_entries import Bridge, HttpTool, OpenApi
+from .own_entries import Bridge, HttpTool, OpenApi, OwnEntry
 from .servers import Resource, Server
 
 Naming = Literal["hermes", "dotted", "bare"]
 
 
 SourceEntry = Server | HttpTool | OpenApi | Bridge
+# That of any source, also of one that no file names.
+Entry = Server | OwnEntry
 
 
 @frozen(kw_only=True)

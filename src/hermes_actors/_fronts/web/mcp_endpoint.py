@@ -21,6 +21,7 @@ from ..._protocol.headers import (
     decode_value,
 )
 from ..._protocol.outbox import Outbox
+from ..._protocol.payloads import opened
 from ..._protocol.peer import Peer
 from ..._protocol.requests import Request
 from ..backend import Backend
@@ -295,9 +296,12 @@ class McpEndpoint:
         if (
             tool
             and tool.offered.marks_arguments
-            and self._backend.calls.lookup.permits(principal.agent, tool)
+            and self._backend.calls.rights.permits(principal.agent, tool)
         ):
-            schema, arguments = tool.definition["inputSchema"], as_object(params.get("arguments"))
+            schema, arguments = (
+                tool.definition["inputSchema"],
+                as_object(opened(params.get("arguments"))),
+            )
             rules = await argument_rules()
             if rejection := rules.validate_mcp_param_headers(schema, arguments, headers):
                 raise RpcError(rejection.code, rejection.message)

@@ -14,8 +14,8 @@ from prometheus_client.core import (
 )
 
 from ..._addresses import source_name
+from ..._calls.destination import SourceStatus
 from ..._catalog.rights import may_use_source
-from ..._catalog.source import SourceStatus
 from ..._config.models import Agent
 from ..._observe.tallies import LATENCY_BOUNDS, OTHER
 from ..backend import Backend
@@ -48,7 +48,7 @@ class _Scrape:
             "hermes_actors_call_duration_seconds", "Whole calls, waits included.", labels=labels
         )
         bounds = [*map(str, map(float, LATENCY_BOUNDS)), "+Inf"]
-        for tool, tally in path.tallies.by_tool.items():
+        for tool, tally in path.recording.tallies.by_tool.items():
             if tool == OTHER or self._may_see(tool):
                 values = [tally.source, tool]
                 for outcome, count in tally.outcomes.items():
@@ -56,7 +56,7 @@ class _Scrape:
                 retries.add_metric(values, tally.retries)
                 buckets = list(zip(bounds, itertools.accumulate(tally.latencies), strict=True))
                 latency.add_metric(values, buckets, tally.seconds)
-                if breaker := path.policies.breakers.get(tool):
+                if breaker := path.breakers.by_tool.get(tool):
                     breakers.add_metric(values, _STATES[breaker.state(trio.current_time())])
         yield from (calls, latency, retries, breakers)
 
@@ -67,7 +67,7 @@ class _Scrape:
         restarts = _counter("source_restarts", "Restarts of its connection.", ["source"])
         depth = _gauge("queue_depth", "Calls that wait for a concurrency limit.", ["source"])
         depths = dict.fromkeys(catalog.sources, 0)
-        for name, queue in self.backend.calls.policies.queues.items():
+        for name, queue in self.backend.calls.concurrency.queues.items():
             depths[name.partition(".")[0]] = depths.get(name.partition(".")[0], 0) + queue.depth
         for name, status in self._statuses().items():
             if may_use_source(self.agent, name, catalog):
@@ -83,7 +83,9 @@ class _Scrape:
         absent = dict.fromkeys(catalog.providers, "detached")
         absent |= dict.fromkeys(map(source_name, catalog.refused), "refused")
         statuses = {name: SourceStatus(name=name, state=state) for name, state in absent.items()}
-        return statuses | {name: source.status() for name, source in catalog.sources.items()}
+        return statuses | {
+            name: source.status() for name, source in self.backend.calls.sources.items()
+        }
 
     def _of_the_gateway(self) -> Iterator[Metric]:
         path = self.backend.calls
@@ -105,7 +107,7 @@ class _Scrape:
         tool = self.backend.catalog.find(address)
         if tool is None:
             return self.agent.allow is None and not self.agent.deny
-        return self.backend.calls.lookup.permits(self.agent, tool)
+        return self.backend.calls.rights.permits(self.agent, tool)
 
 
 def _counter(name: str, meaning: str, labels: list[str]) -> CounterMetricFamily:

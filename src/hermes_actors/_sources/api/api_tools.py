@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from attrs import evolve, field, frozen
 
-from ..._catalog.definitions import admit_tools
+from ..._catalog.definitions import OfferedTool, admit_tools
 from ..._catalog.names import Rank
-from ..._catalog.source import OfferedTool
 from ..._config.entries.apis import PLACEHOLDER
 from ..._config.models import Credential, HttpTool, ToolFilter
 from ..._http.statuses import SAFE_METHODS

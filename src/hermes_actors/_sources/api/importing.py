@@ -11,9 +11,8 @@ import cattrs
 import trio
 from attrs import evolve
 
-from ..._catalog.definitions import compile_budget
+from ..._catalog.definitions import OfferedTool, compile_budget
 from ..._catalog.names import Rank
-from ..._catalog.source import OfferedTool, Unfit
 from ..._config.models import Credential, OpenApi
 from ..._http.client import NETWORK_ERRORS, explain
 from ..._observe.source_log import SourceLog
@@ -21,6 +20,7 @@ from ..._platform.child import child_environment, open_child
 from ..._platform.pipes import read_some, write_all
 from ..._protocol.codec import Json, decode, encode
 from ..services import Services
+from ..source import Unfit
 from .api_tools import ApiTools, offer
 from .openapi.document import MAX_SPEC_BYTES
 from .operation import Operation

@@ -7,18 +7,21 @@ from itertools import islice
 from typing import Never
 
 import trio
+from attrs import evolve
 
-from ..._catalog.calls import Call
+from ..._calls.call import Call
+from ..._calls.destination import Attempt, SourceStatus
+from ..._calls.outcome import Answered, Fault, Lost, NeverSent, Outcome
 from ..._catalog.rights import may_judge
-from ..._catalog.source import SourceStatus
-from ..._config.models import Bridge, SourceEntry
+from ..._catalog.tools import Offer
+from ..._config.models import Bridge, Entry
 from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown, Unavailable
 from ..._protocol.codec import Json
 from ..._protocol.content import text_result
 from ..._store.engines.connection import StoreError
-from ...actors import ActorError, Context, Ref, Supervisor
-from ..runner import OwnSource
+from ...actors import ActorError, Context, Supervisor
 from ..services import Services
+from ..source import Source
 from .bridge_tools import READERS, NotFound, bridge_tools, is_failure
 from .database import Unreadable
 from .events import Event, EventLog
@@ -30,54 +33,59 @@ from .sending import Send, Sender
 _QUERIES_AT_ONCE = 4
 
 
-class BridgeSource(OwnSource[Bridge]):
-    def __init__(self, entry: Bridge, services: Services, parent: Supervisor) -> None:
-        super().__init__(entry, services, parent)
+class BridgeSource(Source[Bridge]):
+    """Hermes's conversations as tools. Its state is that of its poller."""
+
+    def __init__(self, entry: Bridge, services: Services) -> None:
+        super().__init__(entry, services)
         self._events = EventLog()
         self._watch = Watch(self._events, self._scope)
         self._permissions = Permissions(services.store, services.home, self._events)
         self._queries = trio.CapacityLimiter(_QUERIES_AT_ONCE)
-        self.poller: Ref[Never] | None = None
 
-    def _spawn(self, subtree: Supervisor) -> None:
-        self.poller = subtree.spawn_nowait(poller, self._watch)
+    async def spawn(self, subtree: Supervisor) -> None:
+        self.actor = subtree.spawn_nowait(poller, self._watch)
         subtree.spawn_nowait(self._permissions.watch, name="approvals")
-        sender = Sender(self._services, self._scope, self._log)
+        sender = Sender(self.services, self._scope, self.log)
         self._sender = subtree.spawn_nowait(sender.run, name="sender", stop_timeout=8)
         subtree.spawn_nowait(self._attend, name="waits", restart="transient")
 
-    async def stop_when_drained(self) -> None:
+    async def stop(self) -> None:
         self._events.close()
-        await super().stop_when_drained()
+        await super().stop()
 
-    def can_become(self, entry: SourceEntry) -> bool:
+    def can_become(self, entry: Entry) -> bool:
         return isinstance(entry, Bridge)
 
-    def reconfigure(self, entry: SourceEntry, *, is_edited: bool) -> bool:
-        assert isinstance(entry, Bridge)
+    def reconfigure(self, entry: Bridge, *, is_edited: bool) -> bool:
         is_moved = entry.home != self.entry.home
-        self._take_up(entry)
+        self.registration.reconfigure(entry)
         if is_moved:
             self.restart("its home changed", drain=True)
-        self._publish(list(bridge_tools(read_only=entry.read_only)))
+        self._publish()
         return is_moved
 
-    def restart(self, why: str, *, drain: bool) -> None:
-        assert self.poller is not None
-        self.poller.restart_soon()
-
     def status(self) -> SourceStatus:
-        return self._status_of(self.poller, self._watch.trouble)
+        status, trouble = super().status(), self._watch.trouble
+        return evolve(status, last_error=self.services.clean(trouble)) if trouble else status
 
-    async def perform(self, call: Call) -> Json:
-        with self._calls:
-            try:
-                answer = await self._answer(call, call.params["name"], call.params["arguments"])
-            except (NotFound, Unreadable, StoreError) as error:
-                answer = {"error": str(error)}
-        call.reports_failure = is_failure(answer)
+    async def send(self, call: Call, attempt: Attempt) -> Outcome:
+        try:
+            answer = await self._answer(call, attempt)
+        except (NotFound, Unreadable, StoreError) as error:
+            answer = {"error": str(error)}
+        except ActorError as error:
+            if not attempt.is_sent:
+                return NeverSent(Unavailable(f"The message was not sent: {error}"), Fault.DOWN)
+            return Lost(
+                OutcomeUnknown(f"The send was cut off. It {CHECK_ITS_EFFECT}"), Fault.CUT_OFF
+            )
         text = json.dumps(answer, indent=2, ensure_ascii=False, default=str)
-        return text_result(text) | {"structuredContent": {"result": text}}
+        result = text_result(text) | {"structuredContent": {"result": text}}
+        return Answered(result, is_failure(answer))
+
+    def _publish(self) -> None:
+        self.registration.publish(Offer(list(bridge_tools(read_only=self.entry.read_only))))
 
     def _scope(self) -> Scope:
         return Scope(self.entry)
@@ -86,11 +94,12 @@ class BridgeSource(OwnSource[Bridge]):
         ctx.ready()
         # Not before, or a message that follows the first call could be taken for history.
         await self._watch.has_looked.wait()
-        self._publish(list(bridge_tools(read_only=self.entry.read_only)))
-        await self._services.stopping.wait()
+        self._publish()
+        await self.services.stopping.wait()
         self._events.close()
 
-    async def _answer(self, call: Call, name: str, arguments: Json) -> Json:
+    async def _answer(self, call: Call, attempt: Attempt) -> Json:
+        name, arguments = call.tool.name, call.arguments
         match name:
             case "events_poll":
                 cursor = arguments["after_cursor"]
@@ -103,7 +112,7 @@ class BridgeSource(OwnSource[Bridge]):
                 return answer | self._remarks(cursor, self._events.missed(cursor))
             case "events_wait":
                 cursor, seconds = arguments["after_cursor"], arguments["timeout_ms"] / 1000
-                with call.waiting_for_a_person():  # It has a limit of its own.
+                with call.clock.paused():  # It has a limit of its own.
                     event, missed = await self._events.wait(cursor, self._wanted(call), seconds)
                 return (
                     {"event": event}
@@ -111,28 +120,21 @@ class BridgeSource(OwnSource[Bridge]):
                     | self._remarks(cursor, missed)
                 )
             case "messages_send":
-                return await self._send(call, arguments["target"], arguments["message"])
+                return await self._sender.ask(
+                    Send, attempt, arguments["target"], arguments["message"]
+                )
             case "permissions_list_open":
                 # They may quote any conversation, so only who must judge them sees those.
                 may_see = call.caller.agent.can_approve or not self._scope().is_narrowed
                 return await self._permissions.list_open(call.caller.agent, with_arguments=may_see)
             case "permissions_respond":
-                call.may_have_run = True
+                attempt.is_sent = True
                 agent = call.caller.agent
                 return await self._permissions.respond(
                     arguments["id"], arguments["decision"], agent
                 )
         read = partial(READERS[name], self._scope(), **arguments)
         return await trio.to_thread.run_sync(read, limiter=self._queries, abandon_on_cancel=True)
-
-    async def _send(self, call: Call, target: str, message: str) -> Json:
-        try:
-            return await self._sender.ask(Send, call, target, message)
-        except ActorError as error:
-            call.was_cut_off = True
-            if call.may_have_run:
-                raise OutcomeUnknown(f"The send was cut off. It {CHECK_ITS_EFFECT}") from error
-            raise Unavailable(f"The message was not sent: {error}") from error
 
     def _wanted(self, call: Call) -> Callable[[Event], bool]:
         def wanted(event: Event) -> bool:
@@ -141,7 +143,7 @@ class BridgeSource(OwnSource[Bridge]):
             is_in_scope = event.conversation is None or self._scope().has(event.conversation)
             return is_in_scope and (not key or event.fields["session_key"] == key)
 
-        key = call.params["arguments"].get("session_key")
+        key = call.arguments.get("session_key")
         return wanted
 
     def _remarks(self, cursor: int, missed: int) -> Json:

@@ -9,7 +9,7 @@ from functools import partial
 
 from attrs import frozen
 
-from ..._catalog.source import OfferedTool
+from ..._catalog.definitions import OfferedTool
 from ..._config.models import Policy
 from ..._protocol.codec import Json
 from .conversations import Conversation, find_conversation, list_conversations

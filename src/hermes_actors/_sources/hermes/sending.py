@@ -7,7 +7,7 @@ from contextlib import suppress
 import trio
 from attrs import frozen
 
-from ..._catalog.calls import Call
+from ..._calls.destination import Attempt
 from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown
 from ..._observe.source_log import SourceLog
 from ..._platform.child import Child, describe_exit, open_child
@@ -29,14 +29,18 @@ _USAGE_ERROR = 2
 
 @frozen
 class Send:
+    """Deliver one message, and reply with what Hermes says of it."""
+
     reply: Reply[Json]
-    call: Call
+    attempt: Attempt
     target: str
     message: str
 
 
 @frozen
 class Sender:
+    """The actor. It runs a few sends at once, each in a task of its own."""
+
     _services: Services
     _scope: Callable[[], Scope]
     _log: SourceLog
@@ -61,7 +65,7 @@ class Sender:
         with trio.move_on_after(scope.entry.send_timeout):
             if self._services.on_send is None:
                 return await self._through_hermes(send, scope)
-            send.call.may_have_run = True
+            send.attempt.is_sent = True
             try:
                 answer = await self._services.on_send(send.target, send.message)
                 return {"success": True} if answer is None else dict(decode(encode(answer)))
@@ -82,7 +86,7 @@ class Sender:
             argv = [program, *profile, "send", f"--to={send.target}", "--json", "--file", "-"]
             starting = open_child(argv, env=env, cwd=entry.home, log=self._log, families=families)
             async with starting as child:
-                send.call.may_have_run = True
+                send.attempt.is_sent = True
                 output = await _converse(child, send.message.encode(errors="replace"))
                 status, last_words = await child.process.wait(), child.last_words()
         except NotInstalled as error:

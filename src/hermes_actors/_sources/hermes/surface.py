@@ -4,18 +4,23 @@ import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 import trio
 from attrs import evolve
 
-from ..._catalog.calls import Call
-from ..._catalog.source import EXPOSURE_REASONS, OfferedTool
-from ..._config.models import Policy, Surface
+from ..._calls.call import Call
+from ..._calls.destination import Attempt, Send
+from ..._calls.outcome import Answered, Outcome
+from ..._catalog.definitions import OfferedTool
+from ..._catalog.tools import EXPOSURE_REASONS
+from ..._config.models import Policy, Server, Surface
 from ..._platform.isolation import Launch
 from ..._protocol.codec import Json, as_object, decode
+from ..._protocol.payloads import opened
 from ...actors import Outage
-from ..mcp.session import Session
-from ..mcp.source import McpSource
+from ..mcp.adapter import Adapter
+from ..mcp.session import Session, Transport
 from ..mcp.transports.stdio import open_pipes, open_program
 from .bridge_tools import is_failure
 from .installation import NotInstalled, find_command, find_python, hermes_environment
@@ -42,42 +47,47 @@ _CALL_SECONDS = 600
 _WORKER = Path(__file__).with_name("surface_worker.py")
 
 
-class SurfaceSource(McpSource):
-    server: Surface
+class SurfaceAdapter(Adapter):
+    """Runs the worker, and says of its tools what Hermes does not."""
 
-    @property
-    def withheld(self) -> Mapping[str, str]:
+    def transport(self, server: Server) -> Transport:
+        return Transport(open=_open_worker)
+
+    def withheld(self, listed: list[object]) -> Mapping[str, str]:
         never = {name: EXPOSURE_REASONS[k] for k, names in _NEVER_SERVED.items() for name in names}
-        there = {tool["name"] for tool in self._listing.get("tools", ())}
-        absent = [name for name in _STATELESS if name not in there]
+        there = {as_object(tool).get("name") for tool in listed}
         why = "not available in this Hermes: it lacks a key, a package or a setting"
-        return {**super().withheld, **never, **dict.fromkeys(absent if self._listing else (), why)}
+        return never | {name: why for name in _STATELESS if name not in there}
 
-    @asynccontextmanager
-    async def open_transport(self, session: Session) -> AsyncIterator[None]:
-        try:
-            launch = await trio.to_thread.run_sync(_launch, self.server)
-        except (NotInstalled, OSError) as error:
-            raise Outage(session.clean(f"could not be started: {error}")) from None
-        async with (
-            open_program(launch, self.server.isolation, session.log, self._services) as child,
-            open_pipes(session, child),
-        ):
-            yield
+    async def send(self, send: Send, call: Call, attempt: Attempt) -> Outcome:
+        outcome = await send(call, attempt)
+        if isinstance(outcome, Answered) and isinstance(outcome.reply, dict):
+            text = as_object(opened(outcome.reply.get("structuredContent"))).get("result")
+            with suppress(ValueError):
+                if isinstance(text, str) and is_failure(as_object(decode(text))):
+                    return Answered(outcome.reply, is_failure=True)
+        return outcome
 
-    async def perform(self, call: Call) -> Json:
-        result = await super().perform(call)
-        text = as_object(result.get("structuredContent")).get("result")
-        with suppress(ValueError):
-            call.reports_failure = isinstance(text, str) and is_failure(as_object(decode(text)))
-        return result
-
-    def _adapt(self, tool: OfferedTool) -> OfferedTool:
+    def adapt(self, tool: OfferedTool) -> OfferedTool:
         hints = {"annotations": {"readOnlyHint": tool.definition["name"] in _READERS}}
         policy = Policy(timeout=_CALL_SECONDS)
         return evolve(
             tool, definition=tool.definition | hints, coerce=_without_nulls, policy=policy
         )
+
+
+@asynccontextmanager
+async def _open_worker(session: Session) -> AsyncIterator[None]:
+    entry = cast(Surface, session.server)
+    try:
+        launch = await trio.to_thread.run_sync(_launch, entry)
+    except (NotInstalled, OSError) as error:
+        raise Outage(session.clean(f"could not be started: {error}")) from None
+    async with (
+        open_program(launch, entry.isolation, session.log, session.services) as child,
+        open_pipes(session, child),
+    ):
+        yield
 
 
 def _launch(entry: Surface) -> Launch:

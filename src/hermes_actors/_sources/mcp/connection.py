@@ -1,189 +1,258 @@
-"""The connection actor. It alone opens and closes a server's transport.
+"""The connection actor. It alone opens and closes a server's transport, and feeds `lifecycle`.
 
-    connect ──> serve ──lost──> Outage: the supervisor restarts us, backs off, or parks us
-       ^  ^       │ │ session expired: its calls in flight finish beside the next one
-       │  └───────┼─┘
-       │          │ idle, or too old
-       └──call── wait
+A failure leaves it as an `Outage`, and its supervisor restarts it, backs off, or parks it. All else
+happens within one incarnation: a replacement, an expired session, a spell of idleness, a login.
 
-A server that needs a login is no outage. The actor waits for one, and spends no restart.
-
-Calls do not pass through the mailbox. A caller checks the live session out and makes its request
-in its own task, so cancelling the caller cancels the request, and a call costs no second task.
+Calls do not pass through it. A caller checks the live session out and makes its request in its
+own task, so cancelling the caller cancels the request, and a call costs no second task.
 """
 
+import logging
 import math
+from typing import Never, NoReturn
 
 import trio
 
 from ..._errors import RpcError
-from ..._protocol.requests import ConnectionLost, WireError
+from ..._http.access import LoginNeeded
+from ..._protocol.requests import ConnectionLost, Looped, WireError
 from ...actors import Context, Outage
-from .handshake import Incompatible, shake_hands
-from .link import Checkout, Link
-from .listing import keep_tools_fresh, list_tools
+from .handshake import Incompatible, Negotiation
+from .instance import DEFAULT, Instance
+from .lifecycle import Effect, Event, State
 from .session import Session
 
-# A remote server that hangs up on a session this old with no call in flight is not failing.
-_ROUTINE_HANGUP_SECONDS = 5
+logger = logging.getLogger(__name__)
+
 # How long new calls wait for a replaced process's last calls, before the two run side by side.
 _DRAIN_SECONDS = 5
 # A server that rejects a good token may think better of it.
-_LOGIN_RECHECK_SECONDS = (2, 60)
-# What a server of the old SSE transport answers to a POST at its stream's address.
-_SSE_STATUSES = (400, 404, 405)
+_FIRST_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 2, 60
+# A server that announces a change whenever it is listed must not keep us both spinning.
+_RELIST_SECONDS = 0.1
 
 
-async def connection(ctx: Context[Checkout], link: Link) -> None:
-    link.mark_healthy = ctx.healthy
-    if link.transport != "stdio":  # It may have been replaced by another kind of server.
-        link.forget_negotiation()
-    try:
+class Connection:
+    """The actor's own state, which outlives its incarnations."""
+
+    _ctx: Context[Never]
+
+    def __init__(self, instance: Instance) -> None:
+        # The tools that this instance's server last listed.
+        self.tools: list[object] | None = None
+        self._instance = instance
+        self._common = instance.common
+        self._negotiation = self._new_negotiation()
+        self._recheck_seconds = _FIRST_RECHECK_SECONDS
+        self._reported: str | None = None
+
+    def mark_healthy(self) -> None:
+        """Say that the server has done real work, so that its next failure counts as the first."""
+        self._ctx.healthy()
+
+    async def run(self, ctx: Context[Never]) -> None:
+        self._ctx = ctx
+        if self._negotiation.transport.is_remote:  # Another kind of server may have its place now.
+            self._negotiation = self._new_negotiation()
+        try:
+            async with trio.open_nursery() as sessions:
+                while True:
+                    await sessions.start(self._run_session)
+        except* Outage:
+            raise
+        except* Exception as bugs:
+            reason = f"met a bug in the gateway: {_first_leaf(bugs)!r}"
+            self._feed(Event.FAILED, reason=self._common.services.clean(reason))
+            raise
+        finally:
+            self._feed(Event.ENDED)
+
+    async def _run_session(self, *, task_status: trio.TaskStatus[None]) -> None:
+        """It has `started` when it is the next session's turn, which may be before its own end."""
         async with trio.open_nursery() as nursery:
-            recheck, longest = _LOGIN_RECHECK_SECONDS
-            while True:
-                if link.idle and not link.subscriptions.uris:
-                    (await anext(ctx)).reply.send(None)
-                await nursery.start(_run_session, ctx, link)
-                if link.login_advice is None:
-                    recheck = _LOGIN_RECHECK_SECONDS[0]
-                else:
-                    await _wait_for_login(ctx, link, recheck)
-                    recheck = min(2 * recheck, longest)
-    except* Outage as outages:
-        link.on_outage(str(_first_leaf(outages)))
-        raise
-    except* Exception as bugs:
-        link.on_outage(link.services.clean(f"met a bug in the gateway: {_first_leaf(bugs)!r}"))
-        raise
-
-
-async def _wait_for_login(ctx: Context[Checkout], link: Link, seconds: float) -> None:
-    with trio.move_on_after(seconds) as link.login_wait:
-        async for checkout in ctx:
-            checkout.reply.send(None)
-
-
-async def _run_session(
-    ctx: Context[Checkout], link: Link, *, task_status: trio.TaskStatus[None]
-) -> None:
-    """Reports `started` when it is the next session's turn."""
-    async with trio.open_nursery() as nursery:
-        session = link.starting = Session(link, nursery)
-        async with link.owner.open_transport(session):
+            await self._wait_for_cause()
+            self._feed(Event.OPENED, session := self._new_session(nursery))
             try:
-                if await _start(ctx, link, session):
-                    await _serve(ctx, link, session)
-                    if session.is_replaced and session.transport == "stdio":
-                        # The next process may need a port or a lock that this one holds.
-                        with trio.move_on_after(_DRAIN_SECONDS):
-                            await session.wait_idle()
-                    if session.calls and not session.closed:
-                        task_status.started()
-                        task_status = trio.TASK_STATUS_IGNORED
-                        await session.wait_idle()
-            finally:
-                # Callers hear of it now, and not when the cleanup is over.
-                if link.session is session:
-                    link.session = None
-                session.close("was stopped")
-        nursery.cancel_scope.cancel()
-    task_status.started()
+                async with session.transport.open(session):
+                    try:
+                        if await self._start(session) and await self._serve(session):
+                            task_status.started()
+                            task_status = trio.TASK_STATUS_IGNORED
+                            await session.workload.wait_idle()
+                    finally:  # Callers hear of it now, and not when the cleanup is over.
+                        session.close("was stopped", Event.REPLACED)
+            except* Outage as outages:
+                # The failure of a session that was about to be replaced anyway counts for nothing.
+                if not self._instance.posted:
+                    self._fail(str(_first_leaf(outages)))
+            nursery.cancel_scope.cancel()
+        task_status.started()
 
+    async def _wait_for_cause(self) -> None:
+        """Feed what has been posted, and return once a session is called for."""
+        instance, is_due = self._instance, False
+        while True:
+            for event in instance.take_posted():
+                self._feed(event)
+                is_due = True
+            state = instance.snapshot.state
+            if state is State.IDLE and instance.notices.subscriptions.uris:
+                self._feed(Event.WANTED)
+            elif state is State.IDLE:
+                self._ctx.ready()
+                await instance.wait_posted()
+            elif state is State.NEEDS_LOGIN and not is_due:
+                with trio.move_on_after(self._recheck_seconds):
+                    await instance.wait_posted()
+                self._recheck_seconds = min(2 * self._recheck_seconds, _LONGEST_RECHECK_SECONDS)
+                is_due = True
+            else:
+                return
 
-async def _start(ctx: Context[Checkout], link: Link, session: Session) -> bool:
-    """Shake hands and list the tools. Return false to start over in another way."""
-    began = trio.current_time()
-    link.tools_are_stale = trio.Event()
-    failure: BaseException | None = None
-    try:
-        with trio.move_on_after(link.server.connect_timeout):
-            await shake_hands(session, probe_first=link.probe_first)
-            await session.nursery.start(link.subscriptions.keep, session)
-            if link.log_level is not None:
-                await session.hear_logs(link.log_level)
-            listed = await list_tools(link, session)
-            if not session.is_replaced:
-                ctx.ready()
-                link.on_connected(session, listed, began)
-    except* (Incompatible, RpcError, WireError) as failures:
-        failure = _first_leaf(failures)
-    if link.session is session:
-        return True
-    if session.is_replaced:
-        return False
-    if session.login_need is not None:
-        ctx.ready()
-        link.on_login_needed(session.login_need)
-        return False
+    def _new_session(self, nursery: trio.Nursery) -> Session:
+        common = self._common
+        if self._negotiation.server is not common.server:
+            self._negotiation = self._new_negotiation()
+        return Session(
+            common.server,
+            self._negotiation.transport,
+            nursery,
+            services=common.services,
+            log=self._instance.log,
+            questions=common.questions,
+            credentials=common.credentials,
+            listener=self._instance.notices,
+        )
 
-    if failure is None:
-        reason = f"did not finish starting within {link.server.connect_timeout:g} s"
-        raise Outage(f"{reason}. Its last output:\n{tail}" if (tail := link.log.tail()) else reason)
-    if _try_another_way(link, session, failure):
-        return False
-    if isinstance(failure, ConnectionLost):
-        raise Outage(str(failure))
-    doing = "" if isinstance(failure, Incompatible) else "could not be connected: "
-    raise Outage(session.clean(f"{doing}{failure}"))
+    async def _start(self, session: Session) -> bool:
+        """Shake hands and list the tools. Return false to start over with another session."""
+        notices, seconds = self._instance.notices, session.server.connect_timeout
+        notices.trust_tools()
+        tools, failure = None, None
+        try:
+            with trio.move_on_after(seconds):
+                await self._negotiation.shake_hands(session)
+                await session.nursery.start(notices.subscriptions.keep, session)
+                if notices.log_level is not None:
+                    await session.hear_logs(notices.log_level)
+                tools = await self._common.listing.read(session)
+        except* (Incompatible, RpcError, WireError) as failures:
+            failure = _first_leaf(failures)
 
-
-def _try_another_way(link: Link, session: Session, failure: BaseException) -> bool:
-    if session.version is not None:
-        return False
-    if isinstance(failure, Incompatible):
-        may_be_sse = link.server.transport is None and link.transport == "http"
-        if may_be_sse and failure.status in _SSE_STATUSES:
-            link.transport, link.refusal_before_sse = "sse", session.clean(str(failure))
+        if session.ending in (Event.REPLACED, Event.LOGIN_CHANGED):
+            return False
+        if tools is not None:
+            self._on_connected(session, tools)
             return True
-    elif link.probe_first and link.server.protocol == "auto" and link.transport != "sse":
-        link.probe_first = False  # It may be the probe that killed it.
-        return True
-    return False
+        if session.login_need is not None:
+            self._on_login_needed(session.login_need)
+            return False
+        if failure is None or not self._negotiation.try_another_way(session, failure):
+            self._fail(_why_not_started(session, failure))
+        return False
+
+    def _on_connected(self, session: Session, tools: list[object]) -> None:
+        is_first, self.tools = self.tools is None, tools
+        self._reported, self._recheck_seconds = None, _FIRST_RECHECK_SECONDS
+        self._ctx.ready()
+        # What a lazy server is remembered to have listed may be out of date too.
+        if Effect.CATCH_UP in self._feed(Event.CONNECTED) or is_first:
+            self._instance.notices.catch_up(session.greeting.capabilities)
+        if self._instance.key == DEFAULT:
+            self._common.listing.take(session, tools)
+
+    def _on_login_needed(self, need: LoginNeeded) -> None:
+        credentials = self._common.credentials
+        assert credentials is not None
+        if not need.is_futile:
+            credentials.offer_login()
+        advice = credentials.advice(need)
+        if credentials.is_offering:
+            self._reported = advice  # The offer says it better.
+        self._ctx.ready()
+        self._feed(Event.LOGIN_NEEDED, reason=advice)
+
+    async def _serve(self, session: Session) -> bool:
+        """Wait for the session's end. Return whether calls are still finishing in it."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_tools_fresh, session)
+            nursery.start_soon(self._recycle_when_due, session)
+            ending = await session.wait_retired()
+            nursery.cancel_scope.cancel()
+        if ending is Event.FAILED:
+            self._fail(str(session.peer.close_reason))
+        self._feed(ending)
+        if ending is Event.REPLACED and not session.transport.is_remote:
+            # The next process may need a port or a lock that this one holds.
+            with trio.move_on_after(_DRAIN_SECONDS):
+                await session.workload.wait_idle()
+        return bool(session.workload.calls) and not session.closed
+
+    async def _keep_tools_fresh(self, session: Session) -> None:
+        notices, listing = self._instance.notices, self._common.listing
+        source, is_default = self._common.registration, self._instance.key == DEFAULT
+        while True:
+            await notices.wait_tools_doubted()
+            notices.trust_tools()
+            was_announced = source.is_expected
+            try:
+                self.tools = await listing.read(session)
+                if is_default:
+                    listing.take(session, self.tools, is_news=was_announced)
+            except Looped as error:
+                session.close(str(error))
+            except (RpcError, WireError) as error:
+                if session.retired:
+                    return
+                source.stop_expecting()
+                why = session.clean(str(error))
+                logger.warning("%s: keeping its old list of tools: %s", source.name, why)
+            await trio.sleep(_RELIST_SECONDS)
+
+    async def _recycle_when_due(self, session: Session) -> None:
+        instance, workload = self._instance, session.workload
+        idle_seconds, used_at = session.server.idle_timeout_seconds or math.inf, trio.current_time()
+        while True:
+            await workload.wait_idle()
+            is_listened_to = bool(instance.notices.subscriptions.uris)
+            used_at = trio.current_time() if is_listened_to else max(used_at, workload.used_at)
+            if (due := min(instance.too_old_at, used_at + idle_seconds)) <= trio.current_time():
+                return session.close("was recycled", Event.RECYCLED)
+            await trio.sleep_until(due)
+
+    def _fail(self, reason: str) -> NoReturn:
+        if not self._instance.posted:
+            self._feed(Event.FAILED, reason=self._negotiation.explain(reason))
+        raise Outage(reason) from None
+
+    def _feed(
+        self, event: Event, session: Session | None = None, reason: str | None = None
+    ) -> Effect:
+        effects, source = self._instance.feed(event, session, reason), self._common.registration
+        if Effect.RENEGOTIATE in effects:
+            self._negotiation = self._new_negotiation()
+        if Effect.REPORT in effects:
+            # A remote server that stays away is tried often, and is reported only once.
+            if reason != self._reported or not self._negotiation.transport.is_remote:
+                logger.warning("%s %s", source.name, reason)
+            self._reported = reason
+            if self._instance.key == DEFAULT:
+                source.stop_expecting()
+        return effects
+
+    def _new_negotiation(self) -> Negotiation:
+        server = self._common.server
+        return Negotiation(server, self._common.adapter.transport(server))
 
 
-async def _serve(ctx: Context[Checkout], link: Link, session: Session) -> None:
-    """Return when the session has been recycled or has expired."""
-
-    async def hand_out() -> None:
-        async for checkout in ctx:
-            session.used_at = trio.current_time()
-            checkout.reply.send(session)
-
-    async def recycle() -> None:
-        await _wait_until_due(link, session)
-        link.recycle(session)
-
-    began = trio.current_time()
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(hand_out)
-        nursery.start_soon(keep_tools_fresh, link, session)
-        if link.server.idle_timeout_seconds or link.server.max_lifetime_seconds:
-            nursery.start_soon(recycle)
-        await session.wait_retired()
-        nursery.cancel_scope.cancel()
-
-    if session.peer.close_reason is not None and not link.idle and not session.is_replaced:
-        quiet_for = trio.current_time() - max(began, session.used_at)
-        was_quiet = quiet_for > _ROUTINE_HANGUP_SECONDS and not session.calls
-        if link.transport != "stdio" and was_quiet and not session.is_hung:
-            return
-        link.last_error = session.peer.close_reason
-        raise Outage(link.last_error)
-
-
-async def _wait_until_due(link: Link, session: Session) -> None:
-    server = session.server
-    session.used_at = trio.current_time()
-    session.too_old_at = session.used_at + (server.max_lifetime_seconds or math.inf)
-    while True:
-        await session.wait_idle()
-        if link.subscriptions.uris:  # A server that is being listened to is not idle.
-            session.used_at = trio.current_time()
-        due = min(session.too_old_at, session.used_at + (server.idle_timeout_seconds or math.inf))
-        if due <= trio.current_time():
-            return
-        await trio.sleep_until(due)
+def _why_not_started(session: Session, failure: BaseException | None) -> str:
+    if failure is None:
+        reason = f"did not finish starting within {session.server.connect_timeout:g} s"
+        return f"{reason}. Its last output:\n{tail}" if (tail := session.log.tail()) else reason
+    if isinstance(failure, ConnectionLost):
+        return str(failure)
+    doing = "" if isinstance(failure, Incompatible) else "could not be connected: "
+    return session.clean(f"{doing}{failure}")
 
 
 def _first_leaf(error: BaseException) -> BaseException:

@@ -1,4 +1,4 @@
-"""Finding out which era a server speaks.
+"""Finding out which transport and which era a server speaks.
 
 The modern probe, `server/discover`, goes first, as the specification advises. Legacy servers
 meet it with an error, with nonsense, with silence or by dying. Silence cannot be told from a slow
@@ -8,14 +8,17 @@ succeeds, it decides, because a server that speaks both eras has by then settled
 
 import trio
 
+from ..._config.models import Server
 from ..._errors import RpcError
 from ..._protocol import eras
 from ..._protocol.codec import Json, as_object
 from ..._protocol.jsonrpc import UNSUPPORTED_PROTOCOL_VERSION
-from ..._protocol.requests import BadAnswer, Refused, Request
-from .session import Session
+from ..._protocol.requests import BadAnswer, BadStatus, Request
+from .session import Greeting, Session, Transport
 
 _PATIENCE_SECONDS = 1
+# What a server of the old SSE transport answers to a POST at its stream's address.
+_SSE_STATUSES = (400, 404, 405)
 
 
 class Incompatible(Exception):
@@ -26,31 +29,58 @@ class Incompatible(Exception):
         self.status = status
 
 
-async def shake_hands(session: Session, *, probe_first: bool) -> None:
-    """Set the session's version and capabilities.
+class Negotiation:
+    """How to greet a server, as far as the sessions before have taught us."""
 
-    Raises:
-        Incompatible: if the server refuses.
-        WireError: if the connection fails.
-    """
-    if session.server.protocol == "legacy" or session.transport == "sse":
-        answer = await _initialize(session)
-    elif session.server.protocol == "stateless":
-        answer = await _discover(session)
-    elif probe_first:
-        answer = await _probe_then_initialize(session)
-    elif isinstance(answer := await _initialize(session), Incompatible):
-        probed = await _discover(session)
-        answer = answer if isinstance(probed, Incompatible) else probed
-    if isinstance(answer, Incompatible):
-        raise answer
+    def __init__(self, server: Server, transport: Transport) -> None:
+        self.server = server
+        self.transport = transport
+        self._probe_first = True
+        # What the server said to the transport that we tried first, until we know that this is it.
+        self._first_refusal: str | None = None
 
-    session.version, result = answer
-    session.capabilities = as_object(result.get("capabilities"))
-    if isinstance(result.get("instructions"), str):
-        session.instructions = result["instructions"]
-    if not session.modern:
-        session.peer.notify("notifications/initialized")
+    async def shake_hands(self, session: Session) -> None:
+        """Greet the server.
+
+        Raises:
+            Incompatible: if it refuses.
+            WireError: if the connection fails.
+        """
+        if self.server.protocol == "legacy" or self.transport.is_legacy_only:
+            answer = await _initialize(session)
+        elif self.server.protocol == "stateless":
+            answer = await _discover(session)
+        elif self._probe_first:
+            answer = await _probe_then_initialize(session)
+        elif isinstance(answer := await _initialize(session), Incompatible):
+            probed = await _discover(session)
+            answer = answer if isinstance(probed, Incompatible) else probed
+        if isinstance(answer, Incompatible):
+            raise answer
+        (version, result), self._first_refusal = answer, None
+        instructions = text if isinstance(text := result.get("instructions"), str) else None
+        session.greet(Greeting(version, as_object(result.get("capabilities")), instructions))
+
+    def try_another_way(self, session: Session, failure: BaseException) -> bool:
+        """Learn from a failure, and return whether the next session would fare differently."""
+        if session.version is not None:
+            return False
+        if isinstance(failure, Incompatible):
+            if self.transport.fallback is None or failure.status not in _SSE_STATUSES:
+                return False
+            self.transport, self._first_refusal = (
+                self.transport.fallback,
+                session.clean(str(failure)),
+            )
+            return True
+        is_probing = self.server.protocol == "auto" and not self.transport.is_legacy_only
+        had_probed, self._probe_first = is_probing and self._probe_first, False
+        return had_probed  # It may be the probe that killed it.
+
+    def explain(self, reason: str) -> str:
+        """Give both reasons, if the second transport has failed as well as the first."""
+        first, self._first_refusal = self._first_refusal, None
+        return reason if first in (None, reason) else f"{first}. Tried as SSE, it {reason}"
 
 
 Answer = tuple[str, Json] | Incompatible
@@ -87,7 +117,7 @@ async def _probe_then_initialize(session: Session) -> Answer:
 async def _discover(session: Session, *, second_try: bool = False) -> Answer:
     try:
         result = await session.peer.request("server/discover", {"_meta": eras.envelope({})})
-    except (RpcError, BadAnswer, Refused) as error:
+    except (RpcError, BadAnswer, BadStatus) as error:
         if not second_try and _asks_for_our_version(error):
             return await _discover(session, second_try=True)
         return Incompatible(f"refused server/discover: {error}")
@@ -113,7 +143,7 @@ async def _initialize(session: Session) -> Answer:
     request = Request("initialize", offer)
     try:
         result = await session.peer.perform(request)
-    except Refused as error:
+    except BadStatus as error:
         return Incompatible(str(error), request.status)
     except (RpcError, BadAnswer) as error:
         return Incompatible(f"refused initialize: {error}", request.status)

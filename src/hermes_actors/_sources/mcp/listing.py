@@ -1,63 +1,171 @@
-"""Reading a server's tools, at the start and whenever they may have changed."""
+"""Reading a server's tools, turning them into the source's offer, and remembering them."""
 
+import hashlib
 import logging
+from contextlib import suppress
+from typing import cast
 
 import trio
+from attrs import evolve
 
+from ..._catalog.catalog import Registration
+from ..._catalog.definitions import admit_tools
+from ..._catalog.names import without_source
+from ..._catalog.patterns import covers_loosely
+from ..._catalog.tools import Offer
+from ..._config.models import Server, Surface
 from ..._errors import RpcError
 from ..._protocol import eras
 from ..._protocol.codec import Json, as_object
 from ..._protocol.headers import argument_rules, marks_arguments
 from ..._protocol.jsonrpc import METHOD_NOT_FOUND
 from ..._protocol.pages import read_pages
-from ..._protocol.requests import Looped, WireError
-from .link import Link
+from ..._protocol.requests import Looped
+from ..._store.engines.connection import StoreError
+from ..._store.tables import listings
+from ..services import Services
+from .adapter import Adapter
 from .session import Session
+from .utilities import utility_tools
 
 logger = logging.getLogger(__name__)
 
-# A server that announces a change whenever it is listed must not keep us both spinning.
-_RELIST_INTERVAL = 0.1
+# A first use of the store includes connecting to it, and perhaps making its tables.
+_STORE_SECONDS = 5
 
 
-async def list_tools(link: Link, session: Session) -> list[object]:
-    async def request_page(params: Json) -> Json:
-        page = await session.request("tools/list", params)
-        behind = as_object(page.get("_meta")).get(eras.GATEWAYS_KEY)
-        link.owner.on_gateways(frozenset(map(str, behind) if isinstance(behind, list) else ()))
-        return page
+class Listing:
+    """What a source's server last listed. That of a lazy server is kept in the store."""
 
-    if session.capabilities.get("tools") is None:
-        return []
-    try:
-        tools = await read_pages(request_page, "tools", source=session.server.name)
-    except RpcError as error:
-        if error.code != METHOD_NOT_FOUND:
-            raise
-        return []
-    if session.modern and session.transport == "http" and marks_arguments(tools):
-        return await _without_bad_marks(session, tools)
-    return tools
+    def __init__(self, registration: Registration, services: Services, adapter: Adapter) -> None:
+        self._registration = registration
+        self._services = services
+        self._adapter = adapter
+        # As it is stored: `tools`, `capabilities`, `instructions`, and its other `lists`.
+        self._known: Json = {}
+        self._warnings: set[str] = set()
 
+    @property
+    def tools(self) -> list[object] | None:
+        return self._known.get("tools")
 
-async def keep_tools_fresh(link: Link, session: Session) -> None:
-    catalog, name = link.services.catalog, link.owner.name
-    while True:
-        await link.tools_are_stale.wait()
-        link.tools_are_stale = trio.Event()
-        announced = name in catalog.expected
+    @property
+    def _server(self) -> Server:
+        return cast(Server, self._registration.entry)
+
+    async def read(self, session: Session) -> list[object]:
+        """Ask the server for its tools. Raises `RpcError` or `WireError`."""
+
+        async def request_page(params: Json) -> Json:
+            page = await session.request("tools/list", params)
+            behind = as_object(page.get("_meta")).get(eras.GATEWAYS_KEY)
+            self._note_gateways(frozenset(map(str, behind) if isinstance(behind, list) else ()))
+            return page
+
+        if session.greeting.capabilities.get("tools") is None:
+            return []
         try:
-            link.listed = await list_tools(link, session)
-            if link.agent is None:
-                link.owner.on_tools(session, link.listed, announced=announced)
-        except Looped as error:
-            session.close(str(error))
-        except (RpcError, WireError) as error:
-            if session.retired:
-                return
-            catalog.stop_expecting(name)
-            logger.warning("%s: keeping its old list of tools: %s", name, session.clean(str(error)))
-        await trio.sleep(_RELIST_INTERVAL)
+            tools = await read_pages(request_page, "tools", source=session.server.name)
+        except RpcError as error:
+            if error.code != METHOD_NOT_FOUND:
+                raise
+            return []
+        if session.modern and session.transport.has_own_streams and marks_arguments(tools):
+            return await _without_bad_marks(session, tools)
+        return tools
+
+    def take(self, session: Session, tools: list[object], *, is_news: bool = False) -> None:
+        """Make these the source's tools."""
+        greeting = session.greeting
+        self._known = self._known | {
+            "tools": tools,
+            "capabilities": greeting.capabilities,
+            "instructions": greeting.instructions,
+        }
+        self._remember(session)
+        self.publish(is_news=is_news)
+
+    def publish(self, *, is_news: bool = False) -> None:
+        """Offer what is known, as the entry now filters it."""
+        if (listed := self.tools) is None:
+            return
+        server, adapter, name = self._server, self._adapter, self._registration.name
+        wanted = evolve(
+            server.tools, exclude=tuple(without_source(server.name, server.tools.exclude))
+        )
+        tools, problems = admit_tools(adapter.describe(server, listed), wanted)
+        tools = list(map(adapter.adapt, tools))
+        problems += [f"tool {t.definition['name']!r}: {w}" for t in tools for w in t.warnings]
+        for problem in problems:
+            if problem not in self._warnings:
+                logger.warning("%s: %s", name, self._services.clean(problem))
+        self._warnings = set(problems)
+
+        own_names, declared = (
+            {tool.definition["name"] for tool in tools},
+            self._known["capabilities"],
+        )
+        utilities = utility_tools(name, declared, wanted)
+        tools += [tool for tool in utilities if tool.definition["name"] not in own_names]
+        hidden = {"resources": not wanted.resources, "prompts": not wanted.prompts}
+        names = [str(as_object(tool).get("name")) for tool in listed]
+        left_out = set(names) - {tool.definition["name"] for tool in tools}
+        offer = Offer(
+            tools,
+            {key: it for key, it in declared.items() if it is not None and not hidden.get(key)},
+            self._known.get("instructions"),
+            withheld=dict.fromkeys(left_out, "left out by its entry's `tools`, or malformed")
+            | dict(adapter.withheld(listed)),
+            idle_excludes=[
+                pattern
+                for pattern in server.tools.exclude
+                if not covers_loosely(without_source(server.name, [pattern]), *names)
+            ],
+        )
+        self._registration.publish(offer, is_news=is_news)
+
+    async def recall(self) -> bool:
+        """Offer what the store remembers, and return whether there was anything."""
+        server = self._server
+        with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
+            reader = self._services.store.reader
+            known = await reader.run(listings.load, server.name, _fingerprint(server))
+            self._known = known or {}
+        self.publish()
+        return bool(self._known)
+
+    def other_list(self, key: str) -> Json | None:
+        """A list of resources or prompts that is remembered, so that no server is woken for it."""
+        return as_object(self._known.get("lists")).get(key)
+
+    def keep_other_list(self, session: Session, key: str, result: Json) -> None:
+        if self._server.lazy and result != self.other_list(key):
+            lists = {**self._known.get("lists", {}), key: result}
+            self._known = self._known | {"lists": lists}
+            self._remember(session)
+
+    def forget_other_lists(self) -> None:
+        self._known.pop("lists", None)
+
+    def _remember(self, session: Session) -> None:
+        async def save(known: Json) -> None:
+            # The shield is for a command that lists and ends at once.
+            with trio.move_on_after(_STORE_SECONDS, shield=True), suppress(StoreError):
+                writer = self._services.store.writer
+                await writer.run(listings.save, server.name, _fingerprint(server), known)
+
+        if (server := session.server).lazy or self._server.lazy:
+            session.nursery.start_soon(save, self._known)
+
+    def _note_gateways(self, gateways: frozenset[str]) -> None:
+        """Each gateway tells the next of all that are behind it, so a loop shows in one round."""
+        if self._services.store.lease.id not in gateways:
+            self._registration.note_gateways(gateways)
+            return
+        if self._registration.has_listed:
+            self._known = {}
+            self._registration.withdraw()
+        raise Looped("is refused, since it leads back to this gateway, which makes a loop")
 
 
 async def _without_bad_marks(session: Session, tools: list[object]) -> list[object]:
@@ -70,3 +178,11 @@ async def _without_bad_marks(session: Session, tools: list[object]) -> list[obje
         else:
             kept.append(tool)
     return kept
+
+
+def _fingerprint(server: Server) -> str:
+    """A listing is good only for the very entry that gave it."""
+    tables = sorted(server.env.items()), sorted(server.headers.items())
+    parts = (server.command, server.args, str(server.cwd), server.url, server.protocol, tables)
+    hermes = (str(server.home), server.python) if isinstance(server, Surface) else ()
+    return hashlib.sha256(ascii((*parts, *hermes)).encode()).hexdigest()

@@ -2,12 +2,12 @@
 
 import logging
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 import trio
 
-from ..._catalog.calls import Call, Caller, Question
+from ..._calls.call import Call, Caller, Question
 from ..._config.models import Server
 from ..._errors import RpcError
 from ..._protocol.codec import Json, as_object
@@ -28,11 +28,17 @@ _ROOTS_SECONDS = 30
 
 
 class Questions:
-    def __init__(self, server: Server, services: Services) -> None:
-        self._server = server
+    """Answers one source's questions. `entry` returns its entry as that is now."""
+
+    def __init__(self, entry: Callable[[], Server], services: Services) -> None:
+        self._entry = entry
         self._ask_a_person = services.ask_a_person
-        self._sampling = SamplingGate(server, services)
+        self._sampling = SamplingGate(entry, services)
         self._open: dict[trio.CancelScope, Sequence[Call]] = {}
+
+    @property
+    def _server(self) -> Server:
+        return self._entry()
 
     def declared_capabilities(self) -> Json:
         """For a legacy server, which is told once, before any client is known."""
@@ -117,11 +123,9 @@ class Questions:
         seconds = self._server.elicitation.timeout
         with ExitStack() as pauses:
             for call in calls:
-                pauses.enter_context(call.waiting_for_a_person())
+                pauses.enter_context(call.clock.paused())
             if caller.ask is None or not _can_show(caller, question.params):
-                return await self._ask_a_person(
-                    calls[-1], self._server.name, question.params, seconds
-                )
+                return await self._ask_a_person(calls[-1], question.params, seconds)
             pauses.enter_context(trio.move_on_after(seconds))
             calls[-1].note("held", "while its client was asked for input")
             try:

@@ -3,13 +3,15 @@
 from typing import Any
 
 from ..._observe.source_log import SourceLog
-from ..._protocol.codec import decode, decode_reply
 from ..._protocol.framing import Fragment
+from ..._protocol.payloads import decode_message
 from ..._protocol.peer import Peer
 from ..._protocol.requests import BadAnswer, MessageTooLarge, Request
 
 
 class Reader:
+    """Passes a transport's frames to a peer, and all else to the server's log."""
+
     def __init__(self, peer: Peer, log: SourceLog, limit: int) -> None:
         self._peer = peer
         self._log = log
@@ -38,9 +40,10 @@ class Reader:
 
     def _decode(self, data: bytes) -> Any:
         try:
-            return decode(data)
+            return decode_message(data)
         except UnicodeDecodeError:
-            message = decode_reply(data)
+            # The server's work is done, and a refusal would only lose its result.
+            message = decode_message(data.decode("utf-8-sig", "replace").encode())
             self._log.note("a message was not UTF-8, so U+FFFD stands for its stray bytes")
             return message
 

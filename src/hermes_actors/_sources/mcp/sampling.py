@@ -8,8 +8,8 @@ from functools import partial
 import trio
 from attrs import evolve
 
-from ..._catalog.calls import Caller, Question
-from ..._config.models import Server
+from ..._calls.call import Caller, Question
+from ..._config.models import Sampling, Server
 from ..._errors import RpcError
 from ..._protocol.codec import Json, as_object, encode
 from ..._protocol.requests import WireError
@@ -27,12 +27,17 @@ def refusal(why: str) -> RpcError:
 
 
 class SamplingGate:
-    def __init__(self, server: Server, services: Services) -> None:
-        self._name = server.name
-        self._rules = server.sampling
+    """Holds one source's requests to its entry's rules, and finds who answers each."""
+
+    def __init__(self, entry: Callable[[], Server], services: Services) -> None:
+        self._entry = entry
         self._services = services
         self._admitted_at: deque[float] = deque()
         self._tool_rounds = 0
+
+    @property
+    def _rules(self) -> Sampling:
+        return self._entry().sampling
 
     @property
     def has_fallback(self) -> bool:
@@ -56,7 +61,7 @@ class SamplingGate:
             audit.log(
                 logging.getLevelNamesMapping()[self._rules.log_level.upper()],
                 "sampling for %s: agent %s, route %s, model %s, up to %s tokens: %s",
-                *(self._name, caller.agent.name if caller else "unknown", route_name),
+                *(self._entry().name, caller.agent.name if caller else "unknown", route_name),
                 *(str(model_named(params))[:100], str(params.get("maxTokens"))[:20], outcome),
             )
 

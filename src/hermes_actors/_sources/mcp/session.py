@@ -1,92 +1,162 @@
 """One conversation with a server, from its handshake until its transport closes."""
 
-import itertools
-import math
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Protocol
 
 import trio
+from attrs import frozen
 
-from ..._catalog.calls import Call, Question
-from ..._catalog.catalog import Notice
+from ..._calls.call import Call, Question
+from ..._calls.destination import Attempt
+from ..._config.models import Server
 from ..._errors import RpcError
 from ..._http.access import LoginNeeded
 from ..._http.statuses import REFUSALS
+from ..._observe.source_log import SourceLog
 from ..._platform.child import kill_group
 from ..._protocol import eras
 from ..._protocol.codec import Json, encode
-from ..._protocol.jsonrpc import HEADER_MISMATCH
+from ..._protocol.jsonrpc import HEADER_MISMATCH, METHOD_NOT_FOUND
 from ..._protocol.outbox import Outbox
 from ..._protocol.peer import Incoming, Peer
-from ..._protocol.requests import Channel, ConnectionLost, Refused, Request, WireError
-from .attribution import Attribution
-from .expiry import Refusal, suspect_expiry
+from ..._protocol.requests import BadStatus, Channel, ConnectionLost, Request, WireError
+from ..oauth.credentials import Credentials
+from ..services import Services
+from .lifecycle import Event
+from .questions import Questions
 from .reading import Reader
-
-if TYPE_CHECKING:
-    from .link import Link
+from .workload import Workload
 
 _LOG_MESSAGE_BYTES = 2000
 _MAX_RELAYED_LOG_BYTES = 256 * 1024
 _SIDE_REQUEST_SECONDS = 10
-# How long a probe may go unanswered before the server counts as unresponsive.
-PROBE_SECONDS = 10
+# A session that has been unused for this long may be hung up on.
+_ROUTINE_HANGUP_SECONDS = 5
+_SESSION_WORDS = re.compile(r"session|initiali[sz]", re.IGNORECASE)
+_ABOUT_THE_REQUEST = (408, 413, 429)
+
+
+@frozen(kw_only=True)
+class Transport:
+    """A way to carry a session, with the traits that the rest of the code goes by."""
+
+    # Attaches a channel to the session and feeds it, for the length of the block.
+    open: "Callable[[Session], AbstractAsyncContextManager[None]]"
+    # We do not run the server. It comes back by itself, and it can let a session expire.
+    is_remote: bool = False
+    # Each request takes its own way, with its own headers, so none waits behind another.
+    has_own_streams: bool = False
+    is_legacy_only: bool = False
+    # What to try if the server turns this one down.
+    fallback: "Transport | None" = None
+    # Told of each call that was sent, and then given up.
+    on_abandoned: "Callable[[Session, Call], None]" = lambda session, call: None
+
+
+@frozen
+class Greeting:
+    """What a server said of itself in the handshake."""
+
+    version: str | None
+    capabilities: Json
+    instructions: str | None = None
+
+
+class Listener(Protocol):
+    """Takes what a server says that belongs to no call."""
+
+    def on_notice(self, method: str, params: Json) -> None: ...
+
+    def on_log(self, params: Json, is_for: Callable[[str], bool]) -> None: ...
+
+    def on_gap(self, capabilities: Json) -> None:
+        """Notifications may have been missed."""
 
 
 class Session:
-    """The connection actor opens and closes it. Callers use it from their own tasks."""
+    """The connection actor opens and closes it. Callers use it from their own tasks.
 
-    def __init__(self, link: "Link", nursery: trio.Nursery) -> None:
-        self.server = link.server
-        self.services = link.services
-        self.log = link.log
-        self.nursery = nursery
-        self.transport = link.transport
-        self.questions = link.owner.questions
-        self.credentials = link.owner.credentials
+    Anyone may end it, with the event that the actor is to feed for that. The first ending holds,
+    so a session that was replaced on purpose never counts as lost when its process then exits.
+    """
+
+    def __init__(
+        self,
+        server: Server,
+        transport: Transport,
+        nursery: trio.Nursery,
+        *,
+        services: Services,
+        log: SourceLog,
+        questions: Questions,
+        credentials: Credentials | None,
+        listener: Listener,
+    ) -> None:
+        self.server, self.transport, self.nursery = server, transport, nursery
+        self.services, self.log = services, log
+        self.questions, self.credentials, self.listener = questions, credentials, listener
         self.max_message_bytes = (
-            self.server.max_message_bytes or self.services.config.settings.max_message_bytes
+            server.max_message_bytes or services.config.settings.max_message_bytes
         )
         self.peer = Peer(self, Outbox(), nursery)
-        self._reader = Reader(self.peer, self.log, self.max_message_bytes)
+        self.workload = Workload(one_agent=server.connection == "per_agent")
+        self._reader = Reader(self.peer, log, self.max_message_bytes)
         self.receive = self._reader.receive
-        self.pid: int | None = None
-        # Set by the handshake.
-        self.version: str | None = None
-        self.capabilities: Json = {}
-        self.instructions: str | None = None
 
-        self.used_at = trio.current_time()
-        self.too_old_at = math.inf
-        # When the first call, and the first probe, was sent since the server last said anything.
-        self.called_at = self.probed_at = -math.inf
-        self.is_hung = False
+        self.pid: int | None = None
+        self.greeting = Greeting(None, {})
         self.login_need: LoginNeeded | None = None
-        # It is being replaced on purpose, so its end is no failure.
-        self.is_replaced = False
-        # Until then, the server may still be at work on a call that its caller gave up.
-        self.abandoned_work_until = -math.inf
-        self._attribution = Attribution(one_agent=self.server.connection == "per_agent")
-        self.calls = self._attribution.calls
-        self._link = link
-        self._tokens = itertools.count(1)
-        self._idle = trio.lowlevel.ParkingLot()
-        self._retirement = trio.Event()
+        self.ending: Event | None = None
+        self._ended = trio.Event()
         self._log_level: str | None = None
 
+    @property
+    def version(self) -> str | None:
+        return self.greeting.version
+
+    @property
+    def modern(self) -> bool:
+        return self.greeting.version == eras.MODERN_VERSION
+
+    @property
+    def retired(self) -> bool:
+        return self.ending is not None
+
+    @property
+    def closed(self) -> bool:
+        return self.peer.close_reason is not None
+
     def attach(self, channel: Channel, *, pid: int | None = None) -> None:
-        self.peer.channel = channel
-        self.pid = pid
+        self.peer.channel, self.pid = channel, pid
 
-    def retire(self) -> None:
+    def greet(self, greeting: Greeting) -> None:
+        """End the handshake."""
+        self.greeting = greeting
+        if not self.modern:
+            self.peer.notify("notifications/initialized")
+
+    def retire(self, ending: Event) -> None:
         """Take no more calls. Those in flight may finish."""
-        self._retirement.set()
+        self.ending = self.ending or ending
+        self._ended.set()
 
-    def close(self, reason: str) -> None:
-        """`reason` completes the sentence "The server ...", and must be clean."""
+    def close(self, reason: str, ending: Event = Event.FAILED) -> None:
+        """Fail its calls too. `reason` is clean, and completes the sentence "The server ..."."""
         self.peer.close(reason)
-        self.retire()
+        self.retire(ending)
+
+    def hang_up(self, reason: str) -> None:
+        """Close it for a transport whose other end has gone.
+
+        A remote server that hangs up on a session which nobody is using is not failing.
+        """
+        quiet_for = trio.current_time() - self.workload.used_at
+        is_routine = (
+            self.version and quiet_for > _ROUTINE_HANGUP_SECONDS and not self.workload.calls
+        )
+        self.close(reason, Event.EXPIRED if is_routine else Event.FAILED)
 
     def kill(self, reason: str) -> None:
         """Close it, and give its process no grace."""
@@ -94,25 +164,10 @@ class Session:
             kill_group(self.pid)
         self.close(reason)
 
-    async def wait_retired(self) -> None:
-        await self._retirement.wait()
-
-    @property
-    def retired(self) -> bool:
-        return self._retirement.is_set()
-
-    @property
-    def closed(self) -> bool:
-        return self.peer.close_reason is not None
-
-    @property
-    def is_unresponsive(self) -> bool:
-        is_overdue = self.peer.heard_at < self.probed_at <= trio.current_time() - PROBE_SECONDS
-        return is_overdue and not self.retired
-
-    @property
-    def modern(self) -> bool:
-        return self.version == eras.MODERN_VERSION
+    async def wait_retired(self) -> Event:
+        await self._ended.wait()
+        assert self.ending is not None
+        return self.ending
 
     def clean(self, text: str) -> str:
         """Make text from the server, or from its entry, fit for an error or a log."""
@@ -128,78 +183,78 @@ class Session:
         """Make a request of our own."""
         return await self._exchange(self._own_request(method, params))
 
-    async def perform(self, call: Call, params: Json, headers: Mapping[str, str]) -> Json:
+    async def probe(self, method: str) -> None:
+        """Ask for a sign of life, which an error is too. Raises `WireError` if there is none."""
+        with suppress(RpcError):
+            await self.request(method)
+        # An error that comes with an HTTP status has not passed through the peer.
+        self.peer.heard_at = trio.current_time()
+
+    async def perform(self, call: Call, attempt: Attempt, headers: Mapping[str, str]) -> Json:
         """Make a caller's request."""
-        caller, token, meta = call.caller, next(self._tokens), {}
+        caller, meta = call.caller, {}
         if self.modern:
             level = caller.on_log and (caller.log_level or eras.USUAL_LOG_LEVEL)
             meta = eras.envelope(self.questions.capabilities_for(caller), level)
-        if caller.on_progress is not None:
-            meta["progressToken"] = token  # Two clients may well have chosen the same one.
-        request = Request(call.method, eras.with_meta(params, meta), call)
-        request.headers = headers
-        if self.called_at <= self.peer.heard_at:
-            self.called_at = trio.current_time()
-        self._attribution.begin(token, call)
+        request = Request(call.method, context=call)
+        token = self.workload.begin(call, self.peer.heard_at)
         try:
+            if caller.on_progress is not None:
+                meta["progressToken"] = token  # Two clients may well have chosen the same one.
+            request.params, request.headers = eras.with_meta(call.params, meta), headers
             return await self._exchange(request)
         finally:
-            abandoned = request.sent and not request.settled
-            self._attribution.end(token, abandoned=abandoned)
-            self.used_at = trio.current_time()
-            call.may_have_run |= request.sent
-            if abandoned:
-                self.abandoned_work_until = max(self.abandoned_work_until, call.expires_at)
+            attempt.is_sent = request.sent
+            is_abandoned = request.sent and not request.settled
+            self.workload.end(token, is_abandoned=is_abandoned)
+            if is_abandoned:
                 self.questions.withdraw(call)
-                self._link.owner.on_abandoned(self, call)
-            if self._idle and not self.calls:
-                self._idle.unpark_all()
+                self.transport.on_abandoned(self, call)
 
     async def hear_logs(self, level: str) -> None:
         """Have a legacy server send this much at least. Each client is shown its own share."""
         wanted = min(level, self._log_level or eras.USUAL_LOG_LEVEL, key=eras.LOG_LEVELS.index)
-        if wanted != self._log_level and not self.modern and "logging" in self.capabilities:
+        if (
+            wanted != self._log_level
+            and not self.modern
+            and "logging" in self.greeting.capabilities
+        ):
             with trio.move_on_after(_SIDE_REQUEST_SECONDS), suppress(RpcError, WireError):
                 await self.request("logging/setLevel", {"level": wanted})
             self._log_level = wanted
 
-    async def wait_idle(self) -> None:
-        while self.calls:
-            await self._idle.park()
-
-    async def check_expiry(self) -> Refusal | None:
+    async def check_expiry(self) -> "_Gist | None":
         """Probe the session, and retire it if the server refuses."""
         probe = self._own_request("server/discover" if self.modern else "ping", None)
         try:
             with trio.move_on_after(_SIDE_REQUEST_SECONDS):
                 await self.peer.perform(probe)
-        except (RpcError, Refused) as error:
-            if refusal := suspect_expiry(probe, error, modern=self.modern):
-                self.retire()
-            return refusal
+        except (RpcError, BadStatus) as error:
+            if gist := _suspect_expiry(probe, error, modern=self.modern):
+                self.retire(Event.EXPIRED)
+            return gist
         except WireError:
             pass
         return None
 
     def on_gap(self) -> None:
-        """Notifications may have been missed."""
-        self._link.catch_up()
+        self.listener.on_gap(self.greeting.capabilities)
 
     async def on_request(self, request: Incoming) -> Json:
         if request.method == "ping":
             return {}
         question = Question(request.method, request.params)
-        return await self.questions.answer(question, self._attribution.suspects(request.cause))
+        return await self.questions.answer(question, self.workload.suspects(request.cause))
 
     def on_notification(self, method: str, params: Json, cause: Request | None) -> None:
         if method == "notifications/progress":
-            call = self._call_with_token(params.get("progressToken"))
-            if call is not None:
-                call.report_progress(params)
+            call = self.workload.find(params.get("progressToken"))
+            if call is not None and call.caller.on_progress is not None:
+                call.caller.on_progress(params)
         elif method == "notifications/message":
             self._relay_log(params, cause)
         else:
-            self._link.on_notice(method, params)
+            self.listener.on_notice(method, params)
 
     def on_invalid(self, message: object) -> bool:
         self._reader.note_noise(encode(message))
@@ -213,18 +268,18 @@ class Session:
     async def _exchange(self, request: Request) -> Json:
         try:
             return await self.peer.perform(request)
-        except (RpcError, Refused) as error:
+        except (RpcError, BadStatus) as error:
             if self._is_refusal(request, error):
                 request.sent = False
-            refusal = suspect_expiry(request, error, modern=self.modern)
-            if refusal and self.transport != "stdio" and refusal == await self.check_expiry():
+            gist = _suspect_expiry(request, error, modern=self.modern)
+            if gist and self.transport.is_remote and gist == await self.check_expiry():
                 request.sent &= request.status not in REFUSALS
                 raise ConnectionLost(self.clean(f"refused our session: {error}")) from None
             raise
 
-    def _is_refusal(self, request: Request, error: RpcError | Refused) -> bool:
+    def _is_refusal(self, request: Request, error: RpcError | BadStatus) -> bool:
         """Whether `error` proves that the request did not run."""
-        if isinstance(error, Refused):
+        if isinstance(error, BadStatus):
             return error.status in REFUSALS
         # Only 2026-07-28 reserves this code, and only with HTTP 400. Elsewhere a tool may use it.
         return self.modern and request.status == 400 and error.code == HEADER_MISMATCH
@@ -236,14 +291,25 @@ class Session:
             params = {"level": level, "data": f"{text}…"}
         self.log.note(f"{str(params.get('level'))[:20]}: {text}")
         params = self.services.redactor.json(params)
-        if calls := self._attribution.suspects(cause):
-            if calls[-1].caller.on_log is not None:
-                calls[-1].caller.on_log(params)
-        else:
-            source, audience = self._link.owner.name, self._attribution.may_hear
-            notice = Notice(source, "notifications/message", params, audience)
-            self.services.catalog.announce(notice)
+        if not (calls := self.workload.suspects(cause)):
+            self.listener.on_log(params, self.workload.may_hear)
+        elif calls[-1].caller.on_log is not None:
+            calls[-1].caller.on_log(params)
 
-    def _call_with_token(self, token: Any) -> Call | None:
-        text = str(token) if isinstance(token, int | str) else ""
-        return self.calls.get(int(text)) if text.isdecimal() and len(text) < 20 else None
+
+# An error's HTTP status and JSON-RPC code.
+_Gist = tuple[int | None, int | None]
+
+
+def _suspect_expiry(request: Request, error: Exception, *, modern: bool) -> _Gist | None:
+    """Return the gist of `error` if it could mean that the session is gone.
+
+    Servers say that in many ways. It is believed only if a probe is refused in the same way.
+    """
+    status, code = request.status, error.code if isinstance(error, RpcError) else None
+    if code == METHOD_NOT_FOUND or (modern and code is not None and status is None):
+        return None
+    is_client_error = status is not None and 400 <= status < 500
+    if (is_client_error and status not in _ABOUT_THE_REQUEST) or _SESSION_WORDS.search(str(error)):
+        return status, code
+    return None

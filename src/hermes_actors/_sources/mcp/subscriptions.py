@@ -1,10 +1,12 @@
-"""Keeping a server subscribed to what our clients want to hear of, through every restart."""
+"""What a server announces, and keeping it subscribed to that through every restart."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 
 import trio
 
+from ..._catalog.catalog import ListChanged, Notice, Registration
 from ..._errors import RpcError
 from ..._protocol import eras
 from ..._protocol.codec import Json, as_object
@@ -17,7 +19,66 @@ _ACKNOWLEDGE_SECONDS = 1
 _RELISTEN_SECONDS = (0.25, 30)
 
 
+class Notices:
+    """Passes on what one instance's server announces, to the agents for whom `serves` holds."""
+
+    def __init__(
+        self, registration: Registration, serves: Callable[[str], bool], *, is_default: bool
+    ) -> None:
+        self.subscriptions = Subscriptions()
+        self.log_level: str | None = None
+        self._registration = registration
+        self._serves = serves
+        self._is_default = is_default
+        self._tools_changed = trio.Event()
+
+    def want_logs(self, level: str) -> None:
+        self.log_level = min(level, self.log_level or level, key=eras.LOG_LEVELS.index)
+
+    def doubt_tools(self) -> None:
+        self._tools_changed.set()
+
+    def trust_tools(self) -> None:
+        """Call this before the tools are listed, so that no change during that is missed."""
+        self._tools_changed = trio.Event()
+
+    async def wait_tools_doubted(self) -> None:
+        await self._tools_changed.wait()
+
+    def on_notice(self, method: str, params: Json) -> None:
+        kind, source = method.removeprefix("notifications/"), self._registration
+        if kind == "tools/list_changed":
+            if self._is_default:
+                source.expect()
+            self.doubt_tools()
+        elif kind in ("prompts/list_changed", "resources/list_changed"):
+            source.announce(ListChanged(source.name, kind.partition("/")[0], not source.has_listed))
+        elif kind == "subscriptions/acknowledged":
+            self.subscriptions.on_acknowledged()
+        elif kind in ("resources/updated", "elicitation/complete"):
+            source.announce(
+                Notice(source.name, method, eras.without_envelope(params), self._serves)
+            )
+
+    def on_log(self, params: Json, is_for: Callable[[str], bool]) -> None:
+        source = self._registration
+        source.announce(Notice(source.name, "notifications/message", params, is_for))
+
+    def on_gap(self, capabilities: Json) -> None:
+        self.doubt_tools()
+        self.catch_up(capabilities)
+
+    def catch_up(self, capabilities: Json) -> None:
+        """Take all that the server might have said of its resources and prompts as said."""
+        for kind in capabilities.keys() & {"prompts", "resources"}:
+            self.on_notice(f"notifications/{kind}/list_changed", {})
+        for uri in self.subscriptions.uris:
+            self.on_notice("notifications/resources/updated", {"uri": uri})
+
+
 class Subscriptions:
+    """The URIs that clients want to hear of, each with the number of clients."""
+
     def __init__(self) -> None:
         self.uris: Counter[str] = Counter()
         self._refusals: dict[str, RpcError] = {}
@@ -62,7 +123,7 @@ class Subscriptions:
                 this_round, self._next_round = self._next_round, trio.Event()
                 if not session.modern:
                     await self._reconcile(session, held)
-                elif (wanted := self._filter(session.capabilities)) != heard:
+                elif (wanted := self._filter(session.greeting.capabilities)) != heard:
                     # The new request opens before the old one closes, so nothing falls between.
                     before, listening, heard = listening, trio.CancelScope(), wanted
                     self._acknowledged = trio.Event()

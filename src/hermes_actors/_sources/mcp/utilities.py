@@ -1,17 +1,26 @@
 """Tools that reach a server's resources and prompts, for clients that can only call tools."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from ..._catalog.names import Rank
-from ..._catalog.source import OfferedTool
-from ..._config.models import ToolFilter
-from ..._errors import ValidationError
-from ..._protocol.codec import Json, as_object, as_text
-from ..._protocol.pages import read_pages
+from msgspec.structs import replace
 
-Perform = Callable[[str, Json], Awaitable[Json]]
+from ..._calls.call import INPUT_KEYS, Call, Proceed
+from ..._calls.outcome import Answered, Outcome
+from ..._catalog.definitions import OfferedTool
+from ..._catalog.names import Rank
+from ..._config.models import ToolFilter
+from ..._protocol.codec import Json, as_object, as_text
+from ..._protocol.content import json_result
+from ..._protocol.pages import read_pages
+from ..._protocol.payloads import all_opened
+
+
+class _NoResult(Exception):
+    """Carries the outcome of a request out of a walk through pages."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 def utility_tools(source: str, capabilities: Json, wanted: ToolFilter) -> list[OfferedTool]:
@@ -50,29 +59,38 @@ def _tool(tool_name: str, description: str, /, **properties: Json) -> OfferedToo
     return OfferedTool(definition, Rank.UTILITY)
 
 
-async def call_utility(name: str, arguments: Json, perform: Perform, *, source: str) -> Json:
-    if name == "read_resource":
-        result = await perform("resources/read", {"uri": _required(arguments, "uri")})
-        return {"content": [_resource_block(part) for part in _objects(result.get("contents"))]}
-    if name == "get_prompt":
-        # Prompt arguments are strings, but a model will write 3 for "3".
-        values = {key: as_text(v) for key, v in as_object(arguments.get("arguments")).items()}
-        result = await perform(
-            "prompts/get", {"name": _required(arguments, "name"), "arguments": values}
-        )
-        prompt = {"description": result["description"]} if "description" in result else {}
-        messages = [_plain_message(message) for message in _objects(result.get("messages"))]
-        return _json_result({"messages": messages, **prompt})
-    kind = name.removeprefix("list_")
-    return _json_result(
-        {kind: await read_pages(partial(perform, f"{kind}/list"), kind, source=source)}
-    )
+async def call_utility(call: Call, send: Proceed) -> Outcome:
+    """Make the requests that a utility tool stands for."""
 
+    async def request(method: str, params: Json) -> Json:
+        # A request for input must not go back to the caller, since it is about another request.
+        inputs = {key: call.params[key] for key in INPUT_KEYS if key in call.params}
+        outcome = await send(replace(call.in_one_piece(), method=method, params=params | inputs))
+        if not isinstance(outcome, Answered) or not isinstance(outcome.reply, dict):
+            raise _NoResult(outcome)
+        return all_opened(outcome.reply)
 
-def _required(arguments: Json, key: str) -> str:
-    if not isinstance(value := arguments.get(key), str):
-        raise ValidationError(f"The argument {key!r} is required, and must be a string.")
-    return value
+    name, arguments = call.tool.name, call.arguments
+    try:
+        if name == "read_resource":
+            result = await request("resources/read", {"uri": arguments.get("uri")})
+            return Answered(
+                {"content": list(map(_resource_block, _objects(result.get("contents"))))}
+            )
+        if name == "get_prompt":
+            # Prompt arguments are strings, but a model will write 3 for "3".
+            values = {key: as_text(v) for key, v in as_object(arguments.get("arguments")).items()}
+            result = await request(
+                "prompts/get", {"name": arguments.get("name"), "arguments": values}
+            )
+            prompt = {"description": result["description"]} if "description" in result else {}
+            messages = [_plain_message(message) for message in _objects(result.get("messages"))]
+            return Answered(json_result({"messages": messages, **prompt}))
+        kind = name.removeprefix("list_")
+        listed = await read_pages(partial(request, f"{kind}/list"), kind, source=call.tool.source)
+        return Answered(json_result({kind: listed}))
+    except _NoResult as ending:
+        return ending.outcome
 
 
 def _objects(value: Any) -> list[Json]:
@@ -91,7 +109,3 @@ def _plain_message(message: Json) -> Json:
         "role": message.get("role"),
         "content": as_text(as_object(content).get("text", content)),
     }
-
-
-def _json_result(value: Json) -> Json:
-    return {"content": [{"type": "text", "text": as_text(value)}], "structuredContent": value}

@@ -140,6 +140,9 @@ class Credentials:
             self.offer_ended, self.offering = trio.Event(), trio.CancelScope()
             times.append(now)
 
+    def resume_offering(self) -> None:
+        self.is_declined = False
+
     def stop_offering(self) -> None:
         self.is_declined = True
         self.offering.cancel()

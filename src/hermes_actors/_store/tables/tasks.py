@@ -1,12 +1,13 @@
 """Calls that run in the background, and their results."""
 
-import json
 import time
 from typing import Any
 
 from attrs import define
 
-from ..engines.connection import Connection
+from ..._protocol.codec import encode
+from ..._protocol.payloads import decode_result
+from ..engines.connection import Connection, Row
 
 WORKING = "working"
 
@@ -26,7 +27,7 @@ class Task:
 
 
 def save(db: Connection, task: Task) -> None:
-    result = json.dumps(task.result)
+    result = encode(task.result).decode()
     db.execute(
         """INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT (id) DO UPDATE
         SET status = excluded.status, result = excluded.result, size = excluded.size,
@@ -53,7 +54,7 @@ def find(db: Connection, task_id: str, agent: str) -> Task | None:
     def read() -> Task | None:
         columns = "id, gateway, agent, tool, status, result"
         rows = db.rows(f"SELECT {columns} FROM tasks WHERE id = ? AND agent = ?", task_id, agent)
-        return next((Task(**row | {"result": json.loads(row["result"])}) for row in rows), None)
+        return next(map(_task, rows), None)
 
     task = read()
     if task is not None and task.status == WORKING and db.standing(task.gateway) == "gone":
@@ -75,3 +76,8 @@ def to_cancel(db: Connection, ids: list[str]) -> list[str]:
     is_own, own = db.among("id", ids)
     rows = db.rows(f"SELECT id FROM tasks WHERE cancel_wanted = 1 AND {is_own}", own)
     return [row["id"] for row in rows]
+
+
+def _task(row: Row) -> Task:
+    fields = {key: value for key, value in row.items() if key != "result"}
+    return Task(**fields, result=None if row["result"] == "null" else decode_result(row["result"]))

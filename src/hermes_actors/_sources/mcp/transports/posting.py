@@ -21,7 +21,7 @@ from ...._http.client import (
 from ...._protocol.codec import Json, as_object, decode_reply, encode
 from ...._protocol.events import Event, EventParser
 from ...._protocol.jsonrpc import read_error
-from ...._protocol.requests import ConnectionLost, MessageTooLarge, Refused, Request, Unauthorized
+from ...._protocol.requests import BadStatus, ConnectionLost, MessageTooLarge, Request, Unauthorized
 from ....actors import Outage
 from ..session import Session
 
@@ -134,7 +134,7 @@ class PostingChannel(ABC):
     def _close_unless_busy(self, reason: str) -> None:
         """A server that takes no new connection may still be finishing the calls that it has."""
         if not any(request.sent and request.context for request in self._posts):
-            self._session.close(f"cannot be reached: {reason}")
+            self._session.hang_up(f"cannot be reached: {reason}")
 
     def _posting(
         self, url: httpx2.URL, headers: Mapping[str, str], body: bytes, request: Request | None
@@ -164,7 +164,7 @@ class PostingChannel(ABC):
             request.settle(refusal(self._session, response, words))
 
 
-def refusal(session: Session, response: httpx2.Response, words: str = "") -> Refused:
+def refusal(session: Session, response: httpx2.Response, words: str = "") -> BadStatus:
     status = response.status_code
     reason = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
     is_page = media_type(response) == "text/html"
@@ -176,7 +176,7 @@ def refusal(session: Session, response: httpx2.Response, words: str = "") -> Ref
         reason += ". Check the credentials in its `headers`"
         if "resource_metadata" in response.headers.get("www-authenticate", ""):
             reason += ", or set `auth: oauth`, which it offers"
-    return Refused(reason, status, retry_after(response))
+    return BadStatus(reason, status, retry_after(response))
 
 
 async def read_events(

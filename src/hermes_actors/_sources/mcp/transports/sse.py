@@ -58,7 +58,7 @@ class SseChannel(PostingChannel):
         except NETWORK_ERRORS as error:
             doing = "broke off its stream" if self._has_endpoint.is_set() else "cannot be reached"
             reason = f"{doing}: {session.clean(explain(error))}"
-        session.close(reason)
+        session.hang_up(reason)
 
     def _take_endpoint(self, stream_url: httpx2.URL, reference: str) -> None:
         endpoint = stream_url.join(reference)

@@ -17,7 +17,7 @@ from .posting import WEB_PAGE
 async def open_channel(session: Session, tls: ssl.SSLContext) -> AsyncIterator[None]:
     async def run() -> None:
         ending = await converse(url, server.headers, tls, outbox, session.receive, limit)
-        session.close(session.clean(_describe(ending)))
+        session.hang_up(session.clean(_describe(ending)))
 
     server, limit = session.server, session.max_message_bytes
     url, outbox = server.url or "", Outbox(limit)

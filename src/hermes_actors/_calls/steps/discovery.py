@@ -1,19 +1,24 @@
 """The three tools that an agent with `discovery: search` sees in place of all the others."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from itertools import islice
 
 import trio
+from msgspec.structs import replace
 
-from .._catalog.search import build_index, rank
-from .._catalog.source import Tool
-from .._config.models import Agent
-from .._errors import UnknownTool, ValidationError
-from .._protocol.codec import Json, as_object, decode, encode
-from .._protocol.content import text_result, tool_error
-from .._schemas.validation import Schema, TooCostly
-from .lookup import Lookup
+from ..._catalog.search import build_index, rank
+from ..._catalog.tools import Tool
+from ..._config.models import Agent
+from ..._errors import UnknownTool, ValidationError
+from ..._protocol.codec import Json, is_object
+from ..._protocol.content import json_result, tool_error
+from ..._protocol.payloads import members_of, opened, payload_in
+from ..._schemas.validation import Schema, TooCostly
+from ..call import Call, Proceed
+from ..outcome import Answered, Outcome
 from .pins import changed
+from .recording import Recording
+from .rights import Rights
 
 SEARCH, DESCRIBE, CALL = "search_tools", "describe_tool", "call_tool"
 
@@ -54,53 +59,66 @@ DEFINITIONS = {
 
 
 class Discovery:
-    def __init__(self, lookup: Lookup) -> None:
-        self._lookup = lookup
+    """The step that answers two of the three tools, and finds the real call within the third."""
+
+    def __init__(self, rights: Rights, recording: Recording) -> None:
+        self._rights = rights
+        self._recording = recording
         self._schemas = {name: Schema(each["inputSchema"]) for name, each in DEFINITIONS.items()}
         self._indexed: tuple[Sequence[Tool], bytes] | None = None
         self._indexing = trio.Lock()
 
-    def unwrap(self, params: Json) -> tuple[str, Json]:
-        """Return the name and the params of the real call within one of `call_tool`."""
-        given = self._checked(CALL, params["arguments"])
-        return given["name"], params | {"arguments": as_object(given.get("arguments"))}
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
+        is_ours = call.found is None and call.params["name"] in DEFINITIONS
+        if is_ours and call.caller.agent.discovery == "search":
+            return self._serve(call, proceed)
+        return proceed(call)
 
-    async def answer(self, name: str, arguments: Json, agent: Agent) -> Json:
-        arguments = self._checked(name, arguments)
-        await self._lookup.catalog.wait_settled()
+    async def _serve(self, call: Call, proceed: Proceed) -> Outcome:
+        name, agent = call.params["name"], call.caller.agent
+        given = self._checked(name, call.params["arguments"])
+        if name == CALL:
+            inner = {"name": given["name"], "arguments": given.get("arguments", {})}
+            self._recording.describe(call := replace(call, params=call.params | inner))
+            return await proceed(call)
+        await self._rights.catalog.wait_settled()
         if name == SEARCH:
-            limit = int(arguments.get("limit", _USUAL_LIMIT))
-            answer: Json = {"tools": await self._search(arguments["query"], limit, agent)}
+            limit = int(given.get("limit", _USUAL_LIMIT))
+            answer: Json = {"tools": await self._search(given["query"], limit, agent)}
         else:
             try:
-                tool = await self._lookup.find(arguments["name"], agent)
+                tool = await self._rights.find(given["name"], agent)
             except UnknownTool as error:
-                return tool_error(f"{error}. Use {SEARCH} to find its name.")
-            if not self._lookup.shows(agent, tool):
+                return Answered(tool_error(f"{error}. Use {SEARCH} to find its name."))
+            if not self._rights.shows(agent, tool):
                 raise changed(f"The definition of {tool.address}")
-            answer = dict(self._lookup.tools(agent)).get(tool, tool.definition)
-        return text_result(encode(answer).decode()) | {"structuredContent": answer}
+            answer = dict(self._rights.tools(agent)).get(tool, tool.definition)
+        return Answered(json_result(answer))
 
     async def _search(self, query: str, limit: int, agent: Agent) -> list[Json]:
         async with self._indexing:
-            tools = self._lookup.catalog.tools()
+            tools = self._rights.catalog.tools()
             if self._indexed is None or self._indexed[0] is not tools:
                 self._indexed = tools, await trio.to_thread.run_sync(build_index, tools)
             index = self._indexed[1]
         ranked = [tools[place] for place in await trio.to_thread.run_sync(rank, index, query)]
         ranked.sort(key=lambda tool: query not in (tool.name, tool.listed_name, tool.address))
-        permitted = (tool for tool in ranked if self._lookup.shows(agent, tool))
+        permitted = (tool for tool in ranked if self._rights.shows(agent, tool))
         return list(map(_summary, islice(permitted, limit)))
 
-    def _checked(self, name: str, arguments: Json) -> Json:
-        given = {key: value for key, value in arguments.items() if value is not None}
+    def _checked(self, name: str, arguments: object) -> Json:
+        """The `arguments` of a call within stay as they came."""
+        given = {
+            key: it if is_object(it) else opened(it) for key, it in members_of(arguments).items()
+        }
+        given = {key: value for key, value in given.items() if value is not None}
         if name == CALL and isinstance(given.get("arguments"), str):
             try:  # Models often write an object out as text.
-                given["arguments"] = decode(given["arguments"])
+                given["arguments"] = payload_in(given["arguments"])
             except ValueError as error:
                 raise ValidationError(f"The `arguments` cannot be read: {error}") from None
         # These schemas do not look inside an object, so its size must not count against them.
-        shallow: Json = {key: {} if isinstance(it, dict) else it for key, it in given.items()}
+        shallow: Json = {key: {} if is_object(it) else opened(it) for key, it in given.items()}
         try:
             problems = self._schemas[name].problems(shallow)
         except TooCostly:

@@ -2,19 +2,22 @@
 
 import trio
 
-from .._catalog.catalog import Catalog
-from .._catalog.source import Tool
-from .._config.live import LiveConfig
-from .._config.models import OWNER, Agent, Bridge, Config, HttpTool, OpenApi, Plugin, Server
-from .._store.engines.connection import Row
-from .._store.store import Store
-from .._store.tables import approvals as table
-from .._store.tables.approvals import Terms
-from .._store.tables.pins import hash_of
+from ..._catalog.catalog import Catalog
+from ..._catalog.tools import Tool
+from ..._config.live import LiveConfig
+from ..._config.models import OWNER, Agent, Bridge, Config, HttpTool, OpenApi, Plugin, Server
+from ..._store.engines.connection import Row
+from ..._store.store import Store
+from ..._store.tables import approvals as table
+from ..._store.tables.approvals import Terms
+from ..._store.tables.pins import hash_of
 
 
 class Grants:
-    """Those of a tree that `is_partial` are never ended for want of an agent that it left out."""
+    """Looks grants up, and ends those that no longer fit.
+
+    A tree that `is_partial` may have left agents out, so it ends no grant for want of its agent.
+    """
 
     def __init__(
         self, store: Store, live: LiveConfig, catalog: Catalog, *, is_partial: bool
@@ -30,15 +33,13 @@ class Grants:
         self._turn = trio.Lock()
 
     def terms(self, agent: Agent, tool: Tool) -> Terms:
-        config = self._live.config
-        basis = agent.token, _whereabouts(tool.identity.entry, config), tool.offered.digest
-        return Terms(hash_of(basis), _origin(config))
+        basis = agent.token, _whereabouts(tool), tool.offered.digest
+        return Terms(hash_of(basis), _origin(tool.config))
 
-    async def cover(self, agent: Agent, tool: Tool) -> bool:
+    async def cover(self, agent: str, tool: Tool, terms: Terms) -> bool:
         """Raises `StoreError`."""
         await self.review()
-        basis = self.terms(agent, tool).basis
-        return await self._store.reader.run(table.is_granted, agent.name, tool.address, basis)
+        return await self._store.reader.run(table.is_granted, agent, tool.address, terms.basis)
 
     def note_change(self) -> None:
         """The configuration, or a source's tools, may be other than they were."""
@@ -84,12 +85,14 @@ def _origin(config: Config) -> str:
     return str(config.path or f"the program {config.server_name}")
 
 
-def _whereabouts(name: str, config: Config) -> object:
-    """What decides which program answers for the source of this name."""
-    match entry := next((it for it in config.entries if it.name == name), None):
+def _whereabouts(tool: Tool) -> object:
+    """What decides which program answers for the tool's source."""
+    match entry := tool.entry:
         case Plugin(function=function):
             place = [getattr(function, key, None) for key in ("__module__", "__qualname__")]
             return str(entry.entry), place
+        case Server(command=None, url=None) if entry.name in tool.config.agents:
+            return tool.config.agents[entry.name].token  # It is an agent that has attached.
         case Server():
             return entry.command, entry.args, entry.url
         case HttpTool():
@@ -98,4 +101,4 @@ def _whereabouts(name: str, config: Config) -> object:
             return str(entry.spec), entry.base_url
         case Bridge():
             return entry.command, str(entry.home)
-    return config.agents[name].token if name in config.agents else None
+    return None

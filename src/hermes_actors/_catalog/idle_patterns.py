@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from attrs import frozen
 
 from .._addresses import source_name
-from .._catalog.catalog import Catalog
-from .._catalog.names import Identity, without_source
 from .._config.models import Config, Policy
+from .catalog import Catalog
+from .names import Identity, without_source
 from .policies import WAIVERS
 
 Reach = Callable[[Identity, Sequence[str]], bool]
@@ -15,6 +15,8 @@ Reach = Callable[[Identity, Sequence[str]], bool]
 
 @frozen
 class IdlePattern:
+    """A pattern that covers no tool."""
+
     place: str
     pattern: str
     # It was meant to deny, hold or leave out something, and that something is not guarded.
@@ -28,10 +30,11 @@ def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
     """A pattern that names a source which has not listed its tools is given the benefit."""
     named = [*catalog.sources, *catalog.providers, *config.refused, *config.disabled]
     absent = {name for name in named if not catalog.has_listed(source_name(name))}
+    local = {name for name, source in catalog.sources.items() if source.is_local}
     known = [tool.identity for tool in catalog.tools()]
     known += [catalog.identity(name) for name in named]
     for name, source in catalog.sources.items():
-        known += [catalog.identity(name, tool) for tool in source.withheld]
+        known += [catalog.identity(name, tool) for tool in source.offer.withheld]
 
     def idle(place: str, patterns: Sequence[str], reach: Reach) -> Iterator[IdlePattern]:
         for pattern in patterns:
@@ -47,9 +50,9 @@ def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
         yield from idle(f"agents.{name}.allow", agent.allow or (), Identity.is_granted_by)
         yield from idle(f"agents.{name}.deny", agent.deny, Identity.is_restricted_by)
     for name, source in catalog.sources.items():
-        for pattern in source.idle_excludes:
+        for pattern in source.offer.idle_excludes:
             # Entries that share a plugin's file exclude each other's names without being told to.
-            if source_name(pattern) not in catalog.local:
+            if source_name(pattern) not in local:
                 yield IdlePattern(f"{name}: exclude", pattern, is_a_gap=True)
 
 

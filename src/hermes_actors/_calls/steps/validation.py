@@ -6,18 +6,22 @@ from pathlib import Path
 
 import trio
 from attrs import frozen
+from msgspec.structs import replace
 
-from .._catalog.source import Tool
-from .._errors import ValidationError
-from .._observe.source_log import SourceLog
-from .._observe.terminal import printable
-from .._platform.child import Child, child_environment, open_child
-from .._platform.pipes import read_some, write_all
-from .._platform.reaper import Families
-from .._protocol.codec import Json, decode, encode
-from .._schemas import problems as schema_errors
-from .._schemas.validation import TooCostly
-from ..actors import ActorError, Context, Outage, Ref, Reply
+from ..._catalog.tools import Tool
+from ..._errors import ValidationError
+from ..._observe.source_log import SourceLog
+from ..._observe.terminal import printable
+from ..._platform.child import Child, child_environment, open_child
+from ..._platform.pipes import read_some, write_all
+from ..._platform.reaper import Families
+from ..._protocol.codec import Json, decode, encode
+from ..._protocol.payloads import read_arguments
+from ..._schemas import problems as schema_errors
+from ..._schemas.validation import TooCostly
+from ...actors import ActorError, Context, Outage, Ref, Reply
+from ..call import TOOLS_CALL, Call, Proceed
+from ..outcome import Outcome
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +39,29 @@ class Check:
     line: bytes
 
 
-async def validate(tool: Tool, arguments: Json, checker: Ref[Check]) -> None:
+class Validation:
+    """The step that decodes a tool's arguments, and holds them against its schema."""
+
+    # The actor for what is too costly to check on the event loop.
+    checker: Ref[Check]
+
+    async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
+        if call.method != TOOLS_CALL:
+            return await proceed(call)
+        try:
+            call = replace(call, arguments=read_arguments(call.params["arguments"]))
+        except ValueError as error:
+            raise ValidationError(f"The arguments cannot be read: {error}") from None
+        coerce = call.tool.offered.coerce
+        if coerce is not None and encode(mended := coerce(call.arguments)) != encode(
+            call.arguments
+        ):
+            call = call.with_arguments(mended)
+        await _validate(call.tool, call.arguments, self.checker)
+        return await proceed(call)
+
+
+async def _validate(tool: Tool, arguments: Json, checker: Ref[Check]) -> None:
     """What cannot be checked is left to the tool."""
     schema = tool.offered.input_schema
     if tool.offered.marks_arguments:

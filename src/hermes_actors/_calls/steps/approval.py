@@ -14,22 +14,22 @@ from typing import Any, Literal, Never
 
 import trio
 from attrs import evolve, frozen
+from msgspec.structs import replace
 
-from .._addresses import source_name
-from .._catalog.calls import Call
-from .._catalog.catalog import Catalog
-from .._catalog.rights import subject_of
-from .._catalog.source import Tool
-from .._config.live import LiveConfig
-from .._errors import ApprovalDenied
-from .._observe.redaction import Redactor
-from .._protocol.codec import Json, encode
-from .._store.engines.connection import StoreError
-from .._store.store import Store
-from .._store.tables import approvals as table
-from .._store.tables.approvals import Decision, Pending, Terms, Verdict
-from .._store.tables.pins import hash_of
-from ..actors import Context
+from ..._catalog.catalog import Catalog
+from ..._catalog.rights import subject_of
+from ..._config.live import LiveConfig
+from ..._errors import ApprovalDenied
+from ..._observe.redaction import Redactor
+from ..._protocol.codec import Json, encode
+from ..._store.engines.connection import StoreError
+from ..._store.store import Store
+from ..._store.tables import approvals as table
+from ..._store.tables.approvals import Decision, Pending, Terms, Verdict
+from ..._store.tables.pins import hash_of
+from ...actors import Context
+from ..call import TOOLS_CALL, Call, Proceed
+from ..outcome import Outcome
 from .grants import Grants
 
 logger = logging.getLogger(__name__)
@@ -55,29 +55,48 @@ Approver = Callable[[ApprovalRequest], Awaitable[Literal["once", "always", "deny
 
 
 class Approvals:
+    """The step that holds a call, and the actor that watches the store for decisions."""
+
     def __init__(
         self,
         store: Store,
         live: LiveConfig,
         catalog: Catalog,
-        grants: Grants,
         redactor: Redactor,
         approver: Approver | None,
+        *,
+        is_partial: bool,
     ) -> None:
-        self.grants = grants
+        self._grants = Grants(store, live, catalog, is_partial=is_partial)
         self._store = store
         self._live = live
-        self._catalog = catalog
         self._redactor = redactor
         self._approver = approver
         self._waiting: dict[str, Callable[[Verdict], None]] = {}
         self._finished: dict[str, Decision | None] = {}
         self._has_work = trio.Event()
         self._is_closed = False
-        catalog.on_listing.append(lambda _: self._review_grants_soon())
+        catalog.on_offer.append(lambda _: self._review_grants_soon())
 
     def __len__(self) -> int:
         return len(self._waiting)
+
+    async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
+        return await proceed(await self.obtain(call) if call.plan.needs_approval else call)
+
+    async def obtain(self, call: Call) -> Call:
+        """Return the call once it may go ahead. Otherwise raise `ApprovalDenied`.
+
+        If its tool's name has come to mean another tool since it was approved, it is held again.
+        """
+        if not call.plan.needs_approval:
+            return call
+        terms = self._grants.terms(call.caller.agent, call.tool)
+        if terms != call.approved:
+            with call.clock.paused():
+                await self._hold(call, terms)
+        # One approval is for one run, so its rounds of input must not come back as new calls.
+        return replace(call.in_one_piece(), approved=terms)
 
     async def run(self, ctx: Context[Never]) -> None:
         """The actor that watches the store for answers, while there are questions."""
@@ -92,7 +111,7 @@ class Approvals:
                 found = await self._store.reader.run(table.verdicts, list(self._waiting))
                 for approval in found.keys() & self._waiting.keys():
                     self._waiting[approval](found[approval])
-                await self.grants.review()
+                await self._grants.review()
             if not self._waiting and not self._finished:
                 self._has_work = trio.Event()
             await trio.sleep(_POLL_SECONDS)
@@ -101,31 +120,31 @@ class Approvals:
         """Take up a new configuration. If the store is away, that is done before a grant's use."""
         self._review_grants_soon()
         with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
-            await self.grants.review()
+            await self._grants.review()
 
     def deny_all(self) -> None:
         self._is_closed = True
         for settle in self._waiting.values():
             settle(_SHUTTING_DOWN)
 
-    async def hold(self, call: Call, tool: Tool, arguments: Json) -> None:
-        """Return if the call may go ahead. Otherwise raise `ApprovalDenied`."""
-        agent = call.caller.agent
+    async def _hold(self, call: Call, terms: Terms) -> None:
         with suppress(StoreError):
-            if await self.grants.cover(agent, tool):
+            if await self._grants.cover(call.record.agent, call.tool, terms):
                 call.note("approved", "by a standing grant")
                 return
         seconds = self._live.config.settings.limits.approval_timeout_ms / 1000
-        question = self._question("call", call, tool, tool.source.name, seconds)
-        verdict = await self._ask(call, question, self.grants.terms(agent, tool), arguments)
+        question = self._question("call", call, seconds)
+        details = call.arguments if call.method == TOOLS_CALL else call.params
+        verdict = await self._ask(call, question, terms, details)
         if verdict.decision == "deny":
             raise ApprovalDenied(
                 f"The call needs approval, and was denied by {verdict.by}. It did not run. "
                 "Do not repeat it unless the user asks you to."
             )
 
-    async def elicit(self, call: Call, source: str, params: Json, seconds: float) -> Json:
-        question = self._question("elicitation", call, call.tool, source_name(source), seconds)
+    async def elicit(self, call: Call, params: Json, seconds: float) -> Json:
+        """Put a server's request for input to a person, and return MCP's result."""
+        question = self._question("elicitation", call, seconds)
         verdict = await self._ask(call, question, Terms(), params)
         if verdict.decision == "deny":
             return {"action": "decline"}
@@ -133,29 +152,23 @@ class Approvals:
         return {"action": "accept", **content}
 
     def _review_grants_soon(self) -> None:
-        self.grants.note_change()
+        self._grants.note_change()
         self._has_work.set()
 
     def _question(
-        self,
-        kind: Literal["call", "elicitation"],
-        call: Call,
-        tool: Tool | None,
-        source: str,
-        seconds: float,
+        self, kind: Literal["call", "elicitation"], call: Call, seconds: float
     ) -> Pending:
-        identity = tool.identity if tool else self._catalog.identity(source)
         return Pending(
             id=secrets.token_hex(4),
             gateway=self._store.lease.id,
             request_id=call.record.request_id,
             kind=kind,
             agent=call.caller.agent.name,
-            tool=tool.address if tool else source,
+            tool=call.tool.address,
             details={},
             asked_at=(now := time.time()),
             expires_at=now + seconds,
-            subject=subject_of(identity, self._catalog.exposure_of(tool) if tool else "stateless"),
+            subject=subject_of(call.tool),
         )
 
     async def _ask(self, call: Call, question: Pending, terms: Terms, details: Json) -> Verdict:

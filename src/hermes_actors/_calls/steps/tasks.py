@@ -7,9 +7,11 @@ from typing import Never
 
 import trio
 from attrs import evolve
+from msgspec.structs import replace
 
-from .._config.live import LiveConfig
-from .._errors import (
+from ..._config.live import LiveConfig
+from ..._config.models import OWNER
+from ..._errors import (
     CHECK_ITS_EFFECT,
     CallError,
     OutcomeUnknown,
@@ -18,15 +20,18 @@ from .._errors import (
     TooLarge,
     Unavailable,
 )
-from .._protocol.codec import Json, encode
-from .._protocol.content import error_result
-from .._protocol.eras import unwrap_result
-from .._store.engines.connection import StoreError
-from .._store.store import Store
-from .._store.tables import tasks as table
-from .._store.tables.tasks import WORKING, Task
-from ..actors import Context
-from .background import Background
+from ..._protocol.codec import Json, encode
+from ..._protocol.content import error_result
+from ..._protocol.eras import unwrap_result
+from ..._protocol.payloads import opened
+from ..._store.engines.connection import StoreError
+from ..._store.store import Store
+from ..._store.tables import tasks as table
+from ..._store.tables.tasks import WORKING, Task
+from ...actors import Context
+from ..background import Background
+from ..call import Call, Caller, Proceed, Step
+from ..outcome import Deferred, Outcome, reply_of
 
 logger = logging.getLogger(__name__)
 
@@ -34,10 +39,40 @@ _POLL_SECONDS = 0.25
 _SAVE_SECONDS = 1
 _PRUNE_SECONDS = 60
 _MAX_RESULT_BYTES = 16 * 1024 * 1024
+_REMARKS = {
+    WORKING: "Call task_status with this task_id to get its result.",
+    "cancelled": "It was cancelled. If it had begun, it may have run in part.",
+    "outcome_unknown": "It was cut off. It may have run, so check its effect before you repeat it.",
+}
+
+
+def as_async(definition: Json) -> Json:
+    """Its output schema would make a client reject the task id."""
+    remark = "Runs in the background: returns a task_id at once, to be given to task_status."
+    kept = {key: value for key, value in definition.items() if key != "outputSchema"}
+    return {**kept, "description": f"{definition.get('description', '')}\n\n{remark}".lstrip()}
+
+
+def task_result(task: Task) -> Json:
+    summary = {"task_id": task.id, "tool": task.tool, "status": task.status}
+    text = encode(summary | ({"note": _REMARKS[task.status]} if task.status in _REMARKS else {}))
+    result = task.result or {}
+    blocks = content if isinstance(content := opened(result.get("content")), list) else []
+    return {
+        "content": [{"type": "text", "text": text.decode()}, *blocks],
+        "structuredContent": {**summary, "result": result} if result else summary,
+        **({"isError": True} if task.status in ("failed", "outcome_unknown") else {}),
+    }
 
 
 class Tasks:
-    def __init__(self, store: Store, live: LiveConfig) -> None:
+    """The step that hands a call over, and the actor in which it then runs.
+
+    With no `recording`, by which a task's end is written down, calls stay in the foreground.
+    """
+
+    def __init__(self, store: Store, live: LiveConfig, recording: Step | None) -> None:
+        self._recording = recording
         self._store = store
         self._live = live
         # Those that are running, and those whose end the store has not taken yet.
@@ -51,6 +86,27 @@ class Tasks:
     def __len__(self) -> int:
         return len(self._scopes)
 
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
+        if call.plan.is_async and self._recording is not None:
+            return self._hand_over(call, self._recording, proceed)
+        return proceed(call)
+
+    async def _hand_over(self, call: Call, recording: Step, proceed: Proceed) -> Outcome:
+        async def work() -> Json:
+            return reply_of(await recording(later, proceed))
+
+        # Its client will not be there to hear from it, or to be asked.
+        caller = Caller(principal=call.caller.principal, session_id=call.caller.session_id)
+        later = replace(call, caller=caller, record=(record := evolve(call.record, steps=[])))
+        later.note("task", "it goes on in the background")
+        task = await self._start(record.request_id, record.agent, record.tool, work)
+        return Deferred(task_result(evolve(task, status=WORKING, result=None)))
+
+    def dismiss_removed_agents(self) -> None:
+        for task_id, scope in self._scopes.items():
+            if self._own[task_id].agent not in (OWNER.name, *self._live.config.agents):
+                scope.cancel()
+
     async def run(self, ctx: Context[Never]) -> None:
         try:
             async with self._background.opened():
@@ -60,7 +116,7 @@ class Tasks:
             with trio.move_on_after(_SAVE_SECONDS, shield=True):
                 await self._save(*self._unsaved)
 
-    async def start(
+    async def _start(
         self, task_id: str, agent: str, tool: str, work: Callable[[], Awaitable[Json]]
     ) -> Task:
         """Unless this raises, `work` is certain to be run."""

@@ -2,15 +2,20 @@
 
 import hashlib
 import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import cast
 
 import trio
+from attrs import evolve
 
-from ..._catalog.calls import Call
+from ..._addresses import source_name
+from ..._calls.call import Call
+from ..._calls.destination import Attempt, Send
+from ..._calls.outcome import Outcome
+from ..._catalog.definitions import OfferedTool
 from ..._catalog.names import Rank
-from ..._catalog.source import Unfit
-from ..._config.models import Plugin, SourceEntry
+from ..._config.models import Plugin, Server
 from ..._errors import RpcError
 from ..._observe.logfile import log_path
 from ..._observe.source_log import SourceLog
@@ -24,11 +29,14 @@ from ..._protocol.outbox import Outbox
 from ..._protocol.peer import Peer
 from ..._protocol.requests import WireError
 from ..._toolbox.toolbox import LoadFailed, Toolbox, ToolServer, load_toolbox
-from ...actors import Outage, Supervisor
-from ..mcp.session import Session
+from ...actors import Outage
+from ..mcp.adapter import Adapter
+from ..mcp.lifecycle import Event
+from ..mcp.session import Session, Transport
 from ..mcp.transports.stdio import open_pipes, open_program
+from ..own_tools import send_to_toolbox, with_own_policy
 from ..services import Services
-from ..toolbox_source import ToolboxSource
+from ..source import Unfit
 from .workers import worker_launch, worker_resources
 
 logger = logging.getLogger(__name__)
@@ -39,50 +47,51 @@ _GRACE_SECONDS, _ANSWER_SECONDS = 0.25, 1
 _BYSTANDER_SECONDS = 2
 
 
-class PluginSource(ToolboxSource):
-    server: Plugin
-    rank = Rank.LOCAL
+class PluginAdapter(Adapter):
+    """Runs a plugin's code inline or in a worker, and keeps the version that last loaded."""
 
-    def __init__(self, plugin: Plugin, services: Services, parent: Supervisor) -> None:
-        super().__init__(plugin, services, parent)
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._toolbox: Toolbox | None = None
         self._digest: str | None = None
         self._wants_fresh_code = False
 
-    async def prepare(self, entry: SourceEntry) -> bool:
+    def transport(self, server: Server) -> Transport:
+        if server.isolation.type == "inline":
+            return Transport(open=self._open_inline)
+        return Transport(open=self._open_worker, on_abandoned=_on_abandoned)
+
+    async def prepare(self, server: Server, *, is_changed: bool) -> bool:
         """Try edited code before the version that is serving makes way for it."""
-        if not isinstance(entry, Plugin) or entry.entry is None:
+        if not isinstance(server, Plugin) or server.entry is None:
             return False
-        digest = await self._digest_of(entry)
+        digest = await self._digest_of(server)
         is_edited = digest != self._digest
-        if is_edited or self._differs_at_start(entry):
-            with trio.move_on_after(entry.connect_timeout) as waiting:
-                toolbox = await self._try(entry)
+        if is_edited or is_changed:
+            with trio.move_on_after(server.connect_timeout) as waiting:
+                toolbox = await self._try(server)
             if waiting.cancelled_caught:
-                raise Unfit(f"It did not load within {entry.connect_timeout:g} s")
-            is_our_python = entry.isolation.type != "container"
+                raise Unfit(f"It did not load within {server.connect_timeout:g} s")
+            is_our_python = server.isolation.type != "container"
             if is_our_python and (
-                flaw := await trio.to_thread.run_sync(syntax_error_in, entry.entry)
+                flaw := await trio.to_thread.run_sync(syntax_error_in, server.entry)
             ):
                 raise Unfit(f"It does not load: {flaw}")
-            self._toolbox, self._digest = toolbox, digest
+            self._toolbox, self._digest, self._wants_fresh_code = toolbox, digest, False
         return is_edited
 
-    def restart(self, why: str, *, drain: bool) -> None:
-        self._wants_fresh_code = not drain  # A reload has loaded it already.
-        super().restart(why, drain=drain)
+    def want_fresh_code(self) -> None:
+        self._wants_fresh_code = True
 
-    def open_transport(self, session: Session) -> AbstractAsyncContextManager[None]:
-        is_inline = self.server.isolation.type == "inline"
-        return self._open_inline(session) if is_inline else self._open_worker(session)
+    def adapt(self, tool: OfferedTool) -> OfferedTool:
+        return evolve(with_own_policy(tool), rank=Rank.LOCAL)
 
-    def on_abandoned(self, session: Session, call: Call) -> None:
-        if session.pid is not None and not session.closed:
-            session.nursery.start_soon(self._stop_if_lingering, session, call.record.request_id)
+    def send(self, send: Send, call: Call, attempt: Attempt) -> Awaitable[Outcome]:
+        return send_to_toolbox(send, call, attempt)
 
-    def _definitions(self, listed: list[object]) -> list[object]:
+    def describe(self, server: Server, listed: list[object]) -> list[object]:
         """The entry can describe the tool that has its name."""
-        plugin, definitions = self.server, [dict(as_object(each)) for each in listed]
+        plugin, definitions = cast(Plugin, server), [dict(as_object(each)) for each in listed]
         for tool in definitions:
             meta = tool["_meta"] = dict(as_object(tool.get("_meta")))
             if params := as_object(meta.pop("hermes-actors/params", None)):
@@ -97,7 +106,9 @@ class PluginSource(ToolboxSource):
         return list(definitions)
 
     async def _try(self, plugin: Plugin) -> Toolbox | None:
-        log = SourceLog(log_path(self._services.home, self.name), self._services.redactor)
+        log = SourceLog(
+            log_path(self._services.home, source_name(plugin.name)), self._services.redactor
+        )
         try:
             if plugin.isolation.type == "inline":
                 async with log.writing():
@@ -128,11 +139,11 @@ class PluginSource(ToolboxSource):
             session.receive(bounded(data, session.max_message_bytes))
 
         async with session.log.writing():
-            plugin = self.server
+            plugin = cast(Plugin, session.server)
             if plugin.function is not None:
                 self._toolbox = Toolbox([plugin.function])
             elif self._toolbox is None or self._wants_fresh_code:
-                await self._load_afresh(session.log)
+                await self._load_afresh(plugin, session.log)
             if self._toolbox is None:
                 raise Outage(f"did not load within {plugin.connect_timeout:g} s")
             server = ToolServer(self._toolbox, await self._services.open_resources(), log)
@@ -147,23 +158,24 @@ class PluginSource(ToolboxSource):
 
     @asynccontextmanager
     async def _open_worker(self, session: Session) -> AsyncIterator[None]:
-        self._digest = await self._digest_of(self.server)
+        plugin = cast(Plugin, session.server)
+        self._digest = await self._digest_of(plugin)
         async with (
-            self._start_worker(self.server, session.log) as child,
+            self._start_worker(plugin, session.log) as child,
             open_pipes(session, child),
         ):
             yield
 
-    async def _load_afresh(self, log: SourceLog) -> None:
+    async def _load_afresh(self, plugin: Plugin, log: SourceLog) -> None:
         self._wants_fresh_code = False
-        digest = await self._digest_of(self.server)
+        digest = await self._digest_of(plugin)
         try:
-            with trio.move_on_after(self.server.connect_timeout):
-                self._toolbox, self._digest = await self._load(self.server, log), digest
+            with trio.move_on_after(plugin.connect_timeout):
+                self._toolbox, self._digest = await self._load(plugin, log), digest
         except Outage as error:
             if self._toolbox is None:
                 raise
-            logger.warning("%s keeps its old code. The new %s", self.name, error)
+            logger.warning("%s keeps its old code. The new %s", source_name(plugin.name), error)
 
     async def _digest_of(self, plugin: Plugin) -> str:
         def digest() -> str:
@@ -185,23 +197,29 @@ class PluginSource(ToolboxSource):
         async with open_program(launch, plugin.isolation, log, self._services) as child:
             yield child
 
-    async def _stop_if_lingering(self, session: Session, request_id: str) -> None:
-        """Neither a thread nor a busy loop can be cancelled, but their process can be killed."""
 
-        async def lingers() -> bool:
-            with trio.move_on_after(_ANSWER_SECONDS), suppress(RpcError, WireError):
-                answer = await session.request(eras.LINGERING, {"request_id": request_id})
-                return answer.get("lingers") is not False
-            return not session.closed
+def _on_abandoned(session: Session, call: Call) -> None:
+    if not session.closed:
+        session.nursery.start_soon(_stop_if_lingering, session, call.record.request_id)
 
-        await trio.sleep(_GRACE_SECONDS)
-        if not await lingers():
-            return
-        if not session.retired:
-            self._link.restart("a cancelled call would not stop", drain=True)
-        with trio.move_on_after(_BYSTANDER_SECONDS):
-            await session.wait_idle()
-        session.kill("was killed, because a cancelled call would not stop")
+
+async def _stop_if_lingering(session: Session, request_id: str) -> None:
+    """Neither a thread nor a busy loop can be cancelled, but their process can be killed."""
+
+    async def lingers() -> bool:
+        with trio.move_on_after(_ANSWER_SECONDS), suppress(RpcError, WireError):
+            answer = await session.request(eras.LINGERING, {"request_id": request_id})
+            return answer.get("lingers") is not False
+        return not session.closed
+
+    await trio.sleep(_GRACE_SECONDS)
+    if not await lingers():
+        return
+    session.log.note("restarting: a cancelled call would not stop")
+    session.retire(Event.REPLACED)
+    with trio.move_on_after(_BYSTANDER_SECONDS):
+        await session.workload.wait_idle()
+    session.kill("was killed, because a cancelled call would not stop")
 
 
 async def _carry(outbox: Outbox, receive: Callable[[bytes], None]) -> None:

@@ -7,7 +7,7 @@ have been read, all of it is held back.
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Never
@@ -15,20 +15,25 @@ from typing import Never
 import trio
 from attrs import frozen
 
-from .._addresses import source_name
-from .._catalog.catalog import Catalog, ListChanged
-from .._catalog.names import Rank
-from .._catalog.source import Source, Tool
-from .._config.models import Config
-from .._errors import ToolChanged, Unavailable
-from .._observe.redaction import Redactor
-from .._observe.terminal import spelled_out
-from .._protocol.codec import Json
-from .._store.engines.connection import StoreError, storable
-from .._store.store import Store
-from .._store.tables import pins as table
-from .._store.tables.pins import hash_of
-from ..actors import Context
+from ..._addresses import source_name
+from ..._catalog.catalog import Catalog, ListChanged, Registration
+from ..._catalog.definitions import admit_entries
+from ..._catalog.names import Rank
+from ..._catalog.tools import Tool
+from ..._config.models import Config
+from ..._errors import ToolChanged, Unavailable
+from ..._observe.redaction import Redactor
+from ..._observe.terminal import spelled_out
+from ..._protocol.codec import Json
+from ..._protocol.content import json_result
+from ..._protocol.pages import read_pages
+from ..._store.engines.connection import StoreError, storable
+from ..._store.store import Store
+from ..._store.tables import pins as table
+from ..._store.tables.pins import hash_of
+from ...actors import Context
+from ..call import TOOLS_CALL, Call, Proceed, relayed
+from ..outcome import Answered, Outcome, reply_of
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +55,8 @@ class Sighting:
 
 
 class Pins:
+    """What is accepted of each source, and the actor that keeps that in step with the store."""
+
     def __init__(self, store: Store, catalog: Catalog, redactor: Redactor) -> None:
         self._redactor = redactor
         self._store = store
@@ -61,7 +68,7 @@ class Pins:
         self._latest: dict[tuple[str, str], Sighting] = {}
         self._turn = trio.Lock()
         self._has_work = trio.Event()
-        catalog.on_listing.append(self._see_tools)
+        catalog.on_offer.append(self._see_tools)
 
     async def run(self, ctx: Context[Never]) -> None:
         """The actor that records what sources list, and looks out for the owner's acceptance."""
@@ -89,29 +96,31 @@ class Pins:
 
     def refresh(self) -> None:
         """Take up a change in which sources are pinned."""
-        pinned = {name: it for name, it in self._catalog.sources.items() if it.is_pinned}
+        pinned = {name: it for name, it in self._catalog.sources.items() if it.entry.pin}
         self._latest = {key: it for key, it in self._latest.items() if key[0] in pinned}
         self._accepted = {name: it for name, it in self._accepted.items() if name in pinned}
         for name, source in pinned.items():
-            if self._catalog.has_listed(name) and (name, "tools") not in self._latest:
+            if source.has_listed and (name, "tools") not in self._latest:
                 self._see_tools(source)
 
     def holds_back(self, tool: Tool) -> bool:
-        if not tool.source.is_pinned or tool.offered.rank is Rank.UTILITY:
+        if not tool.entry.pin or tool.offered.rank is Rank.UTILITY:
             return False
-        return not self._is_accepted(tool.source, tool.address, tool.offered.digest)
+        return (
+            self._accepted.get(tool.source, {}).get(storable(tool.address)) != tool.offered.digest
+        )
 
-    def instructions(self, source: Source) -> str | None:
-        name, text = f"{source.name}/instructions", source.instructions
+    def instructions(self, source: Registration) -> str | None:
+        name, text = f"{source.name}/instructions", source.offer.instructions
         return text if self._is_accepted(source, name, hash_of(text)) else None
 
-    def prompts(self, source: Source, entries: Iterable[Json]) -> list[Json]:
+    def prompts(self, source: Registration, entries: Iterable[Json]) -> list[Json]:
         """Return those that are not held back."""
         own = f"{source.name}/prompts/"
         return [it for it in entries if self._is_accepted(source, own + it["name"], hash_of(it))]
 
-    def see_prompts(self, source: Source, entries: Iterable[Json]) -> None:
-        if source.is_pinned:
+    def see_prompts(self, source: Registration, entries: Iterable[Json]) -> None:
+        if source.entry.pin:
             named = {f"{source.name}/prompts/{it['name']}": it for it in entries}
             self._see(source, "prompts", Sighting({**named, f"{source.name}/prompts": None}))
 
@@ -120,7 +129,7 @@ class Pins:
         if not self.holds_back(tool):
             return
         try:
-            await self._catch_up([tool.source.name])
+            await self._catch_up([tool.source])
         except StoreError as error:
             raise Unavailable(
                 f"The call was not sent, because its pin is unknown: {error}"
@@ -128,27 +137,58 @@ class Pins:
         if self.holds_back(tool):
             raise changed(f"The definition of {tool.address}")
 
-    def _is_accepted(self, source: Source, name: str, digest: str) -> bool:
-        accepted = self._accepted.get(source.name, {})
-        return not source.is_pinned or accepted.get(storable(name)) == digest
+    def guard_prompts(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
+        """The step that keeps a changed prompt back, whether it is asked for by a tool or not."""
+        tool = call.tool
+        if tool.entry.pin and (call.method == "prompts/get" or tool.offered.rank is Rank.UTILITY):
+            return self._guard_prompts(call, proceed)
+        return proceed(call)
 
-    def _see_tools(self, source: Source) -> None:
+    async def _guard_prompts(self, call: Call, proceed: Proceed) -> Outcome:
+        async def request_page(params: Json) -> Json:
+            listing = relayed("prompts/list", params, call.in_one_piece().caller, call.tool)
+            return reply_of(await proceed(listing))
+
+        def screened(listed: list[object]) -> list[Json]:
+            entries, _ = admit_entries(listed, "name")
+            if (source := self._catalog.sources.get(call.tool.source)) is None:
+                return []
+            self.see_prompts(source, entries)
+            return self.prompts(source, entries)
+
+        is_by_tool = call.method == TOOLS_CALL
+        if call.method == "prompts/get" or (is_by_tool and call.tool.name == "get_prompt"):
+            name = (call.arguments if is_by_tool else call.params)["name"]
+            listed = await read_pages(request_page, "prompts", source=call.tool.source)
+            if all(entry["name"] != name for entry in screened(listed)):
+                raise changed(f"The prompt {name[:200]!r} of {call.tool.source}")
+        outcome = await proceed(call)
+        if call.tool.name == "list_prompts" and isinstance(outcome.reply, dict):
+            listed = outcome.reply["structuredContent"]["prompts"]
+            return Answered(json_result({"prompts": screened(listed)}))
+        return outcome
+
+    def _is_accepted(self, source: Registration, name: str, digest: str) -> bool:
+        accepted = self._accepted.get(source.name, {})
+        return not source.entry.pin or accepted.get(storable(name)) == digest
+
+    def _see_tools(self, source: Registration) -> None:
         seen: dict[str, object] = {
             f"{source.name}.{tool.definition['name']}": tool.definition
-            for tool in self._catalog.offers(source.name)
+            for tool in source.offer.tools
             if tool.rank is not Rank.UTILITY and not tool.is_built_in
         }
-        if source.is_pinned or source.instructions:
-            seen[f"{source.name}/instructions"] = source.instructions
+        if source.entry.pin or source.offer.instructions:
+            seen[f"{source.name}/instructions"] = source.offer.instructions
         self._see(source, "tools", Sighting(seen))
-        if "prompts" not in source.capabilities:
+        if "prompts" not in source.offer.capabilities:
             self.see_prompts(source, [])
 
-    def _see(self, source: Source, kind: str, seen: Sighting) -> None:
+    def _see(self, source: Registration, kind: str, seen: Sighting) -> None:
         key = source.name, kind
         self._unrecorded[key] = [*self._unrecorded.get(key, ())[:1], seen]
         self._has_work.set()
-        if source.is_pinned:
+        if source.entry.pin:
             self._latest[key] = seen
             self._trust_first_sight(source.name, seen)
 

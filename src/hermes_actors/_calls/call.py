@@ -1,0 +1,172 @@
+"""A request on its way to a source, whoever made it, and the shape of the steps that it takes."""
+
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+import trio
+from attrs import frozen
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .._catalog.policies import Plan, relay_plan
+from .._catalog.tools import Tool
+from .._config.live import Principal
+from .._config.models import Agent
+from .._observe.records import Record
+from .._protocol.codec import Json
+from .._store.tables.approvals import Terms
+from .outcome import Outcome
+
+TOOLS_CALL = "tools/call"
+# The params in which a round of input brings its answers.
+INPUT_KEYS = ("requestState", "inputResponses")
+# These do what a utility tool does, so they are held if that tool would be.
+_READS = ("resources/read", "prompts/get")
+
+
+@frozen
+class Question:
+    """A server's request to a client: for sampling, elicitation or roots."""
+
+    method: str
+    params: Json
+    # What a modern server calls it.
+    key: str | None = None
+
+
+class Caller(Struct, frozen=True, kw_only=True):
+    """Who makes a request, and how to reach them while it runs."""
+
+    principal: Principal
+    # Names the client. A modern HTTP request is a client of its own.
+    session_id: str
+    is_stateless: bool = False
+    capabilities: Json = {}
+    on_progress: Callable[[Json], None] | None = None
+    on_log: Callable[[Json], None] | None = None
+    log_level: str | None = None
+    # Returns the client's answer, or raises `RpcError` or `WireError`.
+    ask: Callable[[Question], Awaitable[Json]] | None = None
+    # Whether `input_required` may go back to it as the server sent it.
+    takes_input_required: bool = False
+
+    @property
+    def agent(self) -> Agent:
+        return self.principal.agent
+
+
+class Clock:
+    """A call's two deadlines, on Trio's clock: that of the whole, and that of its attempt."""
+
+    __slots__ = ("_attempt_ends", "_is_queued", "_paused_at", "_pauses", "_scope", "deadline")
+
+    def __init__(self) -> None:
+        self.deadline = self._attempt_ends = math.inf
+        self._scope: trio.CancelScope | None = None
+        self._pauses, self._paused_at, self._is_queued = 0, 0.0, False
+
+    def start(self, seconds: float) -> None:
+        self.deadline = trio.current_time() + seconds
+
+    def start_attempt(self, seconds: float) -> None:
+        self._attempt_ends = trio.current_time() + seconds
+
+    @property
+    def expires_at(self) -> float:
+        return min(self.deadline, self._attempt_ends)
+
+    def running(self) -> trio.CancelScope:
+        """Return a scope that is cancelled when the attempt's time is up."""
+        self._scope = trio.CancelScope(deadline=self.expires_at)
+        return self._scope
+
+    @contextmanager
+    def queued(self) -> Iterator[None]:
+        """A wait that is no fault of the tool's. It counts toward the call, but not the attempt."""
+        began, self._is_queued = trio.current_time(), True
+        self._adjust()
+        try:
+            yield
+        finally:
+            self._is_queued = False
+            self._attempt_ends += trio.current_time() - began
+            self._adjust()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """A wait for a person, which counts toward neither. Several can overlap."""
+        if not self._pauses:
+            self._paused_at = trio.current_time()
+        self._pauses += 1
+        self._adjust()
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not self._pauses:
+                waited = trio.current_time() - self._paused_at
+                self.deadline += waited
+                self._attempt_ends += waited
+            self._adjust()
+
+    def _adjust(self) -> None:
+        if self._scope is not None:
+            running_until = self.deadline if self._is_queued else self.expires_at
+            self._scope.deadline = math.inf if self._pauses else running_until
+
+
+class Call(Struct, frozen=True, kw_only=True, eq=False):
+    """One request. A step that changes it passes on a copy, made with `msgspec.structs.replace`.
+
+    All the copies share one `record` and one `clock`.
+    """
+
+    method: str
+    # As they will be sent. A tool's arguments in here are the bytes that came.
+    params: Json
+    caller: Caller
+    record: Record
+    clock: Clock
+    # For a tool call, `None` until its name has been looked up. For any other request, the utility
+    # tool whose rights it goes by.
+    found: Tool | None = None
+    # A tool's arguments as Python values, once they have been validated.
+    arguments: Json = {}
+    # What a person has approved, if one has.
+    approved: Terms | None = None
+
+    @property
+    def tool(self) -> Tool:
+        assert self.found is not None, "this step must come after that of rights"
+        return self.found
+
+    @property
+    def plan(self) -> Plan:
+        if self.method == TOOLS_CALL:
+            return self.tool.plan
+        needs_approval = self.method in _READS and self.tool.plan.needs_approval
+        return relay_plan(self.tool.entry, needs_approval=needs_approval)
+
+    def note(self, kind: str, detail: str) -> None:
+        self.record.note(kind, detail)
+
+    def with_arguments(self, arguments: Json) -> "Call":
+        return replace(self, params={**self.params, "arguments": arguments}, arguments=arguments)
+
+    def in_one_piece(self) -> "Call":
+        """Have a server's requests for input answered within this call, and not by a new one."""
+        return replace(self, caller=replace(self.caller, takes_input_required=False))
+
+
+def relayed(method: str, params: Json, caller: Caller, reader: Tool) -> Call:
+    """Return a request for the resources or prompts of the source that has the tool `reader`."""
+    record = Record("", caller.session_id, caller.agent.name, reader.source)
+    return Call(
+        method=method, params=params, caller=caller, record=record, clock=Clock(), found=reader
+    )
+
+
+Proceed = Callable[[Call], Awaitable[Outcome]]
+# A step refuses a call by raising `CallError` or `RpcError`.
+Step = Callable[[Call, Proceed], Awaitable[Outcome]]

@@ -1,0 +1,59 @@
+"""What the last step of a call needs of a source. `_sources/source.py` has the whole interface."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from attrs import define, frozen
+
+from .call import Call
+from .outcome import Outcome
+
+NEEDS_LOGIN = "needs login"
+UNRESPONSIVE = "unresponsive"
+
+
+@define
+class Attempt:
+    """A source sets `is_sent` before the first byte can leave.
+
+    An attempt that is cancelled returns no outcome, so this is all that is known of it.
+    """
+
+    is_sent: bool = False
+
+
+Send = Callable[[Call, Attempt], Awaitable[Outcome]]
+
+
+def ending_in(outcome: Outcome) -> Send:
+    """For a source that knows the outcome without sending, as when it is down."""
+
+    async def send(call: Call, attempt: Attempt) -> Outcome:
+        return outcome
+
+    return send
+
+
+@frozen(kw_only=True)
+class SourceStatus:
+    """How a source is doing."""
+
+    name: str
+    # "starting", "running", "idle", "restarting", "parked", "needs login", "detached",
+    # "unresponsive", "refused" or "stopped".
+    state: str
+    pid: int | None = None
+    protocol: str | None = None
+    tools: int = 0
+    restarts: int = 0
+    last_error: str | None = None
+
+
+class Destination(Protocol):
+    """A source, as a call sees it."""
+
+    def checkout(self, call: Call) -> AbstractAsyncContextManager[Send]:
+        """Wait until the call can be sent at once, or it is clear that it cannot be."""
+
+    def status(self) -> SourceStatus: ...

@@ -1,0 +1,111 @@
+"""The one list of steps that every call goes down, whatever its front and its source."""
+
+from collections.abc import Mapping
+
+from .._catalog.catalog import Catalog
+from .._config.live import LiveConfig
+from .._config.models import Agent
+from .._errors import new_request_id
+from .._observe.journal import Journal
+from .._observe.records import Record
+from .._observe.redaction import Redactor
+from .._protocol.codec import Json
+from .._store.store import Store
+from .call import TOOLS_CALL, Call, Caller, Clock, Proceed, Step
+from .destination import Destination
+from .outcome import reply_of
+from .steps.admission import Admission
+from .steps.approval import Approvals, Approver
+from .steps.attempts import Attempts
+from .steps.breaker import Breakers
+from .steps.concurrency import Concurrency
+from .steps.discovery import DEFINITIONS, Discovery
+from .steps.links import ResourceLinks
+from .steps.pins import Pins
+from .steps.recording import Recording
+from .steps.rights import Rights
+from .steps.tasks import Tasks
+from .steps.validation import Validation
+
+
+class Pipeline:
+    """The steps, with the state that each of them owns.
+
+    A pipeline that `is_brief` ends with its first call, so it runs none in the background.
+    """
+
+    def __init__(
+        self,
+        live: LiveConfig,
+        catalog: Catalog,
+        sources: Mapping[str, Destination],
+        store: Store,
+        journal: Journal,
+        redactor: Redactor,
+        approver: Approver | None,
+        *,
+        is_brief: bool,
+    ) -> None:
+        self.live, self.sources, self.journal = live, sources, journal
+        self.recording = Recording(live, journal, redactor)
+        self.admission = Admission(live)
+        self.pins = Pins(store, catalog, redactor)
+        self.rights = Rights(catalog, sources, self.pins)
+        self.validation = Validation()
+        self.tasks = Tasks(store, live, None if is_brief else self.recording)
+        self.approvals = Approvals(store, live, catalog, redactor, approver, is_partial=is_brief)
+        self.links = ResourceLinks(store)
+        self.concurrency = Concurrency(live, catalog)
+        self.breakers = Breakers(catalog, sources)
+        self.attempts = Attempts(sources, self._confirm)
+        self._catalog = catalog
+        catalog.on_offer.append(lambda _: self.refresh())
+
+        steps: list[Step] = [
+            self.recording,  # Redacts an error, and writes down what happened.
+            self.admission,  # Bounds the calls in flight, and ends those of a removed agent.
+            Discovery(self.rights, self.recording),  # Answers a search, and unwraps `call_tool`.
+            self.rights,  # Finds the tool, if the agent may use it and its pin holds.
+            self.validation,  # Checks the arguments against the tool's schema.
+            self.tasks,  # In `mode: async`, returns an id and goes on in the background.
+            self.approvals,  # Holds the call until a person decides.
+            self.pins.guard_prompts,  # Holds back a pinned source's changed prompts.
+            self.links,  # Remembers which source showed which URI.
+            self.concurrency,  # Starts the call's timeout, and waits for a place.
+            self.breakers,  # Spares a tool that keeps giving no answer.
+        ]
+        self._proceed: Proceed = self.attempts  # Sends it, and again where that is safe.
+        for step in reversed(steps):
+            self._proceed = _chain(step, self._proceed)
+
+    async def call_tool(self, name: str, params: Json, caller: Caller) -> Json:
+        """Call the tool with this listed name or address. `params` are those of `tools/call`."""
+        record = Record(new_request_id(), caller.session_id, caller.agent.name, name[:1000])
+        params = {**params, "name": name}
+        call = Call(method=TOOLS_CALL, params=params, caller=caller, record=record, clock=Clock())
+        return reply_of(await self._proceed(call))
+
+    async def request(self, call: Call) -> Json:
+        """Make any other request of a source."""
+        return reply_of(await self._proceed(call))
+
+    def listing(self, agent: Agent) -> list[tuple[str, Json]]:
+        """The definitions that an agent is shown, each with its name for model APIs."""
+        if agent.discovery == "search":
+            return list(DEFINITIONS.items())
+        return [(tool.model_name, definition) for tool, definition in self.rights.tools(agent)]
+
+    def refresh(self) -> None:
+        """Take up a change in the tools or in the configuration."""
+        self.breakers.refresh()
+        self.concurrency.refresh()
+
+    async def _confirm(self, call: Call) -> Call:
+        """Check rights, pins and approval again if any of them may have changed during a wait."""
+        while self._catalog.find(call.tool.address) is not call.tool:
+            call = await self.approvals.obtain(await self.rights.check(call))
+        return call
+
+
+def _chain(step: Step, proceed: Proceed) -> Proceed:
+    return lambda call: step(call, proceed)

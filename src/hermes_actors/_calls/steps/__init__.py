@@ -1,0 +1,1 @@
+"""The steps of a call. Each is `async def step(call, proceed) -> Outcome`."""

@@ -1,0 +1,204 @@
+"""The last step: sending a call to its source, and again where that is safe.
+
+This is the only loop. A round of input, a resend after an expired session and a retry each add
+one outcome to the call's history, from which all the rest is derived.
+"""
+
+import logging
+import math
+import random
+from collections.abc import Awaitable, Callable, Mapping
+
+import trio
+from attrs import frozen
+from msgspec.structs import replace
+
+from ..._errors import (
+    CHECK_ITS_EFFECT,
+    CallError,
+    CallTimeout,
+    OutcomeUnknown,
+    RpcError,
+    Unavailable,
+)
+from ..._protocol.codec import Json
+from ..call import INPUT_KEYS, Call
+from ..destination import Attempt, Destination
+from ..outcome import Answered, Failed, Fault, Lost, NeverSent, Outcome, Unfinished, may_have_run
+
+logger = logging.getLogger(__name__)
+
+_MAX_BACKOFF_SECONDS = 30
+# One crash may be chance. After two, the call itself is the likely cause.
+_MAX_CRASHES = 2
+_MAX_ROUNDS = 32
+_MAX_RESENDS = 3
+
+
+@frozen(kw_only=True)
+class RetryRule:
+    """Whether, and when, to make another attempt. It never waits or reads a clock."""
+
+    max_retries: int
+    backoff: float
+    idempotent: bool
+
+    def decide(
+        self,
+        *,
+        attempts: int,
+        may_have_run: bool,
+        retry_after: float | None,
+        left: float,
+        chance: float,
+        crashes: int = 0,
+    ) -> float | str:
+        """Return the seconds to wait, or why there is no other attempt.
+
+        `retry_after` is `None` for a failure that would only recur. `chance` is uniform in [0, 1).
+        """
+        if retry_after is None:
+            return "another attempt would fare no better"
+        if may_have_run and not self.idempotent:
+            return "it may have run, and the tool is not known to be safe to repeat"
+        if crashes >= _MAX_CRASHES:
+            return "the server has crashed under it twice, so it may be the cause"
+        if attempts > self.max_retries:
+            return "its retries are used up" if self.max_retries else "retries are turned off"
+        backoff = min(
+            self.backoff * 2.0 ** min(attempts - 1, 32), max(self.backoff, _MAX_BACKOFF_SECONDS)
+        )
+        delay = max(retry_after, backoff * (1 - chance / 2))
+        return delay if delay < left else f"a wait of {delay:.3g} s would outlast its timeout"
+
+
+class Attempts:
+    """`confirm` returns a call that may be sent now, or raises `CallError`."""
+
+    def __init__(
+        self, sources: Mapping[str, Destination], confirm: Callable[[Call], Awaitable[Call]]
+    ) -> None:
+        # While the gateway stops, no call is retried.
+        self.is_stopping = False
+        self._sources = sources
+        self._confirm = confirm
+
+    async def __call__(self, call: Call) -> Outcome:
+        history: list[Outcome] = []
+        # Where in the history the latest attempt begins, and the input that its next round brings.
+        start, inputs = 0, None
+        if call.caller.on_progress is not None:
+            call = _with_rising_progress(call, call.caller.on_progress)
+        while True:
+            call, outcome = await self._send(call, history, inputs, is_first=len(history) == start)
+            if isinstance(outcome, Unfinished):
+                if _count(history[start:], Unfinished) < _MAX_ROUNDS:
+                    inputs = outcome.inputs
+                    continue
+                too_often = (
+                    f"The server {call.tool.source} asked for input {_MAX_ROUNDS} times over."
+                )
+                return Lost(OutcomeUnknown(f"{too_often} It {CHECK_ITS_EFFECT}"))
+            if not isinstance(outcome, Failed):
+                return outcome
+            if outcome.resend and _count(history[start:], Failed) <= _MAX_RESENDS:
+                continue
+            if isinstance(outcome.reply, CallError):
+                if call.record.may_have_run and not may_have_run([outcome]):
+                    outcome.reply.message += f" But an earlier attempt {CHECK_ITS_EFFECT}"
+                call.note("failed", str(outcome.reply))
+            if isinstance(delay := self._decide(call, outcome, history), str):
+                call.note("not retried", delay)
+                return outcome
+            call.note("backoff", f"{delay * 1000:.0f} ms")
+            await trio.sleep(delay)
+            start, inputs = len(history), None
+
+    async def _send(
+        self, call: Call, history: list[Outcome], inputs: Json | None, *, is_first: bool
+    ) -> tuple[Call, Outcome]:
+        """Send it once. Even if this is cancelled, the history and the record tell the truth."""
+        attempt = Attempt()
+        outcome: Outcome | None = None
+        try:
+            call = await self._confirm(call)
+            if is_first:
+                call.record.attempts += 1
+                call.note("attempt", "")
+                call.clock.start_attempt(call.plan.attempt_timeout)
+            with call.clock.running():
+                async with self._sources[call.tool.source].checkout(call) as send:
+                    call = await self._confirm(call)
+                    outcome = await send(call if inputs is None else _round(call, inputs), attempt)
+        except RpcError as error:
+            outcome = Answered(error)
+        except CallError as error:
+            outcome = _failure(error, attempt)
+        except Exception:
+            logger.exception("Failed to call %s", call.record.tool)
+            outcome = _failure(_bug(attempt), attempt)
+        finally:
+            history.append(outcome := outcome or _timed_out(call, attempt))
+            call.record.may_have_run = may_have_run(history)
+        return call, outcome
+
+    def _decide(self, call: Call, failure: Failed, history: list[Outcome]) -> float | str:
+        plan = call.plan
+        rule = RetryRule(
+            max_retries=plan.max_retries, backoff=plan.backoff, idempotent=plan.is_idempotent
+        )
+        return rule.decide(
+            attempts=call.record.attempts,
+            may_have_run=call.record.may_have_run,
+            retry_after=None if self.is_stopping else failure.retry_after,
+            left=call.clock.deadline - trio.current_time(),
+            chance=random.random(),
+            crashes=sum(isinstance(it, Lost) and it.fault is Fault.CRASHED for it in history),
+        )
+
+
+def _failure(error: CallError, attempt: Attempt) -> Failed:
+    """The outcome of an attempt that ended by raising."""
+    if attempt.is_sent:
+        return Lost(error, Fault.SILENT if isinstance(error, OutcomeUnknown) else None)
+    return NeverSent(error)
+
+
+def _timed_out(call: Call, attempt: Attempt) -> Failed:
+    plan, clock = call.plan, call.clock
+    seconds = plan.timeout if clock.expires_at == clock.deadline else plan.attempt_timeout
+    text = f"{call.record.tool} gave no answer within {seconds:g} s."
+    if attempt.is_sent:
+        return Lost(CallTimeout(f"{text} It was cancelled but {CHECK_ITS_EFFECT}"), Fault.SILENT, 0)
+    return NeverSent(CallTimeout(f"{text} It was not sent."), retry_after=0)
+
+
+def _bug(attempt: Attempt) -> CallError:
+    text = "The call met a bug in the gateway, whose log has more."
+    if attempt.is_sent:
+        return OutcomeUnknown(f"{text} It {CHECK_ITS_EFFECT}")
+    return Unavailable(f"{text} It was not sent.")
+
+
+def _with_rising_progress(call: Call, report: Callable[[Json], None]) -> Call:
+    """A retry starts its count again, but a client must see it only go up."""
+    highest = -math.inf
+
+    def on_progress(params: Json) -> None:
+        nonlocal highest
+        if isinstance(progress := params.get("progress"), int | float):
+            if call.record.attempts > 1 and progress <= highest:
+                return
+            highest = progress
+        report(params)
+
+    return replace(call, caller=replace(call.caller, on_progress=on_progress))
+
+
+def _round(call: Call, inputs: Json) -> Call:
+    kept = {key: value for key, value in call.params.items() if key not in INPUT_KEYS}
+    return replace(call, params=kept | inputs)
+
+
+def _count(outcomes: list[Outcome], kind: type[Outcome]) -> int:
+    return sum(isinstance(outcome, kind) for outcome in outcomes)

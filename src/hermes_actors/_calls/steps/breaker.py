@@ -1,0 +1,124 @@
+"""A circuit breaker for each tool: a state machine that is handed the time, and its step."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+import trio
+from attrs import define
+
+from ..._catalog.catalog import Catalog
+from ..._errors import BrokenCircuit
+from ..call import Call, Proceed
+from ..destination import Destination
+from ..outcome import Failed, Fault, Outcome, Refused
+
+State = Literal["closed", "open", "half_open"]
+
+
+@define(eq=False)
+class Pass:
+    """Leave to make one call. Hand it back to `Breaker.settle`."""
+
+    is_probe: bool
+    opening: int
+    crashes: int
+
+
+@define
+class Breaker:
+    """It opens after `threshold` calls in a row with no answer."""
+
+    threshold: int
+    cooldown: float
+    failures: int = 0
+    opened_at: float | None = None
+    # Its last failure was only that the tool's source was down.
+    source_was_down: bool = False
+    _is_probing: bool = False
+    _openings: int = 0
+    _crashes: int = 0
+
+    def state(self, now: float) -> State:
+        if self.opened_at is None:
+            return "closed"
+        return "half_open" if self._is_probing or self.wait(now) == 0 else "open"
+
+    def wait(self, now: float) -> float:
+        return 0 if self.opened_at is None else max(0, self.opened_at + self.cooldown - now)
+
+    def admit(self, now: float, *, skip_cooldown: bool = False) -> Pass | None:
+        if self.opened_at is None:
+            return Pass(False, self._openings, self._crashes)
+        if self._is_probing or (self.wait(now) and not skip_cooldown):
+            return None
+        self._is_probing = True
+        return Pass(True, self._openings, self._crashes)
+
+    def settle(
+        self, leave: Pass, now: float, *, answered: bool | None, by_crash: bool = False
+    ) -> None:
+        """`None` says nothing of the tool, as when the caller gave up.
+
+        A crash ends every call in flight, so of the calls that overlap one only the first counts.
+        """
+        if leave.is_probe:
+            self._is_probing = False
+        elif leave.opening != self._openings:
+            return  # It began before the breaker opened, so it is old news.
+        elif by_crash and leave.crashes != self._crashes:
+            return
+        self._crashes += by_crash
+        if answered:
+            self.failures, self.opened_at = 0, None
+        elif answered is not None:
+            self.failures += 1
+            if leave.is_probe or self.failures >= self.threshold:
+                self.opened_at = now
+                self._openings += 1
+
+
+class Breakers:
+    """Breakers go by address, so they outlive a new list of tools and a reload."""
+
+    def __init__(self, catalog: Catalog, sources: Mapping[str, Destination]) -> None:
+        self.by_tool: dict[str, Breaker] = {}
+        self._catalog = catalog
+        self._sources = sources
+
+    async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
+        tool, plan, now = call.tool, call.plan, trio.current_time()
+        if plan.breaker_failures is None:
+            return await proceed(call)
+        if (breaker := self.by_tool.get(tool.address)) is None:
+            breaker = self.by_tool[tool.address] = Breaker(0, 0)
+        breaker.threshold, breaker.cooldown = plan.breaker_failures, plan.breaker_cooldown
+        is_back = breaker.opened_at is not None and breaker.source_was_down and self._is_up(call)
+        if (leave := breaker.admit(now, skip_cooldown=is_back)) is None:
+            raise BrokenCircuit(
+                f"{tool.address} gave no answer {breaker.failures} times in a row, so the call was "
+                f"not sent. Try again in {max(1, math.ceil(breaker.wait(now)))} s."
+            )
+        if leave.is_probe:
+            call.note("probe", "the breaker is half open, and lets this one call through")
+        answered, fault = None, None
+        try:
+            outcome = await proceed(call)
+            if not isinstance(outcome, Failed):
+                answered = True
+            elif (fault := outcome.fault) is not None:
+                answered, breaker.source_was_down = False, fault is Fault.DOWN
+            elif isinstance(outcome, Refused) and outcome.retry_after is None:
+                answered = True  # Such as a 404, which shows that the tool is alive.
+            return outcome
+        finally:
+            by_crash = fault not in (None, Fault.SILENT)
+            breaker.settle(leave, trio.current_time(), answered=answered, by_crash=by_crash)
+
+    def refresh(self) -> None:
+        """Forget the tools that are gone."""
+        self.by_tool = {key: it for key, it in self.by_tool.items() if self._catalog.find(key)}
+
+    def _is_up(self, call: Call) -> bool:
+        source = self._sources.get(call.tool.source)
+        return source is not None and source.status().state == "running"

@@ -1,0 +1,122 @@
+"""The first step, and so the last to see a reply: it redacts an error, and keeps the record."""
+
+from collections.abc import Awaitable, Callable
+
+import trio
+from msgspec.structs import replace
+
+from ..._config.live import LiveConfig
+from ..._errors import CallError, RpcError, UnknownTool
+from ..._observe.journal import Journal
+from ..._observe.records import Record, excerpt
+from ..._observe.redaction import Redactor
+from ..._observe.tallies import Tallies
+from ..._observe.traces import call_span, is_tracing
+from ..._protocol.codec import Json, as_object
+from ..._protocol.eras import needs_input
+from ..._protocol.jsonrpc import URL_ELICITATION_REQUIRED, read_error
+from ..._protocol.payloads import all_opened, first_bytes
+from ..call import TOOLS_CALL, Call, Proceed
+from ..outcome import Answered, Deferred, NeverSent, Outcome
+
+_SLOW_TO_REDACT_BYTES = 64 * 1024
+
+
+class Recording:
+    """Every request has a record, but only those of tool calls are counted and written."""
+
+    def __init__(self, live: LiveConfig, journal: Journal, redactor: Redactor) -> None:
+        self.tallies = Tallies()
+        self._live = live
+        self._journal = journal
+        self._redactor = redactor
+
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
+        is_traced = is_tracing() and call.method == TOOLS_CALL
+        return (self._trace if is_traced else self._record)(call, proceed)
+
+    def describe(self, call: Call) -> None:
+        """Note the name and the arguments that a call was made with."""
+        call.record.tool = call.params["name"][:1000]
+        call.record.arguments = self._excerpt(call.params["arguments"])
+
+    async def redact_error(self, error: RpcError) -> RpcError:
+        # A URL that a person must open often has a token in it, and is of no use without that.
+        is_to_open = error.code == URL_ELICITATION_REQUIRED
+        redact = self._redactor.for_approver if is_to_open else self._redactor.for_caller
+        return read_error(await _redact(error.to_json(), redact))
+
+    async def _trace(self, call: Call, proceed: Proceed) -> Outcome:
+        with call_span(call.record, call.params) as params:
+            return await self._record(replace(call, params=params), proceed)
+
+    async def _record(self, call: Call, proceed: Proceed) -> Outcome:
+        record, is_kept = call.record, call.method == TOOLS_CALL
+        if is_kept and record.source is None:
+            self.describe(call)
+        try:
+            try:
+                outcome = await proceed(call)
+            except (CallError, RpcError) as refusal:
+                outcome = NeverSent(refusal)
+            if isinstance(outcome, Deferred):
+                is_kept = False  # The task has a copy of the record, and writes that when it ends.
+            elif isinstance(outcome.reply, dict):
+                outcome = await self._take_result(record, outcome, outcome.reply)
+            else:
+                outcome = replace(outcome, reply=await self._take_error(record, outcome.reply))
+            return outcome
+        except Exception:
+            record.outcome = "internal_error"
+            raise
+        finally:
+            if is_kept:
+                record.duration = trio.current_time() - record.began
+                self.tallies.count(record)
+                self._journal.add(record)
+
+    async def _take_result(self, record: Record, outcome: Outcome, result: Json) -> Outcome:
+        """A success is data, and passes as it is. An error often quotes a credential."""
+        has_failed = not isinstance(outcome, Answered) or outcome.is_failure
+        if result.get("isError") is True:
+            has_failed, result = True, await _redact(result, self._redactor.for_caller)
+        if needs_input(result):
+            record.outcome = "input_required"
+        else:
+            record.outcome = "tool_error" if has_failed else "ok"
+            if result.get("content") is None and record.request_id:
+                result = {**result, "content": []}
+        record.result = self._excerpt(result)
+        return outcome if result is outcome.reply else replace(outcome, reply=result)
+
+    async def _take_error(
+        self, record: Record, error: CallError | RpcError
+    ) -> CallError | RpcError:
+        if isinstance(error, CallError):
+            error.request_id = record.request_id or error.request_id
+            error.may_have_run = record.may_have_run
+            error.message = self._redactor.for_caller(error.message)
+            record.outcome, record.error = error.code, error.message
+        elif isinstance(error, UnknownTool):
+            record.outcome = "unknown_tool"
+        else:
+            record.outcome, record.error = "rpc_error", f"code {error.code}"
+            record.result = self._excerpt(error.to_json())
+            return await self.redact_error(error)
+        return error
+
+    def _excerpt(self, payload: object) -> bytes | None:
+        rules = self._live.config.settings.journal
+        return excerpt(payload, rules.max_payload_bytes) if rules.payloads else None
+
+
+async def _redact(value: Json, redact: Callable[[Json], object]) -> Json:
+    def work() -> Json:
+        # Only a member that holds a secret is written anew, so the others keep their digits.
+        before = all_opened(value)
+        after = as_object(redact(before))
+        return {key: value[key] if before.get(key, ...) == it else it for key, it in after.items()}
+
+    if len(first_bytes(value, _SLOW_TO_REDACT_BYTES)) < _SLOW_TO_REDACT_BYTES:
+        return work()
+    return await trio.to_thread.run_sync(work, abandon_on_cancel=True)

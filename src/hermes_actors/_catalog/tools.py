@@ -1,0 +1,61 @@
+"""What a source offers, and a tool as the gateway lists it."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from attrs import field, frozen
+
+from .._config.models import Config, Entry
+from .._protocol.codec import Json, encode
+from .definitions import OfferedTool
+from .names import Identity
+from .policies import Plan, plan_for
+
+EXPOSURE_REASONS = {
+    "host-owned": "host-owned: a harness has its own, with its own approvals",
+    "loop-bound": "loop-bound: it needs a live agent loop",
+}
+
+
+@frozen
+class Offer:
+    """All that a source lists."""
+
+    tools: Sequence[OfferedTool] = ()
+    # What it has besides tools, in the form of MCP's capabilities.
+    capabilities: Json = field(factory=dict)
+    instructions: str | None = None
+    # The tools that it knows of but offers to nobody, each with the reason.
+    withheld: Mapping[str, str] = field(factory=dict)
+    # The patterns of its entry's `exclude` that cover none of its tools.
+    idle_excludes: Sequence[str] = ()
+
+
+@frozen(eq=False)
+class Tool:
+    """A tool as it is listed under one configuration.
+
+    The catalog makes new ones after each change. So while a call's tool is still the catalog's,
+    nothing has changed that could bear on the call's rights, pins or policy.
+    """
+
+    source: str
+    entry: Entry
+    config: Config
+    offered: OfferedTool
+    identity: Identity
+    name: str
+    address: str
+    listed_name: str
+    # The listed name if model APIs accept that, else one that they do.
+    model_name: str
+    definition: Json
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_for(self.offered, self.identity, self.entry, self.config)
+
+    @property
+    def tokens(self) -> int:
+        """About what its definition costs in a model's context, at 4 bytes a token."""
+        return len(encode(self.definition)) // 4

@@ -1,0 +1,166 @@
+"""Reading a message without decoding its payloads.
+
+A call's arguments and a result's content stay the bytes that came, as `Raw` values, which `encode`
+writes out unchanged. So numbers keep their digits, and a large result costs one fast scan. A step
+that must look inside a payload calls `opened`.
+"""
+
+import codecs
+import json
+from collections import Counter
+from contextlib import suppress
+from typing import Any, TypedDict
+
+import msgspec
+from msgspec import Raw
+
+from .codec import MAX_NESTING, Json, TooDeep, decode, decode_own, encode, nests_deeper
+
+_RESULT_PAYLOADS = frozenset({"content", "structuredContent", "contents", "messages"})
+# The second is the owner's, on the control socket.
+_CALLS = ("tools/call", "call")
+_CHUNK_BYTES = 1024 * 1024
+_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_BREAKS_AS_SPACES = bytes.maketrans(b"\r\n", b"  ")
+_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+class _Envelope(TypedDict, total=False):
+    jsonrpc: Any
+    id: Any
+    method: Any
+    params: dict[str, Raw]
+    result: dict[str, Raw]
+    error: Any
+
+
+_ENVELOPES = msgspec.json.Decoder(_Envelope | list[_Envelope])
+_MEMBERS = msgspec.json.Decoder(dict[str, Raw])
+
+
+def decode_message(data: bytes) -> Any:
+    """Like `decode`, but leave the payloads of a JSON-RPC message, or of a batch, as they are."""
+    try:
+        _check_utf8(data)
+        if b"\n" in data or b"\r" in data:  # A payload may be written out as part of a line.
+            _ENVELOPES.decode(data)  # This proves that no break is inside a string.
+            data = data.translate(_BREAKS_AS_SPACES)
+        found: Any = _ENVELOPES.decode(data)
+        messages = [_open_envelope(it) for it in (found if isinstance(found, list) else [found])]
+    except (ValueError, RecursionError):  # It is no message, or only `json` can read it.
+        return decode(data)
+    if len(data) > 2 * MAX_NESTING and _may_be_too_deep(data):
+        decode(data)
+    return messages if isinstance(found, list) else messages[0]
+
+
+def decode_own_message(data: bytes) -> Any:
+    """The same for a line that a gateway has written, which has passed those checks already."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(message := _ENVELOPES.decode(data), dict):
+            return _open_envelope(dict(message))
+    return decode_own(data)
+
+
+def decode_result(data: bytes | str) -> Json:
+    """The same for a result by itself."""
+    try:
+        return _open_members(_MEMBERS.decode(data), _RESULT_PAYLOADS)
+    except ValueError:
+        return dict(decode_own(data))
+
+
+def opened(value: Any) -> Any:
+    """Return a payload as Python values."""
+    return decode_own(bytes(value)) if type(value) is Raw else value
+
+
+def all_opened(members: Json) -> Json:
+    return {key: opened(value) for key, value in members.items()}
+
+
+def members_of(payload: Any) -> Json:
+    """Open one level of an object. What is in it stays as it came."""
+    return _MEMBERS.decode(payload) if type(payload) is Raw else dict(payload)
+
+
+def payload_in(text: str) -> Any:
+    """Return the JSON in `text` as a payload. Raises `ValueError`."""
+    value = decode(text)
+    with suppress(ValueError):  # Only `json` can read it.
+        return msgspec.json.decode(text.encode().translate(_BREAKS_AS_SPACES), type=Raw)
+    return value
+
+
+def read_arguments(arguments: Any) -> Json:
+    """Decode a call's arguments in order to judge them. Raises `ValueError`.
+
+    A key that stands twice is refused, since a server might take the value that we did not.
+    """
+    if type(arguments) is not Raw:
+        return dict(arguments)
+    try:
+        value: Json = _STRICT.decode(str(arguments, "utf-8"))
+    except RecursionError:
+        raise TooDeep from None
+    if len(arguments) > 2 * MAX_NESTING and nests_deeper(value, MAX_NESTING):
+        raise TooDeep
+    return value
+
+
+def first_bytes(value: object, count: int) -> bytes:
+    """Return the start of its JSON, without writing out the whole of a large payload."""
+    if type(value) is Raw:
+        return bytes(memoryview(value)[:count])
+    if isinstance(value, dict) and any(
+        type(it) is Raw and len(it) > count for it in value.values()
+    ):
+        value = {key: Raw(first_bytes(it, count)) for key, it in value.items()}
+    return encode(value)[:count]
+
+
+def _open_envelope(message: Json) -> Json:
+    if "result" in message:
+        _open_members(message["result"], _RESULT_PAYLOADS)
+    elif "method" not in message:
+        raise ValueError("its other members matter")
+    if "params" in message:
+        is_call = message.get("method") in _CALLS
+        _open_members(message["params"], frozenset(["arguments"] if is_call else []))
+    return message
+
+
+def _open_members(members: Json, payloads: frozenset[str]) -> Json:
+    for key, raw in members.items():
+        if key not in payloads or raw == _NULL:
+            members[key] = msgspec.json.decode(raw)
+    return members
+
+
+def _check_utf8(data: bytes) -> None:
+    """The scan lets stray bytes pass. Whole, the text could take four times the room."""
+    if not data.isascii():
+        decoder, view = codecs.getincrementaldecoder("utf-8")(), memoryview(data)
+        for start in range(0, len(data), _CHUNK_BYTES):
+            decoder.decode(view[start : start + _CHUNK_BYTES])
+
+
+def _may_be_too_deep(data: bytes) -> bool:
+    """It counts the brackets in strings too, so it is fast but not certain."""
+    brackets = data.translate(_BRACES_AS_BRACKETS, _ALL_BUT_BRACKETS)
+    for depth in range(MAX_NESTING + 1):
+        if b"[]" not in brackets:
+            return depth + brackets.count(b"[") > MAX_NESTING
+        brackets = brackets.replace(b"[]", b"")
+    return True
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    if len(members := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key[:100]!r} stands twice in one object")
+    return members
+
+
+_NULL = Raw(b"null")
+_STRICT = json.JSONDecoder(object_pairs_hook=_without_repeats)

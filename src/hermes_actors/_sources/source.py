@@ -1,0 +1,148 @@
+"""The interface of a source. A new kind writes `spawn` and `send`; the rest has defaults."""
+
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from .._calls.call import Call, Caller
+from .._calls.destination import Attempt, Send, SourceStatus
+from .._calls.outcome import Outcome
+from .._catalog.catalog import Registration
+from .._config.models import Entry
+from .._in_flight import InFlight
+from .._observe.logfile import log_path
+from .._observe.source_log import SourceLog
+from ..actors import Ref, Supervisor
+from .services import Services
+
+if TYPE_CHECKING:
+    from .oauth.credentials import Credentials
+
+E = TypeVar("E", bound=Entry)
+
+
+class Unfit(Exception):
+    """The files that an entry names cannot be used."""
+
+
+class Source(Generic[E]):
+    """Something that has tools. It is in the catalog from its making until `delist`.
+
+    It says what it offers with `registration.publish`. Rights, validation, approval, retries and
+    records are the concern of the steps before it, and it never calls back into those.
+    """
+
+    credentials: "Credentials | None" = None
+    # The actor whose state is the source's, and which a restart restarts.
+    actor: Ref[Any] | None = None
+
+    def __init__(self, entry: E, services: Services) -> None:
+        self.registration = Registration(services.catalog, entry)
+        self.name = self.registration.name
+        self.services = services
+        self.log = SourceLog(log_path(services.home, self.name), services.redactor)
+        self.calls = InFlight()
+        self._subtree: Supervisor | None = None
+        services.sources[self.name] = self
+
+    @property
+    def entry(self) -> E:
+        return cast(E, self.registration.entry)
+
+    # Calls
+
+    @asynccontextmanager
+    async def checkout(self, call: Call) -> AsyncIterator[Send]:
+        """Wait until the call can be sent at once, or it is clear that it cannot be."""
+        with self.calls:
+            yield self.send
+
+    async def send(self, call: Call, attempt: Attempt) -> Outcome:
+        """Make one attempt. Set `attempt.is_sent` before anything can have an effect."""
+        raise NotImplementedError
+
+    async def subscribe(self, uri: str, caller: Caller) -> Callable[[], None]:
+        """Have a resource's changes announced, and return the function that ends that."""
+        return lambda: None
+
+    async def hear_logs(self, level: str, caller: Caller) -> None:
+        """Send log messages of this level at least."""
+
+    # Its life
+
+    async def start(self, parent: Supervisor) -> None:
+        """Give it a supervisor of its own, so that its bugs stay its own."""
+        self._subtree = await spawn_subtree(parent, self.name)
+        await self.spawn(self._subtree)
+
+    async def spawn(self, subtree: Supervisor) -> None:
+        """Add its actors to its supervisor, without waiting for them."""
+
+    def restart(self, why: str, *, drain: bool) -> None:
+        """With `drain`, the calls in flight may finish."""
+        if self.actor is not None:
+            self.actor.restart_soon()
+
+    def delist(self) -> None:
+        """Take no new calls. Its name is free for another source from now on."""
+        self.registration.remove()
+        del self.services.sources[self.name]
+
+    async def stop(self) -> None:
+        """Stop its actors, once its calls have ended."""
+        await self.calls.wait_idle()
+        if self._subtree is not None:
+            await self._subtree.stop()
+
+    def status(self) -> SourceStatus:
+        if self.actor is None:
+            return SourceStatus(name=self.name, state="starting")
+        actor = self.actor.statistics()
+        return SourceStatus(
+            name=self.name,
+            state="restarting" if actor.state == "stopping" else actor.state,
+            tools=len(self.registration.offer.tools),
+            restarts=actor.restarts,
+            last_error=actor.last_error and self.services.clean(actor.last_error),
+        )
+
+    def pids(self) -> dict[str, int | None]:
+        """Its processes, by the path of the actor that owns each."""
+        return {}
+
+    # Reloads
+
+    async def prepare(self, entry: Entry) -> bool:
+        """Try the files that `entry` names, and return whether they have been edited.
+
+        Raises:
+            Unfit: if they cannot be used. The source is then left as it is.
+        """
+        return False
+
+    def can_become(self, entry: Entry) -> bool:
+        """Whether it can take up this entry. If not, a new source takes its place."""
+        return False
+
+    def reconfigure(self, entry: E, *, is_edited: bool) -> bool:
+        """Take up a prepared entry, and return whether that took a restart."""
+        raise NotImplementedError
+
+    def keep_agents(self, agents: Collection[str]) -> None:
+        """Let go of what it holds for any other agent."""
+
+
+async def spawn_subtree(parent: Supervisor, name: str, *, is_chain: bool = False) -> Supervisor:
+    """Add a supervisor that parks an actor which keeps crashing, and never gives up itself.
+
+    In a chain, each actor depends on those before it.
+    """
+    taken = {child.name for child in parent.statistics().children}
+    while name in taken:  # What was removed holds its name while it drains.
+        name += "'"
+    return await parent.spawn_supervisor(
+        name=name,
+        strategy="rest_for_one" if is_chain else "one_for_one",
+        ordered=is_chain,
+        intensity=None,
+    )

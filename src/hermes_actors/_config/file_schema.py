@@ -47,6 +47,13 @@ def file_schema() -> Schema:
     servers = _named({"type": "object", "properties": server})
     gateway = _keys(models.Settings) | {
         "mcp_servers": {"$ref": "#/properties/mcp_servers"},
+        "projects": {
+            "type": ["object", "null"],
+            "additionalProperties": {
+                "type": ["object", "null"],
+                "properties": {"mcp_servers": {"$ref": "#/properties/mcp_servers"}},
+            },
+        },
         "tools": _named(_tool(policy, server)),
         "policies": {"type": ["array", "null"], "items": rule},
         "agents": _named({"type": ["object", "null"], "properties": _keys(models.Agent)}),

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from attrs import define, evolve, field
+from attrs import define, evolve, field, frozen
 
 from .._addresses import source_name
 from .._errors import ConfigError
@@ -25,12 +25,15 @@ from .models import (
     Config,
     ModelEndpoint,
     OpenApi,
+    Place,
     Plugin,
+    Server,
+    Servers,
     Settings,
     SharedStore,
     SourceEntry,
 )
-from .origin import Origin, in_memory
+from .origin import Origin, in_memory, in_project
 from .reader import Reader, keys_of
 from .secrets_command import load_secrets
 from .syntax.document import Node, spelt_out
@@ -40,7 +43,7 @@ from .syntax.spelling import TRUE, sort_keys
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _MAX_WARNINGS = 200
-_OF_SOURCES = ("secrets", "store", "tools")
+_OF_SOURCES = ("projects", "secrets", "store", "tools")
 
 _KEY_VARIABLE = "HERMES_ACTORS_STORE_KEY"
 _SHORTEST_KEY = 32
@@ -129,11 +132,13 @@ def _read_sections(root: Node, sections: Sections, reader: Reader) -> Config:
     agents, locked_out = read_agents(gateway["agents"], reader) if "agents" in gateway else ({}, {})
     store = _read_store(gateway.get("store"), reader)
 
-    sources = _Sources(reader)
+    sources, tables = _Sources(reader), _ServerTables(origin, reader.variables.printed)
     if reason := _safe_mode(reader) or reason_to_load_nothing(origin.path, environ):
         reader.warn(root, f"no servers are loaded: {reason}")
     else:
         sources.add_all(sections.servers, gateway.get("tools"))
+        tables = evolve(tables, top=sections.servers, projects=_find_projects(gateway, reader))
+    projects = {path: tables.read_project(path, reader) for path in tables.projects}
     model_endpoint = _model_endpoint(sections.model_endpoint, reader)
 
     return Config(
@@ -142,6 +147,8 @@ def _read_sections(root: Node, sections: Sections, reader: Reader) -> Config:
         hermes_home=hermes_home(origin, environ),
         settings=settings,
         entries=_share_out_files(sources.entries),
+        projects=projects,
+        servers_at=tables.read,
         resources=read_resources(gateway["resources"], reader) if "resources" in gateway else {},
         policies=policies,
         agents=agents,
@@ -165,13 +172,19 @@ class _Sources:
     """The sources that were read so far, and those that were refused or are disabled."""
 
     reader: Reader
+    # That of the file, where the reader's is that of a project in it.
+    file: Origin | None = None
     entries: list[SourceEntry] = field(factory=list)
     refused: dict[str, str] = field(factory=dict)
     disabled: list[str] = field(factory=list)
     # The entry that has each name, as the name is spelt in a tool's address.
     claims: dict[str, tuple[str, Node]] = field(factory=dict)
 
-    def add_all(self, servers: list[tuple[str, Node]], tools: Node | None) -> None:
+    @property
+    def servers(self) -> tuple[Server, ...]:
+        return tuple(entry for entry in self.entries if type(entry) is Server)
+
+    def add_all(self, servers: Sequence[tuple[str, Node]], tools: Node | None) -> None:
         for entries, add in [
             (servers, self._add_server),
             (named_entries(tools) if tools else [], self._add_tool),
@@ -194,7 +207,7 @@ class _Sources:
         entry = normalise(table, self.reader)
         server = read_server(name, table, entry, self.reader)
         self.reader.secrets.add_server(server)
-        if starts_this_gateway(server, self.reader.origin):
+        if starts_this_gateway(server, self.file or self.reader.origin):
             self.reader.warn(table, "skipped: it would start this gateway itself, without end")
             return
         screen(server, table)
@@ -215,6 +228,54 @@ class _Sources:
         if not name:
             return spelt_out(table.key)
         return spelt_out(f"{name} ({table.key})" if first == name else name)
+
+
+@frozen
+class _ServerTables:
+    """The servers as the file has them, which are read again for each client."""
+
+    origin: Origin
+    # The secrets command is run for the gateway alone, since it may ask a person.
+    printed: dict[str, str]
+    top: Sequence[tuple[str, Node]] = ()
+    projects: Mapping[Path, Sequence[tuple[str, Node]]] = field(factory=dict)
+
+    def read(self, place: Place) -> Servers:
+        """`place.folder` is the client's project. Its servers beat those of the same name."""
+        reader = Reader(evolve(self.origin, project=place.folder), place.environ)
+        reader.variables.add_printed(self.printed)
+        own, common = self.read_project(place.folder, reader), _Sources(reader)
+        taken = set(map(source_name, own.of_project))
+        common.add_all([it for it in self.top if source_name(it[0]) not in taken], None)
+        return Servers(
+            entries=(*common.servers, *own.entries),
+            refused={**common.refused, **own.refused},
+            disabled=(*common.disabled, *own.disabled),
+            of_project=own.of_project,
+            secrets=frozenset(reader.secrets.values),
+        )
+
+    def read_project(self, project: Path, reader: Reader) -> Servers:
+        tables = self.projects.get(project, ())
+        with reader.reading_from(in_project(reader.origin, project)):
+            (sources := _Sources(reader, self.origin)).add_all(tables, None)
+        return Servers(
+            entries=sources.servers,
+            refused=sources.refused,
+            disabled=tuple(sources.disabled),
+            of_project=frozenset(name for name, _ in tables),
+        )
+
+
+def _find_projects(gateway: dict[str, Node], reader: Reader) -> dict[Path, list[tuple[str, Node]]]:
+    projects: dict[Path, list[tuple[str, Node]]] = {}
+    for key, table in gateway["projects"].entries().items() if "projects" in gateway else ():
+        path = Path(os.path.realpath(reader.path(table.holding(key))))
+        if path in projects:
+            raise table.error("is the same folder as another project; merge the two")
+        servers = reader.known_keys(table, ("mcp_servers",)).get("mcp_servers")
+        projects[path] = named_entries(servers) if servers else []
+    return projects
 
 
 def _add_secrets(gateway: dict[str, Node], reader: Reader) -> str | None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from .._text import for_the_system
 
@@ -23,6 +23,8 @@ class Origin:
     base: Path | None = None
     # It is only being checked, for other machines whose variables and files are not known.
     is_draft: bool = False
+    # The project of the client for whom it is being read.
+    project: Path | None = None
 
     @property
     def folder(self) -> Path:
@@ -31,7 +33,10 @@ class Origin:
     @property
     def workspace(self) -> Path:
         """The project that an editor would have open with this file."""
-        project = self.folder.parent if self.folder.name in EDITOR_FOLDERS else self.folder
+        is_editors = self.folder.name in EDITOR_FOLDERS
+        project = self.folder.parent if is_editors else self.folder
+        if self.project is not None and (not is_editors or project == self.user_home):
+            return self.project
         return Path.cwd() if self.is_hermes or project == self.user_home else project
 
     def expand_home(self, text: str) -> str:
@@ -39,6 +44,11 @@ class Origin:
 
     def resolve(self, text: str) -> Path:
         return without_steps_up(self.folder / for_the_system(self.expand_home(text)))
+
+
+def in_project(origin: Origin, project: Path) -> Origin:
+    """That of a project's own entries, whose paths start at the project."""
+    return evolve(origin, path=None, base=project, project=project)
 
 
 def in_memory(environ: Mapping[str, str]) -> Origin:

@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
@@ -55,6 +56,17 @@ class Reader:
         ]:
             converter.register_structure_hook_func(_has_origin(origins), hook)
         converter.register_structure_hook_func(_has_origin((Union, UnionType)), self._optional)
+
+    @contextmanager
+    def reading_from(self, origin: Origin) -> Iterator[None]:
+        """Have paths start elsewhere for a while. The .env files stay those of the file."""
+        before, self.origin = self.origin, origin
+        self.variables.move_to(origin)
+        try:
+            yield
+        finally:
+            self.origin = before
+            self.variables.move_to(before)
 
     def warn(self, node: Node, message: str) -> None:
         self.warnings.append(node.say(message))

@@ -42,6 +42,8 @@ class Variables:
         self, origin: Origin, environ: Mapping[str, str], secrets: Secrets, warnings: list[str]
     ) -> None:
         self.files: list[Path] = []
+        # What `secrets.command` has printed.
+        self.printed: dict[str, str] = {}
         self.unknown_places: set[str] = set()
         self._origin = origin
         self._environ = environ
@@ -71,6 +73,9 @@ class Variables:
         self._layer(ours)
         if origin.path and not origin.is_hermes and origin.folder != ours.parent:
             self._layer(origin.folder / ".env")
+
+    def move_to(self, origin: Origin) -> None:
+        self._origin, self._built_in = origin, _editor_variables(origin)
 
     def __contains__(self, name: str) -> bool:
         return name in self._layers
@@ -106,7 +111,10 @@ class Variables:
 
     def add_secrets(self, text: str, where: str) -> None:
         """Fill the gaps from dotenv lines whose values are all secret, and all literal."""
-        values = self._parse_env(text, where, expand=False)
+        self.add_printed(self._parse_env(text, where, expand=False))
+
+    def add_printed(self, values: dict[str, str]) -> None:
+        self.printed = values
         self._layers.maps.append(values)
         for value in values.values():
             self._secrets.add(value)

@@ -12,13 +12,13 @@ from ..variables import literal
 from .remote import read_oauth, with_address
 from .stdio import read_isolation, with_program
 
-_STDIO_KEYS = ("command", "args", "env", "cwd")
+_STDIO_KEYS = ("command", "args", "env", "inherit_env", "found_in", "cwd")
 _REMOTE_KEYS = (
     *("url", "headers", "ssl_verify", "client_cert", "client_key", "identity_header"),
     *("auth", "oauth"),
 )
 # These take more than their annotation can say.
-_READ_BY_HAND = ("command", "args", "env", "roots", "isolation", *_REMOTE_KEYS)
+_READ_BY_HAND = ("command", "args", "env", "inherit_env", "roots", "isolation", *_REMOTE_KEYS)
 
 _LIKELY_MILLISECONDS = 10_000
 

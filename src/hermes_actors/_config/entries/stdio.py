@@ -41,11 +41,19 @@ def with_program(server: Server, entry: Entry, reader: Reader) -> Server:
         command=str(reader.origin.resolve(command)) if is_our_file else command,
         args=tuple(reader.origin.expand_home(reader.text(arg)) for arg in args),
         env=read_environment(env, reader),
+        inherit_env=_inherited(entry.get("inherit_env"), reader),
     )
     if script_in([command, *server.args]) is None:
         warn_of_bare_variables([*words[:1], *args, *env.values()], reader)
     warn_of_bare_variables([entry["cwd"]] if "cwd" in entry else [], reader)
     return server
+
+
+def _inherited(node: Node | None, reader: Reader) -> bool | tuple[str, ...]:
+    if node is None or node.is_null:
+        return False
+    is_switch = not node.is_list and reader.word(node).lower() in TRUE | FALSE
+    return reader.boolean(node) if is_switch else reader.words(node)
 
 
 def warn_of_bare_variables(nodes: list[Node], reader: Reader) -> None:

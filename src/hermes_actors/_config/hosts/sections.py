@@ -19,6 +19,7 @@ _GATEWAY_KEYS = (
     *keys_of(Settings),
     *_RULES,
     "mcp_servers",
+    "projects",
     "tools",
     "resources",
     "store",
@@ -54,7 +55,7 @@ def find_sections(root: Node, reader: Reader) -> Sections:
     for name, node in servers:
         if closest(name, _RULES) and _holds_rules(node) and not _is_server(node):
             raise node.error("stands among the servers; move it directly under `gateway:`")
-    if not servers and "tools" not in gateway:
+    if not servers and gateway.keys().isdisjoint({"tools", "projects"}):
         reader.warn(root, "no servers are configured; list them under `mcp_servers`")
     return Sections(servers, gateway, _descend(top.get("auxiliary"), "mcp"))
 

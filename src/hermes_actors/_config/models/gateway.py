@@ -41,6 +41,8 @@ class Limits:
     max_calls_in_flight: Count = 1024
     max_connections: Count = 4096
     max_sessions: Count = 2048
+    max_instances: Count = 512
+    max_instances_per_agent: Count = 256
     session_idle_ms: Positive = 1_800_000
     shutdown_grace_ms: NotNegative = 5000
     shutdown_notice_ms: NotNegative = 3000
@@ -82,6 +84,26 @@ class SharedStore:
     keys: tuple[str, ...] = ()
 
 
+@frozen
+class Place:
+    """Where a client works. Neither its folder nor its variables are ever stored or logged."""
+
+    folder: Path = field(repr=False)
+    environ: Mapping[str, str] = field(repr=False)
+
+
+@frozen(kw_only=True)
+class Servers:
+    """The MCP servers of one place, read with its variables."""
+
+    entries: tuple[Server, ...] = ()
+    refused: Mapping[str, str] = field(factory=dict)
+    disabled: tuple[str, ...] = ()
+    # The names, in any of those three, that the project has and not the top of the file.
+    of_project: frozenset[str] = frozenset()
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
+
+
 @frozen(kw_only=True)
 class Config:
     """A loaded configuration. Get one from `load_config`; its fields are not a public interface."""
@@ -95,6 +117,12 @@ class Config:
     server_name: str = "hermes-actors"
     settings: Settings = Settings()
     entries: tuple[SourceEntry, ...] = ()
+    # By its real path, each project's own servers, as the gateway's variables fill them in.
+    projects: Mapping[Path, Servers] = field(factory=dict)
+    # Blocks. It reads the servers again, for a project and with a client's variables.
+    servers_at: Callable[[Place], Servers] = field(
+        default=lambda _: Servers(), eq=False, repr=False
+    )
     resources: Mapping[str, Resource] = field(factory=dict)
     policies: tuple[PolicyRule, ...] = ()
     agents: Mapping[str, Agent] = field(factory=dict)
@@ -115,6 +143,10 @@ class Config:
     secrets_failure: str | None = None
     # Values that must never appear in an error or a log.
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
+
+    def project_of(self, folder: Path) -> Path:
+        """The deepest project that holds this real path, or else the folder itself."""
+        return next((it for it in (folder, *folder.parents) if it in self.projects), folder)
 
     @property
     def servers(self) -> tuple[Server, ...]:

@@ -10,7 +10,7 @@ from .access import Policy
 from .numbers import Bounds, Count, Port, Positive
 
 Transport = Literal["stdio", "http", "sse", "websocket"]
-
+Connection = Literal["per_client", "per_project", "per_agent", "shared"]
 
 # Set in every child's environment, so that a gateway can tell that a gateway started it.
 CHILD_MARK = "HERMES_ACTORS_CHILD"
@@ -108,6 +108,10 @@ class Server:
     command: str | None = None
     args: tuple[str, ...] = field(default=(), repr=False)
     env: Mapping[str, str] = field(factory=dict, repr=False)
+    # Which of its client's variables it gets besides the usual few: all, or these names or globs.
+    inherit_env: bool | tuple[str, ...] = False
+    # A folder in which to look for `command` after the PATH.
+    found_in: Path | None = None
     cwd: Path | None = None
     isolation: Isolation = Isolation()
 
@@ -123,7 +127,8 @@ class Server:
     max_lifetime_seconds: Positive | None = None
     supports_parallel_tool_calls: bool = True
     max_message_bytes: Count | None = None
-    connection: Literal["shared", "per_agent"] = "shared"
+    connection: Connection = "per_client"
+    keeps_state: bool = True
     lazy: bool = False
 
     tools: ToolFilter = ToolFilter()
@@ -143,6 +148,8 @@ class Plugin(Server):
 
     transport: Transport | None = "stdio"
     protocol: Literal["auto", "legacy", "stateless"] = "legacy"
+    connection: Connection = "shared"
+    keeps_state: bool = False
     isolation: Isolation = Isolation(type="inline")
     entry: Path | None = None
     function: Callable[..., Any] | None = None
@@ -166,5 +173,7 @@ class Surface(Server):
 
     transport: Transport | None = "stdio"
     protocol: Literal["auto", "legacy", "stateless"] = "legacy"
+    connection: Connection = "shared"
+    keeps_state: bool = False
     home: Path
     python: str | None = None

@@ -39,12 +39,11 @@ async def call(stream, tool, **arguments):
     )
 
 
-async def test_the_new_source_policy_and_front_work_together(tmp_path, home):
+async def test_the_new_step_source_and_front_work_together(tmp_path, home):
     apply_edits(shutil.copytree(ROOT / "src/hermes_actors", tmp_path / "src/hermes_actors"))
     config = write_config(
         tmp_path,
         tools={"clock": {"type": "clock", "format": "year %Y"}, "other": {"type": "clock"}},
-        policies=[{"match": "clock.*", "max_argument_bytes": 20}],
         agents=ANONYMOUS | {"guest": {"allow": ["clock"]}},
     )
     env = os.environ | {"PYTHONPATH": str(tmp_path / "src")}

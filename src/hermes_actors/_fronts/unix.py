@@ -40,7 +40,7 @@ _ADVICE = "If the file was just edited, run `hermes-actors reload`."
 Serve = Callable[[str, Json], Awaitable[Json]]
 
 
-async def _serve_unix(
+async def serve_unix(
     ctx: Context[Never], path: Path, converse: Callable[[trio.socket.SocketType], Awaitable[None]]
 ) -> None:
     """Run `converse` on each connection. If the socket cannot be made, warn and return."""
@@ -67,7 +67,7 @@ async def _serve_unix(
 
 
 async def control_front(ctx: Context[Never], path: Path, serve: Serve, limit: int) -> None:
-    await _serve_unix(ctx, path, partial(_converse, _Handler(serve), limit))
+    await serve_unix(ctx, path, partial(_converse, _Handler(serve), limit))
 
 
 async def _converse(handler: "_Handler", limit: int, connection: trio.socket.SocketType) -> None:
@@ -108,7 +108,7 @@ class LinkFront:
         self._find_principal = find_principal
 
     async def run(self, ctx: Context[Never], path: Path) -> None:
-        await _serve_unix(ctx, path, self._serve)
+        await serve_unix(ctx, path, self._serve)
 
     async def _serve(self, connection: trio.socket.SocketType) -> None:
         self.arrivals += 1

@@ -11,10 +11,8 @@ from typing import Any, Literal, get_args
 import attrs
 from attrs.validators import ge, in_, instance_of, optional
 
-from ._journal import JournalEntry, matches, read_entries
-from ._listening import Listening, Transport
-from ._polling import poll_until
-from ._remote import RemoteServer, open_remote
+from ._processes import poll_until
+from ._remote import Listening, RemoteServer, Transport, open_remote
 
 Era = Literal["legacy", "modern", "both"]
 OnStart = Literal["serve", "hang", "exit", "exit_after_handshake", "exit_after_listing"]
@@ -35,6 +33,23 @@ def _definitions(tools: Iterable[Any]) -> tuple[Any, ...]:
     if isinstance(tools, str | dict):
         raise TypeError(f"'tools' must be a list of tool definitions (got {tools!r})")
     return tuple(json.loads(json.dumps(list(tools))))
+
+
+@attrs.frozen(kw_only=True)
+class JournalEntry:
+    """One start of a faulty server, or one message that reached it."""
+
+    pid: int
+    time: float
+    """Seconds since the epoch."""
+    grandchildren: tuple[int, ...] = attrs.field(default=(), converter=tuple)
+    """For a start, the processes that the server spawned."""
+    message: Any = None
+    """For a message, its JSON value, or its text if it was not JSON."""
+    http_method: str | None = None
+    """For an HTTP request, such as `"POST"`. Only a POST has a message."""
+    headers: dict[str, str] = attrs.field(factory=dict, hash=False)
+    """Those of the HTTP request or the WebSocket handshake, with names in lower case."""
 
 
 @attrs.frozen(kw_only=True)
@@ -143,7 +158,7 @@ class FaultyServer:
 
         The method may also be that of an HTTP request, such as `"GET"` or `"DELETE"`.
         """
-        return [entry for entry in self._read("message") if matches(entry, method, tool)]
+        return [entry for entry in self._read("message") if _matches(entry, method, tool)]
 
     async def wait_started(self, count: int = 1) -> JournalEntry:
         """Wait for start number `count`, and return it. Bound the wait with a cancel scope."""
@@ -160,4 +175,25 @@ class FaultyServer:
     def _read(self, event: str) -> list[JournalEntry]:
         if self.journal is None:
             raise ValueError("this server keeps no journal: make it with journal=PATH")
-        return read_entries(self.journal, event)
+        try:
+            # Whatever follows the last newline is still being written.
+            *lines, _ = self.journal.read_bytes().split(b"\n")
+        except FileNotFoundError:
+            return []
+        fields = attrs.fields_dict(JournalEntry)
+        return [
+            JournalEntry(**{name: record[name] for name in fields if name in record})
+            for record in map(json.loads, lines)
+            if record["event"] == event
+        ]
+
+
+def _matches(entry: JournalEntry, method: str | None, tool: str | None) -> bool:
+    fields = entry.message if isinstance(entry.message, dict) else {}
+    if method is not None and method not in (fields.get("method"), entry.http_method):
+        return False
+    if tool is None:
+        return True
+    params = fields.get("params")
+    is_call = fields.get("method") == "tools/call" and isinstance(params, dict)
+    return is_call and fields["params"].get("name") == tool

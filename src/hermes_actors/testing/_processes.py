@@ -2,15 +2,15 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import psutil
-
-from ._polling import poll_until
+import trio
 
 _GONE = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
 _STOP_SECONDS = 5
+_POLL_SECONDS = 0.005
 
 
 def kill(pid: int) -> None:
@@ -58,6 +58,13 @@ def is_running(pid: int) -> bool:
 async def wait_gone(*pids: int) -> None:
     """Wait until none of the processes is running. Bound the wait with a cancel scope."""
     await poll_until(lambda: not any(is_running(pid) for pid in pids))
+
+
+async def poll_until(condition: Callable[[], bool]) -> None:
+    """Wait for a change in another process, of which no portable event tells us."""
+    await trio.lowlevel.checkpoint()
+    while not condition():  # noqa: ASYNC110
+        await trio.sleep(_POLL_SECONDS)
 
 
 def _status(pid: int) -> str:

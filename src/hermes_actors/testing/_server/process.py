@@ -7,9 +7,18 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from .script import Script
+if TYPE_CHECKING:
+    from .. import _faulty, _remote
+
+    Script = _faulty.FaultyServer
+    Listening = _remote.Listening
+else:
+    # These have the same attributes, with paths as text, and spare the cost of importing attrs.
+    from types import SimpleNamespace
+
+    Script = Listening = SimpleNamespace
 
 # Hung servers and grandchildren end after this long, in case a failed test leaves them behind.
 LINGER_SECONDS = 3600
@@ -18,6 +27,8 @@ _NOISE = b"noise " * 13 + b".\n"
 
 
 class Process:
+    """This process, which acts out `script`. `argv` has the arguments that a test added."""
+
     def __init__(self, script: Script, argv: list[str]) -> None:
         self.script = script
         self.argv = argv
@@ -32,7 +43,7 @@ class Process:
         if script.grandchild:
             self._spawn_grandchild()
         _ignore_sigterm(script.ignore_sigterm)
-        # Decided before the start shows in the journal, upon which a test may change the files.
+        # This is decided first, since a test may change the files once the journal shows the start.
         doomed = self._must_fail()
         self.record("start", grandchildren=self.grandchildren)
         on_recorded()
@@ -79,7 +90,7 @@ class Process:
             self.write_stderr(block[: size - written])
 
     def close_stdout(self) -> None:
-        # Left free, descriptor 1 would go to the next file opened.
+        # If descriptor 1 were left free, the next file to be opened would get it.
         with self._stdout_lock, open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), 1)
 
@@ -108,7 +119,7 @@ class Process:
             return sum(record["event"] == "start" for record in records)
 
     def _spawn_grandchild(self) -> None:
-        import subprocess  # Slow to import, and seldom needed.
+        import subprocess  # It is slow to import, and seldom needed.
 
         # An ignored signal is inherited, so the grandchild is never briefly mortal.
         _ignore_sigterm(self.script.grandchild_ignores_sigterm)
@@ -132,7 +143,7 @@ def raw_bytes(text: str) -> bytes:
 
 
 def append_line(path: str | os.PathLike[str], line: str) -> None:
-    # One write in append mode, so that threads and processes can share the file.
+    # It is one write in append mode, so that threads and processes can share the file.
     with open(path, "ab", buffering=0) as file:
         file.write(raw_bytes(line + "\n"))
 

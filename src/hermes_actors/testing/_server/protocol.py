@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from enum import IntEnum
 from typing import Any
 
 Json = dict[str, Any]
@@ -10,30 +11,25 @@ Send = Callable[[Json], None]
 MODERN_VERSION = "2026-07-28"
 LEGACY_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
-CACHEABLE_METHODS = (
-    "server/discover",
-    "tools/list",
-    "prompts/list",
-    "resources/list",
-    "resources/templates/list",
-    "resources/read",
-)
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
-LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
-SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
-SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
 
-PARSE_ERROR = -32700
-INVALID_REQUEST = -32600
-METHOD_NOT_FOUND = -32601
-INVALID_PARAMS = -32602
-INTERNAL_ERROR = -32603
-LEGACY_RESOURCE_NOT_FOUND = -32002
-HEADER_MISMATCH = -32020
-MISSING_CAPABILITY = -32021
-UNSUPPORTED_VERSION = -32022
+
+class Code(IntEnum):
+    """The codes of JSON-RPC errors."""
+
+    PARSE_ERROR = -32700
+    INVALID_REQUEST = -32600
+    METHOD_NOT_FOUND = -32601
+    INVALID_PARAMS = -32602
+    INTERNAL_ERROR = -32603
+    LEGACY_RESOURCE_NOT_FOUND = -32002
+    HEADER_MISMATCH = -32020
+    MISSING_CAPABILITY = -32021
+    UNSUPPORTED_VERSION = -32022
+    SERVER_ERROR = -32000
+    SESSION_NOT_FOUND = -32001
 
 
 class RpcError(Exception):
@@ -79,10 +75,6 @@ def is_notice(message: object) -> bool:
     if isinstance(fields.get("method"), str):
         return "id" not in fields
     return "result" in fields or "error" in fields
-
-
-def notification(method: str, params: Json) -> Json:
-    return {"jsonrpc": "2.0", "method": method, "params": params}
 
 
 def as_object(value: object) -> Json:

@@ -9,27 +9,17 @@ import threading
 from typing import Any
 
 from . import methods, tools
-from .link import Link
 from .process import raw_bytes
-from .protocol import (
-    INTERNAL_ERROR,
-    INVALID_REQUEST,
-    PARSE_ERROR,
-    Json,
-    NoReply,
-    NotJson,
-    RpcError,
-    Send,
-    as_object,
-)
-from .request import Request
-from .server import Listener, Server
+from .protocol import Code, Json, NoReply, NotJson, RpcError, Send, as_object
+from .server import Link, Listener, Request, Server
 
 
 class Session:
+    """A conversation. `send` carries the messages that belong to no request."""
+
     def __init__(self, server: Server, send: Send) -> None:
-        """`send` carries the messages that belong to no request."""
         self.server = server
+        self.id: str | None = None  # A transport that has session ids sets it.
         # What a legacy client has told us. A modern one repeats it in every request.
         self.version: str | None = None
         self.capabilities: Json = {}
@@ -44,7 +34,7 @@ class Session:
         """Take one message. `link` carries its response and whatever else it causes."""
         match message:
             case NotJson():
-                link.send(RpcError(PARSE_ERROR, "Parse error").response(None))
+                link.send(RpcError(Code.PARSE_ERROR, "Parse error").response(None))
             case {"method": str(), "id": str() | int()}:
                 self._schedule(Request(self, message, link))
             case {"method": str(method)} if "id" not in message:
@@ -52,7 +42,7 @@ class Session:
             case {"result": _} | {"error": _}:
                 self._take_answer(message)
             case _:
-                link.send(RpcError(INVALID_REQUEST, "Invalid request").response(None))
+                link.send(RpcError(Code.INVALID_REQUEST, "Invalid request").response(None))
 
     def close(self) -> None:
         """Cancel the open requests, and stop listening for changes."""
@@ -91,9 +81,10 @@ class Session:
 
     def _schedule(self, request: Request) -> None:
         self._open[request.id] = request
-        if self.server.script.serial and not tools.answers_in_http(request):
+        tool = tools.called_by(request)
+        if self.server.script.serial and tool not in tools.SETTING_HTTP_STATUS:
             self.server.backlog.put(lambda: self._answer(request))
-        elif tools.waits(request):
+        elif tool is not None and tool.waits:
             threading.Thread(target=self._answer, args=[request], daemon=True).start()
         else:
             self._answer(request)
@@ -107,7 +98,7 @@ class Session:
             request.send(error.response(request.reply_id))
         except Exception as error:  # A fault that nobody ordered must not pass for a hang.
             self.server.process.write_stderr(raw_bytes(f"{request.method}: {error!r}\n"))
-            request.send(RpcError(INTERNAL_ERROR, repr(error)).response(request.reply_id))
+            request.send(RpcError(Code.INTERNAL_ERROR, repr(error)).response(request.reply_id))
         else:
             request.send(request.response(result))
             if request.method == "server/discover" and request.modern:

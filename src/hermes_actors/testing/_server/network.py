@@ -1,4 +1,4 @@
-"""Accepts connections, and lets through the requests that the options do not turn away."""
+"""Listening on the network, with a thread for each connection."""
 
 import os
 import socket
@@ -10,14 +10,11 @@ from http import HTTPStatus
 from typing import NoReturn
 from urllib.parse import urlsplit
 
-from ..process import Process
-from ..script import Listening
-from ..server import Server
-from .connection import Connection
-from .exchange import Exchange
-from .sse import SseTransport
-from .streamable import StreamableTransport
-from .websocket import WebSocketTransport
+from .exchange import Connection, Exchange
+from .http_transports import SseTransport, StreamableTransport
+from .process import Listening, Process
+from .server import Server
+from .websocket import serve_websocket
 
 _WEB_PAGE = "<!DOCTYPE html>\n<html><title>Welcome</title><body>Please sign in.</body></html>\n"
 
@@ -62,6 +59,8 @@ def _tls_context(options: Listening) -> ssl.SSLContext | None:
 
 
 class _Site:
+    """Turns away the requests that the options say, and hands the others to the transport."""
+
     def __init__(
         self, server: Server, options: Listening, tls: ssl.SSLContext | None, port: int, path: str
     ) -> None:
@@ -72,12 +71,12 @@ class _Site:
         # A redirect may lead back to this server.
         self._paths = {path, urlsplit(options.redirect_to or path).path}
         self._handle: Callable[[Exchange], None]
-        self._handle_elsewhere: Callable[[Exchange], None] = _not_found
+        self._handle_elsewhere: Callable[[Exchange], None] | None = None
         match options.transport:
             case "http":
                 self._handle = StreamableTransport(server, options).handle
             case "websocket":
-                self._handle = WebSocketTransport(server).handle
+                self._handle = lambda exchange: serve_websocket(server, exchange)
             case "sse":
                 sse = SseTransport(server, options, port)
                 self._handle, self._handle_elsewhere = sse.open_stream, sse.take_message
@@ -93,8 +92,12 @@ class _Site:
             return
         exchange = None
         with closing(Connection(sock)) as connection, suppress(EOFError):
-            while following := _read_request(connection):
-                exchange = following
+            while True:
+                try:
+                    exchange = Exchange(connection)
+                except ValueError:
+                    connection.write(b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n")
+                    break
                 self._admit(exchange)
         if exchange is not None and not exchange.ended:
             exchange.on_abandoned()
@@ -114,17 +117,7 @@ class _Site:
             exchange.respond(HTTPStatus.OK, _WEB_PAGE, "text/html; charset=utf-8")
         elif exchange.path in self._paths:
             self._handle(exchange)
-        else:
+        elif self._handle_elsewhere is not None:
             self._handle_elsewhere(exchange)
-
-
-def _read_request(connection: Connection) -> Exchange | None:
-    try:
-        return Exchange(connection)
-    except ValueError:
-        connection.write(b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n")
-        return None
-
-
-def _not_found(exchange: Exchange) -> None:
-    exchange.refuse(HTTPStatus.NOT_FOUND)
+        else:
+            exchange.refuse(HTTPStatus.NOT_FOUND)

@@ -5,11 +5,10 @@ import hashlib
 import struct
 from http import HTTPStatus
 
-from ..link import Link
-from ..protocol import Json, encode, parse
-from ..server import Server
-from ..session import Session
 from .exchange import Exchange
+from .protocol import Json, encode, parse
+from .server import Link, Server
+from .session import Session
 
 _ACCEPT_SALT = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _TEXT, _CLOSE, _PING, _PONG = 0x1, 0x8, 0x9, 0xA
@@ -17,31 +16,29 @@ _FINAL = _MASKED = 0x80
 _GOING_AWAY = struct.pack("!H", 1001)
 
 
-class WebSocketTransport:
-    def __init__(self, server: Server) -> None:
-        self._server = server
-
-    def handle(self, exchange: Exchange) -> None:
-        headers = exchange.headers
-        key = headers.get("sec-websocket-key")
-        if headers.get("upgrade", "").lower() != "websocket" or key is None:
-            exchange.refuse(HTTPStatus.UPGRADE_REQUIRED, {"Upgrade": "websocket"})
-        elif "mcp" not in map(str.strip, headers.get("sec-websocket-protocol", "").split(",")):
-            exchange.respond(HTTPStatus.BAD_REQUEST, "The subprotocol must be mcp")
-        else:
-            digest = hashlib.sha1((key + _ACCEPT_SALT).encode(), usedforsecurity=False).digest()
-            exchange.switch_protocols(
-                {
-                    "Upgrade": "websocket",
-                    "Connection": "Upgrade",
-                    "Sec-WebSocket-Accept": base64.b64encode(digest).decode(),
-                    "Sec-WebSocket-Protocol": "mcp",
-                }
-            )
-            _WebSocket(self._server, exchange).serve()
+def serve_websocket(server: Server, exchange: Exchange) -> None:
+    headers = exchange.headers
+    key = headers.get("sec-websocket-key")
+    if headers.get("upgrade", "").lower() != "websocket" or key is None:
+        exchange.refuse(HTTPStatus.UPGRADE_REQUIRED, {"Upgrade": "websocket"})
+    elif "mcp" not in map(str.strip, headers.get("sec-websocket-protocol", "").split(",")):
+        exchange.respond(HTTPStatus.BAD_REQUEST, "The subprotocol must be mcp")
+    else:
+        digest = hashlib.sha1((key + _ACCEPT_SALT).encode(), usedforsecurity=False).digest()
+        exchange.switch_protocols(
+            {
+                "Upgrade": "websocket",
+                "Connection": "Upgrade",
+                "Sec-WebSocket-Accept": base64.b64encode(digest).decode(),
+                "Sec-WebSocket-Protocol": "mcp",
+            }
+        )
+        _WebSocket(server, exchange).serve()
 
 
 class _WebSocket(Link):
+    """The server's end of an open WebSocket."""
+
     def __init__(self, server: Server, exchange: Exchange) -> None:
         self.headers = exchange.headers
         self.end_stream = self._end
@@ -49,7 +46,7 @@ class _WebSocket(Link):
         self._connection = exchange.connection
 
     def serve(self) -> None:
-        """Ends with the connection's `EOFError`."""
+        """Take messages until the connection raises `EOFError`."""
         session = Session(self._server, self.send)
         self._server.streams.add(self._end)
         try:

@@ -38,10 +38,6 @@ _TIMEOUTS = httpx2.Timeout(None, connect=10).as_dict()
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=4)
 
 
-class BadRedirect(OSError):
-    """A redirect leads from `https` to `http`, or is one too many."""
-
-
 class HttpClient(httpx2.AsyncClient):
     """A pool of connections, to be used in an `async with`.
 
@@ -210,9 +206,9 @@ def _redirect_target(response: httpx2.Response, is_repeatable: bool) -> httpx2.U
 def _follow(url: httpx2.URL, target: httpx2.URL, count: int, home: httpx2.URL) -> httpx2.URL:
     """Return the next address. The user and password in `home` stay with its origin."""
     if target.scheme not in ("https", url.scheme):
-        raise BadRedirect(f"it redirects from {url.scheme} to {target.scheme}")
+        raise OSError(f"it redirects from {url.scheme} to {target.scheme}")
     if count > _MAX_REDIRECTS:
-        raise BadRedirect(f"it redirects more than {_MAX_REDIRECTS} times")
+        raise OSError(f"it redirects more than {_MAX_REDIRECTS} times")
     return target.copy_with(userinfo=home.userinfo if origin_of(target) == origin_of(home) else b"")
 
 

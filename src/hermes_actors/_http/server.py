@@ -108,12 +108,6 @@ class Exchange:
         error = RpcError(INVALID_REQUEST, str(refusal))
         await self.respond_json(refusal.status, error_response(None, error))
 
-    async def fail(self) -> None:
-        """Answer for a bug of ours, and leave the connection to be closed."""
-        self.response_headers = {}
-        self.close_afterwards()
-        await self.respond_json(500, error_response(None, internal_error()))
-
     async def stream(self, outbox: Outbox) -> None:
         """Send each message as an event, until `outbox` is closed."""
         is_chunked, send = self._request.is_http11, self._connection.send
@@ -283,5 +277,7 @@ class HttpServer:
             if exchange.has_begun_answer:
                 raise
             logger.exception("Failed to serve %s %r", request.method, request.path)
-            await exchange.fail()
+            exchange.response_headers = {}
+            exchange.close_afterwards()
+            await exchange.respond_json(500, error_response(None, internal_error()))
         return await exchange.finish()

@@ -125,14 +125,8 @@ class Journal:
         """Return what is wrong with the store. A failed write counts, since a probe only reads."""
         return await self.store.probe() or self.sinks[0].failure
 
-    async def _flush(self) -> None:
-        await self._render()
-        async with trio.open_nursery() as nursery:
-            for sink in self.sinks:
-                nursery.start_soon(sink.flush)
-
     async def run(self, ctx: Context[Never]) -> None:
-        # Protects the writes under way when we are stopped, and the last records after them.
+        # The shield protects writes under way when we are stopped. The last flush bounds it.
         writing = trio.CancelScope(shield=True)
 
         async def write() -> None:
@@ -152,7 +146,10 @@ class Journal:
                     await self._render()
             finally:
                 with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True):
-                    await self._flush()
+                    await self._render()
+                    async with trio.open_nursery() as last_writes:
+                        for sink in self.sinks:
+                            last_writes.start_soon(sink.flush)
                 writing.cancel()
                 for sink in self.sinks:
                     sink.report_losses()

@@ -140,7 +140,7 @@ def test_an_operation_that_would_cost_too_much_costs_only_itself(schema, why):
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        ("".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "over the limit"),
+        ("".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "aliases expand to"),
         ("b: &b [*b]", "alias that holds itself"),
         ("b: " + "[" * 100_000, "nest"),
     ],

@@ -57,7 +57,9 @@ def test_50000_tools_and_those_that_are_pinned(run):
     rows = [common | {"tool": f"t{n}", "noted_at": n, "enforced": n == 0} for n in range(49_999)]
     run(fill, "pins", rows)
     for name, gone in [("a", set()), ("b", set()), ("c", {"t1"})]:
-        run(lambda db, name=name: pins.note(db, name, {name: {}}, enforced=False, redact=str))
+        run(
+            lambda db, name=name: pins.note(db, name, {f"{name}.t": {}}, enforced=False, redact=str)
+        )
         assert {"t0", "t1", "t2"} - set(run(column, "pins", "tool")) == gone
 
 

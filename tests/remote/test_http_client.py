@@ -20,7 +20,7 @@ async def test_configured_headers_replace_the_usual_ones(rig):
 async def test_a_redirect_keeps_an_apis_configured_cookie_and_no_other(rig, nursery):
     api = await ApiServer().start(nursery)
     api.answers["/old"] = 307, {"location": "/new", "set-cookie": "theirs=1"}, b""
-    tool = {"name": "moved", "type": "remote", "endpoint": f"{api.url}/old"}
+    tool = {"name": "moved", "type": "remote", "method": "POST", "endpoint": f"{api.url}/old"}
     async with rig.open({"tools": [tool | {"headers": {"Cookie": "ours=1"}}]}) as gateway:
         await gateway.call("moved", {"a": 1})
     assert [(line, fields.get("cookie")) for line, fields, _ in api.requests] == [

@@ -37,7 +37,10 @@ def warn(text: str) -> None:
 
 def print_json(value: object) -> None:
     """Numbers keep their digits. All but ASCII is escaped, so that none of it steers a terminal."""
-    text = msgspec.json.format(encode(value), indent=2).decode()
+    try:
+        text = msgspec.json.format(encode(value), indent=2).decode()
+    except ValueError:  # It has a lone surrogate, which only `json` takes.
+        text = json.dumps(json.loads(encode(value)), indent=2)
     print(re.sub(r"[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1], text))
 
 

@@ -7,6 +7,7 @@ from typing import Never
 
 import trio
 from attrs import evolve
+from msgspec import Raw
 from msgspec.structs import replace
 
 from ..._config.live import LiveConfig
@@ -60,7 +61,7 @@ def task_result(task: Task) -> Json:
     blocks = content if isinstance(content := opened(result.get("content")), list) else []
     return {
         "content": [{"type": "text", "text": text.decode()}, *blocks],
-        "structuredContent": {**summary, "result": result} if result else summary,
+        "structuredContent": Raw(encode({**summary, "result": result})) if result else summary,
         **({"isError": True} if task.status in ("failed", "outcome_unknown") else {}),
     }
 

@@ -81,6 +81,7 @@ class _Builder:
         if event.anchor is None:
             return self.content(event, depth)
         size, deepest, self.deepest = self.size, self.deepest, depth
+        self.anchors[event.anchor] = (Fault("is an alias that holds itself; write it out"), 0, 0)
         data = self.content(event, depth)
         self.anchors[event.anchor] = (data, self.size - size, self.deepest - depth)
         self.deepest = max(deepest, self.deepest)

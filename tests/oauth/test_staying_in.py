@@ -8,8 +8,8 @@ import trio
 
 from hermes_actors import LoginFailed, NeedsLogin, Unavailable
 from hermes_actors._sources.oauth import credentials
-from hermes_actors._sources.oauth.actor import Renewal
-from hermes_actors._store.logins import LoginFile, LoginFiles
+from hermes_actors._sources.oauth.renewal import Renewal
+from hermes_actors._store.logins import LoginFiles
 from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import until
 from tests.oauth.world import browse, is_free, redirect_of, refreshes
@@ -44,7 +44,7 @@ async def test_calls_wait_neither_for_the_disk_nor_for_a_refresh(world, monkeypa
         world.age_tokens(3400)
         await world.until(lambda seen: seen["held"])
         with monkeypatch.context() as patch:
-            patch.setattr(LoginFile, "read", None)
+            patch.setattr(LoginFiles, "read", None)
             assert (await gateway.call("notes.read")).text == "ada"
         await world.control(hold=False)
 

@@ -17,6 +17,8 @@ _BATCH_CHARACTERS = 8 * 1024 * 1024
 
 @define
 class Count:
+    """How many rows or logins were copied, and how many the target had already."""
+
     copied: int = 0
     there_already: int = 0
 

@@ -17,12 +17,13 @@ from contextlib import (
     suppress,
 )
 from pathlib import Path
-from typing import Any
 
 import trio
+from attrs import frozen
 
 from .._home import draft_of, replace_file
 from .._platform.locks import open_lock, try_lock
+from .._protocol.codec import Json, as_object
 from .engines.connection import NewerSchema, StoreError
 
 # How long a token endpoint has. The answer to a refresh may hold the only refresh token there is,
@@ -40,66 +41,71 @@ class UnreadableLogin(StoreError):
     """The login is stored, but this process lacks the key that decrypts it."""
 
 
-class Login(ABC):
-    """One stored login. Its methods raise `StoreError`. Hold the lock to write or delete it."""
-
-    def __init__(self, logins: "Logins", key: str) -> None:
-        self.key = key
-        self._logins = logins
-
-    @property
-    def adoptions(self) -> "Login":
-        """The note of which logins were adopted for this server. It outlasts logouts and edits."""
-        return self._logins.at(f"{self.key.rpartition('-')[0]}.adopted")
-
-    @abstractmethod
-    def locked(self) -> AbstractAsyncContextManager[None]:
-        """Exclude every other writer, in this process or another."""
-
-    @abstractmethod
-    async def read(self) -> dict[str, Any]:
-        """One that is missing or damaged reads as empty."""
-
-    @abstractmethod
-    async def write(self, content: dict[str, Any], *, is_irreplaceable: bool = False) -> None:
-        """A reader, or a kill, sees the old content or the new.
-
-        If it `is_irreplaceable`, a store that is away is waited for.
-        """
-
-    @abstractmethod
-    async def delete(self) -> None: ...
-
-    def _versioned(self, content: dict[str, Any]) -> dict[str, Any]:
-        return {"version": _VERSION, **content}
-
-    def _parse(self, data: bytes) -> dict[str, Any]:
-        try:
-            content = json.loads(data)
-        except (ValueError, RecursionError):
-            return {}
-        version = content.pop("version", None) if isinstance(content, dict) else None
-        if isinstance(version, int) and version > _VERSION:
-            raise NewerSchema(f"the login {self.key}")
-        return content if version == _VERSION else {}
-
-
 class Logins(ABC):
-    """A place that keeps logins, each under a key."""
+    """A place that keeps logins, each under a key. `Login` says what its operations promise."""
 
-    @abstractmethod
-    def at(self, key: str) -> Login: ...
+    def at(self, key: str) -> "Login":
+        return Login(self, key)
+
+    def of(self, name: str, url: str) -> "Login":
+        """The URL is part of the key, so a token cannot follow an entry to another address."""
+        return self.at(f"{_stem(name)}-{_digest(url)}.json")
+
+    async def all_of(self, name: str) -> list["Login"]:
+        keys = sorted(await self.keys())
+        return [self.at(key) for key in keys if key.startswith(f"{_stem(name)}-")]
 
     @abstractmethod
     async def keys(self) -> list[str]: ...
 
-    def of(self, name: str, url: str) -> Login:
-        """The URL is part of the key, so a token cannot follow an entry to another address."""
-        return self.at(f"{_stem(name)}-{_digest(url)}.json")
+    @abstractmethod
+    def locked(self, key: str) -> AbstractAsyncContextManager[None]: ...
 
-    async def all_of(self, name: str) -> list[Login]:
-        keys = sorted(await self.keys())
-        return [self.at(key) for key in keys if key.startswith(f"{_stem(name)}-")]
+    @abstractmethod
+    async def read(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    async def write(self, key: str, content: Json, *, is_irreplaceable: bool) -> None: ...
+
+    @abstractmethod
+    async def delete(self, key: str) -> None: ...
+
+
+@frozen
+class Login:
+    """One stored login. Its methods raise `StoreError`. Hold the lock to write or delete it."""
+
+    _place: Logins
+    key: str
+
+    @property
+    def adoptions(self) -> "Login":
+        """The note of which logins were adopted for this server. It outlasts logouts and edits."""
+        return self._place.at(f"{self.key.rpartition('-')[0]}.adopted")
+
+    def locked(self) -> AbstractAsyncContextManager[None]:
+        """Exclude every other writer, in this process or another."""
+        return self._place.locked(self.key)
+
+    async def read(self) -> Json:
+        """A login that is missing or damaged reads as empty."""
+        data = await self._place.read(self.key)
+        try:
+            content = as_object(json.loads(data))
+        except (ValueError, RecursionError):
+            return {}
+        version = content.pop("version", None)
+        if isinstance(version, int) and version > _VERSION:
+            raise NewerSchema(f"the login {self.key}")
+        return content if version == _VERSION else {}
+
+    async def write(self, content: Json, *, is_irreplaceable: bool = False) -> None:
+        """The write is atomic. If it `is_irreplaceable`, a store that is away is waited for."""
+        versioned = {"version": _VERSION, **content}
+        await self._place.write(self.key, versioned, is_irreplaceable=is_irreplaceable)
+
+    async def delete(self) -> None:
+        await self._place.delete(self.key)
 
 
 def _stem(name: str) -> str:
@@ -111,60 +117,50 @@ def _digest(text: str) -> str:
 
 
 class LoginFiles(Logins):
-    """The logins of the gateways in one home."""
+    """The logins of the gateways in one home. Each is a JSON file, with a lock file beside it."""
 
     def __init__(self, home: Path) -> None:
         self._folder = home / "logins"
-
-    def at(self, key: str) -> Login:
-        return LoginFile(self, self._folder / key)
 
     async def keys(self) -> list[str]:
         paths = await trio.Path(self._folder).glob("*")
         return [path.name for path in paths if path.suffix in (".json", ".adopted")]
 
-
-class LoginFile(Login):
-    """A login as a JSON file, with a lock file beside it."""
-
-    def __init__(self, logins: LoginFiles, path: Path) -> None:
-        super().__init__(logins, path.name)
-        self._path = path
-
     @asynccontextmanager
-    async def locked(self) -> AsyncIterator[None]:
+    async def locked(self, key: str) -> AsyncIterator[None]:
         with ExitStack() as stack:
-            with self._explaining():
-                descriptor = stack.enter_context(open_lock(self._path.with_suffix(".lock")))
+            with self._using(key) as path:
+                descriptor = stack.enter_context(open_lock(path.with_suffix(".lock")))
                 deadline = trio.current_time() + LOCK_SECONDS
                 while not try_lock(descriptor):
                     if trio.current_time() > deadline:
-                        raise StoreError(f"{self._path} is locked by a process that is stuck")
+                        raise StoreError(f"{path} is locked by a process that is stuck")
                     await trio.sleep(_LOCK_POLL_SECONDS)
             yield
 
-    async def read(self) -> dict[str, Any]:
-        with self._explaining(), suppress(FileNotFoundError, NotADirectoryError):
-            return self._parse(await trio.Path(self._path).read_bytes())
-        return {}
+    async def read(self, key: str) -> bytes:
+        with self._using(key) as path, suppress(FileNotFoundError, NotADirectoryError):
+            return await trio.Path(path).read_bytes()
+        return b""
 
-    async def write(self, content: dict[str, Any], *, is_irreplaceable: bool = False) -> None:
+    async def write(self, key: str, content: Json, *, is_irreplaceable: bool) -> None:
         for _ in range(_RETRIES if is_irreplaceable else 0):
             with suppress(StoreError):
-                return await self.write(content)
+                return await self.write(key, content, is_irreplaceable=False)
             await trio.sleep(_RETRY_SECONDS)
-        with self._explaining():
-            data = json.dumps(self._versioned(content), indent=2).encode()
-            return await trio.to_thread.run_sync(replace_file, self._path, data)
+        with self._using(key) as path:
+            data = json.dumps(content, indent=2).encode()
+            return await trio.to_thread.run_sync(replace_file, path, data)
 
-    async def delete(self) -> None:
-        with self._explaining():
-            for path in (self._path, draft_of(self._path)):
-                await trio.Path(path).unlink(missing_ok=True)
+    async def delete(self, key: str) -> None:
+        with self._using(key) as path:
+            for each in (path, draft_of(path)):
+                await trio.Path(each).unlink(missing_ok=True)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _using(self, key: str) -> Iterator[Path]:
+        """Yield a login's path. An `OSError` in the block becomes a `StoreError` that names it."""
         try:
-            yield
+            yield (path := self._folder / key)
         except OSError as error:
-            raise StoreError(f"{self._path} cannot be used: {error.strerror}") from None
+            raise StoreError(f"{path} cannot be used: {error.strerror}") from None

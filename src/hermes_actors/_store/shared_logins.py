@@ -11,16 +11,16 @@ import os
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 import trio
 from attrs import define
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from .engines.connection import Connection, NewerSchema, StoreError
+from .._protocol.codec import Json
+from .engines.connection import Connection, NewerSchema, Row, StoreError
 from .engines.database import Database
-from .logins import LOCK_SECONDS, Login, Logins, UnreadableLogin
+from .logins import LOCK_SECONDS, Logins, UnreadableLogin
 from .tables import replicas
 
 _POLL_SECONDS = 0.1
@@ -83,86 +83,73 @@ class _Claim:
 
 
 class SharedLogins(Logins):
-    """The logins of all replicas, and the claims that this process has on them."""
+    """The rows of the table `logins`, and the claims that this process has on them."""
 
     def __init__(self, database: Database, gateway: str, keys: Sequence[str]) -> None:
-        self.database, self.gateway, self.seal = database, gateway, Seal(keys)
-        self.claims: dict[str, _Claim] = {}
-
-    def at(self, key: str) -> Login:
-        return _SharedLogin(self, key)
-
-    async def keys(self) -> list[str]:
-        return await self.database.run(_keys)
+        self.seal = Seal(keys)
+        self._database, self._gateway = database, gateway
+        self._claims: dict[str, _Claim] = {}
 
     @property
     def unwritten(self) -> list[str]:
-        return [key for key, claim in self.claims.items() if claim.unwritten]
+        """The keys of the logins whose latest content has yet to reach the store."""
+        return [key for key, claim in self._claims.items() if claim.unwritten]
 
-    async def reseal(self) -> None:
-        """Put every login under the first key, so that the others can be dropped."""
-        if len(self.seal.marks) > 1:
-            await self.database.run(_reseal, self.seal)
-
-    async def settle(self) -> None:
-        """Finish what an outage of the store has left undone."""
-        for key, claim in list(self.claims.items()):
-            if not claim.is_in_use:
-                await self.database.run(_release, key, claim.id, claim.unwritten)
-                if self.claims.get(key) is claim:
-                    del self.claims[key]
-
-
-class _SharedLogin(Login):
-    """A login as a row of the table `logins`."""
-
-    def __init__(self, logins: SharedLogins, key: str) -> None:
-        super().__init__(logins, key)
-        self._shared, self._database = logins, logins.database
+    async def keys(self) -> list[str]:
+        return [row["key"] for row in await self._database.run(_stored)]
 
     @asynccontextmanager
-    async def locked(self) -> AsyncIterator[None]:
-        shared, claim = self._shared, _Claim(secrets.token_hex(8))
-        shared.seal.require_a_key()
+    async def locked(self, key: str) -> AsyncIterator[None]:
+        claim = _Claim(secrets.token_hex(8))
+        self.seal.require_a_key()
         try:
-            await self._check_key()
-            await self._wait_for(claim)
+            theirs = await self._database.run(replicas.key_marks)
+            if theirs and self.seal.marks[0] not in theirs:
+                raise StoreError(
+                    "HERMES_ACTORS_STORE_KEY is not that of the replicas, so no login was changed"
+                )
+            await self._wait_for(key, claim)
             yield
         finally:
             claim.is_in_use = False
             with trio.move_on_after(_RELEASE_SECONDS, shield=True), suppress(StoreError):
-                await shared.settle()
+                await self.settle()
 
-    async def read(self) -> dict[str, Any]:
-        self._shared.seal.require_a_key()
-        claim = self._shared.claims.get(self.key)
-        sealed = (claim and claim.unwritten) or await self._database.run(_read, self.key)
-        return self._parse(self._shared.seal.open(self.key, sealed)) if sealed else {}
+    async def read(self, key: str) -> bytes:
+        self.seal.require_a_key()
+        claim = self._claims.get(key)
+        sealed = (claim and claim.unwritten) or await self._database.run(_read, key)
+        return self.seal.open(key, sealed) if sealed else b""
 
-    async def write(self, content: dict[str, Any], *, is_irreplaceable: bool = False) -> None:
-        sealed = self._shared.seal.close(self.key, json.dumps(self._versioned(content)).encode())
-        claim = self._shared.claims[self.key]
+    async def write(self, key: str, content: Json, *, is_irreplaceable: bool) -> None:
+        sealed, claim = self.seal.close(key, json.dumps(content).encode()), self._claims[key]
         try:
-            await self._replace(sealed)
+            await self._database.run(_write, key, claim.id, sealed)
         except StoreError:
             if not is_irreplaceable:
                 raise
             claim.unwritten = sealed
 
-    async def delete(self) -> None:
-        await self._replace(None)
+    async def delete(self, key: str) -> None:
+        await self._database.run(_write, key, self._claims[key].id, None)
 
-    async def _check_key(self) -> None:
-        theirs = await self._database.run(replicas.key_marks)
-        if theirs and self._shared.seal.marks[0] not in theirs:
-            raise StoreError(
-                "HERMES_ACTORS_STORE_KEY is not that of the replicas, so no login was changed"
-            )
+    async def reseal(self) -> None:
+        """Put every login under the first key, so that the others can be dropped."""
+        if len(self.seal.marks) > 1:
+            await self._database.run(_reseal, self.seal)
 
-    async def _wait_for(self, claim: _Claim) -> None:
+    async def settle(self) -> None:
+        """Finish what an outage of the store has left undone."""
+        for key, claim in list(self._claims.items()):
+            if not claim.is_in_use:
+                await self._database.run(_release, key, claim.id, claim.unwritten)
+                if self._claims.get(key) is claim:
+                    del self._claims[key]
+
+    async def _wait_for(self, key: str, claim: _Claim) -> None:
         """Take the claim. With no replica left to notice a dead holder, we watch it ourselves."""
         began = watched_since = looked_at = trio.current_time()
-        while not await self._try(claim, has_watched=looked_at > watched_since + _GONE_SECONDS):
+        while not await self._try(key, claim, looked_at > watched_since + _GONE_SECONDS):
             await trio.sleep(_POLL_SECONDS)
             before, looked_at = looked_at, trio.current_time()
             if looked_at > before + _GAP_SECONDS:
@@ -173,23 +160,16 @@ class _SharedLogin(Login):
                     "may not be answering, or one of them may be frozen"
                 )
 
-    async def _try(self, claim: _Claim, *, has_watched: bool) -> bool:
-        await self._shared.settle()
-        # Noted before it is made, since an attempt that fails may have taken effect.
-        if self._shared.claims.setdefault(self.key, claim) is not claim:
+    async def _try(self, key: str, claim: _Claim, has_watched: bool) -> bool:
+        await self.settle()
+        # The claim is noted before it is made, since an attempt that fails may have taken effect.
+        if self._claims.setdefault(key, claim) is not claim:
             return False
-        return await self._database.run(
-            _take, self.key, claim.id, self._shared.gateway, has_watched
-        )
-
-    async def _replace(self, sealed: bytes | None) -> None:
-        claim = self._shared.claims[self.key]
-        if not await self._database.run(_write, self.key, claim.id, sealed):
-            raise StoreError("another replica took the login over while this one was cut off")
+        return await self._database.run(_take, key, claim.id, self._gateway, has_watched)
 
 
-def _keys(db: Connection) -> list[str]:
-    return [row["key"] for row in db.rows("SELECT key FROM logins WHERE sealed IS NOT NULL")]
+def _stored(db: Connection) -> list[Row]:
+    return db.rows("SELECT key, sealed FROM logins WHERE sealed IS NOT NULL")
 
 
 def _read(db: Connection, key: str) -> bytes | None:
@@ -216,9 +196,10 @@ def _take(db: Connection, key: str, claim: str, gateway: str, has_watched: bool)
     return changed > 0
 
 
-def _write(db: Connection, key: str, claim: str, sealed: bytes | None) -> bool:
+def _write(db: Connection, key: str, claim: str, sealed: bytes | None) -> None:
     query = "UPDATE logins SET sealed = ? WHERE key = ? AND claim = ?"
-    return db.execute(query, sealed, key, claim) > 0
+    if not db.execute(query, sealed, key, claim):
+        raise StoreError("another replica took the login over while this one was cut off")
 
 
 def _release(db: Connection, key: str, claim: str, unwritten: bytes | None) -> None:
@@ -229,7 +210,7 @@ def _release(db: Connection, key: str, claim: str, unwritten: bytes | None) -> N
 
 
 def _reseal(db: Connection, seal: Seal) -> None:
-    for row in db.rows("SELECT key, sealed FROM logins WHERE sealed IS NOT NULL"):
+    for row in _stored(db):
         with suppress(UnreadableLogin):
             fresh = seal.close(row["key"], seal.open(row["key"], row["sealed"]))
             query = "UPDATE logins SET sealed = ? WHERE key = ? AND sealed = ?"

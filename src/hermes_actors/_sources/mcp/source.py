@@ -17,8 +17,7 @@ from ..._errors import NeedsLogin
 from ..._protocol.codec import Json
 from ..._store.logins import LOCK_SECONDS
 from ...actors import Context, Supervisor
-from ..oauth.actor import oauth
-from ..oauth.credentials import Credentials
+from ..oauth.credentials import Credentials, oauth
 from ..services import Services
 from ..source import Source, spawn_subtree
 from .adapter import Adapter

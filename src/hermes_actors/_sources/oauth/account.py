@@ -11,13 +11,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
+import cattrs
 import trio
 from attrs import evolve
 
 from ..._config.models import Server
 from ..._observe.redaction import Redactor
 from ..._store.logins import Login, UnreadableLogin
-from .records import Record, StepFailed, Tokens, dump_record, load_record, set_aside
+from .records import Record, StepFailed, Tokens, load_record, set_aside
 
 if TYPE_CHECKING:
     from .provider import Provider
@@ -88,7 +89,7 @@ class Account:
 
     async def save(self, record: Record, *, is_irreplaceable: bool = False) -> None:
         """Store the record. This may be called only inside `changing`."""
-        await self.stored.write(dump_record(record), is_irreplaceable=is_irreplaceable)
+        await self.stored.write(cattrs.unstructure(record), is_irreplaceable=is_irreplaceable)
         self._take(record)
 
     def new_login(self, tokens: Tokens) -> Record:

@@ -1,24 +1,37 @@
-"""What a server's connections know of its login. The usual call finds its token here."""
+"""One server's credentials, and the OAuth actor that keeps them current.
 
+The usual call finds its token here without asking the actor. The actor renews the token ahead of
+time, and runs each login in a task of its own.
+
+An authorization server that is down does not crash the actor. The token in hand goes on working,
+and only when it expires do the connections, which then cannot start, report an outage.
+"""
+
+import logging
 import shlex
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 import trio
 from attrs import frozen
 
 from ..._config.models import Server
-from ..._errors import LoginFailed, NeedsLogin
+from ..._errors import GatewayError, LoginFailed, NeedsLogin
 from ..._home import find_home
 from ..._http.access import AuthorityDown, LoginNeeded
-from ...actors import ActorError, Ref, Reply
+from ...actors import ActorError, Context, Ref, Reply
 from ..services import Services
 from .account import Account
-from .adoption import ROTATION_WARNING
-from .records import Tokens
+from .adoption import ROTATION_WARNING, can_adopt
+from .login import log_in
+from .records import StepFailed, Tokens
+from .renewal import Renewal
+
+logger = logging.getLogger(__name__)
+audit = logging.getLogger("hermes_actors.audit")
 
 T = TypeVar("T")
 
@@ -73,7 +86,15 @@ Message = Look | GetToken | StepUp | Change | Offer | Tick
 
 
 class Credentials:
-    """The `Bearer` for one server. It holds the current token, and asks the actor for the rest."""
+    """The `Bearer` for one server, and the state of its OAuth actor.
+
+    The published token and the login on offer outlive a restart of the actor. What the actor knows
+    of the stored login does not: each start reads that again.
+    """
+
+    ref: Ref[Message]
+    _account: Account
+    _renewal: Renewal
 
     def __init__(
         self,
@@ -83,103 +104,200 @@ class Credentials:
         on_new_token: Callable[[], None],
     ) -> None:
         self.server = server
-        self.services = services
-        # Called when connections should start over: there is a new login, or none any more.
-        self.on_change = on_change
-        self.on_new_token = on_new_token
-        self.ref: Ref[Message]
-        # The actor keeps these two current.
-        self.tokens: Tokens | None = None
-        self.can_adopt = False
+        # The last token that the server took. The HTTP client reports it, as to any `Bearer`.
         self.accepted: str | None = None
-        # Set when the login that is on offer has ended.
+        # While a login is on offer, this is the event of its end.
         self.offer_ended: trio.Event | None = None
-        self.offering = trio.CancelScope()
-        self.is_declined = False
-        # A request has given up on the renewal that is under way. The actor clears this.
-        self.is_silent = False
+        self._services = services
+        # Called when connections should start over: there is a new login, or none any more.
+        self._on_change = on_change
+        self._on_new_token = on_new_token
+        # What was last published: the tokens, and the login's id with the kind of its obstacle.
+        self._tokens: Tokens | None = None
+        self._standing: tuple[str, type] | None = None
+        self._can_adopt = False
+        # This is shortened once a request has given up on the renewal that is under way.
+        self._patience = _PATIENCE_SECONDS
+        self._offering = trio.CancelScope()
         self._offered_at: deque[float] = deque(maxlen=_MAX_OFFERS)
+        self._is_declined = False
 
-    @property
-    def is_offering(self) -> bool:
-        return self.offer_ended is not None
+    # Requests
 
     async def token(self) -> str:
-        if self.tokens is not None and time.time() < self.tokens.usable_until:
-            return self.tokens.access_token
-        return await self._for_a_request(self.ref.ask(GetToken, None))
+        if self._tokens is not None and time.time() < self._tokens.usable_until:
+            return self._tokens.access_token
+        return await self._within_patience(self.ref.ask(GetToken, None))
 
     async def replace(self, rejected: str) -> None:
-        await self._for_a_request(self.ref.ask(GetToken, rejected))
+        await self._within_patience(self.ref.ask(GetToken, rejected))
 
     async def step_up(self, challenge: str) -> NoReturn:
-        await self._for_a_request(self.ref.ask(StepUp, challenge))
+        await self._within_patience(self.ref.ask(StepUp, challenge))
+
+    async def _within_patience(self, asking: Awaitable[T]) -> T:
+        with trio.move_on_after(self._patience):
+            try:
+                return await asking
+            except ActorError:
+                raise AuthorityDown("its OAuth actor is restarting") from None
+        self._patience = _IMPATIENCE_SECONDS
+        raise AuthorityDown("no OAuth token can be had. Its renewal has had no answer so far")
+
+    # Logins
 
     async def look(self) -> None:
-        try:
+        """Take up a login or a logout that another process has stored."""
+        with suppress(ActorError):  # The actor's next start reads the login anyway.
             await self.ref.ask(Look)
-        except ActorError:
-            return  # Its next start reads the login anyway.
 
     async def change(self, work: Callable[[Account], Awaitable[T]]) -> T:
+        """Have the actor run a login or a logout. Raises `LoginFailed`."""
         try:
             result: T = await self.ref.ask(Change, work)
         except ActorError as error:
             raise LoginFailed(f"It was cut off: {error}") from error
         return result
 
+    @property
+    def is_offering(self) -> bool:
+        return self.offer_ended is not None
+
     def offer_login(self) -> None:
         """Start a login, if somebody is there to be asked and has not said no."""
         now, times = trio.current_time(), self._offered_at
         is_futile = len(times) == _MAX_OFFERS and now < times[0] + _OFFERS_SECONDS
-        if self.services.on_login and not (self.is_offering or self.is_declined or is_futile):
-            try:
+        if self._services.on_login and not (self.is_offering or self._is_declined or is_futile):
+            with suppress(trio.WouldBlock, ActorError):
                 self.ref.tell_nowait(Offer())
-            except (trio.WouldBlock, ActorError):
-                return
-            self.offer_ended, self.offering = trio.Event(), trio.CancelScope()
-            times.append(now)
+                self.offer_ended, self._offering = trio.Event(), trio.CancelScope()
+                times.append(now)
 
     def resume_offering(self) -> None:
-        self.is_declined = False
+        self._is_declined = False
 
     def stop_offering(self) -> None:
-        self.is_declined = True
-        self.offering.cancel()
-
-    def end_offer(self) -> None:
-        if self.offer_ended is not None:
-            self.offer_ended.set()
-            self.offer_ended = None
-            self.services.catalog.wake_waiters()
+        self._is_declined = True
+        self._offering.cancel()
 
     def advice(self, need: LoginNeeded) -> str:
         """Completes the sentence "The server ..."."""
-        name, config, home = self.server.name, self.services.config, self.services.home
-        why = self.services.clean(str(need))
+        name, config, home = self.server.name, self._services.config, self._services.home
+        why = self._services.clean(str(need))
         if config.path is None and config.version is None:
             return f"needs a login: {why}. The program must call `Gateway.login({name!r}, ...)`"
         words = ["hermes-actors", "login", name]
         words += ["--config", str(config.path)] if config.path else []
-        command = _in_home(home) + shlex.join(words)
-        advice = f"needs a login: {why}. In a terminal, run `{command}`"
-        if self.can_adopt:
+        in_home = "" if home == find_home({}) else f"HERMES_ACTORS_HOME={shlex.quote(str(home))} "
+        advice = f"needs a login: {why}. In a terminal, run `{in_home}{shlex.join(words)}`"
+        if self._can_adopt:
             advice += f", or add `--adopt` to take over Hermes's login. {ROTATION_WARNING}"
         return advice
 
-    async def _for_a_request(self, asking: Awaitable[T]) -> T:
-        with trio.move_on_after(_IMPATIENCE_SECONDS if self.is_silent else _PATIENCE_SECONDS):
+    # The actor
+
+    async def run(self, ctx: Context[Message]) -> None:
+        assert self.server.url is not None
+        stored = self._services.store.logins.of(self.server.name, self.server.url)
+        self._account = Account(self.server, stored, self._services.redactor)
+        self._renewal, self._standing = Renewal(self._account), None
+        await self._look()
+        ctx.send_after(0, Tick())
+        async with trio.open_nursery() as nursery:
+            async for message in ctx:
+                match message:
+                    case Tick():
+                        await self._renewal.keep_fresh()
+                        await self._publish()
+                        ctx.send_after(self._renewal.seconds_to_next_look, Tick())
+                    case Look(reply):
+                        await self._look()
+                        reply.send(None)
+                    case GetToken() | StepUp():
+                        await self._answer(message)
+                    case Change():
+                        nursery.start_soon(self._change, message)
+                    case Offer():
+                        nursery.start_soon(self._offer)
+
+    async def _look(self) -> None:
+        await self._renewal.look()
+        await self._publish()
+
+    async def _publish(self) -> None:
+        """Give requests the current token, and tell the connections what has changed."""
+        account, renewal = self._account, self._renewal
+        self._patience = _PATIENCE_SECONDS
+        is_stuck = account.dead_end is not None and renewal.usable is None
+        self._can_adopt = is_stuck and await can_adopt(account, self._services.config.hermes_home)
+        if self._tokens != account.tokens:
+            self._tokens = account.tokens
+            self._on_new_token()
+        obstacle = None if renewal.usable else renewal.obstacle
+        before, self._standing = self._standing, (account.record.login_id, type(obstacle))
+        if before is not None and before != self._standing:
+            if obstacle is None:
+                self._is_declined = False
+                if account.record.login_id != account.own_login_id:  # It was made elsewhere.
+                    self._offering.cancel()
+            self._on_change()
+
+    async def _answer(self, request: GetToken | StepUp) -> None:
+        try:
+            if isinstance(request, StepUp):
+                await self._renewal.step_up(request.challenge)
+            token = await self._renewal.get(request.rejected, self.accepted)
+        except (LoginNeeded, AuthorityDown) as error:
+            await self._publish()
+            is_hopeless = isinstance(error, LoginNeeded) and self._account.is_machine
+            advice = f"{error}. Check its `oauth` keys"
+            request.reply.fail(AuthorityDown(advice) if is_hopeless else error)
+        else:
+            await self._publish()
+            request.reply.send(token)
+
+    async def _change(self, request: Change) -> None:
+        with request.reply.cancel_scope:
+            self._offering.cancel()
             try:
-                return await asking
-            except ActorError:
-                raise AuthorityDown("its OAuth actor is restarting") from None
-        self.is_silent = True
-        raise AuthorityDown("no OAuth token can be had. Its renewal has had no answer so far")
+                result = await request.work(self._account)
+            except GatewayError as error:
+                request.reply.fail(LoginFailed(self._services.clean(str(error))))
+            except Exception:  # A crash of this actor would restart the server's connection.
+                logger.exception("Failed to change the login to %s", self.server.name)
+                request.reply.fail(LoginFailed("It met a bug in the gateway, whose log has more."))
+            else:
+                await self._look()
+                request.reply.send(result)
+
+    async def _offer(self) -> None:
+        assert self._services.on_login is not None
+        name = self.server.name
+        try:
+            with self._offering:
+                # Logins take turns, since they share a person, and maybe a port.
+                async with self._services.login_turn:
+                    await log_in(self._account, self._services.on_login)
+                    audit.info("Logged in to %s.", name)
+            await self._look()
+        except GatewayError as error:
+            # A provider that has failed may do better next time, whereas a person has said no.
+            may_pass = isinstance(error, StepFailed) and error.code != "access_denied"
+            self._is_declined = not may_pass
+            logger.warning("Not logged in to %s. %s", name, self._services.clean(str(error)))
+        except Exception:
+            logger.exception("Failed to log in to %s", name)
+        finally:
+            if self.offer_ended is not None:
+                self.offer_ended.set()
+                self.offer_ended = None
+                self._services.catalog.wake_waiters()
+
+
+async def oauth(ctx: Context[Message], credentials: Credentials) -> None:
+    """The actor, under the name that it has in the tree."""
+    await credentials.run(ctx)
 
 
 def needs_login(name: str, advice: str) -> NeedsLogin:
     return NeedsLogin(f"The call did not run. The server {name} {advice}")
-
-
-def _in_home(home: Path) -> str:
-    return "" if home == find_home({}) else f"HERMES_ACTORS_HOME={shlex.quote(str(home))} "

@@ -138,7 +138,3 @@ def load_record(content: dict[str, Any]) -> Record:
         return cattrs.structure(content, Record)
     except cattrs.BaseValidationError:
         return Record()
-
-
-def dump_record(record: Record) -> dict[str, Any]:
-    return dict(cattrs.unstructure(record))

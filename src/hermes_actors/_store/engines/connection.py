@@ -17,6 +17,8 @@ class StoreError(GatewayError):
 
 
 class NewerSchema(StoreError):
+    """What is stored is in a later release's format, and so is left alone."""
+
     def __init__(self, place: object) -> None:
         super().__init__(f"{place} was written by a newer hermes-actors; upgrade this one")
 

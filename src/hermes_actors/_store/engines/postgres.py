@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import psycopg
@@ -70,7 +70,7 @@ class Server:
             )
         except (psycopg.Error, UnicodeError) as error:
             raise self.failure(error) from None
-        return _Connection(self, session).prepared()
+        return _Connection(self, session)
 
     def failure(self, error: object) -> StoreError:
         cause = str(error).partition("\n")[0].rpartition("failed: ")[2]
@@ -90,13 +90,11 @@ class _Session(psycopg.Connection[Row]):
 
 
 class _Connection(Connection):
-    """One session with the server. Any failure closes it."""
+    """One session with the server, whose schema it migrates if need be. Any failure closes it."""
 
     def __init__(self, server: Server, session: _Session) -> None:
         self._server = server
         self._session = session
-
-    def prepared(self) -> Self:
         try:
             self._allow(self._server.patience)
             self.execute(_SESSION)
@@ -110,7 +108,6 @@ class _Connection(Connection):
         except BaseException:
             self.close()
             raise
-        return self
 
     def rows(self, sql: str, *values: object) -> list[Row]:
         return self._run(sql, values).fetchall()

@@ -21,11 +21,13 @@ _KEPT_SECONDS = 24 * 3600
 
 
 class CannotDecide(GatewayError):
-    pass
+    """A verdict was not recorded. The message says why."""
 
 
 @frozen(kw_only=True)
 class Pending:
+    """A held call or a request for input, which waits for a verdict."""
+
     id: str
     gateway: str
     request_id: str
@@ -52,6 +54,8 @@ class Terms:
 
 @frozen
 class Verdict:
+    """A decision, who made it, and the form that they filled in, if any."""
+
     decision: Decision
     by: str
     answer: dict[str, Any] | None = None
@@ -126,7 +130,7 @@ def verdicts(db: Connection, ids: Collection[str]) -> dict[str, Verdict]:
 def recent(
     db: Connection, since: float, ids: Collection[str]
 ) -> list[tuple[Pending, Decision | None]]:
-    """Those that are open, asked `since` then, or among `ids`, with outcomes but no details."""
+    """Return the questions that are open, new `since` then, or among `ids`, without details."""
     now, (is_wanted, wanted), standing = time.time(), db.among("id", ids), cache(db.standing)
     rows = db.rows(
         f"""SELECT id, gateway, request_id, kind, agent, tool, '{{}}' AS details, asked_at,

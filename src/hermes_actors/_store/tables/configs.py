@@ -12,8 +12,10 @@ _KEPT_VERSIONS = 1000
 
 @frozen(kw_only=True)
 class Pushed:
+    """One version of the configuration."""
+
     version: int
-    # The file's, whose ending can tell its format.
+    # The file's name, whose ending can tell its format.
     name: str
     text: str = field(repr=False)
     pushed_by: str
@@ -42,7 +44,7 @@ def roll_back(db: Connection, version: int | None, by: str) -> Pushed:
 
 
 def newest(db: Connection) -> int:
-    """0 if there is none."""
+    """Return the newest version's number, or 0 if there is none."""
     return int(db.rows("SELECT max(version) AS version FROM configs")[0]["version"] or 0)
 
 
@@ -58,7 +60,7 @@ def find(db: Connection, version: int | None = None) -> Pushed:
 
 
 def history(db: Connection) -> list[Pushed]:
-    """Oldest first, and without their texts."""
+    """Return the versions, oldest first and without their texts."""
     columns = "version, name, '' AS text, pushed_by, pushed_at, restores"
     return [Pushed(**row) for row in db.rows(f"SELECT {columns} FROM configs ORDER BY version")]
 

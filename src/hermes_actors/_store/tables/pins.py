@@ -26,6 +26,8 @@ _NOTHING = "null"
 
 @frozen
 class Pin:
+    """A definition as it was accepted, and as it is now if it has changed since."""
+
     tool: str
     source: str
     enforced: bool

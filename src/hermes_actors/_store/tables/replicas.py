@@ -32,7 +32,7 @@ def report(db: Connection, gateway: str, key_marks: str = "") -> tuple[bool, int
         END WHERE id = ? RETURNING described_at""",
         *(key_marks, gateway),
     )
-    # Or the next restart of the database would give them another 5 s.
+    # Rows of replicas that are gone would get another 5 s at the database's next restart.
     db.execute("DELETE FROM replicas WHERE id NOT IN (SELECT id FROM living)")
     return any(row["described_at"] for row in own), configs.newest(db)
 
@@ -47,13 +47,13 @@ def leave(db: Connection, gateway: str) -> None:
 
 
 def key_marks(db: Connection) -> set[str]:
-    """Of the keys that the present replicas have."""
+    """Return the marks of the store keys that the present replicas have."""
     rows = db.rows("SELECT key_marks FROM replicas JOIN living USING (id) WHERE is_present")
     return {mark for row in rows for mark in row["key_marks"].split()}
 
 
 def trees(db: Connection) -> list[dict[str, Any]]:
-    """Those of the replicas that are present, in an order that lasts."""
+    """Return the actor trees of the replicas that are present, in a stable order."""
     rows = db.rows(
         """SELECT tree, extract(epoch FROM now() - described_at)::FLOAT AS age
         FROM replicas JOIN living USING (id) WHERE is_present AND tree IS NOT NULL"""

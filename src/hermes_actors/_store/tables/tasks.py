@@ -18,6 +18,8 @@ _KEPT_BYTES = 512 * 1024 * 1024
 
 @define(eq=False)
 class Task:
+    """One call in the background, which only the agent that made it can see."""
+
     id: str
     gateway: str
     agent: str

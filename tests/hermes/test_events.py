@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from hermes_actors import ApprovalDenied, load_config, open_gateway
-from hermes_actors._sources.hermes import poller
+from hermes_actors._sources.hermes import events
 from tests.chaos.rig import until
 from tests.hermes.homes import CLUB, PIP, SESSIONS, connect, copy_home, open_bridge, say
 from tests.support.client import text_of
@@ -129,8 +129,8 @@ async def test_a_poller_that_is_killed_again_and_again_sees_each_message_once(
             raise RuntimeError("chaos")
         return found
 
-    look, looks = poller._look, itertools.count()
-    monkeypatch.setattr(poller, "_look", look_and_sometimes_crash)
+    look, looks = events._look, itertools.count()
+    monkeypatch.setattr(events, "_look", look_and_sometimes_crash)
     async with open_bridge(hermes_home) as bridge:
         actor = bridge.gateway._core.sources.running["chats"].actor
         with connect(hermes_home) as db:

@@ -23,11 +23,10 @@ from ...actors import ActorError, Context, Supervisor
 from ..services import Services
 from ..source import Source
 from .bridge_tools import READERS, NotFound, bridge_tools, is_failure
+from .conversations import Scope
 from .database import Unreadable
-from .events import Event, EventLog
+from .events import Event, EventLog, Poller
 from .permissions import Permissions
-from .poller import Watch, poller
-from .scope import Scope
 from .sending import Send, Sender
 
 _QUERIES_AT_ONCE = 4
@@ -39,12 +38,12 @@ class BridgeSource(Source[Bridge]):
     def __init__(self, entry: Bridge, services: Services) -> None:
         super().__init__(entry, services)
         self._events = EventLog()
-        self._watch = Watch(self._events, self._scope)
-        self._permissions = Permissions(services.store, services.home, self._events)
+        self._poller = Poller(self._events, self._scope)
+        self._permissions = Permissions(services.store, self._events)
         self._queries = trio.CapacityLimiter(_QUERIES_AT_ONCE)
 
     async def spawn(self, subtree: Supervisor) -> None:
-        self.actor = subtree.spawn_nowait(poller, self._watch)
+        self.actor = subtree.spawn_nowait(self._poller.run, name="poller")
         subtree.spawn_nowait(self._permissions.watch, name="approvals")
         sender = Sender(self.services, self._scope, self.log)
         self._sender = subtree.spawn_nowait(sender.run, name="sender", stop_timeout=8)
@@ -66,7 +65,7 @@ class BridgeSource(Source[Bridge]):
         return is_moved
 
     def status(self) -> SourceStatus:
-        status, trouble = super().status(), self._watch.trouble
+        status, trouble = super().status(), self._poller.trouble
         return evolve(status, last_error=self.services.clean(trouble)) if trouble else status
 
     async def send(self, call: Call, attempt: Attempt) -> Outcome:
@@ -92,8 +91,8 @@ class BridgeSource(Source[Bridge]):
 
     async def _attend(self, ctx: Context[Never]) -> None:
         ctx.ready()
-        # Not before, or a message that follows the first call could be taken for history.
-        await self._watch.has_looked.wait()
+        # Tools are offered only after the first look, which takes every message for history.
+        await self._poller.has_looked.wait()
         self._publish()
         await self.services.stopping.wait()
         self._events.close()
@@ -124,7 +123,7 @@ class BridgeSource(Source[Bridge]):
                     Send, attempt, arguments["target"], arguments["message"]
                 )
             case "permissions_list_open":
-                # They may quote any conversation, so only who must judge them sees those.
+                # Arguments may quote any chat, so a narrowed bridge shows them only to approvers.
                 may_see = call.caller.agent.can_approve or not self._scope().is_narrowed
                 return await self._permissions.list_open(call.caller.agent, with_arguments=may_see)
             case "permissions_respond":
@@ -147,7 +146,7 @@ class BridgeSource(Source[Bridge]):
         return wanted
 
     def _remarks(self, cursor: int, missed: int) -> Json:
-        warning = "The bridge is stopping" if self._events.is_closed else self._watch.trouble
+        warning = "The bridge is stopping" if self._events.is_closed else self._poller.trouble
         if warning is None and self._events.hides_events(cursor):
             warning = "No event has that cursor. If the bridge has restarted, read from 0 again"
         remarks = {"missed": missed, "warning": warning}

@@ -12,9 +12,8 @@ from attrs import frozen
 from ..._catalog.definitions import OfferedTool
 from ..._config.models import Policy
 from ..._protocol.codec import Json
-from .conversations import Conversation, find_conversation, list_conversations
+from .conversations import Conversation, Scope, find_conversation, list_conversations
 from .database import open_snapshot, read_attachments, read_messages
-from .scope import Scope
 
 WRITERS = ("messages_send", "permissions_respond")
 

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Never
 
 import trio
@@ -28,8 +27,9 @@ _LATE_SECONDS = 30
 
 @define
 class Permissions:
+    """Lists and answers held calls, and adds an event when one is asked or resolved."""
+
     _store: Store
-    _home: Path
     _events: EventLog
     _began_at: float = field(factory=time.time, init=False)
     _looked_at: float = field(factory=time.time, init=False)
@@ -38,7 +38,7 @@ class Permissions:
 
     async def watch(self, ctx: Context[Never]) -> None:
         ctx.ready()
-        changes = Changes(state_path(self._home))
+        changes = Changes(state_path(self._store.home))
         while True:
             # One that is open can end with no write, when its gateway does.
             if self._store.is_shared or changes.is_worth_a_look() or any(self._known.values()):

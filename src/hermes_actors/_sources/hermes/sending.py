@@ -15,10 +15,10 @@ from ..._platform.pipes import drain_nowait, read_some, write_all
 from ..._protocol.codec import Json, as_object, decode, encode
 from ...actors import Context, Reply
 from ..services import Services
+from .conversations import Scope
 from .database import Unreadable
 from .installation import NotInstalled, find_command, hermes_environment
 from .media import forbidden_tag, media_caches
-from .scope import Scope
 
 logger = logging.getLogger(__name__)
 

@@ -15,6 +15,8 @@ Json = dict[str, Any]
 
 
 class Surface:
+    """The server. It answers each request in a thread of its own."""
+
     def __init__(self, wanted: list[str]) -> None:
         # What Hermes prints, and what its children read, must not touch the protocol.
         self._requests, self._answers = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115

@@ -1,8 +1,6 @@
 """The console.
 
-endpoint   its routes, its one-time address, and a listener for it if there is none
+endpoint   its HTTP routes, its one-time address, and a listener if there is none
 page/      the files that the browser gets
-views      what the page shows
-params     what it sends
-actions    what its buttons do
+api        what the page shows, and what its buttons do
 """

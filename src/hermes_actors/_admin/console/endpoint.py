@@ -1,9 +1,8 @@
 """The console's files at `/`, and its API at `/api`, which is the owner's alone."""
 
 import secrets
-from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from functools import cache, partial
+from functools import cache
 from importlib.resources import files
 from typing import Never
 
@@ -16,9 +15,7 @@ from ..._http.connection import HttpRefusal
 from ..._http.server import Exchange, HttpServer, bind
 from ..._protocol.codec import Json, decode
 from ...actors import Context, Supervisor
-from . import actions, views
-
-Action = Callable[[Json], Awaitable[Json]]
+from .api import routes
 
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _TICKET_SECONDS = 300
@@ -45,21 +42,7 @@ class Console:
     """Serves the console. A browser gets the owner's token in return for a one-time ticket."""
 
     def __init__(self, core: Core, guard: Guard, fronts: Supervisor, stack: AsyncExitStack) -> None:
-        logins = actions.Logins(core, fronts)
-        self._actions: dict[str, Action] = {
-            "pulse": partial(views.pulse, core),
-            "tree": partial(views.tree, core),
-            "tools": partial(views.tools, core),
-            "calls": partial(views.history, core),
-            "approvals": partial(views.waiting, core),
-            "restart": partial(actions.restart, core),
-            "call": partial(actions.call, core),
-            "decide": partial(actions.decide, core),
-            "accept": partial(actions.accept_change, core),
-            "logins": logins.look,
-            "login": logins.begin,
-            "login-answer": logins.answer,
-        }
+        self._routes = routes(core, fronts)
         self.guard = guard
         # This is a listener on which the console is served in plain HTTP.
         self.listener: trio.SocketListener | None = None
@@ -123,11 +106,11 @@ class Console:
         await exchange.respond_json(200, {"token": self.guard.owner_token})
 
     async def _act(self, exchange: Exchange, name: str) -> None:
-        if name not in self._actions:
-            raise HttpRefusal(404, f"Not found. There are: {', '.join(self._actions)}")
+        if name not in self._routes:
+            raise HttpRefusal(404, f"Not found. There are: {', '.join(self._routes)}")
         params = await _read_object(exchange, self._settings.max_message_bytes)
         try:
-            result = await self._actions[name](params)
+            result = await self._routes[name](params)
         except GatewayError as error:
             raise HttpRefusal(400, str(error)) from None
         await exchange.respond_json(200, result)

@@ -85,7 +85,7 @@ class Loader:
             return False
         if path.with_suffix(".py").is_file() or (path / "__init__.py").is_file():
             return True
-        return path.is_dir() and not _is_installed(top)
+        return path.is_dir() and _origin(top) is None
 
     def _find(self, full: str) -> ModuleType | None:
         if full in sys.modules:
@@ -116,7 +116,8 @@ class Loader:
         if path.is_dir():
             return module
         vars(module).update(__file__=str(path), __builtins__=self._builtins)
-        if self._is_alone and _leads_to(own_name.partition(".")[0], self._folder):
+        usual = _origin(own_name.partition(".")[0]) if self._is_alone else None
+        if usual and usual.is_relative_to(self._folder):
             module.__name__, sys.modules[own_name] = own_name, module
         try:
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
@@ -128,20 +129,12 @@ class Loader:
         return module
 
 
-def _leads_to(name: str, folder: Path) -> bool:
-    """Whether an ordinary import of `name` would find the module in `folder`."""
+def _origin(name: str) -> Path | None:
+    """Return the file that an ordinary import of `name` would load, if there is one."""
     with suppress(ImportError, ValueError):
-        spec = importlib.util.find_spec(name)
-        return spec is not None and Path(spec.origin or "").is_relative_to(folder)
-    return False
-
-
-def _is_installed(name: str) -> bool:
-    try:
-        spec = importlib.util.find_spec(name)
-    except (ImportError, ValueError):
-        return False
-    return spec is not None and spec.origin is not None
+        if (spec := importlib.util.find_spec(name)) and spec.origin:
+            return Path(spec.origin)
+    return None
 
 
 def _forget(root: str) -> None:

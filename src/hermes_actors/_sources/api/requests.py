@@ -6,7 +6,7 @@ An argument is data: it cannot choose the host, the path or a header.
 import base64
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
@@ -37,6 +37,15 @@ async def open_api_client(api: Api) -> AsyncIterator[HttpClient]:
         yield client
 
 
+@contextmanager
+def _refusing_bad_arguments() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, httpx2.InvalidURL) as error:
+        raise ValidationError(f"The call was not sent: {error}") from None
+
+
+@_refusing_bad_arguments()
 def build_request(
     operation: Operation,
     arguments: Json,
@@ -45,23 +54,10 @@ def build_request(
     headers: Mapping[str, str],
     credentials: Iterable[Credential],
 ) -> httpx2.Request:
-    try:
-        return _build(operation, arguments, base_url, headers, credentials)
-    except (ValueError, httpx2.InvalidURL) as error:
-        raise ValidationError(f"The call was not sent: {error}") from None
-
-
-def _build(
-    operation: Operation,
-    arguments: Json,
-    base_url: str,
-    own_headers: Mapping[str, str],
-    credentials: Iterable[Credential],
-) -> httpx2.Request:
     rest, filling = dict(arguments), {}
     query: list[tuple[str, str]] = []
     cookies: list[tuple[str, str]] = []
-    headers = httpx2.Headers()
+    sent = httpx2.Headers()
     for parameter in operation.parameters:
         name, value = parameter.name, rest.pop(parameter.argument, None)
         if parameter.place == "path":
@@ -73,7 +69,7 @@ def _build(
                 raise ValueError(
                     f"{parameter.argument} goes in a header, so it must be plain ASCII"
                 )
-            headers[name] = text.strip()
+            sent[name] = text.strip()
         elif parameter.place != "header":
             pairs = _in_pairs(name, value, parameter.style, explode=parameter.explode)
             (query if parameter.place == "query" else cookies).extend(pairs)
@@ -81,27 +77,27 @@ def _build(
         query += [p for key in rest for p in _in_pairs(key, rest[key], "plain", explode=True)]
 
     url, fixed = _fill(base_url, operation.template, filling)
-    headers.update(own_headers)
+    sent.update(headers)
     for credential in credentials:
         if credential.type == "basic":
-            headers["authorization"] = f"Basic {credential.secret}"
+            sent["authorization"] = f"Basic {credential.secret}"
         elif credential.query:
             fixed.append(f"{_escape(credential.query)}={_escape(credential.secret)}")
         elif credential.cookie:
             cookies = [(credential.cookie, credential.secret), *cookies]
         else:
             prefix = credential.prefix or "Bearer" * (credential.type == "bearer")
-            headers[credential.header or "authorization"] = f"{prefix} {credential.secret}".strip()
+            sent[credential.header or "authorization"] = f"{prefix} {credential.secret}".strip()
     taken = {name.lower() for name, _ in parse_qsl("&".join(fixed), keep_blank_values=True)}
     if clash := next((name for name, _ in query if name.lower() in taken), None):
         raise ValueError(f"{clash} is set by the configuration, and not by an argument")
     if cookies:
         given = [f"{_escape(key)}={quote(value, safe=_COOKIE_MARKS)}" for key, value in cookies]
-        headers["cookie"] = "; ".join([*headers.get_list("cookie"), *given])
+        sent["cookie"] = "; ".join([*sent.get_list("cookie"), *given])
     if whole_query := "&".join(filter(None, [*fixed, urlencode(query, quote_via=quote)])):
         url += f"?{whole_query}"
-    content = _content(operation.body, rest, headers) if operation.body else {}
-    request = httpx2.Request(operation.method, url, headers=headers, **content)
+    content = _content(operation.body, rest, sent) if operation.body else {}
+    request = httpx2.Request(operation.method, url, headers=sent, **content)
     request.read()  # The client needs the body as bytes, since a redirect may send it again.
     return request
 

@@ -23,10 +23,12 @@ _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
 
 
 class Unmappable(Exception):
-    pass
+    """The spec, or one operation in it, cannot be made into tools. The message says why."""
 
 
 class Document:
+    """An OpenAPI 3 spec in JSON or YAML. Making one raises `Unmappable` for anything else."""
+
     def __init__(self, data: bytes) -> None:
         self.root = root = _parse(data)
         version = str(root.get("openapi") or root.get("swagger"))

@@ -110,6 +110,8 @@ def _styled(field: str, encoding: Json) -> Parameter:
 
 
 class _Mapping:
+    """Builds one operation's input schema, and the `Operation` that turns it into a request."""
+
     def __init__(
         self, document: Document, reserved: Collection[str], converted: dict[str, Definition]
     ) -> None:

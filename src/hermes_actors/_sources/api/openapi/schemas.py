@@ -35,13 +35,15 @@ _PLAIN = (
 
 @frozen
 class Definition:
+    """A converted `$ref` target, with its size as JSON and the references that it makes."""
+
     schema: Any
     size: int
     references: tuple[str, ...]
 
 
 class Schemas:
-    """Those of one tool. `converted` is shared by all the tools of a spec."""
+    """Converts the schemas of one tool. `converted` is shared by all the tools of a spec."""
 
     def __init__(self, document: Document, converted: dict[str, Definition]) -> None:
         self._document = document
@@ -82,7 +84,7 @@ class Schemas:
         return _or_null(schema) if source.get("nullable") is True else schema
 
     def definitions(self) -> Json:
-        """Call this last."""
+        """Return the `$defs` for all that has been converted so far, so call this last."""
         found: Json = {}
         waiting, room = deque(self._references), _MAX_DEFINITION_BYTES
         while waiting:
@@ -162,7 +164,7 @@ class Schemas:
 
 @cache
 def _name(reference: str) -> str:
-    """It depends on nothing else in the spec, so that tools can share a definition."""
+    """The name depends on the reference alone, so that tools can share a definition."""
     if not reference.startswith("#/"):
         raise Unmappable(f"{reference} is outside the spec; bundle the spec into one file")
     name = re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2], flags=re.ASCII)

@@ -13,9 +13,11 @@ from attrs import define, field
 from .._errors import AttachRefused
 from .._http.dialing import SocketClosed, SocketRejected, converse
 from .._protocol.attachment import REPLACED
+from .._protocol.codec import Json
 from .._protocol.framing import Fragment
 from .._protocol.outbox import Outbox
-from .._protocol.peer import Peer
+from .._protocol.payloads import all_opened
+from .._protocol.peer import Incoming, Peer
 from .._toolbox.shared_resources import HomeThread, SharedResources
 from .._toolbox.toolbox import Toolbox, ToolServer
 from ..actors import Backoff, Context, Outage, open_supervisor
@@ -78,6 +80,14 @@ async def provide_tools(
         raise AttachRefused(provider.refusal)
 
 
+class _OpeningServer(ToolServer):
+    """A function takes Python values, whereas a frame's arguments are still bytes."""
+
+    async def on_request(self, request: Incoming) -> Json:
+        request.params = all_opened(request.params)
+        return await super().on_request(request)
+
+
 @define
 class _Provider:
     """The actor that dials the gateway. Each run is one WebSocket, so a restart dials again."""
@@ -116,7 +126,7 @@ class _Provider:
             self.attached.set()
             ctx.ready()
 
-        server, outbox = ToolServer(self._toolbox, self._resources, logger.error), Outbox()
+        server, outbox = _OpeningServer(self._toolbox, self._resources, logger.error), Outbox()
         ending: Exception = SocketClosed("went silent")
         async with trio.open_nursery() as nursery:
             nursery.cancel_scope.relative_deadline = _GREETING_SECONDS

@@ -137,6 +137,12 @@ class OutcomeUnknown(CallError):
         super().__init__(message, may_have_run=True)
 
 
+class StateReset(CallError):
+    """The server has been restarted since this client's last write. This call was not sent."""
+
+    code = "state_reset"
+
+
 class TooLarge(CallError):
     """The request or its answer is over the size limit."""
 

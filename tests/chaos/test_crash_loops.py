@@ -72,9 +72,9 @@ async def test_an_actor_of_the_gateways_own(rig, path):
 
 async def test_a_stdio_server(rig):
     async with beside_a_write(rig, one=rig.server().entry()) as gateway:
-        await park(gateway, "sources/one/default/keepalive")
+        await park(gateway, "sources/one/instance 1/keepalive")
         assert gateway.sources()["one"].restarts == 0
-        await park(gateway, "sources/one/default/connection", "sources/one", times=12)
+        await park(gateway, "sources/one/instance 1/connection", "sources/one", times=12)
         await until(lambda: gateway.sources()["one"].state == "running")
         assert not (await gateway.call("one.whoami")).is_error
 
@@ -84,7 +84,7 @@ async def test_a_remote_server(rig):
         rig.server().listening("http") as remote,
         beside_a_write(rig, one=remote.entry()) as gateway,
     ):
-        await park(gateway, "sources/one/default/connection", times=12)
+        await park(gateway, "sources/one/instance 1/connection", times=12)
         assert "PlantedBug" in gateway.sources()["one"].last_error
 
 
@@ -98,7 +98,7 @@ async def test_an_http_api_a_bridge_a_plugin_and_a_resource(rig, api):
     settings = {"tools": tools, "resources": {"pen": "hello.py:pen"}}
     async with beside_a_write(rig, settings) as gateway:
         await park(gateway, "sources/api/requests", "sources/api", times=12)
-        await park(gateway, "sources/hello/default/connection", "resources/pen")
+        await park(gateway, "sources/hello/connection", "resources/pen")
         await park(gateway, *(f"sources/chats/{it}" for it in ["sender", "approvals", "waits"]))
         await park(gateway, "sources/chats/poller")
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from hermes_actors import load_config, open_gateway
 from hermes_actors._fronts.backend import Backend
-from hermes_actors._fronts.client import Client
+from hermes_actors._fronts.conversation import Conversation
 from hermes_actors._fronts.frames import receive_frame
 from hermes_actors._protocol.outbox import Outbox
 from hermes_actors.testing import FaultyServer
@@ -100,7 +100,7 @@ async def open_exchange(caplog):
     async def exchange(agent, *frames):
         outbox = Outbox()
         async with trio.open_nursery() as nursery:
-            client = Client(backend, core.principal(agent), outbox, nursery)
+            client = Conversation(backend, core.principal(agent), outbox, nursery)
             with client.connected(), trio.fail_after(PATIENCE):
                 for frame in frames:
                     receive_frame(client.peer, frame.encode(), 2**20)
@@ -120,7 +120,7 @@ async def open_exchange(caplog):
     async with open_gateway(config, tools=[add], on_sampling=sample) as gateway:
         await gateway.wait_started()
         core = gateway._core
-        backend = Backend(core.catalog, core.calls, core.relay, "fuzz")
+        backend = Backend(core.clients, core.calls, core.relay, core.sources.statuses, "fuzz")
         await core.root.spawn(backend.held_calls.run, name="held calls")
         yield lambda *arguments: trio.from_thread.run(exchange, *arguments)
         assert gateway.sources()["s"].restarts == 0

@@ -125,7 +125,7 @@ async def test_10000_links_are_remembered(rig):
 
         async def owner_of(uri):
             core = gateway._core
-            return (await core.relay._find_resource(uri, core.principal(None).agent))[0].source
+            return (await core.relay._find_resource(uri, core.caller(None)))[0].source
 
         await gateway.wait_started()
         await show(range(10_001))

@@ -130,7 +130,10 @@ class Orders:
 async def add_links(core):
     """`serve` gives a gateway on stdio no links, and we want every front on one set of sources."""
     gateway_id = core.store.lease.id
-    links = LinkFront(Backend(core.catalog, core.calls, core.relay, gateway_id), core.principal)
+    links = LinkFront(
+        Backend(core.clients, core.calls, core.relay, core.sources.statuses, gateway_id),
+        core.principal,
+    )
     path = core.store.leases.link_path(gateway_id)
     await core.root.spawn(links.run, path, name="links", restart="transient")
 

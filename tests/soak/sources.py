@@ -32,7 +32,7 @@ class Source:
     # From an action, the ledger, a line and a duration, to a tool and its arguments.
     request: Callable = _like_the_faulty_server
     # Its own actors, under its place in the tree.
-    actors: tuple[str, ...] = ("default/connection", "default/keepalive")
+    actors: tuple[str, ...] = ("instance 1/connection", "instance 1/keepalive")
     # How many times longer than others it is left in peace, since it is costly to start.
     peace: float = 1
     server: object = None
@@ -170,7 +170,7 @@ async def _oauth_server(gateway, ledger):
             ("entry", "login"),
             ("write",),
             request,
-            ("oauth", "default/connection", "default/keepalive"),
+            ("oauth", "instance 1/connection", "instance 1/keepalive"),
             server=server,
             control_url=f"{origin}/control",
         )

@@ -1,12 +1,15 @@
 """What the owner can ask of a gateway, through its control socket or in a command's own tree."""
 
 import socket
+from contextlib import suppress
+from pathlib import Path
 
 import trio
 from attrs import asdict
 
 from .._addresses import source_name
 from .._calls.call import Caller
+from .._config.models import Place
 from .._errors import CallError
 from .._gateway.core import Core
 from .._gateway.reloading import Reloader
@@ -15,7 +18,7 @@ from .._protocol.content import error_result
 from .._protocol.eras import unwrap_result
 from .._protocol.jsonrpc import method_not_found
 from .._store.engines.connection import StoreError
-from .._store.tables import replicas
+from .._store.tables import approvals, pins, replicas
 from ..actors import ActorStatistics
 
 _RESTART_SECONDS = 30
@@ -23,30 +26,32 @@ _FLUSH_SECONDS = 1
 
 
 async def answer_owner(core: Core, reloader: Reloader | None, method: str, params: Json) -> Json:
-    catalog = core.catalog
+    registry = core.registry
     match method:
         case "tree":
             return await describe_replicas(core)
+        case "status":
+            return await _status(core)
         case "tools":
-            agent = core.principal(params.get("agent")).agent
+            caller = await _caller(core, params)
             with trio.move_on_after(params["wait"]):
-                await catalog.wait_until(lambda: not catalog.expected)
-            tools = [definition for _, definition in core.calls.listing(agent)]
-            withheld = core.calls.rights.withheld(agent)
-            return {"tools": tools, "withheld": withheld, "starting": catalog.expected}
+                await registry.wait_until(lambda: not caller.catalog.expected)
+            tools = [definition for _, definition in core.calls.listing(caller)]
+            withheld = core.calls.rights.withheld(caller)
+            return {"tools": tools, "withheld": withheld, "starting": caller.catalog.expected}
         case "call":
             return await _call(core, params)
         case "restart":
-            core.sources.restart(params["name"])
-            source = core.sources.running[source_name(params["name"])]
+            folder, name = params.get("project"), source_name(params["name"])
+            core.sources.restart(params["name"], folder and core.config.project_of(Path(folder)))
             with trio.move_on_after(_RESTART_SECONDS):
-                await catalog.wait_until(lambda: source.name not in catalog.expected)
-            return asdict(source.status())
+                await registry.wait_until(lambda: name not in registry.expected)
+            return next(asdict(it) for it in core.sources.statuses() if it.name == name)
         case "logins changed":
             with trio.move_on_after(params["wait"]):
                 for credentials in core.sources.logins:
                     await credentials.look()
-                await catalog.wait_until(lambda: params["source"] not in catalog.expected)
+                await registry.wait_until(lambda: params["source"] not in registry.expected)
             return {}
         case "reload" if reloader is not None:
             return {"changes": [asdict(change) for change in await reloader.reload()]}
@@ -76,12 +81,16 @@ async def store_error(core: Core) -> str | None:
     return known or await core.calls.journal.store_error()
 
 
-def describe_tree(core: Core) -> Json:
-    pids = {path: pid for s in core.sources.running.values() for path, pid in s.pids().items()}
+def describe_tree(core: Core, *, is_stored: bool = False) -> Json:
+    """A tree that `is_stored` for the other replicas does not tell of any client's folder."""
+    pids = core.sources.pids()
+    instances = [] if is_stored else describe_instances(core)
+    serves = {instance["path"]: instance["serves"] for instance in instances}
 
     def describe(actor: ActorStatistics) -> Json:
         return asdict(actor, recurse=False) | {
             "pid": pids.get(actor.path),
+            "serves": serves.get(actor.path),
             "last_error": actor.last_error and core.redactor.text(actor.last_error),
             "children": [describe(child) for child in actor.children],
         }
@@ -96,11 +105,66 @@ def describe_tree(core: Core) -> Json:
     return describe(core.root.statistics()) | own | {"sources": sources}
 
 
+def describe_instances(core: Core) -> list[Json]:
+    """Those that are in the tree."""
+    return [
+        asdict(instance.status())
+        | {
+            "path": instance.state.actor.path.rpartition("/")[0],
+            "serves": key or ("any caller" if instance.is_used else "nobody yet"),
+            "clients": [client.id for client in instance.clients],
+        }
+        for pool in core.clients.pools.values()
+        for instance, key in pool.instances.items()
+        if instance.state.actor is not None
+    ]
+
+
+async def _status(core: Core) -> Json:
+    failure, waiting, changed = await store_error(core), [], []
+    with trio.move_on_after(_FLUSH_SECONDS), suppress(StoreError):
+        waiting = await core.store.reader.run(approvals.waiting)
+        changed = await core.store.reader.run(pins.changed)
+    clients = [
+        {
+            "id": client.id,
+            "name": client.name,
+            "agent": client.agent,
+            "pid": client.pid,
+            "project": str(client.project),
+            "source": client.catalog.only,
+            "refused": {k: core.redactor.clean(v) for k, v in client.catalog.refused.items()},
+        }
+        for client in core.clients.local
+    ]
+    return {
+        "gateway": core.store.lease.id,
+        "pid": core.store.lease.pid,
+        "config": core.store.lease.config,
+        "trouble": list(filter(None, [failure, core.store.home_error()])),
+        "sources": [asdict(status) for status in core.sources.statuses()],
+        "instances": describe_instances(core),
+        "clients": clients,
+        "waiting": [{"id": it.id, "agent": it.agent, "tool": it.tool} for it in waiting],
+        "changed": [{"tool": pin.tool, "is_held_back": bool(pin.enforced)} for pin in changed],
+    }
+
+
+async def _caller(core: Core, params: Json) -> Caller:
+    """A command says where it was run. The console, and a command's own tree, do not."""
+    principal, session = core.principal(params.get("agent")), params.get("session", "command-line")
+    if "folder" in params:
+        place = Place(Path(params["folder"]), params["env"])
+        client = await core.clients.of_commands(principal.admitted.name, place)
+    else:
+        client = await core.clients.open_agent(principal.admitted.name)
+    return Caller(principal=principal, client=client, session_id=session)
+
+
 async def _call(core: Core, params: Json) -> Json:
-    session = params.get("session", "command-line")
-    caller = Caller(principal=core.principal(params.get("agent")), session_id=session)
+    caller = await _caller(core, params)
     # Which tool a name means can depend on every server that might offer it.
-    await core.catalog.wait_settled()
+    await caller.catalog.wait_settled()
     try:
         result = await core.calls.call_tool(
             params["name"], {"arguments": params["arguments"]}, caller

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 import trio
-from attrs import frozen
 from msgspec import Struct
 from msgspec.structs import replace
 
+from .._catalog.catalog import Catalog, Registration
 from .._catalog.policies import Plan, relay_plan
 from .._catalog.tools import Tool
 from .._config.live import Principal
@@ -16,6 +16,7 @@ from .._config.models import Agent
 from .._observe.records import Record
 from .._protocol.codec import Json
 from .._store.tables.approvals import Terms
+from .client import Ask, Client
 from .outcome import Outcome
 
 TOOLS_CALL = "tools/call"
@@ -25,35 +26,29 @@ INPUT_KEYS = ("requestState", "inputResponses")
 _READS = ("resources/read", "prompts/get")
 
 
-@frozen
-class Question:
-    """A server's request to a client: for sampling, elicitation or roots."""
-
-    method: str
-    params: Json
-    # What a modern server calls it.
-    key: str | None = None
-
-
 class Caller(Struct, frozen=True, kw_only=True):
     """Who makes a request, and how to reach them while it runs."""
 
     principal: Principal
-    # Names the client. A modern HTTP request is a client of its own.
+    client: Client
+    # Names its conversation with us. A modern HTTP request is a conversation of its own.
     session_id: str
     is_stateless: bool = False
     capabilities: Json = {}
     on_progress: Callable[[Json], None] | None = None
     on_log: Callable[[Json], None] | None = None
     log_level: str | None = None
-    # Returns the client's answer, or raises `RpcError` or `WireError`.
-    ask: Callable[[Question], Awaitable[Json]] | None = None
+    ask: Ask | None = None
     # Whether `input_required` may go back to it as the server sent it.
     takes_input_required: bool = False
 
     @property
     def agent(self) -> Agent:
         return self.principal.agent
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.client.catalog
 
 
 class Clock:
@@ -140,6 +135,11 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
     def tool(self) -> Tool:
         assert self.found is not None, "this step must come after that of rights"
         return self.found
+
+    @property
+    def registration(self) -> Registration | None:
+        """That of its tool's source, unless that has been removed since the tool was found."""
+        return self.caller.client.catalog.sources.get(self.tool.source)
 
     @property
     def plan(self) -> Plan:

@@ -2,10 +2,11 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import Protocol, cast
 
 from attrs import define, frozen
 
+from .._catalog.catalog import Registration
 from .call import Call
 from .outcome import Outcome
 
@@ -57,3 +58,7 @@ class Destination(Protocol):
         """Wait until the call can be sent at once, or it is clear that it cannot be."""
 
     def status(self) -> SourceStatus: ...
+
+
+def destination_of(registration: Registration) -> Destination:
+    return cast(Destination, registration.source)

@@ -1,10 +1,7 @@
 """The one list of steps that every call goes down, whatever its front and its source."""
 
-from collections.abc import Mapping
-
-from .._catalog.catalog import Catalog
+from .._catalog.catalog import Registry
 from .._config.live import LiveConfig
-from .._config.models import Agent
 from .._errors import new_request_id
 from .._observe.journal import Journal
 from .._observe.records import Record
@@ -12,7 +9,6 @@ from .._observe.redaction import Redactor
 from .._protocol.codec import Json
 from .._store.store import Store
 from .call import TOOLS_CALL, Call, Caller, Clock, Proceed, Step
-from .destination import Destination
 from .outcome import reply_of
 from .steps.admission import Admission
 from .steps.approval import Approvals, Approver
@@ -21,6 +17,7 @@ from .steps.breaker import Breakers
 from .steps.concurrency import Concurrency
 from .steps.discovery import DEFINITIONS, Discovery
 from .steps.links import ResourceLinks
+from .steps.losses import note_losses
 from .steps.pins import Pins
 from .steps.recording import Recording
 from .steps.rights import Rights
@@ -37,8 +34,7 @@ class Pipeline:
     def __init__(
         self,
         live: LiveConfig,
-        catalog: Catalog,
-        sources: Mapping[str, Destination],
+        registry: Registry,
         store: Store,
         journal: Journal,
         redactor: Redactor,
@@ -46,20 +42,20 @@ class Pipeline:
         *,
         is_brief: bool,
     ) -> None:
-        self.live, self.sources, self.journal = live, sources, journal
+        self.live, self.journal = live, journal
         self.recording = Recording(live, journal, redactor)
         self.admission = Admission(live)
-        self.pins = Pins(store, catalog, redactor)
-        self.rights = Rights(catalog, sources, self.pins)
+        self.pins = Pins(store, registry, redactor)
+        self.rights = Rights(self.pins)
         self.validation = Validation()
         self.tasks = Tasks(store, live, None if is_brief else self.recording)
-        self.approvals = Approvals(store, live, catalog, redactor, approver, is_partial=is_brief)
+        self.approvals = Approvals(store, live, registry, redactor, approver, is_partial=is_brief)
         self.links = ResourceLinks(store)
-        self.concurrency = Concurrency(live, catalog)
-        self.breakers = Breakers(catalog, sources)
-        self.attempts = Attempts(sources, self._confirm)
-        self._catalog = catalog
-        catalog.on_offer.append(lambda _: self.refresh())
+        self.concurrency = Concurrency(live, registry)
+        self.breakers = Breakers()
+        self.attempts = Attempts(self._confirm)
+        registry.on_offer.append(self.breakers.forget_absent)
+        registry.on_offer.append(lambda _: self.concurrency.refresh())
 
         steps: list[Step] = [
             self.recording,  # Redacts an error, and writes down what happened.
@@ -73,6 +69,7 @@ class Pipeline:
             self.links,  # Remembers which source showed which URI.
             self.concurrency,  # Starts the call's timeout, and waits for a place.
             self.breakers,  # Spares a tool that keeps giving no answer.
+            note_losses,  # Notes that the client has been told that its server was lost.
         ]
         self._proceed: Proceed = self.attempts  # Sends it, and again where that is safe.
         for step in reversed(steps):
@@ -89,20 +86,15 @@ class Pipeline:
         """Make any other request of a source."""
         return reply_of(await self._proceed(call))
 
-    def listing(self, agent: Agent) -> list[tuple[str, Json]]:
-        """The definitions that an agent is shown, each with its name for model APIs."""
-        if agent.discovery == "search":
+    def listing(self, caller: Caller) -> list[tuple[str, Json]]:
+        """The definitions that a caller is shown, each with its name for model APIs."""
+        if caller.agent.discovery == "search":
             return list(DEFINITIONS.items())
-        return [(tool.model_name, definition) for tool, definition in self.rights.tools(agent)]
-
-    def refresh(self) -> None:
-        """Take up a change in the tools or in the configuration."""
-        self.breakers.refresh()
-        self.concurrency.refresh()
+        return [(tool.model_name, definition) for tool, definition in self.rights.tools(caller)]
 
     async def _confirm(self, call: Call) -> Call:
         """Check rights, pins and approval again if any of them may have changed during a wait."""
-        while self._catalog.find(call.tool.address) is not call.tool:
+        while call.caller.client.catalog.find(call.tool.address) is not call.tool:
             call = await self.approvals.obtain(await self.rights.check(call))
         return call
 

@@ -1,17 +1,26 @@
-"""Every source's tools under one set of names."""
+"""Every source's tools under one set of names, for each client.
+
+A source publishes what it offers to its `Registration`. Each client has a `Catalog`, which names
+the tools of the registrations that it sees: those that are common to all, and those of its own
+instances. The `Registry` knows them all.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import logging
+import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import trio
 from attrs import frozen
 
 from .._addresses import source_name
-from .._config.models import Config, Entry, HttpTool, Plugin
+from .._config.models import Config, Entry, HttpTool, Naming, OwnEntry, Plugin
 from .._protocol.codec import Json
 from .names import Claim, Identity, Rank, assign_names, natural_name
 from .tools import Offer, Tool
@@ -44,45 +53,128 @@ class Notice:
     source: str
     method: str
     params: Json
-    # Takes an agent's name. The agent's rights are checked besides.
-    is_for: Callable[[str], bool]
+    # Takes a client's id. The agent's rights are checked besides.
+    is_for: Callable[[str], bool] = lambda client: True
 
 
 Watcher = Callable[[ListChanged | Notice], None]
 
 
-class Catalog:
-    """The sources that are listed, what each offers, and the names of all their tools."""
+class Registry:
+    """All the catalogs of one gateway, and what they have in common."""
 
     def __init__(self, config: Config) -> None:
-        self.sources: dict[str, Registration] = {}
+        self.config = config
+        self.catalogs: dict[Catalog, None] = {}
+        # The sources that every catalog has, unless one of its own has the name.
+        self.common: dict[str, Registration] = {}
         # The agents that may attach as sources.
         self.providers: Sequence[str] = ()
         # They are told of each offer that a source publishes, changed or not, before any client.
         self.on_offer: list[Callable[[Registration], None]] = []
-        # Sources whose list is on its way, and since when.
-        self._expected: dict[str, float] = {}
-        self._first_tools_at: float | None = None
         self._arrivals = trio.lowlevel.ParkingLot()
-        self._watchers: dict[Watcher, None] = {}
-        self._reported: set[str] = set()
-        # Built on demand, so that a hundred sources starting cost one build and not a hundred.
-        self._index: tuple[list[Tool], dict[str, Tool]] | None = None
-        self.reconfigure(config)
 
     def reconfigure(self, config: Config) -> None:
-        self.naming, self.refused = config.settings.naming, config.refused
-        self._config, self._index = config, None
-        written = (*config.agents, *config.refused, *(entry.name for entry in config.entries))
-        self._entry_names = {source_name(name): name for name in written}
+        self.config = config
+        for catalog in self.catalogs:
+            catalog.refresh()
 
-    def identity(self, source: str, name: str = "") -> Identity:
-        """That of a tool which is not listed. With no `name`, it stands for any of the source's."""
-        return Identity(self._entry_names.get(source, source), name)
+    def add_common(self, source: Registration) -> None:
+        self.common[source.name] = source
+        for catalog in self.catalogs:
+            catalog.refresh()
+
+    def registrations(self) -> list[Registration]:
+        listed = (it for catalog in self.catalogs for it in catalog.sources.values())
+        return list(dict.fromkeys([*self.common.values(), *listed]))
+
+    def tools(self) -> Iterator[Tool]:
+        """Those of every catalog, so one tool may come several times."""
+        return (tool for catalog in self.catalogs for tool in catalog.tools())
+
+    @property
+    def expected(self) -> set[str]:
+        """The sources whose list is on its way."""
+        return {it.name for it in self.registrations() if it.is_expected}
+
+    def announce(self, change: ListChanged) -> None:
+        for catalog in list(self.catalogs):
+            catalog.announce(change)
 
     def wake_waiters(self) -> None:
         """Have the conditions of `wait_until` looked at again."""
         self._arrivals.unpark_all()
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        """Wait for something that only the arrival, or the failure, of a list can change."""
+        while not condition():
+            await self._arrivals.park()
+
+
+class Catalog:
+    """The sources that one client sees, and the names of all their tools.
+
+    With `only`, it has that one source, as itself: each tool keeps its own name. A list that has
+    never been seen is waited for `patience` seconds, even if the others are there.
+    """
+
+    def __init__(self, registry: Registry, *, only: str | None = None, patience: float = 0) -> None:
+        self.registry, self.only = registry, only
+        self.sources: dict[str, Registration] = {}
+        # The entries that cannot be started for this client, each with the reason.
+        self.refused: Mapping[str, str] = {}
+        self._patience = patience
+        self._own: dict[str, Registration] = {}
+        self._first_tools_at: float | None = None
+        self._watchers: dict[Watcher, None] = {}
+        self._reported: set[str] = set()
+        # Built on demand, so that a hundred sources starting cost one build and not a hundred.
+        self._index: tuple[list[Tool], dict[str, Tool]] | None = None
+        registry.catalogs[self] = None
+        self.refresh()
+
+    def close(self) -> None:
+        del self.registry.catalogs[self]
+        self.sources, self._index = {}, None
+
+    @property
+    def naming(self) -> Naming:
+        return "bare" if self.only else self.registry.config.settings.naming
+
+    def set_own(self, name: str, source: Registration | None) -> None:
+        """Give it an instance of its own under this name, or another one, or none."""
+        before = self.sources.get(name)
+        if source is None:
+            del self._own[name]
+        else:
+            self._own[name] = source
+        self.refresh()
+        old, new = (it.offer if it else Offer() for it in (before, self.sources.get(name)))
+        if list(old.tools) != list(new.tools):
+            kinds = (old.capabilities | new.capabilities).keys() & {"prompts", "resources"}
+            for kind in ("tools", *kinds):
+                self.announce(ListChanged(None, kind, is_arrival=before is None))
+
+    def refresh(self) -> None:
+        """Take up a change in its sources, in what they offer or in the configuration."""
+        common = {name: it for name, it in self.registry.common.items() if name not in self._own}
+        self.sources = {
+            name: it
+            for name, it in (self._own | common).items()
+            if self.only in (None, name) or it.is_built_in
+        }
+        has_tools = any(it.offer.tools and not it.is_built_in for it in self.sources.values())
+        if has_tools and self._first_tools_at is None:
+            self._first_tools_at = trio.current_time()
+        self._index = None
+        self.registry.wake_waiters()
+
+    def identity(self, source: str, name: str = "") -> Identity:
+        """That of a tool which is not listed. With no `name`, it stands for any of the source's."""
+        if source in self.sources:
+            return Identity(self.sources[source].entry.name, name)
+        written = (*self.registry.config.agents, *self.refused)
+        return Identity(next((it for it in written if source_name(it) == source), source), name)
 
     def announce(self, change: ListChanged | Notice) -> None:
         for watcher in list(self._watchers):
@@ -101,18 +193,20 @@ class Catalog:
 
     @property
     def expected(self) -> Sequence[str]:
-        return list(self._expected)
+        return [name for name, source in self.sources.items() if source.is_expected]
 
-    async def wait_until(self, condition: Callable[[], object]) -> None:
-        """Wait for something that only the arrival, or the failure, of a list can change."""
-        while not condition():
-            await self._arrivals.park()
+    async def wait_settled(
+        self, *, is_brisk: bool = False, suffices: Callable[[Registration], bool] = lambda _: False
+    ) -> None:
+        """Give the lists that are on their way a while to come, but not those that `suffices`."""
 
-    async def wait_settled(self) -> None:
-        """Give the lists that are on their way a short while to come."""
-        while self._expected and (deadline := self._settling_deadline()) > trio.current_time():
-            with trio.move_on_at(deadline):
-                await self._arrivals.park()
+        def deadline() -> float:
+            awaited = [it for it in self.sources.values() if it.is_expected and not suffices(it)]
+            return max((self._awaited_until(it, is_brisk) for it in awaited), default=-math.inf)
+
+        while (until := deadline()) > trio.current_time():
+            with trio.move_on_at(until):
+                await self.registry.wait_until(lambda: deadline() != until)
 
     def tools(self) -> Sequence[Tool]:
         return self._indexed()[0]
@@ -121,11 +215,12 @@ class Catalog:
         """Look a tool up by its listed name, its address, or its name for model APIs."""
         return self._indexed()[1].get(name)
 
-    def _settling_deadline(self) -> float:
-        since = max(self._expected.values())
+    def _awaited_until(self, source: Registration, is_brisk: bool) -> float:
+        since = source.expected_since or 0
+        patience = 0 if is_brisk or source.has_listed else self._patience
         if self._first_tools_at is None:
-            return since + _FIRST_TOOLS_SECONDS
-        return max(since, self._first_tools_at) + _STRAGGLER_SECONDS
+            return since + max(patience, _FIRST_TOOLS_SECONDS)
+        return max(since + patience, max(since, self._first_tools_at) + _STRAGGLER_SECONDS)
 
     def _indexed(self) -> tuple[list[Tool], dict[str, Tool]]:
         if self._index is None:
@@ -137,6 +232,7 @@ class Catalog:
         return self._index
 
     def _name_tools(self) -> list[Tool]:
+        config = self.registry.config
         offers = {
             Claim(source, tool.definition["name"], tool.rank, tool.rank is Rank.LOCAL): tool
             for source, registration in self.sources.items()
@@ -144,22 +240,25 @@ class Catalog:
         }
         listed, clashes = assign_names(offers, self.naming, sources=self.sources)
         fallbacks = listed if self.naming == "hermes" else assign_names(offers, "hermes")[0]
-        for report in (reports := set(map(str, clashes))) - self._reported:
+        known = set().union(*(catalog._reported for catalog in self.registry.catalogs))
+        for report in (reports := set(map(str, clashes))) - known:
             logger.warning("%s", report)
         self._reported = reports
 
         taken = set(listed.values())
         tools = []
         for claim, offered in offers.items():
-            name, fallback = listed[claim], fallbacks[claim]
-            entry = self.sources[claim.source].entry
-            natural = natural_name(claim, self.naming)
+            name, fallback, source = listed[claim], fallbacks[claim], self.sources[claim.source]
+            # A rule means the same whether or not a client sees the source as itself.
+            natural = natural_name(claim, config.settings.naming)
+            ruled = natural if self.only else name
             tool = Tool(
                 source=claim.source,
-                entry=entry,
-                config=self._config,
+                scope=source.scope,
+                entry=source.entry,
+                config=config,
                 offered=offered,
-                identity=Identity(entry.name, claim.name, natural, name, claim.rank),
+                identity=Identity(source.entry.name, claim.name, natural, ruled, claim.rank),
                 name=claim.name,
                 address=f"{claim.source}.{claim.name}",
                 listed_name=name,
@@ -171,22 +270,28 @@ class Catalog:
 
 
 class Registration:
-    """A source's place in the catalog, which only that source and the reload write to.
+    """What one source, or one instance of a server, offers. Only that writes to it.
 
     A source that was removed goes on for a while, to finish its calls. What it then says is
     ignored, since its name may be another's.
     """
 
-    def __init__(self, catalog: Catalog, entry: Entry) -> None:
+    def __init__(self, registry: Registry, entry: Entry, source: Any, project: Path | None) -> None:
         self.name = source_name(entry.name)
         self.entry = entry
+        # What takes its calls, which is a `Destination`.
+        self.source = source
+        # Its name in the store, where the servers that two projects call by one name must differ.
+        self.scope = self.name if project is None else f"{self.name}@{_label(project)}"
         self.offer = Offer()
         self.has_listed = False
+        # What it has said of itself while its first list is still on its way.
+        self.greeting: Offer | None = None
+        self.expected_since: float | None = trio.current_time()
         # The gateways behind it, if it is one.
         self.gateways: frozenset[str] = frozenset()
-        self._catalog = catalog
-        catalog.sources[self.name] = self
-        self.expect()
+        self._registry = registry
+        self._is_removed = False
 
     @property
     def is_local(self) -> bool:
@@ -194,38 +299,43 @@ class Registration:
         return isinstance(self.entry, Plugin | HttpTool)
 
     @property
+    def is_built_in(self) -> bool:
+        return type(self.entry) is OwnEntry
+
+    @property
     def is_expected(self) -> bool:
-        return self._is_current and self.name in self._catalog._expected
+        return self.expected_since is not None
 
     def reconfigure(self, entry: Entry) -> None:
-        self.entry, self._catalog._index = entry, None
+        self.entry = entry
+        self._refresh()
 
     def expect(self) -> None:
         """Note that a new list is on its way, to be ended by `publish` or `stop_expecting`."""
-        if self._is_current:
-            self._catalog._expected.setdefault(self.name, trio.current_time())
+        if self.expected_since is None:
+            self.expected_since = trio.current_time()
 
     def stop_expecting(self) -> None:
-        if self._is_current:
-            self._catalog._expected.pop(self.name, None)
-            self._catalog.wake_waiters()
+        self.expected_since = None
+        self._registry.wake_waiters()
+
+    def greet(self, greeting: Offer) -> None:
+        self.greeting = greeting
+        self._registry.wake_waiters()
 
     def publish(self, offer: Offer, *, is_news: bool = False) -> None:
         """Replace what it offers. Clients are told if the tools differ, or if it `is_news`."""
-        if not self._is_current:
+        if self._is_removed:
             return
-        catalog, is_arrival = self._catalog, not self.has_listed
-        has_changed = list(offer.tools) != list(self.offer.tools)
+        is_arrival, has_changed = not self.has_listed, list(offer.tools) != list(self.offer.tools)
         self.offer, self.has_listed = offer, True
         self.stop_expecting()
-        if offer.tools and not offer.tools[0].is_built_in and catalog._first_tools_at is None:
-            catalog._first_tools_at = trio.current_time()
         if has_changed:
-            catalog._index = None
-        for listener in catalog.on_offer:
+            self._refresh()
+        for listener in self._registry.on_offer:
             listener(self)
         if has_changed or is_news:
-            catalog.announce(ListChanged(self.name, "tools", is_arrival))
+            self.announce(ListChanged(self.name, "tools", is_arrival))
 
     def note_gateways(self, gateways: frozenset[str]) -> None:
         """A gateway in front of this one learns of them from our list of tools."""
@@ -234,27 +344,36 @@ class Registration:
             self.announce(ListChanged(self.name, "tools", not self.has_listed))
 
     def announce(self, news: ListChanged | Notice) -> None:
-        if self._is_current:
-            self._catalog.announce(news)
+        for catalog in self._catalogs():
+            catalog.announce(news)
 
     def withdraw(self) -> None:
         """Take it as never having listed."""
-        if self._is_current:
-            self._clear()
+        catalogs, kinds = (
+            self._catalogs(),
+            self.offer.capabilities.keys() & {"prompts", "resources"},
+        )
+        self.offer, self.has_listed, self.gateways = Offer(), False, frozenset()
+        self.stop_expecting()
+        for catalog in catalogs:
+            catalog.refresh()
+            for kind in ("tools", *kinds):
+                catalog.announce(ListChanged(None, kind))
 
     def remove(self) -> None:
-        self.stop_expecting()
-        del self._catalog.sources[self.name]
-        self._clear()
+        self._is_removed = True
+        if self._registry.common.get(self.name) is self:
+            del self._registry.common[self.name]
+        self.withdraw()
 
-    @property
-    def _is_current(self) -> bool:
-        return self._catalog.sources.get(self.name) is self
+    def _catalogs(self) -> list[Catalog]:
+        return [it for it in self._registry.catalogs if it.sources.get(self.name) is self]
 
-    def _clear(self) -> None:
-        kinds = self.offer.capabilities.keys() & {"prompts", "resources"}
-        self.offer, self.has_listed, self.gateways = Offer(), False, frozenset()
-        self._catalog._index = None
-        self.stop_expecting()
-        for kind in ("tools", *kinds):
-            self._catalog.announce(ListChanged(None, kind))
+    def _refresh(self) -> None:
+        for catalog in self._catalogs():
+            catalog.refresh()
+
+
+def _label(project: Path) -> str:
+    name = re.sub(r"[^\w-]", "_", project.name, flags=re.ASCII)
+    return f"{name}-{hashlib.sha256(bytes(project)).hexdigest()[:6]}"

@@ -28,8 +28,12 @@ class IdlePattern:
 
 def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
     """A pattern that names a source which has not listed its tools is given the benefit."""
-    named = [*catalog.sources, *catalog.providers, *config.refused, *config.disabled]
+    named = [*catalog.sources, *catalog.registry.providers, *config.refused, *config.disabled]
+    # Servers that have no instance in this catalog may have any tool.
+    named += [entry.name for entry in config.servers if source_name(entry.name) not in named]
+    named += [name for project in config.projects.values() for name in project.of_project]
     absent = {name for name in named if not catalog.has_listed(source_name(name))}
+    absent |= {name for project in config.projects.values() for name in project.of_project}
     local = {name for name, source in catalog.sources.items() if source.is_local}
     known = [tool.identity for tool in catalog.tools()]
     known += [catalog.identity(name) for name in named]

@@ -25,6 +25,8 @@ class Offer:
     # What it has besides tools, in the form of MCP's capabilities.
     capabilities: Json = field(factory=dict)
     instructions: str | None = None
+    # MCP's `serverInfo`, for a client that sees the source as itself.
+    info: Json = field(factory=dict)
     # The tools that it knows of but offers to nobody, each with the reason.
     withheld: Mapping[str, str] = field(factory=dict)
     # The patterns of its entry's `exclude` that cover none of its tools.
@@ -40,6 +42,8 @@ class Tool:
     """
 
     source: str
+    # The source's name in the store, which for a project's server tells the project too.
+    scope: str
     entry: Entry
     config: Config
     offered: OfferedTool
@@ -50,6 +54,11 @@ class Tool:
     # The listed name if model APIs accept that, else one that they do.
     model_name: str
     definition: Json
+
+    @property
+    def key(self) -> str:
+        """Its address in the store, by which pins, approvals and grants go."""
+        return f"{self.scope}.{self.name}"
 
     @cached_property
     def plan(self) -> Plan:

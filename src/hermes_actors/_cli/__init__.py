@@ -25,6 +25,7 @@ _COMMANDS = {
         "connect.link.connect",
         "Link a client's stdio to the shared gateway, which is started if need be.",
     ),
+    "status": ("status.status", "Say what needs attention, and which clients are connected."),
     "stop": ("gateway.stop", "End a running gateway, and wait until it is gone."),
     "demo": ("demo.demo", "Kill a server in the middle of a call, and watch the gateway carry on."),
     "bridge": ("hermes.bridge", "Serve Hermes's conversations on stdio."),

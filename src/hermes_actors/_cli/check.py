@@ -76,7 +76,7 @@ def check(
     as_json: JsonOption = False,
 ) -> int:
     join_running_replica(path)
-    config = _eager(load(path), names or [])
+    config = _eager(load(path).here(), names or [])
     rows = [*try_sources(config, with_rules=not names), *_try_home(), *_try_store(config)]
     if as_json:
         print_json(list(map(asdict, rows)))
@@ -90,8 +90,7 @@ def try_sources(config: Config, *, with_rules: bool = False) -> list[Row]:
     for warning in config.warnings:
         console(stderr=True).print(printable(f"warning: {redactor.text(warning)}"), soft_wrap=True)
     # A failure has its row. What is wrong with a list of tools is only logged.
-    for module in ("source", "listing"):
-        logging.getLogger(f"hermes_actors._sources.mcp.{module}").setLevel(logging.WARNING)
+    logging.getLogger("hermes_actors._sources.mcp.listing").setLevel(logging.WARNING)
     with logging_to_stderr(redactor, logging.ERROR), claim_stdio():
         return trio.run(_try_all, config, redactor, with_rules)
 
@@ -179,7 +178,7 @@ def _row(core: Core, status: SourceStatus) -> Row:
         return Row(name=name, state="starting")
     tokens = sum(it.tokens for it in core.catalog.tools() if it.source == name)
     # The only way to try an endpoint would be to call it.
-    state = "not tried" if isinstance(core.sources.running[name].entry, HttpTool) else "ok"
+    state = "not tried" if isinstance(core.catalog.sources[name].entry, HttpTool) else "ok"
     return Row(name=name, state=state, protocol=status.protocol, tools=status.tools, tokens=tokens)
 
 

@@ -55,6 +55,8 @@ def _lines(actor: Actor) -> Iterator[str]:
 
 
 def _details(actor: Actor) -> Iterator[str]:
+    if actor.get("serves"):
+        yield f"for {actor['serves']}"
     if actor["pid"]:
         yield f"pid {actor['pid']}"
     if (actor["pid"] or not actor["children"]) and actor["uptime"] is not None:

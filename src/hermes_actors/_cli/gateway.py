@@ -4,6 +4,10 @@ import sys
 import time
 import webbrowser
 from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from .._errors import GatewayError
 from .._gateway.changes import Change
@@ -20,15 +24,22 @@ _STOP_SECONDS, _STOP_POLL_SECONDS = 180, 0.05
 
 def restart(
     name: str,
+    project: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Only this project's instances.")
+    ] = None,
     gateway: GatewayOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> int:
     lease = choose_gateway(gateway, config, may_guess=False)
-    status = request(lease, "restart", {"name": name}, timeout=60)
-    is_up = status["state"] == "running"
+    status = request(
+        lease, "restart", {"name": name, "project": project and str(project.resolve())}, timeout=60
+    )
+    is_up = status["state"] in ("running", "idle")
     if as_json:
         print_json(status)
+    elif status["state"] == "idle":
+        say(f"{name} is not running. It starts when a client needs it.")
     elif is_up:
         say(f"Restarted {name}" + (f" as pid {status['pid']}." if status["pid"] else "."))
     else:
@@ -36,10 +47,21 @@ def restart(
     return 0 if is_up else 1
 
 
-def stop(gateway: GatewayOption = None, config: ConfigOption = None) -> None:
+def stop(
+    when_idle: Annotated[
+        bool, typer.Option("--when-idle", help="First wait for calls to end.")
+    ] = False,
+    gateway: GatewayOption = None,
+    config: ConfigOption = None,
+) -> None:
     lease, leases = choose_gateway(gateway, config, may_guess=False), Leases(find_home())
     with suppress(GatewayError):  # It may be gone before it has answered.
-        request(lease, "stop", {}, timeout=_PATIENCE_SECONDS)
+        request(
+            lease,
+            "stop",
+            {"when_idle": when_idle},
+            timeout=None if when_idle else _PATIENCE_SECONDS,
+        )
     deadline = time.monotonic() + _STOP_SECONDS
     while leases.is_alive(lease.id):
         if time.monotonic() > deadline:

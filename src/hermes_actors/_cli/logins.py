@@ -44,7 +44,7 @@ def login(
     as_json: JsonOption = False,
 ) -> None:
     join_running_replica(path)
-    config = load(path, sources_alone=True)
+    config = load(path, sources_alone=True).here()
     server = _find_server(config, name)
     assert server.oauth is not None
     if not (adopting or server.oauth.flow == "client_credentials" or has_terminal()):
@@ -72,7 +72,7 @@ def logout(
     name: str, path: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
 ) -> None:
     join_running_replica(path)
-    with _open_logins(config := load(path, sources_alone=True), path) as logins:
+    with _open_logins(config := load(path, sources_alone=True).here(), path) as logins:
         server, outcomes, are_more = _log_out(config, logins, name)
     was_logged_in = any(had_login for had_login, _ in outcomes)
     failure = next((failure for _, failure in outcomes if failure), None)

@@ -20,7 +20,7 @@ from .stderr_log import logging_to_stderr
 
 def on_own_tree(path: Path | None, method: str, params: Json) -> Json:
     join_running_replica(path)
-    config = load(path)
+    config = load(path).here()
     find_agent(config, params["agent"])
     if method == "call":  # Start only the sources that it may need.
         name, naming = params["name"], config.settings.naming

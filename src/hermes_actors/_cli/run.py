@@ -36,6 +36,9 @@ def run(
         str | None, typer.Option(metavar="HOST:PORT", help="Serve /mcp and /ws at this address.")
     ] = None,
     agent: AgentOption = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --stdio, serve this one as itself.")
+    ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Reload when the file changes.")] = False,
     store: StoreOption = None,
     on_demand: Annotated[bool, typer.Option("--on-demand", hidden=True)] = False,
@@ -51,6 +54,8 @@ def run(
 
     if agent is not None and not stdio:
         raise typer.BadParameter("--agent goes with --stdio. On HTTP, a token names the agent")
+    if source is not None and not stdio:
+        raise typer.BadParameter("--source goes with --stdio. On HTTP, use the route /mcp/NAME")
     config = as_asked(lookup.load_to_start(path))
     find_agent(config, agent)
     redactor, listens = Redactor(config.secrets), listen is not None or not stdio
@@ -68,6 +73,7 @@ def run(
                 watch=watch,
                 stdio=pipes,
                 agent=agent,
+                source=source,
                 on_listening=_report if listens else None,
                 on_login=show_login if not stdio and has_terminal() else None,
             )
@@ -88,7 +94,7 @@ def _run_on_demand(path: Path | None) -> None:
                 redactor,
                 load=load,
                 watch=True,
-                ends_when_idle=True,
+                is_on_demand=True,
                 on_ready=release_start_lock,
             )
         )

@@ -1,5 +1,6 @@
 """`list-tools` and `call`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -78,7 +79,8 @@ def _ask(
 ) -> Json:
     if gateway is not None or (path is None and running_gateways()):
         lease = choose_gateway(gateway, path, may_guess=method == "tools")
-        return request(lease, method, params, timeout=timeout)
+        here = {"folder": os.getcwd(), "env": dict(os.environ)}
+        return request(lease, method, params | here, timeout=timeout)
     from .own_tree import on_own_tree
 
     return on_own_tree(path, method, params)

@@ -1,20 +1,31 @@
 """What all the clients of one gateway share."""
 
+from collections.abc import Callable
+
 import trio
 
+from .._calls.destination import SourceStatus
 from .._calls.pipeline import Pipeline
-from .._catalog.catalog import Catalog
 from .._config.models import Settings
 from .._relay.relay import Relay
+from .._sources.clients import Clients
 from .held_calls import HeldCalls
 
 
 class Backend:
     """The gateway, as its fronts see it."""
 
-    def __init__(self, catalog: Catalog, calls: Pipeline, relay: Relay, gateway_id: str) -> None:
+    def __init__(
+        self,
+        clients: Clients,
+        calls: Pipeline,
+        relay: Relay,
+        statuses: Callable[[], list[SourceStatus]],
+        gateway_id: str,
+    ) -> None:
         self.gateway_id = gateway_id
-        self.catalog = catalog
+        self.clients = clients
+        self.statuses = statuses
         self.calls = calls
         self.relay = relay
         self.live = calls.live

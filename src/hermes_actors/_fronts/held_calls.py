@@ -14,7 +14,7 @@ from typing import Never
 import trio
 
 from .._calls.background import Background
-from .._calls.call import Question
+from .._calls.client import Question
 from .._errors import RpcError
 from .._protocol.codec import Json
 from .._protocol.headers import NAME_PARAMS

@@ -10,9 +10,10 @@ from .._errors import CHECK_ITS_EFFECT, RpcError
 from .._platform.pipes import Stdio, open_pump
 from .._protocol.jsonrpc import INTERNAL_ERROR
 from .._protocol.outbox import Outbox
+from .._sources.clients import Arrival
 from ..actors import Context
 from .backend import Backend
-from .client import Client
+from .conversation import Conversation
 from .frames import receive_frame
 
 _FLUSH_SECONDS = 2
@@ -20,14 +21,18 @@ _CUT_OFF = f"The request was cut off inside the gateway. It {CHECK_ITS_EFFECT}"
 
 
 async def stdio_front(
-    ctx: Context[Never], backend: Backend, principal: Principal, stdio: Stdio
+    ctx: Context[Never], backend: Backend, principal: Principal, stdio: Stdio, arrival: Arrival
 ) -> None:
     ctx.ready()
-    await serve_pipes(backend, principal, stdio, stays_open=True)
+    await serve_pipes(backend, principal, stdio, arrival, stays_open=True)
 
 
 async def serve_pipes(
-    backend: Backend, principal: Principal, stdio: Stdio, stays_open: bool = False
+    backend: Backend,
+    principal: Principal,
+    stdio: Stdio,
+    arrival: Arrival | None = None,
+    stays_open: bool = False,
 ) -> None:
     """Serve one client until cancelled, and set `stdio.ended` when it hangs up.
 
@@ -45,7 +50,7 @@ async def serve_pipes(
         stdio.input, stdio.output, outbox, limit, on_broken=on_broken, flush_seconds=_FLUSH_SECONDS
     )
     async with pumping as pump, trio.open_nursery() as requests:
-        client = Client(backend, principal, outbox, requests)
+        client = Conversation(backend, principal, outbox, requests, arrival=arrival)
         client.peer.cut_off = RpcError(INTERNAL_ERROR, _CUT_OFF) if stays_open else None
         with client.connected():
             await pump.read(partial(receive_frame, client.peer, limit=limit))

@@ -20,7 +20,9 @@ _MAX_SUBSCRIPTIONS = 1000
 class Subscriber:
     """A legacy session, or one `subscriptions/listen` request. Close it to unsubscribe."""
 
-    def __init__(self, backend: Backend, caller: Caller, send: Callable[[str, Json], None]) -> None:
+    def __init__(
+        self, backend: Backend, caller: Callable[[], Caller], send: Callable[[str, Json], None]
+    ) -> None:
         self.lists: set[str] = set()
         self.has_listed = False
         self.other_methods: set[str] = set()
@@ -29,10 +31,10 @@ class Subscriber:
         self._caller = caller
         self._send = send
         self._subscriptions: dict[str, tuple[str, str, Callable[[], None]]] = {}
-        self._known_sources = set(filter(self._may_know, backend.catalog.sources))
+        self._known_sources = set(filter(self._may_know, caller().catalog.sources))
 
     async def subscribe(self, uri: str) -> None:
-        source, own_uri, unsubscribe = await self._backend.relay.subscribe(uri, self._caller)
+        source, own_uri, unsubscribe = await self._backend.relay.subscribe(uri, self._caller())
         self.unsubscribe(uri)
         # Counted only now, since others may have been made meanwhile.
         if len(self._subscriptions) >= _MAX_SUBSCRIPTIONS:
@@ -51,7 +53,7 @@ class Subscriber:
 
     def hear(self, news: ListChanged | Notice) -> None:
         if news.source is None:
-            self._known_sources = set(filter(self._may_know, self._backend.catalog.sources))
+            self._known_sources = set(filter(self._may_know, self._caller().catalog.sources))
         elif self._may_know(news.source):
             self._known_sources.add(news.source)
         elif news.source in self._known_sources and isinstance(news, ListChanged):
@@ -61,7 +63,7 @@ class Subscriber:
         if isinstance(news, ListChanged):
             if news.kind in self.lists and (self.has_listed or not news.is_arrival):
                 self._send(f"notifications/{news.kind}/list_changed", {})
-        elif not news.is_for(self._caller.agent.name):
+        elif not news.is_for(self._caller().client.id):
             return
         elif news.method == "notifications/resources/updated":
             self._hear_update(news)
@@ -70,7 +72,7 @@ class Subscriber:
 
     def _hear_update(self, news: Notice) -> None:
         updated = str(news.params.get("uri"))
-        permitted = readers("resources", self._backend.catalog, self._caller.agent)
+        permitted = readers("resources", self._caller().catalog, self._caller().agent)
         if all(reader.source != news.source for reader in permitted):
             return
         shown = {
@@ -82,7 +84,7 @@ class Subscriber:
             self._send(news.method, {**news.params, "uri": uri})
 
     def _may_know(self, source: str) -> bool:
-        return may_use_source(self._caller.agent, source, self._backend.catalog)
+        return may_use_source(self._caller().agent, source, self._caller().catalog)
 
 
 def _is_within(uri: str, subscribed: str) -> bool:
@@ -91,7 +93,7 @@ def _is_within(uri: str, subscribed: str) -> bool:
     return uri == subscribed or uri.startswith((f"{stem}/", f"{stem}#", f"{stem}?"))
 
 
-async def listen(backend: Backend, caller: Caller, request: Incoming) -> Json:
+async def listen(backend: Backend, caller: Callable[[], Caller], request: Incoming) -> Json:
     limit = backend.settings.limits.max_sessions
     if backend.listeners >= limit:
         raise RpcError(INVALID_REQUEST, f"The gateway already has {limit} listeners (max_sessions)")
@@ -105,7 +107,7 @@ async def listen(backend: Backend, caller: Caller, request: Incoming) -> Json:
         with closing(Subscriber(backend, caller, send)) as subscriber:
             agreed = await _agree(subscriber, as_object(request.params.get("notifications")))
             send("notifications/subscriptions/acknowledged", {"notifications": agreed})
-            with backend.catalog.watching(subscriber.hear):
+            with caller().catalog.watching(subscriber.hear):
                 await backend.closing.wait()
     finally:
         backend.listeners -= 1

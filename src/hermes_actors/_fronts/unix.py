@@ -2,8 +2,8 @@
 
 The control socket takes the owner's commands, as lines of JSON-RPC.
 
-The other is for `connect` links. A link sends one line that names its agent, and gets one back.
-After that it speaks MCP, as on stdio.
+The other is for `connect` links. A link sends one line that says who and where it is, and gets one
+back. After that it speaks MCP, as on stdio.
 """
 
 import logging
@@ -13,19 +13,22 @@ from functools import partial
 from pathlib import Path
 from typing import Never
 
+import msgspec
 import trio
 from attrs import frozen
 
 from .._config.live import Principal
+from .._config.models import Place
 from .._errors import CONFIG_ERROR, ConfigError, RpcError
 from .._in_flight import InFlight
 from .._platform.pipes import Stdio, open_pump, read_line, write_all
 from .._platform.sockets import listen_unix
-from .._protocol.codec import Json, as_object, decode, encode
+from .._protocol.codec import Json, decode, encode
 from .._protocol.jsonrpc import INTERNAL_ERROR
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Incoming, Peer
 from .._protocol.requests import Request
+from .._sources.clients import Arrival
 from .._store.engines.connection import StoreError
 from ..actors import Context
 from .backend import Backend
@@ -35,6 +38,7 @@ from .stdio import serve_pipes
 logger = logging.getLogger(__name__)
 
 _GREETING_SECONDS = 10
+_MAX_GREETING_BYTES = 8 * 1024 * 1024
 _ADVICE = "If the file was just edited, run `hermes-actors reload`."
 
 Serve = Callable[[str, Json], Awaitable[Json]]
@@ -98,6 +102,17 @@ class _Handler:
         return True
 
 
+class _Greeting(msgspec.Struct):
+    """A link's first line."""
+
+    folder: str
+    env: dict[str, str]
+    agent: str | None = None
+    source: str | None = None
+    pid: int | None = None
+    stateful: tuple[str, ...] = ()
+
+
 class LinkFront:
     """Serves `connect` links, and counts them so that an idle gateway can end."""
 
@@ -113,21 +128,35 @@ class LinkFront:
     async def _serve(self, connection: trio.socket.SocketType) -> None:
         self.arrivals += 1
         with self.links:
-            if (principal := await self._greet(connection.fileno())) is not None:
-                pipes = Stdio(connection.fileno(), connection.fileno())
+            if (greeting := await self._greet(connection.fileno())) is not None:
+                pipes, (principal, arrival) = (
+                    Stdio(connection.fileno(), connection.fileno()),
+                    greeting,
+                )
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(serve_pipes, self._backend, principal, pipes)
+                    nursery.start_soon(serve_pipes, self._backend, principal, pipes, arrival)
                     await pipes.ended.wait()
                     nursery.cancel_scope.cancel()
 
-    async def _greet(self, descriptor: int) -> Principal | None:
+    async def _greet(self, descriptor: int) -> tuple[Principal, Arrival] | None:
         with trio.move_on_after(_GREETING_SECONDS), suppress(ValueError):
-            agent = as_object(decode(await read_line(descriptor))).get("agent")
+            line = await read_line(descriptor, _MAX_GREETING_BYTES)
             try:
-                principal = self._find_principal(None if agent is None else str(agent))
-            except ConfigError as error:
-                await write_all(descriptor, encode({"error": f"{error} {_ADVICE}"}) + b"\n")
+                said = msgspec.convert(decode(line), _Greeting)
+                principal = self._find_principal(said.agent)
+            except msgspec.ValidationError:
+                error = "This link is of another version than the gateway. Restart its client."
+            except ConfigError as unknown:
+                error = f"{unknown} {_ADVICE}"
             else:
                 await write_all(descriptor, b"{}\n")
-                return principal
+                place = Place(Path(said.folder), said.env)
+                return principal, Arrival(
+                    place=place,
+                    source=said.source,
+                    pid=said.pid,
+                    stateful=said.stateful,
+                    is_link=True,
+                )
+            await write_all(descriptor, encode({"error": error}) + b"\n")
         return None

@@ -11,7 +11,7 @@ from .._config.live import Principal
 from .._config.models import Agent
 from .._protocol.attachment import REPLACED, Socket
 from .._sources.attached import attached_source
-from .._sources.mcp.source import McpSource
+from .._sources.mcp.instance import Instance
 from .._sources.services import Services
 from ..actors import ActorUnavailable, Context, Supervisor
 
@@ -20,7 +20,7 @@ from ..actors import ActorUnavailable, Context, Supervisor
 class _Attachment:
     principal: Principal
     socket: Socket
-    source: McpSource
+    source: Instance
 
 
 class Providers:
@@ -28,12 +28,12 @@ class Providers:
 
     def __init__(self, services: Services, parent: Supervisor) -> None:
         self._services = services
-        self._catalog = services.catalog
+        self._registry = services.registry
         self._parent = parent
         self._attached: dict[str, _Attachment] = {}
 
     def statuses(self) -> list[SourceStatus]:
-        away = [name for name in self._catalog.providers if name not in self._attached]
+        away = [name for name in self._registry.providers if name not in self._attached]
         present = [attachment.source.status() for attachment in self._attached.values()]
         return [*present, *(SourceStatus(name=name, state="detached") for name in away)]
 
@@ -51,7 +51,7 @@ class Providers:
     def reconcile(self) -> None:
         """Drop those who have lost the right, or the name."""
         agents = self._services.config.agents.values()
-        self._catalog.providers = [source_name(a.name) for a in agents if not self.refusal(a)]
+        self._registry.providers = [source_name(a.name) for a in agents if not self.refusal(a)]
         for attachment in list(self._attached.values()):
             if self.refusal(attachment.principal.agent) is not None:
                 self._detach(attachment)
@@ -65,6 +65,7 @@ class Providers:
             self._detach(older)
         source = attached_source(principal.agent.name, socket, self._services)
         attachment = self._attached[source.name] = _Attachment(principal, socket, source)
+        self._registry.add_common(source.registration)
         try:
             await source.start(self._parent)
             await socket.closed.wait()
@@ -82,6 +83,6 @@ class Providers:
             attachment.source.delist()
 
 
-async def _stop(ctx: Context[Never], source: McpSource) -> None:
+async def _stop(ctx: Context[Never], source: Instance) -> None:
     ctx.ready()
     await source.stop()

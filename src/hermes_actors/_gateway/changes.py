@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve, fields, frozen
 
+from .._addresses import source_name
+
 if TYPE_CHECKING:  # `reload` prints changes, and must not pay for the loader.
-    from .._config.models import Config, Settings, SourceEntry
+    from .._config.models import Config, Server, Settings, SourceEntry
 
 _FIXED_AT_START = ("host", "port", "tls")
 
@@ -57,6 +59,35 @@ def changed_sections(old: Config, new: Config) -> Iterator[Change]:
     ]:
         if getattr(old, key) != getattr(new, key):
             yield Change("updated", name)
+
+
+def changed_servers(old: Config, new: Config) -> Iterator[Change]:
+    """What became of each MCP server's entry. A project's is named with its project."""
+
+    def by_label(config: Config) -> dict[str, Server]:
+        found = {source_name(it.name): it for it in config.servers}
+        for path, project in config.projects.items():
+            found |= {f"{source_name(it.name)} ({path})": it for it in project.entries}
+        return found
+
+    before, after = by_label(old), by_label(new)
+    broken = {
+        f"{source_name(name)} ({path})": why
+        for path, project in new.projects.items()
+        for name, why in project.refused.items()
+    }
+    for label in (it for it in before if it not in after):
+        yield (
+            Change("kept", label, f"as it was. {broken[label]}")
+            if label in broken
+            else Change("stopped", label)
+        )
+    for label, server in after.items():
+        if label not in before:
+            yield Change("started", label)
+        elif before[label] != server:
+            action = "restarted" if before[label].differs_at_start(server) else "updated"
+            yield Change(action, label, f"changed: {', '.join(differences(before[label], server))}")
 
 
 def differences(old: SourceEntry | Settings, new: SourceEntry | Settings) -> list[str]:

@@ -3,16 +3,16 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from typing import Any
 
 from attrs import frozen
 
+from .._calls.call import Caller
 from .._calls.pipeline import Pipeline
 from .._calls.steps.approval import Approver
 from .._calls.steps.validation import checker
-from .._catalog.catalog import Catalog
+from .._catalog.catalog import Catalog, Registry
 from .._config.live import LiveConfig, Principal
-from .._config.models import OWNER, Agent, Config
+from .._config.models import OWNER, Agent, Config, Place
 from .._errors import ConfigError
 from .._observe.journal import Journal
 from .._observe.redaction import Redactor
@@ -20,9 +20,9 @@ from .._observe.source_log import SourceLog
 from .._platform.reaper import open_families, reaper
 from .._protocol.codec import Json
 from .._relay.relay import Relay
+from .._sources.clients import Clients
 from .._sources.oauth.login import ShowLogin
 from .._sources.services import Services
-from .._sources.source import Source
 from .._store.engines.database import Database
 from .._store.leases import Lease
 from .._store.store import Store, open_store
@@ -42,7 +42,8 @@ class Core:
     # Only with a shared store.
     presence: Presence | None
     redactor: Redactor
-    catalog: Catalog
+    registry: Registry
+    clients: Clients
     calls: Pipeline
     relay: Relay
     root: Supervisor
@@ -55,6 +56,17 @@ class Core:
     def principal(self, agent: str | None) -> Principal:
         """For an agent that is named by the owner, and so needs no token."""
         return Principal(self.live, find_agent(self.config, agent), by_token=False)
+
+    def caller(self, agent: str | None, session_id: str = "") -> Caller:
+        """For such an agent when it is no local client."""
+        principal = self.principal(agent)
+        client = self.clients.of_agent(principal.admitted.name)
+        return Caller(principal=principal, client=client, session_id=session_id)
+
+    @property
+    def catalog(self) -> Catalog:
+        """The owner's, outside any project."""
+        return self.clients.of_agent(OWNER.name).catalog
 
 
 def find_agent(config: Config, name: str | None) -> Agent:
@@ -80,14 +92,17 @@ async def open_core(
     on_send: Callable[[str, str], Awaitable[Json | None]] | None = None,
     given_resources: Mapping[str, Opener] | None = None,
     is_brief: bool = False,
+    is_eager: bool = True,
+    own_place: Place | None = None,
     owns_process: bool = True,
 ) -> AsyncIterator[Core]:
     """Start the tree. The servers are still starting when this yields.
 
     A tree that `is_brief` ends with its first call, so it runs none in the background. One that
-    `owns_process` ends whatever an inline plugin starts in it.
+    `owns_process` ends whatever an inline plugin starts in it. One that `is_eager` starts its MCP
+    servers before any client has come. `own_place` is as in `Clients`.
     """
-    live, catalog = LiveConfig(config), Catalog(config)
+    live, registry = LiveConfig(config), Registry(config)
     shared = config.store
     path, url = str(config.path) if config.path else None, shared.url if shared else None
     with (
@@ -97,11 +112,8 @@ async def open_core(
     ):
         presence = Presence(store, session) if shared else None
         journal = Journal(home, store, live, redactor)
-        listed: dict[str, Source[Any]] = {}
-        calls = Pipeline(
-            live, catalog, listed, store, journal, redactor, on_approval, is_brief=is_brief
-        )
-        relay = Relay(catalog, listed, calls)
+        calls = Pipeline(live, registry, store, journal, redactor, on_approval, is_brief=is_brief)
+        relay = Relay(calls)
         if presence is not None:
             await presence.join()
         async with (
@@ -122,8 +134,7 @@ async def open_core(
                 live=live,
                 home=home,
                 store=store,
-                catalog=catalog,
-                sources=listed,
+                registry=registry,
                 families=families,
                 redactor=redactor,
                 resources=resources,
@@ -136,15 +147,17 @@ async def open_core(
             parent = await root.spawn_supervisor(name="sources", ordered=False, intensity=None)
             await root.spawn(relay.listings.run, name="listings")
             await root.spawn(calls.tasks.run, name="tasks")
-            sources = Sources(services, parent, calls)
-            await sources.start(check_patterns=not is_brief)
+            clients = Clients(services, parent, calls.pins, own_place)
+            sources = Sources(services, parent, calls, clients)
+            await sources.start(is_eager=is_eager, check_patterns=not is_brief)
             yield Core(
                 live=live,
                 home=home,
                 store=store,
                 presence=presence,
                 redactor=redactor,
-                catalog=catalog,
+                registry=registry,
+                clients=clients,
                 calls=calls,
                 relay=relay,
                 root=root,

@@ -51,7 +51,7 @@ class Gateway:
         self, format: Literal["mcp", "openai", "anthropic"] = "mcp", *, agent: str | None = None
     ) -> list[Json]:
         """Return the definitions of the tools that are known now. `call` takes all their names."""
-        tools = self._core.calls.listing(self._core.principal(agent).agent)
+        tools = self._core.calls.listing(self._core.caller(agent))
         if format == "mcp":
             return [decode_own(encode(definition)) for _, definition in tools]
         if format not in ("openai", "anthropic"):
@@ -89,8 +89,10 @@ class Gateway:
         """
         await trio.lowlevel.checkpoint()  # A call that is refused would otherwise have none.
         elicit = on_elicitation and _answering(on_elicitation)
+        principal = self._core.principal(agent)
         caller = Caller(
-            principal=self._core.principal(agent),
+            principal=principal,
+            client=self._core.clients.of_agent(principal.admitted.name),
             # Calls that would answer questions alike need not be told apart.
             session_id=f"embedded-{agent or 'owner'}-{id(on_elicitation):x}",
             on_progress=on_progress and _contained(on_progress),
@@ -119,10 +121,10 @@ class Gateway:
 
         That includes the logins that `on_login` is showing.
         """
-        catalog, sources = self._core.catalog, self._core.sources
+        registry, sources = self._core.registry, self._core.sources
         await trio.lowlevel.checkpoint()
-        await catalog.wait_until(
-            lambda: not catalog.expected and not any(each.is_offering for each in sources.logins)
+        await registry.wait_until(
+            lambda: not registry.expected and not any(each.is_offering for each in sources.logins)
         )
 
     async def login(self, name: str, on_login: ShowLogin) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Never
 
 import trio
@@ -13,6 +14,7 @@ from .._calls.pipeline import Pipeline
 from .._catalog.catalog import ListChanged
 from .._catalog.idle_patterns import idle_patterns
 from .._config.models import (
+    OWNER,
     Bridge,
     Config,
     HttpTool,
@@ -26,34 +28,41 @@ from .._errors import ConfigError
 from .._protocol import eras
 from .._sources import task_tools
 from .._sources.api.source import ApiSource
+from .._sources.clients import Clients
 from .._sources.hermes.bridge import BridgeSource
 from .._sources.hermes.surface import SurfaceAdapter
-from .._sources.mcp.adapter import Adapter
-from .._sources.mcp.source import McpSource
+from .._sources.mcp.instance import Instance
+from .._sources.mcp.spec import Spec
 from .._sources.oauth.credentials import Credentials
 from .._sources.plugins.adapter import PluginAdapter
 from .._sources.services import Services
 from .._sources.source import Source, Unfit
 from ..actors import Context, Supervisor
 from .attaching import Providers
-from .changes import Change, changed_sections, differences, with_what_must_stay
+from .changes import Change, changed_sections, changed_servers, differences, with_what_must_stay
 
 logger = logging.getLogger(__name__)
 
 
 class Sources:
-    """The configured sources. It starts, changes and stops them, one reload at a time."""
+    """The configured sources. It starts, changes and stops them, one reload at a time.
 
-    def __init__(self, services: Services, parent: Supervisor, calls: Pipeline) -> None:
+    `running` has those that all clients have in common. MCP servers are in the pools of `clients`.
+    """
+
+    def __init__(
+        self, services: Services, parent: Supervisor, calls: Pipeline, clients: Clients
+    ) -> None:
         self.running: dict[str, Source[Any]] = {}
         self.supervisor = parent
         self.providers = Providers(services, parent)
         self._services = services
-        self._catalog = services.catalog
+        self._registry = services.registry
         self._calls = calls
+        self._clients = clients
         self._applying = trio.Lock()
 
-    async def start(self, *, check_patterns: bool) -> None:
+    async def start(self, *, is_eager: bool, check_patterns: bool) -> None:
         config = self._services.config
         for warning in config.warnings:
             logger.warning("%s", self._services.redactor.text(warning))
@@ -63,38 +72,57 @@ class Sources:
         for name, why in config.refused.items():
             logger.warning("%s is not started: %s", name, self._services.redactor.text(why))
         await self._reconcile(config)
+        if is_eager:
+            await self._clients.open_agent(OWNER.name)
         if check_patterns and (config.policies or config.agents):
             self.supervisor.spawn_nowait(
                 self._check_patterns, name="(patterns)", restart="temporary"
             )
 
     def statuses(self) -> list[SourceStatus]:
-        refused = [
-            SourceStatus(
-                name=source_name(name), state="refused", last_error=self._services.clean(why)
-            )
-            for name, why in self._services.config.refused.items()
-        ]
-        return [
-            *(source.status() for source in self.running.values()),
-            *self.providers.statuses(),
-            *refused,
-        ]
+        config, pools = self._services.config, self._clients.pools
+        found = {
+            (name := source_name(entry.name)): SourceStatus(name=name, state="idle")
+            for entry in config.entries
+        }
+        found |= {name: it.status() for name, it in (pools | self.running).items()}
+        found |= {status.name: status for status in self.providers.statuses()}
+        for name, why in config.refused.items():
+            why, name = self._services.clean(why), source_name(name)
+            found.setdefault(name, SourceStatus(name=name, state="refused", last_error=why))
+        return list(found.values())
+
+    def pids(self) -> dict[str, int | None]:
+        """By the path of the actor that owns each process."""
+        sources = [*self._clients.instances(), *self.running.values()]
+        return {path: pid for source in sources for path, pid in source.pids().items()}
 
     def end_long_polls(self) -> None:
         self._services.stopping.set()
 
-    def restart(self, name: str) -> None:
-        self._find(name).restart("was restarted by the owner", drain=False)
+    def restart(self, name: str, project: Path | None = None) -> None:
+        """With `project`, restart only the instances that its clients have."""
+
+        def is_wanted(instance: Instance) -> bool:
+            return project is None or any(it.project == project for it in instance.clients)
+
+        self._check_known(name)
+        why = "was restarted by the owner"
+        if pool := self._clients.pools.get(source_name(name)):
+            pool.restart(why, is_wanted)
+        if (source := self.running.get(source_name(name))) and not (pool and project):
+            source.restart(why, drain=False)
 
     def credentials(self, name: str) -> Credentials:
-        if (credentials := self._find(name).credentials) is None:
+        self._check_known(name)
+        pool = self._clients.pools.get(source_name(name))
+        if pool is None or not pool.logins:
             raise ConfigError(f"{name} has no login. Its entry needs a `url` and `auth: oauth`.")
-        return credentials
+        return next(iter(pool.logins.values()))
 
     @property
     def logins(self) -> list[Credentials]:
-        return [source.credentials for source in self.running.values() if source.credentials]
+        return [login for pool in self._clients.pools.values() for login in pool.logins.values()]
 
     async def apply(self, config: Config) -> list[Change]:
         """Raises `ConfigError`, having changed nothing, if `config` cannot be trusted."""
@@ -107,43 +135,43 @@ class Sources:
                 changes += changed_sections(old, config)
                 self._services.redactor.add(config.secrets)
                 self._services.live.config = config
-                self._catalog.reconfigure(config)
-                changes += await self._reconcile(config)
+                self._registry.reconfigure(config)
+                changes += [*changed_servers(old, config), *await self._reconcile(config)]
                 if any(change.action == "updated" for change in changes):
                     for kind in eras.LISTS:
-                        self._catalog.announce(ListChanged(None, kind))
-            await self._catalog.wait_settled()
+                        self._registry.announce(ListChanged(None, kind))
+            for catalog in list(self._registry.catalogs):
+                await catalog.wait_settled(is_brisk=True)
         changes += list(self._failures(changes))
         problems = {name: why for name, why in config.refused.items() if name not in old.refused}
         changes += [Change("refused", name, why) for name, why in problems.items()]
         still = [
             f"{n} is still not started: {w}" for n, w in config.refused.items() if n not in problems
         ]
-        warnings = [*still, *config.warnings, *map(str, idle_patterns(config, self._catalog))]
+        warnings = [*still, *config.warnings, *self._idle_patterns()]
         changes += [Change("warning", "", warning) for warning in warnings]
         return [evolve(change, detail=self._services.clean(change.detail)) for change in changes]
 
-    def _find(self, name: str) -> Source[Any]:
-        refused = self._services.config.refused
-        if source_name(name) in self._catalog.providers:
+    def _check_known(self, name: str) -> None:
+        if source_name(name) in self._registry.providers:
             raise ConfigError(
                 f"{name} is an agent that attaches by itself. Restart it where it runs."
             )
-        if source_name(name) not in self.running:
-            known = ", ".join(self.running) or "none"
-            why = self._services.clean(refused.get(name, f"The servers: {known}."))
-            raise ConfigError(f"No server named {name!r} is running. {why}")
-        return self.running[source_name(name)]
+        known = [it.name for it in self.statuses() if it.state not in ("refused", "detached")]
+        if source_name(name) not in known:
+            why = self._services.config.refused.get(
+                name, f"The servers: {', '.join(known) or 'none'}."
+            )
+            raise ConfigError(f"No server named {name!r} is running. {self._services.clean(why)}")
 
     async def _reconcile(self, config: Config) -> list[Change]:
-        wanted = {source_name(entry.name): entry for entry in config.entries}
+        wanted = {source_name(it.name): it for it in config.entries if type(it) is not Server}
         self.providers.reconcile()
         # Rules apply from the moment that the configuration does, however long the rest takes.
-        self._calls.refresh()
+        self._calls.concurrency.refresh()
         self._calls.admission.dismiss_removed_agents()
         self._calls.tasks.dismiss_removed_agents()
         await self._calls.approvals.review_grants()
-        await self._calls.pins.prepare(config)
         edits = await self._prepare(wanted)
         changes, added, leaving = [], [], []
         for name in [name for name in self.running if name not in wanted]:
@@ -155,7 +183,6 @@ class Sources:
                 changes.append(Change("started", name))
                 continue
             old, edit = self.running[name], edits[name]
-            old.keep_agents(config.agents)
             if isinstance(edit, Unfit):
                 changes.append(Change("kept", name, f"as it was. {edit}"))
             elif edit or old.entry != entry:
@@ -167,7 +194,9 @@ class Sources:
                     leaving.append(self._remove(name))
                     added.append(self._add(entry))
                 changes.append(Change(action, name, f"changed: {keys}"))
-        self._calls.refresh()
+        await self._calls.pins.prepare(source.registration for source in self.running.values())
+        await self._clients.reconcile()
+        self._calls.concurrency.refresh()
         self._calls.pins.refresh()
         for source in leaving:
             if source.calls.count or source.name not in wanted:
@@ -199,6 +228,7 @@ class Sources:
     def _add(self, entry: SourceEntry) -> Source[Any]:
         source = _source_for(entry, self._services)
         self.running[source.name] = source
+        self._registry.add_common(source.registration)
         return source
 
     def _remove(self, name: str) -> Source[Any]:
@@ -207,39 +237,44 @@ class Sources:
 
     async def _offer_task_tools(self, config: Config) -> None:
         policies = [each.policy for each in config.entries] + [r.policy for r in config.policies]
-        if task_tools.NAME not in self._catalog.sources and (
+        if task_tools.NAME not in self._registry.common and (
             any(policy.mode == "async" for policy in policies) or await self._calls.tasks.exist()
         ):
             task_tools.TaskTools(self._services, self._calls.tasks)
 
     def _failures(self, changes: list[Change]) -> Iterator[Change]:
+        statuses, expected = {it.name: it for it in self.statuses()}, self._registry.expected
         for change in changes:
-            if change.action in ("started", "restarted") and change.name in self.running:
-                status = self.running[change.name].status()
+            name = change.name.partition(" (")[0]
+            if change.action in ("started", "restarted") and (status := statuses.get(name)):
                 if status.state != "running" and status.last_error is not None:
                     yield Change("failed", change.name, f"it {status.last_error}")
-                elif change.name in self._catalog.expected:
+                elif name in expected:
                     yield Change("warning", change.name, "it is still starting")
+
+    def _idle_patterns(self) -> list[str]:
+        """Only a gateway that has started all its servers can tell."""
+        owner = self._clients.find_agent(OWNER.name)
+        return list(map(str, idle_patterns(self._services.config, owner.catalog))) if owner else []
 
     async def _check_patterns(self, ctx: Context[Never]) -> None:
         ctx.ready()
-        await self._catalog.wait_until(lambda: not self._catalog.expected)
-        for warning in idle_patterns(self._services.config, self._catalog):
+        await self._registry.wait_until(lambda: not self._registry.expected)
+        for warning in self._idle_patterns():
             logger.warning("%s", warning)
 
 
 def _source_for(entry: SourceEntry, services: Services) -> Source[Any]:
     match entry:
         case Plugin():
-            return McpSource(entry, services, PluginAdapter(services))
+            return Instance(Spec(entry), services, PluginAdapter(services))
         case Surface():
-            return McpSource(entry, services, SurfaceAdapter())
-        case Server():
-            return McpSource(entry, services, Adapter())
+            return Instance(Spec(entry), services, SurfaceAdapter())
         case Bridge():
             return BridgeSource(entry, services)
         case HttpTool() | OpenApi():
             return ApiSource(entry, services)
+    raise TypeError(f"{entry.name} is an MCP server, which has a pool")
 
 
 async def _drain(ctx: Context[Never], source: Source[Any]) -> None:

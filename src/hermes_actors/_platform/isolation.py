@@ -20,7 +20,7 @@ from attrs import field, frozen
 
 from .._config.models import Isolation
 from .._text import for_the_system
-from .child import Child, Log, child_environment, find_program, open_child
+from .child import Child, Log, child_environment, find_program, inherited, open_child
 from .code_files import program_paths, worker_packages
 from .reaper import Families
 
@@ -62,6 +62,8 @@ class Launch:
     argv: Sequence[str]
     env: Mapping[str, str]
     cwd: Path | None = None
+    # The variables that it gets beneath `env`. A confined program gets fewer of them.
+    base: Mapping[str, str] = field(factory=lambda: inherited(os.environ))
     # The files of code that it must see, however it is confined.
     code: Sequence[Path] = ()
     # The packages that a container must see, each with its path inside.
@@ -87,7 +89,7 @@ async def open_isolated(
     elif isolation.type == "container":
         launch = await in_container(launch, isolation)
     else:
-        env = child_environment(launch.env)
+        env = {**launch.base, **launch.env}
         argv = [find_program(launch.argv[0], env), *launch.argv[1:]]
         launch = Launch(argv=argv, env=env, cwd=launch.cwd)
     with families.leaving(launch.farewell):
@@ -151,7 +153,7 @@ async def in_sandbox(launch: Launch, isolation: Isolation) -> Launch:
             "namespaces must be allowed. Or use `isolation: container`"
         )
 
-    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    env = {name: launch.base[name] for name in _INHERITED if name in launch.base}
     env |= {"HOME": "/tmp", "USER": "sandbox", **launch.env}
     program = find_program(launch.argv[0], env)
     needed = [*launch.code, *isolation.read]

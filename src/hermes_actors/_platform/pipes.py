@@ -83,10 +83,10 @@ async def read_some(fd: int) -> bytes:
             return chunk
 
 
-async def read_line(fd: int) -> bytes:
+async def read_line(fd: int, limit: int = _CHUNK_BYTES) -> bytes:
     """Read one short line. The other side must wait for our answer before it sends more."""
     line = b""
-    while not line.endswith(b"\n") and len(line) < _CHUNK_BYTES and (chunk := await read_some(fd)):
+    while not line.endswith(b"\n") and len(line) < limit and (chunk := await read_some(fd)):
         line += chunk
     return line
 

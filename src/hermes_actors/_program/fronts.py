@@ -1,5 +1,6 @@
 """The subtree of fronts. Those on the network are slow to import, so that waits for first use."""
 
+import os
 import ssl
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
@@ -11,7 +12,7 @@ import trio
 from attrs import frozen
 
 from .._admin.control import answer_owner, describe_tree
-from .._config.models import Config
+from .._config.models import Config, Place
 from .._fronts.backend import Backend
 from .._fronts.stdio import stdio_front
 from .._fronts.unix import LinkFront, control_front
@@ -20,6 +21,7 @@ from .._gateway.reloading import Reloader
 from .._home import OWNER_TOKEN_FILE, owner_token
 from .._platform.pipes import Stdio
 from .._protocol.codec import Json
+from .._sources.clients import Arrival
 from ..actors import Supervisor
 
 if TYPE_CHECKING:
@@ -60,7 +62,9 @@ class Fronts:
     """Starts each front as an actor, and winds them all down."""
 
     def __init__(self, core: Core, parent: Supervisor, sockets: AsyncExitStack) -> None:
-        self.backend = Backend(core.catalog, core.calls, core.relay, core.store.lease.id)
+        self.backend = Backend(
+            core.clients, core.calls, core.relay, core.sources.statuses, core.store.lease.id
+        )
         self.links = LinkFront(self.backend, core.principal)
         self._core = core
         self._parent = parent
@@ -74,6 +78,11 @@ class Fronts:
                 return await self._console.invite()
             if method != "stop":
                 return await answer_owner(core, reloader, method, params)
+            while params.get("when_idle") and (
+                core.calls.admission.in_flight.count or len(core.calls.tasks)
+            ):
+                await core.calls.admission.in_flight.wait_idle()
+                await core.calls.tasks.wait_idle()
             ending.set()
             return {}
 
@@ -84,13 +93,14 @@ class Fronts:
             control_front, path, answer, limit, name="control", restart="transient"
         )
         if core.presence is not None:
-            core.presence.describe = partial(describe_tree, core)
+            core.presence.describe = partial(describe_tree, core, is_stored=True)
             if core.config.version is not None:
                 await self._parent.spawn(reloader.follow, core.presence)
 
-    async def serve_stdio(self, stdio: Stdio, agent: str | None) -> None:
+    async def serve_stdio(self, stdio: Stdio, agent: str | None, source: str | None) -> None:
         principal = self._core.principal(agent)
-        await self._parent.spawn(stdio_front, self.backend, principal, stdio, name="stdio")
+        arrival = Arrival(place=Place(Path.cwd(), os.environ), source=source, pid=os.getppid())
+        await self._parent.spawn(stdio_front, self.backend, principal, stdio, arrival, name="stdio")
 
     async def serve_links(self) -> None:
         await self._parent.spawn(self.links.run, self._link_path, name="links", restart="transient")

@@ -14,6 +14,7 @@ from .._observe.redaction import Redactor
 from .._platform.pipes import Stdio
 from .._platform.process import watch_signals
 from .._platform.sockets import notify_systemd
+from .._sources.clients import neutral_place
 from .._sources.oauth.login import ShowLogin
 from .fronts import Fronts, open_port
 
@@ -28,9 +29,10 @@ async def serve(
     *,
     load: Callable[[], Config] | None,
     watch: bool = False,
-    ends_when_idle: bool = False,
+    is_on_demand: bool = False,
     stdio: Stdio | None = None,
     agent: str | None = None,
+    source: str | None = None,
     on_listening: Callable[[Core, int], Awaitable[None]] | None = None,
     on_login: ShowLogin | None = None,
     on_ready: Callable[[], None] = lambda: None,
@@ -38,7 +40,8 @@ async def serve(
     """Run until a signal comes, or the stdio client hangs up.
 
     It listens on the network if there is an `on_listening`, which is then given the port.
-    With no `load` it cannot be reloaded, or steered at all.
+    With no `load` it cannot be reloaded, or steered at all. One that `is_on_demand` was started
+    by a link, and ends when no link has been open for a while.
     """
     ending, hung_up = trio.Event(), trio.Event()
 
@@ -62,7 +65,15 @@ async def serve(
         stack.callback(nursery.cancel_scope.cancel)
         await nursery.start(watch_signals, ending, lambda: hung_up.set())
 
-        core = await stack.enter_async_context(open_core(config, home, redactor, on_login=on_login))
+        opening = open_core(
+            config,
+            home,
+            redactor,
+            on_login=on_login,
+            is_eager=on_listening is not None,
+            own_place=neutral_place() if is_on_demand else None,
+        )
+        core = await stack.enter_async_context(opening)
         subtree = await core.root.spawn_supervisor(name="fronts", ordered=False, intensity=None)
         fronts = Fronts(core, subtree, sockets)
         reloader = Reloader(core, load or (lambda: config), check)
@@ -76,9 +87,9 @@ async def serve(
         if stdio is None:  # A gateway that ends with its stdio client must not be shared.
             await fronts.serve_links()
         else:
-            await fronts.serve_stdio(stdio, agent)
+            await fronts.serve_stdio(stdio, agent, source)
             nursery.start_soon(end_after, stdio.ended, ending)
-        if ends_when_idle:
+        if is_on_demand:
             nursery.start_soon(end_when_idle, core, fronts.links, ending)
         if on_listening and port:
             await fronts.serve_web(port)

@@ -30,6 +30,7 @@ SUBSCRIPTION_KEY: Final = "io.modelcontextprotocol/subscriptionId"
 CALL_KEY: Final = "hermes-actors/call"
 POLICY_KEY: Final = "hermes-actors/policy"
 GATEWAYS_KEY: Final = "hermes-actors/gateways"
+STATEFUL: Final = "notifications/hermes-actors/stateful"
 LINGERING: Final = "hermes-actors/lingering"
 
 LOG_LEVELS: Final = (
@@ -66,6 +67,17 @@ _CACHEABLE = frozenset(
         "resources/read",
     }
 )
+
+
+def without_tasks(capabilities: Json) -> Json:
+    """Leave tasks out of either side's capabilities, since we could not route what follows."""
+    kept, name = (
+        {k: v for k, v in capabilities.items() if k != "tasks"},
+        "io.modelcontextprotocol/tasks",
+    )
+    if name in (extensions := as_object(kept.get("extensions"))):
+        kept["extensions"] = {key: value for key, value in extensions.items() if key != name}
+    return kept
 
 
 def identity() -> Json:
@@ -127,8 +139,8 @@ def needs_input(result: Json) -> bool:
     return result.get("resultType") == "input_required"
 
 
-def modern_result(method: str, result: Json) -> Json:
-    result = {"resultType": "complete", **with_meta(result, {SERVER_INFO_KEY: identity()})}
+def modern_result(method: str, result: Json, info: Json | None = None) -> Json:
+    result = {"resultType": "complete", **with_meta(result, {SERVER_INFO_KEY: info or identity()})}
     if method in _CACHEABLE and not needs_input(result):
         result.setdefault("ttlMs", 0)
         result["cacheScope"] = "private"  # What an agent gets depends on its rights.

@@ -5,22 +5,21 @@ that is slow or down is listed as it last was, and a list that comes late is ann
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Never
+from weakref import WeakKeyDictionary
 
 import trio
 from attrs import define, field, frozen
 
 from .._calls.background import Background
 from .._calls.call import Caller, relayed
-from .._calls.destination import Destination
+from .._calls.destination import destination_of
 from .._calls.pipeline import Pipeline
-from .._catalog.catalog import Catalog, ListChanged
+from .._catalog.catalog import ListChanged, Registration
 from .._catalog.definitions import admit_entries
 from .._catalog.tools import Tool
-from .._config.live import Principal
-from .._config.models import Agent
 from .._errors import CallError, RpcError
 from .._protocol.codec import Json
 from .._protocol.pages import read_pages
@@ -61,13 +60,11 @@ class _Listing:
 class Listings:
     """The lists, and the actor in which they are fetched."""
 
-    def __init__(
-        self, catalog: Catalog, sources: Mapping[str, Destination], calls: Pipeline
-    ) -> None:
-        self._catalog = catalog
-        self._sources = sources
+    def __init__(self, calls: Pipeline) -> None:
         self._calls = calls
-        self._listings: dict[tuple[str, str, Kind], _Listing] = {}
+        # For each source or instance, by agent and kind.
+        self._listings: WeakKeyDictionary[Registration, dict[tuple[str, Kind], _Listing]]
+        self._listings = WeakKeyDictionary()
         self._background = Background()
 
     async def run(self, ctx: Context[Never]) -> None:
@@ -78,49 +75,50 @@ class Listings:
             await trio.sleep_forever()
 
     async def get(
-        self, kind: Kind, readers: Sequence[Tool], agent: Agent, *, fresh: bool
+        self, kind: Kind, readers: Sequence[Tool], caller: Caller, *, fresh: bool
     ) -> dict[Tool, list[Json]]:
         can_fetch = await self._background.wait_open(_PATIENCE_SECONDS)
+        sources = {
+            it: source for it in readers if (source := caller.catalog.sources.get(it.source))
+        }
         listings = {
-            reader: self._listings.setdefault((agent.name, reader.source, kind), _Listing())
-            for reader in readers
+            reader: self._listings.setdefault(source, {}).setdefault(
+                (caller.agent.name, kind), _Listing()
+            )
+            for reader, source in sources.items()
         }
         fetches = {}
         for reader, listing in listings.items():
             # Listing is no reason to wake a server, or to wait for one that is down.
-            if listing.entries is None or (fresh and self._is_running(reader.source)):
+            is_running = destination_of(sources[reader]).status().state == "running"
+            if listing.entries is None or (fresh and is_running):
                 if listing.wanted is None:
                     listing.wanted = trio.Event()
                 fetches[reader] = listing.wanted
                 if can_fetch and not listing.is_fetching:
                     listing.is_fetching = True
-                    self._background.start_soon(self._fetch, kind, reader, agent, listing)
-        with trio.move_on_after(_PATIENCE_SECONDS):
+                    self._background.start_soon(self._fetch, kind, reader, caller, listing)
+        # A client that has the one source is held up by no other.
+        with trio.move_on_after(_FETCH_SECONDS if caller.catalog.only else _PATIENCE_SECONDS):
             for fetch in fetches.values():
                 await fetch.wait()
         for reader, fetch in fetches.items():
             listings[reader].was_given_stale |= not fetch.is_set()
-        listed = {reader: listing.entries or [] for reader, listing in listings.items()}
+        listed = {it: listings[it].entries or [] if it in listings else [] for it in readers}
         if kind is not PROMPTS:
             return listed
-        return {
-            reader: self._calls.pins.prompts(source, entries)
-            for reader, entries in listed.items()
-            if (source := self._catalog.sources.get(reader.source))
-        }
+        return {it: self._calls.pins.prompts(source, listed[it]) for it, source in sources.items()}
 
-    def _is_running(self, source: str) -> bool:
-        return source in self._sources and self._sources[source].status().state == "running"
+    async def _fetch(self, kind: Kind, reader: Tool, asker: Caller, listing: _Listing) -> None:
+        caller = Caller(principal=asker.principal, client=asker.client, session_id="listing")
 
-    async def _fetch(self, kind: Kind, reader: Tool, agent: Agent, listing: _Listing) -> None:
         async def request_page(params: Json) -> Json:
-            caller = Caller(principal=Principal(self._calls.live, agent), session_id="listing")
             return await self._calls.request(relayed(kind.method, params, caller, reader))
 
         async def read() -> None:
             listed = await read_pages(request_page, kind.key, source=reader.source)
             listing.entries, problems = admit_entries(listed, kind.handle)
-            if kind is PROMPTS and (source := self._catalog.sources.get(reader.source)):
+            if kind is PROMPTS and (source := caller.catalog.sources.get(reader.source)):
                 self._calls.pins.see_prompts(source, listing.entries)
             for problem in problems - listing.problems:
                 logger.warning("%s: among its %s, %s", reader.source, kind.key, problem)
@@ -135,7 +133,7 @@ class Listings:
                 logger.exception("Failed to list the %s of %s", kind.key, reader.source)
             listing.entries = listing.entries or []
             if listing.was_given_stale and listing.entries != before:
-                self._catalog.announce(ListChanged(reader.source, kind.capability))
+                caller.catalog.announce(ListChanged(reader.source, kind.capability))
             listing.was_given_stale = False
             done.set()
         listing.is_fetching = False

@@ -13,9 +13,10 @@ from .._config.models import Sampling, Server
 from .._protocol.attachment import Socket
 from .._protocol.outbox import Outbox
 from .mcp.adapter import Adapter
+from .mcp.instance import Instance
 from .mcp.lifecycle import Event
 from .mcp.session import Session, Transport
-from .mcp.source import McpSource
+from .mcp.spec import Spec
 from .own_tools import send_to_toolbox, with_own_policy
 from .services import Services
 
@@ -23,10 +24,16 @@ from .services import Services
 _KEEPALIVE_SECONDS = 30
 
 
-def attached_source(agent: str, socket: Socket, services: Services) -> McpSource:
+def attached_source(agent: str, socket: Socket, services: Services) -> Instance:
     sampling = Sampling(enabled=False)
-    server = Server(name=agent, keepalive_interval=_KEEPALIVE_SECONDS, sampling=sampling)
-    return McpSource(server, services, _AttachedAdapter(socket))
+    server = Server(
+        name=agent,
+        keepalive_interval=_KEEPALIVE_SECONDS,
+        sampling=sampling,
+        connection="shared",
+        keeps_state=False,
+    )
+    return Instance(Spec(server), services, _AttachedAdapter(socket))
 
 
 class _AttachedAdapter(Adapter):

@@ -2,13 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import trio
 from attrs import field, frozen
 
 from .._calls.call import Call
-from .._catalog.catalog import Catalog
+from .._catalog.catalog import Registry
 from .._config.live import LiveConfig
 from .._config.models import Config
 from .._observe.redaction import Redactor
@@ -28,9 +28,7 @@ class Services:
     live: LiveConfig
     home: Path
     store: Store
-    catalog: Catalog
-    # The sources that are listed, by name. Each adds and removes itself.
-    sources: dict[str, Any]
+    registry: Registry
     families: Families
     redactor: Redactor
     resources: SharedResources

@@ -1,7 +1,8 @@
 """The interface of a source. A new kind writes `spawn` and `send`; the rest has defaults."""
 
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from .._calls.call import Call, Caller
@@ -26,7 +27,7 @@ class Unfit(Exception):
 
 
 class Source(Generic[E]):
-    """Something that has tools. It is in the catalog from its making until `delist`.
+    """Something that has tools. Whoever makes it has it listed, and `delist` ends that.
 
     It says what it offers with `registration.publish`. Rights, validation, approval, retries and
     records are the concern of the steps before it, and it never calls back into those.
@@ -36,14 +37,13 @@ class Source(Generic[E]):
     # The actor whose state is the source's, and which a restart restarts.
     actor: Ref[Any] | None = None
 
-    def __init__(self, entry: E, services: Services) -> None:
-        self.registration = Registration(services.catalog, entry)
+    def __init__(self, entry: E, services: Services, project: Path | None = None) -> None:
+        self.registration = Registration(services.registry, entry, self, project)
         self.name = self.registration.name
         self.services = services
         self.log = SourceLog(log_path(services.home, self.name), services.redactor)
         self.calls = InFlight()
         self._subtree: Supervisor | None = None
-        services.sources[self.name] = self
 
     @property
     def entry(self) -> E:
@@ -86,7 +86,6 @@ class Source(Generic[E]):
     def delist(self) -> None:
         """Take no new calls. Its name is free for another source from now on."""
         self.registration.remove()
-        del self.services.sources[self.name]
 
     async def stop(self) -> None:
         """Stop its actors, once its calls have ended."""
@@ -127,9 +126,6 @@ class Source(Generic[E]):
     def reconfigure(self, entry: E, *, is_edited: bool) -> bool:
         """Take up a prepared entry, and return whether that took a restart."""
         raise NotImplementedError
-
-    def keep_agents(self, agents: Collection[str]) -> None:
-        """Let go of what it holds for any other agent."""
 
 
 async def spawn_subtree(parent: Supervisor, name: str, *, is_chain: bool = False) -> Supervisor:

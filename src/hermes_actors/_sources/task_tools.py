@@ -34,6 +34,7 @@ class TaskTools(Source[OwnEntry]):
             _tool("task_status", status, wait_seconds=wait),
             _tool("task_cancel", "Cancel a background task."),
         ]
+        services.registry.add_common(self.registration)
         self.registration.publish(Offer(tools))
 
     def status(self) -> SourceStatus:

@@ -135,12 +135,11 @@ def _as_text(value: object) -> str:
 
 
 def _summary(core: Core, tool: Tool, has_changed: bool) -> Json:
-    breaker = core.calls.breakers.by_tool.get(tool.address)
     return {
         "address": tool.address,
         "summary": _description(tool)[:_SUMMARY_CHARACTERS],
         "tokens": tool.tokens,
-        "breaker": breaker.state(trio.current_time()) if breaker else "closed",
+        "breaker": core.calls.breakers.state_of(tool.address) or "closed",
         "warnings": tool.offered.warnings,
         "has_changed": has_changed,
     }

@@ -16,7 +16,7 @@ import trio
 from attrs import evolve, frozen
 from msgspec.structs import replace
 
-from ..._catalog.catalog import Catalog
+from ..._catalog.catalog import Registry
 from ..._catalog.rights import subject_of
 from ..._config.live import LiveConfig
 from ..._errors import ApprovalDenied
@@ -61,13 +61,13 @@ class Approvals:
         self,
         store: Store,
         live: LiveConfig,
-        catalog: Catalog,
+        registry: Registry,
         redactor: Redactor,
         approver: Approver | None,
         *,
         is_partial: bool,
     ) -> None:
-        self._grants = Grants(store, live, catalog, is_partial=is_partial)
+        self._grants = Grants(store, live, registry, is_partial=is_partial)
         self._store = store
         self._live = live
         self._redactor = redactor
@@ -76,7 +76,7 @@ class Approvals:
         self._finished: dict[str, Decision | None] = {}
         self._has_work = trio.Event()
         self._is_closed = False
-        catalog.on_offer.append(lambda _: self._review_grants_soon())
+        registry.on_offer.append(lambda _: self._review_grants_soon())
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -147,7 +147,8 @@ class Approvals:
         question = self._question("elicitation", call, seconds)
         verdict = await self._ask(call, question, Terms(), params)
         if verdict.decision == "deny":
-            return {"action": "decline"}
+            is_nobody = verdict.by.startswith(("the gateway", "default"))
+            return {"action": "cancel" if is_nobody else "decline"}
         content = {} if params.get("mode") == "url" else {"content": verdict.answer or {}}
         return {"action": "accept", **content}
 
@@ -164,7 +165,7 @@ class Approvals:
             request_id=call.record.request_id,
             kind=kind,
             agent=call.caller.agent.name,
-            tool=call.tool.address,
+            tool=call.tool.key,
             details={},
             asked_at=(now := time.time()),
             expires_at=now + seconds,
@@ -180,7 +181,7 @@ class Approvals:
         call.note("held", f"for a person, as {question.id}")
         outcome = None
         try:
-            verdict = await self._first_verdict(question, terms, details)
+            verdict = await self._first_verdict(question, terms, details, call.caller.client.id)
             with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
                 verdict = await self._store.writer.run(table.conclude, question, terms, verdict)
             outcome = verdict.decision
@@ -190,7 +191,9 @@ class Approvals:
         call.note("denied" if verdict.decision == "deny" else "approved", f"by {verdict.by}")
         return verdict
 
-    async def _first_verdict(self, question: Pending, terms: Terms, details: Json) -> Verdict:
+    async def _first_verdict(
+        self, question: Pending, terms: Terms, details: Json, client: str
+    ) -> Verdict:
         """The first that this gateway hears of. The store may have an earlier one."""
         verdicts: list[Verdict] = []
         seconds = round(question.expires_at - question.asked_at, 3)
@@ -202,19 +205,24 @@ class Approvals:
         with trio.move_on_after(seconds) as scope:
             self._waiting[question.id] = settle
             try:
-                await self._publish(question, terms, details, settle)
+                await self._publish(question, terms, details, client, settle)
                 await trio.sleep_forever()
             finally:
                 del self._waiting[question.id]
         return verdicts[0] if verdicts else Verdict("deny", f"default, after {seconds:g} s")
 
     async def _publish(
-        self, question: Pending, terms: Terms, details: Json, settle: Callable[[Verdict], None]
+        self,
+        question: Pending,
+        terms: Terms,
+        details: Json,
+        client: str,
+        settle: Callable[[Verdict], None],
     ) -> None:
         approver = self._approver if question.kind == "call" else None
         # A client can give up without a word, and send its call again. A program cancels instead.
         may_be_resent = question.kind == "call" and approver is None
-        digest = hash_of([question.agent, question.tool, details]) if may_be_resent else None
+        digest = hash_of([client, question.tool, details]) if may_be_resent else None
         try:
             await self._store.writer.run(table.ask, question, terms, digest)
             self._has_work.set()

@@ -7,7 +7,7 @@ one outcome to the call's history, from which all the rest is derived.
 import logging
 import math
 import random
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 
 import trio
 from attrs import frozen
@@ -23,7 +23,7 @@ from ..._errors import (
 )
 from ..._protocol.codec import Json
 from ..call import INPUT_KEYS, Call
-from ..destination import Attempt, Destination
+from ..destination import Attempt, destination_of, ending_in
 from ..outcome import Answered, Failed, Fault, Lost, NeverSent, Outcome, Unfinished, may_have_run
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ _MAX_BACKOFF_SECONDS = 30
 _MAX_CRASHES = 2
 _MAX_ROUNDS = 32
 _MAX_RESENDS = 3
+_REPLACED = "The call was not sent, because its source was replaced while it waited."
 
 
 @frozen(kw_only=True)
@@ -75,12 +76,9 @@ class RetryRule:
 class Attempts:
     """`confirm` returns a call that may be sent now, or raises `CallError`."""
 
-    def __init__(
-        self, sources: Mapping[str, Destination], confirm: Callable[[Call], Awaitable[Call]]
-    ) -> None:
+    def __init__(self, confirm: Callable[[Call], Awaitable[Call]]) -> None:
         # While the gateway stops, no call is retried.
         self.is_stopping = False
-        self._sources = sources
         self._confirm = confirm
 
     async def __call__(self, call: Call) -> Outcome:
@@ -126,9 +124,13 @@ class Attempts:
                 call.record.attempts += 1
                 call.note("attempt", "")
                 call.clock.start_attempt(call.plan.attempt_timeout)
+            source = call.registration
+            assert source is not None
             with call.clock.running():
-                async with self._sources[call.tool.source].checkout(call) as send:
+                async with destination_of(source).checkout(call) as send:
                     call = await self._confirm(call)
+                    if call.registration is not source:
+                        send = ending_in(NeverSent(Unavailable(_REPLACED), resend=True))
                     outcome = await send(call if inputs is None else _round(call, inputs), attempt)
         except RpcError as error:
             outcome = Answered(error)

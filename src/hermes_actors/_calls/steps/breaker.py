@@ -1,19 +1,19 @@
 """A circuit breaker for each tool: a state machine that is handed the time, and its step."""
 
 import math
-from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, get_args
+from weakref import WeakKeyDictionary
 
 import trio
 from attrs import define
 
-from ..._catalog.catalog import Catalog
+from ..._catalog.catalog import Registration
 from ..._errors import BrokenCircuit
 from ..call import Call, Proceed
-from ..destination import Destination
+from ..destination import destination_of
 from ..outcome import Failed, Fault, Outcome, Refused
 
-State = Literal["closed", "open", "half_open"]
+State = Literal["closed", "half_open", "open"]
 
 
 @define(eq=False)
@@ -79,21 +79,21 @@ class Breaker:
 
 
 class Breakers:
-    """Breakers go by address, so they outlive a new list of tools and a reload."""
+    """Each instance has its own, so that one client's broken server shuts out no other client."""
 
-    def __init__(self, catalog: Catalog, sources: Mapping[str, Destination]) -> None:
-        self.by_tool: dict[str, Breaker] = {}
-        self._catalog = catalog
-        self._sources = sources
+    def __init__(self) -> None:
+        self._by_source: WeakKeyDictionary[Registration, dict[str, Breaker]] = WeakKeyDictionary()
 
     async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
-        tool, plan, now = call.tool, call.plan, trio.current_time()
-        if plan.breaker_failures is None:
+        tool, plan, source, now = call.tool, call.plan, call.registration, trio.current_time()
+        if plan.breaker_failures is None or source is None:
             return await proceed(call)
-        if (breaker := self.by_tool.get(tool.address)) is None:
-            breaker = self.by_tool[tool.address] = Breaker(0, 0)
+        breakers = self._by_source.setdefault(source, {})
+        if (breaker := breakers.get(tool.name)) is None:
+            breaker = breakers[tool.name] = Breaker(0, 0)
         breaker.threshold, breaker.cooldown = plan.breaker_failures, plan.breaker_cooldown
-        is_back = breaker.opened_at is not None and breaker.source_was_down and self._is_up(call)
+        was_down = breaker.opened_at is not None and breaker.source_was_down
+        is_back = was_down and destination_of(source).status().state == "running"
         if (leave := breaker.admit(now, skip_cooldown=is_back)) is None:
             raise BrokenCircuit(
                 f"{tool.address} gave no answer {breaker.failures} times in a row, so the call was "
@@ -115,10 +115,14 @@ class Breakers:
             by_crash = fault not in (None, Fault.SILENT)
             breaker.settle(leave, trio.current_time(), answered=answered, by_crash=by_crash)
 
-    def refresh(self) -> None:
-        """Forget the tools that are gone."""
-        self.by_tool = {key: it for key, it in self.by_tool.items() if self._catalog.find(key)}
+    def state_of(self, address: str) -> State | None:
+        """The worst among the instances that have been called, if any has."""
+        name, _, tool = address.partition(".")
+        found = (it.get(tool) for source, it in self._by_source.items() if source.name == name)
+        states = [breaker.state(trio.current_time()) for breaker in found if breaker]
+        return max(states, key=get_args(State).index, default=None)
 
-    def _is_up(self, call: Call) -> bool:
-        source = self._sources.get(call.tool.source)
-        return source is not None and source.status().state == "running"
+    def forget_absent(self, source: Registration) -> None:
+        if breakers := self._by_source.get(source):
+            for name in breakers.keys() - {tool.definition["name"] for tool in source.offer.tools}:
+                del breakers[name]

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import trio
 
-from ..._catalog.catalog import Catalog
+from ..._catalog.catalog import Registry
 from ..._config.live import LiveConfig
 from ..._errors import CallTimeout, Overloaded
 from ..call import Call, Proceed
@@ -67,11 +67,11 @@ class FairQueue(Generic[T]):
 class Concurrency:
     """The step that starts a call's timeout, and keeps the call until it has a place."""
 
-    def __init__(self, live: LiveConfig, catalog: Catalog) -> None:
+    def __init__(self, live: LiveConfig, registry: Registry) -> None:
         # By a tool's address or a source's name, so they outlive a new list of tools and a reload.
         self.queues: dict[str, FairQueue[trio.Event]] = {}
         self._live = live
-        self._catalog = catalog
+        self._registry = registry
 
     async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
         tool, plan = call.tool, call.plan
@@ -80,7 +80,7 @@ class Concurrency:
             return await proceed(call)
         with ExitStack() as places:
             # The tool's comes first, so that a call waiting for it holds no place of its source's.
-            for name, limit in (tool.address, plan.tool_limit), (tool.source, plan.source_limit):
+            for name, limit in (tool.key, plan.tool_limit), (tool.scope, plan.source_limit):
                 if limit:
                     await self._take_place(call, name, limit, places)
             return await proceed(call)
@@ -89,9 +89,9 @@ class Concurrency:
         """Take up a change in the tools or in the configuration."""
         limits: dict[str, int | None] = {}
         queueing = {name.partition(".")[0] for name in self.queues}
-        for tool in self._catalog.tools() if queueing else ():
-            if tool.source in queueing:
-                limits |= {tool.address: tool.plan.tool_limit, tool.source: tool.plan.source_limit}
+        for tool in self._registry.tools() if queueing else ():
+            if tool.scope in queueing:
+                limits |= {tool.key: tool.plan.tool_limit, tool.scope: tool.plan.source_limit}
         for name, queue in list(self.queues.items()):
             queue.limit = limits.get(name) or math.inf
             for ticket in queue.admit():

@@ -2,19 +2,20 @@
 
 from collections.abc import Awaitable, Sequence
 from itertools import islice
+from weakref import WeakKeyDictionary
 
 import trio
 from msgspec.structs import replace
 
+from ..._catalog.catalog import Catalog
 from ..._catalog.search import build_index, rank
 from ..._catalog.tools import Tool
-from ..._config.models import Agent
 from ..._errors import UnknownTool, ValidationError
 from ..._protocol.codec import Json, is_object
 from ..._protocol.content import json_result, tool_error
 from ..._protocol.payloads import members_of, opened, payload_in
 from ..._schemas.validation import Schema, TooCostly
-from ..call import Call, Proceed
+from ..call import Call, Caller, Proceed
 from ..outcome import Answered, Outcome
 from .pins import changed
 from .recording import Recording
@@ -65,7 +66,8 @@ class Discovery:
         self._rights = rights
         self._recording = recording
         self._schemas = {name: Schema(each["inputSchema"]) for name, each in DEFINITIONS.items()}
-        self._indexed: tuple[Sequence[Tool], bytes] | None = None
+        self._indexes: WeakKeyDictionary[Catalog, tuple[Sequence[Tool], bytes]]
+        self._indexes = WeakKeyDictionary()
         self._indexing = trio.Lock()
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
@@ -75,35 +77,38 @@ class Discovery:
         return proceed(call)
 
     async def _serve(self, call: Call, proceed: Proceed) -> Outcome:
-        name, agent = call.params["name"], call.caller.agent
+        name, caller = call.params["name"], call.caller
         given = self._checked(name, call.params["arguments"])
         if name == CALL:
             inner = {"name": given["name"], "arguments": given.get("arguments", {})}
             self._recording.describe(call := replace(call, params=call.params | inner))
             return await proceed(call)
-        await self._rights.catalog.wait_settled()
+        await caller.catalog.wait_settled()
         if name == SEARCH:
             limit = int(given.get("limit", _USUAL_LIMIT))
-            answer: Json = {"tools": await self._search(given["query"], limit, agent)}
+            answer: Json = {"tools": await self._search(given["query"], limit, caller)}
         else:
             try:
-                tool = await self._rights.find(given["name"], agent)
+                tool = await self._rights.find(given["name"], caller)
             except UnknownTool as error:
                 return Answered(tool_error(f"{error}. Use {SEARCH} to find its name."))
-            if not self._rights.shows(agent, tool):
+            if not self._rights.shows(caller.agent, tool):
                 raise changed(f"The definition of {tool.address}")
-            answer = dict(self._rights.tools(agent)).get(tool, tool.definition)
+            answer = dict(self._rights.tools(caller)).get(tool, tool.definition)
         return Answered(json_result(answer))
 
-    async def _search(self, query: str, limit: int, agent: Agent) -> list[Json]:
+    async def _search(self, query: str, limit: int, caller: Caller) -> list[Json]:
         async with self._indexing:
-            tools = self._rights.catalog.tools()
-            if self._indexed is None or self._indexed[0] is not tools:
-                self._indexed = tools, await trio.to_thread.run_sync(build_index, tools)
-            index = self._indexed[1]
+            tools, (indexed, index) = (
+                caller.catalog.tools(),
+                self._indexes.get(caller.catalog, ((), b"")),
+            )
+            if indexed is not tools:
+                index = await trio.to_thread.run_sync(build_index, tools)
+                self._indexes[caller.catalog] = tools, index
         ranked = [tools[place] for place in await trio.to_thread.run_sync(rank, index, query)]
         ranked.sort(key=lambda tool: query not in (tool.name, tool.listed_name, tool.address))
-        permitted = (tool for tool in ranked if self._rights.shows(agent, tool))
+        permitted = (tool for tool in ranked if self._rights.shows(caller.agent, tool))
         return list(map(_summary, islice(permitted, limit)))
 
     def _checked(self, name: str, arguments: object) -> Json:

@@ -2,7 +2,7 @@
 
 import trio
 
-from ..._catalog.catalog import Catalog
+from ..._catalog.catalog import Registry
 from ..._catalog.tools import Tool
 from ..._config.live import LiveConfig
 from ..._config.models import OWNER, Agent, Bridge, Config, HttpTool, OpenApi, Plugin, Server
@@ -20,12 +20,12 @@ class Grants:
     """
 
     def __init__(
-        self, store: Store, live: LiveConfig, catalog: Catalog, *, is_partial: bool
+        self, store: Store, live: LiveConfig, registry: Registry, *, is_partial: bool
     ) -> None:
         self.is_due = False
         self._store = store
         self._live = live
-        self._catalog = catalog
+        self._registry = registry
         self._is_partial = is_partial
         self._agents = set(live.config.agents)
         # Those that left since the last review. Others of the same names may have come since.
@@ -39,7 +39,7 @@ class Grants:
     async def cover(self, agent: str, tool: Tool, terms: Terms) -> bool:
         """Raises `StoreError`."""
         await self.review()
-        return await self._store.reader.run(table.is_granted, agent, tool.address, terms.basis)
+        return await self._store.reader.run(table.is_granted, agent, tool.key, terms.basis)
 
     def note_change(self) -> None:
         """The configuration, or a source's tools, may be other than they were."""
@@ -67,16 +67,15 @@ class Grants:
 
     def _reviewed(self, grant: Row, old: Terms) -> Terms | None:
         agent = {**self._live.config.agents, OWNER.name: OWNER}.get(grant["agent"])
-        tool = self._catalog.find(grant["tool"])
+        tools = [tool for tool in self._registry.tools() if tool.key == grant["tool"]]
         if grant["agent"] in self._live.config.locked_out:
             return old  # Its token may only be missing from this shell. Another would not fit.
         if agent is None:
             # One with no origin may be another configuration's, unless its tool is here.
-            return old if self._is_partial or not (old.origin or tool) else None
-        if tool is None:
-            return old
-        now = self.terms(agent, tool)
-        return now if old.basis in ("", now.basis) else None
+            return old if self._is_partial or not (old.origin or tools) else None
+        # Each client fills the entry in for itself, so the grant may fit only some of them.
+        fitting = (it for tool in tools if old.basis in ("", (it := self.terms(agent, tool)).basis))
+        return next(fitting, None) if tools else old
 
 
 def _origin(config: Config) -> str:

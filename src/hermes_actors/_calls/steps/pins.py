@@ -15,12 +15,10 @@ from typing import Never
 import trio
 from attrs import frozen
 
-from ..._addresses import source_name
-from ..._catalog.catalog import Catalog, ListChanged, Registration
+from ..._catalog.catalog import ListChanged, Registration, Registry
 from ..._catalog.definitions import admit_entries
 from ..._catalog.names import Rank
 from ..._catalog.tools import Tool
-from ..._config.models import Config
 from ..._errors import ToolChanged, Unavailable
 from ..._observe.redaction import Redactor
 from ..._observe.terminal import spelled_out
@@ -57,10 +55,10 @@ class Sighting:
 class Pins:
     """What is accepted of each source, and the actor that keeps that in step with the store."""
 
-    def __init__(self, store: Store, catalog: Catalog, redactor: Redactor) -> None:
+    def __init__(self, store: Store, registry: Registry, redactor: Redactor) -> None:
         self._redactor = redactor
         self._store = store
-        self._catalog = catalog
+        self._registry = registry
         self._accepted: dict[str, dict[str, str]] = {}
         # By source and kind of list, the first and the latest sighting that the store lacks.
         self._unrecorded: dict[tuple[str, str], list[Sighting]] = {}
@@ -68,7 +66,7 @@ class Pins:
         self._latest: dict[tuple[str, str], Sighting] = {}
         self._turn = trio.Lock()
         self._has_work = trio.Event()
-        catalog.on_offer.append(self._see_tools)
+        registry.on_offer.append(self._see_tools)
 
     async def run(self, ctx: Context[Never]) -> None:
         """The actor that records what sources list, and looks out for the owner's acceptance."""
@@ -87,16 +85,17 @@ class Pins:
             with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True), suppress(StoreError):
                 await self._record()
 
-    async def prepare(self, config: Config) -> None:
-        """Call this before the sources of `config` start."""
-        pinned = (source_name(entry.name) for entry in config.entries if entry.pin)
-        if unread := [name for name in pinned if name not in self._accepted]:
+    async def prepare(self, sources: Iterable[Registration]) -> None:
+        """Call this before these sources start."""
+        if unread := [
+            it.scope for it in sources if it.entry.pin and it.scope not in self._accepted
+        ]:
             with suppress(StoreError):
                 await self._catch_up(unread)
 
     def refresh(self) -> None:
         """Take up a change in which sources are pinned."""
-        pinned = {name: it for name, it in self._catalog.sources.items() if it.entry.pin}
+        pinned = {it.scope: it for it in self._registry.registrations() if it.entry.pin}
         self._latest = {key: it for key, it in self._latest.items() if key[0] in pinned}
         self._accepted = {name: it for name, it in self._accepted.items() if name in pinned}
         for name, source in pinned.items():
@@ -106,36 +105,35 @@ class Pins:
     def holds_back(self, tool: Tool) -> bool:
         if not tool.entry.pin or tool.offered.rank is Rank.UTILITY:
             return False
-        return (
-            self._accepted.get(tool.source, {}).get(storable(tool.address)) != tool.offered.digest
-        )
+        return self._accepted.get(tool.scope, {}).get(storable(tool.key)) != tool.offered.digest
 
     def instructions(self, source: Registration) -> str | None:
-        name, text = f"{source.name}/instructions", source.offer.instructions
+        offer = source.offer if source.has_listed else source.greeting or source.offer
+        name, text = f"{source.scope}/instructions", offer.instructions
         return text if self._is_accepted(source, name, hash_of(text)) else None
 
     def prompts(self, source: Registration, entries: Iterable[Json]) -> list[Json]:
         """Return those that are not held back."""
-        own = f"{source.name}/prompts/"
+        own = f"{source.scope}/prompts/"
         return [it for it in entries if self._is_accepted(source, own + it["name"], hash_of(it))]
 
     def see_prompts(self, source: Registration, entries: Iterable[Json]) -> None:
         if source.entry.pin:
-            named = {f"{source.name}/prompts/{it['name']}": it for it in entries}
-            self._see(source, "prompts", Sighting({**named, f"{source.name}/prompts": None}))
+            named = {f"{source.scope}/prompts/{it['name']}": it for it in entries}
+            self._see(source, "prompts", Sighting({**named, f"{source.scope}/prompts": None}))
 
     async def check(self, tool: Tool) -> None:
         """Raise if `tool` is held back."""
         if not self.holds_back(tool):
             return
         try:
-            await self._catch_up([tool.source])
+            await self._catch_up([tool.scope])
         except StoreError as error:
             raise Unavailable(
                 f"The call was not sent, because its pin is unknown: {error}"
             ) from None
         if self.holds_back(tool):
-            raise changed(f"The definition of {tool.address}")
+            raise changed(f"The definition of {tool.key}")
 
     def guard_prompts(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
         """The step that keeps a changed prompt back, whether it is asked for by a tool or not."""
@@ -151,7 +149,7 @@ class Pins:
 
         def screened(listed: list[object]) -> list[Json]:
             entries, _ = admit_entries(listed, "name")
-            if (source := self._catalog.sources.get(call.tool.source)) is None:
+            if (source := call.registration) is None:
                 return []
             self.see_prompts(source, entries)
             return self.prompts(source, entries)
@@ -169,28 +167,28 @@ class Pins:
         return outcome
 
     def _is_accepted(self, source: Registration, name: str, digest: str) -> bool:
-        accepted = self._accepted.get(source.name, {})
+        accepted = self._accepted.get(source.scope, {})
         return not source.entry.pin or accepted.get(storable(name)) == digest
 
     def _see_tools(self, source: Registration) -> None:
         seen: dict[str, object] = {
-            f"{source.name}.{tool.definition['name']}": tool.definition
+            f"{source.scope}.{tool.definition['name']}": tool.definition
             for tool in source.offer.tools
             if tool.rank is not Rank.UTILITY and not tool.is_built_in
         }
         if source.entry.pin or source.offer.instructions:
-            seen[f"{source.name}/instructions"] = source.offer.instructions
+            seen[f"{source.scope}/instructions"] = source.offer.instructions
         self._see(source, "tools", Sighting(seen))
         if "prompts" not in source.offer.capabilities:
             self.see_prompts(source, [])
 
     def _see(self, source: Registration, kind: str, seen: Sighting) -> None:
-        key = source.name, kind
+        key = source.scope, kind
         self._unrecorded[key] = [*self._unrecorded.get(key, ())[:1], seen]
         self._has_work.set()
         if source.entry.pin:
             self._latest[key] = seen
-            self._trust_first_sight(source.name, seen)
+            self._trust_first_sight(source.scope, seen)
 
     def _trust_first_sight(self, source: str, seen: Sighting) -> None:
         """The store will come to the same verdict, but a client's first list cannot wait."""
@@ -226,7 +224,9 @@ class Pins:
         after = self._held_back()
         for key in before.keys() | after.keys():
             if before.get(key) != after.get(key):
-                self._catalog.announce(ListChanged(*key))
+                for it in self._registry.registrations():
+                    if it.scope == key[0]:
+                        it.announce(ListChanged(it.name, key[1]))
 
     async def _record(self) -> set[tuple[str, str]]:
         unrecorded, redact = dict(self._unrecorded), self._redactor.for_approver

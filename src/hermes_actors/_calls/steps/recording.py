@@ -40,6 +40,9 @@ class Recording:
         call.record.tool = call.params["name"][:1000]
         call.record.arguments = self._excerpt(call.params["arguments"])
 
+    def for_caller(self, text: str) -> str:
+        return str(self._redactor.for_caller(text))
+
     async def redact_error(self, error: RpcError) -> RpcError:
         # A URL that a person must open often has a token in it, and is of no use without that.
         is_to_open = error.code == URL_ELICITATION_REQUIRED

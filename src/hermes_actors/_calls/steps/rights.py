@@ -1,21 +1,19 @@
 """From a name to a tool, as one agent sees them."""
 
-from collections.abc import Mapping
-
 import trio
 from attrs import evolve
 from msgspec.structs import replace
 
 from ..._addresses import source_name
-from ..._catalog.catalog import Catalog
-from ..._catalog.names import could_own
+from ..._catalog.catalog import Catalog, Registration
+from ..._catalog.names import Rank, could_own
 from ..._catalog.rights import may_use, why_withheld
 from ..._catalog.tools import Tool
 from ..._config.models import Agent
-from ..._errors import NeedsLogin, Unavailable, UnknownTool
+from ..._errors import CallError, NeedsLogin, Unavailable, UnknownTool
 from ..._protocol.codec import Json
-from ..call import TOOLS_CALL, Call, Proceed
-from ..destination import NEEDS_LOGIN, UNRESPONSIVE, Destination
+from ..call import TOOLS_CALL, Call, Caller, Proceed
+from ..destination import NEEDS_LOGIN, UNRESPONSIVE, destination_of
 from ..outcome import Outcome
 from .pins import Pins
 from .tasks import as_async
@@ -28,9 +26,7 @@ _UP = ("running", UNRESPONSIVE)
 class Rights:
     """The step that finds a call's tool. One that the agent may not use is unknown to it."""
 
-    def __init__(self, catalog: Catalog, sources: Mapping[str, Destination], pins: Pins) -> None:
-        self.catalog = catalog
-        self._sources = sources
+    def __init__(self, pins: Pins) -> None:
         self._pins = pins
 
     async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
@@ -38,14 +34,16 @@ class Rights:
 
     async def check(self, call: Call) -> Call:
         """Return the call with its tool as that is now."""
-        agent, is_tool_call = call.caller.agent, call.method == TOOLS_CALL
+        caller, is_tool_call = call.caller, call.method == TOOLS_CALL
         try:
-            tool = await self.find(call.found.address if call.found else call.params["name"], agent)
+            tool = await self.find(
+                call.found.address if call.found else call.params["name"], caller
+            )
             if not is_tool_call:
                 return replace(call, found=tool)
             call.record.tool, call.record.source = tool.address, tool.source
             if tool.entry.pin:
-                tool = await self._find_afresh(tool, agent)
+                tool = await self._find_afresh(tool, caller)
                 await self._pins.check(tool)
         except UnknownTool:
             if call.found is None:
@@ -55,10 +53,11 @@ class Rights:
             ) from None
         return replace(call, found=tool, params={**call.params, "name": tool.name})
 
-    async def find(self, name: str, agent: Agent) -> Tool:
-        tool = self.catalog.find(name) or await self._wait_for(name, agent)
+    async def find(self, name: str, caller: Caller) -> Tool:
+        agent, catalog = caller.agent, caller.client.catalog
+        tool = catalog.find(name) or await _wait_for(name, agent, catalog)
         if tool is None or not self.permits(agent, tool):
-            raise UnknownTool(f"Unknown tool: {name[:200]}{self._suspect_plugins(agent)}")
+            raise UnknownTool(f"Unknown tool: {name[:200]}{_suspect_plugins(agent, catalog)}")
         return tool
 
     def permits(self, agent: Agent, tool: Tool) -> bool:
@@ -69,10 +68,12 @@ class Rights:
         """Whether the tool's definition may reach this agent's model."""
         return self.permits(agent, tool) and not self._pins.holds_back(tool)
 
-    def tools(self, agent: Agent) -> list[tuple[Tool, Json]]:
+    def tools(self, caller: Caller) -> list[tuple[Tool, Json]]:
         """Each with its definition as it is listed."""
-        listed, built_in = [], []
-        for tool in self.catalog.tools():
+        agent, listed, built_in = caller.agent, [], []
+        for tool in caller.catalog.tools():
+            if caller.catalog.only and tool.offered.rank is Rank.UTILITY:
+                continue  # The server itself has no such tool.
             if tool.offered.is_built_in:
                 built_in.append((tool, tool.definition))
             elif self.shows(agent, tool):
@@ -81,76 +82,88 @@ class Rights:
         has_async = any(definition is not tool.definition for tool, definition in listed)
         return listed + built_in if has_async else listed
 
-    def withheld(self, agent: Agent) -> dict[str, str]:
+    def withheld(self, caller: Caller) -> dict[str, str]:
         """By address, why the agent does not get each other tool. Only the owner is told this."""
+        agent, catalog = caller.agent, caller.catalog
         reasons: dict[str, str] = {}
-        for source in self.catalog.sources.values():
+        for source in catalog.sources.values():
             reasons |= {f"{source.name}.{name}": why for name, why in source.offer.withheld.items()}
-        for tool in self.catalog.tools():
+        for tool in catalog.tools():
             if not tool.offered.is_built_in and (why := why_withheld(agent, tool)):
                 reasons[tool.address] = why
             elif self._pins.holds_back(tool):
                 reasons[tool.address] = "it is new or has changed, and waits in `pins`"
         return dict(sorted(reasons.items()))
 
-    async def _find_afresh(self, tool: Tool, agent: Agent) -> Tool:
+    async def _find_afresh(self, tool: Tool, caller: Caller) -> Tool:
         """If its source has said that its tools have changed, wait to see how."""
-        source = self.catalog.sources[tool.source]
-        if source.is_expected and self._sources[tool.source].status().state in _UP:
+        source = caller.catalog.sources[tool.source]
+        if source.is_expected and destination_of(source).status().state in _UP:
             with trio.move_on_after(_LIST_PATIENCE) as waiting:
-                await self.catalog.wait_until(lambda: not source.is_expected)
+                await caller.catalog.registry.wait_until(lambda: not source.is_expected)
             if waiting.cancelled_caught:
                 raise Unavailable(
                     f"The call was not sent: {source.name} is slow to list its tools."
                 )
-        return await self.find(tool.address, agent)
+        return await self.find(tool.address, caller)
 
-    def _suspect_plugins(self, agent: Agent) -> str:
-        """Nobody knows the names in a plugin that has never loaded, so it may be the one meant."""
-        for name, source in sorted(self.catalog.sources.items()):
-            is_silent = source.is_local and not source.has_listed
-            if is_silent and may_use(agent, self.catalog.identity(name)):
-                return f". It may be in the plugin {name}, which {self._why_absent(name)}"
-        return ""
 
-    def _why_absent(self, source: str) -> str:
-        return self._sources[source].status().last_error or "is still starting"
+def _suspect_plugins(agent: Agent, catalog: Catalog) -> str:
+    """Nobody knows the names in a plugin that has never loaded, so it may be the one meant."""
+    for name, source in sorted(catalog.sources.items()):
+        is_silent = source.is_local and not source.has_listed
+        if is_silent and may_use(agent, catalog.identity(name)):
+            return f". It may be in the plugin {name}, which {_why_absent(source)}"
+    return ""
 
-    async def _wait_for(self, name: str, agent: Agent) -> Tool | None:
-        """Wait for the lists that could have this name. Raise if it points at an absent source."""
-        catalog = self.catalog
 
-        def is_decided() -> bool:
-            return catalog.find(name) is not None or not any(
-                catalog.sources[it].is_local or could_own(it, name, catalog.naming)
-                for it in catalog.expected
-            )
+def _why_absent(source: Registration) -> str:
+    return destination_of(source).status().last_error or "is still starting"
 
-        with trio.move_on_after(_LIST_PATIENCE):
-            await catalog.wait_until(is_decided)
-        if (tool := catalog.find(name)) is not None:
-            return tool
 
-        absent = {source_name(it): f"is not started: {why}" for it, why in catalog.refused.items()}
-        absent |= dict.fromkeys(catalog.providers, "is not attached")
-        for source in catalog.sources.values():
-            absent.pop(source.name, None)
-            if not source.has_listed:
-                absent[source.name] = self._why_absent(source.name)
-        has_no_tools = all(tool.offered.is_built_in for tool in catalog.tools())
-        is_alone = catalog.naming == "bare" and len(absent) == 1 and has_no_tools
-        for suspect, why in absent.items():
-            # A bare name could be anyone's, so only a name that points at the source counts.
-            is_its_name = is_alone or name == suspect or could_own(suspect, name, "hermes")
-            original = name.removeprefix(f"{suspect}.").split("__", 2)[-1]
-            identity = evolve(catalog.identity(suspect, original), natural=name, listed=name)
-            if not is_its_name or not may_use(agent, identity):
-                continue
-            if suspect in self._sources and self._sources[suspect].status().state == NEEDS_LOGIN:
-                raise NeedsLogin(f"The call was not sent. The server {suspect} {why}")
-            if suspect in catalog.providers:
-                raise Unavailable(f"The call was not sent, because the agent {suspect} {why}")
-            raise Unavailable(
-                f"The call was not sent, because the server {suspect} has never been up. It {why}"
-            )
-        return None
+async def _wait_for(name: str, agent: Agent, catalog: Catalog) -> Tool | None:
+    """Wait for the lists that could have this name. Raise if it points at an absent source."""
+
+    def is_decided() -> bool:
+        return catalog.find(name) is not None or not any(
+            catalog.sources[it].is_local or could_own(it, name, catalog.naming)
+            for it in catalog.expected
+        )
+
+    with trio.move_on_after(_LIST_PATIENCE):
+        await catalog.registry.wait_until(is_decided)
+    if (tool := catalog.find(name)) is not None:
+        return tool
+    if error := why_absent(name, agent, catalog):
+        raise error
+    return None
+
+
+def why_absent(name: str, agent: Agent, catalog: Catalog) -> CallError | None:
+    """If this is the name of a source that has never listed, or of its tool, say why that is."""
+    providers = [it for it in catalog.registry.providers if catalog.only in (None, it)]
+    absent = {source_name(it): f"is not started: {why}" for it, why in catalog.refused.items()}
+    absent |= dict.fromkeys(providers, "is not attached")
+    for source in catalog.sources.values():
+        absent.pop(source.name, None)
+        if not source.has_listed:
+            absent[source.name] = _why_absent(source)
+    has_no_tools = all(tool.offered.is_built_in for tool in catalog.tools())
+    is_alone = catalog.naming == "bare" and len(absent) == 1 and has_no_tools
+    for suspect, why in absent.items():
+        # A bare name could be anyone's, so only a name that points at the source counts.
+        is_its_name = is_alone or name == suspect or could_own(suspect, name, "hermes")
+        original = name.removeprefix(f"{suspect}.").split("__", 2)[-1]
+        identity = evolve(catalog.identity(suspect, original), natural=name, listed=name)
+        if not is_its_name or not may_use(agent, identity):
+            continue
+        if (known := catalog.sources.get(suspect)) and destination_of(
+            known
+        ).status().state == NEEDS_LOGIN:
+            return NeedsLogin(f"The call was not sent. The server {suspect} {why}")
+        if suspect in providers:
+            return Unavailable(f"The call was not sent, because the agent {suspect} {why}")
+        return Unavailable(
+            f"The call was not sent, because the server {suspect} has never been up. It {why}"
+        )
+    return None

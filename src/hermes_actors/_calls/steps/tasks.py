@@ -94,13 +94,18 @@ class Tasks:
 
     async def _hand_over(self, call: Call, recording: Step, proceed: Proceed) -> Outcome:
         async def work() -> Json:
-            return reply_of(await recording(later, proceed))
+            try:
+                return reply_of(await recording(later, proceed))
+            finally:
+                client.release()
 
         # Its client will not be there to hear from it, or to be asked.
-        caller = Caller(principal=call.caller.principal, session_id=call.caller.session_id)
+        client, session_id = call.caller.client, call.caller.session_id
+        caller = Caller(principal=call.caller.principal, client=client, session_id=session_id)
         later = replace(call, caller=caller, record=(record := evolve(call.record, steps=[])))
         later.note("task", "it goes on in the background")
         task = await self._start(record.request_id, record.agent, record.tool, work)
+        client.hold()  # The task has not run yet, since there has been no checkpoint.
         return Deferred(task_result(evolve(task, status=WORKING, result=None)))
 
     def dismiss_removed_agents(self) -> None:

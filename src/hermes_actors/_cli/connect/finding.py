@@ -99,7 +99,11 @@ class Finder:
         with suppress(OSError, ValueError), ExitStack() as on_failure:
             connection = trio.socket.from_stdlib_socket(connect_unix(path, timeout=0))
             on_failure.enter_context(connection)
-            await write_all(connection.fileno(), encode({"agent": self._agent}) + b"\n")
+            await write_all(
+                connection.fileno(),
+                encode({"agent": self._agent, "folder": os.getcwd(), "env": dict(os.environ)})
+                + b"\n",
+            )
             if error := as_object(decode(await read_line(connection.fileno()))).get("error"):
                 raise ConfigError(error)
             on_failure.pop_all()

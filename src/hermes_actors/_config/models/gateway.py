@@ -1,10 +1,11 @@
 """The gateway's own settings, and the whole that holds them with the entries."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from .access import Agent, PolicyRule
 from .numbers import Bounds, Count, NotNegative, Port, Positive
@@ -123,6 +124,8 @@ class Config:
     servers_at: Callable[[Place], Servers] = field(
         default=lambda _: Servers(), eq=False, repr=False
     )
+    # In what `here` returns: the project of each server that is a project's own.
+    scopes: Mapping[str, Path] = field(factory=dict)
     resources: Mapping[str, Resource] = field(factory=dict)
     policies: tuple[PolicyRule, ...] = ()
     agents: Mapping[str, Agent] = field(factory=dict)
@@ -147,6 +150,20 @@ class Config:
     def project_of(self, folder: Path) -> Path:
         """The deepest project that holds this real path, or else the folder itself."""
         return next((it for it in (folder, *folder.parents) if it in self.projects), folder)
+
+    def here(self) -> "Config":
+        """Blocks. As a command sees it: with the servers of the working directory's project."""
+        project = self.project_of(Path.cwd())
+        servers = self.servers_at(Place(project, os.environ))
+        taken = {*(it.name for it in self.servers), *servers.of_project}
+        return evolve(
+            self,
+            entries=(*servers.entries, *(it for it in self.entries if it.name not in taken)),
+            refused={k: v for k, v in self.refused.items() if k not in taken} | {**servers.refused},
+            disabled=(*self.disabled, *servers.disabled),
+            scopes=dict.fromkeys(servers.of_project, project),
+            secrets=self.secrets | servers.secrets,
+        )
 
     @property
     def servers(self) -> tuple[Server, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from .access import Policy
 from .numbers import Bounds, Count, Port, Positive
@@ -140,6 +140,12 @@ class Server:
     screen: bool = True
     # In the file, the policy's keys stand in the server's entry.
     policy: Policy = field(factory=Policy)
+
+    def differs_at_start(self, other: "Server") -> bool:
+        """Whether they differ in what a running server has been started with, or told."""
+        keys = ("policy", "trust", "pin", "lazy", "screen", "tools", "keeps_state")
+        live: dict[str, Any] = {key: getattr(other, key) for key in keys}
+        return evolve(self, **live) != other
 
 
 @frozen(kw_only=True)

@@ -4,11 +4,13 @@ import ssl
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Never, Protocol
+from urllib.parse import unquote
 
 import trio
 
+from ..._addresses import source_name
 from ..._config.live import Principal
-from ..._config.models import Agent
+from ..._config.models import OWNER, Agent
 from ..._http.connection import HttpRefusal
 from ..._http.server import App, Exchange, HttpServer
 from ..._in_flight import InFlight
@@ -17,7 +19,7 @@ from ..._protocol.framing import Fragment
 from ..._protocol.outbox import Outbox
 from ...actors import Context
 from ..backend import Backend
-from ..client import Client
+from ..conversation import Conversation
 from ..frames import receive_frame
 from .guard import Guard
 from .mcp_endpoint import McpEndpoint, Sessions
@@ -86,11 +88,17 @@ class WebFront:
             await self._answer_probe(exchange)
             return
         self._guard.check_place(exchange)
-        match exchange.path.removesuffix("/"), exchange.is_websocket:
+        path, source = exchange.path.removesuffix("/"), None
+        if path.startswith("/mcp/"):
+            path, source = "/mcp", source_name(unquote(path.removeprefix("/mcp/")))
+        match path, exchange.is_websocket:
             case "/mcp", False if exchange.method == "OPTIONS":
                 await _answer_preflight(exchange)
             case "/mcp", False:
-                await self._mcp.serve(exchange, self._guard.identify(exchange))
+                principal = self._guard.identify(exchange)
+                if source and not self._backend.clients.has_source(principal.agent, source):
+                    raise HttpRefusal(404, "No source has this name. /mcp serves them all")
+                await self._mcp.serve(exchange, principal, source)
             case "/ws", True:
                 principal = self._guard.identify(exchange)
                 with self._sessions.counting():
@@ -117,7 +125,7 @@ class WebFront:
             await exchange.respond_json(200 if status == "ready" else 503, {"status": status})
 
     async def _note_the_start(self) -> None:
-        await self._backend.catalog.wait_settled()
+        await self._backend.clients.of_agent(OWNER.name).catalog.wait_settled()
         self._has_started = True
 
 
@@ -145,7 +153,7 @@ async def _serve_client(exchange: Exchange, backend: Backend, principal: Princip
 
     websocket = await exchange.accept_websocket()
     async with trio.open_nursery() as nursery:
-        client = Client(backend, principal, outbox, nursery)
+        client = Conversation(backend, principal, outbox, nursery)
         nursery.start_soon(write)
         nursery.start_soon(close_with_the_gateway)
         with client.connected():

@@ -25,7 +25,7 @@ from ..._protocol.payloads import opened
 from ..._protocol.peer import Peer
 from ..._protocol.requests import Request
 from ..backend import Backend
-from ..client import Client
+from ..conversation import Conversation
 from ..frames import parse_frame
 
 _KNOWN_VERSIONS = (None, *eras.LEGACY_VERSIONS, eras.MODERN_VERSION)
@@ -43,9 +43,11 @@ _ABANDONED_SECONDS = 60
 class HttpSession:
     """A legacy client's session. It has a task, so its calls outlive a TCP connection."""
 
-    def __init__(self, backend: Backend, principal: Principal, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, backend: Backend, principal: Principal, source: str | None, nursery: trio.Nursery
+    ) -> None:
         self.stream = Outbox(high_water_bytes=_BACKLOG_BYTES)
-        self.client = Client(backend, principal, self.stream, nursery)
+        self.client = Conversation(backend, principal, self.stream, nursery, source=source)
         self.scope = nursery.cancel_scope
         self.idle_since: float | None = None
         self._idle_seconds = backend.settings.limits.session_idle_ms / 1000
@@ -94,11 +96,11 @@ class Sessions:
         self._sessions: dict[str, HttpSession] = {}
         self._count = 0
 
-    async def open(self, principal: Principal) -> HttpSession:
-        session: HttpSession = await self._nursery.start(self._live, principal)
+    async def open(self, principal: Principal, source: str | None) -> HttpSession:
+        session: HttpSession = await self._nursery.start(self._live, principal, source)
         return session
 
-    def find(self, session_id: str | None, principal: Principal) -> HttpSession:
+    def find(self, session_id: str | None, principal: Principal, source: str | None) -> HttpSession:
         if session_id is None:
             raise HttpRefusal(400, "This needs an Mcp-Session-Id. Send initialize to get one")
         session = self._sessions.get(session_id)
@@ -106,6 +108,7 @@ class Sessions:
             session is None
             or session.scope.cancel_called
             or session.client.agent.name != principal.agent.name
+            or session.client.source != source
         ):
             raise HttpRefusal(404, "Session not found. Send initialize to get a new one")
         session.client.principal = principal  # Its agent may have been given a new token.
@@ -137,11 +140,11 @@ class Sessions:
         return True
 
     async def _live(
-        self, principal: Principal, *, task_status: trio.TaskStatus[HttpSession]
+        self, principal: Principal, source: str | None, *, task_status: trio.TaskStatus[HttpSession]
     ) -> None:
         with self.counting():
             async with trio.open_nursery() as nursery:
-                session = HttpSession(self._backend, principal, nursery)
+                session = HttpSession(self._backend, principal, source, nursery)
                 self._sessions[session.client.id] = session
                 try:
                     with session.client.connected():
@@ -201,15 +204,15 @@ class McpEndpoint:
         self._backend = backend
         self._sessions = sessions
 
-    async def serve(self, exchange: Exchange, principal: Principal) -> None:
+    async def serve(self, exchange: Exchange, principal: Principal, source: str | None) -> None:
         if exchange.method == "POST":
-            await self._post(exchange, principal)
+            await self._post(exchange, principal, source)
             return
         session_id = exchange.headers.get(SESSION_HEADER)
         if exchange.method not in ("GET", "DELETE") or session_id is None:
             reason = "This is an MCP endpoint. POST to it; GET and DELETE need an Mcp-Session-Id"
             raise HttpRefusal(405, reason, {"allow": "POST, GET, DELETE"})
-        session = self._sessions.find(session_id, principal)
+        session = self._sessions.find(session_id, principal, source)
         if exchange.method == "DELETE":
             session.scope.cancel()
             await exchange.respond(200)
@@ -217,7 +220,7 @@ class McpEndpoint:
             with session.in_use(), session.reading() as stream:
                 await exchange.stream(stream)
 
-    async def _post(self, exchange: Exchange, principal: Principal) -> None:
+    async def _post(self, exchange: Exchange, principal: Principal, source: str | None) -> None:
         # A web page can POST any other type without asking the browser first.
         media_type = exchange.headers.get("content-type", "").partition(";")[0]
         if media_type.strip().lower() != "application/json":
@@ -238,7 +241,7 @@ class McpEndpoint:
                 why = f"protocol {eras.MODERN_VERSION} has no batches. POST each message alone"
                 raise RpcError(jsonrpc.INVALID_REQUEST, f"Invalid request: {why}")
             if is_modern and "id" in message:
-                await self._check_modern(exchange, method, params, principal)
+                await self._check_modern(exchange, method, params, principal, source)
             elif method != "initialize" and version not in _KNOWN_VERSIONS:
                 raise eras.unsupported_version(str(version)[:50], eras.LEGACY_VERSIONS)
         except RpcError as error:
@@ -248,22 +251,30 @@ class McpEndpoint:
             )
             await exchange.respond_json(400, failure)
             return
-        await (self._post_modern if is_modern else self._post_legacy)(exchange, message, principal)
+        await (self._post_modern if is_modern else self._post_legacy)(
+            exchange, message, principal, source
+        )
 
-    async def _post_modern(self, exchange: Exchange, message: Json, principal: Principal) -> None:
+    async def _post_modern(
+        self, exchange: Exchange, message: Json, principal: Principal, source: str | None
+    ) -> None:
         reply = _Reply(exchange, None)
         async with trio.open_nursery() as nursery:
-            client = Client(self._backend, principal, reply, nursery, is_stateless=True)
+            client = Conversation(
+                self._backend, principal, reply, nursery, source=source, is_stateless=True
+            )
             client.peer.receive(message, respond=reply.respond)
             await reply.deliver(_MODERN_STATUSES)
             nursery.cancel_scope.cancel()  # In this era, to hang up is to cancel.
 
-    async def _post_legacy(self, exchange: Exchange, message: Any, principal: Principal) -> None:
+    async def _post_legacy(
+        self, exchange: Exchange, message: Any, principal: Principal, source: str | None
+    ) -> None:
         if as_object(message).get("method") == "initialize":
-            session = await self._sessions.open(principal)
+            session = await self._sessions.open(principal, source)
             exchange.response_headers[SESSION_HEADER] = session.client.id
         else:
-            session = self._sessions.find(exchange.headers.get(SESSION_HEADER), principal)
+            session = self._sessions.find(exchange.headers.get(SESSION_HEADER), principal, source)
         peer = session.client.peer
         reply = _Reply(exchange, peer)
         with session.in_use():
@@ -271,7 +282,12 @@ class McpEndpoint:
             await reply.deliver({})
 
     async def _check_modern(
-        self, exchange: Exchange, method: str, params: Json, principal: Principal
+        self,
+        exchange: Exchange,
+        method: str,
+        params: Json,
+        principal: Principal,
+        source: str | None,
     ) -> None:
         """Headers must agree with the body, because a proxy may have acted on them."""
         headers, meta = exchange.headers, as_object(params.get("_meta"))
@@ -290,9 +306,8 @@ class McpEndpoint:
                     raise RpcError(jsonrpc.HEADER_MISMATCH, f"The header {key} {problem}")
         eras.check_envelope(meta)
 
-        tool = (
-            self._backend.catalog.find(str(params.get("name"))) if method == "tools/call" else None
-        )
+        catalog = self._backend.clients.of_agent(principal.admitted.name, source).catalog
+        tool = catalog.find(str(params.get("name"))) if method == "tools/call" else None
         if (
             tool
             and tool.offered.marks_arguments

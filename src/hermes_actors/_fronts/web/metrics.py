@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 
-import trio
 from attrs import frozen
 from prometheus_client import generate_latest
 from prometheus_client.core import (
@@ -13,8 +12,7 @@ from prometheus_client.core import (
     Metric,
 )
 
-from ..._addresses import source_name
-from ..._calls.destination import SourceStatus
+from ..._catalog.catalog import Catalog
 from ..._catalog.rights import may_use_source
 from ..._config.models import Agent
 from ..._observe.tallies import LATENCY_BOUNDS, OTHER
@@ -36,6 +34,10 @@ class _Scrape:
     agent: Agent
     is_store_up: bool
 
+    @property
+    def _catalog(self) -> Catalog:
+        return self.backend.clients.of_agent(self.agent.name).catalog
+
     def collect(self) -> Iterator[Metric]:
         return itertools.chain(self._of_tools(), self._of_sources(), self._of_the_gateway())
 
@@ -56,12 +58,12 @@ class _Scrape:
                 retries.add_metric(values, tally.retries)
                 buckets = list(zip(bounds, itertools.accumulate(tally.latencies), strict=True))
                 latency.add_metric(values, buckets, tally.seconds)
-                if breaker := path.breakers.by_tool.get(tool):
-                    breakers.add_metric(values, _STATES[breaker.state(trio.current_time())])
+                if state := path.breakers.state_of(tool):
+                    breakers.add_metric(values, _STATES[state])
         yield from (calls, latency, retries, breakers)
 
     def _of_sources(self) -> Iterator[Metric]:
-        catalog = self.backend.catalog
+        catalog = self._catalog
         up = _gauge("source_up", "1 if it is connected, or idle until it is needed.", ["source"])
         state = _gauge("source_state", "1 for the state that it is in.", ["source", "state"])
         restarts = _counter("source_restarts", "Restarts of its connection.", ["source"])
@@ -69,23 +71,14 @@ class _Scrape:
         depths = dict.fromkeys(catalog.sources, 0)
         for name, queue in self.backend.calls.concurrency.queues.items():
             depths[name.partition(".")[0]] = depths.get(name.partition(".")[0], 0) + queue.depth
-        for name, status in self._statuses().items():
-            if may_use_source(self.agent, name, catalog):
+        # Those that are configured but absent count too, since no alert fires on no series.
+        for status in self.backend.statuses():
+            if may_use_source(self.agent, name := status.name, catalog):
                 up.add_metric([name], status.state in ("running", "idle"))
                 state.add_metric([name, status.state], 1)
                 restarts.add_metric([name], status.restarts)
                 depth.add_metric([name], depths.get(name, 0))
         yield from (up, state, restarts, depth)
-
-    def _statuses(self) -> dict[str, SourceStatus]:
-        """Those that are configured but absent count too, since no alert fires on no series."""
-        catalog = self.backend.catalog
-        absent = dict.fromkeys(catalog.providers, "detached")
-        absent |= dict.fromkeys(map(source_name, catalog.refused), "refused")
-        statuses = {name: SourceStatus(name=name, state=state) for name, state in absent.items()}
-        return statuses | {
-            name: source.status() for name, source in self.backend.calls.sources.items()
-        }
 
     def _of_the_gateway(self) -> Iterator[Metric]:
         path = self.backend.calls
@@ -104,7 +97,7 @@ class _Scrape:
         yield dropped
 
     def _may_see(self, address: str) -> bool:
-        tool = self.backend.catalog.find(address)
+        tool = self._catalog.find(address)
         if tool is None:
             return self.agent.allow is None and not self.agent.deny
         return self.backend.calls.rights.permits(self.agent, tool)

@@ -9,17 +9,21 @@ own task, so cancelling the caller cancels the request, and a call costs no seco
 
 import logging
 import math
-from typing import Never, NoReturn
+from typing import Never, NoReturn, Protocol
 
 import trio
 
 from ..._errors import RpcError
 from ..._http.access import LoginNeeded
+from ..._observe.source_log import SourceLog
 from ..._protocol.requests import ConnectionLost, Looped, WireError
 from ...actors import Context, Outage
+from ..services import Services
+from .connection_state import ConnectionState
 from .handshake import Incompatible, Negotiation
-from .instance import DEFAULT, Instance
 from .lifecycle import Effect, Event, State
+from .listing import Listing
+from .questions import Questions
 from .session import Session
 
 logger = logging.getLogger(__name__)
@@ -30,6 +34,22 @@ _DRAIN_SECONDS = 5
 _FIRST_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 2, 60
 # A server that announces a change whenever it is listed must not keep us both spinning.
 _RELIST_SECONDS = 0.1
+# How long an instance runs that was started only for its list.
+_SPARE_SECONDS = 120
+
+
+class Served(Protocol):
+    """The instance that the actor works for."""
+
+    services: Services
+    log: SourceLog
+    listing: Listing
+    questions: Questions
+
+    @property
+    def is_spare(self) -> bool: ...
+
+    def excuse(self, session: Session) -> None: ...
 
 
 class Connection:
@@ -37,11 +57,10 @@ class Connection:
 
     _ctx: Context[Never]
 
-    def __init__(self, instance: Instance) -> None:
-        # The tools that this instance's server last listed.
-        self.tools: list[object] | None = None
+    def __init__(self, state: ConnectionState, instance: Served) -> None:
+        self._state = state
         self._instance = instance
-        self._common = instance.common
+        self._has_connected = False
         self._negotiation = self._new_negotiation()
         self._recheck_seconds = _FIRST_RECHECK_SECONDS
         self._reported: str | None = None
@@ -62,7 +81,7 @@ class Connection:
             raise
         except* Exception as bugs:
             reason = f"met a bug in the gateway: {_first_leaf(bugs)!r}"
-            self._feed(Event.FAILED, reason=self._common.services.clean(reason))
+            self._feed(Event.FAILED, reason=self._instance.services.clean(reason))
             raise
         finally:
             self._feed(Event.ENDED)
@@ -83,59 +102,60 @@ class Connection:
                         session.close("was stopped", Event.REPLACED)
             except* Outage as outages:
                 # The failure of a session that was about to be replaced anyway counts for nothing.
-                if not self._instance.posted:
+                if not self._state.posted:
                     self._fail(str(_first_leaf(outages)))
             nursery.cancel_scope.cancel()
         task_status.started()
 
     async def _wait_for_cause(self) -> None:
         """Feed what has been posted, and return once a session is called for."""
-        instance, is_due = self._instance, False
+        is_due = False
         while True:
-            for event in instance.take_posted():
+            for event in self._state.take_posted():
                 self._feed(event)
                 is_due = True
-            state = instance.snapshot.state
-            if state is State.IDLE and instance.notices.subscriptions.uris:
+            state = self._state.snapshot.state
+            if state is State.IDLE and self._state.notices.subscriptions.uris:
                 self._feed(Event.WANTED)
             elif state is State.IDLE:
                 self._ctx.ready()
-                await instance.wait_posted()
+                await self._state.wait_posted()
             elif state is State.NEEDS_LOGIN and not is_due:
                 with trio.move_on_after(self._recheck_seconds):
-                    await instance.wait_posted()
+                    await self._state.wait_posted()
                 self._recheck_seconds = min(2 * self._recheck_seconds, _LONGEST_RECHECK_SECONDS)
                 is_due = True
             else:
                 return
 
     def _new_session(self, nursery: trio.Nursery) -> Session:
-        common = self._common
-        if self._negotiation.server is not common.server:
+        state, instance = self._state, self._instance
+        if self._negotiation.spec is not state.spec:
             self._negotiation = self._new_negotiation()
         return Session(
-            common.server,
+            state.spec,
             self._negotiation.transport,
             nursery,
-            services=common.services,
-            log=self._instance.log,
-            questions=common.questions,
-            credentials=common.credentials,
-            listener=self._instance.notices,
+            services=instance.services,
+            log=instance.log,
+            questions=instance.questions,
+            credentials=state.credentials,
+            listener=state.notices,
         )
 
     async def _start(self, session: Session) -> bool:
         """Shake hands and list the tools. Return false to start over with another session."""
-        notices, seconds = self._instance.notices, session.server.connect_timeout
+        notices, seconds = self._state.notices, session.server.connect_timeout
         notices.trust_tools()
         tools, failure = None, None
         try:
             with trio.move_on_after(seconds):
                 await self._negotiation.shake_hands(session)
+                self._instance.listing.greet(session)
                 await session.nursery.start(notices.subscriptions.keep, session)
                 if notices.log_level is not None:
                     await session.hear_logs(notices.log_level)
-                tools = await self._common.listing.read(session)
+                tools = await self._instance.listing.read(session)
         except* (Incompatible, RpcError, WireError) as failures:
             failure = _first_leaf(failures)
 
@@ -152,17 +172,16 @@ class Connection:
         return False
 
     def _on_connected(self, session: Session, tools: list[object]) -> None:
-        is_first, self.tools = self.tools is None, tools
+        is_first, self._has_connected = not self._has_connected, True
         self._reported, self._recheck_seconds = None, _FIRST_RECHECK_SECONDS
         self._ctx.ready()
-        # What a lazy server is remembered to have listed may be out of date too.
+        # What a server is remembered to have listed may be out of date too.
         if Effect.CATCH_UP in self._feed(Event.CONNECTED) or is_first:
-            self._instance.notices.catch_up(session.greeting.capabilities)
-        if self._instance.key == DEFAULT:
-            self._common.listing.take(session, tools)
+            self._state.notices.catch_up(session.greeting.capabilities)
+        self._instance.listing.take(session, tools, is_first=True)
 
     def _on_login_needed(self, need: LoginNeeded) -> None:
-        credentials = self._common.credentials
+        credentials = self._state.credentials
         assert credentials is not None
         if not need.is_futile:
             credentials.offer_login()
@@ -182,6 +201,8 @@ class Connection:
         if ending is Event.FAILED:
             self._fail(str(session.peer.close_reason))
         self._feed(ending)
+        if ending is not Event.REPLACED:
+            self._instance.excuse(session)
         if ending is Event.REPLACED and not session.transport.is_remote:
             # The next process may need a port or a lock that this one holds.
             with trio.move_on_after(_DRAIN_SECONDS):
@@ -189,16 +210,14 @@ class Connection:
         return bool(session.workload.calls) and not session.closed
 
     async def _keep_tools_fresh(self, session: Session) -> None:
-        notices, listing = self._instance.notices, self._common.listing
-        source, is_default = self._common.registration, self._instance.key == DEFAULT
+        notices, listing = self._state.notices, self._instance.listing
+        source = self._state.registration
         while True:
             await notices.wait_tools_doubted()
             notices.trust_tools()
             was_announced = source.is_expected
             try:
-                self.tools = await listing.read(session)
-                if is_default:
-                    listing.take(session, self.tools, is_news=was_announced)
+                listing.take(session, await listing.read(session), is_news=was_announced)
             except Looped as error:
                 session.close(str(error))
             except (RpcError, WireError) as error:
@@ -210,25 +229,27 @@ class Connection:
             await trio.sleep(_RELIST_SECONDS)
 
     async def _recycle_when_due(self, session: Session) -> None:
-        instance, workload = self._instance, session.workload
-        idle_seconds, used_at = session.server.idle_timeout_seconds or math.inf, trio.current_time()
+        state, workload, used_at = self._state, session.workload, trio.current_time()
         while True:
             await workload.wait_idle()
-            is_listened_to = bool(instance.notices.subscriptions.uris)
+            idle_seconds = session.server.idle_timeout_seconds or math.inf
+            if self._instance.is_spare:
+                idle_seconds = min(idle_seconds, _SPARE_SECONDS)
+            is_listened_to = bool(state.notices.subscriptions.uris)
             used_at = trio.current_time() if is_listened_to else max(used_at, workload.used_at)
-            if (due := min(instance.too_old_at, used_at + idle_seconds)) <= trio.current_time():
+            if (due := min(state.too_old_at, used_at + idle_seconds)) <= trio.current_time():
                 return session.close("was recycled", Event.RECYCLED)
             await trio.sleep_until(due)
 
     def _fail(self, reason: str) -> NoReturn:
-        if not self._instance.posted:
+        if not self._state.posted:
             self._feed(Event.FAILED, reason=self._negotiation.explain(reason))
         raise Outage(reason) from None
 
     def _feed(
         self, event: Event, session: Session | None = None, reason: str | None = None
     ) -> Effect:
-        effects, source = self._instance.feed(event, session, reason), self._common.registration
+        effects, source = self._state.feed(event, session, reason), self._state.registration
         if Effect.RENEGOTIATE in effects:
             self._negotiation = self._new_negotiation()
         if Effect.REPORT in effects:
@@ -236,13 +257,12 @@ class Connection:
             if reason != self._reported or not self._negotiation.transport.is_remote:
                 logger.warning("%s %s", source.name, reason)
             self._reported = reason
-            if self._instance.key == DEFAULT:
-                source.stop_expecting()
+            source.stop_expecting()
         return effects
 
     def _new_negotiation(self) -> Negotiation:
-        server = self._common.server
-        return Negotiation(server, self._common.adapter.transport(server))
+        spec = self._state.spec
+        return Negotiation(spec, self._state.adapter.transport(spec.server))
 
 
 def _why_not_started(session: Session, failure: BaseException | None) -> str:

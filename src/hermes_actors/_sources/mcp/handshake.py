@@ -8,13 +8,13 @@ succeeds, it decides, because a server that speaks both eras has by then settled
 
 import trio
 
-from ..._config.models import Server
 from ..._errors import RpcError
 from ..._protocol import eras
 from ..._protocol.codec import Json, as_object
 from ..._protocol.jsonrpc import UNSUPPORTED_PROTOCOL_VERSION
 from ..._protocol.requests import BadAnswer, BadStatus, Request
 from .session import Greeting, Session, Transport
+from .spec import Spec
 
 _PATIENCE_SECONDS = 1
 # What a server of the old SSE transport answers to a POST at its stream's address.
@@ -32,10 +32,11 @@ class Incompatible(Exception):
 class Negotiation:
     """How to greet a server, as far as the sessions before have taught us."""
 
-    def __init__(self, server: Server, transport: Transport) -> None:
-        self.server = server
+    def __init__(self, spec: Spec, transport: Transport) -> None:
+        self.spec, self.server = spec, spec.server
         self.transport = transport
-        self._probe_first = True
+        # A legacy client's own instance speaks its era if it can, since only that has sessions.
+        self._probe_first = spec.features is None or spec.features.legacy_version is None
         # What the server said to the transport that we tried first, until we know that this is it.
         self._first_refusal: str | None = None
 
@@ -59,7 +60,10 @@ class Negotiation:
             raise answer
         (version, result), self._first_refusal = answer, None
         instructions = text if isinstance(text := result.get("instructions"), str) else None
-        session.greet(Greeting(version, as_object(result.get("capabilities")), instructions))
+        info = result.get("serverInfo") or as_object(result.get("_meta")).get(eras.SERVER_INFO_KEY)
+        session.greet(
+            Greeting(version, as_object(result.get("capabilities")), instructions, as_object(info))
+        )
 
     def try_another_way(self, session: Session, failure: BaseException) -> bool:
         """Learn from a failure, and return whether the next session would fare differently."""
@@ -135,9 +139,10 @@ def _asks_for_our_version(error: Exception) -> bool:
 
 
 async def _initialize(session: Session) -> Answer:
+    features = session.spec.features
     offer = {
-        "protocolVersion": eras.LEGACY_VERSIONS[-1],
-        "capabilities": session.questions.declared_capabilities(),
+        "protocolVersion": (features and features.legacy_version) or eras.LEGACY_VERSIONS[-1],
+        "capabilities": session.questions.declared_capabilities(features),
         "clientInfo": eras.identity(),
     }
     request = Request("initialize", offer)

@@ -1,271 +1,282 @@
-"""One connection to a server, kept across restarts, as those outside its actor see it."""
+"""One instance of an MCP server: a subtree with one process or upstream session."""
 
-import math
-from contextlib import suppress
-from typing import Never, cast
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
+from typing import final
 
 import trio
-from attrs import frozen
+from attrs import evolve
 
-from ..._calls.call import Caller
-from ..._calls.destination import NEEDS_LOGIN, SourceStatus
-from ..._calls.outcome import Fault, NeverSent
-from ..._catalog.catalog import Registration
-from ..._config.models import OWNER, Server
-from ..._errors import Unavailable
-from ..._observe.logfile import log_path
-from ..._observe.source_log import SourceLog
-from ...actors import ActorUnavailable, Ref
-from ..oauth.credentials import Credentials, needs_login
+from ..._calls.call import TOOLS_CALL, Call, Caller
+from ..._calls.client import Client
+from ..._calls.destination import UNRESPONSIVE, Attempt, Send, SourceStatus, ending_in
+from ..._calls.outcome import Answered, Failed, NeverSent, Outcome, reply_of
+from ..._catalog.names import Rank
+from ..._config.models import OWNER, Entry, Server
+from ..._errors import CallError, NeedsLogin, StateReset
+from ...actors import Supervisor
+from ..oauth.credentials import Credentials
 from ..services import Services
+from ..source import Source, spawn_subtree
 from .adapter import Adapter
-from .lifecycle import Effect, Event, Snapshot, State, advance
+from .connection import Connection
+from .connection_state import ConnectionState
+from .keepalive import Keepalive
+from .lifecycle import Event
 from .listing import Listing
 from .questions import Questions
+from .sending import after_any_login, send
 from .session import Session
-from .subscriptions import Notices
+from .spec import Spec
+from .utilities import call_utility
 
-# How long a call waits for a restart, beyond the time that the server is known to need.
-_RESTART_PATIENCE = 5
-# How often calls may cut short the backoff of a remote server.
-_NUDGE_SECONDS = 0.5
-
-
-@frozen
-class Key:
-    """Tells a source's instances apart. The default one also supplies the list of tools."""
-
-    agent: str | None = None
-
-    def __str__(self) -> str:
-        return "default" if self.agent is None else f"agent {self.agent}"
+# Longer than a child's graces put together.
+_STOP_SECONDS = 10
 
 
-DEFAULT = Key()
+@final
+class Instance(Source[Server]):
+    """A plugin or an attached agent is one of these. A server has a `Pool` of them.
 
+    Its `Adapter` has what is particular to the kind of entry.
+    """
 
-def instance_key(server: Server, caller: Caller) -> Key:
-    """Say which instance serves a caller."""
-    return _key_for(server, caller.agent.name)
-
-
-def _key_for(server: Server, agent: str) -> Key:
-    return DEFAULT if server.connection == "shared" or agent == OWNER.name else Key(agent)
-
-
-@frozen(kw_only=True)
-class Common:
-    """What all the instances of one source have in common."""
-
-    registration: Registration
-    services: Services
-    adapter: Adapter
-    listing: Listing
-    questions: Questions
-    credentials: Credentials | None
-
-    @property
-    def server(self) -> Server:
-        return cast(Server, self.registration.entry)
-
-
-class Instance:
-    """It holds the latest snapshot, and the events that wait for the connection actor."""
-
-    actor: Ref[Never]
-
-    def __init__(self, key: Key, common: Common, state: State) -> None:
-        self.key, self.common = key, common
-        self.log = SourceLog(
-            log_path(common.services.home, common.registration.name), common.services.redactor
-        )
-        self.notices = Notices(
-            common.registration,
-            lambda agent: _key_for(common.server, agent) == key,
-            is_default=key == DEFAULT,
-        )
+    def __init__(
+        self,
+        spec: Spec,
+        services: Services,
+        adapter: Adapter,
+        credentials: Credentials | None = None,
+    ) -> None:
+        super().__init__(spec.server, services, spec.project)
+        self.credentials = credentials
+        # Its pool keeps these: the clients that list it, and whether one has made a call.
+        self.clients: dict[Client, None] = {}
+        self.is_used = False
+        # Why its pool did not start it for its list, if it did not.
+        self.refusal: str | None = None
+        # It is given each request first, and may refuse it with a `CallError`.
+        self.admit: Callable[[Instance, Client, bool], None] = lambda *_: None
+        self.listing = Listing(self.registration, services, adapter)
+        self.questions = Questions(lambda: self.entry, self._own_client, services)
+        self.state = ConnectionState(spec, self.registration, adapter, credentials)
+        self._connection = Connection(self.state, self)
+        self._keepalive = Keepalive(self.state)
+        self._place_in_tree: tuple[Supervisor, str] | None = None
+        self._spawning = trio.Lock()
         # Held for each call to a server that takes one at a time.
-        self.turn = trio.StrictFIFOLock()
-        self.snapshot = Snapshot[Session](state)
-        self.posted: list[Event] = []
-        self._changes = trio.lowlevel.ParkingLot()
-        self._start_seconds = 0.0
-        self._opened_at = self._ready_at = self._nudged_at = -math.inf
-
-    # For the connection actor
-
-    def feed(
-        self, event: Event, session: Session | None = None, reason: str | None = None
-    ) -> Effect:
-        self.snapshot, effects = advance(self.snapshot, event, session=session, reason=reason)
-        if event is Event.OPENED:
-            self._opened_at = trio.current_time()
-        elif event is Event.CONNECTED:
-            self._ready_at = trio.current_time()
-            self._start_seconds = self._ready_at - self._opened_at
-        self._changes.unpark_all()
-        return effects
-
-    def take_posted(self) -> list[Event]:
-        posted, self.posted = self.posted, []
-        return posted
-
-    async def wait_posted(self) -> None:
-        while not self.posted:
-            await self._changes.park()
+        self._turn = trio.StrictFIFOLock()
 
     @property
-    def too_old_at(self) -> float:
-        return self._ready_at + (self.common.server.max_lifetime_seconds or math.inf)
+    def spec(self) -> Spec:
+        return self.state.spec
 
-    # For the source
+    @property
+    def is_running(self) -> bool:
+        """Whether it has a process or a connection, or is about to."""
+        return self.calls.count > 0 or not self.state.is_asleep
+
+    @property
+    def is_spare(self) -> bool:
+        """Whether it runs only because local clients wanted its list."""
+        return not self.is_used and bool(self.clients) and all(it.place for it in self.clients)
+
+    # Calls
+
+    @asynccontextmanager
+    async def checkout(self, call: Call) -> AsyncIterator[Send]:
+        is_list = call.method.endswith("/list")
+        if is_list and self.state.is_idle and (known := self.listing.other_list(call.method)):
+            yield ending_in(Answered(dict(known)))  # A list is no reason to wake a server.
+            return
+        self.admit(self, call.caller.client, not is_list)
+        with self.calls:
+            turn = None if self.entry.supports_parallel_tool_calls else self._turn
+            if turn is not None:
+                with call.clock.queued():
+                    await turn.acquire()
+            try:
+                yield await self._wait_to_send(call)
+            finally:
+                if turn is not None:
+                    turn.release()
+
+    async def subscribe(self, uri: str, caller: Caller) -> Callable[[], None]:
+        self.admit(self, caller.client, True)
+        if isinstance(found := self.state.live_session() or await self._wait_ready(), Failed):
+            reply_of(self._screened(found, caller))
+        await self.state.notices.subscriptions.add(uri)
+        return partial(self.state.notices.subscriptions.remove, uri)
+
+    async def hear_logs(self, level: str, caller: Caller) -> None:
+        self.state.notices.want_logs(level)
+        if session := self.state.ready_session():
+            await session.hear_logs(level)
+
+    def on_roots_changed(self) -> None:
+        session = self.state.snapshot.session
+        if self.spec.roots_of and session and session.version and not session.modern:
+            session.peer.notify("notifications/roots/list_changed")
+
+    def excuse(self, session: Session) -> None:
+        """It was recycled, or let go by its server, and no client is to be told of that."""
+        for client in self.clients:
+            client.writes.excuse(self.name, session)
+
+    async def _wait_ready(self) -> Session | NeverSent:
+        await self.spawn_actors()
+        return await self.state.wait_ready()
+
+    async def _wait_to_send(self, call: Call) -> Send:
+        if (session := self.state.live_session()) is None:
+            with call.clock.queued() if self.state.is_expected else nullcontext():
+                found = await self._wait_ready()
+            if isinstance(found, Failed):
+                if isinstance(found.reply, NeedsLogin):
+                    return ending_in(await after_any_login(self.credentials, found, call))
+                return ending_in(self._screened(found, call.caller))
+            session = found
+        if call.caller.log_level is not None:
+            await session.hear_logs(call.caller.log_level)
+        if self.spec.roots_of and call.method == TOOLS_CALL:
+            await self.questions.wait_settled()
+        is_write = call.method == TOOLS_CALL and not call.plan.is_idempotent
+        may_leave_state = is_write and self.entry.keeps_state and not session.is_stateless
+        sending = self._send_write if may_leave_state else self._send
+        return partial(self.state.adapter.send, partial(sending, session))
+
+    async def _send_write(self, session: Session, call: Call, attempt: Attempt) -> Outcome:
+        writes = call.caller.client.writes
+        if session.retired:  # It will be sent again, and the next session will tell.
+            return await self._send(session, call, attempt)
+        if not writes.begin(self.name, session):
+            return NeverSent(
+                StateReset(
+                    f"The server {self.name} has been restarted since your last write. What it "
+                    "held for you is gone, such as an open transaction, page or session. This call "
+                    "was not sent. Set that up again if you need it, and then repeat the call."
+                )
+            )
+        try:
+            return await self._send(session, call, attempt)
+        finally:
+            if not attempt.is_sent:
+                writes.take_back(self.name, session)
+
+    async def _send(self, session: Session, call: Call, attempt: Attempt) -> Outcome:
+        if call.method == TOOLS_CALL and call.tool.offered.rank is Rank.UTILITY:
+            return await call_utility(call, lambda it: self._send(session, it, attempt))
+        # The server has started well, so a call that crashes it must not get it parked. A list
+        # must be answered to count, since each restart makes clients ask for one again.
+        if not (is_list := call.method.endswith("/list")):
+            self._connection.mark_healthy()
+        outcome = await send(self.state, session, call, attempt)
+        if isinstance(outcome, Failed):
+            return self._screened(outcome, call.caller)
+        if is_list:
+            self._connection.mark_healthy()
+            result, is_first_page = outcome.reply, not call.params
+            if isinstance(result, dict) and is_first_page and not result.get("nextCursor"):
+                self.listing.keep_other_list(session, call.method, result)
+        return outcome
+
+    def _screened(self, failure: Failed, caller: Caller) -> Failed:
+        """What a server has written to stderr may be about another agent's call."""
+        is_common = self.entry.connection in ("shared", "per_project")
+        if (
+            is_common
+            and caller.agent is not OWNER
+            and isinstance(error := failure.reply, CallError)
+        ):
+            error.message = error.message.partition(" Its last output:")[0]
+        return failure
+
+    def _own_client(self) -> Client | None:
+        is_own = self.spec.features is not None and len(self.clients) == 1
+        return next(iter(self.clients)) if is_own else None
+
+    # Its life
+
+    async def start(self, parent: Supervisor) -> None:
+        """Start one that has no pool."""
+        self.place_under(parent, self.name)
+        if self.entry.lazy:
+            await self.listing.recall(self.spec)
+        if not self.listing.is_for(self.spec):
+            self.state.restart("is starting", drain=True)
+        await self.spawn_actors()
+
+    def place_under(self, parent: Supervisor, name: str) -> None:
+        self._place_in_tree = parent, name
+
+    async def spawn_actors(self) -> None:
+        """Until this is first called, it has no part in the tree."""
+        async with self._spawning:
+            if self._subtree is None and self._place_in_tree is not None:
+                with trio.CancelScope(shield=True):  # It waits only for a supervisor's first turn.
+                    subtree = await spawn_subtree(*self._place_in_tree, is_chain=True)
+                self._subtree = subtree
+                self.state.actor = subtree.spawn_nowait(
+                    self._connection.run, name="connection", stop_timeout=_STOP_SECONDS
+                )
+                subtree.spawn_nowait(self._keepalive.run, name="keepalive")
 
     def restart(self, why: str, *, drain: bool) -> None:
-        """New calls wait for the next session. With `drain`, those in flight can finish."""
         self.log.note(f"restarting: {why}")
-        state, session = self.snapshot.state, self.snapshot.session
-        if state is State.IDLE and self.key != DEFAULT:
-            return
-        if session is not None and state is State.READY and drain:
-            session.retire(Event.REPLACED)
-        elif session is not None:
-            session.close(why, Event.REPLACED)
-        self._post(Event.REPLACED, interrupt=state is State.DRAINING and not drain)
+        self.registration.expect()
+        if not drain:
+            self.state.adapter.want_fresh_code()
+        if self.credentials is not None:
+            self.credentials.resume_offering()
+        self.state.restart(why, drain=drain)
+
+    def recycle(self) -> None:
+        if session := self.state.ready_session():
+            session.close("was recycled", Event.RECYCLED)
 
     def on_login_changed(self) -> None:
-        if self.snapshot.session is not None:
-            self.snapshot.session.retire(Event.LOGIN_CHANGED)
-        self._post(Event.LOGIN_CHANGED)
-
-    def on_new_token(self) -> None:
-        if self.snapshot.state is State.NEEDS_LOGIN and self.snapshot.session is None:
-            self._post(Event.WANTED)
+        if not self.state.is_idle:
+            self.registration.expect()
+        self.state.on_login_changed()
 
     def status(self) -> SourceStatus:
-        actor, state, session = self.actor.statistics(), self.snapshot.state, self.ready_session()
-        if actor.state in ("parked", "stopped") or session is not None:
-            word: str = actor.state
-        elif state is State.NEEDS_LOGIN and not self._is_ordered:
-            word = NEEDS_LOGIN
-        elif self.is_idle:
-            word = "idle"
-        else:
-            word = "starting" if actor.state == "starting" else "restarting"
-        return SourceStatus(
-            name=self.common.registration.name,
-            state=word,
-            pid=session.pid if session else None,
-            protocol=session.version if session else None,
-            restarts=actor.restarts + self.snapshot.replacements,
-            last_error=self._trouble(),
-        )
-
-    # For callers
-
-    @property
-    def is_idle(self) -> bool:
-        """Whether it has no session, for no other reason than that none was needed."""
-        state, session = self.snapshot.state, self.snapshot.session
-        is_recycled = session is not None and session.ending is Event.RECYCLED
+        status = evolve(self.state.status(), tools=len(self.registration.offer.tools))
+        if self._keepalive.is_unresponsive:
+            why = "does not answer a probe. It is hung, or busy with a call that blocks it"
+            return evolve(status, state=UNRESPONSIVE, last_error=why)
         return (
-            is_recycled or state in (State.IDLE, State.WAKING)
-        ) and Event.REPLACED not in self.posted
-
-    @property
-    def is_expected(self) -> bool:
-        """Whether it is starting for some other reason than a failure."""
-        return self.is_idle or self._trouble() is None
-
-    def live_session(self) -> Session | None:
-        """Return the session if it takes calls now."""
-        session = self.ready_session()
-        if session and not session.workload.calls and trio.current_time() >= self.too_old_at:
-            # Under one call after another, the actor might never find it unused.
-            session.close("was recycled", Event.RECYCLED)
-            return None
-        return session
-
-    async def wait_ready(self) -> Session | NeverSent:
-        """Wait a while for a session that takes calls. If none comes, say why."""
-        server, credentials = self.common.server, self.common.credentials
-        if self.snapshot.state is State.NEEDS_LOGIN and credentials is not None:
-            with trio.move_on_after(_RESTART_PATIENCE):  # Its actor may be busy with a refresh.
-                await credentials.look()
-        patience = server.connect_timeout if self.is_expected else 2 * self._start_seconds
-        with trio.move_on_after(patience + _RESTART_PATIENCE) as waiting:
-            if session := await self._wait_for_session(waiting):
-                return session
-        if self.snapshot.state is State.NEEDS_LOGIN and (advice := self._trouble()):
-            return NeverSent(needs_login(self.common.registration.name, advice))
-        if self._trouble() is None and self.actor.statistics().state in ("stopping", "stopped"):
-            stopped = f"The call was not sent, because {server.name} has been stopped."
-            return NeverSent(Unavailable(stopped), Fault.DOWN)
-        return NeverSent(self.unavailable(self._trouble() or "did not start in time"), Fault.DOWN)
-
-    def unavailable(self, reason: str) -> Unavailable:
-        remedy = "reconnected" if self._is_remote else "restarted"
-        return Unavailable(
-            f"The call was not sent, because the server {self.common.server.name} is down. It is "
-            f"being {remedy}; try again later. It {reason}"
+            evolve(status, last_error=self.refusal)
+            if self.state.is_asleep and self.refusal
+            else status
         )
 
-    async def _wait_for_session(self, waiting: trio.CancelScope) -> Session | None:
-        began = trio.current_time()
-        while (session := self.live_session()) is None:
-            state, actor, now = (
-                self.snapshot.state,
-                self.actor.statistics().state,
-                trio.current_time(),
-            )
-            is_resting = state is State.DOWN and actor in ("restarting", "parked")
-            if actor == "stopped":
-                break
-            if self.posted:
-                pass  # The snapshot is about to change.
-            elif state is State.NEEDS_LOGIN:
-                break
-            elif state is State.IDLE:
-                self._post(Event.WANTED)
-            elif actor == "parked" and self._trouble() is not None:
-                # A call gives a parked server no time, unless it is remote: then one short try.
-                if not self._is_remote or (is_resting and self._nudged_at >= began):
-                    break
-                try_ends = now + _NUDGE_SECONDS + 1 + 2 * self._start_seconds
-                waiting.deadline = min(waiting.deadline, try_ends)
-            if is_resting and self._is_remote and now >= self._nudged_at + _NUDGE_SECONDS:
-                self._nudged_at = now  # It comes back by itself, so the backoff only delays us.
-                self._post(Event.WANTED)
-            with trio.move_on_after(_NUDGE_SECONDS / 2):  # The supervisor's changes wake nobody.
-                await self._changes.park()
-        return session
+    def pids(self) -> dict[str, int | None]:
+        return {self.state.actor.path: self.status().pid} if self.state.actor else {}
 
-    def _post(self, event: Event, *, interrupt: bool = False) -> None:
-        if event not in self.posted:
-            self.posted.append(event)
-        self._changes.unpark_all()
-        # An actor that is down is in its cleanup or its backoff, and would not look for a while.
-        if interrupt or self.snapshot.state is State.DOWN:
-            with suppress(ActorUnavailable):
-                self.actor.restart_soon()
+    # Reloads
 
-    def ready_session(self) -> Session | None:
-        session = self.snapshot.session
-        is_ready = self.snapshot.state is State.READY and session and not session.retired
-        return session if is_ready else None
+    async def prepare(self, entry: Entry) -> bool:
+        if not isinstance(entry, Server):
+            return False
+        is_changed = type(entry) is not type(self.entry) or self.entry.differs_at_start(entry)
+        return await self.state.adapter.prepare(entry, is_changed=is_changed)
 
-    def _trouble(self) -> str | None:
-        """The snapshot's, corrected for what the actor has yet to feed."""
-        state, session = self.snapshot.state, self.snapshot.session
-        if Event.REPLACED in self.posted or (state is State.NEEDS_LOGIN and self._is_ordered):
-            return None
-        if state is State.READY and session is not None and session.ending is Event.FAILED:
-            return session.peer.close_reason
-        return self.snapshot.trouble
+    def can_become(self, entry: Entry) -> bool:
+        return type(entry) is type(self.entry)
 
-    @property
-    def _is_ordered(self) -> bool:
-        return Event.REPLACED in self.posted or Event.LOGIN_CHANGED in self.posted
+    def reconfigure(self, entry: Server, *, is_edited: bool) -> bool:
+        is_no_longer_lazy = self.entry.lazy and not entry.lazy
+        needs_restart = self.take_up(evolve(self.spec, server=entry)) or is_edited
+        if needs_restart or (is_no_longer_lazy and self.state.is_idle):
+            self.restart("its code changed" if is_edited else "its entry changed", drain=True)
+        return needs_restart
 
-    @property
-    def _is_remote(self) -> bool:
-        return self.common.adapter.transport(self.common.server).is_remote
+    def take_up(self, spec: Spec) -> bool:
+        """Use `spec` from the next session on. Return whether that should come at once."""
+        old, self.state.spec = self.entry, spec
+        self.registration.reconfigure(spec.server)
+        self.listing.publish(is_news=old.pin != spec.server.pin)
+        if needs_restart := old.differs_at_start(spec.server):
+            self.listing.forget_other_lists()
+        return needs_restart

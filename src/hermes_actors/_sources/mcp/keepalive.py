@@ -16,7 +16,7 @@ import trio
 from ..._platform.child import is_suspended
 from ..._protocol.requests import ConnectionLost, WireError
 from ...actors import Context
-from .instance import Instance
+from .connection_state import ConnectionState
 from .session import Session
 
 # How long a server that owes an answer may be silent before it is probed.
@@ -31,8 +31,8 @@ _CHECK_SECONDS = 5
 class Keepalive:
     """The actor's own state, which outlives its incarnations."""
 
-    def __init__(self, instance: Instance) -> None:
-        self._instance = instance
+    def __init__(self, state: ConnectionState) -> None:
+        self._state = state
         self._answers_ping = True
         # When the first probe was sent since the server last said anything.
         self._probed_at = -math.inf
@@ -40,7 +40,7 @@ class Keepalive:
     @property
     def is_unresponsive(self) -> bool:
         session, overdue_since = (
-            self._instance.ready_session(),
+            self._state.ready_session(),
             trio.current_time() - _PROBE_SECONDS,
         )
         return session is not None and session.peer.heard_at < self._probed_at <= overdue_since
@@ -48,11 +48,11 @@ class Keepalive:
     async def run(self, ctx: Context[Never]) -> None:
         ctx.ready()
         while True:
-            session, now = self._instance.ready_session(), trio.current_time()
+            session, now = self._state.ready_session(), trio.current_time()
             if session is None:
                 await trio.sleep(_CHECK_SECONDS)
                 continue
-            routine_at = session.peer.heard_at + self._instance.common.server.keepalive_interval
+            routine_at = session.peer.heard_at + session.server.keepalive_interval
             if (due := min(routine_at, _suspect_at(session))) > now:
                 await trio.sleep_until(min(due, now + _CHECK_SECONDS))
             # Some servers die of `ping`, which is too great a risk to run under each slow call.

@@ -1,7 +1,7 @@
 """Reading a server's tools, turning them into the source's offer, and remembering them."""
 
-import hashlib
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
@@ -13,7 +13,7 @@ from ..._catalog.definitions import admit_tools
 from ..._catalog.names import without_source
 from ..._catalog.patterns import covers_loosely
 from ..._catalog.tools import Offer
-from ..._config.models import Server, Surface
+from ..._config.models import Server
 from ..._errors import RpcError
 from ..._protocol import eras
 from ..._protocol.codec import Json, as_object
@@ -26,6 +26,7 @@ from ..._store.tables import listings
 from ..services import Services
 from .adapter import Adapter
 from .session import Session
+from .spec import Spec
 from .utilities import utility_tools
 
 logger = logging.getLogger(__name__)
@@ -35,23 +36,39 @@ _STORE_SECONDS = 5
 
 
 class Listing:
-    """What a source's server last listed. That of a lazy server is kept in the store."""
+    """What an instance's server last listed. It can be kept in the store for the next start."""
 
     def __init__(self, registration: Registration, services: Services, adapter: Adapter) -> None:
+        # Whether it is kept even if its server is not lazy.
+        self.is_kept = False
+        # From its first call on, what the server lists may depend on that client's doings.
+        self.is_private = False
+        # The fingerprint of a spec, and what a new instance with that spec would list.
+        self.pristine: tuple[str, Json] | None = None
+        self.on_pristine: Callable[[], None] = lambda: None
         self._registration = registration
         self._services = services
         self._adapter = adapter
-        # As it is stored: `tools`, `capabilities`, `instructions`, and its other `lists`.
+        # As it is stored: `tools`, what its greeting had, and its other `lists`.
         self._known: Json = {}
         self._warnings: set[str] = set()
 
     @property
-    def tools(self) -> list[object] | None:
-        return self._known.get("tools")
+    def is_stateless(self) -> bool:
+        return bool(self._known.get("stateless"))
+
+    def is_for(self, spec: Spec) -> bool:
+        return self.pristine is not None and self.pristine[0] == spec.fingerprint
 
     @property
     def _server(self) -> Server:
         return cast(Server, self._registration.entry)
+
+    def greet(self, session: Session) -> None:
+        greeting = session.greeting
+        self._registration.greet(
+            Offer((), greeting.capabilities, greeting.instructions, greeting.info)
+        )
 
     async def read(self, session: Session) -> list[object]:
         """Ask the server for its tools. Raises `RpcError` or `WireError`."""
@@ -74,20 +91,38 @@ class Listing:
             return await _without_bad_marks(session, tools)
         return tools
 
-    def take(self, session: Session, tools: list[object], *, is_news: bool = False) -> None:
-        """Make these the source's tools."""
+    def take(
+        self,
+        session: Session,
+        tools: list[object],
+        *,
+        is_first: bool = False,
+        is_news: bool = False,
+    ) -> None:
+        """Make these the instance's tools. A session's first list owes nothing to any call."""
         greeting = session.greeting
         self._known = self._known | {
             "tools": tools,
             "capabilities": greeting.capabilities,
             "instructions": greeting.instructions,
+            "info": greeting.info,
+            "stateless": session.is_stateless,
         }
-        self._remember(session)
         self.publish(is_news=is_news)
+        if is_first or not self.is_private:
+            self._remember(session)
+
+    def copy(self, other: "Listing") -> None:
+        """Offer what an instance with the same fingerprint has listed. Its warnings are known."""
+        assert other.pristine is not None
+        if self.pristine is None or self.pristine[1] != other.pristine[1]:
+            self._known, self._warnings = other.pristine[1], other._warnings
+            self.publish()
+        self.pristine = other.pristine
 
     def publish(self, *, is_news: bool = False) -> None:
         """Offer what is known, as the entry now filters it."""
-        if (listed := self.tools) is None:
+        if (listed := self._known.get("tools")) is None:
             return
         server, adapter, name = self._server, self._adapter, self._registration.name
         wanted = evolve(
@@ -114,6 +149,7 @@ class Listing:
             tools,
             {key: it for key, it in declared.items() if it is not None and not hidden.get(key)},
             self._known.get("instructions"),
+            self._known.get("info", {}),
             withheld=dict.fromkeys(left_out, "left out by its entry's `tools`, or malformed")
             | dict(adapter.withheld(listed)),
             idle_excludes=[
@@ -124,38 +160,44 @@ class Listing:
         )
         self._registration.publish(offer, is_news=is_news)
 
-    async def recall(self) -> bool:
-        """Offer what the store remembers, and return whether there was anything."""
-        server = self._server
+    async def recall(self, spec: Spec) -> None:
+        """Offer what the store remembers, if anything."""
         with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
             reader = self._services.store.reader
-            known = await reader.run(listings.load, server.name, _fingerprint(server))
-            self._known = known or {}
-        self.publish()
-        return bool(self._known)
+            known = await reader.run(listings.load, _row_of(spec), spec.fingerprint)
+            if known and not self.is_for(spec):
+                self._known, self.pristine = known, (spec.fingerprint, known)
+                self.publish()
 
     def other_list(self, key: str) -> Json | None:
         """A list of resources or prompts that is remembered, so that no server is woken for it."""
         return as_object(self._known.get("lists")).get(key)
 
     def keep_other_list(self, session: Session, key: str, result: Json) -> None:
-        if self._server.lazy and result != self.other_list(key):
+        if (self._server.lazy or self.is_kept) and result != self.other_list(key):
             lists = {**self._known.get("lists", {}), key: result}
             self._known = self._known | {"lists": lists}
-            self._remember(session)
+            if not self.is_private:
+                self._remember(session)
 
     def forget_other_lists(self) -> None:
-        self._known.pop("lists", None)
+        self._known = {key: it for key, it in self._known.items() if key != "lists"}
 
     def _remember(self, session: Session) -> None:
-        async def save(known: Json) -> None:
+        async def save() -> None:
             # The shield is for a command that lists and ends at once.
             with trio.move_on_after(_STORE_SECONDS, shield=True), suppress(StoreError):
                 writer = self._services.store.writer
-                await writer.run(listings.save, server.name, _fingerprint(server), known)
+                await writer.run(listings.save, _row_of(spec), spec.fingerprint, known)
 
-        if (server := session.server).lazy or self._server.lazy:
-            session.nursery.start_soon(save, self._known)
+        spec, known = session.spec, dict(self._known)
+        if self.is_private:  # Its other lists may hold what its client has made.
+            before = self.pristine[1] if self.pristine and self.is_for(spec) else {}
+            known["lists"] = before.get("lists", {})
+        self.pristine = spec.fingerprint, known
+        self.on_pristine()
+        if self.is_kept or session.server.lazy or self._server.lazy:
+            session.nursery.start_soon(save)
 
     def _note_gateways(self, gateways: frozenset[str]) -> None:
         """Each gateway tells the next of all that are behind it, so a loop shows in one round."""
@@ -163,7 +205,7 @@ class Listing:
             self._registration.note_gateways(gateways)
             return
         if self._registration.has_listed:
-            self._known = {}
+            self._known, self.pristine = {}, None
             self._registration.withdraw()
         raise Looped("is refused, since it leads back to this gateway, which makes a loop")
 
@@ -180,9 +222,7 @@ async def _without_bad_marks(session: Session, tools: list[object]) -> list[obje
     return kept
 
 
-def _fingerprint(server: Server) -> str:
-    """A listing is good only for the very entry that gave it."""
-    tables = sorted(server.env.items()), sorted(server.headers.items())
-    parts = (server.command, server.args, str(server.cwd), server.url, server.protocol, tables)
-    hermes = (str(server.home), server.python) if isinstance(server, Surface) else ()
-    return hashlib.sha256(ascii((*parts, *hermes)).encode()).hexdigest()
+def _row_of(spec: Spec) -> str:
+    """A server has one row for the gateway itself, and one for each kind of local client."""
+    is_local = spec.folder or spec.features or spec.project
+    return f"{spec.server.name} {spec.fingerprint}" if is_local else spec.server.name

@@ -1,15 +1,19 @@
 """A server's questions to its client: who answers each, and under which of the entry's rules."""
 
 import logging
+import math
 import secrets
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import trio
 
-from ..._calls.call import Call, Caller, Question
+from ..._calls.call import Call, Caller
+from ..._calls.client import Client, Features, Question
 from ..._config.models import Server
 from ..._errors import RpcError
+from ..._in_flight import InFlight
+from ..._protocol import eras
 from ..._protocol.codec import Json, as_object
 from ..._protocol.jsonrpc import method_not_found
 from ..._protocol.requests import WireError
@@ -22,47 +26,58 @@ ELICITATION = "elicitation/create"
 ROOTS = "roots/list"
 SAMPLING = "sampling/createMessage"
 
-_TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 _MAX_OPEN_QUESTIONS = 1024
 _ROOTS_SECONDS = 30
+_APPLY_ROOTS_SECONDS = 0.2
 
 
 class Questions:
-    """Answers one source's questions. `entry` returns its entry as that is now."""
+    """Answers one instance's questions.
 
-    def __init__(self, entry: Callable[[], Server], services: Services) -> None:
+    `entry` returns its entry as that is now, and `client` the local client whose own it is.
+    """
+
+    def __init__(
+        self, entry: Callable[[], Server], client: Callable[[], Client | None], services: Services
+    ) -> None:
         self._entry = entry
+        self._client = client
         self._ask_a_person = services.ask_a_person
         self._sampling = SamplingGate(entry, services)
         self._open: dict[trio.CancelScope, Sequence[Call]] = {}
+        self._listing_roots = InFlight()
+        self._roots_settle_at = -math.inf
 
     @property
     def _server(self) -> Server:
         return self._entry()
 
-    def declared_capabilities(self) -> Json:
-        """For a legacy server, which is told once, before any client is known."""
-        modes: Json = (
-            {"form": {}, "url": {}} if self._server.elicitation.allow_url else {"form": {}}
-        )
-        offers: Json = {
-            "sampling": self._server.sampling.enabled and {"tools": {}},
-            "elicitation": self._server.elicitation.enabled and modes,
-            "roots": bool(self._server.roots) and {},
-        }
-        return {name: offer for name, offer in offers.items() if offer is not False}
+    def declared_capabilities(self, features: Features | None) -> Json:
+        """For a legacy server, which is told once. A shared one may come to serve any client."""
+        any_clients: Json = {"sampling": {"tools": {}}, "elicitation": {"form": {}, "url": {}}}
+        return self._offered(any_clients if features is None else features.capabilities, True)
 
     def capabilities_for(self, caller: Caller) -> Json:
-        """For a modern server: the caller's own, less what the entry forbids, plus our own."""
-        server, offered = self._server, dict(caller.capabilities)
-        offered.pop("tasks", None)  # We could not route what follows from a task.
-        if _TASKS_EXTENSION in (extensions := as_object(offered.get("extensions"))):
-            offered["extensions"] = {k: v for k, v in extensions.items() if k != _TASKS_EXTENSION}
+        """For a modern server, which is told with each request."""
+        return self._offered(caller.capabilities, not caller.takes_input_required)
+
+    async def wait_settled(self) -> None:
+        """Give a server that has just asked for its roots a moment to apply them.
+
+        A host leaves it that moment by chance, whereas we may have started it for this very call.
+        """
+        if self._listing_roots.count or trio.current_time() < self._roots_settle_at:
+            await self._listing_roots.wait_idle()
+            await trio.sleep_until(self._roots_settle_at)
+
+    def _offered(self, capabilities: Json, may_ask_the_owner: bool) -> Json:
+        """A client's own, less what the entry forbids, plus what we can supply."""
+        server, offered = self._server, eras.without_tasks(capabilities)
         if not server.sampling.enabled:
             offered.pop("sampling", None)
         elif self._sampling.has_fallback:
             offered["sampling"] = {"tools": {}, **as_object(offered.get("sampling"))}
-        if not caller.takes_input_required:  # The owner can be asked in its place.
+        if may_ask_the_owner:
             offered.setdefault("elicitation", {})
         modes = as_object(offered.get("elicitation"))
         if "url" in modes and not server.elicitation.allow_url:
@@ -85,17 +100,16 @@ class Questions:
         """`calls` are those that may have caused it. With none, the client is unknown."""
         if len(self._open) >= _MAX_OPEN_QUESTIONS:
             raise refusal(f"{_MAX_OPEN_QUESTIONS} requests are already waiting for answers")
+        asked: Caller | Client | None = calls[-1].caller if calls else self._client()
         with trio.CancelScope() as scope:
             self._open[scope] = calls
             try:
                 if question.method == SAMPLING:
-                    return await self._sampling.sample(
-                        question, calls[-1].caller if calls else None
-                    )
+                    return await self._sampling.sample(question, asked)
                 if question.method == ELICITATION:
-                    return await self._elicit(question, calls)
+                    return await self._elicit(question, asked, calls)
                 if question.method == ROOTS:
-                    return await self._list_roots(question, calls)
+                    return await self._list_roots(question, asked)
                 raise method_not_found(question.method)
             finally:
                 del self._open[scope]
@@ -109,14 +123,11 @@ class Questions:
             if calls and calls[-1] is call:
                 scope.cancel()
 
-    async def _elicit(self, question: Question, calls: Sequence[Call]) -> Json:
+    async def _elicit(
+        self, question: Question, asked: Caller | Client | None, calls: Sequence[Call]
+    ) -> Json:
         if why_not := self._why_not_elicit(question.params):
-            return self._decline(why_not)
-        if not calls:
-            return self._decline(
-                "it is not certain whose call caused it; `connection: per_agent` may help"
-            )
-        caller = calls[-1].caller
+            return self._give_up(why_not)
         if question.params.get("mode") == "url":  # Only legacy clients need an id, and insist.
             params = {"elicitationId": secrets.token_hex(8), **question.params}
             question = Question(question.method, params, question.key)
@@ -124,17 +135,20 @@ class Questions:
         with ExitStack() as pauses:
             for call in calls:
                 pauses.enter_context(call.clock.paused())
-            if caller.ask is None or not _can_show(caller, question.params):
-                return await self._ask_a_person(calls[-1], question.params, seconds)
+            if asked is None or asked.ask is None or not _can_show(asked, question.params):
+                if calls:
+                    return await self._ask_a_person(calls[-1], question.params, seconds)
+                return self._give_up("it is not certain whose call caused it")
             pauses.enter_context(trio.move_on_after(seconds))
-            calls[-1].note("held", "while its client was asked for input")
+            for call in calls[-1:]:
+                call.note("held", "while its client was asked for input")
             try:
-                answer = await caller.ask(question)
+                answer = await asked.ask(question)
             except (RpcError, WireError) as error:
-                return self._decline(f"the client failed: {error}")
+                return self._give_up(f"the client failed: {error}")
             if answer.get("action") in ("accept", "decline", "cancel"):
                 return answer
-            return self._decline("the client's answer is malformed")
+            return self._give_up("the client's answer is malformed")
         return {"action": "cancel"}
 
     def _why_not_elicit(self, params: Json) -> str | None:
@@ -144,21 +158,31 @@ class Questions:
             return "it would open a URL, which needs `elicitation: {allow_url: true}`"
         return None
 
-    def _decline(self, why: str) -> Json:
-        logger.warning("%s: declined its request for input: %s", self._server.name, why)
-        return {"action": "decline"}
+    def _give_up(self, why: str) -> Json:
+        """To say `decline` would be to claim that a person had."""
+        logger.warning("%s: cancelled its request for input: %s", self._server.name, why)
+        return {"action": "cancel"}
 
-    async def _list_roots(self, question: Question, calls: Sequence[Call]) -> Json:
-        # A legacy server would keep one client's roots and apply them to everyone.
-        if not self._server.roots and question.key is not None:
-            caller = calls[-1].caller
-            if caller.ask is not None and "roots" in caller.capabilities:
-                with trio.move_on_after(_ROOTS_SECONDS):
-                    return await caller.ask(question)
-        named = ({"uri": root.uri, "name": root.name} for root in self._server.roots)
-        return {"roots": [{k: v for k, v in root.items() if v is not None} for root in named]}
+    async def _list_roots(self, question: Question, asked: Caller | Client | None) -> Json:
+        if self._server.roots:
+            named = ({"uri": root.uri, "name": root.name} for root in self._server.roots)
+            return {"roots": [{k: v for k, v in it.items() if v is not None} for it in named]}
+        # A legacy server keeps the answer, so only the client whose own it is may give one.
+        own = self._client()
+        asked = asked if question.key is not None else own
+        if asked is None or "roots" not in asked.capabilities:
+            return {"roots": []}
+        with self._listing_roots:
+            try:
+                with trio.move_on_after(_ROOTS_SECONDS), suppress(RpcError, WireError):
+                    if asked.ask is not None:
+                        return await asked.ask(question)
+            finally:
+                if question.key is None:
+                    self._roots_settle_at = trio.current_time() + _APPLY_ROOTS_SECONDS
+        return {"roots": [{"uri": own.place.folder.as_uri()}] if own and own.place else []}
 
 
-def _can_show(caller: Caller, params: Json) -> bool:
-    modes = caller.capabilities.get("elicitation")
+def _can_show(asked: Caller | Client, params: Json) -> bool:
+    modes = asked.capabilities.get("elicitation")
     return isinstance(modes, dict) and str(params.get("mode") or "form") in (modes or ["form"])

@@ -8,7 +8,8 @@ from functools import partial
 import trio
 from attrs import evolve
 
-from ..._calls.call import Caller, Question
+from ..._calls.call import Caller
+from ..._calls.client import Client, Question
 from ..._config.models import Sampling, Server
 from ..._errors import RpcError
 from ..._protocol.codec import Json, as_object, encode
@@ -43,8 +44,9 @@ class SamplingGate:
     def has_fallback(self) -> bool:
         return (self._services.config.model_endpoint or self._services.on_sampling) is not None
 
-    async def sample(self, question: Question, caller: Caller | None) -> Json:
+    async def sample(self, question: Question, caller: Caller | Client | None) -> Json:
         outcome, route_name, params = "cancelled", "nobody", question.params
+        client = caller.client if isinstance(caller, Caller) else caller
         try:
             route_name, route = self._choose_route(question, caller)
             params = self._admit(params)
@@ -61,11 +63,13 @@ class SamplingGate:
             audit.log(
                 logging.getLevelNamesMapping()[self._rules.log_level.upper()],
                 "sampling for %s: agent %s, route %s, model %s, up to %s tokens: %s",
-                *(self._entry().name, caller.agent.name if caller else "unknown", route_name),
+                *(self._entry().name, client.agent if client else "unknown", route_name),
                 *(str(model_named(params))[:100], str(params.get("maxTokens"))[:20], outcome),
             )
 
-    def _choose_route(self, question: Question, caller: Caller | None) -> tuple[str, Route]:
+    def _choose_route(
+        self, question: Question, caller: Caller | Client | None
+    ) -> tuple[str, Route]:
         if not self._rules.enabled:
             raise refusal("sampling is turned off for this server")
         ability = caller.capabilities.get("sampling") if caller else None

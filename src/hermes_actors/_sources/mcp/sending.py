@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import trio
 from msgspec.structs import replace
 
-from ..._calls.call import TOOLS_CALL, Call, Question
+from ..._calls.call import TOOLS_CALL, Call
+from ..._calls.client import Question
 from ..._calls.destination import Attempt
 from ..._calls.outcome import Answered, Failed, Fault, Lost, NeverSent, Outcome, Refused, Unfinished
 from ..._errors import (
@@ -30,7 +31,7 @@ from ..._protocol.requests import (
     WireError,
 )
 from ..oauth.credentials import Credentials, needs_login
-from .instance import Instance
+from .connection_state import ConnectionState
 from .lifecycle import Event
 from .session import Session
 
@@ -39,7 +40,7 @@ _ROUND_PAUSE_SECONDS = 0.1
 _ADVICE = f"It {CHECK_ITS_EFFECT}"
 
 
-async def send(instance: Instance, session: Session, call: Call, attempt: Attempt) -> Outcome:
+async def send(state: ConnectionState, session: Session, call: Call, attempt: Attempt) -> Outcome:
     is_marked = call.method == TOOLS_CALL and call.tool.offered.marks_arguments
     headers = await _headers(session, call) if is_marked else {}
     try:
@@ -47,7 +48,7 @@ async def send(instance: Instance, session: Session, call: Call, attempt: Attemp
             raise ConnectionLost(session.peer.close_reason or "is being replaced")
         result = await session.perform(call, attempt, headers)
     except RpcError as error:
-        return _of_error(instance, call, error, is_sent=attempt.is_sent)
+        return _of_error(state, call, error, is_sent=attempt.is_sent)
     except Unauthorized as error:
         if (need := session.login_need) and not need.is_futile and session.credentials:
             session.credentials.offer_login()
@@ -56,7 +57,7 @@ async def send(instance: Instance, session: Session, call: Call, attempt: Attemp
     except WireError as error:
         if attempt.is_sent:
             return _of_loss(session, call.tool.source, error)
-        return _of_failure_to_send(instance, session, error)
+        return _of_failure_to_send(state, session, error)
     return (
         await _gather_input(session, call, result) if eras.needs_input(result) else Answered(result)
     )
@@ -120,14 +121,14 @@ async def _gather_input(session: Session, call: Call, result: Json) -> Outcome:
     return Unfinished(result, inputs | {"inputResponses": answers})
 
 
-def _of_error(instance: Instance, call: Call, error: RpcError, *, is_sent: bool) -> Outcome:
+def _of_error(state: ConnectionState, call: Call, error: RpcError, *, is_sent: bool) -> Outcome:
     """A server's own error goes to the caller, but for two."""
     name = call.tool.source
     if error.code == HEADER_MISMATCH and not is_sent:
-        instance.notices.doubt_tools()
+        state.notices.doubt_tools()
         changed = f"The server {name} seems to have changed this tool. Try again. {error}"
         return Refused(Unavailable(changed), retry_after=0)
-    if error.code == URL_ELICITATION_REQUIRED and not instance.common.server.elicitation.allow_url:
+    if error.code == URL_ELICITATION_REQUIRED and not state.spec.server.elicitation.allow_url:
         needs = "`elicitation: {allow_url: true}`"
         error = RpcError(
             INTERNAL_ERROR, f"The server {name} wants a URL opened, which needs {needs}"
@@ -151,8 +152,8 @@ def _of_loss(session: Session, name: str, error: WireError) -> Lost:
     return Lost(OutcomeUnknown(unreadable), Fault.SILENT)
 
 
-def _of_failure_to_send(instance: Instance, session: Session, error: WireError) -> Failed:
-    server = f"The server {instance.common.registration.name}"
+def _of_failure_to_send(state: ConnectionState, session: Session, error: WireError) -> Failed:
+    server = f"The server {state.registration.name}"
     match error:
         case MessageTooLarge():
             return NeverSent(_too_large("request", error))
@@ -165,7 +166,7 @@ def _of_failure_to_send(instance: Instance, session: Session, error: WireError) 
             refusal = kind(f"The call was refused, and did not run.{wait} {server} {error}")
             return Refused(refusal, retry_after=_retry_after(error))
     # A request that a dead session never took loses nothing by waiting for the next.
-    return NeverSent(instance.unavailable(str(error)), Fault.DOWN, 0, resend=session.retired)
+    return NeverSent(state.unavailable(str(error)), Fault.DOWN, 0, resend=session.retired)
 
 
 def _too_large(what: str, error: MessageTooLarge) -> TooLarge:

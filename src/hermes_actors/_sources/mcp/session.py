@@ -6,11 +6,11 @@ from contextlib import AbstractAsyncContextManager, suppress
 from typing import Protocol
 
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
-from ..._calls.call import Call, Question
+from ..._calls.call import Call
+from ..._calls.client import Question
 from ..._calls.destination import Attempt
-from ..._config.models import Server
 from ..._errors import RpcError
 from ..._http.access import LoginNeeded
 from ..._http.statuses import REFUSALS
@@ -27,6 +27,7 @@ from ..services import Services
 from .lifecycle import Event
 from .questions import Questions
 from .reading import Reader
+from .spec import Spec
 from .workload import Workload
 
 _LOG_MESSAGE_BYTES = 2000
@@ -62,6 +63,7 @@ class Greeting:
     version: str | None
     capabilities: Json
     instructions: str | None = None
+    info: Json = field(factory=dict)
 
 
 class Listener(Protocol):
@@ -84,7 +86,7 @@ class Session:
 
     def __init__(
         self,
-        server: Server,
+        spec: Spec,
         transport: Transport,
         nursery: trio.Nursery,
         *,
@@ -94,19 +96,22 @@ class Session:
         credentials: Credentials | None,
         listener: Listener,
     ) -> None:
-        self.server, self.transport, self.nursery = server, transport, nursery
+        self.spec, self.server = spec, (server := spec.server)
+        self.transport, self.nursery = transport, nursery
         self.services, self.log = services, log
         self.questions, self.credentials, self.listener = questions, credentials, listener
         self.max_message_bytes = (
             server.max_message_bytes or services.config.settings.max_message_bytes
         )
         self.peer = Peer(self, Outbox(), nursery)
-        self.workload = Workload(one_agent=server.connection == "per_agent")
+        self.workload = Workload()
         self._reader = Reader(self.peer, log, self.max_message_bytes)
         self.receive = self._reader.receive
 
         self.pid: int | None = None
         self.greeting = Greeting(None, {})
+        # What a server on Streamable HTTP calls this session, if it keeps sessions at all.
+        self.id: str | None = None
         self.login_need: LoginNeeded | None = None
         self.ending: Event | None = None
         self._ended = trio.Event()
@@ -119,6 +124,11 @@ class Session:
     @property
     def modern(self) -> bool:
         return self.greeting.version == eras.MODERN_VERSION
+
+    @property
+    def is_stateless(self) -> bool:
+        """Whether the server keeps nothing for this session, so that its end loses nothing."""
+        return self.transport.has_own_streams and self.id is None
 
     @property
     def retired(self) -> bool:

@@ -20,16 +20,12 @@ _RELISTEN_SECONDS = (0.25, 30)
 
 
 class Notices:
-    """Passes on what one instance's server announces, to the agents for whom `serves` holds."""
+    """Passes on what one instance's server announces, to the clients that have it."""
 
-    def __init__(
-        self, registration: Registration, serves: Callable[[str], bool], *, is_default: bool
-    ) -> None:
+    def __init__(self, registration: Registration) -> None:
         self.subscriptions = Subscriptions()
         self.log_level: str | None = None
         self._registration = registration
-        self._serves = serves
-        self._is_default = is_default
         self._tools_changed = trio.Event()
 
     def want_logs(self, level: str) -> None:
@@ -48,17 +44,14 @@ class Notices:
     def on_notice(self, method: str, params: Json) -> None:
         kind, source = method.removeprefix("notifications/"), self._registration
         if kind == "tools/list_changed":
-            if self._is_default:
-                source.expect()
+            source.expect()
             self.doubt_tools()
         elif kind in ("prompts/list_changed", "resources/list_changed"):
             source.announce(ListChanged(source.name, kind.partition("/")[0], not source.has_listed))
         elif kind == "subscriptions/acknowledged":
             self.subscriptions.on_acknowledged()
         elif kind in ("resources/updated", "elicitation/complete"):
-            source.announce(
-                Notice(source.name, method, eras.without_envelope(params), self._serves)
-            )
+            source.announce(Notice(source.name, method, eras.without_envelope(params)))
 
     def on_log(self, params: Json, is_for: Callable[[str], bool]) -> None:
         source = self._registration

@@ -2,7 +2,7 @@
 
 A legacy server's request or log message does not say which call it belongs to. On Streamable HTTP
 the stream that it came on may; otherwise we go by the calls in flight, and name nobody unless that
-is certain.
+is certain. Once two clients have used a session it never is, since work can outlast its call.
 """
 
 import itertools
@@ -17,7 +17,7 @@ from ..._protocol.requests import Request
 class Workload:
     """What a server has been asked to do, and when. Each call in flight has a token."""
 
-    def __init__(self, *, one_agent: bool) -> None:
+    def __init__(self) -> None:
         self.calls: dict[int, Call] = {}
         # When the latest call ended.
         self.used_at = trio.current_time()
@@ -25,26 +25,23 @@ class Workload:
         self.called_at = -math.inf
         # Until then, the server may still be at work on an attempt that was given up.
         self.abandoned_until = -math.inf
-        self._one_agent = one_agent
         self._tokens = itertools.count(1)
         self._idle = trio.lowlevel.ParkingLot()
-        self._agents: set[str] = set()
-        # For each agent, the last deadline of the calls that it gave up.
-        self._abandoned_by: dict[str, float] = {}
+        # The first two clients that have used it. A list is no use, and starts no work.
+        self._clients: set[str] = set()
 
     def begin(self, call: Call, heard_at: float) -> int:
         if self.called_at <= heard_at:
             self.called_at = trio.current_time()
         self.calls[token := next(self._tokens)] = call
-        self._agents.add(call.record.agent)
+        if len(self._clients) < 2 and not call.method.endswith("/list"):
+            self._clients.add(call.caller.client.id)
         return token
 
     def end(self, token: int, *, is_abandoned: bool) -> None:
         call, self.used_at = self.calls.pop(token), trio.current_time()
         if is_abandoned:
             self.abandoned_until = max(self.abandoned_until, call.clock.expires_at)
-            until = self._abandoned_by.get(call.record.agent, -math.inf)
-            self._abandoned_by[call.record.agent] = max(until, call.clock.deadline)
         if self._idle and not self.calls:
             self._idle.unpark_all()
 
@@ -66,18 +63,11 @@ class Workload:
         """The calls that may be the cause, oldest first, if they are all of one client."""
         if cause is not None:
             return [cause.context] if cause.context and not cause.settled else []
-        calls = list(self.calls.values())
-        if len({self._client_of(call) for call in calls}) != 1:
-            return []
-        agent, now = calls[0].record.agent, trio.current_time()
-        if any(other != agent and until > now for other, until in self._abandoned_by.items()):
-            return []
-        return calls
+        calls = [call for call in self.calls.values() if not call.method.endswith("/list")]
+        # The requests of a stateless client have nothing in common but the client.
+        talks = {None if call.caller.is_stateless else call.caller.session_id for call in calls}
+        return calls if len(talks) == len(self._clients) == 1 else []
 
-    def may_hear(self, agent: str) -> bool:
-        """Is it safe to show `agent` a message of no known cause? Not if it could be another's."""
-        return self._agents <= {agent}
-
-    def _client_of(self, call: Call) -> str | None:
-        # The requests of a stateless client have nothing in common but their agent.
-        return None if self._one_agent and call.caller.is_stateless else call.caller.session_id
+    def may_hear(self, client: str) -> bool:
+        """Is it safe to show a client a message of no known cause? Not if it could be another's."""
+        return self._clients <= {client}

@@ -291,7 +291,7 @@ class Credentials:
             if self.offer_ended is not None:
                 self.offer_ended.set()
                 self.offer_ended = None
-                self._services.catalog.wake_waiters()
+                self._services.registry.wake_waiters()
 
 
 async def oauth(ctx: Context[Message], credentials: Credentials) -> None:

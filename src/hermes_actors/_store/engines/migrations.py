@@ -140,5 +140,11 @@ _TERMS_OF_GRANTS = (
     "ALTER TABLE grants_on_terms RENAME TO grants",
 )
 
-SQLITE: tuple[tuple[str, ...], ...] = (_COMMON, _TERMS_OF_GRANTS)
-POSTGRES: tuple[tuple[str, ...], ...] = ((*_COMMON, *_SHARED), _TERMS_OF_GRANTS)
+# A server now has a list for each folder, so the oldest must be told apart to be dropped.
+_AGES_OF_LISTINGS = (
+    "ALTER TABLE listings ADD COLUMN saved_at DOUBLE PRECISION NOT NULL DEFAULT 0",
+)
+_SECOND = (*_TERMS_OF_GRANTS, *_AGES_OF_LISTINGS)
+
+SQLITE: tuple[tuple[str, ...], ...] = (_COMMON, _SECOND)
+POSTGRES: tuple[tuple[str, ...], ...] = ((*_COMMON, *_SHARED), _SECOND)

@@ -1,5 +1,6 @@
 """The stdio transport: a server that is our child."""
 
+import shutil
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -11,7 +12,7 @@ from attrs import evolve
 from ...._config.entries.screening import child_mark
 from ...._config.models import CHILD_MARK, Isolation
 from ...._observe.source_log import SourceLog
-from ...._platform.child import Child, describe_exit
+from ...._platform.child import Child, describe_exit, is_usual
 from ...._platform.code_files import scripts_in
 from ...._platform.isolation import Launch, NotIsolated, open_isolated
 from ...._platform.pipes import open_pump
@@ -28,10 +29,18 @@ _EXIT_STATUS_SECONDS = 0.25
 async def open_stdio(session: Session) -> AsyncIterator[None]:
     server = session.server
     assert server.command is not None
-    launch = Launch(argv=[server.command, *server.args], env=server.env, cwd=server.cwd)
+    environ, cwd = session.spec.environ, server.cwd or session.spec.folder
+    asked_for = {name: value for name, value in environ.items() if not is_usual(name)}
+    env, command = asked_for | dict(server.env), server.command
+    if server.found_in and not shutil.which(command, path=(dict(environ) | env).get("PATH")):
+        command = shutil.which(command, path=server.found_in) or command
+    is_contained = server.isolation.type == "container"  # Our folders mean nothing in there.
+    launch = Launch(
+        argv=[command, *server.args], env=env, base=environ, cwd=server.cwd if is_contained else cwd
+    )
     if server.isolation.type == "sandbox":
-        code = await trio.to_thread.run_sync(scripts_in, server.args, server.cwd)
-        launch = evolve(launch, code=code, cwd=server.cwd or Path.cwd())
+        code = await trio.to_thread.run_sync(scripts_in, server.args, cwd)
+        launch = evolve(launch, code=code, cwd=cwd or Path.cwd())
     async with (
         open_program(launch, server.isolation, session.log, session.services) as child,
         open_pipes(session, child),

@@ -29,19 +29,18 @@ _FIRST_STREAM_SECONDS = 1
 class StreamableChannel(PostingChannel):
     """Each answer comes back on its request's POST. A GET stream carries all the rest."""
 
-    _session_id: str | None = None
     # Set when the first GET has been answered, has failed, or has been waited for long enough.
     _stream_tried: trio.Event | None = None
 
     async def say_goodbye(self) -> None:
-        if self._session_id is not None:
+        if self._session.id is not None:
             # Lets the server free the session, even when we are cancelled.
             with trio.move_on_after(_FAREWELL_SECONDS, shield=True), suppress(*NETWORK_ERRORS):
                 async with self._http.exchange("DELETE", self._http.url, self._headers()):
                     pass
 
     def _headers(self) -> dict[str, str]:
-        known = {VERSION_HEADER: self._session.version, SESSION_HEADER: self._session_id}
+        known = {VERSION_HEADER: self._session.version, SESSION_HEADER: self._session.id}
         return {name: value for name, value in known.items() if value is not None}
 
     async def _post(self, body: bytes, request: Request | None) -> None:
@@ -82,7 +81,7 @@ class StreamableChannel(PostingChannel):
         """Return whether it was a stream, which may have ended too soon."""
         limit = self._session.max_message_bytes
         if request.method == "initialize" and response.is_success:
-            self._session_id = response.headers.get(SESSION_HEADER)
+            self._session.id = response.headers.get(SESSION_HEADER)
         if not response.is_success:
             await self._refuse(request, response)
         elif media_type(response) == _EVENTS:

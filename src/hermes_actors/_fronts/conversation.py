@@ -2,12 +2,12 @@
 
 import secrets
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import trio
 
-from .._calls.call import Caller, Question
-from .._catalog.rights import may_use_source
+from .._calls.call import Caller
+from .._calls.client import Features, Question
 from .._config.live import Principal
 from .._config.models import Agent
 from .._errors import CallError, RpcError
@@ -26,16 +26,22 @@ from .._protocol.peer import Incoming, Peer
 from .._protocol.requests import Channel, Request
 from .._relay.listings import PROMPTS, RESOURCES, TEMPLATES
 from .._relay.relay import text_param
+from .._sources.clients import Arrival
 from .backend import Backend
 from .held_calls import HeldCall
+from .introduction import introduce
 from .subscriber import Subscriber, listen
 
 _KINDS = {kind.method: kind for kind in (PROMPTS, RESOURCES, TEMPLATES)}
 _ASKABLE = frozenset({"sampling", "elicitation", "roots"})
 
 
-class Client:
-    """One client's conversation."""
+class Conversation:
+    """One client's connection or session, or one stateless request.
+
+    A local client comes with its `arrival`, and gets its servers once its first request has said
+    what it speaks. Any other client is its agent, and may see the one `source` as itself.
+    """
 
     def __init__(
         self,
@@ -44,19 +50,27 @@ class Client:
         channel: Channel,
         nursery: trio.Nursery,
         *,
+        arrival: Arrival | None = None,
+        source: str | None = None,
         is_stateless: bool = False,
     ) -> None:
         self.peer = Peer(self, channel, nursery)
         # A load balancer routes by its start.
         self.id = f"{backend.gateway_id}-{secrets.token_hex(16)}"
         self.principal = principal
+        self.source = arrival.source if arrival else source
         self._backend = backend
-        # For what lasts longer than one request.
-        self._bare_caller = Caller(principal=principal, session_id=self.id)
+        self._arrival = arrival
         self._is_stateless = is_stateless
         self._capabilities: Json = {}
         self._identity: object = None
+        self._client = (
+            None if arrival else backend.clients.of_agent(principal.admitted.name, source)
+        )
         self._subscriber: Subscriber | None = None
+        self._joining = trio.StrictFIFOLock()
+        self._initialized = trio.Event()
+        self._endings = ExitStack()
 
     @property
     def agent(self) -> Agent:
@@ -65,31 +79,87 @@ class Client:
     @contextmanager
     def connected(self) -> Iterator[None]:
         """Pass on what the sources announce. When this ends, so do the client's requests."""
-        self._subscriber = subscriber = Subscriber(self._backend, self._bare_caller, self._notify)
-        try:
-            with self._backend.catalog.watching(subscriber.hear):
+        with self._endings:
+            if self._client is not None:
+                self._subscribe()
+            try:
                 yield
-        finally:
-            self.peer.close("is gone")
-            subscriber.close()
+            finally:
+                self.peer.close("is gone")
 
     def on_notification(self, method: str, params: Json, cause: Request | None) -> None:
-        pass
+        if method == "notifications/initialized":
+            self._initialized.set()
+        elif method == "notifications/roots/list_changed" and self._client is not None:
+            self._backend.clients.on_roots_changed(self._client)
 
     def on_invalid(self, message: object) -> bool:
         return True
 
     async def on_request(self, request: Incoming) -> Json:
+        if self._client is None or self._joining.locked():
+            if request.method == "ping" and not eras.is_modern(request.method, request.params):
+                return {}
+            await self._join(request)
+            await trio.lowlevel.checkpoint_if_cancelled()
         try:
             if not eras.is_modern(request.method, request.params):
                 return eras.legacy_result(await self._serve_legacy(request))
             eras.check_envelope(as_object(request.params.get("_meta")))
             try:
-                return eras.modern_result(request.method, await self._serve_modern(request))
+                result = await self._serve_modern(request)
+                return eras.modern_result(request.method, result, self._info_of_source())
             except RpcError as error:
                 raise eras.modern_error(error) from None
         except CallError as error:
             raise RpcError(INTERNAL_ERROR, str(error), error_details(error)) from None
+
+    async def _join(self, first: Incoming) -> None:
+        """Become a local client. The requests that follow wait here, and keep their order."""
+
+        async def ask(question: Question) -> Json:
+            await self._initialized.wait()
+            return await self.peer.request(question.method, question.params)
+
+        def tell_link(sources: list[str]) -> None:
+            self.peer.notify(eras.STATEFUL, {"sources": sources})
+
+        async with self._joining:
+            if self._client is not None or self._arrival is None:
+                return
+            params, meta = first.params, as_object(first.params.get("_meta"))
+            if is_legacy := first.method == "initialize":
+                features = Features(_agreed_version(params), as_object(params.get("capabilities")))
+            else:
+                features = Features(None, as_object(meta.get(eras.CAPABILITIES_KEY)))
+            clients, agent = self._backend.clients, self.principal.admitted.name
+            client = await clients.open_local(
+                agent, self._arrival, features, ask if is_legacy else None
+            )
+            if self.peer.close_reason is not None:
+                client.release()
+                return
+            name = as_object(params.get("clientInfo") or meta.get(eras.CLIENT_INFO_KEY)).get("name")
+            self._client, client.name = client, name[:100] if isinstance(name, str) else None
+            if self._arrival.is_link:
+                client.writes.on_change = tell_link
+            self._endings.callback(client.release)
+            self._subscribe()
+
+    def _subscribe(self) -> None:
+        self._subscriber = subscriber = Subscriber(self._backend, self._bare_caller, self._notify)
+        self._endings.callback(subscriber.close)
+        self._endings.enter_context(self._bare_caller().catalog.watching(subscriber.hear))
+
+    def _bare_caller(self) -> Caller:
+        """For what is no call, or lasts longer than one request."""
+        assert self._client is not None
+        return Caller(principal=self.principal, client=self._client, session_id=self.id)
+
+    def _info_of_source(self) -> Json | None:
+        catalog = self._client.catalog if self._client else None
+        source = catalog.sources.get(catalog.only) if catalog and catalog.only else None
+        return (source.greeting or source.offer).info if source else None
 
     def _notify(self, method: str, params: Json) -> None:
         self.peer.notify(method, params or None)
@@ -105,15 +175,13 @@ class Client:
                 subscriber.other_methods = {"notifications/message"}
                 if "url" in as_object(self._capabilities.get("elicitation")):
                     subscriber.other_methods.add("notifications/elicitation/complete")
-                wanted, versions = params.get("protocolVersion"), eras.LEGACY_VERSIONS
-                version = wanted if wanted in versions else versions[-1]
-                identity = eras.identity() | {"name": self._backend.live.config.server_name}
-                return {"protocolVersion": version, "serverInfo": identity, **self._offer()}
+                info, offer = await introduce(self._backend, self._bare_caller())
+                return {"protocolVersion": _agreed_version(params), "serverInfo": info, **offer}
             case "ping":
                 return {}
             case "logging/setLevel":
                 subscriber.log_level = level = eras.check_log_level(params.get("level"))
-                await self._backend.relay.hear_logs(level, self._bare_caller)
+                await self._backend.relay.hear_logs(level, self._bare_caller())
                 return {}
             case "resources/subscribe":
                 await subscriber.subscribe(text_param(params, "uri"))
@@ -138,7 +206,8 @@ class Client:
     async def _serve_modern(self, request: Incoming) -> Json:
         match request.method:
             case "server/discover":
-                return {"supportedVersions": [eras.MODERN_VERSION], **self._offer()}
+                _, offer = await introduce(self._backend, self._bare_caller())
+                return {"supportedVersions": [eras.MODERN_VERSION], **offer}
             case "tools/list":
                 identity = request.params["_meta"].get(eras.CLIENT_INFO_KEY)
                 return self._listing(await self._list_tools(), identity)
@@ -180,8 +249,10 @@ class Client:
             if eras.is_loud_enough(params, log_level):
                 latest().send(notification("notifications/message", params))
 
+        assert self._client is not None
         return Caller(
             principal=self.principal,
+            client=self._client,
             session_id=self.id,
             is_stateless=self._is_stateless,
             capabilities=capabilities,
@@ -204,7 +275,7 @@ class Client:
             case "completion/complete":
                 return await relay.complete(params, caller)
             case method if method in _KINDS:
-                return {_KINDS[method].key: await relay.merged(_KINDS[method], self.agent)}
+                return {_KINDS[method].key: await relay.merged(_KINDS[method], caller)}
         raise method_not_found(request.method)
 
     async def _call_tool(self, params: Json, caller: Caller) -> Json:
@@ -218,34 +289,21 @@ class Client:
             return error_result(error)
 
     async def _list_tools(self) -> list[Json]:
+        caller = self._bare_caller()
         with suppress(CallError), self._backend.admitting():
-            await self._backend.catalog.wait_settled()
-        return [definition for _, definition in self._backend.calls.listing(self.agent)]
+            await caller.catalog.wait_settled()
+        return [definition for _, definition in self._backend.calls.listing(caller)]
 
     def _listing(self, tools: list[Json], identity: object) -> Json:
         """Another gateway is told which ones are behind this, so that it can see a loop."""
         if as_object(identity).get("name") != eras.identity()["name"]:
             return {"tools": tools}
         behind = {self._backend.gateway_id}.union(
-            *(it.gateways for it in self._backend.catalog.sources.values())
+            *(it.gateways for it in self._bare_caller().catalog.sources.values())
         )
         return {"tools": tools, "_meta": {eras.GATEWAYS_KEY: sorted(behind)}}
 
-    def _offer(self) -> Json:
-        """Everything, because any server that we have may come to offer it."""
-        capabilities = {
-            "tools": {"listChanged": True},
-            "prompts": {"listChanged": True},
-            "resources": {"listChanged": True, "subscribe": True},
-            "completions": {},
-            "logging": {},
-        }
-        catalog, pins = self._backend.catalog, self._backend.calls.pins
-        instructions = "\n\n".join(
-            f"About the server {name}:\n{text}"
-            for name, source in catalog.sources.items()
-            if (text := pins.instructions(source)) and may_use_source(self.agent, name, catalog)
-        )
-        return {"capabilities": capabilities} | (
-            {"instructions": instructions} if instructions else {}
-        )
+
+def _agreed_version(params: Json) -> str:
+    wanted, versions = params.get("protocolVersion"), eras.LEGACY_VERSIONS
+    return str(wanted) if wanted in versions else versions[-1]

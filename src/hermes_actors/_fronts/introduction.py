@@ -1,0 +1,67 @@
+"""What a client is told of the gateway, or of the one source that it sees as itself."""
+
+from .._calls.call import Caller
+from .._calls.steps.rights import why_absent
+from .._catalog.catalog import Registration
+from .._catalog.rights import may_use_source
+from .._errors import RpcError
+from .._protocol import eras
+from .._protocol.codec import Json
+from .._protocol.jsonrpc import INTERNAL_ERROR
+from .backend import Backend
+
+# The merged entry declares everything, because any server that we have may come to offer it.
+_EVERYTHING = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+    "logging": {},
+}
+
+
+async def introduce(backend: Backend, caller: Caller) -> tuple[Json, Json]:
+    """Return the server's info, and its `capabilities` with any `instructions`.
+
+    A client reads these only once, so the sources that have never been seen are waited for.
+    """
+    catalog, pins = caller.catalog, backend.calls.pins
+    if caller.client.place is not None or catalog.only:
+        await catalog.wait_settled(suffices=_has_introduced_itself)
+    ours = eras.identity() | {"name": backend.live.config.server_name}
+    if catalog.only is None:
+        text = "\n\n".join(
+            f"About the server {name}:\n{said}"
+            for name, source in catalog.sources.items()
+            if (said := pins.instructions(source)) and may_use_source(caller.agent, name, catalog)
+        )
+        return ours, {"capabilities": _EVERYTHING} | ({"instructions": text} if text else {})
+
+    source = catalog.sources.get(catalog.only)
+    if source is None or not may_use_source(caller.agent, catalog.only, catalog):
+        source = None
+    if source is None or not _has_introduced_itself(source):
+        error = why_absent(catalog.only, caller.agent, catalog)
+        unknown = f"No source is named {catalog.only!r} here. `hermes-actors status` shows what is."
+        why = (
+            error.message.removeprefix("The call was not sent").lstrip(",. ") if error else unknown
+        )
+        raise RpcError(
+            INTERNAL_ERROR, backend.calls.recording.for_caller(why.removeprefix("because "))
+        )
+    offer = source.offer if source.has_listed or source.greeting is None else source.greeting
+    said = pins.instructions(source)
+    offered = {
+        "capabilities": eras.without_tasks(offer.capabilities) or {"tools": {"listChanged": True}}
+    }
+    return offer.info or ours | {"name": source.name}, offered | (
+        {"instructions": said} if said else {}
+    )
+
+
+def _has_introduced_itself(source: Registration) -> bool:
+    """A server may hold its list back until it has roots, which the client gives only after this.
+
+    But pinned instructions can be judged only along with the list.
+    """
+    return source.has_listed or (source.greeting is not None and not source.entry.pin)

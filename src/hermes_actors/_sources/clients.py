@@ -1,0 +1,308 @@
+"""The clients of a gateway, and the MCP servers that each of them gets.
+
+A local client's servers are read from the configuration with its own variables, for its own
+project. On the network and in an embedding program the client is the agent, and its servers are
+the configuration's as the gateway loaded them.
+"""
+
+import math
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Never
+
+import trio
+from attrs import evolve, frozen
+
+from .._addresses import source_name
+from .._calls.client import Ask, Client, Features, Writes
+from .._calls.steps.pins import Pins
+from .._catalog.catalog import Catalog
+from .._catalog.rights import may_use_source
+from .._config.models import OWNER, Agent, Place, Servers
+from .._config.secrets import Secrets
+from .._errors import ConfigError, Overloaded
+from .._platform.child import inherited
+from ..actors import ActorUnavailable, Context, Supervisor
+from .mcp.instance import Instance
+from .mcp.pool import Pool, Wish
+from .mcp.spec import instance_key, is_clients_own, spec_for
+from .services import Services
+from .source import spawn_subtree
+
+# How long a local client's merged list waits for a server that has never been seen. Some hosts
+# list only once, and give up on a server after 10 s.
+_MERGED_SECONDS = 7
+_MAX_COMMAND_CLIENTS = 64
+_SYSTEM_PATH = "/usr/local/bin:/opt/homebrew/bin:/usr/bin:/bin"
+
+
+@frozen(kw_only=True)
+class Arrival:
+    """What a link, or the client of `run --stdio`, is known by before it has said anything."""
+
+    place: Place
+    # The one source that it sees as itself, if it does not see them all.
+    source: str | None = None
+    pid: int | None = None
+    # The sources on which it has written through an earlier gateway.
+    stateful: tuple[str, ...] = ()
+    # A link keeps that list for the next gateway, and so must be sent it.
+    is_link: bool = False
+
+
+def neutral_place() -> Place:
+    """For a gateway that a client has started: that client's folder and shell are not its own."""
+    kept = {name: it for name, it in os.environ.items() if name.startswith("HERMES_")}
+    return Place(Path.home(), inherited(os.environ) | kept | {"PATH": _SYSTEM_PATH})
+
+
+class Clients:
+    """Makes clients, and seats each in the pool of every server that it sees.
+
+    `own` is the place in which servers run that belong to no local client, if that is other than
+    this process's folder and environment.
+    """
+
+    def __init__(
+        self, services: Services, parent: Supervisor, pins: Pins, own: Place | None
+    ) -> None:
+        self.pools: dict[str, Pool] = {}
+        self.local: dict[Client, None] = {}
+        self._services, self._parent, self._pins, self._own = services, parent, pins, own
+        self._agents: dict[tuple[str, str | None], Client] = {}
+        self._commands: dict[tuple[str, Path], Client] = {}
+        # The top of the file, as the gateway's own place fills it in.
+        self._top = Servers()
+        self._seating = trio.StrictFIFOLock()
+
+    def of_agent(self, agent: str, source: str | None = None) -> Client:
+        """Return the client that an agent is when it is not local."""
+        if (client := self._agents.get((agent, source))) is None:
+            catalog = Catalog(self._services.registry, only=source)
+            client = Client(id=f"agent {agent}", agent=agent, catalog=catalog)
+            self._agents[agent, source] = client
+            wishes = self._wishes(client, self._top, self._top)
+            if wishes.keys() <= self.pools.keys():
+                for name, wish in wishes.items():
+                    self.pools[name].reseat({client: wish})
+            if any(name not in self.pools or self.pools[name].unlaunched for name in wishes):
+                with suppress(ActorUnavailable):
+                    self._parent.spawn_nowait(self._seat_soon, client, restart="temporary")
+        return client
+
+    def find_agent(self, agent: str) -> Client | None:
+        return self._agents.get((agent, None))
+
+    async def open_agent(self, agent: str) -> Client:
+        """The same, but its servers have been started when this returns."""
+        is_new = (agent, None) not in self._agents
+        if is_new:
+            catalog = Catalog(self._services.registry)
+            self._agents[agent, None] = Client(id=f"agent {agent}", agent=agent, catalog=catalog)
+        async with self._seating:
+            if is_new:
+                await self._seat([self._agents[agent, None]])
+        return self._agents[agent, None]
+
+    async def open_local(
+        self, agent: str, arrival: Arrival, features: Features, ask: Ask | None
+    ) -> Client:
+        """Release the client when it has gone."""
+        only = arrival.source and source_name(arrival.source)
+        client = Client(
+            id=secrets.token_hex(4),
+            agent=agent,
+            catalog=Catalog(
+                self._services.registry, only=only, patience=math.inf if only else _MERGED_SECONDS
+            ),
+            place=arrival.place,
+            features=features,
+            ask=ask,
+            remembers=True,
+            pid=arrival.pid,
+            writes=Writes(arrival.stateful),
+            on_gone=self._close,
+        )
+        await self._welcome(client)
+        return client
+
+    async def of_commands(self, agent: str, place: Place) -> Client:
+        """Commands are one lasting client for each project, with the latest one's variables."""
+        key = agent, self._services.config.project_of(place.folder)
+        if (client := self._commands.pop(key, None)) is None:
+            catalog, name = Catalog(self._services.registry), "commands"
+            client = Client(
+                id=secrets.token_hex(4),
+                agent=agent,
+                catalog=catalog,
+                name=name,
+                on_gone=self._close,
+            )
+        self._commands[key], client.place = client, Place(key[1], place.environ)
+        if len(self._commands) > _MAX_COMMAND_CLIENTS:
+            self._commands.pop(next(iter(self._commands))).release()
+        await self._welcome(client)
+        return client
+
+    async def reconcile(self) -> None:
+        """Take up a new configuration."""
+        async with self._seating:
+            config = self._services.config
+            self._top = Servers(entries=config.servers, refused=config.refused)
+            if self._own is not None:
+                self._top = await self._read(self._own)
+            await self._seat([*self._agents.values(), *self.local], is_reload=True)
+
+    def on_roots_changed(self, client: Client) -> None:
+        for pool in self.pools.values():
+            if instance := pool.seat_of(client):
+                instance.on_roots_changed()
+
+    def has_source(self, agent: Agent, name: str) -> bool:
+        """Whether an agent that is not local may know of a source of this name."""
+        catalog = self.of_agent(agent.name).catalog
+        known = [*catalog.sources, *catalog.registry.providers, *map(source_name, catalog.refused)]
+        return name in known and may_use_source(agent, name, catalog)
+
+    def instances(self) -> Iterator[Instance]:
+        return (instance for pool in self.pools.values() for instance in pool.instances)
+
+    async def _welcome(self, client: Client) -> None:
+        self.local[client] = None
+        with trio.CancelScope(shield=True):  # Half a seating would leave instances with no start.
+            async with self._seating:
+                await self._seat([client])
+
+    async def _seat_soon(self, ctx: Context[Never], client: Client) -> None:
+        ctx.ready()
+        async with self._seating:
+            await self._seat([client])
+
+    def _close(self, client: Client) -> None:
+        del self.local[client]
+        for pool in self.pools.values():
+            if pool.seat_of(client):
+                pool.reseat({client: None})
+        client.catalog.close()
+        if not self._seating.locked():  # Otherwise that seating may need a pool that is empty.
+            self._prune()
+
+    async def _seat(self, clients: Iterable[Client], *, is_reload: bool = False) -> None:
+        wishes = {client: await self._find_wishes(client) for client in clients}
+        for name in dict.fromkeys(name for each in wishes.values() for name in each):
+            if name not in self.pools:
+                subtree = await spawn_subtree(self._parent, name)
+                self.pools[name] = Pool(name, self._services, subtree, self._make_room)
+        # A client may have gone during those waits.
+        present = {it: each for it, each in wishes.items() if not it.place or it in self.local}
+        for name, pool in self.pools.items():
+            pool.reseat({it: each.get(name) for it, each in present.items()}, is_reload=is_reload)
+        pools = list(self.pools.values())
+        await self._pins.prepare([it.registration for it in self.instances()])
+        for pool in pools:
+            await pool.recall()
+            await pool.launch()
+        self._prune()
+
+    async def _find_wishes(self, client: Client) -> dict[str, Wish]:
+        config = self._services.config
+        if client.agent not in (OWNER.name, *config.agents):
+            return {}
+        if client.place is None:
+            return self._wishes(client, self._top, self._top)
+        client.project = project = config.project_of(client.place.folder)
+        # A gateway that its owner has started has variables that are meant for all.
+        environ = client.place.environ if self._own else {**os.environ, **client.place.environ}
+        own = await self._read(Place(project, environ))
+        common = self._top
+        if project in config.projects:
+            of_project = config.projects[project]
+            if self._own is not None:
+                of_project = await self._read(evolve(self._own, folder=project))
+            common = _with_project(common, of_project)
+        return self._wishes(client, own, common)
+
+    def _wishes(self, client: Client, own: Servers, common: Servers) -> dict[str, Wish]:
+        """`own` is read with the client's variables, and `common` with the gateway's."""
+        config, only = self._services.config, client.catalog.only
+        mine, ours = ({it.name: it for it in servers.entries} for servers in (own, common))
+        wishes, refused = {}, {}
+        for name in dict.fromkeys([*mine, *own.refused, *ours]):
+            if only not in (None, short := source_name(name)) or name in own.disabled:
+                continue
+            known = mine.get(name) or ours.get(name)
+            is_own = known is None or is_clients_own(known, client)
+            if (server := (mine if is_own else ours).get(name)) is not None:
+                project = client.project if name in own.of_project else config.scopes.get(name)
+                spec = spec_for(server, client, project, self._own)
+                wishes[short] = Wish(instance_key(server, client), spec)
+                self._hide_secrets(spec.environ)
+            elif short in self.pools and (running := self.pools[short].wish_of(client)):
+                wishes[short] = running  # A mistake in an entry does not stop its server.
+            elif why := (own if is_own else common).refused.get(name):
+                refused[name] = why
+        others = {k: v for k, v in config.refused.items() if source_name(k) not in wishes}
+        others = {k: v for k, v in others.items() if only in (None, source_name(k))}
+        client.catalog.refused = others | refused
+        return wishes
+
+    async def _read(self, place: Place) -> Servers:
+        try:
+            servers = await trio.to_thread.run_sync(self._services.config.servers_at, place)
+        except ConfigError as error:  # A .env file has been damaged since the last load.
+            names = [entry.name for entry in self._services.config.servers]
+            return Servers(refused=dict.fromkeys(names, str(error)))
+        self._services.redactor.add(servers.secrets)
+        return servers
+
+    def _hide_secrets(self, environ: Mapping[str, str]) -> None:
+        found = Secrets()
+        for name, value in environ.items():
+            found.add_named(name, value)
+        self._services.redactor.add(found.values)
+
+    def _make_room(self, wanted: Instance, client: Client) -> None:
+        """A spare instance gives way. A shared one counts only toward the total."""
+        limits = self._services.config.settings.limits
+        running = [it for it in self.instances() if it.is_running and not it.state.is_recycled]
+        counted = [it for it in running if _is_of(it, client.agent)]
+        for key, limit, among in [
+            ("max_instances", limits.max_instances, running),
+            ("max_instances_per_agent", limits.max_instances_per_agent, counted),
+        ][: 1 + _is_of(wanted, client.agent)]:
+            spares = [it for it in among if it.is_spare and it.state.ready_session()]
+            if len(among) >= limit and spares:
+                spares[0].recycle()
+            elif len(among) >= limit:
+                raise Overloaded(
+                    f"The server {wanted.name} needs an instance, and {limit} are running, which "
+                    f"is the limit ({key}). Nothing was sent. Close a client, or raise that limit."
+                )
+
+    def _prune(self) -> None:
+        for name in [name for name, pool in self.pools.items() if pool.is_empty]:
+            with suppress(ActorUnavailable):
+                self._parent.spawn_nowait(_drain, self.pools.pop(name), restart="transient")
+
+
+def _with_project(top: Servers, project: Servers) -> Servers:
+    taken = project.of_project
+    own = [it for it in project.entries if it.name in taken]
+    return Servers(
+        entries=(*(it for it in top.entries if it.name not in taken), *own),
+        refused={k: v for k, v in top.refused.items() if k not in taken}
+        | {k: v for k, v in project.refused.items() if k in taken},
+    )
+
+
+def _is_of(instance: Instance, agent: str) -> bool:
+    is_shared = instance.entry.connection == "shared"
+    return not is_shared and any(client.agent == agent for client in instance.clients)
+
+
+async def _drain(ctx: Context[Never], pool: Pool) -> None:
+    ctx.ready()
+    await pool.stop()

@@ -1,0 +1,298 @@
+"""The instances of one MCP server, and which client has which.
+
+Each client that sees the server has a *seat* at one instance, whose tools it lists. An instance
+that nobody has called is *free*, and all the clients that it fits may sit at it. The first call
+*claims* it for the caller's key, and the clients with other keys move to a new free instance, which
+lists the same tools but has no process until it is called. So the process that was started to read
+a list serves the first caller, and no two keys ever use one process.
+"""
+
+import itertools
+from collections.abc import Callable, Hashable, Mapping
+from typing import Never
+
+import trio
+from attrs import evolve, frozen
+
+from ..._calls.client import Client
+from ..._calls.destination import NEEDS_LOGIN, UNRESPONSIVE, SourceStatus
+from ..._config.models import OWNER, Server
+from ..._errors import Overloaded
+from ..._store.logins import LOCK_SECONDS
+from ...actors import Context, Supervisor
+from ..oauth.credentials import Credentials, oauth
+from ..services import Services
+from .adapter import Adapter
+from .instance import Instance
+from .spec import Spec
+
+# How long a list that was read counts as current, so that no server is started to check it.
+_FRESH_SECONDS = 600
+# A server's state is that of the instance whose own stands first here.
+_STATES = (
+    *("parked", NEEDS_LOGIN, UNRESPONSIVE, "restarting"),
+    *("running", "starting", "idle", "stopping", "stopped"),
+)
+
+
+@frozen
+class Wish:
+    """What a client needs of an instance: who may share it, and how it is started."""
+
+    key: str
+    spec: Spec
+
+
+class Pool:
+    """All the servers of one name, whichever project's entry each comes from.
+
+    `make_room` is called before an instance starts for a client, and may raise `Overloaded`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        services: Services,
+        subtree: Supervisor,
+        make_room: Callable[[Instance, Client], None],
+    ) -> None:
+        self.name, self.subtree = name, subtree
+        # Each with the key that has claimed it, or `None` while it is free.
+        self.instances: dict[Instance, str | None] = {}
+        self.logins: dict[Hashable, Credentials] = {}
+        self._services = services
+        self._make_room = make_room
+        self._seats: dict[Client, tuple[Instance, Wish]] = {}
+        # Those that are new or changed, until `launch` has seen to their lists.
+        self._unlaunched: dict[Instance, None] = {}
+        self._read_at: dict[str, float] = {}
+        self._leaving: set[Instance] = set()
+        self._numbers = itertools.count(1)
+
+    def seat_of(self, client: Client) -> Instance | None:
+        return self._seats[client][0] if client in self._seats else None
+
+    def wish_of(self, client: Client) -> Wish | None:
+        return self._seats[client][1] if client in self._seats else None
+
+    @property
+    def unlaunched(self) -> list[Instance]:
+        return list(self._unlaunched)
+
+    def reseat(self, wishes: Mapping[Client, Wish | None], *, is_reload: bool = False) -> None:
+        """Seat these clients anew. With no wish, a client leaves."""
+        for instance in self.instances:
+            if instance.clients and instance.clients.keys() <= wishes.keys():
+                self._reconfigure(instance, [it for c in instance.clients if (it := wishes[c])])
+        for client, wish in wishes.items():
+            self._seat(client, wish)
+        for instance, key in list(self.instances.items()):
+            # One that is shared may have state that the next client counts on.
+            outlives_clients = key and instance.entry.connection in ("shared", "per_agent")
+            if not instance.clients and (is_reload or not outlives_clients):
+                self._drop(instance)
+
+    async def recall(self) -> None:
+        """Give the new instances the lists that the store remembers."""
+        for instance in self.unlaunched:
+            may_recall = instance.entry.lazy or instance.listing.is_kept
+            if may_recall and not instance.listing.is_for(instance.spec):
+                await instance.listing.recall(instance.spec)
+
+    async def launch(self) -> None:
+        """Start each new instance whose list is unknown, or is to be checked."""
+        while self._unlaunched:
+            del self._unlaunched[instance := next(iter(self._unlaunched))]
+            if not instance.is_running and not self._may_sleep(instance):
+                self._start(instance)
+            await instance.spawn_actors()
+
+    def restart(self, why: str, wanted: Callable[[Instance], bool]) -> None:
+        """Restart those that run. If none does, one is started, which shows whether it can be."""
+        chosen = [it for it in self.instances if it.state.actor and wanted(it)]
+        self._read_at.clear()
+        for instance in [it for it in chosen if it.is_running] or chosen[:1]:
+            instance.restart(why, drain=False)
+
+    def status(self) -> SourceStatus:
+        def rank(pair: tuple[Instance, SourceStatus]) -> tuple[int, bool]:
+            is_owners = any(it.agent == OWNER.name and not it.place for it in pair[0].clients)
+            return _STATES.index(pair[1].state), not is_owners
+
+        if not (statuses := [(instance, instance.status()) for instance in self.instances]):
+            return SourceStatus(name=self.name, state="idle")
+        status = min(statuses, key=rank)[1]
+        restarts = sum(it.restarts for _, it in statuses)
+        return evolve(status, restarts=restarts)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.instances
+
+    async def stop(self) -> None:
+        for instance in list(self._leaving):
+            await instance.calls.wait_idle()
+        await self.subtree.stop()
+
+    def _reconfigure(self, instance: Instance, wishes: list[Wish]) -> None:
+        """An instance takes up a changed entry in place, so that its calls in flight can finish."""
+        key, old = self.instances[instance], instance.spec
+        for new in (wish.spec for wish in wishes if key in (None, wish.key)):
+            keeps_login = _login_key(new.server) == _login_key(old.server)
+            if new.server != old.server and new.project == old.project and keeps_login:
+                if instance.take_up(new) and instance.is_running:
+                    instance.restart("its entry changed", drain=True)
+                self._unlaunched[instance] = None
+            return
+
+    def _seat(self, client: Client, wish: Wish | None) -> None:
+        old, new = (
+            self.seat_of(client),
+            wish and (self._find(wish, client) or self._add(wish, client)),
+        )
+        if wish is not None and new:
+            self._seats[client] = new, wish
+            new.clients[client] = None
+            new.listing.is_kept |= client.remembers
+        else:
+            self._seats.pop(client, None)
+        if old is not new:
+            if old is not None:
+                del old.clients[client]
+            client.catalog.set_own(self.name, new.registration if new else None)
+
+    def _find(self, wish: Wish, client: Client) -> Instance | None:
+        def fits(instance: Instance) -> bool:
+            spec = instance.spec
+            if (spec.server, spec.project) != (wish.spec.server, wish.spec.project):
+                return False
+            if (key := self.instances[instance]) is not None:
+                return key == wish.key
+            is_alike = instance.listing.is_stateless and _is_legacy(spec) == _is_legacy(wish.spec)
+            return is_alike or spec == wish.spec
+
+        def preference(instance: Instance) -> tuple[bool, bool]:
+            return self.instances[instance] is None, client not in instance.clients
+
+        return min(filter(fits, self.instances), key=preference, default=None)
+
+    def _add(self, wish: Wish, client: Client) -> Instance:
+        instance = Instance(wish.spec, self._services, Adapter(), self._login_for(wish.spec.server))
+        instance.admit = self._admit
+        instance.listing.on_pristine = lambda: self._share_list(instance)
+        instance.place_under(self.subtree, f"instance {next(self._numbers)}")
+        if sibling := next((it for it in self.instances if it.listing.is_for(wish.spec)), None):
+            instance.listing.copy(sibling.listing)
+        self.instances[instance] = None
+        if sibling is None or client.place is not None:
+            self._unlaunched[instance] = None
+        return instance
+
+    def _admit(self, instance: Instance, client: Client, is_use: bool) -> None:
+        if not instance.is_running:
+            self._make_room(instance, client)
+        if not is_use or self.instances.get(instance, "") is not None:
+            return
+        instance.is_used = True
+        if instance.listing.is_stateless:  # It keeps nothing, so it stays free for all.
+            return
+        self.instances[instance] = key = self._seats[client][1].key
+        instance.listing.is_private = instance.entry.connection != "shared"
+        for other in list(instance.clients):
+            if (wish := self._seats[other][1]).key != key:
+                self._seat(other, wish)
+                self._unlaunched.pop(self._seats[other][0], None)
+
+    def _may_sleep(self, instance: Instance) -> bool:
+        spec = instance.spec
+        siblings = [it for it in self.instances if it.spec.fingerprint == spec.fingerprint]
+        if sibling := next((it for it in siblings if it.listing.is_for(spec)), None):
+            if not instance.listing.is_for(spec):
+                instance.listing.copy(sibling.listing)
+        elif not instance.listing.is_for(spec):
+            # A list that is out of date is corrected by whichever of them runs.
+            return instance.registration.has_listed and any(it.is_running for it in siblings)
+        is_fresh = trio.current_time() < self._read_at.get(spec.fingerprint, float("-inf"))
+        is_checked = any(it.is_running for it in siblings) or (is_fresh and instance.is_spare)
+        return spec.server.lazy or is_checked
+
+    def _start(self, instance: Instance) -> None:
+        try:
+            self._make_room(instance, next(iter(instance.clients)))
+        except Overloaded as error:
+            instance.refusal = f"is not started. {error.message}"
+            instance.registration.stop_expecting()
+            return
+        if instance.listing.is_for(instance.spec) and instance.listing.is_kept:
+            instance.state.wake()  # Its clients have its list already, and wait for nothing.
+        else:
+            instance.registration.expect()
+            instance.state.restart("is starting", drain=True)
+
+    def _share_list(self, instance: Instance) -> None:
+        """What one instance has listed corrects the others that are asleep."""
+        now = trio.current_time()
+        self._read_at = {key: until for key, until in self._read_at.items() if until > now}
+        self._read_at[instance.spec.fingerprint] = now + _FRESH_SECONDS
+        for other in self.instances:
+            if other.state.is_asleep and instance.listing.is_for(other.spec):
+                other.listing.copy(instance.listing)
+
+    def _login_for(self, server: Server) -> Credentials | None:
+        def each(tell: Callable[[Instance], None]) -> Callable[[], None]:
+            def tell_all() -> None:
+                for instance in self.instances:
+                    if instance.credentials is credentials:
+                        tell(instance)
+
+            return tell_all
+
+        if (key := _login_key(server)) is None or key in self.logins:
+            return self.logins.get(key)
+        on_change, on_new_token = (
+            each(Instance.on_login_changed),
+            each(lambda it: it.state.on_new_token()),
+        )
+        credentials = self.logins[key] = Credentials(
+            server, self._services, on_change, on_new_token
+        )
+        # A refresh is never cut off, so a stop waits for as long as the lock may be held.
+        credentials.ref = self.subtree.spawn_nowait(oauth, credentials, stop_timeout=LOCK_SECONDS)
+        return credentials
+
+    def _drop(self, instance: Instance) -> None:
+        async def drain(ctx: Context[Never]) -> None:
+            ctx.ready()
+            await instance.stop()
+            if login is not None:
+                await login.ref.stop()
+            self._leaving.discard(instance)
+
+        del self.instances[instance]
+        self._unlaunched.pop(instance, None)
+        instance.delist()
+        login = instance.credentials
+        if login is None or any(it.credentials is login for it in self.instances):
+            login = None
+        else:
+            login.stop_offering()
+            del self.logins[_login_key(instance.entry)]
+        if self.subtree.statistics().state not in ("stopping", "stopped"):
+            self._leaving.add(instance)
+            self.subtree.spawn_nowait(drain, restart="transient")
+
+
+def _login_key(server: Server) -> Hashable:
+    """A login is bound to the place, and the manner, in which it was made."""
+    headers = tuple(sorted(server.headers.items()))
+    return server.oauth and (
+        server.oauth,
+        server.url,
+        headers,
+        server.ssl_verify,
+        server.client_cert,
+    )
+
+
+def _is_legacy(spec: Spec) -> bool:
+    return spec.features is not None and spec.features.legacy_version is not None

@@ -65,6 +65,18 @@ async def test_an_agents_tools_come_and_go_with_it(tmp_path):
         assert (await report("calls", "--tool", "ann.wait"))[0]["attempts"] == 1
 
 
+async def test_an_agents_function_gets_its_arguments(tmp_path):
+    def add(a: int, b: int) -> int:
+        return a + b
+
+    async with (
+        open_web_gateway(tmp_path, {}, agents=AGENTS) as gateway,
+        http_client(gateway) as client,
+        provide_tools(gateway.url, token="ann-token", tools=[add]),
+    ):
+        assert text_of(await client.call("ann.add", a=1, b=2)) == "3"
+
+
 async def test_who_may_not_attach(tmp_path):
     async def attach(token):
         async with provide_tools(gateway.url, token=token, tools=[whose]):

@@ -36,7 +36,7 @@ def test_250_levels_are_read():
     [
         ("[" * 250 + "]" * 250, "line 2: nested more than 250 levels"),
         (BOMB, "line 2: YAML aliases expand to over"),
-        ("&a [*a]", "x: is an alias with no anchor"),
+        ("&a [*a]", "x: is an alias that holds itself"),
         ("a: b", "line 2: invalid YAML"),
     ],
     ids=["deep", "bomb", "circle", "syntax"],

@@ -36,7 +36,7 @@ rivals: peers
 
 bench: rivals
 	$(BIN)/python -m compileall -q src
-	for each in rivals growth runtime replicas bridge search; do $(BIN)/python -m benchmarks.$$each || exit; done
+	for each in rivals growth links runtime replicas bridge search; do $(BIN)/python -m benchmarks.$$each || exit; done
 
 chaos: rivals
 	$(BIN)/python -m benchmarks.faults

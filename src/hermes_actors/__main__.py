@@ -2,14 +2,43 @@
 
 import sys
 
+from ._errors import ConfigError, GatewayError
+
 
 def main() -> None:
     try:
-        from ._cli import run_command
-
-        sys.exit(run_command())
+        sys.exit(_run())
     except* KeyboardInterrupt:  # During the imports, or inside a group, where Typer misses it.
         raise SystemExit(130) from None
+
+
+def _run() -> int:
+    """Return the exit status."""
+    status = 0
+    try:
+        _dispatch(sys.argv[1:])
+    except* GatewayError as errors:
+        from ._observe.terminal import printable
+
+        error: BaseException = errors
+        while isinstance(error, BaseExceptionGroup):  # Each nursery on its way has wrapped it.
+            error = error.exceptions[0]
+        print(f"hermes-actors: {printable(str(error))}", file=sys.stderr)
+        status = 2 if isinstance(error, ConfigError) else 1
+    return status
+
+
+def _dispatch(arguments: list[str]) -> None:
+    """A link does without Typer, which is large and slow to import."""
+    if arguments[:1] == ["connect"]:
+        from ._link.command import connect, read_options
+
+        if (options := read_options(arguments[1:])) is not None:
+            connect(**options)
+            return
+    from ._cli import run_command
+
+    run_command()
 
 
 if __name__ == "__main__":

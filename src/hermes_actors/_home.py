@@ -1,8 +1,6 @@
 """The folder that holds the gateway's state, and how its files are written."""
 
 import os
-import secrets
-import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -12,6 +10,8 @@ from ._text import NotText, decode_text
 
 OWNER_TOKEN_FILE = "owner-token"
 STORE_VARIABLE = "HERMES_ACTORS_STORE"
+# From a link to the gateway that it starts. An argument would show the password to every user.
+LAST_STORE_VARIABLE = "_HERMES_ACTORS_LAST_STORE"
 
 
 def find_home(environ: Mapping[str, str] = os.environ) -> Path:
@@ -53,6 +53,9 @@ def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
 
 def owner_token(home: Path) -> str:
     """Read the owner's token, which is made at first use."""
+    import secrets  # These take 5 MB, which a `connect` link does without.
+    import tempfile
+
     path = home / OWNER_TOKEN_FILE
     try:
         if not path.exists():

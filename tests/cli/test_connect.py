@@ -5,6 +5,7 @@ import os
 import shlex
 from contextlib import asynccontextmanager
 
+import psutil
 import pytest
 import trio
 
@@ -48,7 +49,7 @@ async def test_links_that_start_at_once_share_one_gateway_and_one_server(tmp_pat
     pids, listed, agents = [], [], {"ann": {"allow": ["one.whoami"]}}
     config = write_config(tmp_path, {"one": FaultyServer().entry()}, agents=agents)
     async with trio.open_nursery() as nursery:
-        for flags in ([], [], ["--agent", "ann"]):
+        for flags in [[]] * 9 + [["--agent", "ann"]]:
             nursery.start_soon(use, *flags)
     assert (len(set(pids)), len(gateways()), sorted(listed)[0]) == (1, 1, 1)
     assert sorted(listed)[1] > 1
@@ -106,6 +107,32 @@ async def test_a_gateway_that_is_running_is_used_and_stays(tmp_path, gateways):
         async with open_link(config) as client:
             await server_pid(client)
         assert gateways() == [gateway.pid]
+
+
+async def test_a_gateway_starts_in_the_users_home_with_the_links_paths(tmp_path, gateways, home):
+    write_config(tmp_path, {"one": FaultyServer().entry()})
+    (user := tmp_path / "user" / "ada").mkdir(parents=True)
+    relative = {
+        "HOME": str(user),
+        "HERMES_ACTORS_HOME": str(".." / home.relative_to(tmp_path.parent)),
+    }
+    options = {"cwd": tmp_path, "env": os.environ | relative}
+    async with open_program("connect", "-c", "gateway.json", **options) as link:
+        await (client := link.stdio_client()).shake_hands()
+        await server_pid(client)
+    assert [psutil.Process(pid).cwd() for pid in gateways()] == [str(user)]
+
+
+async def test_the_next_gateway_has_the_store_of_the_last(
+    tmp_path, gateways, home, postgres, store_key
+):
+    config, url = write_config(tmp_path, port=0), postgres.new_database()
+    async with open_run(config, "--store", url) as gateway:
+        await gateway.wait_listening()
+        async with open_link(config) as client:
+            await run_command("stop")
+            await client.request("tools/list")
+    assert [(it.store, it.pid == gateway.pid) for it in Leases(home).living()] == [(url, False)]
 
 
 async def test_a_broken_configuration_is_reported_by_the_link(tmp_path):

@@ -14,15 +14,13 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from .._errors import ConfigError, GatewayError
-from .._observe.terminal import printable
 from .._version import __version__
 
 # Each command's function, and its line in the help.
 _COMMANDS = {
     "run": ("run.run", "Run the gateway: by default on HTTP, at 127.0.0.1:8901."),
     "connect": (
-        "connect.link.connect",
+        "connect.connect",
         "Link a client's stdio to the shared gateway, which is started if need be.",
     ),
     "stop": ("gateway.stop", "End a running gateway, and wait until it is gone."),
@@ -152,8 +150,8 @@ def hermes_actors(
     """A supervised MCP tool gateway: all your servers behind one endpoint that keeps working."""
 
 
-def run_command() -> int:
-    """Return the exit status."""
+def run_command() -> None:
+    """Raises `SystemExit` or `GatewayError`."""
     # By default, the calls in flight alone set off a collection, which then finds nothing.
     gc.set_threshold(10_000)
     arguments = sys.argv[1:]
@@ -161,13 +159,4 @@ def run_command() -> int:
         arguments[arguments.index("--args")] = "--"
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal has every character.
         sys.stdout.reconfigure(errors="replace")
-    status = 0
-    try:
-        app(arguments, prog_name="hermes-actors")
-    except* GatewayError as errors:
-        error: BaseException = errors
-        while isinstance(error, BaseExceptionGroup):  # Each nursery on its way has wrapped it.
-            error = error.exceptions[0]
-        print(f"hermes-actors: {printable(str(error))}", file=sys.stderr)
-        status = 2 if isinstance(error, ConfigError) else 1
-    return status
+    app(arguments, prog_name="hermes-actors")

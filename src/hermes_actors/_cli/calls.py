@@ -10,8 +10,9 @@ import typer
 from .._errors import GatewayError
 from .._observe.terminal import printable
 from .._protocol.codec import Json
+from .._store.running import running_gateways
 from .._store.tables import calls
-from .control import request, running_gateways
+from .control import request
 from .lookup import find_store, open_database
 from .options import ConfigOption, JsonOption, StoreOption
 from .output import print_json, print_table, say, warn

@@ -10,11 +10,7 @@ from .._home import find_home
 from .._observe.terminal import printable
 from .._platform.sockets import connect_unix
 from .._store.leases import Lease, Leases
-
-
-def running_gateways() -> list[Lease]:
-    leases = Leases(find_home())
-    return [lease for lease in leases.living() if leases.socket_path(lease.id).exists()]
+from .._store.running import running_gateways
 
 
 def stranded_gateways() -> str | None:

@@ -21,8 +21,9 @@ from .._sources.oauth.adoption import ROTATION_WARNING, adopt
 from .._sources.oauth.login import log_in
 from .._store.leases import Lease
 from .._store.logins import Login, LoginFiles, Logins
+from .._store.running import running_gateways
 from .._store.store import logins_in
-from .control import request, running_gateways
+from .control import request
 from .login_prompt import show_login
 from .lookup import find_store, join_running_replica, load, open_database
 from .options import ConfigOption, JsonOption, StoreOption

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._errors import ConfigError, NoConfiguration
-from .._home import STORE_VARIABLE, find_home
+from .._home import LAST_STORE_VARIABLE, STORE_VARIABLE, find_home
 from .._store.engines.database import Database
-from .._store.leases import Lease
+from .._store.running import newest_gateway
 from .._store.tables import configs, replicas
-from .control import running_gateways
 
 if TYPE_CHECKING:
     from .._config.loading import Source
@@ -50,7 +49,7 @@ def load_to_start(path: Path | None) -> "Config":
 
 def join_running_replica(path: Path | None) -> None:
     """Unless the command says otherwise, it works with the store of the gateway that runs here."""
-    lease = _newest_gateway(path)
+    lease = newest_gateway(path)
     if _is_given() or lease is None or lease.store is None:
         return
     # With no `path`, the variable would also say that the configuration is in the store.
@@ -58,22 +57,20 @@ def join_running_replica(path: Path | None) -> None:
         os.environ[STORE_VARIABLE] = lease.store
 
 
+def inherit_store(path: Path | None) -> None:
+    """A gateway that a link starts keeps the store of the last one, unless its file names one."""
+    if (url := os.environ.pop(LAST_STORE_VARIABLE, None)) and path and _read_store(path) is None:
+        os.environ[STORE_VARIABLE] = url
+
+
 def find_store(path: Path | None) -> "SharedStore | None":
     """Return the store of the command line, of `path`, of a running gateway or of our file."""
     if store := _read_store(path) if path else given_store():
         return store
-    if lease := _newest_gateway(path):
+    if lease := newest_gateway(path):
         return _read_store(path or {}, lease.store) if lease.store else None
     with suppress(NoConfiguration):
         return None if path else _read_store(None)
-    return None
-
-
-def _newest_gateway(path: Path | None) -> Lease | None:
-    """Return the newest gateway that runs in this home, and on `path` if that is given."""
-    for lease in reversed(running_gateways()):
-        if path is None or Path(lease.config or "").resolve() == path.expanduser().resolve():
-            return lease
     return None
 
 

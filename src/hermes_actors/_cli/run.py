@@ -76,6 +76,7 @@ def run(
 
 def _run_on_demand(path: Path | None) -> None:
     """For `connect`, which reads our output only to learn why we did not start."""
+    lookup.inherit_store(path)
     config, home = lookup.load_to_start(path), find_home()
     release_start_lock = partial(os.close, detach_stdio())
     load, redactor = partial(lookup.load, config.path), Redactor(config.secrets)

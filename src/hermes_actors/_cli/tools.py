@@ -11,7 +11,8 @@ from .._observe.terminal import first_line, printable
 from .._protocol.codec import Json, as_object
 from .._protocol.content import describe_block
 from .._protocol.payloads import opened
-from .control import choose_gateway, request, running_gateways
+from .._store.running import running_gateways
+from .control import choose_gateway, request
 from .options import AgentOption, ConfigOption, GatewayOption, JsonOption, StoreOption
 from .output import parse_object, print_json, print_table, warn
 

@@ -14,7 +14,8 @@ import typer
 
 from .._errors import ConfigError, GatewayError
 from .._home import STORE_VARIABLE
-from .control import choose_gateway, request, running_gateways
+from .._store.running import running_gateways
+from .control import choose_gateway, request
 from .drawing import Actor, draw_replicas, draw_tree
 from .options import ConfigOption, GatewayOption, JsonOption, StoreOption
 

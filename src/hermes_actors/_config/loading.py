@@ -33,9 +33,10 @@ from .models import (
 from .origin import Origin, in_memory
 from .reader import Reader, keys_of
 from .secrets_command import load_secrets
-from .syntax.document import Node, spelt_out
+from .syntax.document import Node
 from .syntax.files import from_mapping, parse_file
 from .syntax.spelling import TRUE, sort_keys
+from .syntax.text import spelt_out
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 

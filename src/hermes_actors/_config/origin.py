@@ -3,8 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-
-from attrs import frozen
+from typing import NamedTuple
 
 from .._text import for_the_system
 
@@ -12,8 +11,7 @@ from .._text import for_the_system
 EDITOR_FOLDERS = (".vscode", ".cursor", ".codex")
 
 
-@frozen
-class Origin:
+class Origin(NamedTuple):
     """The file of a configuration, and the user's home. One in memory has no `path`."""
 
     path: Path | None

@@ -15,14 +15,15 @@ from .models import Config
 from .origin import in_memory
 from .secrets import Secrets
 from .syntax.document import Node
-from .syntax.files import parse, read_text
+from .syntax.files import parse
+from .syntax.text import read_text
 from .variables import PLACEHOLDER
 
 
 def load_pushed(
     name: str, text: str, version: int, environ: Mapping[str, str], *, sources_alone: bool = False
 ) -> Config:
-    origin = evolve(in_memory(environ), base=find_home(environ))
+    origin = in_memory(environ)._replace(base=find_home(environ))
     root = parse(text, Path(f"version {version} of {name}"))
     return evolve(read_config(root, origin, environ, sources_alone=sources_alone), version=version)
 
@@ -34,7 +35,7 @@ def check_draft(path: Path, environ: Mapping[str, str]) -> tuple[str, list[str]]
     """
     text = read_text(path)
     root = parse(text, path)
-    config = read_config(root, evolve(in_memory({}), is_draft=True), {})
+    config = read_config(root, in_memory({})._replace(is_draft=True), {})
     if config.is_blank:
         raise ConfigError(f"{path} is empty. To stop every server, write `mcp_servers: {{}}`")
     if config.refused:

@@ -11,7 +11,7 @@ from .._text import NotText, decode_text, for_the_system
 from .reader import Reader, missing
 from .shell import split_words
 from .syntax.document import Node
-from .syntax.files import MAX_BYTES
+from .syntax.text import MAX_BYTES
 
 _TIMEOUT_SECONDS = 60
 _FAMILY_MARK = "HERMES_ACTORS_FAMILY"

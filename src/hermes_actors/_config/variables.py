@@ -15,8 +15,8 @@ from .._home import find_home
 from .._text import for_the_system
 from .origin import Origin
 from .secrets import Secrets
-from .syntax.document import Node, file_error, shown
-from .syntax.files import MAX_BYTES, read_text
+from .syntax.document import Node, shown
+from .syntax.text import MAX_BYTES, file_error, read_text
 
 # One level of braces may nest, for `${A:-${B}}`.
 PLACEHOLDER = r"\$\{(?:[^{}]++|\{[^{}]*+\})*+\}"

@@ -6,7 +6,6 @@ So a lock also tells whether a process is alive: one that is suspended or busy s
 import fcntl
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from glob import glob
@@ -48,6 +47,8 @@ def locking_folder(folder: Path) -> Iterator[None]:
 @contextmanager
 def holding_file(path: Path, content: bytes) -> Iterator[int]:
     """Make a file that stays locked, as a sign of life, and remove it after the block."""
+    import tempfile  # It takes 1 MB, which a `connect` link does without.
+
     descriptor, draft = tempfile.mkstemp(dir=make_private_folder(path.parent))
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -14,7 +14,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 import trio
 from attrs import field, frozen
 
-from .._protocol.framing import Fragment, LineSplitter
+from .._protocol.framing import Fragment, LineSplitter, with_newlines
 from .._protocol.outbox import Outbox
 
 _CHUNK_BYTES = 65536
@@ -117,11 +117,7 @@ async def read_lines(
 
 async def write_lines(fd: int, lines: Sequence[bytes]) -> tuple[bool, bool]:
     """End each with a newline. Return whether any of it was written, and whether all of it was."""
-    if sum(map(len, lines)) <= 2 * _CHUNK_BYTES:
-        parts = [b"\n".join([*lines, b""])]  # One write is faster than several.
-    else:
-        parts = [part for line in lines for part in (line, b"\n")]  # Joining would copy them.
-    for number, part in enumerate(parts):
+    for number, part in enumerate(with_newlines(lines)):
         if (written := await write_all(fd, part)) < len(part):
             return number > 0 or written > 0, False
     return True, True

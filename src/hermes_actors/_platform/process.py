@@ -2,9 +2,7 @@
 
 import os
 import signal
-import subprocess
-from collections.abc import Callable, Sequence
-from typing import IO
+from collections.abc import Callable
 
 import trio
 
@@ -37,18 +35,6 @@ async def cancel_at_signal(scope: trio.CancelScope, *, task_status: trio.TaskSta
         task_status.started()
         async for _ in signals:
             scope.cancel()
-
-
-def start_detached(argv: Sequence[str], stdin: int, output: IO[bytes]) -> "subprocess.Popen[bytes]":
-    """Start a process that outlives us, and gets no signal from our terminal. This blocks."""
-    cwd = None
-    try:
-        os.getcwd()
-    except OSError:  # Our working directory has been deleted.
-        cwd = "/"
-    return subprocess.Popen(
-        argv, stdin=stdin, stdout=output, stderr=output, cwd=cwd, start_new_session=True
-    )
 
 
 def detach_stdio() -> int:

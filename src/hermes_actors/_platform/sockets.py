@@ -3,7 +3,6 @@
 import os
 import select
 import socket
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -51,6 +50,8 @@ def short_path(path: Path) -> Iterator[str]:
     if len(os.fsencode(path)) < 100:
         yield str(path)
         return
+    import tempfile  # It takes 1 MB, which a `connect` link does without.
+
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.symlink(path.parent, f"{folder}/to")
         yield f"{folder}/to/{path.name}"

@@ -3,20 +3,26 @@
 import json
 from typing import Any
 
+from .values import MAX_NESTING, Json, TooDeep, as_object, encode_plainly, is_object, nests_deeper
+
 try:
     import msgspec
 except ImportError:  # In a plugin's container, which is given only pure Python.
     msgspec = None  # type: ignore[assignment]
 
-Json = dict[str, Any]
-
-# Far below the depth at which Python could read a value, and then fail to write it again.
-MAX_NESTING = 200
-
-
-class TooDeep(ValueError):
-    def __init__(self) -> None:
-        super().__init__(f"it is nested more than {MAX_NESTING} deep")
+__all__ = [
+    "MAX_NESTING",
+    "Json",
+    "TooDeep",
+    "as_object",
+    "as_text",
+    "decode",
+    "decode_own",
+    "decode_reply",
+    "encode",
+    "is_object",
+    "nests_deeper",
+]
 
 
 def encode(value: object) -> bytes:
@@ -25,8 +31,7 @@ def encode(value: object) -> bytes:
             return msgspec.json.encode(value)
     except UnicodeEncodeError:  # A lone surrogate, which only an escape can carry.
         pass
-    finite = json.loads(json.dumps(value, default=_read_payload), parse_constant=lambda _: None)
-    return json.dumps(finite, separators=(",", ":")).encode()
+    return encode_plainly(value, _read_payload)
 
 
 def _read_payload(value: Any) -> Any:
@@ -65,32 +70,6 @@ def decode_own(data: bytes | str) -> Any:
         return json.loads(data if isinstance(data, str) else data.decode("utf-8-sig"))
     except RecursionError:
         raise TooDeep from None
-
-
-def nests_deeper(value: object, limit: int) -> bool:
-    level: list[Any] = [value] if type(value) in (dict, list) else []
-    for _ in range(limit):
-        if not level:
-            break
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-    return bool(level)
-
-
-def is_object(value: Any) -> bool:
-    """It may also be a payload that has not been decoded."""
-    if msgspec is not None and type(value) is msgspec.Raw:
-        return bytes(memoryview(value)[:1]) == b"{"
-    return isinstance(value, dict)
-
-
-def as_object(value: object) -> Json:
-    """Read an optional object from a peer that may have sent anything."""
-    return value if isinstance(value, dict) else {}
 
 
 def as_text(value: object) -> str:

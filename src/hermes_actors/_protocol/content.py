@@ -4,10 +4,11 @@ import base64
 import hashlib
 from typing import Any, Literal, final
 
-from .._errors import CallError
 from .codec import Json, as_object, encode
-
-ERROR_KEY = "hermes-actors/error"
+from .results import error_details as error_details
+from .results import error_result as error_result
+from .results import text_result as text_result
+from .results import tool_error as tool_error
 
 _MAX_CALL_ID = 64
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
@@ -77,28 +78,8 @@ def describe_block(block: Json) -> str:
     return f"[{summary}]" if text is None else str(text)
 
 
-def text_result(text: str) -> Json:
-    return {"content": [{"type": "text", "text": text}]}
-
-
 def json_result(value: Json) -> Json:
     return text_result(encode(value).decode()) | {"structuredContent": value}
-
-
-def tool_error(text: str) -> Json:
-    return text_result(text) | {"isError": True}
-
-
-def error_result(error: CallError) -> Json:
-    """Put a failure of ours in the form that a model can read and act on."""
-    return {
-        **tool_error(str(error)),
-        "_meta": {ERROR_KEY: error_details(error)},
-    }
-
-
-def error_details(error: CallError) -> Json:
-    return {"code": error.code, "request_id": error.request_id, "may_have_run": error.may_have_run}
 
 
 def binary_block(data: bytes, media_type: str | None = None) -> Json:

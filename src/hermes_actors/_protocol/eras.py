@@ -13,8 +13,8 @@ from typing import Final
 
 from .._errors import RpcError
 from .._version import __version__
-from .codec import Json, as_object, is_object
 from .jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_PROTOCOL_VERSION, read_error
+from .values import Json, as_object, is_object
 
 LEGACY_VERSIONS: Final = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 MODERN_VERSION: Final = "2026-07-28"
@@ -31,6 +31,8 @@ CALL_KEY: Final = "hermes-actors/call"
 POLICY_KEY: Final = "hermes-actors/policy"
 GATEWAYS_KEY: Final = "hermes-actors/gateways"
 LINGERING: Final = "hermes-actors/lingering"
+# From a gateway to a `connect` link, which keeps it from its client.
+STATEFUL: Final = "notifications/hermes-actors/stateful"
 
 LOG_LEVELS: Final = (
     "debug",

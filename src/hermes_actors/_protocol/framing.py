@@ -1,13 +1,13 @@
 """Cutting a byte stream into lines, and learning what we can from a line that we cannot parse."""
 
 import io
+import json
 import re
-
-from attrs import frozen
-
-from .codec import decode
+from collections.abc import Sequence
+from typing import NamedTuple
 
 EDGE_BYTES = 1024
+_JOINED_BYTES = 128 * 1024
 
 _SCALAR = rb'(?:"(?:[^"\\]|\\.)*"|-?\d{1,30}|null)'
 _MEMBER = rb'\s*"\w+"\s*:\s*' + _SCALAR + rb"\s*"
@@ -18,8 +18,7 @@ _TRAILING_ID = re.compile(rb"," + _ID + rb"(?:," + _MEMBER + rb")*\}\s*\Z")
 _FIRST_KIND = re.compile(rb'"(method|params|result|error)"\s*:')
 
 
-@frozen
-class Fragment:
+class Fragment(NamedTuple):
     """The two ends of a message that was too large, or too broken, to parse."""
 
     head: bytes
@@ -34,7 +33,7 @@ class Fragment:
     def id(self) -> int | str | None:
         match = _LEADING_ID.match(self.head) or _TRAILING_ID.search(self.tail)
         try:
-            return decode(match[1]) if match else None
+            return json.loads(match[1].decode()) if match else None
         except ValueError:
             return None
 
@@ -47,6 +46,13 @@ class Fragment:
 
 def bounded(data: bytes, limit: int) -> bytes | Fragment:
     return data if len(data) <= limit else Fragment.of(data)
+
+
+def with_newlines(lines: Sequence[bytes]) -> list[bytes]:
+    """Return the parts to write, so that each line ends with a newline."""
+    if sum(map(len, lines)) <= _JOINED_BYTES:
+        return [b"\n".join([*lines, b""])]  # One write is faster than several.
+    return [part for line in lines for part in (line, b"\n")]  # Joining would copy them.
 
 
 class Gatherer:

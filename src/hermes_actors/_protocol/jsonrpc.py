@@ -1,7 +1,7 @@
 """The shapes and error codes of JSON-RPC 2.0, and the codes that MCP adds."""
 
 from .._errors import RpcError
-from .codec import Json, as_object
+from .values import Json, as_object
 
 RequestId = int | float | str
 

@@ -6,27 +6,25 @@ happens, and never before: a gateway that is suspended or busy is not taken for 
 
 import json
 import os
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from attrs import asdict, field, frozen
-
 from .._platform.locks import holders_of_deleted, holding_file, is_held
 
 
-@frozen(kw_only=True)
 class Lease:
     """What a gateway says of itself, so that commands can find it."""
 
-    id: str = field(factory=lambda: secrets.token_hex(4))
-    pid: int = field(factory=os.getpid)
-    started_at: float = field(factory=time.time)
-    config: str | None = None
-    # The URL of a shared store. With no `config`, the configuration comes from there too.
-    store: str | None = field(default=None, repr=False)
+    # It is no attrs class, since a `connect` link reads leases with the standard library alone.
+    def __init__(self, *, config: str | None = None, store: str | None = None) -> None:
+        self.id = os.urandom(4).hex()
+        self.pid = os.getpid()
+        self.started_at = time.time()
+        self.config = config
+        # The URL of a shared store. With no `config`, the configuration comes from there too.
+        self.store = store
 
 
 class Leases:
@@ -45,7 +43,7 @@ class Leases:
     def holding(self, lease: Lease) -> Iterator[None]:
         """Raises `OSError` if the home cannot be written."""
         self.living()  # This clears away the dead.
-        content = json.dumps({"version": 1, **asdict(lease)}).encode()
+        content = json.dumps({"version": 1, **vars(lease)}).encode()
         with holding_file(self._path(lease.id), content):
             try:
                 yield
@@ -68,8 +66,9 @@ class Leases:
         for path in self._folder.glob("*.lease"):
             with suppress(OSError, ValueError, KeyError):
                 if self.is_alive(path.stem):
-                    saved = json.loads(path.read_bytes())
-                    leases.append(Lease(**{key: saved[key] for key in asdict(Lease())}))
+                    saved, lease = json.loads(path.read_bytes()), Lease()
+                    vars(lease).update({key: saved[key] for key in vars(lease)})
+                    leases.append(lease)
         return sorted(leases, key=lambda lease: lease.started_at)
 
     def stranded(self) -> list[int]:

@@ -10,7 +10,7 @@ from ..._config.hosts.locating import locate
 from ..._config.loading import load_config
 from ..._config.models import Config, Settings
 from ..._config.origin import Origin, in_memory
-from ..._config.syntax.files import read_text
+from ..._config.syntax.text import read_text
 from ..._errors import ConfigError, GatewayError
 from ..._home import find_home, make_private_folder, replace_file
 from ..._platform.locks import locking_folder

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..._errors import ConfigError, NoConfiguration
 from ..._home import find_home
 from ..origin import Origin, expand_home, user_home, without_steps_up
-from ..syntax.files import read_text
+from ..syntax.text import read_text
 
 _FILE_NAME = "config.yaml"
 _PROFILE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")

@@ -13,6 +13,7 @@ from attrs import evolve, field, frozen
 
 from ..._errors import ConfigError
 from ..secrets import names_a_credential
+from .text import file_error, placed
 
 MAX_DEPTH = 100
 
@@ -71,12 +72,11 @@ class Node:
     key: str = ""
 
     def say(self, message: str) -> str:
-        place = f"{self.file}, line {self.line}" if self.line else self.file
         # After `TOKEN: `, the message would be taken for the token, and be redacted.
         last = self.key.rpartition(".")[2]
         colon = " - " if last not in ("auth", "key") and names_a_credential(last) else ": "
         about = colon.join(filter(None, [self.key, message]))
-        return spelt_out(": ".join(filter(None, [place, about])))
+        return placed(self.file, self.line, about)
 
     def error(self, message: str) -> ConfigError:
         return ConfigError(self.say(message))
@@ -167,15 +167,6 @@ def table_of(nodes: dict[str, Node]) -> Table:
 
 def too_deep(file: str, line: int | None = None, limit: int = MAX_DEPTH) -> ConfigError:
     return file_error(file, line, f"nested more than {limit} levels deep; flatten it")
-
-
-def file_error(file: str, line: int | None, message: str) -> ConfigError:
-    return Node(Null(), file, line).error(message)
-
-
-def spelt_out(text: str) -> str:
-    """Spell out control characters, so that a file cannot control a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def shown(name: str) -> str:

@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..._errors import ConfigError
-from ..._text import NotText, decode_text
-from .document import MAX_DEPTH, Bare, Data, Fault, Node, Null, Table, file_error, too_deep
+from .document import MAX_DEPTH, Bare, Data, Fault, Node, Null, Table, too_deep
 from .json import parse_json
+from .text import file_error
+from .text import read_text as read_text
 from .toml import parse_toml
 from .yaml import parse_yaml
 
@@ -24,25 +25,6 @@ _TOML_START = re.compile(r"""\[\[?[\w"'. \t-]++[^\n\]]*+\]|[\w"'.-]++[ \t]*+="""
 _FENCED = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*+", re.S)
 # All that stands before a line's value: indentation, dashes, a key and the spaces after it.
 _LINE_START = re.compile(r"""^(?:[^\S\n]|-)*+(?:[\w"'.-]++[^\S\n]*+[:=][^\S\n]*+)?""", re.M)
-
-MAX_BYTES = 5 * 1024 * 1024
-
-
-def read_text(path: Path) -> str:
-    """Return the text of a UTF-8, UTF-16 or UTF-32 file, with plain line ends."""
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise file_error(str(path), None, f"cannot be read: {error.strerror}") from error
-    except ValueError as error:
-        raise file_error(str(path), None, "is not a valid file name") from error
-    if len(raw) > MAX_BYTES:
-        raise file_error(str(path), None, "is over the limit of 5 MB; is this the right file?")
-    try:
-        return decode_text(raw)
-    except NotText as error:
-        raise file_error(str(path), error.line, str(error)) from None
 
 
 def parse_file(path: Path) -> Node:

@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterator
 
 from ..._errors import ConfigError
-from .document import MAX_DEPTH, Bare, Data, Null, Table, file_error, too_deep
+from .document import MAX_DEPTH, Bare, Data, Null, Table, too_deep
+from .text import file_error
 
 # Each branch consumes what it scans, closed or not, which keeps the passes linear.
 _STRING = r"""  "(?:[^"\\\n]++|\\.)*+"?  |  '(?:[^'\\\n]++|\\.)*+'?  """

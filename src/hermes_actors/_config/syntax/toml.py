@@ -9,7 +9,8 @@ from collections import Counter
 from contextlib import suppress
 
 from ..._errors import ConfigError
-from .document import MAX_DEPTH, Bare, Data, Table, file_error, shown, too_deep
+from .document import MAX_DEPTH, Bare, Data, Table, shown, too_deep
+from .text import file_error
 
 _Path = tuple[str | int, ...]
 

@@ -11,7 +11,8 @@ import yaml
 from attrs import define, field
 
 from ..._errors import ConfigError
-from .document import MAX_DEPTH, Bare, Data, Fault, Null, Table, file_error, too_deep
+from .document import MAX_DEPTH, Bare, Data, Fault, Null, Table, too_deep
+from .text import file_error
 
 MAX_ALIASED_CHARACTERS = 1_000_000
 

@@ -15,7 +15,7 @@ from benchmarks.report import print_table, spread, verdict
 from benchmarks.routes import ECHO_SERVER, OUR_COMMAND, Setup, environment
 
 STARTS, ROUNDS, SECONDS = 20, 5, 1.5
-ECHO, LARGEST = "bench.echo", 57_000_000
+ECHO, LARGEST = "mcp__bench__echo", 57_000_000
 FIRST_LIST, MEMORY = "From exec to the first list, ms", "Resident memory, MB"
 MEMORY_AFTER, STARTER = (
     "The same after all the calls below, MB",
@@ -73,7 +73,7 @@ def calls(link: Link) -> dict[str, float]:
 
 def large_result(link: Link, size: int) -> dict[str, float]:
     began, before = time.perf_counter(), link.cpu_seconds()
-    response = link.client.response_to(link.client.start_call("bench.big", size=size))
+    response = link.client.response_to(link.client.start_call("mcp__bench__big", size=size))
     taken, cpu = milliseconds_since(began), (link.cpu_seconds() - before) * 1e3
     if (text_of(response) or "").count("x") != size:
         raise SystemExit(f"A large result was spoilt: {str(response)[:500]}")

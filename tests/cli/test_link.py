@@ -154,7 +154,7 @@ def test_a_link_holds_only_the_standard_library(rig, tmp_path, flags):
     names = {line.rpartition("|")[2].strip() for line in since_last_start.splitlines()}
     packages = {name.partition(".")[0] for name in names}
     assert packages - sys.stdlib_module_names == {"hermes_actors"}
-    assert not names & {"hashlib", "inspect", "logging", "ssl", "subprocess"}
+    assert not names & {"hashlib", "inspect", "logging", "ssl", "subprocess", "tempfile"}
 
 
 @pytest.mark.parametrize("words", ["--help", "-h", "--agent", "extra", "--store=", "-cfile"])
@@ -312,6 +312,19 @@ def test_a_client_that_hangs_up_and_reads_slowly_gets_all_of_its_answer(rig):
         gateway.send(result := encode(result_response(1, {"text": "x" * 5_000_000})))
         assert answers.readline() == result + b"\n"
         assert (rig.process.wait(), os.get_blocking(theirs.fileno())) == (0, False)
+
+
+def test_a_client_that_hangs_up_and_never_reads_is_given_up_on(rig):
+    hasty = (
+        "from hermes_actors import __main__; from hermes_actors._link import link;"
+        "link._LAST_WRITE_SECONDS = link._GRACE_AFTER_EOF = 0; __main__.main()"
+    )
+    rig.start_link(program=[sys.executable, "-c", hasty])
+    rig.accept().answer(1, text="x" * 5_000_000)
+    rig.process.stdout.read(1)
+    rig.process.stdin.close()
+    assert rig.process.wait() == 1
+    assert b"the last answers were not read" in rig.process.stderr.read()
 
 
 def test_a_link_ends_when_nobody_reads_it(rig):

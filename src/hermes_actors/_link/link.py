@@ -12,7 +12,7 @@ memory.
 
 import os
 import socket
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from threading import Event, Lock, Thread
@@ -200,17 +200,19 @@ def _read_lines(
             take(whole)
 
     splitter = LineSplitter(_MAX_LINE_BYTES)
-    while chunk := _read(descriptor):
+    for chunk in _chunks(descriptor):
         take_whole(splitter.feed(chunk))
     if to_the_end:
         take_whole(splitter.flush())
 
 
-def _read(descriptor: int) -> bytes:
-    try:
-        return os.read(descriptor, _CHUNK_BYTES)
-    except OSError:  # A terminal that hung up, or a socket that was reset.
-        return b""
+def _chunks(descriptor: int) -> Iterator[bytes]:
+    """Reuse one buffer. `os.read` shrinks a new one each time, which fragments the heap."""
+    buffer = memoryview(bytearray(_CHUNK_BYTES))
+    # The error is that of a terminal that hung up, or of a socket that was reset.
+    with suppress(OSError), open(descriptor, "rb", buffering=0, closefd=False) as stream:
+        while size := stream.readinto(buffer):
+            yield bytes(buffer[:size])
 
 
 def _write_lines(descriptor: int, lines: Sequence[bytes]) -> bool:

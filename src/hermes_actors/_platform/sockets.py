@@ -50,11 +50,12 @@ def short_path(path: Path) -> Iterator[str]:
     if len(os.fsencode(path)) < 100:
         yield str(path)
         return
-    import tempfile  # It takes 1 MB, which a `connect` link does without.
-
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        os.symlink(path.parent, f"{folder}/to")
-        yield f"{folder}/to/{path.name}"
+    # `tempfile` would take 1 MB of a link's memory. Making a symlink never follows another.
+    os.symlink(path.parent, shortcut := f"/tmp/hermes-actors-{os.urandom(8).hex()}")
+    try:
+        yield f"{shortcut}/{path.name}"
+    finally:
+        os.unlink(shortcut)
 
 
 def notify_systemd(state: str) -> None:

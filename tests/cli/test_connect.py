@@ -135,6 +135,13 @@ async def test_the_next_gateway_has_the_store_of_the_last(
     assert [(it.store, it.pid == gateway.pid) for it in Leases(home).living()] == [(url, False)]
 
 
+async def test_a_home_may_be_too_long_for_a_sockets_address(tmp_path, monkeypatch):
+    monkeypatch.setenv("HERMES_ACTORS_HOME", str(tmp_path / ("long" * 30)))
+    async with open_link(write_config(tmp_path, limits={"idle_exit_ms": 5000})) as client:
+        assert await client.tool_names() == []
+    assert (await run_command("stop")).returncode == 0
+
+
 async def test_a_broken_configuration_is_reported_by_the_link(tmp_path):
     (config := tmp_path / "gateway.json").write_text("{")
     done = await run_command("connect", "--config", config)

@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from hermes_actors._store.leases import Leases
+from hermes_actors.testing import kill
 from tests.support import outside
 from tests.support.peers import free_port
 from tests.support.postgres import find_programs, open_postgres
@@ -34,6 +36,15 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HERMES_HOME", str(folder / "hermes"))
     monkeypatch.setenv("HERMES_ACTORS_HOME", str(folder / "gateway"))
     return folder / "gateway"
+
+
+@pytest.fixture
+def gateways(home):
+    """Those that the test's links have started in its own home end with it."""
+    leases = Leases(home)
+    yield lambda: [lease.pid for lease in leases.living()]
+    for lease in leases.living():
+        kill(lease.pid)
 
 
 def _server():

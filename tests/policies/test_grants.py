@@ -20,7 +20,9 @@ class Desk:
         self.asked = 0
 
     def config(self, *, agent=AGENT, args=(), tool=TOOL, **keys):
-        entry = scripted(self.folder, tools=[tool], keys={"approval": "required", **keys})
+        entry = scripted(
+            self.folder, tools=[tool], keys={"approval": "required", "keeps_state": False, **keys}
+        )
         entry["args"] += args
         agents = {} if agent is None else {"a": agent}
         return load_config(write_config(self.folder, {"one": entry}, agents=agents))

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._observe.terminal import first_line
-from .control import choose_gateway, request, running_gateways, stranded_gateways
+from .._store.running import running_gateways
+from .control import choose_gateway, request, stranded_gateways
 from .options import ConfigOption, GatewayOption, JsonOption
 from .output import print_json, say
 

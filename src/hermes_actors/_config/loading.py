@@ -36,9 +36,10 @@ from .models import (
 from .origin import Origin, in_memory, in_project
 from .reader import Reader, keys_of
 from .secrets_command import load_secrets
-from .syntax.document import Node, spelt_out
+from .syntax.document import Node
 from .syntax.files import from_mapping, parse_file
 from .syntax.spelling import TRUE, sort_keys
+from .syntax.text import spelt_out
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -242,7 +243,7 @@ class _ServerTables:
 
     def read(self, place: Place) -> Servers:
         """`place.folder` is the client's project. Its servers beat those of the same name."""
-        reader = Reader(evolve(self.origin, project=place.folder), place.environ)
+        reader = Reader(self.origin._replace(project=place.folder), place.environ)
         reader.variables.add_printed(self.printed)
         own, common = self.read_project(place.folder, reader), _Sources(reader)
         taken = set(map(source_name, own.of_project))

@@ -3,8 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-
-from attrs import evolve, frozen
+from typing import NamedTuple
 
 from .._text import for_the_system
 
@@ -12,8 +11,7 @@ from .._text import for_the_system
 EDITOR_FOLDERS = (".vscode", ".cursor", ".codex")
 
 
-@frozen
-class Origin:
+class Origin(NamedTuple):
     """The file of a configuration, and the user's home. One in memory has no `path`."""
 
     path: Path | None
@@ -48,7 +46,7 @@ class Origin:
 
 def in_project(origin: Origin, project: Path) -> Origin:
     """That of a project's own entries, whose paths start at the project."""
-    return evolve(origin, path=None, base=project, project=project)
+    return origin._replace(path=None, base=project, project=project)
 
 
 def in_memory(environ: Mapping[str, str]) -> Origin:

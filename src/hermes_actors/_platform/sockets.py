@@ -3,7 +3,6 @@
 import os
 import select
 import socket
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -51,9 +50,12 @@ def short_path(path: Path) -> Iterator[str]:
     if len(os.fsencode(path)) < 100:
         yield str(path)
         return
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        os.symlink(path.parent, f"{folder}/to")
-        yield f"{folder}/to/{path.name}"
+    # `tempfile` would take 1 MB of a link's memory. Making a symlink never follows another.
+    os.symlink(path.parent, shortcut := f"/tmp/hermes-actors-{os.urandom(8).hex()}")
+    try:
+        yield f"{shortcut}/{path.name}"
+    finally:
+        os.unlink(shortcut)
 
 
 def notify_systemd(state: str) -> None:

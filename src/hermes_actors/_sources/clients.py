@@ -264,15 +264,17 @@ class Clients:
             found.add_named(name, value)
         self._services.redactor.add(found.values)
 
-    def _make_room(self, wanted: Instance, client: Client) -> None:
+    def _make_room(self, wanted: Instance, client: Client, is_use: bool) -> None:
         """A spare instance gives way. A shared one counts only toward the total."""
         limits = self._services.config.settings.limits
         running = [it for it in self.instances() if it.is_running and not it.state.is_recycled]
-        counted = [it for it in running if _is_of(it, client.agent)]
-        for key, limit, among in [
-            ("max_instances", limits.max_instances, running),
-            ("max_instances_per_agent", limits.max_instances_per_agent, counted),
-        ][: 1 + _is_of(wanted, client.agent)]:
+        others = [it for it in running if it is not wanted]
+        bounds = [] if wanted.is_running else [("max_instances", limits.max_instances, others)]
+        if _is_of(wanted, client.agent, is_use):
+            own = [it for it in others if _is_of(it, client.agent, it.is_used)]
+            bounds.insert(0, ("max_instances_per_agent", limits.max_instances_per_agent, own))
+        for key, limit, counted in bounds:
+            among = [it for it in counted if not it.state.is_recycled]
             spares = [it for it in among if it.is_spare and it.state.ready_session()]
             if len(among) >= limit and spares:
                 spares[0].recycle()
@@ -298,9 +300,11 @@ def _with_project(top: Servers, project: Servers) -> Servers:
     )
 
 
-def _is_of(instance: Instance, agent: str) -> bool:
-    is_shared = instance.entry.connection == "shared"
-    return not is_shared and any(client.agent == agent for client in instance.clients)
+def _is_of(instance: Instance, agent: str, is_used: bool) -> bool:
+    """One that the gateway has started for its own list is nobody's until it is used."""
+    is_shared = instance.entry.connection == "shared" or instance.listing.is_stateless
+    theirs = (it for it in instance.clients if is_used or it.place is not None)
+    return not is_shared and any(client.agent == agent for client in theirs)
 
 
 async def _drain(ctx: Context[Never], pool: Pool) -> None:

@@ -46,7 +46,7 @@ class Wish:
 class Pool:
     """All the servers of one name, whichever project's entry each comes from.
 
-    `make_room` is called before an instance starts for a client, and may raise `Overloaded`.
+    `make_room` is called before an instance starts, or is first used, and may raise `Overloaded`.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Pool:
         name: str,
         services: Services,
         subtree: Supervisor,
-        make_room: Callable[[Instance, Client], None],
+        make_room: Callable[[Instance, Client, bool], None],
     ) -> None:
         self.name, self.subtree = name, subtree
         # Each with the key that has claimed it, or `None` while it is free.
@@ -146,11 +146,12 @@ class Pool:
             return
 
     def _seat(self, client: Client, wish: Wish | None) -> None:
-        old, new = (
-            self.seat_of(client),
-            wish and (self._find(wish, client) or self._add(wish, client)),
-        )
-        if wish is not None and new:
+        found = None if wish is None else self._find(wish, client) or self._add(wish, client)
+        self._move(client, wish, found)
+
+    def _move(self, client: Client, wish: Wish | None, new: Instance | None) -> None:
+        old = self.seat_of(client)
+        if wish is not None and new is not None:
             self._seats[client] = new, wish
             new.clients[client] = None
             new.listing.is_kept |= client.remembers
@@ -168,8 +169,7 @@ class Pool:
                 return False
             if (key := self.instances[instance]) is not None:
                 return key == wish.key
-            is_alike = instance.listing.is_stateless and _is_legacy(spec) == _is_legacy(wish.spec)
-            return is_alike or spec == wish.spec
+            return spec == wish.spec or _serves_all(instance, wish.spec)
 
         def preference(instance: Instance) -> tuple[bool, bool]:
             return self.instances[instance] is None, client not in instance.clients
@@ -189,9 +189,10 @@ class Pool:
         return instance
 
     def _admit(self, instance: Instance, client: Client, is_use: bool) -> None:
-        if not instance.is_running:
-            self._make_room(instance, client)
-        if not is_use or self.instances.get(instance, "") is not None:
+        is_claim = is_use and not instance.is_used and instance in self.instances
+        if is_claim or not instance.is_running:
+            self._make_room(instance, client, is_use)
+        if not is_claim:
             return
         instance.is_used = True
         if instance.listing.is_stateless:  # It keeps nothing, so it stays free for all.
@@ -218,7 +219,7 @@ class Pool:
 
     def _start(self, instance: Instance) -> None:
         try:
-            self._make_room(instance, next(iter(instance.clients)))
+            self._make_room(instance, next(iter(instance.clients)), False)
         except Overloaded as error:
             instance.refusal = f"is not started. {error.message}"
             instance.registration.stop_expecting()
@@ -237,6 +238,17 @@ class Pool:
         for other in self.instances:
             if other.state.is_asleep and instance.listing.is_for(other.spec):
                 other.listing.copy(instance.listing)
+        if instance.listing.is_stateless and instance in self.instances:
+            self._merge_stateless(instance.spec)
+
+    def _merge_stateless(self, spec: Spec) -> None:
+        """Clients that came before the server was known to keep nothing have an instance each."""
+        alike = [it for it, key in self.instances.items() if key is None and _serves_all(it, spec)]
+        alike.sort(key=lambda it: not it.is_used)
+        for spare in [it for it in alike[1:] if not it.is_used]:
+            for client in list(spare.clients):
+                self._move(client, self._seats[client][1], alike[0])
+            self._drop(spare)
 
     def _login_for(self, server: Server) -> Credentials | None:
         def each(tell: Callable[[Instance], None]) -> Callable[[], None]:
@@ -292,6 +304,17 @@ def _login_key(server: Server) -> Hashable:
         server.ssl_verify,
         server.client_cert,
     )
+
+
+def _serves_all(instance: Instance, spec: Spec) -> bool:
+    """Whether it keeps nothing, and so can serve a client whatever its capabilities."""
+    own = instance.spec
+    is_alike = (own.server, own.project, _is_legacy(own)) == (
+        spec.server,
+        spec.project,
+        _is_legacy(spec),
+    )
+    return is_alike and instance.listing.is_stateless
 
 
 def _is_legacy(spec: Spec) -> bool:

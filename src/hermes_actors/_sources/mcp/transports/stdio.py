@@ -1,5 +1,6 @@
 """The stdio transport: a server that is our child."""
 
+import os
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -17,6 +18,7 @@ from ...._platform.code_files import scripts_in
 from ...._platform.isolation import Launch, NotIsolated, open_isolated
 from ...._platform.pipes import open_pump
 from ...._protocol.outbox import Outbox
+from ...._text import for_the_system
 from ....actors import Outage
 from ...services import Services
 from ..session import Session
@@ -32,9 +34,13 @@ async def open_stdio(session: Session) -> AsyncIterator[None]:
     environ, cwd = session.spec.environ, server.cwd or session.spec.folder
     asked_for = {name: value for name, value in environ.items() if not is_usual(name)}
     env, command = asked_for | dict(server.env), server.command
-    if server.found_in and not shutil.which(command, path=(dict(environ) | env).get("PATH")):
-        command = shutil.which(command, path=server.found_in) or command
+    # A relative folder on the PATH starts at the server's working directory, and not at ours.
+    path = (dict(environ) | env).get("PATH", os.defpath).split(os.pathsep)
+    path += [str(server.found_in)] if server.found_in else []
+    folders = [os.path.join(cwd or "", for_the_system(it)) for it in path]
     is_contained = server.isolation.type == "container"  # Our folders mean nothing in there.
+    if not is_contained and os.sep not in command:
+        command = shutil.which(for_the_system(command), path=os.pathsep.join(folders)) or command
     launch = Launch(
         argv=[command, *server.args], env=env, base=environ, cwd=server.cwd if is_contained else cwd
     )

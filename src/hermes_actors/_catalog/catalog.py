@@ -291,7 +291,7 @@ class Registration:
         # The gateways behind it, if it is one.
         self.gateways: frozenset[str] = frozenset()
         self._registry = registry
-        self._is_removed = False
+        self.is_removed = False
 
     @property
     def is_local(self) -> bool:
@@ -325,7 +325,7 @@ class Registration:
 
     def publish(self, offer: Offer, *, is_news: bool = False) -> None:
         """Replace what it offers. Clients are told if the tools differ, or if it `is_news`."""
-        if self._is_removed:
+        if self.is_removed:
             return
         is_arrival, has_changed = not self.has_listed, list(offer.tools) != list(self.offer.tools)
         self.offer, self.has_listed = offer, True
@@ -361,7 +361,7 @@ class Registration:
                 catalog.announce(ListChanged(None, kind))
 
     def remove(self) -> None:
-        self._is_removed = True
+        self.is_removed = True
         if self._registry.common.get(self.name) is self:
             del self._registry.common[self.name]
         self.withdraw()

@@ -158,8 +158,8 @@ class ConnectionState:
         if self.snapshot.state is State.NEEDS_LOGIN and credentials is not None:
             with trio.move_on_after(_RESTART_PATIENCE):  # Its actor may be busy with a refresh.
                 await credentials.look()
-        patience = server.connect_timeout if self.is_expected else 2 * self._start_seconds
-        with trio.move_on_after(patience + _RESTART_PATIENCE) as waiting:
+        patience = max(server.connect_timeout + _RESTART_PATIENCE, self._restart_patience)
+        with trio.move_on_after(patience) as waiting:
             if session := await self._wait_for_session(waiting):
                 return session
         if self.snapshot.state is State.NEEDS_LOGIN and (advice := self._trouble()):
@@ -185,8 +185,10 @@ class ConnectionState:
                 trio.current_time(),
             )
             is_resting = state is State.DOWN and actor in ("restarting", "parked")
-            if actor == "stopped":
+            if actor == "stopped" or self.registration.is_removed:
                 break
+            if not self.is_expected:  # It may have failed since the wait began.
+                waiting.deadline = min(waiting.deadline, now + self._restart_patience)
             if self.posted:
                 pass  # The snapshot is about to change.
             elif state is State.NEEDS_LOGIN:
@@ -232,6 +234,10 @@ class ConnectionState:
     @property
     def _actor_state(self) -> str:
         return "starting" if self.actor is None else self.actor.statistics().state
+
+    @property
+    def _restart_patience(self) -> float:
+        return _RESTART_PATIENCE + 2 * self._start_seconds
 
     @property
     def _is_ordered(self) -> bool:

@@ -248,6 +248,10 @@ class Registration:
         self._clear()
 
     @property
+    def is_removed(self) -> bool:
+        return not self._is_current
+
+    @property
     def _is_current(self) -> bool:
         return self._catalog.sources.get(self.name) is self
 

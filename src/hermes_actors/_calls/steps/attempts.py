@@ -150,7 +150,8 @@ class Attempts:
         return rule.decide(
             attempts=call.record.attempts,
             may_have_run=call.record.may_have_run,
-            retry_after=None if self.is_stopping else failure.retry_after,
+            # One that is still to be resent has met several dead sessions in a row already.
+            retry_after=None if self.is_stopping or failure.resend else failure.retry_after,
             left=call.clock.deadline - trio.current_time(),
             chance=random.random(),
             crashes=sum(isinstance(it, Lost) and it.fault is Fault.CRASHED for it in history),

@@ -191,8 +191,8 @@ class Instance:
         if self.snapshot.state is State.NEEDS_LOGIN and credentials is not None:
             with trio.move_on_after(_RESTART_PATIENCE):  # Its actor may be busy with a refresh.
                 await credentials.look()
-        patience = server.connect_timeout if self.is_expected else 2 * self._start_seconds
-        with trio.move_on_after(patience + _RESTART_PATIENCE) as waiting:
+        patience = max(server.connect_timeout + _RESTART_PATIENCE, self._restart_patience)
+        with trio.move_on_after(patience) as waiting:
             if session := await self._wait_for_session(waiting):
                 return session
         if self.snapshot.state is State.NEEDS_LOGIN and (advice := self._trouble()):
@@ -218,8 +218,10 @@ class Instance:
                 trio.current_time(),
             )
             is_resting = state is State.DOWN and actor in ("restarting", "parked")
-            if actor == "stopped":
+            if actor == "stopped" or self.common.registration.is_removed:
                 break
+            if not self.is_expected:  # It may have failed since the wait began.
+                waiting.deadline = min(waiting.deadline, now + self._restart_patience)
             if self.posted:
                 pass  # The snapshot is about to change.
             elif state is State.NEEDS_LOGIN:
@@ -261,6 +263,10 @@ class Instance:
         if state is State.READY and session is not None and session.ending is Event.FAILED:
             return session.peer.close_reason
         return self.snapshot.trouble
+
+    @property
+    def _restart_patience(self) -> float:
+        return _RESTART_PATIENCE + 2 * self._start_seconds
 
     @property
     def _is_ordered(self) -> bool:

@@ -22,7 +22,9 @@ _MAX_LENGTH = 64  # what model APIs accept
 _SHORTENED_STEM = 55  # Hermes's rule: this much, "_" and 8 hex digits
 _HASH_DIGITS = 20  # too many for a server to search for a collision
 _HASHED_STEM = _MAX_LENGTH - 1 - _HASH_DIGITS
+_FITTED_DIGITS = 12
 
+_FITTED = re.compile(rf"-[0-9a-f]{{{_FITTED_DIGITS}}}\Z")
 _HASHED = re.compile(rf"mcp__\w*-[0-9a-f]{{{_HASH_DIGITS}}}", re.ASCII)
 _NOT_WORD = re.compile(r"[^A-Za-z0-9_]")
 _NOT_FOR_MODELS = re.compile(r"[^A-Za-z0-9_-]")
@@ -165,6 +167,19 @@ def assign_names(
             clashes.append(Clash(name, tuple(rivals), winner))
             names.update((claim, _hashed_name(claim)) for claim in rivals if claim is not winner)
     return names, sorted(clashes, key=lambda clash: clash.name)
+
+
+def name_within(listed: str, limit: int | None) -> str:
+    """Return the name that an agent with a `max_name_length` is shown for a listed one.
+
+    A name that merely looks shortened is shortened too, so that no tool can pose as another.
+    """
+    if limit is None or (len(listed) <= limit and not _FITTED.search(listed)):
+        return listed
+    stem, room = listed.removeprefix("mcp__"), limit - 1 - _FITTED_DIGITS
+    if len(stem) > room:  # The end says more than the middle, since it holds the tool's own name.
+        stem = stem[: room // 3] + stem[room // 3 - room :]
+    return f"{stem}-{_digest(listed)[:_FITTED_DIGITS]}"
 
 
 def could_own(source: str, name: str, style: Naming) -> bool:

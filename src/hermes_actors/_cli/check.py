@@ -26,6 +26,7 @@ from .control import stranded_gateways
 from .lookup import join_running_replica, load, open_database
 from .options import ConfigOption, JsonOption, StoreOption
 from .output import console, make_table, print_json, print_table, say, state_text
+from .servers.misplaced import MOVE_THEM, describe_misplaced
 from .stderr_log import logging_to_stderr
 
 _REFRESH_SECONDS = 0.1
@@ -78,6 +79,8 @@ def check(
     join_running_replica(path)
     config = _eager(load(path), names or [])
     rows = [*try_sources(config, with_rules=not names), *_try_home(), *_try_store(config)]
+    if error := describe_misplaced(config):
+        rows.append(Row(name="(projects)", state="failed", error=error, fix=MOVE_THEM))
     if as_json:
         print_json(list(map(asdict, rows)))
     else:

@@ -19,7 +19,8 @@ from .entries.servers import read_server
 from .entries.tools import read_resources, read_tool
 from .hosts.dialects import is_enabled, normalise
 from .hosts.locating import hermes_home, locate
-from .hosts.sections import Sections, find_gateway, find_sections, named_entries
+from .hosts.programs import open_file, read_host_file
+from .hosts.sections import Sections, find_gateway, named_entries
 from .models import (
     Agent,
     Config,
@@ -33,11 +34,11 @@ from .models import (
     SharedStore,
     SourceEntry,
 )
-from .origin import Origin, in_memory, in_project
+from .origin import Origin, find_worktree, in_memory, in_project
 from .reader import Reader, keys_of
 from .secrets_command import load_secrets
 from .syntax.document import Node, spelt_out
-from .syntax.files import from_mapping, parse_file
+from .syntax.files import from_mapping
 from .syntax.spelling import TRUE, sort_keys
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -98,9 +99,7 @@ def _open(source: Source, environ: Mapping[str, str], profile: str | None) -> tu
         if profile is not None:
             raise ConfigError("a profile names a file of Hermes's; it cannot go with a mapping")
         return from_mapping(source), in_memory(environ)
-    origin = locate(source, environ, profile)
-    assert origin.path is not None
-    return parse_file(origin.path), origin
+    return open_file(locate(source, environ, profile), environ)
 
 
 def read_config(
@@ -112,15 +111,16 @@ def read_config(
     sections = None
     try:
         secrets_failure = _add_secrets(gateway, reader)
-        sections = evolve(find_sections(root, reader), gateway=gateway)
-        config = _read_sections(root, sections, reader)
+        sections, hosts_rules = read_host_file(root, reader)
+        config = _read_sections(root, evolve(sections, gateway=gateway), reader)
     except ConfigError as error:
         if "agents" not in gateway and sections is None:
             raise  # The layout is at fault, so the agents may only be out of place.
         section = gateway.get("agents", root.holding([]))
         raise Mistake(str(error), read_credentials(section, reader)) from None
     read_again = partial(read_config, root, origin, environ, sources_alone=sources_alone)
-    return evolve(config, secrets_failure=secrets_failure, read_again=read_again)
+    policies = (*hosts_rules, *config.policies)
+    return evolve(config, policies=policies, secrets_failure=secrets_failure, read_again=read_again)
 
 
 def _read_sections(root: Node, sections: Sections, reader: Reader) -> Config:
@@ -257,6 +257,9 @@ class _ServerTables:
 
     def read_project(self, project: Path, reader: Reader) -> Servers:
         tables = self.projects.get(project, ())
+        # Hosts give a git worktree the servers of its repository, so its links name those.
+        if project not in self.projects and (worktree := find_worktree(project)):
+            project, tables = worktree[0], self.projects.get(worktree[1], ())
         with reader.reading_from(in_project(reader.origin, project)):
             (sources := _Sources(reader, self.origin)).add_all(tables, None)
         return Servers(

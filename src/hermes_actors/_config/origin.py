@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from attrs import evolve, frozen
@@ -9,7 +10,7 @@ from attrs import evolve, frozen
 from .._text import for_the_system
 
 # A file in one of these belongs to the project around that folder.
-EDITOR_FOLDERS = (".vscode", ".cursor", ".codex")
+EDITOR_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini", ".opencode", ".zed")
 
 
 @frozen
@@ -25,6 +26,8 @@ class Origin:
     is_draft: bool = False
     # The project of the client for whom it is being read.
     project: Path | None = None
+    # It is a host's file for all of the user's projects.
+    is_users: bool = False
 
     @property
     def folder(self) -> Path:
@@ -33,6 +36,8 @@ class Origin:
     @property
     def workspace(self) -> Path:
         """The project that an editor would have open with this file."""
+        if self.is_users:
+            return self.project or Path.cwd()
         is_editors = self.folder.name in EDITOR_FOLDERS
         project = self.folder.parent if is_editors else self.folder
         if self.project is not None and (not is_editors or project == self.user_home):
@@ -53,6 +58,26 @@ def in_project(origin: Origin, project: Path) -> Origin:
 
 def in_memory(environ: Mapping[str, str]) -> Origin:
     return Origin(None, user_home(environ))
+
+
+def git_root(folder: Path) -> Path | None:
+    return next((it for it in (folder, *folder.parents) if os.path.exists(it / ".git")), None)
+
+
+def find_worktree(folder: Path) -> tuple[Path, Path] | None:
+    """Return the linked git worktree that holds a folder, and the root of its repository."""
+    if (root := git_root(folder)) is None or not os.path.isfile(root / ".git"):
+        return None
+    with suppress(OSError, ValueError, IndexError):
+        state = (root / _path_in(root / ".git").removeprefix("gitdir: ")).resolve()
+        # Any folder can claim to be a worktree, so the repository must say so too.
+        if (state / _path_in(state / "gitdir")).resolve() == root / ".git":
+            return root, state.parents[2]
+    return None
+
+
+def _path_in(file: Path) -> str:
+    return os.fsdecode(file.read_bytes()).strip() if os.path.isfile(file) else ""
 
 
 def without_steps_up(path: Path) -> Path:

@@ -1,11 +1,11 @@
-"""`import`, `add` and `remove`, as the user sees them."""
+"""`add`, `remove`, `enable` and `disable`, as the user sees them."""
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from textwrap import indent
 from typing import Annotated, Literal
 
 import typer
@@ -13,63 +13,31 @@ from attrs import evolve
 
 from ..._calls.destination import NEEDS_LOGIN
 from ..._config.entries.screening import screen, starts_this_gateway
-from ..._config.hosts.programs import find_host_files, named_file, snippets
+from ..._config.hosts.dialects import is_enabled
 from ..._config.loading import load_config
 from ..._config.origin import in_memory
+from ..._config.reader import Reader
 from ..._config.syntax.document import Node
 from ..._config.syntax.files import from_mapping
+from ..._config.syntax.spelling import fold
 from ..._config.variables import literal
 from ..._errors import ConfigError
-from ..._home import find_home
 from ..check import print_rows, try_sources
 from ..options import OwnFileOption
-from ..output import print_table, say
-from .editing import as_yaml, with_servers, without_server
-from .merging import Plan
+from ..output import say
+from .asking import is_confirmed, require_working_directory
+from .editing import Change, OwnFile, Scope
 from .own_files import current_text, find_own_file, rewrite
-from .portable import make_portable
+from .portable import make_portable, only_in_the_shell
 
 _RELOAD = "A gateway that `run` started takes the change with `hermes-actors reload`."
+_SWITCHES = ("enabled", "disabled")
+_NPM_PACKAGE = re.compile(r"@[\w.-]+/[\w.-]+(@[\w.^~-]+)?|[a-z][\w.-]*@(latest|next|\d[\w.-]*)")
 
-
-def import_servers(
-    files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing.")] = False,
-    config: OwnFileOption = None,
-) -> int:
-    _require_working_directory()
-    plan = Plan(find_own_file(config, may_hide_hermes=not files))
-    path = plan.target.path
-    assert path is not None
-    found = list(map(named_file, files) if files else find_host_files())
-    for file in found:
-        say(f"Reading {file.path}")
-        plan.take_file(file)
-    if not plan.rows:
-        say("No servers were found. Name a file, or use `hermes-actors add`.")
-        return 1
-    print()
-    print_table(["server", "from", "outcome"], plan.rows)
-    if plan.entries:
-        with_servers(current_text(path), path, plan.entries)
-        say(f"\nTo be added to {path}:", *as_yaml(plan.entries, 2))
-        if plan.secrets:
-            say(f"\nTo be added to {find_home() / '.env'}: {', '.join(plan.secrets)}")
-        if dry_run:
-            return int(plan.has_problems)
-        if not (yes or _is_confirmed()):
-            say("Nothing was written.")
-            return 1
-        rewrite(path, lambda text: with_servers(text, path, plan.entries), plan.secrets)
-        say("\nWritten. Try the servers with `hermes-actors check`.")
-    else:
-        say("\nNothing is new.")
-    if os.path.exists(path):
-        say("In each client, replace the servers that were imported with this one:")
-        for hosts, text in snippets(None if path == find_home() / "config.yaml" else path):
-            say(f"\n{hosts}:", indent(text, "  "))
-    return int(plan.has_problems)
+ProjectOption = Annotated[
+    Path | None,
+    typer.Option("--project", metavar="DIR", help="The server is this project's alone."),
+]
 
 
 def add(
@@ -82,57 +50,122 @@ def add(
     auth: Annotated[Literal["oauth"] | None, typer.Option()] = None,
     force: Annotated[bool, typer.Option("--force", help="Do not try it first.")] = False,
     start: Annotated[str | None, typer.Option("--url", "--command", hidden=True)] = None,
+    project: ProjectOption = None,
     config: OwnFileOption = None,
 ) -> int:
-    words = [*filter(None, [start]), *(words or [])]
-    _require_working_directory()
-    plan = Plan(find_own_file(config))
-    path = plan.target.path
-    assert path is not None
-    if plan.has(name):
-        raise ConfigError(f"{path} has a source named {name!r} already; remove it first")
+    require_working_directory()
+    words = _with_launcher(name, [*filter(None, [start]), *(words or [])])
+    own = OwnFile(find_own_file(config))
+    scope = project and Path(os.path.realpath(project))
+    if scope and not os.path.isdir(scope):
+        raise ConfigError(f"--project names {scope}, which is not a folder")
+    if own.is_taken(scope, name):
+        raise ConfigError(
+            f"{_place(own, scope)} has a source named {name!r} already; remove it first"
+        )
     typed = _entry(words, env=env, headers=header, auth=auth)
     if needs_this_folder := "command" in typed and _refers_to_this_folder(words[1:]):
         typed["cwd"] = literal(os.getcwd())
     table = Node(from_mapping(typed).data, "add", key=name)
-    new = make_portable(name, table, in_memory(os.environ), plan.target, {})
+    new = make_portable(name, table, in_memory(os.environ), own.origin, {}, scope)
     screen(new.server, table)
-    if starts_this_gateway(new.server, plan.target):
+    if starts_this_gateway(new.server, own.origin):
         raise table.error("would start this gateway itself, without end")
-    with_servers(current_text(path), path, {name: new.entry})
+    own.add(scope, name, new.entry)
+    own.edited(current_text(own.path))
     if not force:
         if new.unset:
             raise table.error(f"set {', '.join(new.unset)} first, or add it untried with --force")
         trial = load_config({"mcp_servers": {name: new.entry}}, environ=os.environ | new.secrets)
-        rows = try_sources(evolve(trial, entries=(new.server,), refused={}))
+        server = (
+            evolve(new.server, cwd=new.server.cwd or scope) if "command" in typed else new.server
+        )
+        rows = try_sources(evolve(trial, entries=(server,), refused={}))
         print_rows(rows)
         if any(row.error and row.state != NEEDS_LOGIN for row in rows):
             say("\nNothing was written. --force adds it untried.")
             return 1
-    rewrite(path, lambda text: with_servers(text, path, {name: new.entry}), new.secrets)
-    say(f"Added {name} to {path}. {_RELOAD}")
+    rewrite(own.path, own.edited, new.secrets)
+    say(f"Added {name} to {_place(own, scope)}. {_RELOAD}")
     if needs_this_folder:
         say(f"Its arguments refer to this folder, so its `cwd` is {os.getcwd()}.")
+    if in_shell := only_in_the_shell(new.entry, own.origin):
+        say(
+            f"Only this shell has {', '.join(in_shell)}; for editors, put that in .env in the home."
+        )
     if new.remarks:
         say(f"{'. '.join(new.remarks)}.")
     return 0
 
 
-def remove(name: str, config: OwnFileOption = None) -> None:
-    path = find_own_file(config).path
-    assert path is not None
-    before = current_text(path)
-    rewrite(path, lambda text: without_server(text, path, name), {})
-    say(f"Removed {name} from {path}. {_RELOAD}")
-    if unused := sorted(set(_variables(before)) - set(_variables(current_text(path)))):
+def remove(name: str, project: ProjectOption = None, config: OwnFileOption = None) -> None:
+    own = OwnFile(find_own_file(config))
+    scope, name = _find(own, name, project)
+    before = current_text(own.path)
+    own.remove(scope, name)
+    rewrite(own.path, own.edited, {})
+    say(f"Removed {name} from {_place(own, scope)}. {_RELOAD}")
+    if unused := sorted(set(_variables(before)) - set(_variables(current_text(own.path)))):
         say(f"The file no longer uses {', '.join(unused)}. No .env was changed.")
 
 
-def _require_working_directory() -> None:
-    try:
-        os.getcwd()
-    except OSError:
-        raise ConfigError("the working directory is gone; change to another") from None
+def enable(name: str, project: ProjectOption = None, config: OwnFileOption = None) -> None:
+    _switch(name, project, config, is_on=True)
+
+
+def disable(name: str, project: ProjectOption = None, config: OwnFileOption = None) -> None:
+    _switch(name, project, config, is_on=False)
+
+
+def _switch(name: str, project: Path | None, config: Path | None, *, is_on: bool) -> None:
+    own = OwnFile(find_own_file(config))
+    keys, scope = (*own.keys_of("gateway", "tools"), name), None
+    if project or not own.root.has(*keys):
+        scope, name = _find(own, name, project)
+        keys = own.places[scope, name]
+    entry, state = own.root.at(*keys), "enabled" if is_on else "disabled"
+    if entry.is_table and is_enabled(entry, Reader(own.origin, os.environ)) == is_on:
+        say(f"{name} is {state} already in {_place(own, scope)}.")
+        return
+    values = {
+        key: is_on == (fold(key) == "enabled") for key in entry.entries() if fold(key) in _SWITCHES
+    }
+    # On is the default, so an entry that is turned off and on again is as it was.
+    own.changes.append(
+        Change(keys, dict.fromkeys(values) if is_on else values or {"enabled": False})
+    )
+    rewrite(own.path, own.edited, {})
+    say(f"{name} is now {state} in {_place(own, scope)}. {_RELOAD}")
+
+
+def _find(own: OwnFile, name: str, project: Path | None) -> tuple[Scope, str]:
+    """With no project named, look at the top of the file, and then in this folder's project."""
+    folder = Path(os.path.realpath(project or "."))
+    inner = own.project_of(folder) or folder
+    scopes = [inner] if project else [None, inner]
+    for scope in scopes:
+        if found := own.find(scope, name):
+            if scope is None and own.find(inner, name):
+                say(f"{inner} has a {name} of its own too, which --project would name.")
+            return scope, found
+    known = ", ".join(it for scope in scopes for it in own.servers.get(scope, ())) or "none"
+    raise ConfigError(f"{_place(own, scopes[0])} has no server named {name!r}. It has: {known}")
+
+
+def _place(own: OwnFile, scope: Scope) -> str:
+    return f"the project {scope} in {own.path}" if scope else str(own.path)
+
+
+def _with_launcher(name: str, words: list[str]) -> list[str]:
+    """A README often gives only a package's name. We download nothing without being told to."""
+    if not (words and _NPM_PACKAGE.fullmatch(words[0])) or os.path.exists(words[0]):
+        return words
+    command = ["npx", "-y", *words]
+    guess = f"{words[0]} looks like an npm package"
+    if sys.stdin.isatty() and is_confirmed(f"{guess}. Start it with `{shlex.join(command)}`?"):
+        return command
+    line = shlex.join(["hermes-actors", "add", name, "--", *command])
+    raise ConfigError(f"{guess}, and not a program. To have npx fetch and start it: {line}")
 
 
 def _entry(words: list[str], **others: object) -> dict[str, object]:
@@ -166,12 +199,3 @@ def _refers_to_this_folder(args: list[str]) -> bool:
 
 def _variables(text: str) -> Iterable[str]:
     return re.findall(r"\$\{(\w+)\}", text)
-
-
-def _is_confirmed() -> bool:
-    if not sys.stdin.isatty():
-        raise ConfigError("nothing was written, since there is no terminal to ask at; add --yes")
-    try:
-        return typer.confirm("\nWrite this?", default=True)
-    except typer.Abort:
-        raise KeyboardInterrupt from None

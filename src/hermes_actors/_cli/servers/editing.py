@@ -1,118 +1,121 @@
-"""Adding and removing a server in YAML text, with every other line left as it was typed."""
+"""The entries in our file: where each one stands, and the changes that are planned for them."""
 
-import re
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-import yaml
+from attrs import define, field, frozen
 
 from ..._addresses import source_name
-from ..._config.syntax.document import Data, Node, Table
+from ..._config.hosts.sections import named_entries
+from ..._config.origin import Origin
+from ..._config.reader import Reader
+from ..._config.syntax.document import Keys, Node
+from ..._config.syntax.editing import Changes, edit
 from ..._config.syntax.files import parse
 from ..._config.syntax.spelling import fold
-from ..._config.syntax.yaml import parse_yaml
+from ..._config.variables import literal
 from ..._errors import ConfigError
+from .own_files import current_text
+
+Typed = dict[str, Any]
+# A project, or None for the top of the file.
+Scope = Path | None
 
 _SECTIONS = ("mcpservers", "servers")
-_EMPTY_VALUE = re.compile(r":[ \t]*(\{ *\}|\[ *\]|~|null)?(?=[ \t]*(#.*)?$)")
 
 
-def as_yaml(entries: Mapping[str, object], indent: int = 0) -> list[str]:
-    text = yaml.safe_dump(dict(entries), sort_keys=False, allow_unicode=True, width=2**30)
-    return [" " * indent + line for line in text.rstrip("\n").split("\n")]
+@frozen
+class Change:
+    """Keys to set in one mapping of our file. `None` removes one."""
+
+    keys: Keys
+    values: Changes
+    keep_comments: bool = True
 
 
-def with_servers(text: str, path: Path, entries: Mapping[str, object]) -> str:
-    root, lines = parse(text, path), text.removesuffix("\n").split("\n") if text else []
-    section = next(iter(_sections(root)), None)
-    if section is None:
-        lines += ["mcp_servers:", *as_yaml(entries, 2)]
-    else:
-        start, end = _extent(section, lines)
-        first = next(iter(section.entries().values()), None) if section.is_table else None
-        indent = _indent(lines[_extent(first, lines)[0]]) if first else _indent(lines[start]) + 2
-        if section.is_empty:
-            lines[start] = _EMPTY_VALUE.sub(":", lines[start], count=1)
-        lines[end:end] = as_yaml(entries, indent)
-    edited = "\n".join([*lines, ""])
-    added = parse_yaml("\n".join([*as_yaml(entries), ""]), str(path))
-    assert isinstance(added, Table)
-    return _verified(edited, path, root, _servers(root) | added)
+@define
+class OwnFile:
+    """Our file, as it will be once its `changes` are made."""
 
+    origin: Origin
+    path: Path = field(init=False)
+    root: Node = field(init=False)
+    # With those that are disabled or refused.
+    servers: dict[Scope, dict[str, Typed]] = field(factory=lambda: {None: {}}, init=False)
+    changes: list[Change] = field(factory=list, init=False)
+    _sections: dict[Scope, Keys] = field(factory=dict, init=False)
+    places: dict[tuple[Scope, str], Keys] = field(factory=dict, init=False)
 
-def without_server(text: str, path: Path, name: str) -> str:
-    root, lines = parse(text, path), text.split("\n")
-    servers = _servers(root)
-    if name not in servers:  # Reports show a dot as `_`.
-        name = next((each for each in servers if source_name(each) == name), name)
-    if name not in servers:
-        if any(section.is_list and section.data for section in _sections(root)):
-            raise _cannot_edit(path)
-        known = ", ".join(servers) or "none"
-        raise ConfigError(f"{path} has no server named {name!r}. It has: {known}")
-    node = next(it.entries()[name] for it in _sections(root) if name in it.entries())
-    start, end = _extent(node, lines)
-    del lines[start:end], servers[name]
-    return _verified("\n".join(lines), path, root, servers)
+    def __attrs_post_init__(self) -> None:
+        assert self.origin.path is not None
+        self.path = self.origin.path
+        self.root = parse(current_text(self.path), self.path)
+        for scope, keys in self._find_sections():
+            self._sections.setdefault(scope, keys)
+            servers, section = self.servers.setdefault(scope, {}), self.root.at(*keys)
+            for name, node in [] if isinstance(section.data, str) else named_entries(section):
+                servers[name], self.places[scope, name] = {}, (*keys, name)
+                with suppress(ConfigError):
+                    servers[name] = node.as_typed() if node.is_table else {}
 
+    @property
+    def projects(self) -> list[Path]:
+        return [scope for scope in self.servers if scope]
 
-def _sections(root: Node) -> list[Node]:
-    found = []
-    for key, node in root.entries().items():
-        if fold(key) in _SECTIONS:
-            found.append(node)
-        elif key in ("gateway", "mcp") and node.is_table:
-            found += _sections(node)
-    return found
+    def project_of(self, folder: Path) -> Scope:
+        return next((it for it in (folder, *folder.parents) if it in self.servers), None)
 
+    def keys_of(self, *words: str) -> Keys:
+        """Return these keys as the file spells them."""
+        keys: Keys = ()
+        for word in words:
+            table = self.root.at(*keys)
+            typed = table.entries() if table.is_table else ()
+            keys += (next((key for key in typed if fold(key) == fold(word)), word),)
+        return keys
 
-def _servers(root: Node) -> dict[str, Data]:
-    tables = [section.data for section in _sections(root) if isinstance(section.data, Table)]
-    return {name: entry for table in tables for name, entry in table.items()}
+    def find(self, scope: Scope, name: str) -> str | None:
+        """Reports show a dot as `_`, so two names that differ only in that are one."""
+        names = self.servers.get(scope, {})
+        alike = (it for it in names if source_name(it) == source_name(name))
+        return name if name in names else next(alike, None)
 
+    def is_taken(self, scope: Scope, name: str) -> bool:
+        tools = named_entries(self.root.at(*self.keys_of("gateway", "tools")))
+        others = {source_name(it) for it, _ in tools}
+        return self.find(scope, name) is not None or source_name(name) in others
 
-def _extent(node: Node, lines: list[str]) -> tuple[int, int]:
-    """The lines of a key and its value. Of the comments after it, only those right beneath it."""
-    if node.line is None:
-        raise _cannot_edit(Path(node.file))
-    start, end = node.line - 1, node.line
-    for number, line in enumerate(lines[end:], end + 1):
-        is_beneath, is_comment = _indent(line) > _indent(lines[start]), line.lstrip()[:1] == "#"
-        if line.strip() and not (is_beneath or is_comment):
-            break
-        if line.strip() and is_beneath and (not is_comment or number == end + 1):
-            end = number
-    return start, end
+    def add(self, scope: Scope, name: str, entry: Typed) -> None:
+        if scope not in self._sections:
+            project = (*self.keys_of("gateway", "projects"), literal(str(scope))) if scope else ()
+            self._sections[scope] = (*project, "mcp_servers")
+        self.servers.setdefault(scope, {})[name] = entry
+        self.places[scope, name] = (*self._sections[scope], name)
+        self.changes.append(Change(self._sections[scope], {name: entry}))
 
+    def update(self, scope: Scope, name: str, values: Changes) -> None:
+        self.servers[scope][name] = {**self.servers[scope][name], **values}
+        self.changes.append(Change(self.places[scope, name], values))
 
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip(" "))
+    def remove(self, scope: Scope, name: str, *, keep_comments: bool = False) -> Typed:
+        self.changes.append(Change(self.places[scope, name][:-1], {name: None}, keep_comments))
+        return self.servers[scope].pop(name)
 
+    def edited(self, text: str) -> str:
+        for it in self.changes:
+            text = edit(text, self.path, it.keys, it.values, keep_comments=it.keep_comments)
+        return text
 
-def _verified(edited: str, path: Path, before: Node, servers: dict[str, Data]) -> str:
-    """Lines are a crude handle on YAML, so the result must read as exactly what was meant."""
-    try:
-        after = parse(edited, path)
-        if _servers(after) == servers and _all_but_servers(after) == _all_but_servers(before):
-            return edited
-    except ConfigError:
-        pass
-    raise _cannot_edit(path)
-
-
-def _all_but_servers(root: Node) -> dict[str, object]:
-    def pruned(data: Data) -> dict[str, object]:
-        return {
-            key: pruned(value) if key in ("gateway", "mcp") and isinstance(value, Table) else value
-            for key, value in (data.items() if isinstance(data, Table) else ())
-            if fold(key) not in _SECTIONS
-        }
-
-    return pruned(root.data)
-
-
-def _cannot_edit(path: Path) -> ConfigError:
-    return ConfigError(
-        f"{path} is unchanged; edit it by hand. Only YAML with each server indented under its "
-        "name can be edited, and no entry can be removed whose anchor is used by another"
-    )
+    def _find_sections(self) -> Iterator[tuple[Scope, Keys]]:
+        for keys in [(), self.keys_of("gateway"), self.keys_of("mcp")]:
+            table = self.root.at(*keys)
+            names = table.entries() if table.is_table else ()
+            yield from ((None, (*keys, name)) for name in names if fold(name) in _SECTIONS)
+        projects, reader = self.keys_of("gateway", "projects"), Reader(self.origin, os.environ)
+        for key, table in self.root.at(*projects).entries().items():
+            project = Path(os.path.realpath(reader.path(table.holding(key))))
+            name = next((it for it in table.entries() if fold(it) == "mcpservers"), "mcp_servers")
+            yield project, (*projects, key, name)

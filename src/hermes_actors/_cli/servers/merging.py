@@ -1,204 +1,381 @@
-"""Which of the servers in other programs' files are new to ours, and under what names."""
+"""Which of the hosts' servers are new to our file, and under what names.
+
+A link names a source, and the gateway looks that name up first in the link's project. So a name
+is fit for a host's server only if it means that server in every folder where the host uses it.
+A server for which its own name is not fit gets its host's name after it, as in `db-codex`. The
+host still knows it as `db`.
+"""
 
 import os
-from fnmatch import fnmatchcase
-from itertools import count
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain, count
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
-from attrs import asdict, define, evolve, field
+from attrs import define, evolve, field
 
-from ..._addresses import source_name
 from ..._config.entries.remote import names_this_machine
-from ..._config.entries.screening import screen, starts_a_gateway, starts_this_gateway
+from ..._config.entries.screening import (
+    linked_source,
+    screen,
+    starts_a_gateway,
+    starts_this_gateway,
+)
 from ..._config.hosts.dialects import is_enabled
+from ..._config.hosts.host import Files, LeftDirect, Listed
 from ..._config.hosts.locating import locate
-from ..._config.hosts.programs import HostFile, other_projects_servers, project_setting
-from ..._config.hosts.sections import find_sections
+from ..._config.hosts.programs import (
+    HERMES,
+    HOSTS,
+    UNKNOWN,
+    HostFile,
+    files_for,
+    identify,
+    layered,
+    servers_in,
+)
+from ..._config.hosts.sections import find_gateway
 from ..._config.loading import load_config
-from ..._config.models import Config, Server, ToolFilter
-from ..._config.origin import Origin
+from ..._config.models import Config
+from ..._config.origin import in_memory
 from ..._config.reader import Reader
-from ..._config.syntax.document import Node
 from ..._config.syntax.files import parse_file
-from ..._config.variables import literal
+from ..._config.syntax.spelling import fold
 from ..._errors import ConfigError
-from .portable import Portable, make_portable
+from .editing import OwnFile, Scope, Typed
+from .matching import Matcher
+from .misplaced import find_misplaced, own_name
+from .portable import Portable, make_portable, map_text, variables_in
 
-# Duplicates have these in common already, though they may spell them differently.
-_IDENTITY = ("command", "args", "env", "url", "headers", "transport")
-_RESTRICTING = ("tools", "trust", "pin", "isolation")
+# An editor hands a link its open folder in these, since it starts the user's servers elsewhere.
+_WORKSPACE = {
+    "workspaceFolder": "WORKSPACE_FOLDER",
+    "workspaceRoot": "WORKSPACE_FOLDER",
+    "workspaceFolderBasename": "WORKSPACE_FOLDER_BASENAME",
+}
+
+
+@define(eq=False)
+class Found:
+    """A host's server, and what we make of it."""
+
+    listed: Listed
+    # It has none if it is off, or cannot be read.
+    portable: Portable | None = None
+    # Why it is not taken.
+    obstacle: str | None = None
+    is_problem: bool = False
+    # The source that it is a link to already.
+    link: str | None = None
+    # The name of the entry of ours that stands for it.
+    source: str | None = None
+
+    @property
+    def origin(self) -> str:
+        return self.listed.host.title or self.listed.file.name
 
 
 @define
 class Plan:
-    """What `import` would add to our file, and what becomes of each entry that it found."""
+    """Every server that the hosts have, beside our file."""
 
-    target: Origin
-    entries: dict[str, dict[str, Any]] = field(factory=dict)
-    secrets: dict[str, str] = field(factory=dict)
-    # Each entry that was found: its name, its host, and what becomes of it.
-    rows: list[tuple[str, str, str]] = field(factory=list)
-    has_problems: bool = False
-    _present: Config = field(init=False)
-    _servers: dict[str, Server] = field(init=False)
-    # Our file's servers, with those that are disabled or refused.
-    _typed: dict[str, Node] = field(init=False)
-    _names: set[str] = field(init=False)
-    # The servers of .mcp.json that the user said no to in Claude Code.
-    _rejected: set[str] = field(factory=set, init=False)
+    own: OwnFile
+    files: Files = field(factory=lambda: Files(os.environ), init=False)
+    found: list[Found] = field(factory=list, init=False)
+    secrets: dict[str, str] = field(factory=dict, init=False)
+    # For the user: a server, where it is from, its project, and what becomes of it.
+    rows: list[tuple[str, str, Scope, str]] = field(factory=list, init=False)
+    has_problems: bool = field(default=False, init=False)
 
-    def __attrs_post_init__(self) -> None:
-        assert self.target.path is not None
-        exists = os.path.exists(self.target.path)
-        self._present = load_config(self.target.path if exists else {})
-        self._servers = {server.name: server for server in self._present.servers}
-        reader = Reader(self.target, os.environ)
-        self._typed = dict(find_sections(_parse(self.target), reader).servers) if exists else {}
-        self._names = {*self._typed, *(entry.name for entry in self._present.entries)}
+    @cached_property
+    def present(self) -> Config:
+        return load_config(self.own.path if os.path.exists(self.own.path) else {})
 
-    def has(self, name: str) -> bool:
-        return source_name(name) in map(source_name, self._names)
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher(self.own.origin, self.secrets)
 
-    def take_file(self, file: HostFile) -> None:
-        origin = locate(file.path, os.environ, None)
+    def survey(self, named: Sequence[Path] = ()) -> list[HostFile]:
+        """Read the files that are named, or else this folder's and the user's. Return those.
+
+        The other projects' files are read too, but only to see what each name means there.
+        """
+        here = list(files_for([Path.cwd()], self.files))
+        chosen = [self._named(path) for path in named] or here
+        servers = [it for file in chosen for it in self._read(file, is_named=bool(named))]
+        folders = [*self.own.projects, *(it.project for it in servers if it.project)]
+        for host in HOSTS:
+            with suppress(ConfigError):
+                folders += host.other_projects(self.files)
+        for file in dict.fromkeys([*here, *files_for(dict.fromkeys(folders), self.files)]):
+            if file not in chosen and not self._is_ours(file):
+                with suppress(ConfigError):
+                    servers += servers_in(file, self.files)
+        self.found = list(map(self._assess, layered(servers)))
+        return chosen
+
+    def take(self, chosen: Sequence[HostFile]) -> None:
+        """Plan to import the servers of these files."""
+        self._move_misplaced()
+        paths = {file.path for file in chosen}
+        wanted = [it for it in self.found if it.listed.file in paths]
+        # The deepest scope chooses its names first, so that a project's servers keep theirs.
+        by_depth = sorted(wanted, key=lambda it: -len((it.listed.project or Path()).parts))
+        outcomes = {it: it.obstacle or self._take(it) for it in by_depth}
+        for it in wanted:
+            remark = ". Its project's entry has changed: `unwire`, and import again"
+            outcome = outcomes[it] + remark * self._hides_a_change(it)
+            self.rows.append((it.listed.name, it.origin, it.listed.project, outcome))
+            self.has_problems |= it.is_problem
+        self._copy_inwards()
+
+    def match(self, found: Found) -> tuple[str, Typed] | None:
+        """Return the entry of ours that is this server, with the keys that it lacks."""
+        server, scope = found.listed, found.listed.project
+        assert found.portable is not None
+        entries = self.own.servers.get(scope, {})
+        siblings = [it for it in self._in_scope(found) if it.listed.host is server.host]
+        spoken_for = {it.link or it.source or it.listed.name for it in siblings if server.host.name}
+        own_names = [server.name, *(it for it in entries if it.startswith(f"{server.name}-"))]
+        # Logins are kept by name, so one server under two hosts' names for it is better as one.
+        for name in dict.fromkeys([*own_names, *(() if scope else entries)]):
+            if name not in entries or name in spoken_for - {server.name}:
+                continue
+            lacking = self._lacks(found, scope, name)
+            is_changeable = name in own_names or any(
+                it.source == name for it in self._in_scope(found)
+            )
+            if (
+                lacking is not None
+                and (is_changeable or not lacking)
+                and self._means_it(name, found)
+            ):
+                return name, lacking
+        return None
+
+    def variables_for(self, found: Found) -> dict[str, str]:
+        """Return the host's variables that our entry for a server needs, by our names for them."""
+        assert found.portable is not None
+        assert found.source is not None
+        needed = variables_in(self.own.servers[found.listed.project][found.source])
+        pairs: dict[str, str] = {}
+        for theirs in found.portable.variables:
+            # One whose name our .env had already was saved with a number.
+            names = f"{_WORKSPACE.get(theirs, theirs)}|{theirs.upper()}(_\\d+)?"
+            pairs |= {it: theirs for it in needed if re.fullmatch(names, it)}
+        pairs |= {it: it for it in needed if it in found.portable.variables}
+        return {ours: theirs for ours, theirs in pairs.items() if ours not in _WORKSPACE}
+
+    def _named(self, path: Path) -> HostFile:
+        return identify(locate(path, os.environ, None), self.files)
+
+    def _is_ours(self, file: HostFile) -> bool:
+        return os.path.realpath(file.path) == os.path.realpath(self.own.path)
+
+    def _read(self, file: HostFile, *, is_named: bool) -> list[Listed]:
+        title = file.host.title or file.path.name
+        if self._is_ours(file):
+            return []
         try:
-            reader = Reader(origin, os.environ)
-            root = _parse(origin)
-            sections = find_sections(root, reader)
+            self.files.documents[file.path] = root = parse_file(file.path)
+            for key in sorted(
+                find_gateway(root).keys() & {"policies", "agents", "tools", "projects"}
+            ):
+                self.rows.append((f"gateway.{key}", title, None, "skipped: copy it by hand"))
+            is_lenient = is_named or file.host is HERMES
+            reader = Reader(locate(file.path, os.environ, None), os.environ) if is_lenient else None
+            return servers_in(file, self.files, reader)
         except ConfigError as error:
-            self._problem("", file.host, error)
-            return
-        if origin.path != self.target.path:
-            for key in sections.gateway.keys() & {"policies", "agents", "tools"}:
-                self.rows.append((f"gateway.{key}", file.host, "skipped: copy it by hand"))
-        for folder, name in other_projects_servers(root):
-            self.rows.append((name, file.host, f"skipped: import it from within {folder}"))
-        for name in project_setting(root, "disabledMcpServers"):
-            self.rows.append((name, file.host, "skipped: disabled in this folder"))
-        self._rejected |= set(project_setting(root, "disabledMcpjsonServers"))
-        own = project_setting(root, "mcpServers")
-        for name, table in sections.servers:
-            try:
-                is_rejected = file.path.name == ".mcp.json" and name in self._rejected
-                if is_rejected or not is_enabled(table, reader):
-                    outcome = "skipped: disabled"
-                else:
-                    outcome = self._take(
-                        name, table, origin, Path.cwd() if name in own else file.project
-                    )
-                self.rows.append((name, file.host, outcome))
-            except ConfigError as error:
-                self._problem(name, file.host, error)
+            self.has_problems = True
+            self.rows.append(("", title, file.project, f"not imported: {error}"))
+            return []
 
-    def _take(self, name: str, table: Node, origin: Origin, project: Path | None) -> str:
-        found = make_portable(name, table, origin, self.target, self.secrets)
-        if starts_this_gateway(found.server, self.target) or self._is_our_address(
-            found.server.url or ""
-        ):
+    def _assess(self, server: Listed) -> Found:
+        found = Found(server)
+        try:
+            found.obstacle = self._obstacle(found)
+        except LeftDirect as reason:
+            found.obstacle = f"left direct: {reason}"
+        except ConfigError as error:
+            found.obstacle, found.is_problem = f"not imported: {error}", True
+        return found
+
+    def _obstacle(self, found: Found) -> str | None:
+        listed = found.listed
+        if listed.project and not os.path.isdir(listed.project):
+            return "skipped: its folder is gone"
+        if not is_enabled(listed.whole, Reader(in_memory(os.environ), os.environ)):
+            return "skipped: disabled"
+        if reason := listed.host.why_off(listed, self.files):
+            return f"skipped: {reason}"
+        if listed.host.merges_entries and not any(map(listed.whole.has, ("command", "url"))):
+            return "skipped: it only adds to an entry in another file"
+        found.portable = self._portable(listed)
+        server = found.portable.server
+        found.link = linked_source(server)
+        if found.link is not None:
+            return "already wired"
+        if starts_this_gateway(server, self.own.origin) or self._is_our_address(server.url or ""):
             return "skipped: it is this gateway"
-        if starts_a_gateway(found.server):
+        if starts_a_gateway(server):
             return "skipped: it is a gateway with a file of its own, which you can import"
-        if project is None and "${workspace" in str(table.value()):
-            raise table.error(
-                "uses the editor's workspace, but is not in a project's file. `add` it with the "
-                "folder that you mean"
-            )
-        if not found.server.screen:
-            raise table.error("has `screen: false`, which is not taken from another file")
-        screen(found.server, table)
-        if project and found.server.command and not found.server.cwd:
-            server = evolve(found.server, cwd=project)
-            found = evolve(found, server=server, entry=found.entry | {"cwd": literal(str(project))})
-        for other, server in self._servers.items():
-            if _are_duplicates(server, found.server):
-                return self._merge(other, found)
-        for other in self._present.refused:
-            if other in self._typed and _is_typed_as(self._typed[other], found.entry):
-                return f"already there, as {other}"
-        free = next(it for n in count(1) if not self.has(it := f"{name}-{n}" if n > 1 else name))
-        self._names.add(free)
-        self._servers[free], self.entries[free] = found.server, found.entry
-        self.secrets |= found.secrets
-        outcome = "new" if free == name else f"new, as {free}: another has its name"
-        wanted = [f"Set {', '.join(found.unset)}"] if found.unset else []
-        return ". ".join([outcome, *wanted, *found.remarks])
+        if not server.screen:
+            raise listed.table.error("has `screen: false`, which is not taken from another file")
+        screen(server, listed.table)
+        return None
 
-    def _merge(self, name: str, found: Portable) -> str:
-        """A setting that only one has is kept, since it may be a restriction."""
-        if name not in self.entries:
-            ours, theirs = self._servers[name], found.server
-            lacking = [
-                f"`{key}`"
-                for key in _RESTRICTING
-                if getattr(theirs, key) not in (getattr(ours, key), getattr(Server(name=name), key))
-            ]
-            return f"already there, as {name}" + f", without its {', '.join(lacking)}" * bool(
-                lacking
-            )
-        entry, clashes = self.entries[name], []
-        if "tools" in entry and "tools" in found.entry:
-            tools = _strictest(self._servers[name].tools, found.server.tools)
-            self._servers[name] = evolve(self._servers[name], tools=tools)
-            entry["tools"] = found.entry["tools"] = _as_typed(tools)
-        elif "tools" in found.entry:
-            self._servers[name] = evolve(self._servers[name], tools=found.server.tools)
-        for key, value in found.entry.items():
-            if key not in _IDENTITY and entry.setdefault(key, value) != value:
-                clashes.append(f"`{key}`")
-        self.secrets |= {k: v for k, v in found.secrets.items() if f"${{{k}}}" in str(entry)}
-        return f"merged into {name}" + f", without its own {', '.join(clashes)}" * bool(clashes)
+    def _portable(self, server: Listed) -> Portable:
+        # Only Hermes is known to fill in variables from the .env beside its file.
+        has_own_paths = server.host in (HERMES, UNKNOWN)
+        origin = locate(server.file, os.environ, None) if has_own_paths else in_memory(os.environ)
+        origin = evolve(origin, base=server.project or server.file.parent)
+        table = server.host.translate(server)
+        new = make_portable(
+            server.name, table, origin, self.own.origin, self.secrets, server.project
+        )
+        if server.project or has_own_paths or server.host.runs_in_a_terminal:
+            return new
+
+        def from_the_editor(text: str, key: str) -> str:
+            pattern = rf"(?<!\$)\$\{{({'|'.join(_WORKSPACE)})\}}"
+            return re.sub(pattern, lambda it: f"${{{_WORKSPACE[it[1]]}:-{it[0]}}}", text)
+
+        return evolve(new, entry=map_text(new.entry, from_the_editor))
+
+    def _take(self, found: Found) -> str:
+        server, scope = found.listed, found.listed.project
+        # Other entries' secrets have taken names in our .env since it was first read.
+        found.portable = new = self._portable(server)
+        if matched := self.match(found):
+            name, lacking = matched
+            entry = self.own.servers[scope][name]
+            if name == server.name and "found_in" in new.entry.keys() - entry.keys():
+                lacking["found_in"] = new.entry["found_in"]
+            is_shared = any(it.source == name for it in self._in_scope(found))
+            outcome = f"merged into {name}" if is_shared else f"already there, as {name}"
+            if lacking:
+                self.own.update(scope, name, lacking)
+                outcome += f", which gains {', '.join(f'`{key}`' for key in lacking)}"
+            self.secrets |= {k: v for k, v in new.secrets.items() if f"${{{k}}}" in str(lacking)}
+            found.source = name
+            return outcome
+        stem = f"{server.name}-{server.host.name}" if server.host.name else server.name
+        names = chain([server.name, stem], (f"{stem}-{number}" for number in count(2)))
+        found.source = name = next(it for it in names if self._is_free(it, found))
+        self.own.add(scope, name, new.entry)
+        self.secrets |= new.secrets
+        outcome = "new" if name == server.name else f"new, as {name}: another has its name"
+        wanted = [f"Set {', '.join(new.unset)}"] if new.unset else []
+        direct = [f"Only {found.origin} can ask for an input, so it is left direct"] * bool(
+            new.inputs
+        )
+        return ". ".join([outcome, *wanted, *direct, *new.remarks])
+
+    def _in_scope(self, found: Found) -> Iterator[Found]:
+        scope = found.listed.project
+        return (it for it in self.found if it is not found and it.listed.project == scope)
+
+    def _lacks(self, found: Found, scope: Scope, name: str) -> Typed | None:
+        assert found.portable is not None
+        entry = self.own.servers[scope][name]
+        if not self._matcher.is_same(entry, found.portable, scope):
+            return None
+        sharers = [
+            it.portable.server
+            for it in self.found
+            if it is not found and it.portable and it.listed.project == scope
+            if it.link == name or self._matcher.is_same(entry, it.portable, scope)
+        ]
+        return self._matcher.lacks(entry, found.portable, scope, sharers)
+
+    def _is_overridden(self, server: Listed, project: Path) -> bool:
+        """Whether its host has another entry of its name for that project."""
+        # To the gateway the home holds every folder beneath it, but not to a host.
+        return project != self.files.home and any(
+            (other.host, other.name) == (server.host, server.name) and other.reaches(project)
+            for other in (it.listed for it in self.found if it.portable)
+            if other.project and other.project != server.project
+            if server.project is None or server.project in other.project.parents
+        )
+
+    def _means_it(self, name: str, found: Found) -> bool:
+        """Whether no project has another server of this name where the host would use this one."""
+        server = found.listed
+        return all(
+            self._is_overridden(server, project) or self._lacks(found, project, taken) == {}
+            for project in self.own.projects
+            if project != server.project and server.reaches(project)
+            if (taken := self.own.find(project, name))
+        )
+
+    def _is_free(self, name: str, found: Found) -> bool:
+        project = found.listed.project
+        if self.own.is_taken(project, name) or not self._means_it(name, found):
+            return False
+        # A new server of a project must not hide one that another host is using there.
+        return project is None or all(
+            self._is_overridden(it.listed, project)
+            or self._lacks(found, it.listed.project, name) == {}
+            for it in self.found
+            if it.portable and it.listed.project != project and it.listed.reaches(project)
+            if (it.link or it.listed.name) == name
+            and name in self.own.servers.get(it.listed.project, ())
+        )
+
+    def _copy_inwards(self) -> None:
+        """The gateway looks only in the deepest project, but a host looks around it too."""
+        for found in sorted(self.found, key=lambda it: -len((it.listed.project or Path()).parts)):
+            outer = found.listed.project
+            name = found.link or found.source or found.listed.name
+            if outer and found.portable and (entry := self.own.servers.get(outer, {}).get(name)):
+                for project in filter(found.listed.reaches, self.own.projects):
+                    if not self.own.is_taken(project, name):
+                        self.own.add(project, name, entry)
+
+    def _hides_a_change(self, found: Found) -> bool:
+        """Whether a link overrides a project's entry that is no longer the one that we imported."""
+        under, project = found.listed.beneath, found.listed.project
+        if not (found.link and found.listed.is_local and under and under.project == project):
+            return False
+        theirs, entry = (
+            self._assess(under).portable,
+            self.own.servers.get(project, {}).get(found.link),
+        )
+        return bool(theirs and entry and not self._matcher.is_same(entry, theirs, project))
+
+    def _move_misplaced(self) -> None:
+        """Move into its project each server that was imported for one, and is no user's server."""
+        moves: dict[str, Path] = find_misplaced(self.present.servers)
+        for name, entry in self.own.servers[None].items():
+            for it in self.found:
+                project = it.listed.project
+                if not (it.portable and self._matcher.is_same(entry, it.portable, project)):
+                    continue
+                if project is None:
+                    moves.pop(name, None)
+                    break
+                is_marked = "cwd" in entry or name != it.listed.name
+                if is_marked and "inherit_env" not in entry and own_name(name) == it.listed.name:
+                    moves.setdefault(name, project)
+        gateway = find_gateway(self.own.root)
+        rules = fold(str([gateway[key].value() for key in gateway.keys() & {"agents", "policies"}]))
+        for name, project in moves.items():
+            new = own_name(name)
+            if any(it.link == name and it.listed.project is None for it in self.found):
+                continue
+            if self.own.is_taken(project, new):
+                outcome = f"not moved: its project has a {new} already; remove one of the two"
+            elif new != name and fold(name) in rules:
+                outcome = f"not moved: a rule names it. Have the rule name {new}, and import again"
+            else:
+                self.own.add(project, new, self.own.remove(None, name, keep_comments=True))
+                outcome = f"moved into its project, as {new}"
+            self.has_problems |= outcome.startswith("not")
+            self.rows.append((name, self.own.path.name, project, outcome))
 
     def _is_our_address(self, url: str) -> bool:
         parts = urlsplit(url)
-        return names_this_machine(parts.hostname) and parts.port == self._present.settings.port
-
-    def _problem(self, name: str, host: str, error: ConfigError) -> None:
-        self.has_problems = True
-        self.rows.append((name, host, f"not imported: {error}"))
-
-
-def _are_duplicates(one: Server, other: Server) -> bool:
-    keys = ("command", "args", "env", "url", "headers")
-    is_same_place = one.cwd == other.cwd or None in (one.cwd, other.cwd)
-    return is_same_place and all(getattr(one, key) == getattr(other, key) for key in keys)
-
-
-def _strictest(one: ToolFilter, other: ToolFilter) -> ToolFilter:
-    """Every `exclude` is kept. Where two patterns of `include` only overlap, neither is."""
-
-    def is_within(name: str, glob: str) -> bool:
-        # A `?` or a bracket would take a wildcard in `name` for one character.
-        is_unclear = set(name) & set("*?[") and set(glob) & set("?[")
-        return name == glob or (fnmatchcase(name, glob) and not is_unclear)
-
-    def admits(tools: ToolFilter, name: str) -> bool:
-        is_included = tools.include is None or any(is_within(name, it) for it in tools.include)
-        return is_included and not any(is_within(name, it) for it in tools.exclude)
-
-    both = ToolFilter(
-        exclude=tuple(dict.fromkeys(one.exclude + other.exclude)),
-        resources=one.resources and other.resources,
-        prompts=one.prompts and other.prompts,
-    )
-    if one.include is None and other.include is None:
-        return both
-    named = dict.fromkeys((one.include or ()) + (other.include or ()))
-    return evolve(both, include=tuple(it for it in named if admits(one, it) and admits(other, it)))
-
-
-def _as_typed(tools: ToolFilter) -> dict[str, Any]:
-    keys = asdict(tools, filter=lambda field, value: value != field.default)
-    return {key: list(it) if isinstance(it, tuple) else it for key, it in keys.items()}
-
-
-def _is_typed_as(node: Node, entry: dict[str, Any]) -> bool:
-    """For an entry of ours that cannot be resolved, as long as one of its variables is not set."""
-    typed = node.value() if node.is_table else {}
-    return all(typed.get(key) == entry.get(key) for key in (*_IDENTITY[:-1], "cwd"))
-
-
-def _parse(origin: Origin) -> Node:
-    assert origin.path is not None
-    return parse_file(origin.path)
+        return names_this_machine(parts.hostname) and parts.port == self.present.settings.port

@@ -6,7 +6,9 @@ import stat
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from ..._config.hosts.host import Files
 from ..._config.hosts.locating import locate
+from ..._config.hosts.programs import HERMES, UNKNOWN, identify
 from ..._config.loading import load_config
 from ..._config.models import Config, Settings
 from ..._config.origin import Origin, in_memory
@@ -20,10 +22,15 @@ from ..._text import from_the_system
 def find_own_file(named: Path | None, *, may_hide_hermes: bool = False) -> Origin:
     """Hermes's file is read while we have none, but edited only if it is named."""
     if chosen := named or os.environ.get("HERMES_ACTORS_CONFIG", "").strip():
-        return locate(chosen, os.environ, None)
+        origin = locate(chosen, os.environ, None)
+        if (host := identify(origin, Files(os.environ)).host) not in (HERMES, UNKNOWN):
+            raise ConfigError(f"{origin.path} is {host.title}'s file; edit it by hand")
+        return origin
     ours = find_home() / "config.yaml"
     if not os.path.lexists(ours) and (theirs := _hermes_configuration()):
-        has_rules = theirs.policies or theirs.agents or theirs.settings != Settings()
+        has_rules = (
+            theirs.projects or theirs.policies or theirs.agents or theirs.settings != Settings()
+        )
         if has_rules or theirs.entries != theirs.servers:
             raise ConfigError(
                 f"a file of our own would put the `gateway:` section of {theirs.path} out of "
@@ -64,20 +71,25 @@ def _append_secrets(path: Path, secrets: Mapping[str, str]) -> None:
     _replace(path, "\n".join([*lines, ""]), is_secret=True)
 
 
+def encoded_like(old: bytes, text: str, path: Path) -> bytes:
+    """Give new text the encoding and the line ends of the old."""
+    encoding = json.detect_encoding(old)
+    if "\r\n" in old.decode(encoding):
+        text = text.replace("\n", "\r\n")
+    try:
+        return from_the_system(text).encode(encoding)
+    except UnicodeEncodeError:  # The file could never be read again.
+        raise ConfigError(f"{path} is unchanged: a value for it is not UTF-8 text") from None
+
+
 def _replace(link: Path, text: str, *, is_secret: bool = False) -> None:
-    """A link stays a link, and the file keeps its encoding, line ends and mode."""
+    """A link stays a link, and the file keeps its mode."""
     path = Path(os.path.realpath(link))
     old = path.read_bytes() if path.exists() else b""
     if old and not os.access(path, os.W_OK):
         raise PermissionError(0, "it is read-only", str(path))
-    encoding = json.detect_encoding(old)
-    if "\r\n" in old.decode(encoding):
-        text = text.replace("\n", "\r\n")
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() and not is_secret else 0o600
-    try:
-        data = from_the_system(text).encode(encoding)
-    except UnicodeEncodeError:  # The file could never be read again.
-        raise ConfigError(f"{path} is unchanged: a value for it is not UTF-8 text") from None
+    data = encoded_like(old, text, path)
     make_private_folder(path.parent)
     replace_file(path, data, mode)
 

@@ -134,7 +134,7 @@ def read_oauth(entry: Entry, url: str, reader: Reader) -> OAuth | None:
     cursors = entry["auth"] if "auth" in entry and entry["auth"].is_table else None
     keys = _oauth_keys(cursors, reader) | _oauth_keys(entry.get("oauth"), reader)
     switch = cursors or _oauth_switch(entry, reader)
-    if switch is None:
+    if switch is None or ("enabled" in keys and not reader.boolean(keys.pop("enabled"))):
         return None
     # Codex has these two beside the URL.
     for theirs, ours in [("scopes", "scope"), ("oauth_resource", "resource")]:
@@ -171,7 +171,7 @@ def names_this_machine(host: str | None) -> bool:
 def _oauth_keys(table: Node | None, reader: Reader) -> Entry:
     if table is None or not table.is_table:
         return {}
-    keys = reader.forgiving_keys(table, (*keys_of(OAuth), "cimd"), _OAUTH_ALIASES)
+    keys = reader.forgiving_keys(table, (*keys_of(OAuth), "cimd", "enabled"), _OAUTH_ALIASES)
     if "client_secret" in keys and not keys["client_secret"].is_empty:
         reader.secrets.add(reader.text(keys["client_secret"]))
     return keys

@@ -13,6 +13,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from ..models import CHILD_MARK, Config, Server
@@ -116,6 +117,15 @@ def reason_to_load_nothing(path: Path | None, environ: Mapping[str, str]) -> str
 
 def starts_a_gateway(server: Server) -> bool:
     return any(_gateway_arguments([server.command or "", *server.args]))
+
+
+def linked_source(server: Server) -> str | None:
+    """Return the source that an entry links to, if it is a link to one."""
+    for args in _gateway_arguments([server.command or "", *server.args]):
+        for flag, name in pairwise(args):
+            if flag == "--source":
+                return name.strip("\"'")
+    return None
 
 
 def starts_this_gateway(server: Server, origin: Origin) -> bool:

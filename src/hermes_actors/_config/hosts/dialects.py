@@ -59,6 +59,7 @@ _MISPLACED = (
     (("read_only", "permissions"), "name the permitted tools in `tools.include`"),
     (("require_approval", "approval_mode", "untrusted"), "use `approval` or `trust`"),
     (("sandbox",), "use `isolation`"),
+    (("headers_helper", "http_headers_helper"), "put its output in `headers`, as ${file:PATH}"),
     (("agents", "policies", "policy"), "rules belong in `gateway.agents` or `gateway.policies`"),
 )
 _SEVERAL_PAIRS = re.compile(r"""(?m)^[^=\n]*+=(?:"[^"\n]*+"|'[^'\n]*+')?+.*[ ,][A-Za-z_]\w*+=""")
@@ -120,7 +121,7 @@ def _spellings(entry: Entry, table: Node, reader: Reader) -> None:
         return dict.fromkeys(TRUE, true) | dict.fromkeys(FALSE, false)
 
     if node := entry.get("default_tools_approval_mode"):
-        asks = fold(reader.word(node)) not in ("auto", "approve")
+        asks = asks_first(node.holding(reader.word(node)))
         put(entry, "approval", node.holding("required" if asks else "none"))
     if node := entry.get("startup_timeout_ms"):
         entry.setdefault("connect_timeout", node.holding(str(reader.number(node) / 1000)))
@@ -128,6 +129,10 @@ def _spellings(entry: Entry, table: Node, reader: Reader) -> None:
     respell("transport", http | {"ws": "websocket", "wss": "websocket", "local": "stdio"})
     respell("trust", for_booleans("full", "untrusted") | {"trusted": "full"})
     respell("approval", for_booleans("required", "none"))
+
+
+def asks_first(approval_mode: Node) -> bool:
+    return not approval_mode.is_null and fold(approval_mode.text()) not in ("auto", "approve")
 
 
 def _lifecycle(entry: Entry, table: Node, reader: Reader) -> None:
@@ -152,7 +157,7 @@ def _environment(entry: Entry, table: Node, reader: Reader) -> None:
             reader.secrets.suspect(value)
             env[name] = item.holding(literal(value))
     if node := entry.get("env_vars"):
-        passed = [name for name in reader.words(node) if name in reader.variables]
+        passed = [name for name in reader.words(variable_names(node)) if name in reader.variables]
         env |= {name: node.holding(f"${{{name}}}") for name in passed}
     if "env" in entry:
         if isinstance(typed := entry["env"].data, str) and _SEVERAL_PAIRS.search(typed):
@@ -160,6 +165,13 @@ def _environment(entry: Entry, table: Node, reader: Reader) -> None:
         env |= _pairs(entry["env"], _env_line)
     if env or "env" in entry:
         entry["env"] = entry.get("env", table).holding(table_of(env))
+
+
+def variable_names(env_vars: Node) -> Node:
+    """Codex takes `{name = "X"}` as well as `"X"`."""
+    if not env_vars.is_list:
+        return env_vars
+    return env_vars.holding([it.at("name") if it.is_table else it for it in env_vars.items()])
 
 
 def _headers(entry: Entry, table: Node, reader: Reader) -> None:
@@ -182,13 +194,19 @@ def _tools(entry: Entry, table: Node, reader: Reader) -> None:
         if isinstance(node.data, str) and node.data.lower() in TRUE | FALSE:
             raise node.error("expected a mapping; `tools: {include: []}` admits no tool")
         tools = node.entries() if node.is_table else {"include": node}
+    for name, settings in list(tools.items()):
+        if settings.is_table and settings.has("approval_mode"):  # Codex's settings for one tool.
+            del tools[name]
+            if asks_first(settings.at("approval_mode")):
+                reader.warn(settings, "every tool of this server will need approval")
+                entry["approval"] = settings.holding("required")
     for theirs, ours in [("enabled_tools", "include"), ("disabled_tools", "exclude")]:
         if theirs in entry:
             put(tools, ours, entry[theirs])
     given, _ = sort_keys(table.holding(table_of(tools)), ("include",))
     if (include := given.get("include")) and include.is_null:
         reader.warn(include, "has no value, so every tool is admitted; write [] to admit none")
-    if tools:
+    if tools or "tools" in entry:
         entry["tools"] = entry.get("tools", table).holding(table_of(tools))
 
 

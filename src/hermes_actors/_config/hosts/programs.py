@@ -1,103 +1,186 @@
-"""Where other programs keep their MCP servers, and how each is pointed at us."""
+"""The hosts that we know, and their servers as the loader and `import` need them."""
 
-import json
 import os
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from ..origin import EDITOR_FOLDERS, in_memory
-from ..syntax.document import Node
-from .locating import hermes_home, locate
+from ..._addresses import source_name
+from ..._errors import ConfigError
+from ..models import Policy, PolicyRule
+from ..origin import EDITOR_FOLDERS, Origin, git_root
+from ..reader import Reader
+from ..syntax.document import Bare, Fault, Node, table_of
+from ..syntax.files import parse_file
+from ..variables import literal
+from .claude_code import ClaudeCode
+from .claude_desktop import ClaudeDesktop
+from .codex import Codex
+from .cursor import Cursor
+from .dialects import is_enabled, normalise
+from .gemini import Gemini
+from .hermes import Hermes
+from .host import WORKSPACE, Files, Host, LeftDirect, Listed, Rule, map_texts
+from .opencode import Opencode
+from .sections import Sections, find_sections
+from .vscode import VsCode
+from .zed import Zed
+
+HERMES, UNKNOWN = Hermes(), Host()
+HOSTS = (
+    ClaudeCode(),
+    ClaudeDesktop(),
+    Cursor(),
+    VsCode(),
+    Codex(),
+    HERMES,
+    Gemini(),
+    Opencode(),
+    Zed(),
+)
 
 
 @frozen
 class HostFile:
-    """A file in which a program lists servers."""
+    """A file in which a host lists servers: those of one project, or of all."""
 
-    host: str
+    host: Host
     path: Path
-    # A project's servers are started in its folder, and their arguments may count on that.
     project: Path | None = None
 
 
-def find_host_files() -> Iterator[HostFile]:
-    origin, here = in_memory(os.environ), Path.cwd()
-    user = origin.user_home
-    if sys.platform == "darwin":
-        settings = user / "Library/Application Support"
-    else:
-        settings = Path(os.environ.get("XDG_CONFIG_HOME") or user / ".config")
-    candidates = [
-        HostFile("Claude Code", Path(os.environ.get("CLAUDE_CONFIG_DIR") or user, ".claude.json")),
-        HostFile("Claude Desktop", settings / "Claude/claude_desktop_config.json"),
-        HostFile("Cursor", user / ".cursor/mcp.json"),
-        HostFile("VS Code", settings / "Code/User/mcp.json"),
-        HostFile("Codex", Path(os.environ.get("CODEX_HOME") or user / ".codex", "config.toml")),
-        HostFile("Hermes", hermes_home(origin, os.environ) / "config.yaml"),
-        HostFile("Claude Code", here / ".mcp.json", here),
-        HostFile("Cursor", here / ".cursor/mcp.json", here),
-        HostFile("VS Code", here / ".vscode/mcp.json", here),
-        HostFile("Codex", here / ".codex/config.toml", here),
-    ]
+def identify(origin: Origin, files: Files) -> HostFile:
+    """Tell whose a file is: by its path, or else by keys that only one host has."""
+    assert origin.path is not None
+    path, folder = origin.path, Path(os.path.realpath(origin.folder))
+    if origin.is_hermes:
+        return HostFile(HERMES, path)
+    for host in HOSTS:
+        if path in host.user_files(files) or any(map(path.match, host.user_file_names)):
+            return HostFile(host, path)
+    for host in HOSTS:
+        if any(map(path.match, host.project_files)):
+            is_inside = origin.folder.name in EDITOR_FOLDERS
+            project = Path(os.path.realpath(origin.folder.parent)) if is_inside else folder
+            return HostFile(host, path, project)
+    with suppress(ConfigError):  # Whoever reads the file next reports that.
+        return HostFile(next((it for it in HOSTS if it.wrote(files.read(path))), UNKNOWN), path)
+    return HostFile(UNKNOWN, path)
+
+
+def files_for(folders: Iterable[Path], files: Files) -> Iterator[HostFile]:
+    """Yield the user's files, and those that each host reads when it works in these folders."""
+    users = [HostFile(host, path) for host in HOSTS for path in host.user_files(files)]
     seen = set()
-    for file in candidates:
-        if os.path.isfile(file.path) and (real := os.path.realpath(file.path)) not in seen:
-            seen.add(real)
+    for file in [*users, *(it for folder in folders for it in _project_files(folder))]:
+        if (
+            os.path.isfile(file.path)
+            and (key := (file.host, os.path.realpath(file.path))) not in seen
+        ):
+            seen.add(key)
             yield file
 
 
-def named_file(path: Path) -> HostFile:
-    origin = locate(path, os.environ, None)
-    is_editors = origin.folder.name in EDITOR_FOLDERS
-    is_projects = path.name == ".mcp.json" or (
-        is_editors and origin.folder.parent != origin.user_home
-    )
-    return HostFile(path.name, path.absolute(), origin.workspace if is_projects else None)
+def _project_files(folder: Path) -> Iterator[HostFile]:
+    """Above the folder we look only within its repository, since /tmp is anybody's."""
+    top = git_root(folder) or folder
+    for project in reversed([it for it in (folder, *folder.parents) if it.is_relative_to(top)]):
+        for host in HOSTS:
+            yield from (HostFile(host, project / name, project) for name in host.project_files)
 
 
-def project_setting(root: Node, key: str) -> list[str]:
-    """The names that ~/.claude.json has under `key` for the working directory."""
-    return _names(_projects(root).get(os.getcwd()), key)
+def servers_in(file: HostFile, files: Files, reader: Reader | None = None) -> list[Listed]:
+    """With a `reader`, the user named the file, so servers count wherever they stand in it."""
+    servers = list(file.host.servers_in(file.path, file.project, files) if file.host.name else ())
+    if servers or reader is None:
+        return servers
+    found = find_sections(files.read(file.path), reader).servers
+    return [Listed(file.host, name, table, file.path, (), file.project) for name, table in found]
 
 
-def other_projects_servers(root: Node) -> Iterator[tuple[str, str]]:
-    for folder, project in _projects(root).items():
-        if folder != os.getcwd():
-            yield from ((folder, name) for name in _names(project, "mcpServers"))
+def layered(servers: Iterable[Listed]) -> list[Listed]:
+    """Return the servers that are in force, each with the entry that it overrides beneath it."""
+    top: dict[tuple[object, Path | None, str], Listed] = {}
+    for server in sorted(servers, key=lambda it: (bool(it.project), it.is_local)):
+        owner = server.host if server.host.name else server.file
+        key = (owner, server.project, server.name)
+        top[key] = evolve(server, beneath=top.get(key) or top.get((owner, None, server.name)))
+    return list(top.values())
 
 
-def _projects(root: Node) -> Mapping[str, object]:
-    projects = root.data.get("projects") if isinstance(root.data, dict) else None
-    return projects if isinstance(projects, dict) else {}
+def open_file(origin: Origin, environ: Mapping[str, str]) -> tuple[Node, Origin]:
+    assert origin.path is not None
+    root = parse_file(origin.path)
+    file = identify(origin, Files(environ, {origin.path: root}))
+    return root, evolve(origin, is_users=file.host is not UNKNOWN and file.project is None)
 
 
-def _names(project: object, key: str) -> list[str]:
-    names = project.get(key) if isinstance(project, dict) else None
-    return list(map(str, names)) if isinstance(names, list | dict) else []
+def read_host_file(root: Node, reader: Reader) -> tuple[Sections, tuple[PolicyRule, ...]]:
+    """Read a file that is given as our configuration, as the host that it belongs to would."""
+    origin = reader.origin
+    files = Files(reader.environ, {origin.path: root} if origin.path else {})
+    file = identify(origin, files) if origin.path else None
+    if file is None or file.host is UNKNOWN:
+        return find_sections(root, reader), ()
+    if file.host is HERMES:  # Its file may be ours as well, so its entries are read as ours are.
+        sections = find_sections(root, reader)
+        listed = [Listed(HERMES, *it, file.path, (), None) for it in sections.servers]
+        tables = [(it.name, _off(it) if HERMES.why_off(it, files) else it.table) for it in listed]
+        return evolve(sections, servers=tables), ()
+
+    sections = find_sections(root, reader, is_hosts=True)
+    here = file.project or Path.cwd()
+    listed = servers_in(file, files, reader)
+    inside = [it for it in listed if it.reaches(here)]
+    if len(inside) < len(listed):
+        reader.warn(root, "a project's servers are loaded only when run in its folder")
+    servers = list({it.name: it for it in layered(inside)}.values())
+    rules = [it for it in file.host.rules(servers, here, files) if isinstance(it, Rule)]
+    off = file.host.disabled_in(here, files, None if file.project else file.path)
+    tables = [
+        (it.name, _off(it) if it.name in off else _as_ours(it, rules, files, reader))
+        for it in servers
+    ]
+    reader.variables.files += [path for path in files.documents if path != origin.path]
+    asked = tuple(f"{source_name(it.server)}.{it.tools}" for it in rules if it.effect == "ask")
+    policies = (PolicyRule(match=asked, policy=Policy(approval="required")),) if asked else ()
+    ours = [it for it in sections.servers if it[0] not in dict(tables)]
+    return evolve(sections, servers=tables + ours), policies
 
 
-def snippets(config: Path | None) -> Iterator[tuple[str, str]]:
-    """Yield the hosts' names, and what to put in their files."""
-    # An editor that is started from a menu has neither our PATH nor our other variables.
-    command, *args = _own_command()
-    args += ["connect", *(["--config", str(config)] if config else [])]
-    entry: dict[str, object] = {"command": command, "args": args}
-    if home := os.environ.get("HERMES_ACTORS_HOME"):
-        entry["env"] = {"HERMES_ACTORS_HOME": os.path.abspath(os.path.expanduser(home))}
+def _as_ours(server: Listed, rules: list[Rule], files: Files, reader: Reader) -> Node:
+    """A mistake becomes the entry's fault, so that it costs that entry alone."""
+    host = server.host
+    try:
+        if host.why_off(server, files) or not is_enabled(server.whole, reader):
+            return _off(server)
+        table = host.translate(server)
+        if server.project:
+            table = map_texts(table, str.replace, WORKSPACE, literal(str(server.project)))
+        entry = table.entries()
+        if server.project and "command" in entry:
+            entry.setdefault("cwd", table.holding(literal(str(server.project))))
+        if any(map(host.withholds, reader.environ)) and "inherit_env" in entry:
+            names = [it for it in reader.environ if it.isidentifier() and not host.withholds(it)]
+            entry["inherit_env"] = table.holding(list(names))
+        denied = [
+            it.tools for it in rules if it.effect == "deny" and it.server in ("*", server.name)
+        ]
+        if denied:
+            entry = normalise(table.holding(table_of(entry)), reader)
+            tools = entry["tools"].entries() if "tools" in entry else {}
+            denied += reader.words(tools["exclude"]) if "exclude" in tools else ()
+            entry["tools"] = table.holding(
+                table_of(tools | {"exclude": table.holding(list(denied))})
+            )
+        return table.holding(table_of(entry))
+    except LeftDirect as error:
+        return server.table.holding(Fault(f"{error}; leave this server to {host.title}"))
+    except ConfigError as error:
+        return Node(Fault(str(error)), "")
 
-    def as_json(value: object) -> str:
-        return json.dumps(value, ensure_ascii=False)
 
-    toml = "\n".join(f"{key} = {as_json(value)}" for key, value in entry.items())
-    yield "Claude Code, Claude Desktop, Cursor", as_json({"mcpServers": {"gateway": entry}})
-    yield "VS Code", as_json({"servers": {"gateway": {"type": "stdio", **entry}}})
-    yield "Codex", "[mcp_servers.gateway]\n" + toml.replace('_HOME": ', '_HOME" = ')
-    yield "Hermes", f"mcp_servers:\n  gateway: {as_json(entry)}"
-
-
-def _own_command() -> list[str]:
-    script = Path(sys.executable).with_name("hermes-actors")
-    return [str(script)] if script.exists() else [sys.executable, "-m", "hermes_actors"]
+def _off(server: Listed) -> Node:
+    return server.table.holding(table_of({"enabled": server.table.holding(Bare("false"))}))

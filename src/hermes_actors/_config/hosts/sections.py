@@ -1,6 +1,5 @@
-"""The top of a document: where each host keeps its servers, and what else is ours."""
+"""The top of a document: where its servers are, and what else is ours."""
 
-import os
 from collections.abc import Iterator
 
 from attrs import frozen
@@ -39,9 +38,13 @@ class Sections:
     model_endpoint: Node | None
 
 
-def find_sections(root: Node, reader: Reader) -> Sections:
+def find_sections(root: Node, reader: Reader, *, is_hosts: bool = False) -> Sections:
+    """With `is_hosts`, the host's module finds the servers, and the other keys are the host's."""
     top, others = _top_keys(root)
     gateway = _gateway_keys(top["gateway"], reader) if "gateway" in top else {}
+    if is_hosts:
+        top = {key: node for key, node in top.items() if key in ("gateway", "auxiliary")}
+        others = {key: node for key, node in others.items() if fold(key) == "policies"}
     sections = [top.get(key) for key in _SERVER_SECTIONS]
     sections += [_descend(top.get("mcp"), "servers"), gateway.get("mcp_servers")]
     if others and not top and all(map(_is_server, others.values())):
@@ -51,11 +54,10 @@ def find_sections(root: Node, reader: Reader) -> Sections:
     for key, node in others.items():
         _check_foreign_key(key, node, reader, has_servers=bool(present))
     servers = [entry for section in present for entry in _servers_in(section, reader)]
-    servers = _with_project(servers, top.get("projects"), reader)
     for name, node in servers:
         if closest(name, _RULES) and _holds_rules(node) and not _is_server(node):
             raise node.error("stands among the servers; move it directly under `gateway:`")
-    if not servers and gateway.keys().isdisjoint({"tools", "projects"}):
+    if not (servers or is_hosts) and gateway.keys().isdisjoint({"tools", "projects"}):
         reader.warn(root, "no servers are configured; list them under `mcp_servers`")
     return Sections(servers, gateway, _descend(top.get("auxiliary"), "mcp"))
 
@@ -139,25 +141,6 @@ def _check_foreign_key(key: str, node: Node, reader: Reader, *, has_servers: boo
         raise node.error("has no effect here; write it as a key indented under `gateway:`")
     elif key in keys_of(Settings) and not reader.origin.is_hermes:
         reader.warn(node, "has no effect here; move it under `gateway:`")
-
-
-def _with_project(
-    servers: list[tuple[str, Node]], projects: Node | None, reader: Reader
-) -> list[tuple[str, Node]]:
-    """Lay over the servers those that ~/.claude.json keeps for the working directory."""
-    if projects is None or not projects.is_table:
-        return servers
-    by_folder = projects.entries()
-    project = by_folder.pop(os.getcwd(), None)
-    own = _descend(project, "mcpServers")
-    if any((found := _descend(p, "mcpServers")) and found.data for p in by_folder.values()):
-        reader.warn(projects, "a project's servers are loaded only when run in its folder")
-    if project is None:
-        return servers
-    disabled = _descend(project, "disabledMcpServers")
-    off = [item.text() for item in disabled.items()] if disabled else []
-    merged = dict(servers) | dict(named_entries(own) if own else [])
-    return [(name, node) for name, node in merged.items() if name not in off]
 
 
 def _descend(table: Node | None, key: str) -> Node | None:

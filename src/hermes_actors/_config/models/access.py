@@ -52,11 +52,15 @@ class Agent:
     anonymous: bool = False
     allow: tuple[str, ...] | None = None
     deny: tuple[str, ...] = ()
+    # Its calls to these tools wait for approval.
+    ask: tuple[str, ...] = ()
     can_approve: bool = False
     can_provide: bool = False
     # A harness has its own terminal and files, so it gets only stateless tools.
     profile: Literal["harness"] | None = None
     discovery: Literal["list", "search"] = "list"
+    # For a host that puts a prefix of its own before each tool's name.
+    max_name_length: Annotated[int, Bounds(least=32)] | None = None
 
 
 OWNER = Agent(name="owner", can_approve=True)

@@ -18,6 +18,8 @@ MAX_DEPTH = 100
 
 _LITERAL = re.compile(r"(?i)true|false|-?(0|[1-9]\d{0,99})(\.\d+)?(e[-+]?\d{1,2})?", re.ASCII)
 
+# The way from the top of a document to one of its values.
+Keys: TypeAlias = tuple[str, ...]
 # A `Node` inside data is a value that was moved, and still reports the place where it was typed.
 Data: TypeAlias = "str | Null | Fault | Table | list[Data] | Node"
 
@@ -118,6 +120,35 @@ class Node:
             return None
         is_literal = isinstance(self.data, Bare) and _LITERAL.fullmatch(self.data)
         return json.loads(self.text().lower()) if is_literal else self.text()
+
+    def as_typed(self) -> Any:
+        """Like `value`, but `1.10` stays as it was typed."""
+        if self.is_table:
+            return {key: node.as_typed() for key, node in self.entries().items()}
+        if self.is_list:
+            return [item.as_typed() for item in self.items()]
+        if self.is_null:
+            return None if self.text() else ""
+        value = self.value()
+        return value if str(value).lower() == self.text().lower() else self.text()
+
+    def has(self, *keys: str) -> bool:
+        parent = self.at(*keys[:-1]).data
+        return isinstance(parent, Table) and keys[-1] in parent
+
+    def at(self, *keys: str) -> "Node":
+        """Return the value under these keys. One that is not there is null."""
+        if not keys:
+            return self
+        if isinstance(self.data, Fault):
+            raise self.error(self.data.message)
+        return (self.entries()[keys[0]] if self.has(keys[0]) else self.holding(Null())).at(
+            *keys[1:]
+        )
+
+    def texts(self) -> list[str]:
+        """Return the scalars of a list."""
+        return [item.text() for item in self.items() if isinstance(item.data, str)]
 
     def items(self) -> list["Node"]:
         """Return a list's items. A single value counts as a list of one."""

@@ -75,6 +75,15 @@ def parse(text: str, path: Path) -> Node:
     return Node(parse_yaml(text, file), file)
 
 
+def format_of(text: str, path: Path) -> str:
+    """Say in which format to add to a text that parses. A blank one goes by its extension."""
+    comments = _LEADING_COMMENTS.match(text := _undo_pasting(text))
+    start = comments.end() if comments else 0
+    if start == len(text):
+        return {".json": "json", ".jsonc": "json", ".toml": "toml"}.get(path.suffix.lower(), "yaml")
+    return "toml" if _TOML_START.match(text, start) else "json" if text[start] == "{" else "yaml"
+
+
 def _undo_pasting(text: str) -> str:
     """Drop the code fence and no-break spaces that come with text from a page. No line moves."""
     if fenced := _FENCED.fullmatch(text):

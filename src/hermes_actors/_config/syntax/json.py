@@ -33,7 +33,7 @@ _REMEDIES = (
 
 
 def parse_json(text: str, file: str) -> Data:
-    strict, key_lines = _make_strict(_COMMENT.sub(_blank_comment, text), file)
+    strict, key_lines = _make_strict(without_comments(text), file)
     try:
         parsed = json.loads(
             strict, object_pairs_hook=tuple, parse_int=Bare, parse_float=Bare, parse_constant=str
@@ -41,6 +41,11 @@ def parse_json(text: str, file: str) -> Data:
     except json.JSONDecodeError as error:
         raise _syntax_error(error, file) from None
     return _convert(parsed, iter(key_lines))
+
+
+def without_comments(text: str) -> str:
+    """Put spaces in their place, so that nothing moves."""
+    return _COMMENT.sub(_blank_comment, text)
 
 
 def _blank_comment(match: re.Match[str]) -> str:

@@ -1,0 +1,1 @@
+from tests.support.hosts import user  # noqa: F401

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_actors._catalog.names import Claim, Rank, assign_names, could_own
+from hermes_actors._catalog.names import Claim, Rank, assign_names, could_own, name_within
 
 STYLES = ["hermes", "dotted", "bare"]
 VALID = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -140,3 +140,14 @@ def test_names_are_distinct_valid_and_independent_of_order(style, claims, random
         if not claim.keeps_name:
             assert could_own(claim.source, name, style)
             assert could_own(claim.source, f"{claim.source}.{claim.name}", style)
+
+
+def test_a_name_is_shortened_to_what_an_agents_host_can_take():
+    server = "s" * 28
+    names = [
+        f"mcp__{server}__{tool}" for tool in ("ls", "create_pull_request", "delete_pull_request")
+    ]
+    names.append(name_within(names[1], 50))  # A tool that poses as another.
+    fitted = [name_within(name, 50) for name in names]
+    assert (len(set(fitted)), max(map(len, fitted)), fitted[0]) == (4, 50, names[0])
+    assert ("create_pull_request" in fitted[1], name_within(names[1], None)) == (True, names[1])

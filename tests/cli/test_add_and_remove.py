@@ -1,5 +1,7 @@
-"""`add` and `remove`, which edit the configuration."""
+"""`add`, `remove`, `enable` and `disable`, which edit the configuration."""
 
+import os
+import pty
 import shutil
 import sys
 from pathlib import Path
@@ -7,8 +9,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from hermes_actors import ConfigError, load_config
-from hermes_actors._cli.servers.editing import with_servers, without_server
+from hermes_actors import load_config
 from hermes_actors.testing import FaultyServer
 from tests.support.gateway import report, run_command
 from tests.support.peers import ROOT
@@ -39,42 +40,80 @@ gateway: {port: 1}
     "text",
     [
         TEXT,
-        "mcpServers:\n  a: {url: x}\n",
-        "gateway:\n  mcp_servers:\n    # None yet.\n  port: 1\n",
+        "mcpServers:\n  a: {url: 'http://x'}\n",
+        "gateway:\n  mcp_servers:\n    a: {command: x}\n    # More to come.\n  port: 1\n",
+        "mcp_servers: {a: {command: x}}\n",
+        '{\n  // Mine.\n  "mcpServers": {\n    "a": {"command": "x"}\n  }\n}\n',
     ],
 )
-def test_adding_and_removing_leaves_the_text_as_it_was(text):
-    added = with_servers(text, PATH, {"new": {"command": "no", "args": ["a: b\n\n#c", "${X}"]}})
-    assert (added != text, without_server(added, PATH, "new")) == (True, text)
+async def test_adding_and_removing_leaves_the_text_as_it_was(user, home, text):
+    path = user.save(home / PATH, text)
+    await user.run("add", "new", "--force", "--", "no", "a: b\n\n#c", "${HOME}")
+    assert load_config().servers[-1].args == ("a: b\n\n#c", str(user.home))
+    await user.run("remove", "new")
+    assert path.read_text() == text
 
 
-@pytest.mark.parametrize("text", ["", "# Empty.", "mcp_servers: {}  # Empty.", "model: x"])
-def test_the_first_server_can_be_added(text, tmp_path):
-    (path := tmp_path / PATH).write_text(with_servers(text, PATH, {"new": {"command": "x"}}))
-    assert [server.name for server in load_config(path).servers] == ["new"]
-    assert ("# Empty." in path.read_text()) == ("#" in text)
-
-
-def test_removing_keeps_the_comments_of_the_others():
-    assert (
-        without_server(TEXT, PATH, "one")
-        == TEXT[: TEXT.index("    one")] + TEXT[TEXT.index("\n    # old") :]
-    )
+async def test_removing_keeps_the_comments_of_the_others(user, home):
+    path = user.save(home / PATH, TEXT)
+    await user.run("remove", "one")
+    assert path.read_text() == TEXT[: TEXT.index("    one")] + TEXT[TEXT.index("\n    # old") :]
 
 
 @pytest.mark.parametrize(
     "text",
-    [
-        '{"mcpServers": {"a": {"command": "x"}, "b": {"command": "x"}}}',
-        "mcp_servers: {a: {command: x}, b: {command: x}}",
-        "[mcp_servers.a]\ncommand = 'x'",
-        "mcp_servers:\n  a: &base {command: x}\n  b: *base",
-        "mcp_servers:\n- {name: a, command: x}",
-    ],
+    ["mcp_servers:\n  a: &base {command: x}\n  b: *base", "mcp_servers:\n- {name: a, command: x}"],
 )
-def test_an_edit_that_would_change_more_is_refused(text):
-    with pytest.raises(ConfigError, match="edit it by hand"):
-        without_server(text, PATH, "a")
+async def test_an_edit_that_would_change_more_is_refused(user, home, text):
+    path = user.save(home / PATH, text)
+    for command in ("remove", "disable"):
+        assert "edit it by hand" in await user.run(command, "a", status=2)
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize("name", ["one", "two"])
+async def test_a_server_that_is_turned_off_and_on_is_as_it_was(user, home, name):
+    path = user.save(home / PATH, TEXT)
+    await user.run("disable", name)
+    assert (load_config().disabled, path.read_text().count("#")) == ((name,), TEXT.count("#"))
+    assert "already" in await user.run("disable", name)
+    await user.run("enable", name)
+    assert path.read_text() == TEXT
+    assert "It has: one, two" in await user.run("enable", "three", status=2)
+
+
+async def test_each_spelling_of_the_switch_is_turned(user, home):
+    text = "mcp_servers:\n  a:\n    command: x\n    disabled: true  # Slow.\n"
+    text += "  b: {command: x, Enabled: yes}\ngateway:\n  tools:\n    c: {type: bridge}\n"
+    path = user.save(home / PATH, text)
+    for command, name in [("enable", "a"), ("disable", "b"), ("disable", "c")]:
+        await user.run(command, name)
+    assert (load_config().disabled, "# Slow." in path.read_text()) == (("b", "c"), True)
+
+
+async def test_a_projects_server_is_added_turned_off_and_removed(user):
+    await user.run("add", "db", "--force", "--", "everywhere")
+    await user.run("add", "db", "--force", "--project", ".", "--", "here")
+    assert [user.servers(it)["db"].command for it in ("/", "project/src")] == ["everywhere", "here"]
+    await user.run("disable", "db", "--project", ".")
+    assert (list(user.servers()), user.servers("project")) == (["db"], {})
+    assert "of its own too" in await user.run("remove", "db")
+    await user.run("enable", "db")
+    assert (user.servers(), list(user.servers("project"))) == ({}, ["db"])
+    await user.run("remove", "db", "--project", user.home / "project", folder="/")
+    assert user.servers("project") == {}
+    assert "not a folder" in await user.run("add", "db", "--project", "gone", "--", "x", status=2)
+
+
+async def test_a_packages_name_is_offered_to_npx(user):
+    words = ["add", "memory", "@modelcontextprotocol/server-memory", "--force"]
+    assert "-- npx -y @modelcontextprotocol/server-memory" in await user.run(*words, status=2)
+    terminal, theirs = pty.openpty()
+    os.write(terminal, b"y\n")
+    done = await run_command(*words, stdin=theirs)
+    os.close(terminal), os.close(theirs)
+    server = user.servers()["memory"]
+    assert (done.returncode, server.command, server.args) == (0, "npx", ("-y", words[2]))
 
 
 async def test_a_server_is_tried_before_it_is_added(home):

@@ -1,21 +1,23 @@
 """`import`: from other programs' files to one shared gateway."""
 
 import json
+import os
 import shutil
 import tomllib
 
 import pytest
 import yaml
 
-from hermes_actors import load_config, open_gateway
+from hermes_actors import load_config
+from hermes_actors._config.models import ToolFilter
 from hermes_actors._store.leases import Leases
 from hermes_actors.testing import FaultyServer, kill
 from tests.support.gateway import open_program, report, run_command
+from tests.support.hosts import KEY, row
 from tests.support.peers import ROOT
 
 pytestmark = pytest.mark.slow
 
-KEY = "sk-9fJ2kL0pQ7xWm4Zr8Tb1"
 PLACES = {
     "claude.json": ".claude.json",
     "cursor.json": ".cursor/mcp.json",
@@ -26,19 +28,8 @@ PLACES = {
 
 
 @pytest.fixture
-def save(tmp_path, monkeypatch):
-    """Write a file in the user's home. The working directory is `project`, within it."""
-
-    def save(name, content):
-        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content if isinstance(content, str) else json.dumps(content))
-        return path
-
-    for name in ("XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "HERMES_HOME"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.chdir(save("project/README", "").parent)
-    return save
+def save(user):
+    return user.save
 
 
 def servers():
@@ -47,7 +38,7 @@ def servers():
     return {server.name: server for server in config.servers}
 
 
-async def test_six_hosts_become_one_gateway_that_two_clients_share(save, home):
+async def test_six_hosts_become_one_gateway_and_each_gets_an_agent_with_its_servers(save, home):
     def entry(name):
         return FaultyServer().entry(env={"API_KEY": KEY, "WHO": name})
 
@@ -77,37 +68,30 @@ async def test_six_hosts_become_one_gateway_that_two_clients_share(save, home):
     assert (done.returncode, [file.read_bytes() for file in files]) == (0, before)
     assert KEY not in done.stdout + (home / "config.yaml").read_text()
     assert (home / ".env").stat().st_mode & 0o777 == 0o600
-    assert servers()["desk-2"].env == {"API_KEY": KEY, "WHO": "cursor"}
+    assert servers()["desk-cursor"].env == {"API_KEY": KEY, "WHO": "cursor"}
     states = {row["name"]: row["state"] for row in await report("check")}
-    assert states == dict.fromkeys(["shared", "desk", "desk-2", "codex"], "ok")
+    assert states == dict.fromkeys(["shared", "desk", "desk-cursor", "codex"], "ok")
     assert "Nothing is new" in (await run_command("import", "--yes")).stdout
 
-    claude, _, codex, hermes = (
-        snippet.partition(":\n")[2] for snippet in done.stdout.split("\n\n")[-4:]
-    )
-    link = json.loads(claude)["mcpServers"]["gateway"]
-    assert tomllib.loads(codex)["mcp_servers"] == yaml.safe_load(hermes)["mcp_servers"]
-    assert tomllib.loads(codex)["mcp_servers"] == {"gateway": link}
+    snippets = dict(it.split(":\n", 1) for it in done.stdout.split("\n\n")[-6:])
+    links = [
+        json.loads(snippets["Cursor"])["mcpServers"]["gateway"],
+        tomllib.loads(snippets["Codex"])["mcp_servers"]["gateway"],
+        yaml.safe_load(snippets["Hermes"])["mcp_servers"]["gateway"],
+    ]
     try:
-        async with open_program(link["args"][-1]) as one, open_program(link["args"][-1]) as two:
-            pids = set()
-            for client in (one.stdio_client(), two.stdio_client()):
-                await client.shake_hands()
-                pids.add((await client.call("shared.whoami"))["structuredContent"]["pid"])
-            assert len(pids) == 1
+        for link, has in zip(
+            links, [{"shared", "desk-cursor"}, {"codex"}, {"shared"}], strict=True
+        ):
+            async with open_program(*link["args"]) as program:
+                await (client := program.stdio_client()).shake_hands()
+                for name in has:
+                    assert "pid" in (await client.call(f"{name}.whoami"))["structuredContent"]
+                listed = (await client.request("tools/list"))["tools"]
+                assert {it["name"].split("__")[1].replace("_", "-") for it in listed} == has
     finally:
         for lease in Leases(home).living():
             kill(lease.pid)
-
-
-async def test_the_same_server_in_each_dialect_is_merged_and_stays_restricted(save, monkeypatch):
-    monkeypatch.setenv("TOKEN", KEY)
-    for sample, place in PLACES.items():
-        shutil.copy(ROOT / "tests/config/samples" / sample, save(place, ""))
-    done = await run_command("import", "--yes")
-    assert (done.returncode, list(servers())) == (0, ["files", "docs"]), done.stdout
-    assert servers()["files"].tools.exclude == ("write_file",)
-    assert "without its own `timeout`" in done.stdout
 
 
 @pytest.mark.parametrize("secret", [KEY, "a1\"b\\n'c #d\nSecond-Line9", "Xy9$${Q}7zzzzz"])
@@ -129,7 +113,7 @@ async def test_secrets_survive_the_move_wherever_they_stood(save, home, secret):
         assert part not in done.stdout + (home / "config.yaml").read_text()
 
 
-async def test_what_only_the_other_program_knew_is_carried_over(save, tmp_path, monkeypatch):
+async def test_what_only_the_other_program_knew_is_carried_over(user, save, tmp_path, monkeypatch):
     save(".hermes/.env", f"GH={KEY}\n")
     save(".hermes/config.yaml", "mcp_servers:\n  gh: {command: bin/gh, env: {T: '${GH}'}}\n")
     entry = {
@@ -143,9 +127,9 @@ async def test_what_only_the_other_program_knew_is_carried_over(save, tmp_path, 
     assert "Nothing is new" in (await run_command("import", "--yes")).stdout
     monkeypatch.setenv("MY_KEY", "k")
     monkeypatch.chdir("/")
-    gh, local = servers().values()
+    gh, local = user.servers("project").values()
     assert (gh.command, gh.env) == (str(tmp_path / ".hermes/bin/gh"), {"T": KEY})
-    assert (local.args, local.cwd) == ((f"{tmp_path}/project/a.js",), tmp_path / "project")
+    assert (local.args, local.env) == ((f"{tmp_path}/project/a.js",), {"K": "k"})
 
 
 async def test_a_bad_file_or_entry_costs_only_itself(save):
@@ -174,53 +158,31 @@ async def test_rules_in_hermes_file_are_not_put_out_of_force(save, home):
     assert load_config().policies
 
 
-async def test_duplicates_admit_only_the_tools_that_all_of_them_did(save):
-    save(".codex/config.toml", '[mcp_servers.a]\ncommand = "x"\ndisabled_tools = ["rm"]')
-    save(".hermes/config.yaml", "mcp_servers: {a: {command: x, tools: {include: [ls, rm]}}}")
-    await run_command("import", "--yes")
-    assert servers()["a"].tools.include == ("ls",)
-
-
-async def test_each_project_has_its_own_servers(save, tmp_path):
-    entry = {"command": "node", "args": ["index.js"]}
-    projects = {
-        str(tmp_path / "project"): {"disabledMcpjsonServers": ["no"]},
-        "/elsewhere": {"mcpServers": {"far": entry}},
-    }
-    save(".claude.json", {"projects": projects})
-    save("project/.mcp.json", {"mcpServers": {"a": entry, "no": {"command": "no"}}})
-    assert "from within /elsewhere" in (await run_command("import", "--yes")).stdout
-    await run_command("import", "--yes", save("other/.mcp.json", {"mcpServers": {"a": entry}}))
-    assert {name: it.cwd.name for name, it in servers().items()} == {"a": "project", "a-2": "other"}
-
-
 async def test_what_cannot_be_carried_over_is_said(save, tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "400")
-    monkeypatch.setenv("IN_SHELL", "1")
     here = {str(tmp_path / "project"): {"disabledMcpServers": ["off"]}}
+    here["/elsewhere"] = {"mcpServers": {"far": {"command": "a"}}}
     save(".claude.json", {"mcpServers": {"off": {"command": "a"}}, "projects": here})
     entries = {
-        "files": {"command": "b", "args": ["${workspaceFolder}"]},
         "typo": {"command": "c", "evn": {"A": "1"}},
-        "shell": {"command": "d", "args": ["${IN_SHELL}", "${HOME}"]},
         "base": {"url": "${BASE_URL}/mcp"},
         "other": {"command": "hermes-actors run --stdio -c /else/work.yaml"},
     }
     save(".cursor/mcp.json", {"mcpServers": entries})
     rows = {
-        line.partition(" ")[0]: line
+        line.split()[0]: line
         for line in (await run_command("import", "-y")).stdout.splitlines()
+        if line
     }
     for name, said in {
-        "off": "disabled in this folder",
-        "files": "not in a project's file",
+        "far": "its folder is gone",
         "typo": "evn: unknown key",
-        "shell": "Only this shell has IN_SHELL;",
         "base": "new. Set BASE_URL",
         "other": "a file of its own",
     }.items():
         assert said in rows[name]
-    assert [server.name for server in load_config().servers] == ["typo", "shell"]
+    assert any("cannot carry over that off is disabled in" in line for line in rows.values())
+    assert [server.name for server in load_config().servers] == ["off", "typo"]
 
 
 async def test_a_client_that_is_registered_for_cursor_keeps_its_secret_apart(save, home):
@@ -232,21 +194,284 @@ async def test_a_client_that_is_registered_for_cursor_keeps_its_secret_apart(sav
     assert "b4d5ecre7" not in (home / "config.yaml").read_text()
 
 
+async def test_a_server_that_hosts_share_is_one_unless_one_of_them_restricts_it(user, monkeypatch):
+    monkeypatch.setenv("TOKEN", KEY)
+    for sample, place in PLACES.items():
+        shutil.copy(ROOT / "tests/config/samples" / sample, user.save(place, ""))
+    await user.run("import", "--yes")
+    assert [name for name in servers() if name.startswith("docs")] == ["docs"]
+    for host, excluded in [("claude-code", ()), ("cursor", ()), ("codex", ("write_file",))]:
+        files, docs = load_config().agents[host].allow
+        assert (servers()[files].tools.exclude, docs) == (excluded, "docs")
+    assert "Nothing is new" in await user.run("import", "--yes")
+
+
+async def test_one_hosts_limits_never_become_anothers(user):
+    limited = '[mcp_servers.a]\ncommand = "x"\ndisabled_tools = ["rm"]\n'
+    user.save(
+        ".codex/config.toml", limited + '[mcp_servers.b]\ncommand = "y"\ntool_timeout_sec = 5'
+    )
+    await user.move_in()
+    user.save(".claude.json", {"mcpServers": {"a": {"command": "x"}, "b": {"command": "y"}}})
+    user.save(".hermes/config.yaml", "mcp_servers: {c: {command: z, tools: {include: []}}}")
+    await user.run("import", "--yes")
+    assert {
+        name: (it.tools, it.policy.timeout, it.inherit_env) for name, it in servers().items()
+    } == {
+        "a": (ToolFilter(exclude=("rm",)), None, False),
+        "b": (ToolFilter(), None, True),
+        "a-claude-code": (ToolFilter(), None, True),
+        "c": (ToolFilter(), None, False),
+    }
+
+
+async def test_the_users_own_limits_on_an_entry_stand(user, home):
+    user.save(".claude.json", {"mcpServers": {"a": {"command": "x"}}})
+    user.save(".cursor/mcp.json", {"mcpServers": {"a": {"command": "x"}}})
+    mine = (
+        "mcp_servers:\n  a: {command: x, tools: {exclude: [rm]}, timeout: 5, inherit_env: false}\n"
+    )
+    user.save(home / "config.yaml", mine)
+    await user.move_in()
+    assert (home / "config.yaml").read_text().startswith(mine + "gateway:")
+    assert user.behind(user.read(".claude.json")["mcpServers"]["a"]).name == "a"
+
+
+async def test_a_variable_is_not_taken_for_the_value_that_it_has_today(user, monkeypatch):
+    monkeypatch.setenv("DB_PATH", "/one")
+    user.save(".claude.json", {"mcpServers": {"db": {"command": "x", "args": ["${DB_PATH}"]}}})
+    user.save(".cursor/mcp.json", {"mcpServers": {"db": {"command": "x", "args": ["/one"]}}})
+    user.save(
+        ".gemini/settings.json", {"mcpServers": {"db": {"command": "x", "args": ["$DB_PATH"]}}}
+    )
+    await user.run("import", "--yes")
+    found = {name: it.args for name, it in user.servers(DB_PATH="/two").items()}
+    assert found == {"db": ("/two",), "db-cursor": ("/one",)}
+
+
+async def test_each_project_has_its_own_servers_under_their_own_names(user):
+    local = {str(user.home / "blog"): {"mcpServers": {"notes": {"command": "./bin/notes"}}}}
+    user.save(".claude.json", {"projects": local})
+    for name in ("shop", "blog"):
+        entry = {"command": "x", "env": {"PASSWORD": f"{name}-{KEY}"}}
+        user.save(f"{name}/.mcp.json", {"mcpServers": {"db": entry}})
+    await user.run("import", "--yes", folder="shop")
+    assert list(user.servers("blog")) == ["notes"]
+    await user.run("import", "--yes", user.home / "blog/.mcp.json")
+    assert (user.servers(), list(user.servers("shop"))) == ({}, ["db"])
+    for name in ("shop", "blog"):
+        assert user.servers(name, DB_PASSWORD="other")["db"].env == {"PASSWORD": f"{name}-{KEY}"}
+    assert user.servers("blog")["notes"].command == str(user.home / "blog/bin/notes")
+
+
+@pytest.mark.parametrize("place", [".claude/settings.local.json", ".claude/settings.json"])
+async def test_a_projects_server_that_was_rejected_is_skipped(user, place):
+    user.save(
+        "project/.mcp.json", {"mcpServers": {"yes": {"command": "x"}, "no": {"command": "y"}}}
+    )
+    user.save(f"project/{place}", {"disabledMcpjsonServers": ["no"]})
+    assert "rejected" in row(await user.run("import", "--yes"), "no")
+    assert list(user.servers("project")) == ["yes"]
+
+
+async def test_a_server_inherits_what_its_host_passed_and_its_command_is_remembered(
+    user, home, monkeypatch
+):
+    user.save("nvm/bin/launcher", "#!/bin/sh\n").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{user.home}/nvm/bin:{os.environ['PATH']}")
+    user.save(home / "config.yaml", "mcp_servers:\n  mine: {command: launcher}\n")
+    user.save(".claude.json", {"mcpServers": {"all": {"command": "launcher"}}})
+    user.save(
+        ".config/Claude/claude_desktop_config.json", {"mcpServers": {"few": {"command": "b"}}}
+    )
+    user.save(".codex/config.toml", '[mcp_servers.some]\ncommand = "c"\nenv_vars = ["AWS_PROFILE"]')
+    await user.run("import", "--yes")
+    assert {name: (it.inherit_env, it.found_in) for name, it in servers().items()} == {
+        "mine": (False, None),
+        "all": (True, user.home / "nvm/bin"),
+        "few": (False, None),
+        "some": (("AWS_PROFILE",), None),
+    }
+
+
+async def test_an_env_file_is_read_at_each_start(user):
+    user.save("project/.vscode/mcp.json", {"servers": {"db": {"command": "x", "envFile": ".env"}}})
+    user.save("project/.env", "DB=one")
+    await user.run("import", "--yes")
+    user.save("project/.env", "DB=two")
+    assert user.servers("project")["db"].env == {"DB": "two"}
+    assert "Nothing is new" in await user.run("import", "--yes")
+
+
+async def test_a_hosts_deny_rule_holds_behind_the_merged_entry(user):
+    user.save(".claude.json", {"mcpServers": {"db": FaultyServer().entry()}})
+    hooks = {"PreToolUse": [{"matcher": "mcp__db__.*", "hooks": []}]}
+    user.save(
+        ".claude/settings.json", {"permissions": {"deny": ["mcp__db__whoami"]}, "hooks": hooks}
+    )
+    said = await user.run("import", "--yes")
+    assert "cannot carry over the PreToolUse hook on mcp__db__.*" in said
+    await user.run("call", "db.whoami")
+    await user.run("call", "db.whoami", "--agent", "claude-code", status=1)
+    await user.run("call", "db.echo", '{"text": "a"}', "--agent", "claude-code")
+    await user.run("check")
+
+
+TWO = {"db": {"command": "x"}, "my-notes": {"command": "y"}}
+
+
 @pytest.mark.parametrize(
-    ("first", "second", "admitted"),
+    ("host", "files", "deny", "ask", "lapsing"),
     [
-        ({"include": ["ls", "rm"], "exclude": ["rm"]}, {"include": ["ls", "rm"]}, ["ls"]),
-        ({"include": ["*"], "exclude": ["r*"]}, {"exclude": ["cp"]}, ["ls"]),
-        ({"include": ["l*", "r*"]}, {"exclude": ["RM"]}, ["ls", "rmdir"]),
-        ({"include": ["r*"]}, {"include": ["r?"]}, ["rm"]),
+        (
+            "claude-code",
+            {
+                ".claude.json": {"mcpServers": TWO},
+                "project/.claude/settings.json": {
+                    "permissions": {
+                        "deny": [
+                            "Bash(rm *)",
+                            "WebFetch",
+                            "mcp__my-notes",
+                            "mcp__*__drop_*",
+                            "mcp__other__a",
+                        ],
+                        "ask": ["mcp__db__write*", "mcp__db__query(sql:*)"],
+                    }
+                },
+            },
+            ("my-notes.*", "*.drop_*"),
+            ("db.write*",),
+            "mcp__db__query(sql:*)",
+        ),
+        (
+            "cursor",
+            {
+                ".cursor/mcp.json": {"mcpServers": TWO},
+                ".cursor/cli-config.json": {"permissions": {"deny": ["Mcp(db:drop)", "Shell(rm)"]}},
+            },
+            ("db.drop",),
+            (),
+            None,
+        ),
+        (
+            "codex",
+            {
+                ".codex/config.toml": '[mcp_servers.db]\ncommand = "x"\n'
+                'tools.drop.approval_mode = "prompt"\n'
+                '[mcp_servers.my-notes]\ncommand = "y"\ndefault_tools_approval_mode = "prompt"'
+            },
+            (),
+            ("db.drop", "my-notes.*"),
+            None,
+        ),
+        (
+            "hermes",
+            {
+                ".hermes/config.yaml": {
+                    "mcp_servers": TWO | {"off": {"command": "z"}},
+                    "agent": {"disabled_toolsets": ["off"]},
+                    "platform_toolsets": {
+                        "cli": ["web"],
+                        "telegram": ["my-notes"],
+                        "sms": ["no_mcp"],
+                    },
+                }
+            },
+            ("db.*",),
+            (),
+            "platform_toolsets.telegram",
+        ),
+        (
+            "gemini",
+            {
+                ".gemini/settings.json": {"mcpServers": TWO, "tools": {"exclude": ["mcp_db_drop"]}},
+                ".gemini/policies/mine.toml": '[[rule]]\nmcpName = "my-notes"\n'
+                'decision = "ask_user"\n'
+                '[[rule]]\nmcpName = "db"\nargsPattern = "DROP"\ndecision = "deny"',
+            },
+            ("db.drop",),
+            ("my-notes.*",),
+            "with conditions",
+        ),
+        (
+            "opencode",
+            {
+                ".config/opencode/opencode.json": {
+                    "mcp": {
+                        name: {"type": "local", "command": [it["command"]]}
+                        for name, it in TWO.items()
+                    },
+                    "tools": {"my-notes*": False, "bash": False},
+                    "permission": {"db_drop": "ask"},
+                    "agent": {"plan": {"tools": {"db_*": False}}},
+                }
+            },
+            ("my-notes.*",),
+            ("db.drop",),
+            "agent plan",
+        ),
+        (
+            "zed",
+            {
+                ".config/zed/settings.json": {
+                    "context_servers": TWO,
+                    "agent": {"tool_permissions": {"tools": {"mcp:db:drop": {"default": "deny"}}}},
+                }
+            },
+            ("db.drop",),
+            (),
+            None,
+        ),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-async def test_duplicates_keep_each_exclude_and_the_narrower_include(save, first, second, admitted):
-    tools = [{"name": it, "inputSchema": {"type": "object"}} for it in ("cp", "ls", "rm", "rmdir")]
-    server = FaultyServer(tools=tools, builtin_tools=False)
-    save(".claude.json", {"mcpServers": {"a": server.entry(tools=first)}})
-    save(".cursor/mcp.json", {"mcpServers": {"a": server.entry(tools=second)}})
-    await run_command("import", "--yes")
-    async with open_gateway(load_config()) as gateway:
-        await gateway.wait_started()
-        assert [it["name"].removeprefix("mcp__a__") for it in gateway.tools()] == admitted
+async def test_a_hosts_rules_become_its_agent(user, host, files, deny, ask, lapsing):
+    for name, content in files.items():
+        user.save(name, content)
+    said = await user.run("import", "--yes")
+    agent = load_config().agents[host]
+    assert (agent.allow, agent.deny, agent.ask) == (("db", "my-notes"), deny, ask)
+    assert agent.max_name_length + len("mcp__gateway__") == 64
+    lost = [line for line in said.splitlines() if "cannot carry over" in line]
+    assert [lapsing in line for line in lost] == [True] * bool(lapsing)
+    # Behind a link the host asks for itself, so nobody must be asked a second time.
+    assert [it.policy.approval for it in servers().values()] == [None, None]
+    assert "Nothing is new" in await user.run("import", "--yes")
+
+
+async def test_rules_that_cannot_be_read_give_no_merged_entry(user):
+    user.save(".cursor/mcp.json", {"mcpServers": TWO})
+    user.save(".cursor/cli-config.json", '{"permissions": ')
+    said = await user.run("import", "--yes", status=1)
+    assert ("no agent" in said, "--agent" in said, load_config().agents) == (True, False, {})
+
+
+def as_the_first_release_wrote(user, **gateway):
+    entries = {}
+    for name, project in [("db", "shop"), ("db-2", "blog")]:
+        entry = FaultyServer().entry(env={"WHO": project})
+        user.save(f"{project}/.mcp.json", {"mcpServers": {"db": entry}})
+        entries[name] = entry | {"cwd": str(user.home / project)}
+    return "# Mine.\n" + yaml.dump({"mcp_servers": entries, "gateway": gateway})
+
+
+async def test_numbered_servers_of_projects_are_spotted_and_moved(user, home):
+    path = user.save(home / "config.yaml", as_the_first_release_wrote(user))
+    assert "db-2 (" in row(await user.run("check", status=1), "(projects):")
+    assert "moved into its project, as db" in row(
+        await user.run("import", "--yes", folder="shop"), "db-2"
+    )
+    assert (user.servers(), path.read_text().startswith("# Mine.")) == ({}, True)
+    for name in ("shop", "blog"):
+        assert {it.name: it.env["WHO"] for it in user.servers(name).values()} == {"db": name}
+    assert "(projects)" not in (await run_command("check")).stdout
+    await user.run("wire", "--yes")
+    assert user.behind(user.read("shop/.mcp.json")["mcpServers"]["db"], "shop").inherit_env is True
+
+
+async def test_a_server_is_not_moved_from_under_a_rule(user, home):
+    text = as_the_first_release_wrote(user, agents={"bot": {"deny": ["mcp__db_2__echo"]}})
+    user.save(home / "config.yaml", text)
+    assert "a rule names it" in row(await user.run("import", "--yes", status=1), "db-2")
+    assert list(user.servers()) == ["db-2"]

@@ -5,6 +5,7 @@ import os
 import pty
 import stat
 import subprocess
+from functools import partial
 
 import pytest
 import trio
@@ -334,9 +335,7 @@ async def test_a_server_that_turns_us_away_keeps_its_hosts_login(user):
         )
 
     async with trio.open_nursery() as nursery:
-        (listener,) = await nursery.start(
-            lambda task_status: trio.serve_tcp(refuse, 0, host="127.0.0.1", task_status=task_status)
-        )
+        (listener,) = await nursery.start(partial(trio.serve_tcp, refuse, 0, host="127.0.0.1"))
         url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}/mcp"
         entries = {
             "notes": {"type": "http", "url": url},

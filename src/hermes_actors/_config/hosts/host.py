@@ -207,7 +207,8 @@ class Host:
         if not self.name:
             return table.holding(table_of(entry))
         words = table.holding(table_of(entry))
-        is_script = script_in(words.at("command").texts() + words.at("args").texts()) is not None
+        argv = words.at("command").texts() + words.at("args").texts()
+        is_script = script_in(argv or [""]) is not None
         for key, node in entry.items():
             entry[key] = map_texts(node, self.placeholders, key, is_script and key != self.env_key)
         if self.timeout_is_in_ms and "timeout" in entry:

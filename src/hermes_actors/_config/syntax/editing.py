@@ -69,7 +69,7 @@ def _changed(table: Any, keys: Keys, changes: Changes) -> dict[str, Any]:
     return {key: it for key, it in {**table, **changes}.items() if changes.get(key, 0) is not None}
 
 
-def _comparable(data: Data | None) -> Any:
+def _comparable(data: "Data | None") -> Any:
     """YAML cannot tell an empty mapping from no value, so both count as None."""
     if isinstance(data, Fault):
         return _comparable(data.instead)

@@ -8,7 +8,7 @@ import tomllib
 import pytest
 import yaml
 
-from hermes_actors import load_config
+from hermes_actors import load_config, open_gateway
 from hermes_actors._config.models import ToolFilter
 from hermes_actors._store.leases import Leases
 from hermes_actors.testing import FaultyServer, kill
@@ -475,3 +475,26 @@ async def test_a_server_is_not_moved_from_under_a_rule(user, home):
     user.save(home / "config.yaml", text)
     assert "a rule names it" in row(await user.run("import", "--yes", status=1), "db-2")
     assert list(user.servers()) == ["db-2"]
+
+
+@pytest.mark.xfail(strict=True, reason="approvals do not yet consult an agent's `ask`")
+async def test_a_hosts_ask_rule_holds_behind_the_merged_entry(user, home):
+    user.save(home / "config.yaml", "gateway:\n  limits: {approval_timeout_ms: 1}\n")
+    user.save(".claude.json", {"mcpServers": {"db": FaultyServer().entry()}})
+    user.save(".claude/settings.json", {"permissions": {"ask": ["mcp__db__whoami"]}})
+    await user.run("import", "--yes")
+    await user.run("call", "db.whoami")
+    assert "approv" in await user.run("call", "db.whoami", "--agent", "claude-code", status=1)
+
+
+@pytest.mark.xfail(strict=True, reason="lists do not yet consult an agent's `max_name_length`")
+async def test_no_name_is_too_long_behind_a_hosts_own_prefix(user):
+    tool = {"name": "create_pull_request_review", "inputSchema": {"type": "object"}}
+    entry = FaultyServer(tools=[tool], builtin_tools=False).entry()
+    user.save(".claude.json", {"mcpServers": {"s" * 28: entry}})
+    await user.run("import", "--yes")
+    async with open_gateway(load_config()) as gateway:
+        await gateway.wait_started()
+        (name,) = (it["name"] for it in gateway.tools(agent="claude-code"))
+        assert len(f"mcp__gateway__{name}") <= 64
+        await gateway.call(name, agent="claude-code")

@@ -433,3 +433,11 @@ def test_a_rewrite_in_the_middle_of_ours_is_never_lost(user, monkeypatch, rewrit
             wired_files.write_links(path, "cursor", swaps)
         assert user.read(path) == claude(db="one") | {"count": len(done)}
     assert os.listdir(path.parent) == ["mcp.json"]
+
+
+async def test_an_entry_that_shares_its_text_costs_only_itself(user):
+    text = "mcp_servers:\n  a: &a\n    command: x\n  b:\n    <<: *a\n    timeout: 5\n"
+    user.save(".hermes/config.yaml", text + "  c:\n    command: y\n")
+    assert "YAML anchor" in row((await user.move_in()), "a")
+    entries = user.read(".hermes/config.yaml")["mcp_servers"]
+    assert (entries["a"], user.behind(entries["c"]).command) == ({"command": "x"}, "y")

@@ -41,7 +41,7 @@ def test_the_formats_own_parser_reads_what_was_meant(form, name, entry, changes)
     entry, others = entry | {"kept": 1}, {"first": {"a": "}"}}
     text = dump({"servers": others | {name: entry}, "tail": {"b": [1]}})
     wanted = {key: value for key, value in (entry | changes).items() if value is not None}
-    edited = edit(text, Path(file), ("servers", name), changes)
+    edited = edit(text, Path(file), (("servers", name), changes))
     assert load(edited) == {"servers": others | {name: wanted}, "tail": {"b": [1]}}
 
 
@@ -60,6 +60,6 @@ def test_the_formats_own_parser_reads_what_was_meant(form, name, entry, changes)
     ],
 )
 def test_the_first_server_can_be_added(loader, file, text):
-    edited = edit(text, Path(file), ("mcp_servers",), {"new": {"command": "x"}})
+    edited = edit(text, Path(file), (("mcp_servers",), {"new": {"command": "x"}}))
     assert [server.name for server in loader.file(edited, file).servers] == ["new"]
     assert ("Empty." in edited) == ("Empty." in text)

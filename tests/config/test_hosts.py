@@ -193,3 +193,9 @@ def test_a_toolset_that_hermes_has_disabled_is_off(load):
 def test_what_only_the_host_can_do_costs_that_entry_alone(loader, name, entry, reason):
     config = loader.file(json.dumps({"mcpServers": {"a": entry, "b": {"command": "x"}}}), name)
     assert (reason in config.refused["a"], [it.name for it in config.servers]) == (True, ["b"])
+
+
+def test_vs_code_adds_to_its_path(load):
+    document = {"servers": {"a": {"command": "x", "env": {"PATH": "/more"}}}}
+    (server,) = load("shop/.vscode/mcp.json", document, PATH="/bin").servers
+    assert server.env == {"PATH": "/bin:/more"}

@@ -73,7 +73,7 @@ EXPECTED = {
     "Gateway": accepted(without(sections._GATEWAY_KEYS, "secrets"), models.Settings) | SECRETS,
     "Servers": SERVER,
     "Agents": keys_of(models.Agent),
-    "OAuth": keys_of(models.OAuth) | {"cimd": Key(True)},
+    "OAuth": keys_of(models.OAuth) | {"cimd": Key(True), "enabled": Key(True)},
     "Isolation": keys_of(models.Isolation),
     "Other sources": accepted(without(tools._COMMON_KEYS, *POLICY), models.OwnEntry)
     | {"type": Key(choices=tuple(tools.KINDS))},

@@ -1,6 +1,7 @@
 """The commands that write configurations: ours, and those of the hosts.
 
 portable      an entry of another file, written so that it means the same in ours
+survey        every server in the hosts' files
 matching      whether an entry of ours would serve a host as its own did
 merging       which of the hosts' servers are new, and under what names
 misplaced     projects' servers that stand at the top of our file

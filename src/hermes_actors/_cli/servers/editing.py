@@ -105,8 +105,9 @@ class OwnFile:
         return self.servers[scope].pop(name)
 
     def edited(self, text: str) -> str:
-        for it in self.changes:
-            text = edit(text, self.path, it.keys, it.values, keep_comments=it.keep_comments)
+        # In a new file, the servers come before `gateway:`.
+        for it in sorted(self.changes, key=lambda it: it.keys[0] == "gateway"):
+            text = edit(text, self.path, (it.keys, it.values), keep_comments=it.keep_comments)
         return text
 
     def _find_sections(self) -> Iterator[tuple[Scope, Keys]]:

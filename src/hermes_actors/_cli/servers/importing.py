@@ -72,8 +72,8 @@ def import_servers(
 
 
 def _print_ways_in(entries: list[MergedEntry], options: str) -> None:
-    say(f"No host's file was changed. `hermes-actors wire{options}` points each host at us,")
-    say("under the names and rules that it has now.")
+    say(f"No host's file was changed. `hermes-actors wire{options}` points each host at the")
+    say("gateway, under the names and rules that it has now.")
     if entries:
         say("\nOr put one merged entry in place of a host's servers. It renames their tools.")
     for entry in entries:

@@ -21,7 +21,8 @@ from ..._config.variables import literal
 from ..._errors import ConfigError
 from ..._home import find_home
 from .editing import Change, Typed
-from .merging import Found, Plan
+from .merging import Plan
+from .survey import Found
 
 # Model APIs take 64 characters. The longest prefix of any host is `mcp__gateway__`.
 _MAX_NAME_LENGTH = 64 - len("mcp__gateway__")
@@ -118,7 +119,7 @@ def _snippet(host: Host, found: list[Found], plan: Plan) -> str:
         }
     link = own_link(plan.own.path, "--agent", host.name)
     entry = host.link_keys(Link(link.argv, link.env, variables), Node(Null(), ""))
-    text = edit("", host.user_files(plan.files)[0], host.sections[0], {"gateway": entry})
+    text = edit("", host.user_files(plan.files)[0], (host.sections[0], {"gateway": entry}))
     return (
         " ".join(map(str.strip, text.split("\n"))).strip()
         if text[0] == "{"

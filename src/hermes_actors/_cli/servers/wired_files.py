@@ -62,32 +62,31 @@ def why_not_editable(path: Path) -> str | None:
 
 
 def with_links(text: str, path: Path, swaps: Sequence[Swap]) -> str:
+    root = parse(text, path)
     for swap in swaps:
-        if _entry(parse(text, path), swap.keys) != swap.direct:
+        if _entry(root, swap.keys) != swap.direct:
             raise ConfigError(
                 f"{path} is unchanged: its {swap.keys[-1]} has just changed; try again"
             )
-        text = edit(text, path, swap.keys, _changes(swap.direct or {}, swap.link))
-    return text
+    return edit(text, path, *((it.keys, _changes(it.direct or {}, it.link)) for it in swaps))
 
 
 def without_links(text: str, path: Path, swaps: Sequence[Swap]) -> str:
     """What was changed in a link since then stays changed, as does an entry that is no link now."""
-    for swap in swaps:
-        if (now := link_now(parse(text, path), swap)) is None:
-            continue
-        if swap.direct is None:
-            text = edit(text, path, swap.keys[:-1], {swap.keys[-1]: None})
-            continue
-        changes = _changes(swap.link, swap.direct)
-        for key, value in changes.items():
-            if isinstance(now.get(key), dict):
-                added = dict(
-                    it for it in now[key].items() if it not in swap.link.get(key, {}).items()
-                )
-                changes[key] = {**(value or {}), **added} if added else value
-        text = edit(text, path, swap.keys, changes)
-    return text
+    root = parse(text, path)
+    edits = [_undoing(swap, now) for swap in swaps if (now := link_now(root, swap))]
+    return edit(text, path, *edits) if edits else text
+
+
+def _undoing(swap: Swap, now: dict[str, Any]) -> tuple[Keys, dict[str, Any]]:
+    if swap.direct is None:
+        return swap.keys[:-1], {swap.keys[-1]: None}
+    changes = _changes(swap.link, swap.direct)
+    for key, value in changes.items():
+        if isinstance(now.get(key), dict):
+            added = dict(it for it in now[key].items() if it not in swap.link.get(key, {}).items())
+            changes[key] = {**(value or {}), **added} if added else value
+    return swap.keys, changes
 
 
 def link_now(root: Node, swap: Swap) -> dict[str, Any] | None:

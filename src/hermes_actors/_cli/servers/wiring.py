@@ -25,9 +25,10 @@ from ..output import say, warn
 from .asking import DryRunOption, YesOption, is_confirmed, print_servers, require_working_directory
 from .editing import OwnFile
 from .merged_entry import own_link
-from .merging import Found, Plan
+from .merging import Plan
 from .own_files import current_text, find_own_file
 from .portable import map_text, secrets_of
+from .survey import Found
 from .wired_files import (
     Swap,
     link_now,
@@ -56,8 +57,8 @@ def wire(
         if not (yes or is_confirmed("Write this?")):
             say("Nothing was written.")
             return 1
-        return wiring.write()
-    return 0
+        return wiring.write() or int(wiring.plan.has_problems)
+    return int(wiring.plan.has_problems)
 
 
 def offer_to_wire(config: Path) -> bool:
@@ -105,6 +106,7 @@ def _plan_wiring(config: Path | None, *, try_logins: bool) -> "_Wiring":
     wiring = _Wiring(plan)
     for found in plan.found:
         wiring.consider(found)
+    wiring.leave_those_that_cannot_be_edited()
     if try_logins:
         wiring.leave_those_without_a_login()
     wiring.leave_merged_halves()
@@ -129,6 +131,21 @@ class _Wiring:
                 self._swap(found)
         except ConfigError as error:
             self._leave(found, str(error))
+
+    def leave_those_that_cannot_be_edited(self) -> None:
+        """A large file is slow to edit, so entries are tried singly only if together they fail."""
+
+        def failure(path: Path, swaps: list[Swap]) -> str | None:
+            try:
+                with_links(current_text(path), path, swaps)
+            except ConfigError as error:
+                return str(error)
+            return None
+
+        doubtful = [path for (path, _), swaps in self._by_file().items() if failure(path, swaps)]
+        for found, (path, swap) in list(self.swaps.items()):
+            if path in doubtful and (reason := failure(path, [swap])):
+                self._leave(found, reason)
 
     def leave_those_without_a_login(self) -> None:
         """A host's login stays with the host, so a link would only turn its user away."""
@@ -248,7 +265,6 @@ class _Wiring:
                 raise ConfigError(reason)
             path, swap = override[0], Swap(override[1], None, entry)
             outcome += f" in {path}, since {reason}"
-        with_links(current_text(path), path, [swap])
         if found.portable.unset:
             outcome += f". It will start only where {', '.join(found.portable.unset)} is set"
         self.swaps[found], self.outcomes[found] = (path, swap), outcome

@@ -90,7 +90,7 @@ class Opencode(Host):
 
     def placeholders(self, text: str, key: str, is_script: bool) -> str:
         """A variable that is not set is empty."""
-        unset = ":-" if key in ("environment", "args", "headers") else ""
+        unset = "" if key in ("command", "cwd", "url") else ":-"
 
         def spell(match: re.Match[str]) -> str:
             return f"${{{match['name']}{unset}}}" if match["name"] else f"${match[0]}"

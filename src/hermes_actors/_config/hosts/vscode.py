@@ -1,8 +1,9 @@
-"""VS Code."""
+"""VS Code. It starts a project's server at the root of that project."""
 
 import re
 from pathlib import Path
 
+from ..syntax.document import table_of
 from .dialects import Entry
 from .host import Files, Host, LeftDirect, Listed, editor_placeholders
 
@@ -24,6 +25,10 @@ class VsCode(Host):
             raise LeftDirect("`sandbox` has rules that only VS Code enforces")
         if "url" in entry and entry["url"].text().startswith(("unix:", "pipe:")):
             raise LeftDirect("its `url` is a local socket, which only VS Code reaches")
+        if (env := entry.get("env")) and env.has("PATH") and env.at("PATH").texts():
+            # VS Code adds this one variable to its own, and does not replace it.
+            path = env.at("PATH").holding("${env:PATH}:" + env.at("PATH").text())
+            entry["env"] = env.holding(table_of(env.entries() | {"PATH": path}))
 
     def placeholders(self, text: str, key: str, is_script: bool) -> str:
         text = editor_placeholders(text, key, is_script)

@@ -20,6 +20,7 @@ from ..._errors import ConfigError
 from .document import Data, Fault, Keys, Node, Null, Table
 from .files import format_of, from_mapping, parse
 from .json import without_comments
+from .yaml import parse_yaml
 
 Changes = Mapping[str, Any]
 
@@ -35,17 +36,17 @@ _JSON_TOKEN = re.compile(rf"""{_QUOTED} | [\[\]{{}},:] | [^\s\[\]{{}},:]++""", r
 _OPENS_BLOCK = re.compile(r".*?:\s*+(&\S++\s*+)?(#.*)?")
 
 
-def edit(text: str, path: Path, keys: Keys, changes: Changes, *, keep_comments: bool = True) -> str:
-    """Set keys in the mapping at `keys`, which is made if need be. `None` removes a key.
+def edit(text: str, path: Path, *edits: tuple[Keys, Changes], keep_comments: bool = True) -> str:
+    """For each edit, set keys in the mapping at `Keys`, which is made if need be. `None` removes.
 
     With `keep_comments`, those within a value that is replaced or removed stay in its place.
     """
-    root, kind = parse(text, path), format_of(text, path)
-    while keys and not root.has(*keys):
-        keys, changes = keys[:-1], {keys[-1]: _changed({}, (), changes)}
+    edited, kind, wanted = text, format_of(text, path), _comparable(parse(text, path).data)
     try:
-        wanted = _changed(_comparable(root.data), keys, changes)
-        edited = _EDITORS[kind](text, root, keys, changes)
+        for keys, changes in edits:
+            while keys and not _has(wanted, keys):
+                keys, changes = keys[:-1], {keys[-1]: _changed({}, (), changes)}
+            wanted, edited = _changed(wanted, keys, changes), _EDITORS[kind](edited, keys, changes)
         if keep_comments:
             edited = _with_comments_of(text, edited, _COMMENTS[kind])
         if _comparable(parse(edited, path).data) == _comparable(from_mapping(wanted).data):
@@ -53,13 +54,19 @@ def edit(text: str, path: Path, keys: Keys, changes: Changes, *, keep_comments: 
     except (ConfigError, TOMLKitError, LookupError, TypeError, ValueError):
         pass
     raise ConfigError(
-        f"{path} is unchanged; edit it by hand. An entry cannot be edited in a list, nor if it "
-        "shares its text with another through a YAML anchor"
+        f"{path} is unchanged; edit it by hand. The file must be valid in its own format, and "
+        "the entry must stand under its name and share no text with another by a YAML anchor"
     )
 
 
 def as_yaml(entries: Changes, indent: int = 0) -> list[str]:
     return [" " * indent + line for line in _dump(entries).split("\n")]
+
+
+def _has(table: Any, keys: Keys) -> bool:
+    return not keys or (
+        isinstance(table, dict) and keys[0] in table and _has(table[keys[0]], keys[1:])
+    )
 
 
 def _changed(table: Any, keys: Keys, changes: Changes) -> dict[str, Any]:
@@ -105,12 +112,12 @@ def _margin(line: str) -> str:
     return line[: len(line) - len(line.lstrip())]
 
 
-def _edit_json(text: str, root: Node, keys: Keys, changes: Changes) -> str:
-    text = text + "{}\n" if root.is_null else text
-    code = without_comments(text)
+def _edit_json(text: str, keys: Keys, changes: Changes) -> str:
+    if not (code := without_comments(text)).strip():
+        text, code = text + "{}\n", code + "{}\n"
     start = code.index("{")
     for key in keys:
-        start = _members(code, start)[0][key][1]
+        start = _members(code, start, until=key)[0][key][1]
     end = _members(code, start)[1] + 1
     table, margin = text[start:end], _margin(text[text.rfind("\n", 0, start) + 1 : end])
     for key, value in sorted(changes.items(), key=lambda change: change[1] is None):
@@ -122,7 +129,9 @@ def _edit_json(text: str, root: Node, keys: Keys, changes: Changes) -> str:
     return text[:start] + table + text[end:]
 
 
-def _members(code: str, start: int) -> tuple[dict[str, tuple[int, int, int]], int]:
+def _members(
+    code: str, start: int, until: str | None = None
+) -> tuple[dict[str, tuple[int, int, int]], int]:
     """Return where each member starts, and its value starts and ends; and where the object ends."""
     if code[start] != "{":
         raise ValueError("not an object")
@@ -136,7 +145,7 @@ def _members(code: str, start: int) -> tuple[dict[str, tuple[int, int, int]], in
         if tokens:
             key = json.loads(typed) if (typed := tokens[0][0])[0] == '"' else typed.strip("'")
             members[key], tokens = (tokens[0].start(), tokens[2].start(), tokens[-1].end()), []
-        if token[0] == "}":
+        if token[0] == "}" or until in members:
             return members, token.start()
     raise ValueError("not closed")
 
@@ -174,7 +183,7 @@ def _without_member(table: str, key: str) -> str:
     return head + tail.lstrip(" \t")
 
 
-def _edit_toml(text: str, root: Node, keys: Keys, changes: Changes) -> str:
+def _edit_toml(text: str, keys: Keys, changes: Changes) -> str:
     document = tomlkit.parse(text)
     for key, value in changes.items():
         table: Any = document
@@ -195,8 +204,11 @@ def _inline(values: dict[str, Any]) -> object:
     return table
 
 
-def _edit_yaml(text: str, root: Node, keys: Keys, changes: Changes) -> str:
-    lines = text.removesuffix("\n").split("\n") if text else []
+def _edit_yaml(text: str, keys: Keys, changes: Changes) -> str:
+    root, lines = (
+        Node(parse_yaml(text, ""), ""),
+        text.removesuffix("\n").split("\n") if text else [],
+    )
     for depth in range(1, len(keys) + 1):
         node = root.at(*keys[:depth])
         start, end = _extent(node, lines)

@@ -260,8 +260,13 @@ def _extent(node: Node, lines: list[str]) -> tuple[int, int]:
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes no anchors, and no text over several lines, since either would hinder a later edit."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
 
 
 def _dump(value: Changes, *, flow: bool = False) -> str:

@@ -27,7 +27,7 @@ async def let_pass(rig, seconds):
 @pytest.mark.parametrize("keys", [{"timeout": 60}, {"timeout_ms": 60_000}])
 async def test_it_is_shown_within_30_s_and_restarted_at_the_timeout(rig, era, keys):
     server = rig.server(era=era)
-    async with rig.open(one=server.entry(**keys)) as gateway:
+    async with rig.open(one=server.entry(keeps_state=False, **keys)) as gateway:
         pid = await running(gateway, "one")
         call = rig.start("one.hang")
         await until(lambda: server.received(tool="hang"))

@@ -38,7 +38,9 @@ async def test_links_that_start_at_once_share_one_gateway_and_one_server(tmp_pat
             listed.append(len((await client.request("tools/list"))["tools"]))
 
     pids, listed, agents = [], [], {"ann": {"allow": ["one.whoami"]}}
-    config = write_config(tmp_path, {"one": FaultyServer().entry()}, agents=agents)
+    config = write_config(
+        tmp_path, {"one": FaultyServer().entry(connection="shared")}, agents=agents
+    )
     async with trio.open_nursery() as nursery:
         for flags in [[]] * 9 + [["--agent", "ann"]]:
             nursery.start_soon(use, *flags)

@@ -88,13 +88,12 @@ async def test_one_source_is_itself(tmp_path, era):
         return info, greeting["capabilities"], greeting.get("instructions"), lists, said
 
     server = FaultyServer(name="it", era="both", tools=[TOOL], resources=True, prompts=True)
-    async with server.listening("http") as remote, http_client(remote, era=era) as client:
-        direct = await survey(client)
-    config = write_config(tmp_path, {"my.one": server.entry(), "other": server.entry()})
-    async with open_stdio_gateway(config, "--source", "my.one", era=era) as (_, client):
-        assert await survey(client) == direct
-        with pytest.raises(RpcFailure, match="Unknown tool"):
-            await client.call("other.echo", text="")
+    async with server.listening("http") as remote, http_client(remote, era=era) as direct:
+        config = write_config(tmp_path, {"my.one": remote.entry(), "other": server.entry()})
+        async with open_stdio_gateway(config, "--source", "my.one", era=era) as (_, client):
+            assert await survey(client) == await survey(direct)
+            with pytest.raises(RpcFailure, match="Unknown tool"):
+                await client.call("other.echo", text="")
 
 
 async def test_our_rules_hold_for_a_source_as_itself(rig):

@@ -48,7 +48,7 @@ class Gateways:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._stack.enter_context(process)
         self._stack.callback(process.terminate)
-        process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}\n')
         process.stdin.flush()
         assert process.stdout.readline()
         return process

@@ -54,7 +54,9 @@ async def test_a_way_to_run_that_cannot_work_is_refused(tmp_path, flags, message
 
 
 async def test_beside_stdio_one_server_serves_both(tmp_path):
-    config = write_config(tmp_path, SERVERS, agents=ANONYMOUS)
+    config = write_config(
+        tmp_path, {"one": SERVERS["one"] | {"connection": "shared"}}, agents=ANONYMOUS
+    )
     async with open_run(config, "--stdio", "--listen", "127.0.0.1:0") as gateway:
         await gateway.wait_listening(beside_stdio=True)
         async with http_client(gateway) as client:

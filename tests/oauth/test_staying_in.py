@@ -109,6 +109,7 @@ async def test_a_process_killed_mid_refresh_costs_a_login_at_worst(world):
     world.age_tokens(4000)
     await world.control(hold=True)
     async with open_run(world.config, "--stdio") as victim:
+        await victim.stdio_client().start("tools/list")
         await world.until(lambda seen: seen["held"])
         victim.process.kill()
     await world.control(hold=False)

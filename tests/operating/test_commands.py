@@ -24,7 +24,8 @@ async def test_tree_restart_logs_and_call(tmp_path, monkeypatch):
     nobody = await run_command("tree")
     assert (nobody.returncode, "no gateway is running" in nobody.stderr) == (1, True)
 
-    async with open_stdio_gateway(write_config(tmp_path, SERVERS)) as (_, client):
+    servers = SERVERS | {"one": SERVERS["one"] | {"connection": "shared"}}
+    async with open_stdio_gateway(write_config(tmp_path, servers)) as (_, client):
         pid = (await client.call("one.whoami"))["structuredContent"]["pid"]
         [socket] = (home / "run").glob("*.sock")
         assert stat.S_IMODE(socket.stat().st_mode) == 0o600

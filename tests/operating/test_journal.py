@@ -27,7 +27,7 @@ def logged(home):
 
 
 async def test_every_call_leaves_one_redacted_record(rig, home, each_store):
-    entry = rig.server().entry(env={"API_KEY": SECRET}, timeout_ms=10_000)
+    entry = rig.server().entry(env={"API_KEY": SECRET}, timeout_ms=10_000, keeps_state=False)
     async with rig.open({"agents": {"a": {}}}, one=entry) as gateway:
         await gateway.call("mcp__one__echo", {"text": "x" * 1980 + SECRET + "y" * 9000}, agent="a")
         for tool in ("one.fail", "one.rpc_error", "one.echo", f"none{SECRET}\ud800"):

@@ -102,13 +102,13 @@ async def test_new_rights_bind_clients_that_are_connected(tmp_path):
         }
 
     async with (
-        open_web_gateway(tmp_path, {"one": entry()}, agents=agents()) as gateway,
+        open_web_gateway(tmp_path, {"one": entry(connection="shared")}, agents=agents()) as gateway,
         http_client(gateway, token="the-token-of-agent-a") as first,
         ws_client(gateway, token="the-token-of-agent-b") as second,
     ):
         before = await whoami(first, "one")
         changed = agents(a={"allow": ["*.whoami"]}, b={"token": "the-token-that-replaces"})
-        write_config(tmp_path, {"one": entry()}, agents=changed)
+        write_config(tmp_path, {"one": entry(connection="shared")}, agents=changed)
         assert await report("reload") == [{"action": "updated", "name": "agents", "detail": ""}]
         for client, tools in [(first, ["mcp__one__whoami"]), (second, [])]:
             await client.wait_notified(CHANGED)
@@ -136,7 +136,8 @@ async def test_reloads_under_load_fail_no_call(rig):
 
         def servers(n):
             limit = {"max_concurrency": n % 3 + 1} if n % 2 else {}
-            return {"near": entry(str(n), **limit), "far": remote.entry(headers={"N": n})}
+            near = entry(str(n), keeps_state=False, **limit)
+            return {"near": near, "far": remote.entry(headers={"N": n}, keeps_state=False)}
 
         async with rig.open(**servers(0)) as gateway, trio.open_nursery() as nursery:
             for name in ["near", "far"] * 4:

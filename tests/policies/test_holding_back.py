@@ -24,7 +24,7 @@ def prompt(name, description="Fine"):
 
 
 async def everything_told(client):
-    await client.tool_names()
+    await client.call("one.list_prompts")  # The server's own list is in place of a remembered one.
     answers = [
         await client.shake_hands(),
         await client.request("tools/list"),

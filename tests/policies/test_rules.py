@@ -84,7 +84,7 @@ async def test_a_glob_does_not_reach_a_tool_through_a_name_that_it_never_has():
 async def test_what_was_denied_or_held_stays_so_whatever_happens_to_its_name(seed):
     chance = random.Random(seed)
     pool = ["drop_db", "drop-db", "Drop.DB", "save", "b.save", "x" * 70 + "_1", "x" * 70 + "-1"]
-    entries = dict.fromkeys(["a", "b", "a-x", "a_x"], FaultyServer().entry())
+    entries = dict.fromkeys(["a", "b", "a-x", "a_x"], FaultyServer().entry(keeps_state=False))
     offered, naming, patterns, guarded = {"a": [], "b": []}, "hermes", [], set()
 
     async def reload():

@@ -7,6 +7,7 @@ FORM = {
 }
 PROMPT = {"messages": [{"role": "user", "content": {"type": "text", "text": "Hi"}}], "maxTokens": 9}
 REPLY = {"role": "assistant", "content": {"type": "text", "text": "Hello"}, "model": "m"}
+CANCEL = {"action": "cancel"}
 DECLINE = {"action": "decline"}
 
 

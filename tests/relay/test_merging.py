@@ -99,8 +99,9 @@ async def test_updates_reach_subscribers_alone_and_survive_a_restart(
     tmp_path, client_era, server_era, front
 ):
     alias, shared = "hermes-actors:a:faulty://shared", "faulty://shared"
+    stateless = {name: it | {"keeps_state": False} for name, it in two_servers(server_era).items()}
     async with (
-        open_web_gateway(tmp_path, two_servers(server_era)) as gateway,
+        open_web_gateway(tmp_path, stateless) as gateway,
         FRONTS[front](gateway, era=client_era) as client,
         FRONTS[front](gateway, era=client_era) as other,
     ):

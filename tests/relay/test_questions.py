@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from hermes_actors.testing import FaultyServer
-from tests.relay.asking import DECLINE, ELICIT, FORM, PROMPT, REPLY, SAMPLE, answering, ask
+from tests.relay.asking import CANCEL, ELICIT, FORM, PROMPT, REPLY, SAMPLE, answering, ask
 from tests.support.client import RpcFailure
 from tests.support.gateway import open_stdio_gateway, open_web_gateway, write_config
 from tests.support.web import FRONTS, http_client
@@ -72,12 +72,12 @@ async def test_on_stdio_with_roots_and_refusals(tmp_path, client_era, server_era
         assert await ask(client, ELICIT, FORM) == {"result": accepting("Ada")}
         roots = [{"uri": "file:///notes", "name": "work"}]
         assert await ask(client, "roots/list") == {"result": {"roots": roots}}
-        assert await ask(client, ELICIT, FORM, "shut") == {"result": DECLINE}
-        assert await ask(client, ELICIT, URL, "open") == {"result": DECLINE}
+        assert await ask(client, ELICIT, FORM, "shut") == {"result": CANCEL}
+        assert await ask(client, ELICIT, URL, "open") == {"result": CANCEL}
 
         client.capabilities["elicitation"] = {"form": {}, "url": {}}
         await client.shake_hands()
-        assert await ask(client, ELICIT, URL) == {"result": DECLINE}
+        assert await ask(client, ELICIT, URL) == {"result": CANCEL}
         with pytest.raises(RpcFailure, match="allow_url") as caught:
             await client.call("one.rpc_error", code=-32042, data={"elicitations": [URL]})
         assert "example.com" not in str(caught.value)
@@ -94,13 +94,13 @@ async def test_a_failure_is_never_a_consent(tmp_path, server_era):
         client,
     ):
         await client.tool_names()
-        assert await ask(client, ELICIT, FORM) == {"result": DECLINE}
+        assert await ask(client, ELICIT, FORM) == {"result": CANCEL}
         client.answers[ELICIT] = lambda params: trio.Event().wait()
         # The wait for a person does not count against the call's own timeout.
         assert await ask(client, ELICIT, FORM) == {"result": {"action": "cancel"}}
         assert client.notifications("notifications/cancelled")
         del client.answers[ELICIT]
-        assert await ask(client, ELICIT, FORM) == {"result": DECLINE}
+        assert await ask(client, ELICIT, FORM) == {"result": CANCEL}
 
 
 @pytest.mark.parametrize("client_era", ERAS)
@@ -108,7 +108,7 @@ async def test_a_failure_is_never_a_consent(tmp_path, server_era):
 async def test_when_the_caller_is_not_certain_nobody_is_asked(tmp_path, client_era, connection):
     seen = []
     options = {"era": client_era, "answers": {ELICIT: answering(accepting("x"), seen)}}
-    expected = {"result": DECLINE if connection == "shared" else accepting("x")}
+    expected = {"result": CANCEL if connection == "shared" else accepting("x")}
     servers = {"one": FaultyServer().entry(connection=connection)}
     async with (
         open_web_gateway(tmp_path, servers, agents=AGENTS) as gateway,

@@ -107,7 +107,7 @@ async def test_nobody_is_anonymous_through_the_balancer(url, tmp_path):
 
 
 async def test_connect_reaches_the_replica_of_its_home(url, tmp_path):
-    await push(url, tmp_path, {"one": FaultyServer().entry()})
+    await push(url, tmp_path, {"one": FaultyServer().entry(connection="shared")})
     async with (
         open_replicas(url, tmp_path, 1) as (replica,),
         open_program("connect", env=replica.env) as link,

@@ -59,8 +59,11 @@ class Bugs:
     def _statistics(self, path):
         actor = self._gateway.statistics()
         for name in path.split("/")[1:]:
-            # A source whose name was held by a draining one has primes after it.
-            fitting = [it for it in actor.children if name in (it.name, it.name.rstrip("'"))]
+            # A source whose name was held by a draining one has primes after it, and an instance
+            # has its number.
+            fitting = [
+                it for it in actor.children if name in (it.name, it.name.rstrip("' 0123456789"))
+            ]
             if not fitting:
                 return None
             actor = fitting[-1]

@@ -21,6 +21,9 @@ def _like_the_faulty_server(action, path, line, seconds):
     return action, {"path": path, "line": line, "seconds": seconds}
 
 
+PER_CLIENT = ("stdio_modern", "http_legacy", "websocket_modern")
+
+
 @define(eq=False)
 class Source:
     name: str
@@ -32,13 +35,19 @@ class Source:
     # From an action, the ledger, a line and a duration, to a tool and its arguments.
     request: Callable = _like_the_faulty_server
     # Its own actors, under its place in the tree.
-    actors: tuple[str, ...] = ("instance 1/connection", "instance 1/keepalive")
+    actors: tuple[str, ...] = ("instance/connection", "instance/keepalive")
     # How many times longer than others it is left in peace, since it is costly to start.
     peace: float = 1
     server: object = None
     cable: Cable | None = None
     is_removed: bool = False
     control_url: str | None = None
+
+    def __attrs_post_init__(self):
+        if self.entry is None or "type" in self.entry:  # It has no pool, so it is its one instance.
+            self.actors = tuple(actor.removeprefix("instance/") for actor in self.actors)
+        elif self.name not in PER_CLIENT:
+            self.entry["connection"] = "shared"
 
 
 CHILD = ("entry", "child", "echo")
@@ -170,7 +179,7 @@ async def _oauth_server(gateway, ledger):
             ("entry", "login"),
             ("write",),
             request,
-            ("oauth", "instance 1/connection", "instance 1/keepalive"),
+            ("oauth", "instance/connection", "instance/keepalive"),
             server=server,
             control_url=f"{origin}/control",
         )

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 import trio
+from attrs import evolve
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -143,9 +144,12 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
 
     @property
     def plan(self) -> Plan:
+        plan, ask = self.tool.plan, self.caller.agent.ask
+        if ask and self.tool.identity.is_restricted_by(ask):
+            plan = evolve(plan, needs_approval=True)
         if self.method == TOOLS_CALL:
-            return self.tool.plan
-        needs_approval = self.method in _READS and self.tool.plan.needs_approval
+            return plan
+        needs_approval = self.method in _READS and plan.needs_approval
         return relay_plan(self.tool.entry, needs_approval=needs_approval)
 
     def note(self, kind: str, detail: str) -> None:

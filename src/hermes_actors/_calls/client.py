@@ -102,6 +102,8 @@ class Client:
     place: Place | None = None
     project: Path | None = field(default=None, repr=False)
     features: Features = Features()
+    # Whether an instance that it has never used may be stopped.
+    is_thrifty: bool = True
     # Whether it may be given a remembered list, where a command wants the server's own.
     remembers: bool = False
     # What it calls itself, and the process behind it, if those are known.

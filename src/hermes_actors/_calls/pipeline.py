@@ -1,6 +1,7 @@
 """The one list of steps that every call goes down, whatever its front and its source."""
 
 from .._catalog.catalog import Registry
+from .._catalog.names import name_within
 from .._config.live import LiveConfig
 from .._errors import new_request_id
 from .._observe.journal import Journal
@@ -90,7 +91,10 @@ class Pipeline:
         """The definitions that a caller is shown, each with its name for model APIs."""
         if caller.agent.discovery == "search":
             return list(DEFINITIONS.items())
-        return [(tool.model_name, definition) for tool, definition in self.rights.tools(caller)]
+        limit = caller.agent.max_name_length
+        return [
+            (name_within(it.model_name, limit), shown) for it, shown in self.rights.tools(caller)
+        ]
 
     async def _confirm(self, call: Call) -> Call:
         """Check rights, pins and approval again if any of them may have changed during a wait."""

@@ -288,6 +288,8 @@ class Registration:
         # What it has said of itself while its first list is still on its way.
         self.greeting: Offer | None = None
         self.expected_since: float | None = trio.current_time()
+        # Its list is a remembered one, and its server has been started to check that.
+        self.is_being_checked = False
         # The gateways behind it, if it is one.
         self.gateways: frozenset[str] = frozenset()
         self._registry = registry
@@ -316,7 +318,7 @@ class Registration:
             self.expected_since = trio.current_time()
 
     def stop_expecting(self) -> None:
-        self.expected_since = None
+        self.expected_since, self.is_being_checked = None, False
         self._registry.wake_waiters()
 
     def greet(self, greeting: Offer) -> None:

@@ -53,6 +53,7 @@ def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
     for name, agent in config.agents.items():
         yield from idle(f"agents.{name}.allow", agent.allow or (), Identity.is_granted_by)
         yield from idle(f"agents.{name}.deny", agent.deny, Identity.is_restricted_by)
+        yield from idle(f"agents.{name}.ask", agent.ask, Identity.is_restricted_by)
     for name, source in catalog.sources.items():
         for pattern in source.offer.idle_excludes:
             # Entries that share a plugin's file exclude each other's names without being told to.

@@ -125,26 +125,38 @@ class Conversation:
             self.peer.notify(eras.STATEFUL, {"sources": sources})
 
         async with self._joining:
-            if self._client is not None or self._arrival is None:
+            if self._client is not None or (arrival := self._arrival) is None:
                 return
             params, meta = first.params, as_object(first.params.get("_meta"))
             if is_legacy := first.method == "initialize":
                 features = Features(_agreed_version(params), as_object(params.get("capabilities")))
             else:
                 features = Features(None, as_object(meta.get(eras.CAPABILITIES_KEY)))
-            clients, agent = self._backend.clients, self.principal.admitted.name
-            client = await clients.open_local(
-                agent, self._arrival, features, ask if is_legacy else None
-            )
-            if self.peer.close_reason is not None:
-                client.release()
-                return
             name = as_object(params.get("clientInfo") or meta.get(eras.CLIENT_INFO_KEY)).get("name")
-            self._client, client.name = client, name[:100] if isinstance(name, str) else None
-            if self._arrival.is_link:
-                client.writes.on_change = tell_link
-            self._endings.callback(client.release)
-            self._subscribe()
+            if (client := arrival.client) is not None:
+                client.ask = client.ask and ask
+                self._initialized.set()
+            else:
+                agent, asking = self.principal.admitted.name, ask if is_legacy else None
+                client = await self._backend.clients.open_local(agent, arrival, features, asking)
+                client.name = name[:100] if isinstance(name, str) else None
+            if arrival.lasts:
+                arrival.client = client
+            elif self.peer.close_reason is not None:
+                client.release()
+            else:
+                self._endings.callback(client.release)
+            if self.peer.close_reason is None:
+                client.writes.on_change = tell_link if arrival.is_link else lambda sources: None
+                self._client = client
+                self._subscribe()
+
+    async def wait_begun(self) -> None:
+        """Wait until the requests that have come so far are counted as in flight."""
+        await trio.lowlevel.checkpoint()
+        async with self._joining:
+            pass
+        await trio.lowlevel.checkpoint()
 
     def _subscribe(self) -> None:
         self._subscriber = subscriber = Subscriber(self._backend, self._bare_caller, self._notify)

@@ -1,10 +1,12 @@
 """What a client is told of the gateway, or of the one source that it sees as itself."""
 
+from contextlib import suppress
+
 from .._calls.call import Caller
 from .._calls.steps.rights import why_absent
 from .._catalog.catalog import Registration
 from .._catalog.rights import may_use_source
-from .._errors import RpcError
+from .._errors import CallError, RpcError
 from .._protocol import eras
 from .._protocol.codec import Json
 from .._protocol.jsonrpc import INTERNAL_ERROR
@@ -27,7 +29,8 @@ async def introduce(backend: Backend, caller: Caller) -> tuple[Json, Json]:
     """
     catalog, pins = caller.catalog, backend.calls.pins
     if caller.client.place is not None or catalog.only:
-        await catalog.wait_settled(suffices=_has_introduced_itself)
+        with suppress(CallError), backend.admitting():
+            await catalog.wait_settled(suffices=_has_introduced_itself)
     ours = eras.identity() | {"name": backend.live.config.server_name}
     if catalog.only is None:
         text = "\n\n".join(

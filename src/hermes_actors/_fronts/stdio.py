@@ -56,6 +56,6 @@ async def serve_pipes(
             await pump.read(partial(receive_frame, client.peer, limit=limit))
             for line in pump.unfinished():
                 receive_frame(client.peer, line, limit)
-            await trio.lowlevel.checkpoint()  # The last requests must begin, to be waited for.
+            await client.wait_begun()  # Otherwise the gateway would not wait for the last ones.
             stdio.ended.set()
             await trio.sleep_forever()

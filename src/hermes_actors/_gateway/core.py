@@ -147,9 +147,9 @@ async def open_core(
             parent = await root.spawn_supervisor(name="sources", ordered=False, intensity=None)
             await root.spawn(relay.listings.run, name="listings")
             await root.spawn(calls.tasks.run, name="tasks")
-            clients = Clients(services, parent, calls.pins, own_place)
+            clients = Clients(services, parent, calls.pins, own_place, is_eager=is_eager)
             sources = Sources(services, parent, calls, clients)
-            await sources.start(is_eager=is_eager, check_patterns=not is_brief)
+            await sources.start(check_patterns=not is_brief)
             yield Core(
                 live=live,
                 home=home,

@@ -62,7 +62,7 @@ class Sources:
         self._clients = clients
         self._applying = trio.Lock()
 
-    async def start(self, *, is_eager: bool, check_patterns: bool) -> None:
+    async def start(self, *, check_patterns: bool) -> None:
         config = self._services.config
         for warning in config.warnings:
             logger.warning("%s", self._services.redactor.text(warning))
@@ -72,7 +72,7 @@ class Sources:
         for name, why in config.refused.items():
             logger.warning("%s is not started: %s", name, self._services.redactor.text(why))
         await self._reconcile(config)
-        if is_eager:
+        if self._clients.is_eager:
             await self._clients.open_agent(OWNER.name)
         if check_patterns and (config.policies or config.agents):
             self.supervisor.spawn_nowait(

@@ -99,7 +99,9 @@ class Fronts:
 
     async def serve_stdio(self, stdio: Stdio, agent: str | None, source: str | None) -> None:
         principal = self._core.principal(agent)
-        arrival = Arrival(place=Place(Path.cwd(), os.environ), source=source, pid=os.getppid())
+        arrival = Arrival(
+            place=Place(Path.cwd(), os.environ), source=source, pid=os.getppid(), lasts=True
+        )
         await self._parent.spawn(stdio_front, self.backend, principal, stdio, arrival, name="stdio")
 
     async def serve_links(self) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Never
 
 import trio
-from attrs import evolve, frozen
+from attrs import define
 
 from .._addresses import source_name
 from .._calls.client import Ask, Client, Features, Writes
@@ -39,7 +39,7 @@ _MAX_COMMAND_CLIENTS = 64
 _SYSTEM_PATH = "/usr/local/bin:/opt/homebrew/bin:/usr/bin:/bin"
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class Arrival:
     """What a link, or the client of `run --stdio`, is known by before it has said anything."""
 
@@ -51,6 +51,9 @@ class Arrival:
     stateful: tuple[str, ...] = ()
     # A link keeps that list for the next gateway, and so must be sent it.
     is_link: bool = False
+    # The client of `run --stdio` outlives a restart of its front, and is kept here.
+    lasts: bool = False
+    client: Client | None = None
 
 
 def neutral_place() -> Place:
@@ -67,8 +70,16 @@ class Clients:
     """
 
     def __init__(
-        self, services: Services, parent: Supervisor, pins: Pins, own: Place | None
+        self,
+        services: Services,
+        parent: Supervisor,
+        pins: Pins,
+        own: Place | None,
+        *,
+        is_eager: bool,
     ) -> None:
+        # Whether it starts each server before any client has come, and keeps it running.
+        self.is_eager = is_eager
         self.pools: dict[str, Pool] = {}
         self.local: dict[Client, None] = {}
         self._services, self._parent, self._pins, self._own = services, parent, pins, own
@@ -81,9 +92,7 @@ class Clients:
     def of_agent(self, agent: str, source: str | None = None) -> Client:
         """Return the client that an agent is when it is not local."""
         if (client := self._agents.get((agent, source))) is None:
-            catalog = Catalog(self._services.registry, only=source)
-            client = Client(id=f"agent {agent}", agent=agent, catalog=catalog)
-            self._agents[agent, source] = client
+            client = self._add_agent(agent, source)
             wishes = self._wishes(client, self._top, self._top)
             if wishes.keys() <= self.pools.keys():
                 for name, wish in wishes.items():
@@ -98,10 +107,8 @@ class Clients:
 
     async def open_agent(self, agent: str) -> Client:
         """The same, but its servers have been started when this returns."""
-        is_new = (agent, None) not in self._agents
-        if is_new:
-            catalog = Catalog(self._services.registry)
-            self._agents[agent, None] = Client(id=f"agent {agent}", agent=agent, catalog=catalog)
+        if is_new := (agent, None) not in self._agents:
+            self._add_agent(agent, None)
         async with self._seating:
             if is_new:
                 await self._seat([self._agents[agent, None]])
@@ -170,6 +177,14 @@ class Clients:
     def instances(self) -> Iterator[Instance]:
         return (instance for pool in self.pools.values() for instance in pool.instances)
 
+    def _add_agent(self, agent: str, source: str | None) -> Client:
+        catalog = Catalog(self._services.registry, only=source, patience=math.inf if source else 0)
+        client = Client(
+            id=f"agent {agent}", agent=agent, catalog=catalog, is_thrifty=not self.is_eager
+        )
+        self._agents[agent, source] = client
+        return client
+
     async def _welcome(self, client: Client) -> None:
         self.local[client] = None
         with trio.CancelScope(shield=True):  # Half a seating would leave instances with no start.
@@ -218,11 +233,9 @@ class Clients:
         environ = client.place.environ if self._own else {**os.environ, **client.place.environ}
         own = await self._read(Place(project, environ))
         common = self._top
-        if project in config.projects:
-            of_project = config.projects[project]
-            if self._own is not None:
-                of_project = await self._read(evolve(self._own, folder=project))
-            common = _with_project(common, of_project)
+        if own.of_project:
+            environ = self._own.environ if self._own else os.environ
+            common = _with_project(common, await self._read(Place(project, environ)))
         return self._wishes(client, own, common)
 
     def _wishes(self, client: Client, own: Servers, common: Servers) -> dict[str, Wish]:

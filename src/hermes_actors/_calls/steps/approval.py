@@ -181,7 +181,9 @@ class Approvals:
         call.note("held", f"for a person, as {question.id}")
         outcome = None
         try:
-            verdict = await self._first_verdict(question, terms, details, call.caller.client.id)
+            verdict = await self._first_verdict(
+                question, terms, details, str(call.caller.client.project)
+            )
             with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
                 verdict = await self._store.writer.run(table.conclude, question, terms, verdict)
             outcome = verdict.decision
@@ -192,7 +194,7 @@ class Approvals:
         return verdict
 
     async def _first_verdict(
-        self, question: Pending, terms: Terms, details: Json, client: str
+        self, question: Pending, terms: Terms, details: Json, project: str
     ) -> Verdict:
         """The first that this gateway hears of. The store may have an earlier one."""
         verdicts: list[Verdict] = []
@@ -205,7 +207,7 @@ class Approvals:
         with trio.move_on_after(seconds) as scope:
             self._waiting[question.id] = settle
             try:
-                await self._publish(question, terms, details, client, settle)
+                await self._publish(question, terms, details, project, settle)
                 await trio.sleep_forever()
             finally:
                 del self._waiting[question.id]
@@ -216,13 +218,15 @@ class Approvals:
         question: Pending,
         terms: Terms,
         details: Json,
-        client: str,
+        project: str,
         settle: Callable[[Verdict], None],
     ) -> None:
         approver = self._approver if question.kind == "call" else None
         # A client can give up without a word, and send its call again. A program cancels instead.
         may_be_resent = question.kind == "call" and approver is None
-        digest = hash_of([client, question.tool, details]) if may_be_resent else None
+        digest = (
+            hash_of([project, question.agent, question.tool, details]) if may_be_resent else None
+        )
         try:
             await self._store.writer.run(table.ask, question, terms, digest)
             self._has_work.set()

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ..._addresses import source_name
 from ..._catalog.catalog import Catalog, Registration
-from ..._catalog.names import Rank, could_own
+from ..._catalog.names import Rank, could_own, name_within
 from ..._catalog.rights import may_use, why_withheld
 from ..._catalog.tools import Tool
 from ..._config.models import Agent
@@ -55,7 +55,7 @@ class Rights:
 
     async def find(self, name: str, caller: Caller) -> Tool:
         agent, catalog = caller.agent, caller.client.catalog
-        tool = catalog.find(name) or await _wait_for(name, agent, catalog)
+        tool = _find_now(name, agent, catalog) or await _wait_for(name, agent, catalog)
         if tool is None or not self.permits(agent, tool):
             raise UnknownTool(f"Unknown tool: {name[:200]}{_suspect_plugins(agent, catalog)}")
         return tool
@@ -80,7 +80,10 @@ class Rights:
                 is_async = tool.plan.is_async
                 listed.append((tool, as_async(tool.definition) if is_async else tool.definition))
         has_async = any(definition is not tool.definition for tool, definition in listed)
-        return listed + built_in if has_async else listed
+        shown = listed + built_in if has_async else listed
+        if limit := agent.max_name_length:
+            return [(tool, it | {"name": name_within(it["name"], limit)}) for tool, it in shown]
+        return shown
 
     def withheld(self, caller: Caller) -> dict[str, str]:
         """By address, why the agent does not get each other tool. Only the owner is told this."""
@@ -108,6 +111,15 @@ class Rights:
         return await self.find(tool.address, caller)
 
 
+def _find_now(name: str, agent: Agent, catalog: Catalog) -> Tool | None:
+    if (tool := catalog.find(name)) is not None or not (limit := agent.max_name_length):
+        return tool
+    for tool in catalog.tools():
+        if name in (name_within(tool.listed_name, limit), name_within(tool.model_name, limit)):
+            return tool
+    return None
+
+
 def _suspect_plugins(agent: Agent, catalog: Catalog) -> str:
     """Nobody knows the names in a plugin that has never loaded, so it may be the one meant."""
     for name, source in sorted(catalog.sources.items()):
@@ -125,14 +137,15 @@ async def _wait_for(name: str, agent: Agent, catalog: Catalog) -> Tool | None:
     """Wait for the lists that could have this name. Raise if it points at an absent source."""
 
     def is_decided() -> bool:
-        return catalog.find(name) is not None or not any(
-            catalog.sources[it].is_local or could_own(it, name, catalog.naming)
-            for it in catalog.expected
+        return _find_now(name, agent, catalog) is not None or not any(
+            it.is_local or could_own(it.name, name, catalog.naming) or agent.max_name_length
+            for it in catalog.sources.values()
+            if it.is_expected or it.is_being_checked
         )
 
     with trio.move_on_after(_LIST_PATIENCE):
         await catalog.registry.wait_until(is_decided)
-    if (tool := catalog.find(name)) is not None:
+    if (tool := _find_now(name, agent, catalog)) is not None:
         return tool
     if error := why_absent(name, agent, catalog):
         raise error

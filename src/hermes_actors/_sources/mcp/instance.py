@@ -79,8 +79,8 @@ class Instance(Source[Server]):
 
     @property
     def is_spare(self) -> bool:
-        """Whether it runs only because local clients wanted its list."""
-        return not self.is_used and bool(self.clients) and all(it.place for it in self.clients)
+        """Whether it runs only for its list, which none of its clients needs it to keep fresh."""
+        return not self.is_used and bool(self.clients) and all(it.is_thrifty for it in self.clients)
 
     # Calls
 

@@ -165,6 +165,10 @@ class Listing:
         with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
             reader = self._services.store.reader
             known = await reader.run(listings.load, _row_of(spec), spec.fingerprint)
+            if not known and spec.server.lazy and spec.project is None:
+                # Rather than be woken, it lists what it has listed for the gateway itself.
+                plain = evolve(spec, folder=None, features=None)
+                known = await reader.run(listings.load, _row_of(plain), plain.fingerprint)
             if known and not self.is_for(spec):
                 self._known, self.pristine = known, (spec.fingerprint, known)
                 self.publish()

@@ -225,7 +225,8 @@ class Pool:
             instance.registration.stop_expecting()
             return
         if instance.listing.is_for(instance.spec) and instance.listing.is_kept:
-            instance.state.wake()  # Its clients have its list already, and wait for nothing.
+            instance.registration.is_being_checked = True  # Nobody waits for that to list.
+            instance.state.wake()
         else:
             instance.registration.expect()
             instance.state.restart("is starting", drain=True)

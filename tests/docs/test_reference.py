@@ -151,6 +151,6 @@ def test_every_key_of_another_host_is_listed():
 def test_the_variables_are_those_that_the_code_names():
     listed = {name for names, _ in TABLES["Environment variables"] for name in spans(names)}
     code = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
-    ours = set(re.findall(r"HERMES_ACTORS_\w+", code))
+    ours = set(re.findall(r"\bHERMES_ACTORS_\w+", code))
     assert {name for name in listed if name.startswith("HERMES_ACTORS_")} == ours
     assert [name for name in listed if name.startswith("HERMES_") and name not in code] == []

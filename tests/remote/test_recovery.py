@@ -57,7 +57,10 @@ async def test_a_dead_notification_stream_is_reopened_and_the_list_read_again(ri
         return "mcp__one__new" in [tool["name"] for tool in gateway.tools()]
 
     server = rig.server(era=era)
-    async with server.listening(transport) as remote, rig.open(one=remote.entry()) as gateway:
+    async with (
+        server.listening(transport) as remote,
+        rig.open(one=remote.entry(keeps_state=False)) as gateway,
+    ):
         if (transport, era) == ("http", "legacy"):
             await server.wait_received("GET")
         while not (await gateway.call("one.drop_streams")).structured["dropped"]:

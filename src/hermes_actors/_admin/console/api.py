@@ -82,18 +82,21 @@ async def tree(core: Core, params: Json) -> Json:
 async def tools(core: Core, params: Json) -> Json:
     words = _text(params, "search", "").casefold().split()
     changed = {pin.tool: pin for pin in await core.store.reader.run(pins.changed)}
-    every = [tool for tool in core.catalog.tools() if not tool.offered.is_built_in]
+    # The owner's own come first. The rest are those that only some other client has.
+    by_key = {tool.key: tool for tool in core.catalog.tools()}
+    by_key |= {tool.key: tool for tool in core.registry.tools() if tool.key not in by_key}
+    every = [tool for tool in by_key.values() if not tool.offered.is_built_in]
     found = [
         tool
         for tool in every
-        if all(word in f"{tool.address} {_description(tool)}".casefold() for word in words)
+        if all(word in f"{tool.key} {_description(tool)}".casefold() for word in words)
     ]
-    chosen = core.catalog.find(_text(params, "chosen", ""))
+    chosen = by_key.get(name := _text(params, "chosen", "")) or core.catalog.find(name)
     return {
         "total": len(every),
         "found": len(found),
-        "tools": [_summary(core, tool, tool.address in changed) for tool in found[:_MAX_TOOLS]],
-        "chosen": chosen and _details(core, chosen, changed.get(chosen.address)),
+        "tools": [_summary(core, tool, tool.key in changed) for tool in found[:_MAX_TOOLS]],
+        "chosen": chosen and _details(core, chosen, changed.get(chosen.key)),
     }
 
 
@@ -136,7 +139,7 @@ def _as_text(value: object) -> str:
 
 def _summary(core: Core, tool: Tool, has_changed: bool) -> Json:
     return {
-        "address": tool.address,
+        "address": tool.key,
         "summary": _description(tool)[:_SUMMARY_CHARACTERS],
         "tokens": tool.tokens,
         "breaker": core.calls.breakers.state_of(tool.address) or "closed",
@@ -202,6 +205,8 @@ async def restart(core: Core, params: Json) -> Json:
 
 async def call(core: Core, params: Json) -> Json:
     request = {"name": _text(params, "name"), "arguments": _for_a_tool(params, "arguments")}
+    if core.catalog.find(request["name"]) is None:
+        request |= _in_its_project(core, request["name"])
     result = all_opened(await answer_owner(core, None, "call", request | {"session": "console"}))
     blocks = result["content"] if isinstance(result.get("content"), list) else []
     shown = "\n".join(describe_block(as_object(block)) for block in blocks)
@@ -209,6 +214,16 @@ async def call(core: Core, params: Json) -> Json:
     if len(shown) > _MAX_RESULT_CHARACTERS:
         shown = f"{shown[:_MAX_RESULT_CHARACTERS]}\n(Cut off. `hermes-actors call` shows it all.)"
     return {"text": printable(shown), "is_error": bool(result.get("isError"))}
+
+
+def _in_its_project(core: Core, key: str) -> Json:
+    """A tool that only a local client has is called as a command in its project would call it."""
+    for client in core.clients.local:
+        for tool in client.catalog.tools():
+            if tool.key == key and client.place is not None:
+                place = {"folder": str(client.place.folder), "env": dict(client.place.environ)}
+                return {"name": tool.address, **place}
+    return {}
 
 
 async def decide(core: Core, params: Json) -> Json:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 import trio
 from attrs import evolve
@@ -66,7 +67,7 @@ class Clock:
         self.deadline = trio.current_time() + seconds
 
     def start_attempt(self, seconds: float) -> None:
-        self._attempt_ends = trio.current_time() + seconds
+        self._attempt_ends = seconds if seconds == math.inf else trio.current_time() + seconds
 
     @property
     def expires_at(self) -> float:
@@ -127,6 +128,8 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
     # For a tool call, `None` until its name has been looked up. For any other request, the utility
     # tool whose rights it goes by.
     found: Tool | None = None
+    # The policy in force, from the step of rights on.
+    plan: Plan = Plan(timeout=0)
     # A tool's arguments as Python values, once they have been validated.
     arguments: Json = {}
     # What a person has approved, if one has.
@@ -143,14 +146,19 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
         return self.caller.client.catalog.sources.get(self.tool.source)
 
     @property
-    def plan(self) -> Plan:
-        plan, ask = self.tool.plan, self.caller.agent.ask
-        if ask and self.tool.identity.is_restricted_by(ask):
+    def is_current(self) -> bool:
+        """Whether nothing has changed that could bear on its rights, pins or policy."""
+        return self.caller.client.catalog.find((tool := self.tool).address) is tool
+
+    def of_tool(self, tool: Tool, agent: Agent) -> "Call":
+        """Return it as a call of `tool` by `agent`, with the policy that follows from the two."""
+        plan = tool.plan
+        if agent.ask and tool.identity.is_restricted_by(agent.ask):
             plan = evolve(plan, needs_approval=True)
         if self.method == TOOLS_CALL:
-            return plan
+            return replace(self, found=tool, plan=plan, params={**self.params, "name": tool.name})
         needs_approval = self.method in _READS and plan.needs_approval
-        return relay_plan(self.tool.entry, needs_approval=needs_approval)
+        return replace(self, found=tool, plan=relay_plan(tool.entry, needs_approval=needs_approval))
 
     def note(self, kind: str, detail: str) -> None:
         self.record.note(kind, detail)
@@ -172,5 +180,13 @@ def relayed(method: str, params: Json, caller: Caller, reader: Tool) -> Call:
 
 
 Proceed = Callable[[Call], Awaitable[Outcome]]
-# A step refuses a call by raising `CallError` or `RpcError`.
-Step = Callable[[Call, Proceed], Awaitable[Outcome]]
+
+
+class Step(Protocol):
+    """It refuses a call by raising `CallError` or `RpcError`.
+
+    One that usually has nothing to do is a plain function that returns `proceed(call)`, which
+    spares each call a coroutine.
+    """
+
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]: ...

@@ -7,6 +7,7 @@ from typing import Protocol, cast
 from attrs import define, frozen
 
 from .._catalog.catalog import Registration
+from .._in_flight import InFlight
 from .call import Call
 from .outcome import Outcome
 
@@ -34,6 +35,20 @@ def ending_in(outcome: Outcome) -> Send:
         return outcome
 
     return send
+
+
+class AtOnce:
+    """A checkout that has nothing to wait for. It counts the call among a source's `calls`."""
+
+    def __init__(self, calls: InFlight, send: Send) -> None:
+        self._calls, self._send = calls, send
+
+    async def __aenter__(self) -> Send:
+        self._calls.__enter__()
+        return self._send
+
+    async def __aexit__(self, *_: object) -> None:
+        self._calls.__exit__()
 
 
 @frozen(kw_only=True)

@@ -63,8 +63,11 @@ class Lost(Failed, frozen=True):
     """The request was sent, and nothing proves that it did not run."""
 
 
+_HARMLESS = frozenset({NeverSent, Refused})
+
+
 def may_have_run(outcomes: Iterable[Outcome]) -> bool:
-    return any(not isinstance(outcome, NeverSent | Refused) for outcome in outcomes)
+    return not _HARMLESS.issuperset(map(type, outcomes))
 
 
 def reply_of(outcome: Outcome) -> Json:

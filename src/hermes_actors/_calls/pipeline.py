@@ -1,5 +1,7 @@
 """The one list of steps that every call goes down, whatever its front and its source."""
 
+from functools import partial
+
 from .._catalog.catalog import Registry
 from .._catalog.names import name_within
 from .._config.live import LiveConfig
@@ -18,7 +20,6 @@ from .steps.breaker import Breakers
 from .steps.concurrency import Concurrency
 from .steps.discovery import DEFINITIONS, Discovery
 from .steps.links import ResourceLinks
-from .steps.losses import note_losses
 from .steps.pins import Pins
 from .steps.recording import Recording
 from .steps.rights import Rights
@@ -70,11 +71,10 @@ class Pipeline:
             self.links,  # Remembers which source showed which URI.
             self.concurrency,  # Starts the call's timeout, and waits for a place.
             self.breakers,  # Spares a tool that keeps giving no answer.
-            note_losses,  # Notes that the client has been told that its server was lost.
         ]
         self._proceed: Proceed = self.attempts  # Sends it, and again where that is safe.
         for step in reversed(steps):
-            self._proceed = _chain(step, self._proceed)
+            self._proceed = partial(step, proceed=self._proceed)
 
     async def call_tool(self, name: str, params: Json, caller: Caller) -> Json:
         """Call the tool with this listed name or address. `params` are those of `tools/call`."""
@@ -98,10 +98,6 @@ class Pipeline:
 
     async def _confirm(self, call: Call) -> Call:
         """Check rights, pins and approval again if any of them may have changed during a wait."""
-        while call.caller.client.catalog.find(call.tool.address) is not call.tool:
+        while not call.is_current:
             call = await self.approvals.obtain(await self.rights.check(call))
         return call
-
-
-def _chain(step: Step, proceed: Proceed) -> Proceed:
-    return lambda call: step(call, proceed)

@@ -8,6 +8,7 @@ that must look inside a payload calls `opened`.
 import codecs
 import json
 from collections import Counter
+from collections.abc import Container
 from contextlib import suppress
 from typing import Any, TypedDict
 
@@ -41,17 +42,18 @@ _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
 def decode_message(data: bytes) -> Any:
     """Like `decode`, but leave the payloads of a JSON-RPC message, or of a batch, as they are."""
     try:
-        _check_utf8(data)
+        if not data.isascii():
+            _check_utf8(data)
         if b"\n" in data or b"\r" in data:  # A payload may be written out as part of a line.
             _ENVELOPES.decode(data)  # This proves that no break is inside a string.
             data = data.translate(_BREAKS_AS_SPACES)
         found: Any = _ENVELOPES.decode(data)
-        messages = [_open_envelope(it) for it in (found if isinstance(found, list) else [found])]
+        found = list(map(_open_envelope, found)) if type(found) is list else _open_envelope(found)
     except (ValueError, RecursionError):  # It is no message, or only `json` can read it.
         return decode(data)
     if len(data) > 2 * MAX_NESTING and _may_be_too_deep(data):
         decode(data)
-    return messages if isinstance(found, list) else messages[0]
+    return found
 
 
 def decode_own_message(data: bytes) -> Any:
@@ -100,7 +102,7 @@ def read_arguments(arguments: Any) -> Json:
     if type(arguments) is not Raw:
         return dict(arguments)
     try:
-        value: Json = _STRICT.decode(str(arguments, "utf-8"))
+        value: Json = _STRICT.raw_decode(str(arguments, "utf-8"))[0]
     except RecursionError:
         raise TooDeep from None
     if len(arguments) > 2 * MAX_NESTING and nests_deeper(value, MAX_NESTING):
@@ -112,10 +114,10 @@ def first_bytes(value: object, count: int) -> bytes:
     """Return the start of its JSON, without writing out the whole of a large payload."""
     if type(value) is Raw:
         return bytes(memoryview(value)[:count])
-    if isinstance(value, dict) and any(
-        type(it) is Raw and len(it) > count for it in value.values()
-    ):
-        value = {key: Raw(first_bytes(it, count)) for key, it in value.items()}
+    for member in value.values() if isinstance(value, dict) else ():
+        if type(member) is Raw and len(member) > count:
+            assert isinstance(value, dict)
+            return encode({key: Raw(first_bytes(it, count)) for key, it in value.items()})[:count]
     return encode(value)[:count]
 
 
@@ -125,12 +127,11 @@ def _open_envelope(message: Json) -> Json:
     elif "method" not in message:
         raise ValueError("its other members matter")
     if "params" in message:
-        is_call = message.get("method") in _CALLS
-        _open_members(message["params"], frozenset(["arguments"] if is_call else []))
+        _open_members(message["params"], ("arguments",) if message.get("method") in _CALLS else ())
     return message
 
 
-def _open_members(members: Json, payloads: frozenset[str]) -> Json:
+def _open_members(members: Json, payloads: Container[str]) -> Json:
     for key, raw in members.items():
         if key not in payloads or raw == _NULL:
             members[key] = msgspec.json.decode(raw)
@@ -139,10 +140,9 @@ def _open_members(members: Json, payloads: frozenset[str]) -> Json:
 
 def _check_utf8(data: bytes) -> None:
     """The scan lets stray bytes pass. Whole, the text could take four times the room."""
-    if not data.isascii():
-        decoder, view = codecs.getincrementaldecoder("utf-8")(), memoryview(data)
-        for start in range(0, len(data), _CHUNK_BYTES):
-            decoder.decode(view[start : start + _CHUNK_BYTES])
+    decoder, view = codecs.getincrementaldecoder("utf-8")(), memoryview(data)
+    for start in range(0, len(data), _CHUNK_BYTES):
+        decoder.decode(view[start : start + _CHUNK_BYTES])
 
 
 def _may_be_too_deep(data: bytes) -> bool:

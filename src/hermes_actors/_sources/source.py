@@ -1,12 +1,12 @@
 """The interface of a source. A new kind writes `spawn` and `send`; the rest has defaults."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from .._calls.call import Call, Caller
-from .._calls.destination import Attempt, Send, SourceStatus
+from .._calls.destination import AtOnce, Attempt, Send, SourceStatus
 from .._calls.outcome import Outcome
 from .._catalog.catalog import Registration
 from .._config.models import Entry
@@ -51,11 +51,9 @@ class Source(Generic[E]):
 
     # Calls
 
-    @asynccontextmanager
-    async def checkout(self, call: Call) -> AsyncIterator[Send]:
+    def checkout(self, call: Call) -> AbstractAsyncContextManager[Send]:
         """Wait until the call can be sent at once, or it is clear that it cannot be."""
-        with self.calls:
-            yield self.send
+        return AtOnce(self.calls, self.send)
 
     async def send(self, call: Call, attempt: Attempt) -> Outcome:
         """Make one attempt. Set `attempt.is_sent` before anything can have an effect."""

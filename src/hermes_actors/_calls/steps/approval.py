@@ -81,8 +81,11 @@ class Approvals:
     def __len__(self) -> int:
         return len(self._waiting)
 
-    async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
-        return await proceed(await self.obtain(call) if call.plan.needs_approval else call)
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
+        return self._obtain_first(call, proceed) if call.plan.needs_approval else proceed(call)
+
+    async def _obtain_first(self, call: Call, proceed: Proceed) -> Outcome:
+        return await proceed(await self.obtain(call))
 
     async def obtain(self, call: Call) -> Call:
         """Return the call once it may go ahead. Otherwise raise `ApprovalDenied`.

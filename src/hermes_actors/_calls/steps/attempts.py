@@ -22,7 +22,7 @@ from ..._errors import (
     Unavailable,
 )
 from ..._protocol.codec import Json
-from ..call import INPUT_KEYS, Call
+from ..call import INPUT_KEYS, TOOLS_CALL, Call
 from ..destination import Attempt, destination_of, ending_in
 from ..outcome import Answered, Failed, Fault, Lost, NeverSent, Outcome, Unfinished, may_have_run
 
@@ -107,6 +107,9 @@ class Attempts:
                 call.note("failed", str(outcome.reply))
             if isinstance(delay := self._decide(call, outcome, history), str):
                 call.note("not retried", delay)
+                if outcome.fault not in (None, Fault.SILENT) and call.method == TOOLS_CALL:
+                    # Its client hears of the loss now, as it would not of one that was retried.
+                    call.caller.client.writes.note_told(call.tool.source)
                 return outcome
             call.note("backoff", f"{delay * 1000:.0f} ms")
             await trio.sleep(delay)
@@ -119,7 +122,7 @@ class Attempts:
         attempt = Attempt()
         outcome: Outcome | None = None
         try:
-            call = await self._confirm(call)
+            call = call if call.is_current else await self._confirm(call)
             if is_first:
                 call.record.attempts += 1
                 call.note("attempt", "")
@@ -128,9 +131,10 @@ class Attempts:
             assert source is not None
             with call.clock.running():
                 async with destination_of(source).checkout(call) as send:
-                    call = await self._confirm(call)
-                    if call.registration is not source:
-                        send = ending_in(NeverSent(Unavailable(_REPLACED), resend=True))
+                    if not call.is_current:
+                        call = await self._confirm(call)
+                        if call.registration is not source:
+                            send = ending_in(NeverSent(Unavailable(_REPLACED), resend=True))
                     outcome = await send(call if inputs is None else _round(call, inputs), attempt)
         except RpcError as error:
             outcome = Answered(error)

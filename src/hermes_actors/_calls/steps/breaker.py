@@ -85,13 +85,13 @@ class Breakers:
         self._by_source: WeakKeyDictionary[Registration, dict[str, Breaker]] = WeakKeyDictionary()
 
     async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
-        tool, plan, source, now = call.tool, call.plan, call.registration, trio.current_time()
+        tool, plan, source = call.tool, call.plan, call.registration
         if plan.breaker_failures is None or source is None:
             return await proceed(call)
-        breakers = self._by_source.setdefault(source, {})
-        if (breaker := breakers.get(tool.name)) is None:
+        if (breaker := (breakers := self._by_source.setdefault(source, {})).get(tool.name)) is None:
             breaker = breakers[tool.name] = Breaker(0, 0)
         breaker.threshold, breaker.cooldown = plan.breaker_failures, plan.breaker_cooldown
+        now = 0 if breaker.opened_at is None else trio.current_time()  # A closed one needs no time.
         was_down = breaker.opened_at is not None and breaker.source_was_down
         is_back = was_down and destination_of(source).status().state == "running"
         if (leave := breaker.admit(now, skip_cooldown=is_back)) is None:
@@ -113,7 +113,8 @@ class Breakers:
             return outcome
         finally:
             by_crash = fault not in (None, Fault.SILENT)
-            breaker.settle(leave, trio.current_time(), answered=answered, by_crash=by_crash)
+            now = 0 if answered else trio.current_time()
+            breaker.settle(leave, now, answered=answered, by_crash=by_crash)
 
     def state_of(self, address: str) -> State | None:
         """The worst among the instances that have been called, if any has."""

@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict
+from collections.abc import Awaitable
 from contextlib import ExitStack
 from typing import Generic, TypeVar
 
@@ -73,11 +74,15 @@ class Concurrency:
         self._live = live
         self._registry = registry
 
-    async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
-        tool, plan = call.tool, call.plan
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
+        plan = call.plan
         call.clock.start(plan.timeout)
-        if not plan.tool_limit and not plan.source_limit:
-            return await proceed(call)
+        return (
+            self._in_turn(call, proceed) if plan.tool_limit or plan.source_limit else proceed(call)
+        )
+
+    async def _in_turn(self, call: Call, proceed: Proceed) -> Outcome:
+        tool, plan = call.tool, call.plan
         with ExitStack() as places:
             # The tool's comes first, so that a call waiting for it holds no place of its source's.
             for name, limit in (tool.key, plan.tool_limit), (tool.scope, plan.source_limit):

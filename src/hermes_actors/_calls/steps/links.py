@@ -2,6 +2,7 @@
 
 import re
 from collections import OrderedDict, defaultdict
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -30,7 +31,12 @@ class ResourceLinks:
         # For each agent and URI, the sources whose results have shown it.
         self._links: defaultdict[str, OrderedDict[str, set[str]]] = defaultdict(OrderedDict)
 
-    async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
+        source = call.registration
+        has_resources = source is not None and "resources" in source.offer.capabilities
+        return self._watch(call, proceed) if has_resources else proceed(call)
+
+    async def _watch(self, call: Call, proceed: Proceed) -> Outcome:
         outcome = await proceed(call)
         if isinstance(outcome.reply, dict) and (uris := _uris_in(outcome.reply)):
             await self._note(call.record.agent, call.tool.source, uris)

@@ -145,7 +145,7 @@ class Pins:
     async def _guard_prompts(self, call: Call, proceed: Proceed) -> Outcome:
         async def request_page(params: Json) -> Json:
             listing = relayed("prompts/list", params, call.in_one_piece().caller, call.tool)
-            return reply_of(await proceed(listing))
+            return reply_of(await proceed(listing.of_tool(call.tool, call.caller.agent)))
 
         def screened(listed: list[object]) -> list[Json]:
             entries, _ = admit_entries(listed, "name")

@@ -62,12 +62,14 @@ class Recording:
                 outcome = await proceed(call)
             except (CallError, RpcError) as refusal:
                 outcome = NeverSent(refusal)
-            if isinstance(outcome, Deferred):
+            if type(outcome) is Deferred:
                 is_kept = False  # The task has a copy of the record, and writes that when it ends.
-            elif isinstance(outcome.reply, dict):
-                outcome = await self._take_result(record, outcome, outcome.reply)
+            elif isinstance(result := outcome.reply, dict):
+                if result.get("isError") is True:  # A success is data, and passes as it is.
+                    result = await _redact(result, self._redactor.for_caller)
+                outcome = self._take_result(record, outcome, result)
             else:
-                outcome = replace(outcome, reply=await self._take_error(record, outcome.reply))
+                outcome = replace(outcome, reply=await self._take_error(record, result))
             return outcome
         except Exception:
             record.outcome = "internal_error"
@@ -78,11 +80,9 @@ class Recording:
                 self.tallies.count(record)
                 self._journal.add(record)
 
-    async def _take_result(self, record: Record, outcome: Outcome, result: Json) -> Outcome:
-        """A success is data, and passes as it is. An error often quotes a credential."""
-        has_failed = not isinstance(outcome, Answered) or outcome.is_failure
-        if result.get("isError") is True:
-            has_failed, result = True, await _redact(result, self._redactor.for_caller)
+    def _take_result(self, record: Record, outcome: Outcome, result: Json) -> Outcome:
+        is_answer = isinstance(outcome, Answered) and not outcome.is_failure
+        has_failed = not is_answer or result.get("isError") is True
         if needs_input(result):
             record.outcome = "input_required"
         else:

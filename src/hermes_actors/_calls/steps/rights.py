@@ -1,8 +1,9 @@
 """From a name to a tool, as one agent sees them."""
 
+from collections.abc import Awaitable
+
 import trio
 from attrs import evolve
-from msgspec.structs import replace
 
 from ..._addresses import source_name
 from ..._catalog.catalog import Catalog, Registration
@@ -29,7 +30,15 @@ class Rights:
     def __init__(self, pins: Pins) -> None:
         self._pins = pins
 
-    async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
+        agent = call.caller.principal.agent
+        tool = None if call.found else call.caller.client.catalog.find(call.params["name"])
+        if tool is None or tool.entry.pin or not self.permits(agent, tool):
+            return self._check_first(call, proceed)
+        call.record.tool, call.record.source = tool.address, tool.source
+        return proceed(call.of_tool(tool, agent))
+
+    async def _check_first(self, call: Call, proceed: Proceed) -> Outcome:
         return await proceed(await self.check(call))
 
     async def check(self, call: Call) -> Call:
@@ -40,7 +49,7 @@ class Rights:
                 call.found.address if call.found else call.params["name"], caller
             )
             if not is_tool_call:
-                return replace(call, found=tool)
+                return call.of_tool(tool, caller.agent)
             call.record.tool, call.record.source = tool.address, tool.source
             if tool.entry.pin:
                 tool = await self._find_afresh(tool, caller)
@@ -51,7 +60,7 @@ class Rights:
             raise Unavailable(
                 "The tool was withdrawn while the call waited. It was not sent."
             ) from None
-        return replace(call, found=tool, params={**call.params, "name": tool.name})
+        return call.of_tool(tool, caller.agent)
 
     async def find(self, name: str, caller: Caller) -> Tool:
         agent, catalog = caller.agent, caller.client.catalog

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Awaitable
 from pathlib import Path
 
 import trio
@@ -45,24 +46,33 @@ class Validation:
     # The actor for what is too costly to check on the event loop.
     checker: Ref[Check]
 
-    async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
+    def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
         if call.method != TOOLS_CALL:
-            return await proceed(call)
+            return proceed(call)
         try:
-            call = replace(call, arguments=read_arguments(call.params["arguments"]))
+            arguments, tool = read_arguments(call.params["arguments"]), call.tool
         except ValueError as error:
             raise ValidationError(f"The arguments cannot be read: {error}") from None
-        coerce = call.tool.offered.coerce
-        if coerce is not None and encode(mended := coerce(call.arguments)) != encode(
-            call.arguments
-        ):
+        call, coerce = replace(call, arguments=arguments), tool.offered.coerce
+        if coerce is not None and encode(mended := coerce(arguments)) != encode(arguments):
             call = call.with_arguments(mended)
-        await _validate(call.tool, call.arguments, self.checker)
+        try:
+            problems = tool.offered.input_schema.problems(_to_check(tool, call.arguments))
+        except TooCostly:
+            return self._validate_apart(call, proceed)
+        if problems:
+            raise _misfit(tool, problems)
+        return proceed(call)
+
+    async def _validate_apart(self, call: Call, proceed: Proceed) -> Outcome:
+        """What cannot be checked is left to the tool."""
+        arguments = _to_check(call.tool, call.arguments)
+        if problems := await _ask_checker(call.tool, arguments, self.checker):
+            raise _misfit(call.tool, problems)
         return await proceed(call)
 
 
-async def _validate(tool: Tool, arguments: Json, checker: Ref[Check]) -> None:
-    """What cannot be checked is left to the tool."""
+def _to_check(tool: Tool, arguments: Json) -> Json:
     schema = tool.offered.input_schema
     if tool.offered.marks_arguments:
         # For an argument that is repeated in a header, the protocol takes null to mean absent.
@@ -74,18 +84,17 @@ async def _validate(tool: Tool, arguments: Json, checker: Ref[Check]) -> None:
             or "x-mcp-header" not in fields.get(name, {})
             or name in schema.definition.get("required", ())
         }
-    try:
-        problems = schema.problems(arguments)
-    except TooCostly:
-        problems = await _validate_apart(tool, arguments, checker)
-    if problems:
-        raise ValidationError(
-            f"The arguments do not fit {tool.listed_name}, so it was not called. Correct them and "
-            "call again.\n" + "\n".join(f"- {problem}" for problem in problems)
-        )
+    return arguments
 
 
-async def _validate_apart(tool: Tool, arguments: Json, checker: Ref[Check]) -> list[str]:
+def _misfit(tool: Tool, problems: list[str]) -> ValidationError:
+    return ValidationError(
+        f"The arguments do not fit {tool.listed_name}, so it was not called. Correct them and "
+        "call again.\n" + "\n".join(f"- {problem}" for problem in problems)
+    )
+
+
+async def _ask_checker(tool: Tool, arguments: Json, checker: Ref[Check]) -> list[str]:
     schema, answer = tool.offered.input_schema, None
     if trio.current_time() < schema.shunned_until:
         return []

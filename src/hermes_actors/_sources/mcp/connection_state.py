@@ -146,7 +146,8 @@ class ConnectionState:
     def live_session(self) -> Session | None:
         """Return the session if it takes calls now."""
         session = self.ready_session()
-        if session and not session.workload.calls and trio.current_time() >= self.too_old_at:
+        may_be_old = session and session.server.max_lifetime_seconds and not session.workload.calls
+        if session and may_be_old and trio.current_time() >= self.too_old_at:
             # Under one call after another, the actor might never find it unused.
             session.close("was recycled", Event.RECYCLED)
             return None
@@ -219,7 +220,7 @@ class ConnectionState:
 
     def ready_session(self) -> Session | None:
         session = self.snapshot.session
-        is_ready = self.snapshot.state is State.READY and session and not session.retired
+        is_ready = self.snapshot.state is State.READY and session and session.ending is None
         return session if is_ready else None
 
     def _trouble(self) -> str | None:

@@ -1,7 +1,7 @@
 """One instance of an MCP server: a subtree with one process or upstream session."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from typing import final
 
@@ -10,7 +10,7 @@ from attrs import evolve
 
 from ..._calls.call import TOOLS_CALL, Call, Caller
 from ..._calls.client import Client
-from ..._calls.destination import UNRESPONSIVE, Attempt, Send, SourceStatus, ending_in
+from ..._calls.destination import UNRESPONSIVE, AtOnce, Attempt, Send, SourceStatus, ending_in
 from ..._calls.outcome import Answered, Failed, NeverSent, Outcome, reply_of
 from ..._catalog.names import Rank
 from ..._config.models import OWNER, Entry, Server
@@ -33,6 +33,11 @@ from .utilities import call_utility
 
 # Longer than a child's graces put together.
 _STOP_SECONDS = 10
+_STATE_RESET = (
+    "The server {} has been restarted since your last write. What it held for you is gone, such as "
+    "an open transaction, page or session. This call was not sent. Set that up again if you need "
+    "it, and then repeat the call."
+)
 
 
 @final
@@ -51,9 +56,10 @@ class Instance(Source[Server]):
     ) -> None:
         super().__init__(spec.server, services, spec.project)
         self.credentials = credentials
-        # Its pool keeps these: the clients that list it, and whether one has made a call.
-        self.clients: dict[Client, None] = {}
+        # Whether it has had a call, as opposed to a request for a list.
         self.is_used = False
+        # The clients that list it, which its pool keeps.
+        self.clients: dict[Client, None] = {}
         # Why its pool did not start it for its list, if it did not.
         self.refusal: str | None = None
         # It is given each request first, and may refuse it with a `CallError`.
@@ -84,13 +90,22 @@ class Instance(Source[Server]):
 
     # Calls
 
+    def checkout(self, call: Call) -> AbstractAsyncContextManager[Send]:
+        state = self.state
+        is_plain = self.is_used and state.spec.server.supports_parallel_tool_calls
+        is_plain = is_plain and call.caller.log_level is None and self.questions.is_settled
+        if is_plain and (session := state.live_session()):
+            return AtOnce(self.calls, partial(state.adapter.send, partial(self._send, session)))
+        return self._checkout_in_turn(call)
+
     @asynccontextmanager
-    async def checkout(self, call: Call) -> AsyncIterator[Send]:
+    async def _checkout_in_turn(self, call: Call) -> AsyncIterator[Send]:
         is_list = call.method.endswith("/list")
         if is_list and self.state.is_idle and (known := self.listing.other_list(call.method)):
             yield ending_in(Answered(dict(known)))  # A list is no reason to wake a server.
             return
         self.admit(self, call.caller.client, not is_list)
+        self.is_used |= not is_list
         with self.calls:
             turn = None if self.entry.supports_parallel_tool_calls else self._turn
             if turn is not None:
@@ -104,6 +119,7 @@ class Instance(Source[Server]):
 
     async def subscribe(self, uri: str, caller: Caller) -> Callable[[], None]:
         self.admit(self, caller.client, True)
+        self.is_used = True
         if isinstance(found := self.state.live_session() or await self._wait_ready(), Failed):
             reply_of(self._screened(found, caller))
         await self.state.notices.subscriptions.add(uri)
@@ -139,39 +155,27 @@ class Instance(Source[Server]):
             session = found
         if call.caller.log_level is not None:
             await session.hear_logs(call.caller.log_level)
-        if self.spec.roots_of and call.method == TOOLS_CALL:
+        if call.method == TOOLS_CALL:
             await self.questions.wait_settled()
-        is_write = call.method == TOOLS_CALL and not call.plan.is_idempotent
-        may_leave_state = is_write and self.entry.keeps_state and not session.is_stateless
-        sending = self._send_write if may_leave_state else self._send
-        return partial(self.state.adapter.send, partial(sending, session))
-
-    async def _send_write(self, session: Session, call: Call, attempt: Attempt) -> Outcome:
-        writes = call.caller.client.writes
-        if session.retired:  # It will be sent again, and the next session will tell.
-            return await self._send(session, call, attempt)
-        if not writes.begin(self.name, session):
-            return NeverSent(
-                StateReset(
-                    f"The server {self.name} has been restarted since your last write. What it "
-                    "held for you is gone, such as an open transaction, page or session. This call "
-                    "was not sent. Set that up again if you need it, and then repeat the call."
-                )
-            )
-        try:
-            return await self._send(session, call, attempt)
-        finally:
-            if not attempt.is_sent:
-                writes.take_back(self.name, session)
+        return partial(self.state.adapter.send, partial(self._send, session))
 
     async def _send(self, session: Session, call: Call, attempt: Attempt) -> Outcome:
-        if call.method == TOOLS_CALL and call.tool.offered.rank is Rank.UTILITY:
+        is_tool_call, writes = call.method == TOOLS_CALL, call.caller.client.writes
+        if is_tool_call and call.tool.offered.rank is Rank.UTILITY:
             return await call_utility(call, lambda it: self._send(session, it, attempt))
         # The server has started well, so a call that crashes it must not get it parked. A list
         # must be answered to count, since each restart makes clients ask for one again.
         if not (is_list := call.method.endswith("/list")):
             self._connection.mark_healthy()
-        outcome = await send(self.state, session, call, attempt)
+        is_write = is_tool_call and not call.plan.is_idempotent and session.ending is None
+        may_leave_state = is_write and self.entry.keeps_state and not session.is_stateless
+        if may_leave_state and not writes.begin(self.name, session):
+            return NeverSent(StateReset(_STATE_RESET.format(self.name)))
+        try:
+            outcome = await send(self.state, session, call, attempt)
+        finally:
+            if may_leave_state and not attempt.is_sent:
+                writes.take_back(self.name, session)
         if isinstance(outcome, Failed):
             return self._screened(outcome, call.caller)
         if is_list:

@@ -194,7 +194,6 @@ class Pool:
             self._make_room(instance, client, is_use)
         if not is_claim:
             return
-        instance.is_used = True
         if instance.listing.is_stateless:  # It keeps nothing, so it stays free for all.
             return
         self.instances[instance] = key = self._seats[client][1].key

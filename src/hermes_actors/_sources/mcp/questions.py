@@ -47,6 +47,7 @@ class Questions:
         self._open: dict[trio.CancelScope, Sequence[Call]] = {}
         self._listing_roots = InFlight()
         self._roots_settle_at = -math.inf
+        self.is_settled = True
 
     @property
     def _server(self) -> Server:
@@ -66,9 +67,10 @@ class Questions:
 
         A host leaves it that moment by chance, whereas we may have started it for this very call.
         """
-        if self._listing_roots.count or trio.current_time() < self._roots_settle_at:
+        if not self.is_settled:
             await self._listing_roots.wait_idle()
             await trio.sleep_until(self._roots_settle_at)
+            self.is_settled = not self._listing_roots.count
 
     def _offered(self, capabilities: Json, may_ask_the_owner: bool) -> Json:
         """A client's own, less what the entry forbids, plus what we can supply."""
@@ -172,6 +174,7 @@ class Questions:
         asked = asked if question.key is not None else own
         if asked is None or "roots" not in asked.capabilities:
             return {"roots": []}
+        self.is_settled &= question.key is not None
         with self._listing_roots:
             try:
                 with trio.move_on_after(_ROOTS_SECONDS), suppress(RpcError, WireError):

@@ -14,16 +14,6 @@ from tests.support.client import failure_of, text_of
 from tests.support.gateway import write_config
 
 
-@pytest.fixture
-def shop(tmp_path):
-    return folder(tmp_path, "shop")
-
-
-@pytest.fixture
-def blog(tmp_path):
-    return folder(tmp_path, "blog")
-
-
 async def test_each_client_has_its_own_process_folder_and_variables(rig, shop, blog):
     entry = rig.server().entry(env={"DB": "${DB_PATH}"}, args=["${workspaceFolder}"])
     async with (

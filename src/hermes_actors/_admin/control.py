@@ -17,6 +17,7 @@ from .._protocol.codec import Json
 from .._protocol.content import error_result
 from .._protocol.eras import unwrap_result
 from .._protocol.jsonrpc import method_not_found
+from .._sources.mcp.instance import Instance
 from .._store.engines.connection import StoreError
 from .._store.tables import approvals, pins, replicas
 from ..actors import ActorStatistics
@@ -111,13 +112,19 @@ def describe_instances(core: Core) -> list[Json]:
         asdict(instance.status())
         | {
             "path": instance.state.actor.path.rpartition("/")[0],
-            "serves": key or ("any caller" if instance.is_used else "nobody yet"),
+            "serves": _whom_it_serves(instance),
             "clients": [client.id for client in instance.clients],
         }
         for pool in core.clients.pools.values()
-        for instance, key in pool.instances.items()
+        for instance in pool.instances
         if instance.state.actor is not None
     ]
+
+
+def _whom_it_serves(instance: Instance) -> str:
+    if instance.key is not None:
+        return instance.key.label
+    return "any caller" if instance.is_used else "nobody yet"
 
 
 async def _status(core: Core) -> Json:
@@ -145,7 +152,7 @@ async def _status(core: Core) -> Json:
         "sources": [asdict(status) for status in core.sources.statuses()],
         "instances": describe_instances(core),
         "clients": clients,
-        "waiting": [{"id": it.id, "agent": it.agent, "tool": it.tool} for it in waiting],
+        "waiting": [{"id": it.id, "agent": it.agent, "tool": it.what} for it in waiting],
         "changed": [{"tool": pin.tool, "is_held_back": bool(pin.enforced)} for pin in changed],
     }
 

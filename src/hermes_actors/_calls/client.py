@@ -106,6 +106,8 @@ class Client:
     is_thrifty: bool = True
     # Whether it may be given a remembered list, where a command wants the server's own.
     remembers: bool = False
+    # Whether it stands for the commands that are run in one project, with one environment.
+    is_commands: bool = False
     # What it calls itself, and the process behind it, if those are known.
     name: str | None = None
     pid: int | None = None

@@ -123,6 +123,8 @@ class Catalog:
         self.sources: dict[str, Registration] = {}
         # The entries that cannot be started for this client, each with the reason.
         self.refused: Mapping[str, str] = {}
+        # The label of its client's project, if that is a local one.
+        self.project = ""
         self._patience = patience
         self._own: dict[str, Registration] = {}
         self._first_tools_at: float | None = None
@@ -282,7 +284,7 @@ class Registration:
         # What takes its calls, which is a `Destination`.
         self.source = source
         # Its name in the store, where the servers that two projects call by one name must differ.
-        self.scope = self.name if project is None else f"{self.name}@{_label(project)}"
+        self.scope = self.name if project is None else f"{self.name}@{project_label(project)}"
         self.offer = Offer()
         self.has_listed = False
         # What it has said of itself while its first list is still on its way.
@@ -376,6 +378,7 @@ class Registration:
             catalog.refresh()
 
 
-def _label(project: Path) -> str:
+def project_label(project: Path) -> str:
+    """What a project is stored as. It tells two apart, but not where either is."""
     name = re.sub(r"[^\w-]", "_", project.name, flags=re.ASCII)
     return f"{name}-{hashlib.sha256(bytes(project)).hexdigest()[:6]}"

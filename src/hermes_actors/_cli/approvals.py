@@ -70,7 +70,7 @@ def _print_waiting(config: Path | None, *, as_json: bool) -> None:
     for question in waiting:
         wish = "wants to call" if question.kind == "call" else "is asked for input by"
         left = question.expires_at - time.time()
-        say(f"{question.id}  {question.agent} {wish} {question.tool}  ({left:.0f} s left)")
+        say(f"{question.id}  {question.agent} {wish} {question.what}  ({left:.0f} s left)")
         shown = spelled_out(json.dumps(question.details, indent=2, ensure_ascii=False))
         print(textwrap.indent(shown, "    "))
     if not waiting:
@@ -87,7 +87,7 @@ def _print_grants(revoke: str | None, config: Path | None, *, as_json: bool) -> 
     elif revoke is not None:
         print(f"Revoked {revoke}.")
     else:
-        columns = ["id", "agent", "tool", "granted_by"]
+        columns = ["id", "agent", "tool", "project", "granted_by"]
         rows = [[grant[key] for key in columns] for grant in grants]
         print_table(columns, rows, if_empty="No standing grants.")
 
@@ -120,12 +120,13 @@ def _decide(
         print_json(_as_record(question) | {"decision": decision})
     else:
         done = {"once": "Approved", "always": "Approved, from now on,", "deny": "Denied"}[decision]
-        say(f"{done} {question.tool} for {question.agent}.")
+        say(f"{done} {question.what} for {question.agent}.")
 
 
 def _as_record(question: Pending) -> Json:
     record = asdict(question, recurse=False)
     del record["subject"]
+    record["project"] = question.project
     record["arguments" if question.kind == "call" else "request"] = record.pop("details")
     return record
 

@@ -8,7 +8,7 @@ from .._catalog.catalog import Registration
 from .._catalog.rights import may_use_source
 from .._errors import CallError, RpcError
 from .._protocol import eras
-from .._protocol.codec import Json
+from .._protocol.codec import Json, as_object
 from .._protocol.jsonrpc import INTERNAL_ERROR
 from .backend import Backend
 
@@ -54,12 +54,14 @@ async def introduce(backend: Backend, caller: Caller) -> tuple[Json, Json]:
         )
     offer = source.offer if source.has_listed or source.greeting is None else source.greeting
     said = pins.instructions(source)
-    offered = {
-        "capabilities": eras.without_tasks(offer.capabilities) or {"tools": {"listChanged": True}}
-    }
-    return offer.info or ours | {"name": source.name}, offered | (
-        {"instructions": said} if said else {}
-    )
+    capabilities = eras.without_tasks(offer.capabilities) or {"tools": {"listChanged": True}}
+    if source.is_being_checked:  # A remembered list may need a correction, which it must heed.
+        lists = capabilities.keys() & eras.LISTS
+        capabilities = capabilities | {
+            it: as_object(capabilities[it]) | {"listChanged": True} for it in lists
+        }
+    offered = {"capabilities": capabilities} | ({"instructions": said} if said else {})
+    return offer.info or ours | {"name": source.name}, offered
 
 
 def _has_introduced_itself(source: Registration) -> bool:

@@ -118,6 +118,11 @@ class Sources:
         pool = self._clients.pools.get(source_name(name))
         if pool is None or not pool.logins:
             raise ConfigError(f"{name} has no login. Its entry needs a `url` and `auth: oauth`.")
+        if len(pool.logins) > 1:
+            raise ConfigError(
+                f"{name} has several logins, since its clients' entries differ. Run "
+                "`hermes-actors login` for it in the project that you mean."
+            )
         return next(iter(pool.logins.values()))
 
     @property

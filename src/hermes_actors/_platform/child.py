@@ -32,7 +32,9 @@ _INHERITED = frozenset(
     DISPLAY WAYLAND_DISPLAY XAUTHORITY DBUS_SESSION_BUS_ADDRESS""".split()  # noqa: SIM905
 )
 # The first four describe a shell and not its user. The others would open our store.
-_NEVER_INHERITED = ("_", "PWD", "OLDPWD", "SHLVL", "HERMES_ACTORS_STORE", "HERMES_ACTORS_STORE_KEY")
+# A shell changes these from one command to the next.
+SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
+_NEVER_INHERITED = (*SHELLS_OWN, "HERMES_ACTORS_STORE", "HERMES_ACTORS_STORE_KEY")
 # Windows programs that are started from WSL need these, which come in any letter case.
 _INHERITED_FOR_WINDOWS = frozenset(
     """ALLUSERSPROFILE APPDATA COMMONPROGRAMFILES COMMONPROGRAMFILES(X86) COMMONPROGRAMW6432

@@ -55,6 +55,8 @@ class _Listing:
     wanted: trio.Event | None = None
     was_given_stale: bool = False
     problems: set[str] = field(factory=set)
+    # The server's own answer to the latest fetch, if that was an error.
+    error: RpcError | None = None
 
 
 class Listings:
@@ -97,19 +99,25 @@ class Listings:
                 fetches[reader] = listing.wanted
                 if can_fetch and not listing.is_fetching:
                     listing.is_fetching = True
-                    self._background.start_soon(self._fetch, kind, reader, caller, listing)
+                    self._background.start_soon(
+                        self._fetch, kind, reader, sources[reader], caller, listing
+                    )
         # A client that has the one source is held up by no other.
         with trio.move_on_after(_FETCH_SECONDS if caller.catalog.only else _PATIENCE_SECONDS):
             for fetch in fetches.values():
                 await fetch.wait()
         for reader, fetch in fetches.items():
             listings[reader].was_given_stale |= not fetch.is_set()
+            if fresh and caller.catalog.only and (error := listings[reader].error):
+                raise error.with_traceback(None)
         listed = {it: listings[it].entries or [] if it in listings else [] for it in readers}
         if kind is not PROMPTS:
             return listed
         return {it: self._calls.pins.prompts(source, listed[it]) for it, source in sources.items()}
 
-    async def _fetch(self, kind: Kind, reader: Tool, asker: Caller, listing: _Listing) -> None:
+    async def _fetch(
+        self, kind: Kind, reader: Tool, source: Registration, asker: Caller, listing: _Listing
+    ) -> None:
         caller = Caller(principal=asker.principal, client=asker.client, session_id="listing")
 
         async def request_page(params: Json) -> Json:
@@ -118,22 +126,24 @@ class Listings:
         async def read() -> None:
             listed = await read_pages(request_page, kind.key, source=reader.source)
             listing.entries, problems = admit_entries(listed, kind.handle)
-            if kind is PROMPTS and (source := caller.catalog.sources.get(reader.source)):
+            if kind is PROMPTS:
                 self._calls.pins.see_prompts(source, listing.entries)
             for problem in problems - listing.problems:
                 logger.warning("%s: among its %s, %s", reader.source, kind.key, problem)
             listing.problems = problems
 
         while (done := listing.wanted) is not None:
-            listing.wanted, before = None, listing.entries or []
+            listing.wanted, listing.error, before = None, None, listing.entries or []
             try:
-                with trio.move_on_after(_FETCH_SECONDS), suppress(CallError, RpcError):
+                with trio.move_on_after(_FETCH_SECONDS), suppress(CallError):
                     await read()
+            except RpcError as error:
+                listing.error = error
             except Exception:  # A bug that one list runs into must cost only that list.
                 logger.exception("Failed to list the %s of %s", kind.key, reader.source)
             listing.entries = listing.entries or []
             if listing.was_given_stale and listing.entries != before:
-                caller.catalog.announce(ListChanged(reader.source, kind.capability))
+                source.announce(ListChanged(reader.source, kind.capability))
             listing.was_given_stale = False
             done.set()
         listing.is_fetching = False

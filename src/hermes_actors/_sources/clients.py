@@ -8,27 +8,27 @@ the configuration's as the gateway loaded them.
 import math
 import os
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Never
 
 import trio
-from attrs import define
+from attrs import define, evolve
 
 from .._addresses import source_name
 from .._calls.client import Ask, Client, Features, Writes
 from .._calls.steps.pins import Pins
-from .._catalog.catalog import Catalog
+from .._catalog.catalog import Catalog, project_label
 from .._catalog.rights import may_use_source
 from .._config.models import OWNER, Agent, Place, Servers
 from .._config.secrets import Secrets
 from .._errors import ConfigError, Overloaded
-from .._platform.child import inherited
+from .._platform.child import SHELLS_OWN, inherited
 from ..actors import ActorUnavailable, Context, Supervisor
 from .mcp.instance import Instance
 from .mcp.pool import Pool, Wish
-from .mcp.spec import instance_key, is_clients_own, spec_for
+from .mcp.spec import EVERYONE, agent_key, instance_key, is_clients_own, spec_for
 from .services import Services
 from .source import spawn_subtree
 
@@ -84,7 +84,7 @@ class Clients:
         self.local: dict[Client, None] = {}
         self._services, self._parent, self._pins, self._own = services, parent, pins, own
         self._agents: dict[tuple[str, str | None], Client] = {}
-        self._commands: dict[tuple[str, Path], Client] = {}
+        self._commands: dict[Hashable, Client] = {}
         # The top of the file, as the gateway's own place fills it in.
         self._top = Servers()
         self._seating = trio.StrictFIFOLock()
@@ -137,18 +137,19 @@ class Clients:
         return client
 
     async def of_commands(self, agent: str, place: Place) -> Client:
-        """Commands are one lasting client for each project, with the latest one's variables."""
-        key = agent, self._services.config.project_of(place.folder)
-        if (client := self._commands.pop(key, None)) is None:
-            catalog, name = Catalog(self._services.registry), "commands"
-            client = Client(
-                id=secrets.token_hex(4),
-                agent=agent,
-                catalog=catalog,
-                name=name,
-                on_gone=self._close,
-            )
-        self._commands[key], client.place = client, Place(key[1], place.environ)
+        """Commands with the same project and environment are one lasting client."""
+        place = Place(self._services.config.project_of(place.folder), place.environ)
+        variables = {k: v for k, v in place.environ.items() if k not in SHELLS_OWN}
+        key = agent, place.folder, frozenset(variables.items())
+        self._commands[key] = client = self._commands.pop(key, None) or Client(
+            id=secrets.token_hex(4),
+            agent=agent,
+            catalog=Catalog(self._services.registry),
+            place=place,
+            is_commands=True,
+            name="commands",
+            on_gone=self._close,
+        )
         if len(self._commands) > _MAX_COMMAND_CLIENTS:
             self._commands.pop(next(iter(self._commands))).release()
         await self._welcome(client)
@@ -161,7 +162,13 @@ class Clients:
             self._top = Servers(entries=config.servers, refused=config.refused)
             if self._own is not None:
                 self._top = await self._read(self._own)
-            await self._seat([*self._agents.values(), *self.local], is_reload=True)
+            await self._seat([*self._agents.values(), *self.local])
+            keys = {EVERYONE, *map(agent_key, [OWNER.name, *config.agents])}
+            for instance in [it for it in self.instances() if not it.clients]:
+                entries = (await self._common_in(instance.spec.project)).entries
+                entry = next((it for it in entries if it.name == instance.entry.name), None)
+                self.pools[instance.name].review(instance, entry if instance.key in keys else None)
+            self._prune()
 
     def on_roots_changed(self, client: Client) -> None:
         for pool in self.pools.values():
@@ -205,7 +212,7 @@ class Clients:
         if not self._seating.locked():  # Otherwise that seating may need a pool that is empty.
             self._prune()
 
-    async def _seat(self, clients: Iterable[Client], *, is_reload: bool = False) -> None:
+    async def _seat(self, clients: Iterable[Client]) -> None:
         wishes = {client: await self._find_wishes(client) for client in clients}
         for name in dict.fromkeys(name for each in wishes.values() for name in each):
             if name not in self.pools:
@@ -214,7 +221,7 @@ class Clients:
         # A client may have gone during those waits.
         present = {it: each for it, each in wishes.items() if not it.place or it in self.local}
         for name, pool in self.pools.items():
-            pool.reseat({it: each.get(name) for it, each in present.items()}, is_reload=is_reload)
+            pool.reseat({it: each.get(name) for it, each in present.items()})
         pools = list(self.pools.values())
         await self._pins.prepare([it.registration for it in self.instances()])
         for pool in pools:
@@ -232,11 +239,15 @@ class Clients:
         # A gateway that its owner has started has variables that are meant for all.
         environ = client.place.environ if self._own else {**os.environ, **client.place.environ}
         own = await self._read(Place(project, environ))
-        common = self._top
-        if own.of_project:
-            environ = self._own.environ if self._own else os.environ
-            common = _with_project(common, await self._read(Place(project, environ)))
-        return self._wishes(client, own, common)
+        client.catalog.project = project_label(project)
+        return self._wishes(client, own, await self._common_in(project if own.of_project else None))
+
+    async def _common_in(self, project: Path | None) -> Servers:
+        """The servers that are seen there, filled in with the gateway's variables."""
+        if project is None:
+            return self._top
+        environ = self._own.environ if self._own else os.environ
+        return _with_project(self._top, await self._read(Place(project, environ)))
 
     def _wishes(self, client: Client, own: Servers, common: Servers) -> dict[str, Wish]:
         """`own` is read with the client's variables, and `common` with the gateway's."""
@@ -251,12 +262,16 @@ class Clients:
             if (server := (mine if is_own else ours).get(name)) is not None:
                 project = client.project if name in own.of_project else config.scopes.get(name)
                 spec = spec_for(server, client, project, self._own)
-                wishes[short] = Wish(instance_key(server, client), spec)
+                wishes[short] = Wish(instance_key(spec, client), spec)
                 self._hide_secrets(spec.environ)
-            elif short in self.pools and (running := self.pools[short].wish_of(client)):
-                wishes[short] = running  # A mistake in an entry does not stop its server.
-            elif why := (own if is_own else common).refused.get(name):
+                continue
+            if why := (own if is_own else common).refused.get(name):
                 refused[name] = why
+            if short in self.pools and (running := self.pools[short].wish_of(client)):
+                # A mistake in an entry does not stop its server, nor keep a new rule from it.
+                server = running.spec.server.with_rules_of(known or running.spec.server)
+                wishes[short] = evolve(running, spec=evolve(running.spec, server=server))
+                refused |= {name: f"It runs as it was last started. {why}"} if why else {}
         others = {k: v for k, v in config.refused.items() if source_name(k) not in wishes}
         others = {k: v for k, v in others.items() if only in (None, source_name(k))}
         client.catalog.refused = others | refused
@@ -315,7 +330,7 @@ def _with_project(top: Servers, project: Servers) -> Servers:
 
 def _is_of(instance: Instance, agent: str, is_used: bool) -> bool:
     """One that the gateway has started for its own list is nobody's until it is used."""
-    is_shared = instance.entry.connection == "shared" or instance.listing.is_stateless
+    is_shared = instance.entry.connection == "shared" or instance.is_stateless
     theirs = (it for it in instance.clients if is_used or it.place is not None)
     return not is_shared and any(client.agent == agent for client in theirs)
 

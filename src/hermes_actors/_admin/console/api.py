@@ -118,6 +118,7 @@ async def waiting(core: Core, params: Json) -> Json:
     return {
         "questions": [
             asdict(question, recurse=False)
+            | {"project": question.project}
             | {"shown": _as_text(question.details), "left": question.expires_at - time.time()}
             for question in questions
         ],

@@ -30,7 +30,7 @@ from ..._store.tables.pins import hash_of
 from ...actors import Context
 from ..call import TOOLS_CALL, Call, Proceed
 from ..outcome import Outcome
-from .grants import Grants
+from .grants import Grants, project_of
 
 logger = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ class Approvals:
 
     async def _hold(self, call: Call, terms: Terms) -> None:
         with suppress(StoreError):
-            if await self._grants.cover(call.record.agent, call.tool, terms):
+            if await self._grants.cover(call, terms):
                 call.note("approved", "by a standing grant")
                 return
         seconds = self._live.config.settings.limits.approval_timeout_ms / 1000
@@ -172,7 +172,7 @@ class Approvals:
             details={},
             asked_at=(now := time.time()),
             expires_at=now + seconds,
-            subject=subject_of(call.tool),
+            subject=subject_of(call.tool) | {"project": project_of(call)},
         )
 
     async def _ask(self, call: Call, question: Pending, terms: Terms, details: Json) -> Verdict:
@@ -184,9 +184,7 @@ class Approvals:
         call.note("held", f"for a person, as {question.id}")
         outcome = None
         try:
-            verdict = await self._first_verdict(
-                question, terms, details, str(call.caller.client.project)
-            )
+            verdict = await self._first_verdict(question, terms, details, call.caller.client.id)
             with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
                 verdict = await self._store.writer.run(table.conclude, question, terms, verdict)
             outcome = verdict.decision
@@ -197,7 +195,7 @@ class Approvals:
         return verdict
 
     async def _first_verdict(
-        self, question: Pending, terms: Terms, details: Json, project: str
+        self, question: Pending, terms: Terms, details: Json, client: str
     ) -> Verdict:
         """The first that this gateway hears of. The store may have an earlier one."""
         verdicts: list[Verdict] = []
@@ -210,7 +208,7 @@ class Approvals:
         with trio.move_on_after(seconds) as scope:
             self._waiting[question.id] = settle
             try:
-                await self._publish(question, terms, details, project, settle)
+                await self._publish(question, terms, details, client, settle)
                 await trio.sleep_forever()
             finally:
                 del self._waiting[question.id]
@@ -221,14 +219,14 @@ class Approvals:
         question: Pending,
         terms: Terms,
         details: Json,
-        project: str,
+        client: str,
         settle: Callable[[Verdict], None],
     ) -> None:
         approver = self._approver if question.kind == "call" else None
         # A client can give up without a word, and send its call again. A program cancels instead.
         may_be_resent = question.kind == "call" and approver is None
         digest = (
-            hash_of([project, question.agent, question.tool, details]) if may_be_resent else None
+            hash_of([client, question.agent, question.tool, details]) if may_be_resent else None
         )
         try:
             await self._store.writer.run(table.ask, question, terms, digest)

@@ -11,6 +11,7 @@ from ..._store.store import Store
 from ..._store.tables import approvals as table
 from ..._store.tables.approvals import Terms
 from ..._store.tables.pins import hash_of
+from ..call import Call
 
 
 class Grants:
@@ -36,10 +37,11 @@ class Grants:
         basis = agent.token, _whereabouts(tool), tool.offered.digest
         return Terms(hash_of(basis), _origin(tool.config))
 
-    async def cover(self, agent: str, tool: Tool, terms: Terms) -> bool:
+    async def cover(self, call: Call, terms: Terms) -> bool:
         """Raises `StoreError`."""
         await self.review()
-        return await self._store.reader.run(table.is_granted, agent, tool.key, terms.basis)
+        wanted = call.record.agent, call.tool.key, terms.basis, project_of(call)
+        return await self._store.reader.run(table.is_granted, *wanted)
 
     def note_change(self) -> None:
         """The configuration, or a source's tools, may be other than they were."""
@@ -67,7 +69,8 @@ class Grants:
 
     def _reviewed(self, grant: Row, old: Terms) -> Terms | None:
         agent = {**self._live.config.agents, OWNER.name: OWNER}.get(grant["agent"])
-        tools = [tool for tool in self._registry.tools() if tool.key == grant["tool"]]
+        catalogs = [it for it in self._registry.catalogs if grant["project"] in ("", it.project)]
+        tools = [tool for it in catalogs for tool in it.tools() if tool.key == grant["tool"]]
         if grant["agent"] in self._live.config.locked_out:
             return old  # Its token may only be missing from this shell. Another would not fit.
         if agent is None:
@@ -76,6 +79,13 @@ class Grants:
         # Each client fills the entry in for itself, so the grant may fit only some of them.
         fitting = (it for tool in tools if old.basis in ("", (it := self.terms(agent, tool)).basis))
         return next(fitting, None) if tools else old
+
+
+def project_of(call: Call) -> str:
+    """A server that runs in its client's folder does other things in each project."""
+    entry = call.tool.entry
+    is_own = type(entry) is Server and entry.connection in ("per_client", "per_project")
+    return call.caller.catalog.project if is_own else ""
 
 
 def _origin(config: Config) -> str:

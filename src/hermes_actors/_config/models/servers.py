@@ -143,9 +143,13 @@ class Server:
 
     def differs_at_start(self, other: "Server") -> bool:
         """Whether they differ in what a running server has been started with, or told."""
+        return self.with_rules_of(other) != other
+
+    def with_rules_of(self, other: "Server") -> "Server":
+        """Take from `other` what a running server need not be told."""
         keys = ("policy", "trust", "pin", "lazy", "screen", "tools", "keeps_state")
         live: dict[str, Any] = {key: getattr(other, key) for key in keys}
-        return evolve(self, **live) != other
+        return evolve(self, **live)
 
 
 @frozen(kw_only=True)

@@ -23,12 +23,12 @@ from .adapter import Adapter
 from .connection import Connection
 from .connection_state import ConnectionState
 from .keepalive import Keepalive
-from .lifecycle import Event
+from .lifecycle import Event, State
 from .listing import Listing
 from .questions import Questions
 from .sending import after_any_login, send
 from .session import Session
-from .spec import Spec
+from .spec import EVERYONE, Key, Spec
 from .utilities import call_utility
 
 # Longer than a child's graces put together.
@@ -58,7 +58,8 @@ class Instance(Source[Server]):
         self.credentials = credentials
         # Whether it has had a call, as opposed to a request for a list.
         self.is_used = False
-        # The clients that list it, which its pool keeps.
+        # Its pool keeps these two: the key that has claimed it, and the clients that list it.
+        self.key: Key | None = None
         self.clients: dict[Client, None] = {}
         # Why its pool did not start it for its list, if it did not.
         self.refusal: str | None = None
@@ -84,6 +85,17 @@ class Instance(Source[Server]):
         return self.calls.count > 0 or not self.state.is_asleep
 
     @property
+    def is_starting(self) -> bool:
+        """Whether it is about to read its server's list."""
+        state = self.state
+        return bool(state.posted) or state.snapshot.state in (State.STARTING, State.WAKING)
+
+    @property
+    def is_stateless(self) -> bool:
+        """Whether its server kept no session, when it was last reached with this spec."""
+        return self.listing.is_stateless and self.listing.is_for(self.spec)
+
+    @property
     def is_spare(self) -> bool:
         """Whether it runs only for its list, which none of its clients needs it to keep fresh."""
         return not self.is_used and bool(self.clients) and all(it.is_thrifty for it in self.clients)
@@ -94,7 +106,8 @@ class Instance(Source[Server]):
         state = self.state
         is_plain = self.is_used and state.spec.server.supports_parallel_tool_calls
         is_plain = is_plain and call.caller.log_level is None and self.questions.is_settled
-        if is_plain and (session := state.live_session()):
+        session = state.live_session() if is_plain else None
+        if session and (self.key or session.is_stateless):
             return AtOnce(self.calls, partial(state.adapter.send, partial(self._send, session)))
         return self._checkout_in_turn(call)
 
@@ -153,6 +166,8 @@ class Instance(Source[Server]):
                     return ending_in(await after_any_login(self.credentials, found, call))
                 return ending_in(self._screened(found, call.caller))
             session = found
+            if self.key is None:  # A server that kept no sessions may have begun to.
+                self.admit(self, call.caller.client, not call.method.endswith("/list"))
         if call.caller.log_level is not None:
             await session.hear_logs(call.caller.log_level)
         if call.method == TOOLS_CALL:
@@ -204,6 +219,7 @@ class Instance(Source[Server]):
 
     async def start(self, parent: Supervisor) -> None:
         """Start one that has no pool."""
+        self.key = EVERYONE
         self.place_under(parent, self.name)
         if self.entry.lazy:
             await self.listing.recall(self.spec)
@@ -225,6 +241,12 @@ class Instance(Source[Server]):
                     self._connection.run, name="connection", stop_timeout=_STOP_SECONDS
                 )
                 subtree.spawn_nowait(self._keepalive.run, name="keepalive")
+
+    async def stop(self) -> None:
+        await self.calls.wait_idle()
+        async with self._spawning:  # Its subtree may be half made, and none is made after this.
+            self._place_in_tree = None
+        await super().stop()
 
     def restart(self, why: str, *, drain: bool) -> None:
         self.log.note(f"restarting: {why}")

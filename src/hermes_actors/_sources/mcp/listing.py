@@ -120,6 +120,13 @@ class Listing:
             self.publish()
         self.pristine = other.pristine
 
+    def borrow(self, other: "Listing") -> None:
+        """Offer what `other` does, until there is a list of its own."""
+        if not self._known:
+            self._known, self._warnings = other._known, other._warnings
+            self.forget_other_lists()
+            self.publish()
+
     def publish(self, *, is_news: bool = False) -> None:
         """Offer what is known, as the entry now filters it."""
         if (listed := self._known.get("tools")) is None:

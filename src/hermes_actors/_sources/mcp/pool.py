@@ -8,7 +8,9 @@ a list serves the first caller, and no two keys ever use one process.
 """
 
 import itertools
-from collections.abc import Callable, Hashable, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from typing import Never
 
 import trio
@@ -19,15 +21,18 @@ from ..._calls.destination import NEEDS_LOGIN, UNRESPONSIVE, SourceStatus
 from ..._config.models import OWNER, Server
 from ..._errors import Overloaded
 from ..._store.logins import LOCK_SECONDS
-from ...actors import Context, Supervisor
+from ...actors import ActorUnavailable, Context, Supervisor
 from ..oauth.credentials import Credentials, oauth
 from ..services import Services
 from .adapter import Adapter
 from .instance import Instance
-from .spec import Spec
+from .lifecycle import State
+from .spec import Key, Spec
 
 # How long a list that was read counts as current, so that no server is started to check it.
 _FRESH_SECONDS = 600
+# How often an instance that was refused for want of room is tried again.
+_RETRY_SECONDS = 1
 # A server's state is that of the instance whose own stands first here.
 _STATES = (
     *("parked", NEEDS_LOGIN, UNRESPONSIVE, "restarting"),
@@ -39,7 +44,7 @@ _STATES = (
 class Wish:
     """What a client needs of an instance: who may share it, and how it is started."""
 
-    key: str
+    key: Key
     spec: Spec
 
 
@@ -57,15 +62,15 @@ class Pool:
         make_room: Callable[[Instance, Client, bool], None],
     ) -> None:
         self.name, self.subtree = name, subtree
-        # Each with the key that has claimed it, or `None` while it is free.
-        self.instances: dict[Instance, str | None] = {}
+        self.instances: dict[Instance, None] = {}
         self.logins: dict[Hashable, Credentials] = {}
         self._services = services
         self._make_room = make_room
         self._seats: dict[Client, tuple[Instance, Wish]] = {}
         # Those that are new or changed, until `launch` has seen to their lists.
         self._unlaunched: dict[Instance, None] = {}
-        self._read_at: dict[str, float] = {}
+        # By fingerprint, until when the list that was last read counts as current.
+        self._fresh_until: dict[str, float] = {}
         self._leaving: set[Instance] = set()
         self._numbers = itertools.count(1)
 
@@ -79,18 +84,23 @@ class Pool:
     def unlaunched(self) -> list[Instance]:
         return list(self._unlaunched)
 
-    def reseat(self, wishes: Mapping[Client, Wish | None], *, is_reload: bool = False) -> None:
+    def reseat(self, wishes: Mapping[Client, Wish | None]) -> None:
         """Seat these clients anew. With no wish, a client leaves."""
         for instance in self.instances:
             if instance.clients and instance.clients.keys() <= wishes.keys():
                 self._reconfigure(instance, [it for c in instance.clients if (it := wishes[c])])
         for client, wish in wishes.items():
             self._seat(client, wish)
-        for instance, key in list(self.instances.items()):
-            # One that is shared may have state that the next client counts on.
-            outlives_clients = key and instance.entry.connection in ("shared", "per_agent")
-            if not instance.clients and (is_reload or not outlives_clients):
-                self._drop(instance)
+        self._drop_deserted()
+
+    def review(self, instance: Instance, entry: Server | None) -> None:
+        """After a reload, one that has outlived its clients stays only if it would start alike."""
+        if instance not in self.instances or instance.clients:
+            return
+        if entry is None or instance.entry.differs_at_start(entry):
+            self._drop(instance)
+        else:
+            instance.take_up(evolve(instance.spec, server=entry))
 
     async def recall(self) -> None:
         """Give the new instances the lists that the store remembers."""
@@ -103,14 +113,16 @@ class Pool:
         """Start each new instance whose list is unknown, or is to be checked."""
         while self._unlaunched:
             del self._unlaunched[instance := next(iter(self._unlaunched))]
-            if not instance.is_running and not self._may_sleep(instance):
-                self._start(instance)
+            if not instance.is_running:
+                self._copy_list_to(instance)
+                if not self._may_sleep(instance):
+                    self._start(instance)
             await instance.spawn_actors()
 
     def restart(self, why: str, wanted: Callable[[Instance], bool]) -> None:
         """Restart those that run. If none does, one is started, which shows whether it can be."""
         chosen = [it for it in self.instances if it.state.actor and wanted(it)]
-        self._read_at.clear()
+        self._fresh_until.clear()
         for instance in [it for it in chosen if it.is_running] or chosen[:1]:
             instance.restart(why, drain=False)
 
@@ -136,7 +148,7 @@ class Pool:
 
     def _reconfigure(self, instance: Instance, wishes: list[Wish]) -> None:
         """An instance takes up a changed entry in place, so that its calls in flight can finish."""
-        key, old = self.instances[instance], instance.spec
+        key, old = instance.key, instance.spec
         for new in (wish.spec for wish in wishes if key in (None, wish.key)):
             keeps_login = _login_key(new.server) == _login_key(old.server)
             if new.server != old.server and new.project == old.project and keeps_login:
@@ -146,8 +158,40 @@ class Pool:
             return
 
     def _seat(self, client: Client, wish: Wish | None) -> None:
-        found = None if wish is None else self._find(wish, client) or self._add(wish, client)
-        self._move(client, wish, found)
+        if wish is None:
+            self._move(client, None, None)
+            return
+        old, found = self.seat_of(client), self._find(wish, client)
+        if found and found is not old and found.key is None and client.place is not None:
+            # Going direct, this client would start the server now, and see it as it is now.
+            self._unlaunched[found] = None
+            if found.state.snapshot.state is State.DOWN:
+                found.restart("a new client has come", drain=True)
+        self._move(client, wish, found or self._add(wish, client))
+
+    def _send_away(self, instance: Instance, clients: Iterable[Client]) -> None:
+        """Find them other seats if they need that. They keep their list until there is a newer."""
+        for client in list(clients):
+            wish = self._seats[client][1]
+            new = self._find(wish, client) or self._add(wish, client)
+            if new.listing.is_for(new.spec):
+                self._unlaunched.pop(new, None)  # It has been checked as far as the old one was.
+            elif new is not instance:
+                new.listing.borrow(instance.listing)
+                self._launch_soon(new)
+            self._move(client, wish, new)
+        self._drop_deserted()
+
+    def _launch_soon(self, instance: Instance, delay: float = 0) -> None:
+        async def launch(ctx: Context[Never]) -> None:
+            ctx.ready()
+            await trio.sleep(delay)
+            if instance in self.instances and instance.clients:
+                self._unlaunched[instance] = None
+                await self.launch()
+
+        with suppress(ActorUnavailable):
+            self.subtree.spawn_nowait(launch, restart="temporary")
 
     def _move(self, client: Client, wish: Wish | None, new: Instance | None) -> None:
         old = self.seat_of(client)
@@ -167,12 +211,12 @@ class Pool:
             spec = instance.spec
             if (spec.server, spec.project) != (wish.spec.server, wish.spec.project):
                 return False
-            if (key := self.instances[instance]) is not None:
-                return key == wish.key
+            if instance.key is not None:
+                return instance.key == wish.key
             return spec == wish.spec or _serves_all(instance, wish.spec)
 
         def preference(instance: Instance) -> tuple[bool, bool]:
-            return self.instances[instance] is None, client not in instance.clients
+            return instance.key is None, client not in instance.clients
 
         return min(filter(fits, self.instances), key=preference, default=None)
 
@@ -181,40 +225,37 @@ class Pool:
         instance.admit = self._admit
         instance.listing.on_pristine = lambda: self._share_list(instance)
         instance.place_under(self.subtree, f"instance {next(self._numbers)}")
-        if sibling := next((it for it in self.instances if it.listing.is_for(wish.spec)), None):
-            instance.listing.copy(sibling.listing)
+        self._copy_list_to(instance)
         self.instances[instance] = None
-        if sibling is None or client.place is not None:
+        if not instance.listing.is_for(wish.spec) or client.place is not None:
             self._unlaunched[instance] = None
         return instance
 
     def _admit(self, instance: Instance, client: Client, is_use: bool) -> None:
-        is_claim = is_use and not instance.is_used and instance in self.instances
+        is_claim = is_use and instance.key is None and client in instance.clients
         if is_claim or not instance.is_running:
             self._make_room(instance, client, is_use)
-        if not is_claim:
+        if not is_claim or instance.is_stateless:  # It keeps nothing, so it stays free for all.
             return
-        if instance.listing.is_stateless:  # It keeps nothing, so it stays free for all.
-            return
-        self.instances[instance] = key = self._seats[client][1].key
+        instance.key = key = self._seats[client][1].key
         instance.listing.is_private = instance.entry.connection != "shared"
-        for other in list(instance.clients):
-            if (wish := self._seats[other][1]).key != key:
-                self._seat(other, wish)
-                self._unlaunched.pop(self._seats[other][0], None)
+        self._send_away(instance, (it for it in instance.clients if self._seats[it][1].key != key))
+
+    def _copy_list_to(self, instance: Instance) -> None:
+        sibling = next((it for it in self.instances if it.listing.is_for(instance.spec)), None)
+        if sibling and not instance.listing.is_for(instance.spec):
+            instance.listing.copy(sibling.listing)
 
     def _may_sleep(self, instance: Instance) -> bool:
         spec = instance.spec
         siblings = [it for it in self.instances if it.spec.fingerprint == spec.fingerprint]
-        if sibling := next((it for it in siblings if it.listing.is_for(spec)), None):
-            if not instance.listing.is_for(spec):
-                instance.listing.copy(sibling.listing)
-        elif not instance.listing.is_for(spec):
-            # A list that is out of date is corrected by whichever of them runs.
-            return instance.registration.has_listed and any(it.is_running for it in siblings)
-        is_fresh = trio.current_time() < self._read_at.get(spec.fingerprint, float("-inf"))
-        is_checked = any(it.is_running for it in siblings) or (is_fresh and instance.is_spare)
-        return spec.server.lazy or is_checked
+        # Whichever of them lists next corrects the others.
+        is_being_read = any(it.is_starting for it in siblings)
+        if not instance.listing.is_for(spec):
+            return instance.registration.has_listed and is_being_read
+        is_fresh = trio.current_time() < self._fresh_until.get(spec.fingerprint, -math.inf)
+        may_wait = instance.is_spare or any(it.is_running for it in siblings)
+        return spec.server.lazy or is_being_read or (is_fresh and may_wait)
 
     def _start(self, instance: Instance) -> None:
         try:
@@ -222,7 +263,10 @@ class Pool:
         except Overloaded as error:
             instance.refusal = f"is not started. {error.message}"
             instance.registration.stop_expecting()
+            if not instance.listing.is_for(instance.spec):  # No call could ever start it.
+                self._launch_soon(instance, _RETRY_SECONDS)
             return
+        instance.refusal = None
         if instance.listing.is_for(instance.spec) and instance.listing.is_kept:
             instance.registration.is_being_checked = True  # Nobody waits for that to list.
             instance.state.wake()
@@ -233,17 +277,20 @@ class Pool:
     def _share_list(self, instance: Instance) -> None:
         """What one instance has listed corrects the others that are asleep."""
         now = trio.current_time()
-        self._read_at = {key: until for key, until in self._read_at.items() if until > now}
-        self._read_at[instance.spec.fingerprint] = now + _FRESH_SECONDS
+        self._fresh_until = {key: it for key, it in self._fresh_until.items() if it > now}
+        self._fresh_until[instance.spec.fingerprint] = now + _FRESH_SECONDS
         for other in self.instances:
             if other.state.is_asleep and instance.listing.is_for(other.spec):
                 other.listing.copy(instance.listing)
-        if instance.listing.is_stateless and instance in self.instances:
+        if instance in self.instances and instance.is_stateless:
             self._merge_stateless(instance.spec)
+        elif instance.key is None:  # It may have been stateless, and served clients of every kind.
+            misfits = [it for it in instance.clients if self._seats[it][1].spec != instance.spec]
+            self._send_away(instance, misfits)
 
     def _merge_stateless(self, spec: Spec) -> None:
         """Clients that came before the server was known to keep nothing have an instance each."""
-        alike = [it for it, key in self.instances.items() if key is None and _serves_all(it, spec)]
+        alike = [it for it in self.instances if it.key is None and _serves_all(it, spec)]
         alike.sort(key=lambda it: not it.is_used)
         for spare in [it for it in alike[1:] if not it.is_used]:
             for client in list(spare.clients):
@@ -271,6 +318,13 @@ class Pool:
         # A refresh is never cut off, so a stop waits for as long as the lock may be held.
         credentials.ref = self.subtree.spawn_nowait(oauth, credentials, stop_timeout=LOCK_SECONDS)
         return credentials
+
+    def _drop_deserted(self) -> None:
+        for instance in list(self.instances):
+            # One that is shared may have state that the next client counts on.
+            is_common = instance.entry.connection in ("shared", "per_agent")
+            if not instance.clients and not (instance.key and is_common):
+                self._drop(instance)
 
     def _drop(self, instance: Instance) -> None:
         async def drain(ctx: Context[Never]) -> None:
@@ -314,7 +368,7 @@ def _serves_all(instance: Instance, spec: Spec) -> bool:
         spec.project,
         _is_legacy(spec),
     )
-    return is_alike and instance.listing.is_stateless
+    return is_alike and instance.is_stateless
 
 
 def _is_legacy(spec: Spec) -> bool:

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +12,25 @@ from attrs import field, frozen
 from ..._calls.client import Client, Features
 from ..._config.models import Place, Server, Surface
 from ..._platform.child import inherited
+
+# Terminals, desktops and hosts set these anew for each window, and they say nothing of a server.
+_PASSING = re.compile(
+    r"(TERM|COLORTERM|ITERM|TMUX|KITTY|WEZTERM|ALACRITTY|GHOSTTY|KONSOLE|GNOME_TERMINAL|ZELLIJ|WT"
+    r"|SSH|XDG_SESSION|VSCODE|CURSOR|ZED|CLAUDE_CODE|CODEX|DBUS|WSL|XPC|STARSHIP|ATUIN)(_.*)?"
+    r"|STY|WINDOWID|(WAYLAND_)?DISPLAY|XAUTHORITY|GPG_TTY|COLUMNS|LINES|SECURITYSESSIONID"
+    r"|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|GIO_LAUNCHED_DESKTOP_FILE_PID"
+)
+
+
+@frozen
+class Key:
+    """Clients with equal keys use the same instance."""
+
+    holder: Hashable
+    label: str = field(eq=False)
+
+
+EVERYONE = Key(None, "all clients")
 
 
 @frozen
@@ -35,17 +55,28 @@ class Spec:
         tables = sorted(server.env.items()), sorted(server.headers.items())
         parts = (server.command, server.args, str(server.cwd), server.url, server.protocol, tables)
         hermes = (str(server.home), server.python) if isinstance(server, Surface) else ()
-        local = (self.folder, self.features) if self.folder or self.features else ()
+        lasting = sorted(it for it in self.environ.items() if not _PASSING.fullmatch(it[0]))
+        local = (self.folder, self.features, lasting) if self.folder or self.features else ()
         return hashlib.sha256(ascii((*parts, *hermes, *local)).encode()).hexdigest()
 
 
-def instance_key(server: Server, client: Client) -> str:
-    """Clients with the same key use the same instance. Off this machine, a client is its agent."""
-    if server.connection == "shared":
-        return "all clients"
-    if server.connection == "per_agent" or client.project is None:
-        return f"agent {client.agent}"
-    return f"project {client.project}" if server.connection == "per_project" else str(client)
+def agent_key(agent: str) -> Key:
+    return Key(agent, f"agent {agent}")
+
+
+def instance_key(spec: Spec, client: Client) -> Key:
+    """Off this machine, a client is its agent."""
+    connection = spec.server.connection
+    if connection == "shared":
+        return EVERYONE
+    if connection == "per_agent" or client.project is None:
+        return agent_key(client.agent)
+    if connection == "per_project":
+        return Key(client.project, f"project {client.project}")
+    if client.is_commands:  # They go on with one server for as long as it would be started alike.
+        holder = client.agent, client.project, frozenset(spec.environ.items())
+        return Key(holder, f"commands ({client.project.name})")
+    return Key(client, str(client))
 
 
 def is_clients_own(server: Server, client: Client) -> bool:

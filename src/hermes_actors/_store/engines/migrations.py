@@ -133,9 +133,10 @@ _TERMS_OF_GRANTS = (
         granted_at DOUBLE PRECISION NOT NULL,
         basis TEXT NOT NULL,
         origin TEXT NOT NULL,
-        PRIMARY KEY (agent, tool, origin)
+        project TEXT NOT NULL,
+        PRIMARY KEY (agent, tool, origin, project)
     )""",
-    "INSERT INTO grants_on_terms SELECT *, '', '' FROM grants",
+    "INSERT INTO grants_on_terms SELECT *, '', '', '' FROM grants",
     "DROP TABLE grants",
     "ALTER TABLE grants_on_terms RENAME TO grants",
 )

@@ -41,6 +41,15 @@ class Pending:
     # What the tool is, by which an agent's right to see the question is judged.
     subject: dict[str, Any]
 
+    @property
+    def project(self) -> str:
+        """The label of the project, if the call would run on an instance of that project's."""
+        return str(self.subject.get("project", ""))
+
+    @property
+    def what(self) -> str:
+        return f"{self.tool} in {self.project}" if self.project else self.tool
+
 
 @frozen
 class Terms:
@@ -163,13 +172,15 @@ def close(db: Connection, outcomes: Mapping[str, Decision | None]) -> None:
                 revoke(db, approval)
 
 
-def is_granted(db: Connection, agent: str, tool: str, basis: str) -> bool:
-    query = "SELECT 1 FROM grants WHERE agent = ? AND tool = ? AND basis = ?"
-    return bool(db.rows(query, agent, tool, basis))
+def is_granted(db: Connection, agent: str, tool: str, basis: str, project: str) -> bool:
+    """A grant with no project holds in all of them."""
+    query = "SELECT 1 FROM grants WHERE agent = ? AND tool = ? AND basis = ? AND project IN (?, '')"
+    return bool(db.rows(query, agent, tool, basis, project))
 
 
 def grants(db: Connection) -> list[Row]:
-    return db.rows("SELECT id, agent, tool, granted_by, granted_at FROM grants ORDER BY granted_at")
+    columns = "id, agent, tool, project, granted_by, granted_at"
+    return db.rows(f"SELECT {columns} FROM grants ORDER BY granted_at")
 
 
 def grants_under(db: Connection, origin: str) -> list[Row]:
@@ -194,11 +205,12 @@ def _record(db: Connection, question: Pending, terms: Terms, verdict: Verdict) -
     )
     if verdict.decision == "always":
         db.execute(
-            """INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (agent, tool, origin)
+            """INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (agent, tool, origin, project)
             DO UPDATE SET id = excluded.id, granted_by = excluded.granted_by,
             granted_at = excluded.granted_at, basis = excluded.basis""",
             *(question.id, question.agent, question.tool, verdict.by, time.time()),
-            *(terms.basis, terms.origin),
+            *(terms.basis, terms.origin, question.project),
         )
 
 

@@ -57,8 +57,9 @@ function take(questions, decisions) {
 
 function card(it) {
   const isCall = it.kind === "call";
+  const tool = it.project ? `${it.tool} in ${it.project}` : it.tool;
   return h("article.card", { "data-key": it.id },
-    h("h2", {}, isCall ? `${it.agent} wants to call ${it.tool}` : `${it.tool} asks ${it.agent} for input`),
+    h("h2", {}, isCall ? `${it.agent} wants to call ${tool}` : `${tool} asks ${it.agent} for input`),
     h("p.muted.line", {}, it.isOpen && `${lasted(Math.max(1, Math.round(it.left)))} left`, h("span", { role: "status" }, ending(it))),
     h("fieldset", { disabled: !it.isOpen }, isCall ? heldCall(it) : request(it)));
 }

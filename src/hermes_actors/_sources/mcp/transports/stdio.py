@@ -41,6 +41,8 @@ async def open_stdio(session: Session) -> AsyncIterator[None]:
     is_contained = server.isolation.type == "container"  # Our folders mean nothing in there.
     if not is_contained and os.sep not in command:
         command = shutil.which(for_the_system(command), path=os.pathsep.join(folders)) or command
+    if server.cwd is None and cwd and not await trio.Path(cwd).is_dir():
+        raise Outage("could not be started: its client's folder is gone")  # That is never logged.
     launch = Launch(
         argv=[command, *server.args], env=env, base=environ, cwd=server.cwd if is_contained else cwd
     )

@@ -8,5 +8,6 @@ pipes        the line pump, and stdin and stdout
 sockets      Unix sockets
 locks        file locks
 process      our own signals, and detaching; `limits` has our resource limits
+allocator    the C library's allocator
 terminal     the person's terminal and browser
 """

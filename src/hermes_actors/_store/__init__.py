@@ -2,7 +2,7 @@
 
 engines     the two databases, behind one interface
 tables      the queries
-leases      which gateways in a home are alive
+leases      which gateways in a home are alive; `running` has those that take commands
 logins      in files, or encrypted in PostgreSQL by `shared_logins`
 copying     from a home to PostgreSQL
 store       all of these together, for one gateway

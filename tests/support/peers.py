@@ -49,8 +49,62 @@ def time_server():
     return [_installed("python/bin/mcp-server-time", "mcp-server-time")]
 
 
+def git_server():
+    require(shutil.which("git"), "git is not installed")
+    return [_installed("servers/bin/mcp-server-git", "mcp-server-git")]
+
+
+def sqlite_server(database):
+    program = _installed("sqlite/bin/mcp-server-sqlite", "mcp-server-sqlite")
+    return [program, "--db-path", str(database)]
+
+
+def stateful_server(database):
+    python = _installed("servers/bin/python", "FastMCP")
+    return [python, str(ROOT / "tests/peers/stateful.py"), str(database)]
+
+
+def _agents_program(path):
+    return [node(), _installed(f"agents/node_modules/{path}", "/".join(path.split("/")[:2]))]
+
+
+def playwright_server():
+    """Its browser calls home, so run it in `namespace`."""
+    require(chromium := shutil.which("chromium"), "Chromium is not installed")
+    flags = ["--headless", "--isolated", "--no-sandbox", "--executable-path", chromium]
+    return [*_agents_program("@playwright/mcp/cli.js"), *flags]
+
+
+def claude_code():
+    """It calls home, so run it in `namespace`."""
+    return _agents_program("@anthropic-ai/claude-code/cli-wrapper.cjs")
+
+
+def codex():
+    """It calls home, so run it in `namespace`."""
+    return _agents_program("@openai/codex/bin/codex.js")
+
+
 def bubblewrap():
     require(shutil.which("bwrap"), "bubblewrap is not installed")
+
+
+def namespace(home):
+    """The words to put before a command, so that it has no network but a loopback of its own.
+
+    It gets none of our variables, can write only in `home`, and leaves no process behind.
+    """
+    bubblewrap()
+    words = [
+        *("bwrap", "--unshare-net", "--unshare-pid", "--die-with-parent", "--clearenv"),
+        *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
+        *("--tmpfs", "/tmp", "--tmpfs", "/run"),
+        *("--ro-bind", ROOT, ROOT, "--bind", home, home, "--chdir", ROOT),
+        *("--setenv", "HOME", home, "--setenv", "PATH", "/usr/local/bin:/usr/bin:/bin"),
+    ]
+    trial = subprocess.run([*words, "true"], capture_output=True, text=True)
+    require(trial.returncode == 0, f"A network namespace cannot be had: {trial.stderr.strip()}")
+    return [*map(str, words)]
 
 
 def container_image():

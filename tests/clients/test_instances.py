@@ -123,6 +123,34 @@ async def test_an_instance_speaks_its_clients_era_and_has_its_capabilities(rig, 
     assert first["capabilities"] == apps | {"elicitation": {}}
 
 
+@pytest.mark.parametrize(
+    ("source", "keys", "may"),
+    [
+        ("one", {}, True),
+        (None, {}, False),
+        ("one", {"elicitation": {"allow_url": False}}, False),
+        ("one", {"connection": "shared"}, False),
+    ],
+)
+async def test_a_client_that_sees_a_server_as_itself_may_be_sent_to_a_url(
+    rig, shop, source, keys, may
+):
+    options = {
+        "answers": {ELICIT: answering({"action": "accept"})},
+        "capabilities": {"elicitation": {"form": {}, "url": {}}},
+    }
+    url = {"mode": "url", "url": "https://example.invalid/", "message": "Log in"}
+    prefix = "" if source else "one."
+    async with (
+        open_idle_gateway(rig, one=rig.server().entry(**keys)) as gateway,
+        open_local(gateway, shop, source=source, **options) as client,
+    ):
+        told = (await client.call(f"{prefix}whoami"))["structuredContent"]["capabilities"]
+        asked = await client.call(f"{prefix}ask", method=ELICIT, params=url)
+    assert ("url" in told["elicitation"]) == may
+    assert asked["structuredContent"] == {"result": {"action": "accept" if may else "cancel"}}
+
+
 async def test_a_server_gets_its_own_clients_roots_and_their_changes(rig, shop):
     def with_root(uri):
         return {"answers": {"roots/list": answering({"roots": [{"uri": uri}]})}}

@@ -42,7 +42,8 @@ class Sampling:
 class Elicitation:
     enabled: bool = True
     timeout: Annotated[float, Bounds(floor=1)] = 300
-    allow_url: bool = False
+    # If this is not set, it is off but for a client that sees the server as itself.
+    allow_url: bool | None = None
 
 
 @frozen(kw_only=True)

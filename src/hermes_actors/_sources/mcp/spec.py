@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from ..._calls.client import Client, Features
 from ..._config.models import Place, Server, Surface
 from ..._platform.child import inherited
+from ..._protocol.codec import as_object
 
 
 @frozen
@@ -36,7 +37,8 @@ class Spec:
         parts = (server.command, server.args, str(server.cwd), server.url, server.protocol, tables)
         hermes = (str(server.home), server.python) if isinstance(server, Surface) else ()
         local = (self.folder, self.features) if self.folder or self.features else ()
-        return hashlib.sha256(ascii((*parts, *hermes, *local)).encode()).hexdigest()
+        urls = ("allow_url",) if self.features and server.elicitation.allow_url else ()
+        return hashlib.sha256(ascii((*parts, *hermes, *local, *urls)).encode()).hexdigest()
 
 
 def instance_key(server: Server, client: Client) -> str:
@@ -61,6 +63,8 @@ def spec_for(server: Server, client: Client, project: Path | None, own: Place | 
         folder, environ = client.project, client.place.environ
         if server.connection == "per_client":
             folder, features = client.place.folder, client.features
+            if server.elicitation.allow_url is None and _vets_urls(client):
+                server = evolve(server, elicitation=evolve(server.elicitation, allow_url=True))
     has_roots = features is not None and "roots" in features.capabilities and not server.roots
     is_a_program = server.command is not None
     return Spec(
@@ -71,3 +75,9 @@ def spec_for(server: Server, client: Client, project: Path | None, own: Place | 
         features,
         client.id if has_roots else None,
     )
+
+
+def _vets_urls(client: Client) -> bool:
+    """Whether it can tell its user which server wants a URL opened, as it would directly."""
+    modes = as_object(client.capabilities.get("elicitation"))
+    return client.catalog.only is not None and "url" in modes

@@ -122,6 +122,8 @@ def measure(user: User) -> tuple[Counter[str], Counter[str]]:
         for name, clients in editors.items():  # What was saved must not have cost a tool.
             use(clients, user.home / name)
         samples.append(megabytes())
+        parts = Counter(part_of(psutil.Process(pid)) for pid in survivors())
+        progress(f"Processes once settled: {dict(parts)}")
         return max(samples, key=Counter.total), samples[-1]
 
 

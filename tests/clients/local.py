@@ -45,7 +45,7 @@ async def open_idle_gateway(rig, settings=None, /, **entries):
 
 @asynccontextmanager
 async def open_local(
-    gateway, cwd, *, env=(), source=None, agent=None, capabilities=None, **options
+    gateway, cwd, *, env=(), source=None, agent=None, pid=None, capabilities=None, **options
 ):
     async def send(message):
         conversation.peer.receive(json.loads(json.dumps(message)))
@@ -57,7 +57,7 @@ async def open_local(
 
     core, outbox = gateway._core, Outbox()
     backend = Backend(core.clients, core.calls, core.relay, core.sources.statuses, "test")
-    arrival = Arrival(place=Place(cwd, os.environ | dict(env)), source=source)
+    arrival = Arrival(place=Place(cwd, os.environ | dict(env)), source=source, pid=pid)
     async with trio.open_nursery() as nursery:
         client = Client(send, nursery, **options)
         client.capabilities |= capabilities or {}

@@ -282,8 +282,8 @@ async def test_approvals_tell_clients_apart_and_grants_projects(rig, mirror, sho
 
     async with (
         open_idle_gateway(rig, one=mirror(approval="required")) as gateway,
-        open_local(gateway, shop) as a,
-        open_local(gateway, shop) as twin,
+        open_local(gateway, shop, pid=1) as a,
+        open_local(gateway, shop, pid=2) as twin,
         open_local(gateway, blog) as b,
     ):
         core = gateway._core

@@ -1,5 +1,6 @@
 """Run under Valgrind by `test_growth.py`. Each piece of work gets a process, and so a count."""
 
+import gc
 import json
 import os
 import re
@@ -62,6 +63,7 @@ def in_a_process(work, text):
 
 
 if __name__ == "__main__":
+    gc.disable()  # A collection would fall into one of the counts by chance.
     pids = {}
     for work, units in CASES.items():
         for unit in units:

@@ -1,6 +1,7 @@
 """Work on hostile text grows in step with its length. It is counted, so no clock is involved."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -20,7 +21,7 @@ def test_hostile_text_takes_linear_work(tmp_path):
     counter = ["valgrind", "--tool=cachegrind", "--cache-sim=no", f"--log-file={tmp_path}/%p"]
     program = [sys.executable, Path(__file__).with_name("count_instructions.py")]
     command = [*counter, "--cachegrind-out-file=/dev/null", *program]
-    pids = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    pids = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": "0"}))
 
     def instructions(pid):
         return int(

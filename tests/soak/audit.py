@@ -113,8 +113,8 @@ class Audit:
             if action == "write":
                 self._writes[line] = runs, whose, outcome
         is_excused = self.was_hit(source.name, began) or self.was_hit(front, began)
-        if failure and failure.code == "state_reset":  # A client learns of it at its next write.
-            is_excused = any(it in self._last_fault for it in (source.name, front))
+        if failure and "state_reset: " in failure.text:  # A client learns of it at its next write.
+            is_excused |= any(it in self._last_fault for it in (source.name, front))
         self.untouched_calls += not is_excused
         if failure is None:
             self._served_at[front] = max(self._served_at[front], began)

@@ -6,7 +6,9 @@ from contextlib import asynccontextmanager, suppress
 import psutil
 import trio
 
-VALIDATOR = "/schema_errors.py"
+from hermes_actors._schemas import problems
+
+VALIDATOR = problems.__file__
 
 
 class Program:

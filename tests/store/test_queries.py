@@ -63,8 +63,8 @@ def test_any_text_can_be_stored_and_found_again(run):
     )
     run(approvals.ask, asked, approvals.Terms(ODD, ODD), ODD)
     run(approvals.conclude, asked, approvals.Terms(ODD, ODD), approvals.Verdict("always", ODD))
-    assert run(approvals.is_granted, ODD, ODD, ODD)
-    assert not run(approvals.is_granted, ODD, "a", ODD)
+    assert run(approvals.is_granted, ODD, ODD, ODD, ODD)
+    assert not run(approvals.is_granted, ODD, "a", ODD, ODD)
     run(listings.save, ODD, "old", {})
     run(listings.save, ODD, "new", {ODD: ODD})
     assert [run(listings.load, ODD, it) for it in ("old", "new")] == [None, {ODD: ODD}]

@@ -182,9 +182,10 @@ class Approvals:
             return Verdict("deny", "the gateway, because over 1 MB is too much to show a person")
         question = evolve(question, details=self._redactor.for_approver(details))
         call.note("held", f"for a person, as {question.id}")
-        outcome = None
+        # A host is known by its process, since it may send the call again through a new link.
+        outcome, sender = None, f"{call.caller.client.pid} {call.caller.client.project}"
         try:
-            verdict = await self._first_verdict(question, terms, details, call.caller.client.id)
+            verdict = await self._first_verdict(question, terms, details, sender)
             with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
                 verdict = await self._store.writer.run(table.conclude, question, terms, verdict)
             outcome = verdict.decision
@@ -195,7 +196,7 @@ class Approvals:
         return verdict
 
     async def _first_verdict(
-        self, question: Pending, terms: Terms, details: Json, client: str
+        self, question: Pending, terms: Terms, details: Json, sender: str
     ) -> Verdict:
         """The first that this gateway hears of. The store may have an earlier one."""
         verdicts: list[Verdict] = []
@@ -208,7 +209,7 @@ class Approvals:
         with trio.move_on_after(seconds) as scope:
             self._waiting[question.id] = settle
             try:
-                await self._publish(question, terms, details, client, settle)
+                await self._publish(question, terms, details, sender, settle)
                 await trio.sleep_forever()
             finally:
                 del self._waiting[question.id]
@@ -219,14 +220,14 @@ class Approvals:
         question: Pending,
         terms: Terms,
         details: Json,
-        client: str,
+        sender: str,
         settle: Callable[[Verdict], None],
     ) -> None:
         approver = self._approver if question.kind == "call" else None
         # A client can give up without a word, and send its call again. A program cancels instead.
         may_be_resent = question.kind == "call" and approver is None
         digest = (
-            hash_of([client, question.agent, question.tool, details]) if may_be_resent else None
+            hash_of([sender, question.agent, question.tool, details]) if may_be_resent else None
         )
         try:
             await self._store.writer.run(table.ask, question, terms, digest)

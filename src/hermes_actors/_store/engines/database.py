@@ -31,7 +31,7 @@ class Database:
         self._connection: Connection | None = None
         self._lock = threading.Lock()
         self._thread = trio.CapacityLimiter(1)
-        self._is_stale = False
+        self._is_stale = self._is_closed = False
         self._damage: str | None = None
 
     @property
@@ -63,12 +63,16 @@ class Database:
             except Damaged as error:
                 self._damage = str(error)
                 raise
+            finally:
+                if self._is_closed:
+                    self._drop()
 
     def reconnect_soon(self) -> None:
         self._is_stale = True
 
     def close(self) -> None:
-        """A query that is stuck keeps the connection, which is then closed when it is collected."""
+        """A query that is still running, or was abandoned before it began, closes it in the end."""
+        self._is_closed = True
         if self._lock.acquire(timeout=0.1):
             self._drop()
             self._lock.release()

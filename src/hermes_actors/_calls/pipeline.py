@@ -1,6 +1,6 @@
 """The one list of steps that every call goes down, whatever its front and its source."""
 
-from functools import partial
+import inspect
 
 from .._catalog.catalog import Registry
 from .._catalog.names import name_within
@@ -72,9 +72,7 @@ class Pipeline:
             self.concurrency,  # Starts the call's timeout, and waits for a place.
             self.breakers,  # Spares a tool that keeps giving no answer.
         ]
-        self._proceed: Proceed = self.attempts  # Sends it, and again where that is safe.
-        for step in reversed(steps):
-            self._proceed = partial(step, proceed=self._proceed)
+        self._proceed = _chained(steps, self.attempts)  # That sends it, and again where it is safe.
 
     async def call_tool(self, name: str, params: Json, caller: Caller) -> Json:
         """Call the tool with this listed name or address. `params` are those of `tools/call`."""
@@ -101,3 +99,12 @@ class Pipeline:
         while not call.is_current:
             call = await self.approvals.obtain(await self.rights.check(call))
         return call
+
+
+def _chained(steps: list[Step], last: Proceed) -> Proceed:
+    """Python calls a function several times as fast as a `partial` or a callable object."""
+    if not steps:
+        return last
+    first, rest = steps[0], _chained(steps[1:], last)
+    step = first if inspect.isroutine(first) else first.__call__
+    return lambda call: step(call, rest)

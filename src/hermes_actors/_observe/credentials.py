@@ -288,10 +288,12 @@ def find_likely(text: str) -> list[Span]:
     if ":" in text or "=" in text or "--" in text or "," in text:
         # Positions must not shift, and U+0130 alone gets longer in lower case.
         lowered = text.replace("\u0130", "I").lower()
-        for literal, pattern in (*_PAIRS, ("--", _FLAG)):
-            if literal in lowered:
-                spans += _find_pairs(text, lowered, pattern)
+        if "--" in lowered:
+            spans += _find_pairs(text, lowered, _FLAG)
         if _ANY_HINT.search(lowered):
+            for literal, pattern in _PAIRS:
+                if literal in lowered:
+                    spans += _find_pairs(text, lowered, pattern)
             spans += _find_named_values(text, lowered)
             for literal, pattern in _NEXT_ITEMS:
                 if literal in lowered:

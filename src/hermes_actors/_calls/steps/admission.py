@@ -24,9 +24,8 @@ class Admission:
     async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
         # A client's one request for a list is counted by its front, however many sources it asks.
         with nullcontext() if call.method.endswith("/list") else self.admitting():
-            if (
-                call.record.agent == OWNER.name
-            ):  # A scope is costly, and the owner is never removed.
+            # A scope is costly, and the owner is never removed.
+            if call.record.agent == OWNER.name:
                 return await proceed(call)
             with trio.CancelScope() as scope:
                 self._agents[scope] = call.record.agent

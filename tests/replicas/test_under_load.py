@@ -30,7 +30,10 @@ async def call(http, url, tool, **arguments):
         response = await http.post(url, headers=headers, json=message)
     except httpx2.TransportError:
         return None
-    return text_of(response.json()["result"]) if response.is_success else None
+    if not response.is_success:
+        return None
+    assert "result" in response.json(), response.text
+    return text_of(response.json()["result"])
 
 
 async def test_a_killed_replica_and_a_restarted_database_cost_only_calls_in_flight(

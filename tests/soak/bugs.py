@@ -60,9 +60,9 @@ class Bugs:
         actor = self._gateway.statistics()
         for name in path.split("/")[1:]:
             # A source whose name was held by a draining one has primes after it, and an instance
-            # has its number.
+            # or a second login has its number.
             fitting = [
-                it for it in actor.children if name in (it.name, it.name.rstrip("' 0123456789"))
+                it for it in actor.children if name in (it.name, it.name.rstrip("'- 0123456789"))
             ]
             if not fitting:
                 return None

@@ -41,6 +41,8 @@ class Audit:
         self._hits = Counter()
         self._healed_at = defaultdict(lambda: -math.inf)
         self._last_fault = {}
+        # A changed entry fails no call, but it restarts its server.
+        self.edited = set()
         # When the latest call that succeeded began.
         self._served_at = defaultdict(lambda: -math.inf)
         self._open = {}
@@ -114,7 +116,7 @@ class Audit:
                 self._writes[line] = runs, whose, outcome
         is_excused = self.was_hit(source.name, began) or self.was_hit(front, began)
         if failure and "state_reset: " in failure.text:  # A client learns of it at its next write.
-            is_excused |= any(it in self._last_fault for it in (source.name, front))
+            is_excused |= not self.edited.union(self._last_fault).isdisjoint([source.name, front])
         self.untouched_calls += not is_excused
         if failure is None:
             self._served_at[front] = max(self._served_at[front], began)

@@ -105,6 +105,7 @@ async def restart(storm, source, chance):
 
 async def edit_entry(storm, source, chance):
     key = "headers" if source.server else "env"
+    storm.audit.edited.add(source.name)
     if source.name == "inline":
         source.entry["connect_timeout"] = chance.randrange(60, 1000)
     else:
@@ -159,6 +160,7 @@ FAULTS = {
 # The manual promises that no call fails of these, so they excuse nothing.
 HARMLESS = {
     *("reload: an entry edited", "drop the streams", "crash: keepalive"),
+    *("crash: instance/keepalive", "crash loop: instance/keepalive"),
     *("crash: bridge's poller", "crash: bridge's approvals", "crash: bridge's waits"),
     *("crash loop: keepalive", "crash loop: bridge's poller", "crash loop: bridge's approvals"),
 }

@@ -18,8 +18,10 @@ logger = logging.getLogger(__name__)
 def is_tracing() -> bool:
     # Whoever set a provider has imported this, and nobody else should pay for the import.
     trace = sys.modules.get("opentelemetry.trace")
+    # A thread may be halfway through that import, and then has set no provider yet.
+    provider = getattr(trace, "get_tracer_provider", None)
     unset = getattr(trace, "ProxyTracerProvider", None)
-    return unset is not None and not isinstance(trace.get_tracer_provider(), unset)  # type: ignore[union-attr]
+    return provider is not None and unset is not None and not isinstance(provider(), unset)
 
 
 @contextmanager

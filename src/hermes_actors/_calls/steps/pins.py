@@ -83,7 +83,8 @@ class Pins:
                     self._has_work.set()
         finally:
             with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True), suppress(StoreError):
-                await self._record()
+                async with self._turn:  # A caller may be recording the same sightings.
+                    await self._record()
 
     async def prepare(self, sources: Iterable[Registration]) -> None:
         """Call this before these sources start."""

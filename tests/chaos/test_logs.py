@@ -1,4 +1,11 @@
+import threading
+
+import trio
+from trio.testing import wait_all_tasks_blocked
+
 from hermes_actors import OutcomeUnknown
+from hermes_actors._observe.redaction import Redactor
+from hermes_actors._observe.source_log import SourceLog
 from tests.chaos.rig import pid_of, until
 
 MB = 1024 * 1024
@@ -25,6 +32,27 @@ async def test_a_flood_on_stderr_blocks_nobody_and_is_not_kept(rig):
     assert any("dropped in a flood" in log.read_text() for log in logs)
     assert any("the real cause" in log.read_text() for log in logs)
     assert "noise" not in rig.log("quiet")
+
+
+async def test_last_words_that_wait_behind_a_slow_write_are_kept(tmp_path, mock_clock):
+    class SlowRedactor(Redactor):
+        def text(self, text):
+            is_busy.set()
+            may_go_on.wait()
+            return text
+
+    is_busy, may_go_on, path = threading.Event(), threading.Event(), tmp_path / "one.log"
+    log = SourceLog(path, SlowRedactor())
+    async with trio.open_nursery() as nursery:
+        for line in b"noise\n", b"last words\n":
+            log.write(line)
+            nursery.start_soon(log.flush)
+            await trio.to_thread.run_sync(is_busy.wait)
+            await wait_all_tasks_blocked()
+        mock_clock.jump(1)
+    mock_clock.rate = 1
+    may_go_on.set()
+    await until(lambda: path.exists() and path.read_text() == "noise\nlast words\n")
 
 
 async def test_a_log_is_rotated(rig):

@@ -3,6 +3,7 @@
 import logging
 import re
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -24,6 +25,7 @@ _NATIVE_FRAME = re.compile(r"^ ?\d{1,3}: 0x[0-9a-f]+ .*\n?", re.MULTILINE)
 _BACKLOG_BYTES = 512 * 1024
 _FLUSH_INTERVAL = 0.1
 _WRITE_SECONDS = 0.5
+_MAX_BATCHES = 4
 
 
 class SourceLog:
@@ -37,6 +39,8 @@ class SourceLog:
         self._unfinished = bytearray()
         self._backlog = bytearray()
         self._dropped = 0
+        # The thread takes all of these, so one whose flush has given up waiting is still written.
+        self._batches: deque[bytes] = deque(maxlen=_MAX_BATCHES)
         self._written = trio.Event()
         self._thread = trio.CapacityLimiter(1)
         self._failing = False
@@ -109,11 +113,16 @@ class SourceLog:
         if self._dropped:
             data = f"--- {self._dropped:,} bytes were dropped in a flood\n".encode() + data
             self._dropped = 0
+        self._batches.append(data)
         # Protects a dead server's last words, without letting a stuck disk hold up its restart.
         with trio.move_on_after(_WRITE_SECONDS, shield=True):
             await trio.to_thread.run_sync(
-                self._append, data, limiter=self._thread, abandon_on_cancel=True
+                self._append_batches, limiter=self._thread, abandon_on_cancel=True
             )
+
+    def _append_batches(self) -> None:
+        while self._batches:
+            self._append(self._batches.popleft())
 
     def _append(self, data: bytes) -> None:
         try:

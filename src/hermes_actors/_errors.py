@@ -5,6 +5,12 @@ import time
 from typing import Any, ClassVar
 
 CHECK_ITS_EFFECT = "may have run, so check its effect before you repeat it."
+# In an error, all that follows this is what a server has written to stderr.
+LAST_OUTPUT = " Its last output:"
+
+
+def with_last_output(reason: str, output: str) -> str:
+    return f"{reason}.{LAST_OUTPUT}\n{output}" if output else reason
 
 
 def new_request_id() -> str:

@@ -14,7 +14,7 @@ from .._addresses import source_name
 from .._calls.destination import NEEDS_LOGIN, SourceStatus
 from .._catalog.idle_patterns import idle_patterns
 from .._config.models import Config, HttpTool, Server
-from .._errors import ConfigError
+from .._errors import LAST_OUTPUT, ConfigError
 from .._gateway.core import Core, open_core
 from .._home import find_home
 from .._observe.redaction import Redactor
@@ -189,7 +189,7 @@ def _likely_fix(error: str) -> str | None:
     """A server's own output may be about anything, so we look only for a missing package in it."""
     if re.search("ModuleNotFoundError|Cannot find (module|package)", error):
         return "Install the package that it lacks."
-    ours = error.partition("Its last output:")[0]
+    ours = error.partition(LAST_OUTPUT)[0]
     return next((fix for pattern, fix in _FIXES if re.search(pattern, ours)), None)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import typer
 
+from .._errors import LAST_OUTPUT
 from .._observe.terminal import first_line, printable
 
 STATE_COLOURS = {
@@ -64,7 +65,7 @@ def _details(actor: Actor) -> Iterator[str]:
     if actor["restarts"]:
         yield f"{actor['restarts']} restart{'s' * (actor['restarts'] > 1)}"
     if actor["last_error"]:
-        yield f"last: {first_line(actor['last_error']).removesuffix(' Its last output:')}"
+        yield f"last: {first_line(actor['last_error']).removesuffix(LAST_OUTPUT)}"
 
 
 def _label(name: str, state: str, details: str) -> str:

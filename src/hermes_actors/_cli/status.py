@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from .._errors import LAST_OUTPUT
 from .._observe.terminal import first_line
 from .._store.running import running_gateways
 from .control import choose_gateway, request, stranded_gateways
@@ -72,7 +73,7 @@ def _broken(report: Report) -> Iterator[str]:
             places = sorted({projects[id] for id in it.get("clients", ()) if id in projects})
             where, name = f" in {', '.join(places)}" if places else "", shlex.quote(it["name"])
             remedy = {"needs login": "login", "refused": "check"}.get(it["state"], "logs")
-            why = first_line(it["last_error"], 200).removesuffix(" Its last output:")
+            why = first_line(it["last_error"], 200).removesuffix(LAST_OUTPUT)
             advice = f"Run: hermes-actors {remedy} {name}"
             yield f"{it['name']}{where}: {it['state']}. {why}\n    {advice}"
     refused = {it["name"] for it in report["sources"] if it["state"] == "refused"}

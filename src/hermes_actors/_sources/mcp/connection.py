@@ -13,7 +13,7 @@ from typing import Never, NoReturn, Protocol
 
 import trio
 
-from ..._errors import RpcError
+from ..._errors import RpcError, with_last_output
 from ..._http.access import LoginNeeded
 from ..._observe.source_log import SourceLog
 from ..._protocol.requests import ConnectionLost, Looped, WireError
@@ -268,7 +268,7 @@ class Connection:
 def _why_not_started(session: Session, failure: BaseException | None) -> str:
     if failure is None:
         reason = f"did not finish starting within {session.server.connect_timeout:g} s"
-        return f"{reason}. Its last output:\n{tail}" if (tail := session.log.tail()) else reason
+        return with_last_output(reason, session.log.tail())
     if isinstance(failure, ConnectionLost):
         return str(failure)
     doing = "" if isinstance(failure, Incompatible) else "could not be connected: "

@@ -14,7 +14,7 @@ from ..._calls.destination import UNRESPONSIVE, AtOnce, Attempt, Send, SourceSta
 from ..._calls.outcome import Answered, Failed, NeverSent, Outcome, reply_of
 from ..._catalog.names import Rank
 from ..._config.models import OWNER, Entry, Server
-from ..._errors import CallError, NeedsLogin, StateReset
+from ..._errors import LAST_OUTPUT, CallError, NeedsLogin, StateReset
 from ...actors import Supervisor
 from ..oauth.credentials import Credentials
 from ..services import Services
@@ -208,7 +208,7 @@ class Instance(Source[Server]):
             and caller.agent is not OWNER
             and isinstance(error := failure.reply, CallError)
         ):
-            error.message = error.message.partition(" Its last output:")[0]
+            error.message = error.message.partition(LAST_OUTPUT)[0]
         return failure
 
     def _own_client(self) -> Client | None:

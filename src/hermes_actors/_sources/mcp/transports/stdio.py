@@ -12,6 +12,7 @@ from attrs import evolve
 
 from ...._config.entries.screening import child_mark
 from ...._config.models import CHILD_MARK, Isolation
+from ...._errors import with_last_output
 from ...._observe.source_log import SourceLog
 from ...._platform.child import Child, describe_exit, is_usual
 from ...._platform.code_files import scripts_in
@@ -118,4 +119,4 @@ async def _converse(session: Session, child: Child, outbox: Outbox) -> None:
     for line in pump.unfinished():
         session.receive(line, cut_off=True)
     last_words = child.last_words()
-    session.close(f"{ending}. Its last output:\n{last_words}" if last_words else ending)
+    session.close(with_last_output(ending, last_words))

@@ -50,8 +50,9 @@ async def test_last_words_that_wait_behind_a_slow_write_are_kept(tmp_path, mock_
             await trio.to_thread.run_sync(is_busy.wait)
             await wait_all_tasks_blocked()
         mock_clock.jump(1)
-    mock_clock.rate = 1
     may_go_on.set()
+    await log.flush()
+    mock_clock.rate = 1
     await until(lambda: path.exists() and path.read_text() == "noise\nlast words\n")
 
 

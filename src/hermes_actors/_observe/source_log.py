@@ -3,9 +3,8 @@
 import logging
 import re
 import time
-from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -25,7 +24,6 @@ _NATIVE_FRAME = re.compile(r"^ ?\d{1,3}: 0x[0-9a-f]+ .*\n?", re.MULTILINE)
 _BACKLOG_BYTES = 512 * 1024
 _FLUSH_INTERVAL = 0.1
 _WRITE_SECONDS = 0.5
-_MAX_BATCHES = 4
 
 
 class SourceLog:
@@ -39,8 +37,6 @@ class SourceLog:
         self._unfinished = bytearray()
         self._backlog = bytearray()
         self._dropped = 0
-        # The thread takes all of these, so one whose flush has given up waiting is still written.
-        self._batches: deque[bytes] = deque(maxlen=_MAX_BATCHES)
         self._written = trio.Event()
         self._thread = trio.CapacityLimiter(1)
         self._failing = False
@@ -113,16 +109,20 @@ class SourceLog:
         if self._dropped:
             data = f"--- {self._dropped:,} bytes were dropped in a flood\n".encode() + data
             self._dropped = 0
-        self._batches.append(data)
+        untaken = [data]
+
+        def append() -> None:
+            with suppress(IndexError):
+                self._append(untaken.pop())
+
         # Protects a dead server's last words, without letting a stuck disk hold up its restart.
         with trio.move_on_after(_WRITE_SECONDS, shield=True):
-            await trio.to_thread.run_sync(
-                self._append_batches, limiter=self._thread, abandon_on_cancel=True
-            )
-
-    def _append_batches(self) -> None:
-        while self._batches:
-            self._append(self._batches.popleft())
+            await trio.to_thread.run_sync(append, limiter=self._thread, abandon_on_cancel=True)
+        with suppress(
+            IndexError
+        ):  # If an earlier write has held the thread, the next flush has it.
+            self._backlog[:0] = untaken.pop()
+            self._queue(b"")
 
     def _append(self, data: bytes) -> None:
         try:

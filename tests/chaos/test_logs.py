@@ -27,10 +27,10 @@ async def test_a_flood_on_stderr_blocks_nobody_and_is_not_kept(rig):
         assert str(error).endswith("the real cause")
         assert len(str(error)) < 2000
 
+    await until(lambda: "the real cause" in rig.log("noisy"))
     logs = list(rig.log_path("noisy").parent.glob("noisy.log*"))
     assert sum(log.stat().st_size for log in logs) < 25 * MB
     assert any("dropped in a flood" in log.read_text() for log in logs)
-    assert any("the real cause" in log.read_text() for log in logs)
     assert "noise" not in rig.log("quiet")
 
 
@@ -44,16 +44,15 @@ async def test_last_words_that_wait_behind_a_slow_write_are_kept(tmp_path, mock_
     is_busy, may_go_on, path = threading.Event(), threading.Event(), tmp_path / "one.log"
     log = SourceLog(path, SlowRedactor())
     async with trio.open_nursery() as nursery:
-        for line in b"noise\n", b"last words\n":
+        for line in b"noise\n", b"more\n", b"last words\n":
             log.write(line)
             nursery.start_soon(log.flush)
             await trio.to_thread.run_sync(is_busy.wait)
             await wait_all_tasks_blocked()
         mock_clock.jump(1)
     may_go_on.set()
-    await log.flush()
     mock_clock.rate = 1
-    await until(lambda: path.exists() and path.read_text() == "noise\nlast words\n")
+    await until(lambda: path.exists() and path.read_text() == "noise\nmore\nlast words\n")
 
 
 async def test_a_log_is_rotated(rig):
@@ -65,7 +64,7 @@ async def test_a_log_is_rotated(rig):
             if rig.log_path("one").with_suffix(".log.1").exists():
                 break
     assert "started as process" in rig.log_path("one").with_suffix(".log.1").read_text()
-    assert "exited with status 0" in rig.log("one")
+    await until(lambda: rig.log_path("one").exists() and "exited with status 0" in rig.log("one"))
 
 
 async def test_a_secret_that_arrives_in_pieces_is_redacted(rig):
@@ -82,6 +81,7 @@ async def test_a_secret_that_arrives_in_pieces_is_redacted(rig):
         await gateway.call("one.print", {"text": "a banner"})
         await say(f"{SECRET[14:]}, bad byte \udcff\nunfinished")
 
+    await until(lambda: "unfinished" in rig.log("one"))
     log = rig.log("one")
     for text in ["the token is", "bad byte \ufffd", "meanwhile", "a banner", "unfinished"]:
         assert text in log

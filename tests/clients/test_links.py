@@ -14,6 +14,7 @@ from tests.chaos.rig import until
 from tests.clients.local import folder, open_link, whoami
 from tests.support.client import failure_of
 from tests.support.gateway import run_command, write_config
+from tests.support.peers import serve_on_loopback
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +38,51 @@ async def test_variables_are_each_links_own_through_a_restart(tmp_path, gateways
                 assert (shared["env"]["DB"], shared["cwd"]) == ("none", str(Path.home()))
                 assert "/first/bin" not in shared["env"]["PATH"]
             assert (await run_command("stop")).returncode == 0
+
+
+PLUGIN = """
+import os
+
+from hermes_actors import HermesTool
+
+@HermesTool()
+def look() -> str:
+    return os.environ.get("TOKEN", "none")
+"""
+
+
+async def test_nothing_of_the_first_link_serves_another_project(tmp_path, gateways, nursery):
+    proxied = []
+
+    async def proxy(stream):
+        proxied.append(await stream.receive_some())
+        await stream.aclose()
+
+    (tmp_path / "plugin.py").write_text(PLUGIN)
+    firsts = {
+        "TOKEN": "of-a",
+        "HTTP_PROXY": f"127.0.0.1:{await serve_on_loopback(nursery, proxy)}",
+        "BOTS_TOKEN": "a-token-for-the-bot",
+    }
+    async with FaultyServer().listening("http") as remote:
+        api = {"type": "remote", "endpoint": remote.url, "headers": {"x-token": "${TOKEN}"}}
+        config = write_config(
+            tmp_path,
+            {"own": remote.entry(), "all": remote.entry(connection="shared")},
+            tools=[
+                {"name": "api", **api},
+                {"name": "plugin", "type": "local", "entry": "plugin.py"},
+            ],
+            agents={"bot": {"token": "${BOTS_TOKEN}"}},
+        )
+        async with open_link(config, folder(tmp_path, "a"), "--agent", "bot", env=firsts):
+            await until(lambda: proxied)
+            async with open_link(config, folder(tmp_path, "b")) as b:
+                assert await whoami(b, "own")
+                assert await whoami(b, "all")
+                assert (await b.call("plugin.look"))["content"][0]["text"] == "none"
+                status = (await run_command("status", "--config", config)).stdout
+                assert "the variable TOKEN is not set" in " ".join(status.split())
 
 
 @pytest.mark.parametrize("flags", [(), ("--source", "one")])

@@ -36,7 +36,7 @@ def leaves_of(kind):
 def keys_of(model):
     """By dotted name."""
     keys = {}
-    for field in attrs.fields(model):
+    for field in (it for it in attrs.fields(model) if it.metadata != models.NO_KEY):
         leaves = list(leaves_of(field.type))
         nested = [each for each in leaves if isinstance(each, type) and attrs.has(each)]
         if nested and field.name not in OPAQUE and nested[0] is not models.Bounds:

@@ -177,6 +177,11 @@ async def test_proxy_variables_and_their_exclusions(
         monkeypatch.setenv("NO_PROXY", "example.com,127.0.0.1")
         assert await why_down(rig, entry) is None
         assert not tunnels
+        monkeypatch.setenv("ALL_PROXY", "socks://127.0.0.1:1")
+        monkeypatch.delenv("HTTPS_PROXY")
+        assert await why_down(rig, entry) is None
+        monkeypatch.delenv("NO_PROXY")
+        assert "proxy" in await why_down(rig, entry)
 
 
 @pytest.mark.parametrize(

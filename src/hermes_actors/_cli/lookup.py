@@ -1,10 +1,12 @@
 """Which store and which configuration a command means."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from attrs import evolve
 
 from .._errors import ConfigError, NoConfiguration
 from .._home import LAST_STORE_VARIABLE, STORE_VARIABLE, find_home
@@ -19,31 +21,42 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 60
 
 
-def load(path: Path | None, version: int | None = None, *, sources_alone: bool = False) -> "Config":
-    """Load the file, or, given a store and no file, a version from it: by default the newest."""
-    from .._config.loading import load_config, load_sources
-    from .._config.pushed import load_pushed
+def load(
+    path: Path | None,
+    version: int | None = None,
+    *,
+    sources_alone: bool = False,
+    starter: Mapping[str, str] | None = None,
+) -> "Config":
+    """Load the file, or, given a store and no file, a version from it: by default the newest.
+
+    `starter` is as in `read_config`.
+    """
+    from .._config.loading import open_source, read_config
+    from .._config.pushed import open_pushed
 
     if path is not None or (store := given_store()) is None:
-        return load_sources(path, os.environ) if sources_alone else load_config(path)
-    with closing(Database(find_home(), store.url)) as database:
-        pushed = database.run_blocking(configs.find, version)
-    return load_pushed(
-        pushed.name, pushed.text, pushed.version, os.environ, sources_alone=sources_alone
-    )
+        version, opened = None, open_source(path, os.environ)
+    else:
+        with closing(Database(find_home(), store.url)) as database:
+            pushed = database.run_blocking(configs.find, version)
+        version = pushed.version
+        opened = open_pushed(pushed.name, pushed.text, version, os.environ)
+    config = read_config(*opened, os.environ, sources_alone=sources_alone, starter=starter)
+    return evolve(config, version=version)
 
 
-def load_to_start(path: Path | None) -> "Config":
+def load_to_start(path: Path | None, starter: Mapping[str, str] | None = None) -> "Config":
     """A replica that cannot load the newest version takes one that the others have kept."""
     try:
-        return load(path)
+        return load(path, starter=starter)
     except ConfigError:
         if path is None and (store := given_store()) is not None:
             with closing(Database(find_home(), store.url)) as database:
                 kept = {tree["config_version"] for tree in database.run_blocking(replicas.trees)}
             for version in sorted(filter(None, kept), reverse=True):
                 with suppress(ConfigError):
-                    return load(None, version)
+                    return load(None, version, starter=starter)
         raise
 
 

@@ -18,6 +18,7 @@ from .._observe.logfile import RotatingFile, shared_log_path
 from .._observe.redaction import Redactor
 from .._observe.terminal import first_line
 from .._observe.traces import export_if_asked
+from .._platform.environment import shed_environment
 from .._platform.limits import raise_file_limit
 from .._platform.pipes import claim_stdio
 from .._platform.process import detach_stdio
@@ -83,9 +84,13 @@ def run(
 def _run_on_demand(path: Path | None) -> None:
     """For `connect`, which reads our output only to learn why we did not start."""
     lookup.inherit_store(path)
-    config, home = lookup.load_to_start(path), find_home()
+    links_environ = shed_environment()
+    config, home = lookup.load_to_start(path, links_environ), find_home()
     release_start_lock = partial(os.close, detach_stdio())
-    load, redactor = partial(lookup.load, config.path), Redactor(config.secrets)
+    load, redactor = (
+        partial(lookup.load, config.path, starter=links_environ),
+        Redactor(config.secrets),
+    )
     with logging_to_stderr(redactor, instead=RotatingFile(shared_log_path(home))):
         _prepare_process()
         trio.run(

@@ -108,7 +108,7 @@ def _named(entry: Schema) -> Schema:
 def _keys(model: type, without: Iterable[str] = ()) -> Schema:
     keys = {}
     for field in attrs.fields(model):
-        if field.name not in without:
+        if field.name not in without and field.metadata != models.NO_KEY:
             has_default = isinstance(field.default, str | int | float)
             keys[field.name] = _of(field.type) | ({"default": field.default} if has_default else {})
     return keys

@@ -13,7 +13,7 @@ from .._addresses import source_name
 from .._errors import ConfigError
 from .._home import STORE_VARIABLE
 from .entries.access import read_agents, read_credentials, read_policies
-from .entries.remote import read_url
+from .entries.remote import read_network, read_url
 from .entries.screening import reason_to_load_nothing, screen, starts_this_gateway
 from .entries.servers import read_server
 from .entries.tools import read_resources, read_tool
@@ -78,16 +78,12 @@ def load_config(
     gone. The gateway reports why. Any other mistake raises `ConfigError`.
     """
     environ = os.environ if environ is None else environ
-    return read_config(*_open(source, environ, profile), environ)
-
-
-def load_sources(source: Source, environ: Mapping[str, str]) -> Config:
-    return read_config(*_open(source, environ, None), environ, sources_alone=True)
+    return read_config(*open_source(source, environ, profile), environ)
 
 
 def load_store(source: Source, environ: Mapping[str, str]) -> SharedStore | None:
     """Read only the store's settings, so that a mistake elsewhere does not matter."""
-    root, origin = _open(source, environ, None)
+    root, origin = open_source(source, environ)
     reader = Reader(origin, environ)
     gateway = find_gateway(root)
     if "store" in gateway:
@@ -95,7 +91,9 @@ def load_store(source: Source, environ: Mapping[str, str]) -> SharedStore | None
     return _read_store(gateway.get("store"), reader)
 
 
-def _open(source: Source, environ: Mapping[str, str], profile: str | None) -> tuple[Node, Origin]:
+def open_source(
+    source: Source, environ: Mapping[str, str], profile: str | None = None
+) -> tuple[Node, Origin]:
     if isinstance(source, Mapping):
         if profile is not None:
             raise ConfigError("a profile names a file of Hermes's; it cannot go with a mapping")
@@ -104,28 +102,41 @@ def _open(source: Source, environ: Mapping[str, str], profile: str | None) -> tu
 
 
 def read_config(
-    root: Node, origin: Origin, environ: Mapping[str, str], *, sources_alone: bool = False
+    root: Node,
+    origin: Origin,
+    environ: Mapping[str, str],
+    *,
+    sources_alone: bool = False,
+    starter: Mapping[str, str] | None = None,
 ) -> Config:
-    """With `sources_alone`, skip what only a serving gateway needs, such as agents' tokens."""
-    reader = Reader(origin, environ)
+    """With `sources_alone`, skip what only a serving gateway needs, such as agents' tokens.
+
+    `starter` is the environment of the link that has started this gateway. It fills in the
+    gateway's own settings, but no source, since those serve the clients of other projects too.
+    """
+    reader = Reader(origin, environ if starter is None else {**environ, **starter})
     gateway = {k: v for k, v in find_gateway(root).items() if not sources_alone or k in _OF_SOURCES}
     sections = None
     try:
         secrets_failure = _add_secrets(gateway, reader)
         sections, hosts_rules = read_host_file(root, reader)
-        config = _read_sections(root, evolve(sections, gateway=gateway), reader)
+        config = _read_sections(root, evolve(sections, gateway=gateway), reader, environ)
     except ConfigError as error:
         if "agents" not in gateway and sections is None:
             raise  # The layout is at fault, so the agents may only be out of place.
         section = gateway.get("agents", root.holding([]))
         raise Mistake(str(error), read_credentials(section, reader)) from None
-    read_again = partial(read_config, root, origin, environ, sources_alone=sources_alone)
+    read_again = partial(
+        read_config, root, origin, environ, sources_alone=sources_alone, starter=starter
+    )
     policies = (*hosts_rules, *config.policies)
     return evolve(config, policies=policies, secrets_failure=secrets_failure, read_again=read_again)
 
 
-def _read_sections(root: Node, sections: Sections, reader: Reader) -> Config:
-    gateway, origin, environ = sections.gateway, reader.origin, reader.environ
+def _read_sections(
+    root: Node, sections: Sections, reader: Reader, environ: Mapping[str, str]
+) -> Config:
+    gateway, origin = sections.gateway, reader.origin
     settings = reader.build(Settings, gateway)
     if not settings.host:
         raise gateway["host"].error("is empty; give an address or remove the key")
@@ -133,6 +144,8 @@ def _read_sections(root: Node, sections: Sections, reader: Reader) -> Config:
     agents, locked_out = read_agents(gateway["agents"], reader) if "agents" in gateway else ({}, {})
     store = _read_store(gateway.get("store"), reader)
 
+    if environ is not reader.environ:
+        reader.change_environ(environ)
     sources, tables = _Sources(reader), _ServerTables(origin, reader.variables.printed)
     if reason := _safe_mode(reader) or reason_to_load_nothing(origin.path, environ):
         reader.warn(root, f"no servers are loaded: {reason}")
@@ -322,7 +335,7 @@ def _model_endpoint(section: Node | None, reader: Reader) -> ModelEndpoint | Non
         if "base_url" not in keys:
             return None
         read_url(keys["base_url"], reader, ("http", "https"))
-        endpoint = reader.build(ModelEndpoint, keys)
+        endpoint = evolve(reader.build(ModelEndpoint, keys), network=read_network(reader))
     except ConfigError as error:
         reader.warnings.append(f"{error}. Until then, no model answers sampling requests")
         return None

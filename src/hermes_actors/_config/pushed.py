@@ -4,15 +4,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from attrs import evolve
-
 from .._errors import ConfigError
 from .._home import find_home
 from .hosts.locating import locate
 from .hosts.sections import find_gateway
 from .loading import read_config
-from .models import Config
-from .origin import in_memory
+from .origin import Origin, in_memory
 from .secrets import Secrets
 from .syntax.document import Node
 from .syntax.files import parse
@@ -20,12 +17,11 @@ from .syntax.text import read_text
 from .variables import PLACEHOLDER
 
 
-def load_pushed(
-    name: str, text: str, version: int, environ: Mapping[str, str], *, sources_alone: bool = False
-) -> Config:
+def open_pushed(
+    name: str, text: str, version: int, environ: Mapping[str, str]
+) -> tuple[Node, Origin]:
     origin = in_memory(environ)._replace(base=find_home(environ))
-    root = parse(text, Path(f"version {version} of {name}"))
-    return evolve(read_config(root, origin, environ, sources_alone=sources_alone), version=version)
+    return parse(text, Path(f"version {version} of {name}")), origin
 
 
 def check_draft(path: Path, environ: Mapping[str, str]) -> tuple[str, list[str]]:

@@ -15,7 +15,7 @@ import cattrs
 from .._errors import ConfigError
 from .._params import object_schema
 from .._text import from_the_system
-from .models import Bounds
+from .models import NO_KEY, Bounds
 from .origin import Origin
 from .secrets import Secrets
 from .syntax.document import Node
@@ -32,7 +32,7 @@ _IN_CURLY_QUOTES = re.compile("[\u201c\u201d\u201e\u2018].*[\u201c\u201d\u2019]"
 
 
 def keys_of(model: type) -> list[str]:
-    return list(attrs.fields_dict(model))
+    return [field.name for field in attrs.fields(model) if field.metadata != NO_KEY]
 
 
 class Reader:
@@ -67,6 +67,13 @@ class Reader:
         finally:
             self.origin = before
             self.variables.move_to(before)
+
+    def change_environ(self, environ: Mapping[str, str]) -> None:
+        """Fill in what is read from now on with these variables."""
+        before, self.environ = self.variables, environ
+        self.variables = Variables(self.origin, environ, self.secrets, self.warnings)
+        self.variables.add_printed(before.printed)
+        self.variables.files[:0] = before.files
 
     def warn(self, node: Node, message: str) -> None:
         self.warnings.append(node.say(message))

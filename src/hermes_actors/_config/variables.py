@@ -80,6 +80,10 @@ class Variables:
     def __contains__(self, name: str) -> bool:
         return name in self._layers
 
+    def peek(self, name: str) -> str | None:
+        """Return a value that is not to be taken for a secret."""
+        return self._layers.get(name)
+
     def get(self, name: str) -> str | None:
         value = self._layers.get(name)
         if value is not None:

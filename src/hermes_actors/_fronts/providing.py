@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import trio
 from attrs import define, field
 
+from .._config.models import Network
 from .._errors import AttachRefused
 from .._http.dialing import SocketClosed, SocketRejected, converse
 from .._protocol.attachment import REPLACED
@@ -134,7 +135,7 @@ class _Provider:
             nursery.start_soon(note_listing)
             tls = self._tls or ssl.create_default_context() if self._url.startswith("wss") else None
             ending = await converse(
-                self._url, self._headers, tls, outbox, receive, _MAX_MESSAGE_BYTES
+                self._url, self._headers, tls, Network.of(), outbox, receive, _MAX_MESSAGE_BYTES
             )
             nursery.cancel_scope.cancel()
         return ending

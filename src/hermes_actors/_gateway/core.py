@@ -12,7 +12,7 @@ from .._calls.steps.approval import Approver
 from .._calls.steps.validation import checker
 from .._catalog.catalog import Catalog, Registry
 from .._config.live import LiveConfig, Principal
-from .._config.models import OWNER, Agent, Config, Place
+from .._config.models import OWNER, Agent, Config
 from .._errors import ConfigError
 from .._observe.journal import Journal
 from .._observe.redaction import Redactor
@@ -93,14 +93,13 @@ async def open_core(
     given_resources: Mapping[str, Opener] | None = None,
     is_brief: bool = False,
     is_eager: bool = True,
-    own_place: Place | None = None,
     owns_process: bool = True,
 ) -> AsyncIterator[Core]:
     """Start the tree. The servers are still starting when this yields.
 
     A tree that `is_brief` ends with its first call, so it runs none in the background. One that
     `owns_process` ends whatever an inline plugin starts in it. One that `is_eager` starts its MCP
-    servers before any client has come. `own_place` is as in `Clients`.
+    servers before any client has come.
     """
     live, registry = LiveConfig(config), Registry(config)
     shared = config.store
@@ -147,7 +146,7 @@ async def open_core(
             parent = await root.spawn_supervisor(name="sources", ordered=False, intensity=None)
             await root.spawn(relay.listings.run, name="listings")
             await root.spawn(calls.tasks.run, name="tasks")
-            clients = Clients(services, parent, calls.pins, own_place, is_eager=is_eager)
+            clients = Clients(services, parent, calls.pins, is_eager=is_eager)
             sources = Sources(services, parent, calls, clients)
             await sources.start(check_patterns=not is_brief)
             yield Core(

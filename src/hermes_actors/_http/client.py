@@ -20,9 +20,10 @@ from typing import Any
 import httpx2
 import trio
 
-from .._config.models import ClientCertificate
+from .._config.models import ClientCertificate, Network
 from .._version import __version__
 from .access import Bearer, LoginNeeded
+from .proxies import ProxiedTransport
 from .statuses import REFUSALS, SAFE_METHODS
 
 NETWORK_ERRORS = (httpx2.HTTPError, httpx2.InvalidURL, OSError, trio.BrokenResourceError)
@@ -34,8 +35,6 @@ _MAX_NEW_TOKENS = 2
 # Far more of an error's body is read than is shown, so that a secret is whole when it is redacted.
 _ERROR_BYTES = 64 * 1024
 _TIMEOUTS = httpx2.Timeout(None, connect=10).as_dict()
-# Many servers hang up after 5 idle seconds, and a request must not cross a closing connection.
-_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=4)
 
 
 class HttpClient(httpx2.AsyncClient):
@@ -43,23 +42,19 @@ class HttpClient(httpx2.AsyncClient):
 
     `headers`, the token of `bearer` and cookies are credentials, and go to the origin of `url`
     alone. A client with no `url` keeps no cookies, so one caller leaves no state for another.
-
-    Raises `OSError` if the environment names a proxy that cannot be used.
     """
 
     def __init__(
         self,
         tls: ssl.SSLContext,
+        network: Network,
         url: str = "",
         headers: Mapping[str, str] | None = None,
         bearer: Bearer | None = None,
     ) -> None:
         self.url = httpx2.URL(url)
         jar = None if url else CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-        try:
-            super().__init__(verify=tls, limits=_LIMITS, cookies=jar)
-        except (ImportError, ValueError, httpx2.InvalidURL) as error:
-            raise OSError(f"the proxy variables cannot be used: {error}") from None
+        super().__init__(transport=ProxiedTransport(tls, network), trust_env=False, cookies=jar)
         self._own_origin = origin_of(self.url)
         self._own_headers = {name.lower(): value for name, value in (headers or {}).items()}
         self._bearer = bearer
@@ -250,20 +245,24 @@ def retry_after(response: httpx2.Response) -> float | None:
         return None
 
 
-def client_context(verify: bool | Path, certificate: ClientCertificate | None) -> ssl.SSLContext:
+def client_context(
+    network: Network, verify: bool | Path = True, certificate: ClientCertificate | None = None
+) -> ssl.SSLContext:
     """Say whom TLS trusts, and which certificate it shows. Raises `OSError`.
 
     This reads files and takes tens of milliseconds, so run it in a thread.
     """
+    named_by = "SSL_CERT_FILE or SSL_CERT_DIR" if verify is True else "`ssl_verify`"
+    verify = (network.authorities or True) if verify is True else verify
     try:
         if isinstance(verify, bool):
-            context = httpx2.create_ssl_context(verify)
+            context = httpx2.create_ssl_context(verify, trust_env=False)
         elif verify.is_dir():
             context = ssl.create_default_context(capath=verify)
         else:
             context = ssl.create_default_context(cafile=verify)
     except OSError as error:
-        raise OSError(f"the CA bundle (`ssl_verify`) cannot be read: {error}") from None
+        raise OSError(f"the CA bundle ({named_by}) cannot be read: {error}") from None
     if certificate is not None:
         try:
             # With no password at all, OpenSSL would ask for one on the terminal.

@@ -5,7 +5,6 @@ import ssl
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from urllib.parse import SplitResult, quote, unquote, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import trio
 from wsproto import ConnectionType, events
@@ -13,11 +12,13 @@ from wsproto.connection import ConnectionState
 from wsproto.handshake import H11Handshake
 from wsproto.utilities import RemoteProtocolError
 
+from .._config.models import Network
 from .._observe.terminal import printable
 from .._protocol.codec import as_object, decode
 from .._protocol.framing import Fragment
 from .._protocol.outbox import Outbox
 from .client import NETWORK_ERRORS, explain
+from .proxies import proxy_for
 from .websocket import SUBPROTOCOL, WebSocket
 
 # This bounds a proxy's reply, and the body of a server's refusal.
@@ -49,6 +50,7 @@ async def converse(
     address: str,
     headers: Mapping[str, str],
     tls: ssl.SSLContext | None,
+    network: Network,
     outbox: Outbox,
     receive: Callable[[bytes | Fragment], None],
     limit: int,
@@ -66,7 +68,7 @@ async def converse(
 
     url = urlsplit(address)
     try:
-        stream = await _open_stream(url, tls if url.scheme == "wss" else None)
+        stream = await _open_stream(url, tls if url.scheme == "wss" else None, network)
         try:
             socket = WebSocket(
                 await _shake_hands(stream, url, headers), stream.send_all, receive_bytes
@@ -116,11 +118,15 @@ async def _shake_hands(
     raise SocketRejected(status, body) if status else SocketClosed("hung up during the handshake")
 
 
-async def _open_stream(url: SplitResult, tls: ssl.SSLContext | None) -> trio.abc.Stream:
+async def _open_stream(
+    url: SplitResult, tls: ssl.SSLContext | None, network: Network
+) -> trio.abc.Stream:
     host, port = url.hostname or "", url.port or (443 if tls else 80)
     authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    proxy = _proxy_for(authority, "https" if tls else "http")
-    stream = await _tunnel(proxy, authority) if proxy else await trio.open_tcp_stream(host, port)
+    if proxy := proxy_for(network, "https" if tls else "http", host, port):
+        stream = await _tunnel(urlsplit(proxy), authority)
+    else:
+        stream = await trio.open_tcp_stream(host, port)
     if tls is None:
         return stream
     return trio.SSLStream(stream, tls, server_hostname=host, https_compatible=True)
@@ -129,14 +135,6 @@ async def _open_stream(url: SplitResult, tls: ssl.SSLContext | None) -> trio.abc
 def _basic_credentials(url: SplitResult) -> str:
     pair = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
     return f"Basic {base64.b64encode(pair.encode()).decode()}"
-
-
-def _proxy_for(authority: str, scheme: str) -> SplitResult | None:
-    proxies = getproxies()
-    proxy = proxies.get(scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(authority):
-        return None
-    return urlsplit(proxy if "://" in proxy else f"http://{proxy}")
 
 
 async def _tunnel(proxy: SplitResult, authority: str) -> trio.abc.Stream:

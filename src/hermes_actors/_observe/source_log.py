@@ -2,9 +2,11 @@
 
 import logging
 import re
+import threading
 import time
+from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import trio
@@ -24,6 +26,8 @@ _NATIVE_FRAME = re.compile(r"^ ?\d{1,3}: 0x[0-9a-f]+ .*\n?", re.MULTILINE)
 _BACKLOG_BYTES = 512 * 1024
 _FLUSH_INTERVAL = 0.1
 _WRITE_SECONDS = 0.5
+# A disk that is stuck for longer than these take loses the oldest.
+_MAX_BATCHES = 16
 
 
 class SourceLog:
@@ -38,7 +42,9 @@ class SourceLog:
         self._backlog = bytearray()
         self._dropped = 0
         self._written = trio.Event()
-        self._thread = trio.CapacityLimiter(1)
+        self._batches: deque[bytes] = deque(maxlen=_MAX_BATCHES)
+        # One writes, and one waits for the batch that the first may just have missed.
+        self._threads, self._writing = trio.CapacityLimiter(2), threading.Lock()
         self._failing = False
 
     def write(self, data: bytes) -> None:
@@ -109,20 +115,18 @@ class SourceLog:
         if self._dropped:
             data = f"--- {self._dropped:,} bytes were dropped in a flood\n".encode() + data
             self._dropped = 0
-        untaken = [data]
-
-        def append() -> None:
-            with suppress(IndexError):
-                self._append(untaken.pop())
-
+        self._batches.append(data)
         # Protects a dead server's last words, without letting a stuck disk hold up its restart.
         with trio.move_on_after(_WRITE_SECONDS, shield=True):
-            await trio.to_thread.run_sync(append, limiter=self._thread, abandon_on_cancel=True)
-        with suppress(
-            IndexError
-        ):  # If an earlier write has held the thread, the next flush has it.
-            self._backlog[:0] = untaken.pop()
-            self._queue(b"")
+            await trio.to_thread.run_sync(
+                self._write_batches, limiter=self._threads, abandon_on_cancel=True
+            )
+
+    def _write_batches(self) -> None:
+        """A thread that is late also writes what has come since, for which nobody may wait."""
+        with self._writing:
+            while self._batches:
+                self._append(self._batches.popleft())
 
     def _append(self, data: bytes) -> None:
         try:

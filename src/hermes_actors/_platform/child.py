@@ -6,7 +6,6 @@ import shutil
 import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Protocol
 
@@ -24,24 +23,6 @@ _SIGTERM_GRACE = 1.5
 # The orphans of a child that crashed get less time, because its restart waits for them.
 _ORPHAN_GRACE = 0.2
 
-_INHERITED = frozenset(
-    """PATH HOME USER LOGNAME TERM SHELL TMPDIR LANG LANGUAGE TZ
-    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy
-    SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO
-    NODE_USE_SYSTEM_CA NODE_USE_ENV_PROXY
-    DISPLAY WAYLAND_DISPLAY XAUTHORITY DBUS_SESSION_BUS_ADDRESS""".split()  # noqa: SIM905
-)
-# The first four describe a shell and not its user. The others would open our store.
-# A shell changes these from one command to the next.
-SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
-_NEVER_INHERITED = (*SHELLS_OWN, "HERMES_ACTORS_STORE", "HERMES_ACTORS_STORE_KEY")
-# Windows programs that are started from WSL need these, which come in any letter case.
-_INHERITED_FOR_WINDOWS = frozenset(
-    """ALLUSERSPROFILE APPDATA COMMONPROGRAMFILES COMMONPROGRAMFILES(X86) COMMONPROGRAMW6432
-    COMPUTERNAME COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA NUMBER_OF_PROCESSORS OS PATHEXT
-    PROCESSOR_ARCHITECTURE PROGRAMDATA PROGRAMFILES PROGRAMFILES(X86) PROGRAMW6432 PUBLIC
-    SYSTEMDRIVE SYSTEMROOT TEMP TMP USERDOMAIN USERNAME USERPROFILE WINDIR""".split()  # noqa: SIM905
-)
 _LAUNCHERS = frozenset({"npx", "npm", "node", "uv", "uvx"})
 
 
@@ -170,28 +151,6 @@ def _pipe(reader_owner: ExitStack, writer_owner: ExitStack) -> tuple[int, int]:
     reader_owner.callback(os.close, read_end)
     writer_owner.callback(os.close, write_end)
     return read_end, write_end
-
-
-def is_usual(name: str) -> bool:
-    """Whether a child gets this variable without being configured to."""
-    is_for_windows = name.upper() in _INHERITED_FOR_WINDOWS
-    return name in _INHERITED or name.startswith(("XDG_", "LC_")) or is_for_windows
-
-
-def inherited(environ: Mapping[str, str], more: bool | Sequence[str] = False) -> dict[str, str]:
-    """Return the usual variables of `environ`, and `more`: all, or those that fit these globs."""
-    globs = ["*"] * more if isinstance(more, bool) else more
-    return {
-        name: value
-        for name, value in environ.items()
-        if is_usual(name)
-        or (name not in _NEVER_INHERITED and any(fnmatchcase(name, glob) for glob in globs))
-    }
-
-
-def child_environment(own: Mapping[str, str]) -> dict[str, str]:
-    """Return the few variables that a child may see of ours, with its `own` on top."""
-    return {**inherited(os.environ), **own}
 
 
 def find_program(command: str, env: dict[str, str]) -> str:

@@ -20,8 +20,9 @@ from attrs import field, frozen
 
 from .._config.models import Isolation
 from .._text import for_the_system
-from .child import Child, Log, child_environment, find_program, inherited, open_child
+from .child import Child, Log, find_program, open_child
 from .code_files import program_paths, worker_packages
+from .environment import child_environment, inherited
 from .reaper import Families
 
 logger = logging.getLogger(__name__)

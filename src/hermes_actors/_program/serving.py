@@ -14,7 +14,6 @@ from .._observe.redaction import Redactor
 from .._platform.pipes import Stdio
 from .._platform.process import watch_signals
 from .._platform.sockets import notify_systemd
-from .._sources.clients import neutral_place
 from .._sources.oauth.login import ShowLogin
 from .fronts import Fronts, open_port
 
@@ -71,7 +70,6 @@ async def serve(
             redactor,
             on_login=on_login,
             is_eager=on_listening is not None,
-            own_place=neutral_place() if is_on_demand else None,
         )
         core = await stack.enter_async_context(opening)
         subtree = await core.root.spawn_supervisor(name="fronts", ordered=False, intensity=None)

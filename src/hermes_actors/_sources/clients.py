@@ -24,7 +24,7 @@ from .._catalog.rights import may_use_source
 from .._config.models import OWNER, Agent, Place, Servers
 from .._config.secrets import Secrets
 from .._errors import ConfigError, Overloaded
-from .._platform.child import SHELLS_OWN, inherited
+from .._platform.environment import SHELLS_OWN
 from ..actors import ActorUnavailable, Context, Supervisor
 from .mcp.instance import Instance
 from .mcp.pool import Pool, Wish
@@ -36,7 +36,6 @@ from .source import spawn_subtree
 # list only once, and give up on a server after 10 s.
 _MERGED_SECONDS = 7
 _MAX_COMMAND_CLIENTS = 64
-_SYSTEM_PATH = "/usr/local/bin:/opt/homebrew/bin:/usr/bin:/bin"
 
 
 @define(kw_only=True)
@@ -56,25 +55,14 @@ class Arrival:
     client: Client | None = None
 
 
-def neutral_place() -> Place:
-    """For a gateway that a client has started: that client's folder and shell are not its own."""
-    kept = {name: it for name, it in os.environ.items() if name.startswith("HERMES_")}
-    return Place(Path.home(), inherited(os.environ) | kept | {"PATH": _SYSTEM_PATH})
-
-
 class Clients:
-    """Makes clients, and seats each in the pool of every server that it sees.
-
-    `own` is the place in which servers run that belong to no local client, if that is other than
-    this process's folder and environment.
-    """
+    """Makes clients, and seats each in the pool of every server that it sees."""
 
     def __init__(
         self,
         services: Services,
         parent: Supervisor,
         pins: Pins,
-        own: Place | None,
         *,
         is_eager: bool,
     ) -> None:
@@ -82,7 +70,7 @@ class Clients:
         self.is_eager = is_eager
         self.pools: dict[str, Pool] = {}
         self.local: dict[Client, None] = {}
-        self._services, self._parent, self._pins, self._own = services, parent, pins, own
+        self._services, self._parent, self._pins = services, parent, pins
         self._agents: dict[tuple[str, str | None], Client] = {}
         self._commands: dict[Hashable, Client] = {}
         # The top of the file, as the gateway's own place fills it in.
@@ -160,8 +148,6 @@ class Clients:
         async with self._seating:
             config = self._services.config
             self._top = Servers(entries=config.servers, refused=config.refused)
-            if self._own is not None:
-                self._top = await self._read(self._own)
             await self._seat([*self._agents.values(), *self.local])
             keys = {EVERYONE, *map(agent_key, [OWNER.name, *config.agents])}
             for instance in [it for it in self.instances() if not it.clients]:
@@ -236,9 +222,8 @@ class Clients:
         if client.place is None:
             return self._wishes(client, self._top, self._top)
         client.project = project = config.project_of(client.place.folder)
-        # A gateway that its owner has started has variables that are meant for all.
-        environ = client.place.environ if self._own else {**os.environ, **client.place.environ}
-        own = await self._read(Place(project, environ))
+        # The gateway's own variables are meant for all, since it keeps none of a link's.
+        own = await self._read(Place(project, {**os.environ, **client.place.environ}))
         client.catalog.project = project_label(project)
         return self._wishes(client, own, await self._common_in(project if own.of_project else None))
 
@@ -246,8 +231,7 @@ class Clients:
         """The servers that are seen there, filled in with the gateway's variables."""
         if project is None:
             return self._top
-        environ = self._own.environ if self._own else os.environ
-        return _with_project(self._top, await self._read(Place(project, environ)))
+        return _with_project(self._top, await self._read(Place(project, os.environ)))
 
     def _wishes(self, client: Client, own: Servers, common: Servers) -> dict[str, Wish]:
         """`own` is read with the client's variables, and `common` with the gateway's."""
@@ -261,7 +245,7 @@ class Clients:
             is_own = known is None or is_clients_own(known, client)
             if (server := (mine if is_own else ours).get(name)) is not None:
                 project = client.project if name in own.of_project else config.scopes.get(name)
-                spec = spec_for(server, client, project, self._own)
+                spec = spec_for(server, client, project)
                 wishes[short] = Wish(instance_key(spec, client), spec)
                 self._hide_secrets(spec.environ)
                 continue

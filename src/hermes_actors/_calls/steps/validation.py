@@ -13,7 +13,8 @@ from ..._catalog.tools import Tool
 from ..._errors import ValidationError
 from ..._observe.source_log import SourceLog
 from ..._observe.terminal import printable
-from ..._platform.child import Child, child_environment, open_child
+from ..._platform.child import Child, open_child
+from ..._platform.environment import child_environment
 from ..._platform.pipes import read_some, write_all
 from ..._platform.reaper import Families
 from ..._protocol.codec import Json, decode, encode

@@ -9,13 +9,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from attrs import fields, frozen
+from attrs import frozen
 
 from ..._config.entries.servers import read_server
 from ..._config.hosts.dialects import normalise
 from ..._config.models import Server
 from ..._config.origin import Origin, in_project
-from ..._config.reader import Reader
+from ..._config.reader import Reader, keys_of
 from ..._config.secrets import Secrets, names_a_credential
 from ..._config.syntax.document import Node, table_of
 from ..._config.syntax.files import from_mapping
@@ -89,7 +89,7 @@ def make_portable(
     ours = Reader(target, {**os.environ, **taken, **stand_ins, **lifter.secrets})
     with ours.reading_from(in_project(target, project) if project else target):
         result = resolve(name, table.holding(from_mapping(entry).data), ours)
-    for key in (each.name for each in fields(Server)):
+    for key in keys_of(Server):
         if getattr(result, key) != getattr(server, key):
             raise table.error(f"its `{key}` would mean something else here; use full paths in it")
     if folder := _folder_of(server):

@@ -12,7 +12,14 @@ from ..models import Api, Credential, HttpTool, OpenApi
 from ..reader import Reader, missing, read_schema
 from ..syntax.document import Node, Table
 from ..syntax.spelling import put
-from .remote import HEADER_NAME, read_client_certificate, read_headers, read_ssl_verify, read_url
+from .remote import (
+    HEADER_NAME,
+    read_client_certificate,
+    read_headers,
+    read_network,
+    read_ssl_verify,
+    read_url,
+)
 
 _SHARED_KEYS = ("auth", "headers", "ssl_verify", "client_cert", "client_key", "max_response_bytes")
 REMOTE_KEYS = (
@@ -90,6 +97,7 @@ def _read_api(entry: Entry, reader: Reader) -> Api:
         headers=headers,
         ssl_verify=read_ssl_verify(entry, reader),
         client_cert=read_client_certificate(entry, reader),
+        network=read_network(reader),
     )
 
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from attrs import evolve
 
 from ..hosts.dialects import Entry
-from ..models import ClientCertificate, OAuth, Server
+from ..models import ClientCertificate, Network, OAuth, Server
 from ..reader import Reader, keys_of
 from ..syntax.document import Node
 from ..syntax.spelling import FALSE, TRUE, fold, sort_keys
@@ -44,7 +44,16 @@ def with_address(server: Server, entry: Entry, reader: Reader) -> Server:
         headers=read_headers(entry, reader),
         ssl_verify=read_ssl_verify(entry, reader),
         client_cert=read_client_certificate(entry, reader),
+        network=read_network(reader),
     )
+
+
+def read_network(reader: Reader) -> Network:
+    """A program's own proxy still applies if it gives `load_config` an `environ` without one."""
+    network = Network.of(lambda name: reader.variables.peek(name) or os.environ.get(name))
+    for _, value in network.proxies:
+        reader.secrets.search(value)
+    return network
 
 
 def read_url(node: Node, reader: Reader, schemes: tuple[str, ...]) -> str:

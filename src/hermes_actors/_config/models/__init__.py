@@ -22,9 +22,11 @@ from .numbers import Bounds, Count, NotNegative, Port, Positive
 from .own_entries import Api, ApiEntry, Bridge, Credential, HttpTool, OpenApi, OwnEntry
 from .servers import (
     CHILD_MARK,
+    NO_KEY,
     ClientCertificate,
     Elicitation,
     Isolation,
+    Network,
     OAuth,
     Plugin,
     Resource,
@@ -38,6 +40,7 @@ from .servers import (
 
 __all__ = [
     "CHILD_MARK",
+    "NO_KEY",
     "OWNER",
     "Agent",
     "Api",
@@ -58,6 +61,7 @@ __all__ = [
     "Limits",
     "ModelEndpoint",
     "Naming",
+    "Network",
     "NotNegative",
     "OAuth",
     "OpenApi",

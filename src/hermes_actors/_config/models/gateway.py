@@ -10,7 +10,7 @@ from attrs import evolve, field, frozen
 from .access import Agent, PolicyRule
 from .numbers import Bounds, Count, NotNegative, Port, Positive
 from .own_entries import Bridge, HttpTool, OpenApi, OwnEntry
-from .servers import Resource, Server
+from .servers import NO_KEY, Network, Resource, Server
 
 Naming = Literal["hermes", "dotted", "bare"]
 
@@ -27,6 +27,7 @@ class ModelEndpoint:
     base_url: str
     model: str | None = None
     api_key: str | None = field(default=None, repr=False)
+    network: Network = field(default=Network(), metadata=NO_KEY)
 
 
 @frozen(kw_only=True)

@@ -8,7 +8,7 @@ from attrs import field, frozen
 
 from .access import Policy
 from .numbers import Count, Positive
-from .servers import ClientCertificate
+from .servers import ClientCertificate, Network
 
 
 @frozen(kw_only=True)
@@ -37,6 +37,7 @@ class Api:
     headers: Mapping[str, str] = field(factory=dict, repr=False)
     ssl_verify: bool | Path = True
     client_cert: ClientCertificate | None = None
+    network: Network = field(factory=Network)
 
 
 @frozen(kw_only=True)

@@ -1,5 +1,6 @@
 """Entries that speak MCP: servers, plugins and Hermes's tools."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,6 +15,8 @@ Connection = Literal["per_client", "per_project", "per_agent", "shared"]
 
 # Set in every child's environment, so that a gateway can tell that a gateway started it.
 CHILD_MARK = "HERMES_ACTORS_CHILD"
+# Marks a field that the file has no key for.
+NO_KEY = {"is_key": False}
 
 
 @frozen(kw_only=True)
@@ -51,6 +54,26 @@ class ClientCertificate:
     cert: Path
     key: Path | None = None
     passphrase: str | None = field(default=None, repr=False)
+
+
+@frozen(kw_only=True)
+class Network:
+    """What the variables say of the way to other machines."""
+
+    # Pairs of "http", "https", "all" or "no", and that variable's value.
+    proxies: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    # The file or folder of the certificate authorities, in place of the system's.
+    authorities: Path | None = None
+
+    @classmethod
+    def of(cls, variable: Callable[[str], str | None] = os.environ.get) -> "Network":
+        names = {kind: f"{kind}_proxy" for kind in ("http", "https", "all", "no")}
+        found = {kind: variable(name) or variable(name.upper()) for kind, name in names.items()}
+        authorities = variable("SSL_CERT_FILE") or variable("SSL_CERT_DIR")
+        return cls(
+            proxies=tuple((kind, value) for kind, value in found.items() if value),
+            authorities=Path(authorities) if authorities else None,
+        )
 
 
 @frozen(kw_only=True)
@@ -121,6 +144,7 @@ class Server:
     ssl_verify: bool | Path = True
     client_cert: ClientCertificate | None = None
     oauth: OAuth | None = None
+    network: Network = field(default=Network(), metadata=NO_KEY)
 
     connect_timeout: Positive = 60
     keepalive_interval: Annotated[float, Bounds(floor=5)] = 180

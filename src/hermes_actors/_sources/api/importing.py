@@ -16,7 +16,8 @@ from ..._catalog.names import Rank
 from ..._config.models import Credential, OpenApi
 from ..._http.client import NETWORK_ERRORS, explain
 from ..._observe.source_log import SourceLog
-from ..._platform.child import child_environment, open_child
+from ..._platform.child import open_child
+from ..._platform.environment import child_environment
 from ..._platform.pipes import read_some, write_all
 from ..._protocol.codec import Json, decode, encode
 from ..services import Services

@@ -32,8 +32,10 @@ _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 @asynccontextmanager
 async def open_api_client(api: Api) -> AsyncIterator[HttpClient]:
     """The client has no credentials, since each request has its own. Raises `OSError`."""
-    tls = await trio.to_thread.run_sync(client_context, api.ssl_verify, api.client_cert)
-    async with HttpClient(tls) as client:
+    tls = await trio.to_thread.run_sync(
+        client_context, api.network, api.ssl_verify, api.client_cert
+    )
+    async with HttpClient(tls, api.network) as client:
         yield client
 
 

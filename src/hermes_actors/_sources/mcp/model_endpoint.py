@@ -20,9 +20,9 @@ async def ask_endpoint(endpoint: ModelEndpoint, params: Json) -> Json:
     credentials = {"authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
     headers = {"content-type": "application/json"}
     try:
-        tls = await trio.to_thread.run_sync(client_context, True, None)
+        tls = await trio.to_thread.run_sync(client_context, endpoint.network)
         async with (
-            HttpClient(tls, url, credentials) as http,
+            HttpClient(tls, endpoint.network, url, credentials) as http,
             http.exchange("POST", http.url, headers, encode(request)) as response,
         ):
             body = await read_body(response, _MAX_REPLY_BYTES)

@@ -357,6 +357,7 @@ def _login_key(server: Server) -> Hashable:
         headers,
         server.ssl_verify,
         server.client_cert,
+        server.network,
     )
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from attrs import evolve, field, frozen
 
 from ..._calls.client import Client, Features
-from ..._config.models import Place, Server, Surface
-from ..._platform.child import inherited
+from ..._config.models import Server, Surface
+from ..._platform.environment import inherited
 from ..._protocol.codec import as_object
 
 # Terminals, desktops and hosts set these anew for each window, and they say nothing of a server.
@@ -86,10 +86,9 @@ def is_clients_own(server: Server, client: Client) -> bool:
     return client.place is not None and server.connection in ("per_client", "per_project")
 
 
-def spec_for(server: Server, client: Client, project: Path | None, own: Place | None) -> Spec:
-    """`own` is the gateway's own place, if that is other than its process's."""
-    folder, features = project or (own.folder if own else None), None
-    environ = own.environ if own else os.environ
+def spec_for(server: Server, client: Client, project: Path | None) -> Spec:
+    folder, features = project, None
+    environ: Mapping[str, str] = os.environ
     if client.place is not None and is_clients_own(server, client):
         folder, environ = client.project, client.place.environ
         if server.connection == "per_client":

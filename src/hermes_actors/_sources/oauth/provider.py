@@ -16,7 +16,7 @@ import httpx2
 from attrs import asdict, evolve, frozen
 from mcp.client import oauth as sdk
 
-from ..._config.models import Server
+from ..._config.models import Network, Server
 from ..._http.client import USER_AGENT, HttpClient, client_context, explain, media_type, read_body
 from ..._store.logins import TOKEN_SECONDS
 from .records import Client, Record, Registration, StepFailed, Tokens, same_issuer
@@ -49,8 +49,10 @@ class Pending:
 class _SdkClient(HttpClient):
     """The client as the SDK uses it. The SDK makes the requests, and decides about redirects."""
 
-    def __init__(self, tls: ssl.SSLContext, url: str, headers: dict[str, str], agent: str) -> None:
-        super().__init__(tls, url, headers)
+    def __init__(
+        self, tls: ssl.SSLContext, network: Network, url: str, headers: dict[str, str], agent: str
+    ) -> None:
+        super().__init__(tls, network, url, headers)
         self.headers["user-agent"] = agent
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
@@ -80,7 +82,7 @@ class Provider:
         self._url, self._oauth, self._clean = server.url, server.oauth, clean
         self._steps = sdk.OAuthSteps()
         with self._explaining():
-            tls = client_context(server.ssl_verify, server.client_cert)
+            tls = client_context(server.network, server.ssl_verify, server.client_cert)
             # A server behind a private authority often has a public identity provider.
             if not isinstance(server.ssl_verify, bool):
                 tls.load_default_certs()
@@ -89,7 +91,7 @@ class Provider:
             name: it for name, it in server.headers.items() if name.lower() != "authorization"
         }
         agent = server.oauth.user_agent or USER_AGENT
-        self._open_http = partial(_SdkClient, tls, server.url, headers, agent)
+        self._open_http = partial(_SdkClient, tls, server.network, server.url, headers, agent)
 
     def missing_scopes(self, challenge: str) -> tuple[str, ...]:
         """Read the `WWW-Authenticate` header of a 403."""

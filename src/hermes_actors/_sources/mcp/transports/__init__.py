@@ -41,6 +41,6 @@ def _tls_context(server: Server) -> ssl.SSLContext:
     from ...._http.client import client_context
 
     try:
-        return client_context(server.ssl_verify, server.client_cert)
+        return client_context(server.network, server.ssl_verify, server.client_cert)
     except OSError as error:
         raise Outage(f"cannot be reached: {error}") from None

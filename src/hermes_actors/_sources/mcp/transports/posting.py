@@ -22,7 +22,6 @@ from ...._protocol.codec import Json, as_object, decode_reply, encode
 from ...._protocol.events import Event, EventParser
 from ...._protocol.jsonrpc import read_error
 from ...._protocol.requests import BadStatus, ConnectionLost, MessageTooLarge, Request, Unauthorized
-from ....actors import Outage
 from ..session import Session
 
 logger = logging.getLogger(__name__)
@@ -192,9 +191,6 @@ async def read_events(
 async def open_client(session: Session, tls: ssl.SSLContext) -> AsyncIterator[HttpClient]:
     server = session.server
     assert server.url is not None
-    try:
-        http = HttpClient(tls, server.url, server.headers, session.credentials)
-    except NETWORK_ERRORS as error:
-        raise Outage(session.clean(f"cannot be reached: {error}")) from None
+    http = HttpClient(tls, server.network, server.url, server.headers, session.credentials)
     async with http, session.log.writing():
         yield http

@@ -14,8 +14,9 @@ from ...._config.entries.screening import child_mark
 from ...._config.models import CHILD_MARK, Isolation
 from ...._errors import with_last_output
 from ...._observe.source_log import SourceLog
-from ...._platform.child import Child, describe_exit, is_usual
+from ...._platform.child import Child, describe_exit
 from ...._platform.code_files import scripts_in
+from ...._platform.environment import is_usual
 from ...._platform.isolation import Launch, NotIsolated, open_isolated
 from ...._platform.pipes import open_pump
 from ...._protocol.outbox import Outbox

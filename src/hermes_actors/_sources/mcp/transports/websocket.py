@@ -16,7 +16,9 @@ from .posting import WEB_PAGE
 @asynccontextmanager
 async def open_channel(session: Session, tls: ssl.SSLContext) -> AsyncIterator[None]:
     async def run() -> None:
-        ending = await converse(url, server.headers, tls, outbox, session.receive, limit)
+        ending = await converse(
+            url, server.headers, tls, server.network, outbox, session.receive, limit
+        )
         session.hang_up(session.clean(_describe(ending)))
 
     server, limit = session.server, session.max_message_bytes

@@ -34,8 +34,10 @@ class Bugs:
     async def crash_loop(self, path, times):
         """Crash it so many times with no wait between. Return the state after each crash."""
         states = []
-        while len(states) < times and self._statistics(path) is not None:
+        while len(states) < times and (now := self._statistics(path)) is not None:
             if (state := await self._crash(path, 0)) is None:
+                if now.state in ("restarting", "parked"):  # It is backing off from another crash.
+                    _wake(_keeper_of(now.path))
                 await trio.sleep(0.005)
             else:
                 states.append(state)
@@ -46,7 +48,7 @@ class Bugs:
         if (before := self._statistics(path)) is None or before.state != "running":
             return None
         path, state = before.path, "restarting"
-        keeper = next(task for task in all_tasks() if task.name == path)
+        keeper = _keeper_of(path)
         if not _raise_in(keeper):
             return None
         while (now := self._statistics(path)) and now.restarts == before.restarts:
@@ -68,6 +70,10 @@ class Bugs:
                 return None
             actor = fitting[-1]
         return actor
+
+
+def _keeper_of(path):
+    return next(task for task in all_tasks() if task.name == path)
 
 
 def _raise_in(task):

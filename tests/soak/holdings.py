@@ -35,6 +35,8 @@ async def measure(storm, early=None):
         for cable in filter(None, (source.cable for source in gateway.sources)):
             await cable.unplug()  # This empties the pools of connections.
             await cable.plug()
+    async with storm.hitting(*(source.name for source in gateway.sources)):
+        await storm.use_every_instance()
     await trio.sleep(SESSION_IDLE_SECONDS + 1)
     deadline = trio.current_time() + HANG_SECONDS
     now = first = await _look(gateway)

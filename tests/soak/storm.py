@@ -14,6 +14,7 @@ from .chance import Chance
 from .faults import HARMLESS, faults_of
 from .fronts import FRONTS, WEB, open_control
 from .processes import VALIDATOR, helpers
+from .sources import PER_CLIENT
 from .traffic import CONNECTION_ERRORS, Traffic
 
 # The longest peace between two faults of one party, in seconds.
@@ -82,6 +83,13 @@ class Storm:
                     await until(lambda: not until_complete or not self.gaps())
                 faults_end.set()
             calls_end.set()
+
+    async def use_every_instance(self):
+        """Otherwise it is chance which of the lasting clients have a process or a session now."""
+        sources = [self._sources[name] for name in PER_CLIENT]
+        for front, traffic in zip(FRONTS, self._traffic, strict=True):
+            if front != "link":
+                await traffic.use(sources)
 
     def gaps(self):
         """The faults that have not been done, and the routes on which no call has succeeded."""

@@ -45,6 +45,13 @@ class Traffic:
                     self._audit.find("failure on an untouched front", f"{self._front}: {errors!r}")
             await trio.sleep(0.05)
 
+    async def use(self, sources):
+        """Make a call on each, so that this front's client has an instance of it running."""
+        async with FRONTS[self._front](self._gateway) as client:
+            perform = partial(self._perform, client)
+            for source in sources:
+                await self._audit.call(self._front, perform, source, source.actions[0])
+
     async def _converse(self, client, stop):
         room = trio.Semaphore(_IN_FLIGHT)
         async with trio.open_nursery() as mischief:

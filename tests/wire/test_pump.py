@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 import trio
+from trio.testing import wait_all_tasks_blocked
 
 from hermes_actors._platform.pipes import open_pump, read_some, write_all, write_lines
 from hermes_actors._protocol.outbox import Outbox
@@ -87,3 +88,20 @@ async def test_what_is_queued_as_the_block_is_cancelled_is_flushed(ends):
             scope.cancel()
             outbox.send({"id": 1})
     assert os.read(theirs.fileno(), 100) == b'{"id":1}\n'
+
+
+@pytest.mark.parametrize("taken", [0, 1, 10, "all but the newline", "all"])
+async def test_a_line_that_is_written_at_once_arrives_whole_and_first(ends, nursery, taken):
+    def write_part(line):
+        count = {"all but the newline": len(line), "all": len(line) + 1}.get(taken, taken)
+        return os.write(ours, (line + b"\n")[:count])
+
+    (ours, theirs), outbox, request = ends, Outbox(), Request("one")
+    async with open_pump(ours, ours, outbox, 100):
+        await wait_all_tasks_blocked()
+        outbox.shortcut = write_part
+        outbox.send({"method": "one"}, request)
+        assert request.sent == bool(taken)
+        outbox.send({"method": "two"})
+        await wait_all_tasks_blocked()
+    assert theirs.recv(100) == b'{"method":"one"}\n{"method":"two"}\n'

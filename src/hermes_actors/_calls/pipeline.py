@@ -1,6 +1,7 @@
 """The one list of steps that every call goes down, whatever its front and its source."""
 
 import inspect
+from collections.abc import Awaitable
 
 from .._catalog.catalog import Registry
 from .._catalog.names import name_within
@@ -12,7 +13,7 @@ from .._observe.redaction import Redactor
 from .._protocol.codec import Json
 from .._store.store import Store
 from .call import TOOLS_CALL, Call, Caller, Clock, Proceed, Step
-from .outcome import reply_of
+from .outcome import Outcome, reply_of
 from .steps.admission import Admission
 from .steps.approval import Approvals, Approver
 from .steps.attempts import Attempts
@@ -76,10 +77,14 @@ class Pipeline:
 
     async def call_tool(self, name: str, params: Json, caller: Caller) -> Json:
         """Call the tool with this listed name or address. `params` are those of `tools/call`."""
-        record = Record(new_request_id(), caller.session_id, caller.agent.name, name[:1000])
-        params = {**params, "name": name}
+        return reply_of(await self.start({**params, "name": name}, caller))
+
+    def start(self, params: Json, caller: Caller) -> Awaitable[Outcome]:
+        """Make the tool call that `params` name, and return its outcome as it is."""
+        name = params["name"][:1000]
+        record = Record(new_request_id(), caller.session_id, caller.agent.name, name)
         call = Call(method=TOOLS_CALL, params=params, caller=caller, record=record, clock=Clock())
-        return reply_of(await self._proceed(call))
+        return self._proceed(call)
 
     async def request(self, call: Call) -> Json:
         """Make any other request of a source."""

@@ -109,6 +109,8 @@ def _run_on_demand(path: Path | None) -> None:
 def _prepare_process() -> None:
     export_if_asked()
     gc.freeze()  # What is imported stays, so no collection need stop the loop to go through it.
+    # A call's objects then die before a collection sees them. At Python's 700, most survive one.
+    gc.set_threshold(20_000)
 
 
 def _with_address(settings: Settings, address: str) -> Settings:

@@ -8,6 +8,7 @@ import trio
 
 from .._calls.call import Caller
 from .._calls.client import Features, Question
+from .._calls.outcome import reply_of
 from .._config.live import Principal
 from .._config.models import Agent
 from .._errors import CallError, RpcError
@@ -104,6 +105,8 @@ class Conversation:
             await trio.lowlevel.checkpoint_if_cancelled()
         try:
             if not eras.is_modern(request.method, request.params):
+                if request.method in NAME_PARAMS:  # A call is spared the frame of `_serve_legacy`.
+                    return eras.legacy_result(await self._relay(request, self._legacy(request)))
                 return eras.legacy_result(await self._serve_legacy(request))
             eras.check_envelope(as_object(request.params.get("_meta")))
             try:
@@ -205,15 +208,17 @@ class Conversation:
                 tools = [eras.legacy_tool(tool) for tool in await self._list_tools()]
                 subscriber.has_listed = True
                 return self._listing(tools, self._identity)
+        result = await self._relay(request, self._legacy(request))
+        subscriber.has_listed |= request.method in _KINDS
+        return result
 
+    def _legacy(self, request: Incoming) -> Caller:
         async def ask(question: Question) -> Json:
             asking = Request(question.method, question.params)
             return await self.peer.perform(asking, request.channel)
 
-        caller = self._caller(lambda: request, self._capabilities, subscriber.log_level, ask)
-        result = await self._relay(request, caller)
-        subscriber.has_listed |= request.method in _KINDS
-        return result
+        assert self._subscriber is not None
+        return self._caller(lambda: request, self._capabilities, self._subscriber.log_level, ask)
 
     async def _serve_modern(self, request: Incoming) -> Json:
         match request.method:
@@ -279,7 +284,10 @@ class Conversation:
         params, relay = eras.without_envelope(request.params), self._backend.relay
         match request.method:
             case "tools/call":
-                return await self._call_tool(params, caller)
+                try:
+                    return reply_of(await self._backend.calls.start(_checked(params), caller))
+                except CallError as error:
+                    return error_result(error)
             case "prompts/get":
                 return await relay.get_prompt(params, caller)
             case "resources/read":
@@ -289,16 +297,6 @@ class Conversation:
             case method if method in _KINDS:
                 return {_KINDS[method].key: await relay.merged(_KINDS[method], caller)}
         raise method_not_found(request.method)
-
-    async def _call_tool(self, params: Json, caller: Caller) -> Json:
-        name, arguments = params.get("name"), params.get("arguments")
-        if not isinstance(name, str) or not (arguments is None or is_object(arguments)):
-            raise RpcError(INVALID_PARAMS, "A call needs a name, and its arguments as an object")
-        params = {**params, "arguments": {} if arguments is None else arguments}
-        try:
-            return await self._backend.calls.call_tool(name, params, caller)
-        except CallError as error:
-            return error_result(error)
 
     async def _list_tools(self) -> list[Json]:
         caller = self._bare_caller()
@@ -314,6 +312,13 @@ class Conversation:
             *(it.gateways for it in self._bare_caller().catalog.sources.values())
         )
         return {"tools": tools, "_meta": {eras.GATEWAYS_KEY: sorted(behind)}}
+
+
+def _checked(params: Json) -> Json:
+    name, arguments = params.get("name"), params.get("arguments")
+    if not isinstance(name, str) or not (arguments is None or is_object(arguments)):
+        raise RpcError(INVALID_PARAMS, "A call needs a name, and its arguments as an object")
+    return {**params, "arguments": {}} if arguments is None else params
 
 
 def _agreed_version(params: Json) -> str:

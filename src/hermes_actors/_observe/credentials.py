@@ -284,7 +284,7 @@ def find_unmistakable(text: str) -> list[Span]:
 
 def find_likely(text: str) -> list[Span]:
     """Also whatever stands beside the name of a credential."""
-    spans = list(_find_shapes(text))
+    spans = _find_shapes(text)
     if ":" in text or "=" in text or "--" in text or "," in text:
         # Positions must not shift, and U+0130 alone gets longer in lower case.
         lowered = text.replace("\u0130", "I").lower()
@@ -301,8 +301,10 @@ def find_likely(text: str) -> list[Span]:
     return spans
 
 
-def _find_shapes(text: str) -> Iterator[Span]:
+def _find_shapes(text: str) -> list[Span]:
+    spans: list[Span] = []
     for literal, pattern, check in _SHAPES:
         if literal in text:
             hits = filter(check, pattern.finditer(text))
-            yield from (Span(*hit.span(hit.lastindex or 0)) for hit in hits)
+            spans += (Span(*hit.span(hit.lastindex or 0)) for hit in hits)
+    return spans

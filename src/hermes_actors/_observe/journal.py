@@ -36,6 +36,7 @@ _LAST_WRITE_SECONDS = 2.5
 _PRUNE_SECONDS = 3600
 # Redacting is work for the event loop, so calls get about this many turns during a batch.
 _TURNS = 32
+_LEAST_AT_ONCE = 16
 
 
 class _Sink(Generic[T]):
@@ -156,7 +157,7 @@ class Journal:
 
     async def _render(self) -> None:
         limit = self._live.config.settings.journal.max_payload_bytes
-        rows, lines, at_once = [], [], 1 + len(self._records) // _TURNS
+        rows, lines, at_once = [], [], max(_LEAST_AT_ONCE, len(self._records) // _TURNS)
         try:
             for _ in range(len(self._records)):
                 if self._records:

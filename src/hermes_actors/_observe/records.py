@@ -1,7 +1,7 @@
 """What happened to one call."""
 
 import time
-from datetime import UTC, datetime
+from functools import lru_cache
 
 import trio
 from attrs import define, field
@@ -45,41 +45,57 @@ class Record:
             self.steps.append((trio.current_time() - self.began, kind, detail))
 
     def to_json(self, gateway: str, redactor: Redactor, limit: int) -> Json:
-        def shown(payload: bytes | None) -> str | None:
-            if payload is None:
-                return None
-            text = redactor.text(payload.decode(errors="replace"))
-            if len(payload) <= limit and len(text) <= limit // 4:  # It fits, whatever it holds.
-                return text
-            kept = text.encode(errors="replace")[:limit].decode(errors="ignore")
-            is_whole = len(kept) == len(text) and len(payload) <= limit + _SLACK_BYTES
-            return text if is_whole else f"{kept}…"
-
-        def told(text: str) -> str:
-            return redactor.text(text[: 2 * _MAX_DETAIL_CHARACTERS])[:_MAX_DETAIL_CHARACTERS]
-
-        started = datetime.fromtimestamp(self.started_at, UTC)
         return {
             "version": RECORD_VERSION,
             "request_id": self.request_id,
-            "started_at": started.isoformat(timespec="milliseconds"),
+            "started_at": _timestamp(self.started_at),
             "gateway": gateway,
             "session_id": self.session_id,
             "agent": self.agent,
-            "tool": self.tool if self.source else told(self.tool),
+            "tool": self.tool if self.source else _told(self.tool, redactor),
             "outcome": self.outcome,
-            "duration_ms": round(self.duration * 1000, 2),
+            "duration_ms": _milliseconds(self.duration),
             "attempts": self.attempts,
             "may_have_run": self.may_have_run,
-            "error": self.error and told(self.error),
+            "error": self.error and _told(self.error, redactor),
             "trace_id": self.trace_id,
             "steps": [
-                {"at_ms": round(at * 1000, 2), "kind": kind, "detail": detail and told(detail)}
+                {
+                    "at_ms": _milliseconds(at),
+                    "kind": kind,
+                    "detail": detail and _told(detail, redactor),
+                }
                 for at, kind, detail in self.steps
             ],
-            "arguments": shown(self.arguments),
-            "result": shown(self.result),
+            "arguments": self.arguments and _shown(self.arguments, redactor, limit),
+            "result": self.result and _shown(self.result, redactor, limit),
         }
+
+
+def _shown(payload: bytes, redactor: Redactor, limit: int) -> str:
+    text = redactor.text(payload.decode(errors="replace"))
+    if len(payload) <= limit and len(text) <= limit // 4:  # It fits, whatever it holds.
+        return text
+    kept = text.encode(errors="replace")[:limit].decode(errors="ignore")
+    is_whole = len(kept) == len(text) and len(payload) <= limit + _SLACK_BYTES
+    return text if is_whole else f"{kept}…"
+
+
+def _told(text: str, redactor: Redactor) -> str:
+    return redactor.text(text[: 2 * _MAX_DETAIL_CHARACTERS])[:_MAX_DETAIL_CHARACTERS]
+
+
+def _milliseconds(seconds: float) -> float:
+    return round(seconds * 100_000) / 100  # `round` is slow if it is given digits.
+
+
+def _timestamp(seconds: float) -> str:
+    return f"{_to_the_second(int(seconds))}.{int(seconds % 1 * 1000):03}+00:00"
+
+
+@lru_cache(maxsize=8)
+def _to_the_second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def excerpt(payload: object, limit: int) -> bytes:

@@ -84,13 +84,15 @@ class Redactor:
         """Return the secrets of ours that `text` holds."""
         return {text[span.start : span.end] for span in self._find_held(text)}
 
-    def _find_held(self, text: str) -> Iterator[Span]:
+    def _find_held(self, text: str) -> list[Span]:
+        spans: list[Span] = []
         for secret in chain(self._spellings, self._passing_spellings):
             if secret in text:
-                yield from _find_secret(text, secret)
+                spans += _find_secret(text, secret)
+        return spans
 
     def _hide(self, find_others: Callable[[str], list[Span]], text: str) -> str:
-        if len(text) < _MIN_SECRET or not (spans := [*find_others(text), *self._find_held(text)]):
+        if len(text) < _MIN_SECRET or not (spans := find_others(text) + self._find_held(text)):
             return text
         pieces = []
         position = 0

@@ -128,6 +128,7 @@ class Pump:
     """The reading half of `open_pump`."""
 
     _input: int
+    _output: int
     _splitter: LineSplitter
     _outbox: Outbox
 
@@ -135,6 +136,8 @@ class Pump:
         """Pass on each line until the input ends. It pauses while our answers are not read."""
 
         async def take(lines: list[bytes | Fragment]) -> None:
+            # Only one message for each read takes it, so that under load the rest go in batches.
+            self._outbox.shortcut = self._write_nowait
             for line in lines:
                 receive(line)
             await self._outbox.wait_for_room()
@@ -148,6 +151,12 @@ class Pump:
     def unfinished(self) -> list[bytes | Fragment]:
         """Return the last line, if the input ended with no newline."""
         return self._splitter.flush()
+
+    def _write_nowait(self, line: bytes) -> int:
+        try:
+            return os.write(self._output, line + b"\n")
+        except OSError:  # The writer will meet it too, and knows what to do.
+            return 0
 
 
 @asynccontextmanager
@@ -185,7 +194,7 @@ async def open_pump(
     async with trio.open_nursery() as nursery:
         nursery.start_soon(write)
         try:
-            yield Pump(input, LineSplitter(limit), outbox)
+            yield Pump(input, output, LineSplitter(limit), outbox)
         finally:
             if flush_seconds:
                 outbox.close()

@@ -1,6 +1,7 @@
 """The ordered, bounded queue in front of a stream that may stall."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 
 import trio
 
@@ -8,6 +9,7 @@ from .codec import Json, encode
 from .requests import Congested, ConnectionLost, MessageTooLarge, Request
 
 _HIGH_WATER_BYTES = 32 * 1024 * 1024
+_SHORTCUT_BYTES = 16 * 1024
 
 
 class Outbox:
@@ -28,6 +30,9 @@ class Outbox:
         self._writer = trio.lowlevel.ParkingLot()
         self._reader = trio.lowlevel.ParkingLot()
         self.closed = False
+        # Writes a line without waiting, and returns how many bytes it took, with the newline. It is
+        # used once, while the writer is idle, and so spares a lone message a turn of the loop.
+        self.shortcut: Callable[[bytes], int] | None = None
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -41,6 +46,14 @@ class Outbox:
         data = encode(message)
         if request and self._max_request_bytes and len(data) > self._max_request_bytes:
             raise MessageTooLarge(len(data), self._max_request_bytes)
+        if self.shortcut and self._writer and len(data) < _SHORTCUT_BYTES:
+            write, self.shortcut = self.shortcut, None
+            if written := write(data):
+                if request is not None:
+                    request.sent, request = True, None
+                if written > len(data):
+                    return
+                data = data[written:]
         self._queue[request or object()] = (data, is_response)
         self._count(len(data), is_response)
         if self._writer:

@@ -137,7 +137,9 @@ class Peer:
         elif isinstance(method, str) and is_id(fields["id"]):
             incoming = Incoming(fields["id"], method, as_object(params), channel, cause, respond)
             self._accept(incoming, params)
-        elif "method" not in fields and "id" in fields and fields.keys() & {"result", "error"}:
+        elif (
+            "method" not in fields and "id" in fields and ("result" in fields or "error" in fields)
+        ):
             self._on_response(fields)
             respond(None)
         elif isinstance(message, list) and message and all(isinstance(m, dict) for m in message):

@@ -58,22 +58,29 @@ class Request:
         # On HTTP: more headers for it, and the status of its response if that was a failure.
         self.headers: Mapping[str, str] = {}
         self.status: int | None = None
-        self._done = trio.Event()
-
-    @property
-    def settled(self) -> bool:
-        return self._done.is_set()
+        self.settled = False
+        self._waiter: trio.lowlevel.Task | None = None
 
     def settle(self, outcome: Json | Exception) -> None:
-        if not self._done.is_set():
-            self._outcome = outcome
-            self._done.set()
+        if not self.settled:
+            self.settled, self._outcome = True, outcome
+            if self._waiter is not None:
+                trio.lowlevel.reschedule(self._waiter)
 
     async def wait(self) -> Json:
-        await self._done.wait()
+        """Only its sender waits for it, so it needs no event, which is costly on this path."""
+        if self.settled:
+            await trio.lowlevel.checkpoint()
+        else:
+            self._waiter = trio.lowlevel.current_task()
+            await trio.lowlevel.wait_task_rescheduled(self._stop_waiting)
         if isinstance(self._outcome, Exception):
             raise self._outcome
         return self._outcome
+
+    def _stop_waiting(self, raise_cancel: object) -> trio.lowlevel.Abort:
+        self._waiter = None
+        return trio.lowlevel.Abort.SUCCEEDED
 
 
 class Channel(Protocol):

@@ -88,7 +88,8 @@ class Breakers:
         tool, plan, source = call.tool, call.plan, call.registration
         if plan.breaker_failures is None or source is None:
             return await proceed(call)
-        if (breaker := (breakers := self._by_source.setdefault(source, {})).get(tool.name)) is None:
+        breakers = self._by_source.get(source) or self._by_source.setdefault(source, {})
+        if (breaker := breakers.get(tool.name)) is None:
             breaker = breakers[tool.name] = Breaker(0, 0)
         breaker.threshold, breaker.cooldown = plan.breaker_failures, plan.breaker_cooldown
         now = 0 if breaker.opened_at is None else trio.current_time()  # A closed one needs no time.

@@ -191,7 +191,10 @@ class Session:
 
     async def request(self, method: str, params: Json | None = None) -> Json:
         """Make a request of our own."""
-        return await self._exchange(self._own_request(method, params))
+        try:
+            return await self.peer.perform(request := self._own_request(method, params))
+        except (RpcError, BadStatus) as error:
+            raise await self._judge(request, error) from None
 
     async def probe(self, method: str) -> None:
         """Ask for a sign of life, which an error is too. Raises `WireError` if there is none."""
@@ -212,7 +215,9 @@ class Session:
             if caller.on_progress is not None:
                 meta["progressToken"] = token  # Two clients may well have chosen the same one.
             request.params, request.headers = eras.with_meta(call.params, meta), headers
-            return await self._exchange(request)
+            return await self.peer.perform(request)
+        except (RpcError, BadStatus) as error:
+            raise await self._judge(request, error) from None
         finally:
             attempt.is_sent = request.sent
             is_abandoned = request.sent and not request.settled
@@ -275,17 +280,15 @@ class Session:
             params = eras.with_meta(params or {}, eras.envelope({}))
         return Request(method, params)
 
-    async def _exchange(self, request: Request) -> Json:
-        try:
-            return await self.peer.perform(request)
-        except (RpcError, BadStatus) as error:
-            if self._is_refusal(request, error):
-                request.sent = False
-            gist = _suspect_expiry(request, error, modern=self.modern)
-            if gist and self.transport.is_remote and gist == await self.check_expiry():
-                request.sent &= request.status not in REFUSALS
-                raise ConnectionLost(self.clean(f"refused our session: {error}")) from None
-            raise
+    async def _judge(self, request: Request, error: RpcError | BadStatus) -> Exception:
+        """Settle whether a request that met `error` has run, and return what to raise."""
+        if self._is_refusal(request, error):
+            request.sent = False
+        gist = _suspect_expiry(request, error, modern=self.modern)
+        if gist and self.transport.is_remote and gist == await self.check_expiry():
+            request.sent &= request.status not in REFUSALS
+            return ConnectionLost(self.clean(f"refused our session: {error}"))
+        return error
 
     def _is_refusal(self, request: Request, error: RpcError | BadStatus) -> bool:
         """Whether `error` proves that the request did not run."""

@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import trio
 
@@ -65,6 +66,7 @@ async def open_local(
             backend, core.principal(agent), outbox, nursery, arrival=arrival
         )
         nursery.start_soon(carry)
+        nursery.start_soon(backend.held_calls.run, SimpleNamespace(ready=lambda: None))
         with conversation.connected():
             client.greeting = await client.shake_hands()
             yield client

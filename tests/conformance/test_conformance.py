@@ -11,6 +11,7 @@ import pytest
 import trio
 
 from tests.conformance.driver import play
+from tests.relay.test_tasks import task_server
 from tests.support import peers
 from tests.support.gateway import open_web_gateway
 
@@ -56,6 +57,19 @@ async def test_as_a_server(tmp_path, revision, era, count):
     scenarios = await required("server", revision)
     assert len(scenarios) == count
     assert set(scenarios) <= set(re.findall(r"✓ (\S+): [1-9]\d* passed, 0 failed", report)), report
+
+
+async def test_the_scenarios_of_tasks(tmp_path):
+    scenarios = re.findall(r"- (tasks-\S+)", await run_suite("list"))
+    assert len(scenarios) == 10
+    async with open_web_gateway(tmp_path, {"fixture": task_server("modern")}) as gateway:
+        await gateway.wait_stderr("fixture +running")
+        for name in scenarios:
+            arguments = ["--url", f"{gateway.url}/fixture", "--scenario", name, "-o", "results"]
+            report = await run_suite("server", *arguments, cwd=tmp_path)
+            # That one is skipped by the suite itself.
+            passed = r"\d+" if name == "tasks-status-notifications" else r"[1-9]\d*"
+            assert re.search(rf"Passed: ({passed})/\1, 0 failed", report), report
 
 
 @pytest.mark.parametrize(("revision", "count"), [("2025-11-25", 18), ("2026-07-28", 32)])

@@ -26,6 +26,7 @@ TOOLS_CALL = "tools/call"
 INPUT_KEYS = ("requestState", "inputResponses")
 # These do what a utility tool does, so they are held if that tool would be.
 _READS = ("resources/read", "prompts/get")
+_LONGEST_RENEWED_SECONDS = 3600
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -43,6 +44,12 @@ class Caller(Struct, frozen=True, kw_only=True):
     ask: Ask | None = None
     # Whether `input_required` may go back to it as the server sent it.
     takes_input_required: bool = False
+    # Whether it may be answered with a task.
+    takes_task: bool = False
+    # If this is given, its server may make a task of the call, whose every state comes here.
+    on_task: Callable[[Json], None] | None = None
+    # Whether it has hung up, where that does not cancel its calls.
+    is_gone: Callable[[], bool] | None = None
 
     @property
     def agent(self) -> Agent:
@@ -56,15 +63,34 @@ class Caller(Struct, frozen=True, kw_only=True):
 class Clock:
     """A call's two deadlines, on Trio's clock: that of the whole, and that of its attempt."""
 
-    __slots__ = ("_attempt_ends", "_is_queued", "_paused_at", "_pauses", "_scope", "deadline")
+    __slots__ = (
+        *("_attempt_ends", "_is_queued", "_paused_at", "_pauses", "_scope"),
+        *("began", "deadline", "waits_for"),
+    )
 
     def __init__(self) -> None:
         self.deadline = self._attempt_ends = math.inf
+        self.began = math.inf
+        # What to tell the caller, if the wait is not for the tool itself.
+        self.waits_for: str | None = None
         self._scope: trio.CancelScope | None = None
         self._pauses, self._paused_at, self._is_queued = 0, 0.0, False
 
     def start(self, seconds: float) -> None:
-        self.deadline = trio.current_time() + seconds
+        self.began = trio.current_time()
+        self.deadline = self.began + seconds
+
+    def renew(self, seconds: float) -> None:
+        now = self._paused_at if self._pauses else trio.current_time()
+        self.deadline = max(
+            self.deadline, min(now + seconds, self.began + _LONGEST_RENEWED_SECONDS)
+        )
+        self._adjust()
+
+    def allow(self, seconds: float) -> None:
+        """Put this one bound in the place of both."""
+        self.deadline, self._attempt_ends = self.began + seconds, math.inf
+        self._adjust()
 
     def start_attempt(self, seconds: float) -> None:
         self._attempt_ends = seconds if seconds == math.inf else trio.current_time() + seconds
@@ -103,6 +129,7 @@ class Clock:
             self._pauses -= 1
             if not self._pauses:
                 waited = trio.current_time() - self._paused_at
+                self.began += waited
                 self.deadline += waited
                 self._attempt_ends += waited
             self._adjust()
@@ -162,6 +189,22 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
 
     def note(self, kind: str, detail: str) -> None:
         self.record.note(kind, detail)
+
+    def note_alive(self) -> None:
+        """Its server is still at work on it, which restarts a timeout that nobody has set."""
+        if self.plan.has_usual_timeout:
+            self.clock.renew(self.plan.timeout)
+
+    @contextmanager
+    def waiting_for(self, what: str, *, is_urgent: bool = False) -> Iterator[None]:
+        """The caller is told of this if the wait is long, or at once if it `is_urgent`."""
+        before, self.clock.waits_for = self.clock.waits_for, what
+        if is_urgent and self.caller.on_progress is not None:
+            self.caller.on_progress({"message": f"Waiting for {what}"})
+        try:
+            yield
+        finally:
+            self.clock.waits_for = before
 
     def with_arguments(self, arguments: Json) -> "Call":
         return replace(self, params={**self.params, "arguments": arguments}, arguments=arguments)

@@ -11,6 +11,8 @@ from .._catalog.catalog import Catalog
 from .._config.models import Place
 from .._protocol.codec import Json
 
+ELICITATION = "elicitation/create"
+
 
 @frozen
 class Question:
@@ -20,6 +22,20 @@ class Question:
     params: Json
     # What a modern server calls it.
     key: str | None = None
+    # The params as the server sent them, if `params` also say which server that is.
+    as_sent: Json | None = None
+
+    def signed(self, server: str) -> "Question":
+        """In the merged entry, a host can only say that the gateway asks."""
+        if self.method != ELICITATION or not isinstance(text := self.params.get("message"), str):
+            return self
+        params = self.params | {"message": f"The server {server} asks: {text}"}
+        return Question(self.method, params, self.key, self.params)
+
+
+def can_show(capabilities: Json, mode: object) -> bool:
+    modes = capabilities.get("elicitation")
+    return isinstance(modes, dict) and str(mode or "form") in (modes or ["form"])
 
 
 # Returns the client's answer, or raises `RpcError` or `WireError`.

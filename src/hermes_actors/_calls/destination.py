@@ -23,6 +23,8 @@ class Attempt:
     """
 
     is_sent: bool = False
+    # What a server calls its progress by, which still holds if the server makes a task of it.
+    token: int = 0
 
 
 Send = Callable[[Call, Attempt], Awaitable[Outcome]]

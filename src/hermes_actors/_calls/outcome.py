@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from .._errors import CallError, RpcError
 from .._protocol.codec import Json
+from .._store.tables.tasks import Task
 
 
 class Outcome(Struct, frozen=True):
@@ -29,7 +30,12 @@ class Unfinished(Outcome, frozen=True):
 
 
 class Deferred(Outcome, frozen=True):
-    """The call goes on as a task. The reply has the task's id."""
+    """The call was moved to the background, where its record is kept.
+
+    If it goes on as a `task`, the reply is for a client that does not speak tasks.
+    """
+
+    task: Task | None = None
 
 
 class Fault(Enum):

@@ -10,22 +10,26 @@ from .._errors import new_request_id
 from .._observe.journal import Journal
 from .._observe.records import Record
 from .._observe.redaction import Redactor
+from .._protocol import apps
 from .._protocol.codec import Json
 from .._store.store import Store
 from .call import TOOLS_CALL, Call, Caller, Clock, Proceed, Step
 from .outcome import Outcome, reply_of
 from .steps.admission import Admission
 from .steps.approval import Approvals, Approver
+from .steps.apps import Apps, names_for_pages
 from .steps.attempts import Attempts
 from .steps.breaker import Breakers
 from .steps.concurrency import Concurrency
 from .steps.discovery import DEFINITIONS, Discovery
 from .steps.links import ResourceLinks
 from .steps.pins import Pins
+from .steps.progress import Progress
 from .steps.recording import Recording
 from .steps.rights import Rights
-from .steps.tasks import Tasks
+from .steps.tasks import HandOver
 from .steps.validation import Validation
+from .tasks import Tasks
 
 
 class Pipeline:
@@ -50,8 +54,10 @@ class Pipeline:
         self.admission = Admission(live)
         self.pins = Pins(store, registry, redactor)
         self.rights = Rights(self.pins)
+        self.apps = Apps()
         self.validation = Validation()
-        self.tasks = Tasks(store, live, None if is_brief else self.recording)
+        self.tasks = Tasks(store, live)
+        self.progress = Progress()
         self.approvals = Approvals(store, live, registry, redactor, approver, is_partial=is_brief)
         self.links = ResourceLinks(store)
         self.concurrency = Concurrency(live, registry)
@@ -64,9 +70,11 @@ class Pipeline:
             self.recording,  # Redacts an error, and writes down what happened.
             self.admission,  # Bounds the calls in flight, and ends those of a removed agent.
             Discovery(self.rights, self.recording),  # Answers a search, and unwraps `call_tool`.
+            self.apps,  # Finds the tool that an App's page calls by its server's own name.
             self.rights,  # Finds the tool, if the agent may use it and its pin holds.
             self.validation,  # Checks the arguments against the tool's schema.
-            self.tasks,  # In `mode: async`, returns an id and goes on in the background.
+            HandOver(self.tasks, None if is_brief else self.recording),  # Makes it a task.
+            self.progress,  # Tells the caller what it waits for.
             self.approvals,  # Holds the call until a person decides.
             self.pins.guard_prompts,  # Holds back a pinned source's changed prompts.
             self.links,  # Remembers which source showed which URI.
@@ -95,9 +103,11 @@ class Pipeline:
         if caller.agent.discovery == "search":
             return list(DEFINITIONS.items())
         limit = caller.agent.max_name_length
-        return [
-            (name_within(it.model_name, limit), shown) for it, shown in self.rights.tools(caller)
-        ]
+        tools = dict(self.rights.tools(caller))
+        listed = [(name_within(it.model_name, limit), shown) for it, shown in tools.items()]
+        if apps.shows_apps(caller.capabilities):
+            listed += names_for_pages(caller, tools).items()
+        return listed
 
     async def _confirm(self, call: Call) -> Call:
         """Check rights, pins and approval again if any of them may have changed during a wait."""

@@ -11,6 +11,7 @@ import hashlib
 import logging
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,9 +22,11 @@ from attrs import frozen
 
 from .._addresses import source_name
 from .._config.models import Config, Entry, HttpTool, Naming, OwnEntry, Plugin
+from .._protocol import apps, tasks
 from .._protocol.codec import Json
 from .names import Claim, Identity, Rank, assign_names, natural_name
 from .tools import Offer, Tool
+from .uris import alias_of, split_alias
 
 logger = logging.getLogger(__name__)
 
@@ -248,12 +251,19 @@ class Catalog:
         self._reported = reports
 
         taken = set(listed.values())
+        pages = {claim: apps.page_of(offered.definition) for claim, offered in offers.items()}
+        hosts = Counter(page for _, page in {(claim.source, page) for claim, page in pages.items()})
         tools = []
         for claim, offered in offers.items():
             name, fallback, source = listed[claim], fallbacks[claim], self.sources[claim.source]
             # A rule means the same whether or not a client sees the source as itself.
             natural = natural_name(claim, config.settings.naming)
             ruled = natural if self.only else name
+            definition = {**offered.definition, "name": name}
+            if (page := pages[claim]) and not self.only and (hosts[page] > 1 or split_alias(page)):
+                definition = apps.with_page(definition, alias_of(claim.source, page))
+            if tasks.support_of(definition) == "required":  # We follow the task for any client.
+                definition = tasks.as_optional(definition)
             tool = Tool(
                 source=claim.source,
                 scope=source.scope,
@@ -265,7 +275,8 @@ class Catalog:
                 address=f"{claim.source}.{claim.name}",
                 listed_name=name,
                 model_name=name if _MODEL_NAME.fullmatch(name) or fallback in taken else fallback,
-                definition={**offered.definition, "name": name},
+                definition=definition,
+                page=page,
             )
             tools.append(tool)
         return tools

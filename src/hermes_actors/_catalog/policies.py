@@ -24,6 +24,8 @@ class Plan:
     """The policy in force for one tool. Times are seconds."""
 
     timeout: float
+    # Whether `timeout` is the default, which progress restarts.
+    has_usual_timeout: bool = False
     attempt_timeout: float = math.inf
     max_retries: int = 0
     backoff: float = 0
@@ -59,6 +61,7 @@ def plan_for(tool: OfferedTool, identity: Identity, entry: Entry, config: Config
     is_doubtful = not is_trusted and not is_read_only
     return Plan(
         timeout=config.settings.limits.task_timeout_ms / 1000 if is_async else whole,
+        has_usual_timeout=not (is_async or policy.timeout),
         attempt_timeout=attempt or math.inf,
         max_retries=0 if policy.retryable is False else _or(policy.retry.max_retries, 2),
         backoff=_or(policy.retry.backoff_ms, 250) / 1000,
@@ -75,7 +78,10 @@ def plan_for(tool: OfferedTool, identity: Identity, entry: Entry, config: Config
 
 def relay_plan(entry: Entry, *, needs_approval: bool) -> Plan:
     """A request for resources or prompts gets its entry's timeout, and no other policy."""
-    return Plan(timeout=entry.policy.timeout or _DEFAULT_TIMEOUT, needs_approval=needs_approval)
+    own = entry.policy.timeout
+    return Plan(
+        timeout=own or _DEFAULT_TIMEOUT, has_usual_timeout=not own, needs_approval=needs_approval
+    )
 
 
 def _part_for(identity: Identity, rule: PolicyRule) -> Policy:

@@ -6,6 +6,7 @@ from functools import cached_property
 from attrs import field, frozen
 
 from .._config.models import Config, Entry
+from .._protocol import apps
 from .._protocol.codec import Json, encode
 from .definitions import OfferedTool
 from .names import Identity
@@ -54,6 +55,8 @@ class Tool:
     # The listed name if model APIs accept that, else one that they do.
     model_name: str
     definition: Json
+    # Its App's page, as its server names that.
+    page: str | None = None
 
     @property
     def key(self) -> str:
@@ -63,6 +66,10 @@ class Tool:
     @cached_property
     def plan(self) -> Plan:
         return plan_for(self.offered, self.identity, self.entry, self.config)
+
+    @property
+    def is_for_models(self) -> bool:
+        return apps.is_for(self.definition, "model")
 
     @property
     def tokens(self) -> int:

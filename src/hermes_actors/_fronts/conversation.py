@@ -8,14 +8,13 @@ import trio
 
 from .._calls.call import Caller
 from .._calls.client import Features, Question
-from .._calls.outcome import reply_of
+from .._calls.outcome import Deferred, reply_of
 from .._config.live import Principal
 from .._config.models import Agent
 from .._errors import CallError, RpcError
-from .._protocol import eras
+from .._protocol import eras, tasks
 from .._protocol.codec import Json, as_object, is_object
 from .._protocol.content import error_details, error_result
-from .._protocol.headers import NAME_PARAMS
 from .._protocol.jsonrpc import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -23,17 +22,23 @@ from .._protocol.jsonrpc import (
     method_not_found,
     notification,
 )
+from .._protocol.outbox import Outbox
 from .._protocol.peer import Incoming, Peer
 from .._protocol.requests import Channel, Request
 from .._relay.listings import PROMPTS, RESOURCES, TEMPLATES
 from .._relay.relay import text_param
 from .._sources.clients import Arrival
+from .._store.tables.tasks import Task
 from .backend import Backend
 from .held_calls import HeldCall
 from .introduction import introduce
+from .old_blocks import with_known_blocks
 from .subscriber import Subscriber, listen
+from .tasks import TaskRequests, legacy_form, modern_form
 
 _KINDS = {kind.method: kind for kind in (PROMPTS, RESOURCES, TEMPLATES)}
+# The requests that a server may answer with a question.
+_CALLS = frozenset({"tools/call", "prompts/get", "resources/read"})
 _ASKABLE = frozenset({"sampling", "elicitation", "roots"})
 
 
@@ -64,6 +69,7 @@ class Conversation:
         self._arrival = arrival
         self._is_stateless = is_stateless
         self._capabilities: Json = {}
+        self._version = eras.LEGACY_VERSIONS[-1]
         self._identity: object = None
         self._client = (
             None if arrival else backend.clients.of_agent(principal.admitted.name, source)
@@ -105,9 +111,11 @@ class Conversation:
             await trio.lowlevel.checkpoint_if_cancelled()
         try:
             if not eras.is_modern(request.method, request.params):
-                if request.method in NAME_PARAMS:  # A call is spared the frame of `_serve_legacy`.
-                    return eras.legacy_result(await self._relay(request, self._legacy(request)))
-                return eras.legacy_result(await self._serve_legacy(request))
+                if request.method in _CALLS:  # A call is spared the frame of `_serve_legacy`.
+                    result = await self._relay(request, self._legacy(request))
+                else:
+                    result = await self._serve_legacy(request)
+                return eras.legacy_result(with_known_blocks(result, self._version))
             eras.check_envelope(as_object(request.params.get("_meta")))
             try:
                 result = await self._serve_modern(request)
@@ -185,13 +193,13 @@ class Conversation:
         match request.method:
             case "initialize":
                 self._capabilities = as_object(params.get("capabilities"))
-                self._identity = params.get("clientInfo")
+                self._identity, self._version = params.get("clientInfo"), _agreed_version(params)
                 subscriber.lists = set(eras.LISTS)
                 subscriber.other_methods = {"notifications/message"}
                 if "url" in as_object(self._capabilities.get("elicitation")):
                     subscriber.other_methods.add("notifications/elicitation/complete")
-                info, offer = await introduce(self._backend, self._bare_caller())
-                return {"protocolVersion": _agreed_version(params), "serverInfo": info, **offer}
+                info, offer = await introduce(self._backend, self._bare_caller(), self._version)
+                return {"protocolVersion": self._version, "serverInfo": info, **offer}
             case "ping":
                 return {}
             case "logging/setLevel":
@@ -205,9 +213,12 @@ class Conversation:
                 subscriber.unsubscribe(text_param(params, "uri"))
                 return {}
             case "tools/list":
-                tools = [eras.legacy_tool(tool) for tool in await self._list_tools()]
+                tools = list(map(eras.legacy_tool, await self._list_tools(self._legacy(request))))
                 subscriber.has_listed = True
                 return self._listing(tools, self._identity)
+            case method if method in tasks.LEGACY_METHODS:
+                requests = TaskRequests(self._backend.calls.tasks, self._legacy(request))
+                return await requests.serve(method, params, is_modern=False)
         result = await self._relay(request, self._legacy(request))
         subscriber.has_listed |= request.method in _KINDS
         return result
@@ -221,27 +232,32 @@ class Conversation:
         return self._caller(lambda: request, self._capabilities, self._subscriber.log_level, ask)
 
     async def _serve_modern(self, request: Incoming) -> Json:
+        meta, held_calls = request.params["_meta"], self._backend.held_calls
+        capabilities = meta[eras.CAPABILITIES_KEY]
         match request.method:
             case "server/discover":
-                _, offer = await introduce(self._backend, self._bare_caller())
+                _, offer = await introduce(self._backend, self._bare_caller(), eras.MODERN_VERSION)
                 return {"supportedVersions": [eras.MODERN_VERSION], **offer}
             case "tools/list":
-                identity = request.params["_meta"].get(eras.CLIENT_INFO_KEY)
-                return self._listing(await self._list_tools(), identity)
+                caller = self._caller(lambda: request, capabilities, None, None, is_modern=True)
+                return self._listing(await self._list_tools(caller), meta.get(eras.CLIENT_INFO_KEY))
+            case method if method in tasks.MODERN_METHODS:
+                if not tasks.has_extension(capabilities):
+                    raise tasks.extension_missing()
+                requests = TaskRequests(self._backend.calls.tasks, self._bare_caller())
+                return await requests.serve(method, request.params, is_modern=True)
             case "subscriptions/listen":
                 return await listen(self._backend, self._bare_caller, request)
-
-        meta, held_calls = request.params["_meta"], self._backend.held_calls
 
         async def relay(held: HeldCall | None) -> Json:
             latest = (lambda: held.request) if held else (lambda: request)
             level, ask = meta.get(eras.LOG_LEVEL_KEY), held.ask if held else None
-            caller = self._caller(latest, meta[eras.CAPABILITIES_KEY], level, ask, is_modern=True)
+            caller = self._caller(latest, capabilities, level, ask, is_modern=True)
             return await self._relay(request, caller)
 
-        if request.method in NAME_PARAMS and held_calls.is_retry(request):
+        if request.method in _CALLS and held_calls.is_retry(request):
             return await held_calls.rejoin(request, self.agent.name)
-        if request.method in NAME_PARAMS and _ASKABLE & meta[eras.CAPABILITIES_KEY].keys():
+        if request.method in _CALLS and _ASKABLE & capabilities.keys():
             return await held_calls.begin(request, self.agent.name, relay)
         return await relay(None)
 
@@ -260,17 +276,29 @@ class Conversation:
         def on_progress(params: Json) -> None:
             if is_id(token := progress_token()):
                 progress = {**params, "progressToken": token}
-                latest().send(notification("notifications/progress", progress))
+                # A legacy task's progress goes on after its request has been answered.
+                is_late = takes_task and not is_modern and not latest().is_open
+                (self.peer.channel if is_late else latest()).send(
+                    notification("notifications/progress", progress)
+                )
 
         def on_log(params: Json) -> None:
             if eras.is_loud_enough(params, log_level):
                 latest().send(notification("notifications/message", params))
 
+        def is_gone() -> bool:
+            # A legacy session on HTTP outlives the connection on which the answer would go.
+            is_hung_up = isinstance(channel := latest().channel, Outbox) and channel.closed
+            return is_hung_up or self.peer.close_reason is not None
+
         assert self._client is not None
+        takes_task = tasks.has_extension(capabilities) if is_modern else "task" in latest().params
         return Caller(
             principal=self.principal,
             client=self._client,
             session_id=self.id,
+            takes_task=takes_task,
+            is_gone=None if self._is_stateless else is_gone,
             is_stateless=self._is_stateless,
             capabilities=capabilities,
             on_progress=on_progress if is_id(progress_token()) else None,
@@ -285,7 +313,10 @@ class Conversation:
         match request.method:
             case "tools/call":
                 try:
-                    return reply_of(await self._backend.calls.start(_checked(params), caller))
+                    outcome = await self._backend.calls.start(_checked(params), caller)
+                    if caller.takes_task and isinstance(outcome, Deferred) and outcome.task:
+                        return self._announce(outcome.task, caller)
+                    return reply_of(outcome)
                 except CallError as error:
                     return error_result(error)
             case "prompts/get":
@@ -298,8 +329,19 @@ class Conversation:
                 return {_KINDS[method].key: await relay.merged(_KINDS[method], caller)}
         raise method_not_found(request.method)
 
-    async def _list_tools(self) -> list[Json]:
-        caller = self._bare_caller()
+    def _announce(self, task: Task, caller: Caller) -> Json:
+        """Answer a call with its task. A legacy client is also told of each change in that."""
+
+        def tell(changed: Task) -> None:
+            self._notify("notifications/tasks/status", legacy_form(changed))
+
+        if caller.takes_input_required:
+            return {"resultType": "task", **modern_form(task, is_detailed=False)}
+        if job := self._backend.calls.tasks.job_of(task.id, task.agent):
+            job.watchers[tell] = None
+        return {"task": legacy_form(task)}
+
+    async def _list_tools(self, caller: Caller) -> list[Json]:
         with suppress(CallError), self._backend.admitting():
             await caller.catalog.wait_settled()
         return [definition for _, definition in self._backend.calls.listing(caller)]

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from .._calls.call import Caller
 from .._calls.steps.rights import why_absent
-from .._catalog.catalog import Registration
+from .._catalog.catalog import Catalog, Registration
 from .._catalog.rights import may_use_source
 from .._errors import CallError, RpcError
-from .._protocol import eras
+from .._protocol import apps, eras, tasks
 from .._protocol.codec import Json, as_object
 from .._protocol.jsonrpc import INTERNAL_ERROR
 from .backend import Backend
@@ -19,10 +19,11 @@ _EVERYTHING = {
     "resources": {"listChanged": True, "subscribe": True},
     "completions": {},
     "logging": {},
+    "extensions": {apps.EXTENSION: {}},
 }
 
 
-async def introduce(backend: Backend, caller: Caller) -> tuple[Json, Json]:
+async def introduce(backend: Backend, caller: Caller, version: str) -> tuple[Json, Json]:
     """Return the server's info, and its `capabilities` with any `instructions`.
 
     A client reads these only once, so the sources that have never been seen are waited for.
@@ -38,7 +39,9 @@ async def introduce(backend: Backend, caller: Caller) -> tuple[Json, Json]:
             for name, source in catalog.sources.items()
             if (said := pins.instructions(source)) and may_use_source(caller.agent, name, catalog)
         )
-        return ours, {"capabilities": _EVERYTHING} | ({"instructions": text} if text else {})
+        return ours, {"capabilities": _with_tasks(_EVERYTHING, version)} | (
+            {"instructions": text} if text else {}
+        )
 
     source = catalog.sources.get(catalog.only)
     if source is None or not may_use_source(caller.agent, catalog.only, catalog):
@@ -54,7 +57,10 @@ async def introduce(backend: Backend, caller: Caller) -> tuple[Json, Json]:
         )
     offer = source.offer if source.has_listed or source.greeting is None else source.greeting
     said = pins.instructions(source)
-    capabilities = eras.without_tasks(offer.capabilities) or {"tools": {"listChanged": True}}
+    capabilities = offer.capabilities or {"tools": {"listChanged": True}}
+    is_of_other_era = version == eras.MODERN_VERSION and tasks.has_legacy_tasks(capabilities)
+    if is_of_other_era or _may_be_async(source, catalog):
+        capabilities = _with_tasks(capabilities, version)
     if source.is_being_checked:  # A remembered list may need a correction, which it must heed.
         lists = capabilities.keys() & eras.LISTS
         capabilities = capabilities | {
@@ -62,6 +68,19 @@ async def introduce(backend: Backend, caller: Caller) -> tuple[Json, Json]:
         }
     offered = {"capabilities": capabilities} | ({"instructions": said} if said else {})
     return offer.info or ours | {"name": source.name}, offered
+
+
+def _may_be_async(source: Registration, catalog: Catalog) -> bool:
+    if source.has_listed:
+        return any(tool.plan.is_async for tool in catalog.tools())
+    policies = [source.entry.policy, *(rule.policy for rule in catalog.registry.config.policies)]
+    return any(policy.mode == "async" for policy in policies)
+
+
+def _with_tasks(capabilities: Json, version: str) -> Json:
+    if version == eras.MODERN_VERSION:
+        return tasks.with_extension(tasks.without_tasks(capabilities))
+    return capabilities | {"tasks": tasks.LEGACY_CAPABILITY}
 
 
 def _has_introduced_itself(source: Registration) -> bool:

@@ -1,18 +1,20 @@
 """Which of the sources' announcements reach one listener, and in what words."""
 
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 from .._calls.call import Caller
 from .._catalog.catalog import ListChanged, Notice
 from .._catalog.rights import may_use_source, readers
+from .._catalog.uris import alias_of
 from .._errors import CallError, RpcError
-from .._protocol import eras
+from .._protocol import eras, tasks
 from .._protocol.codec import Json, as_object
 from .._protocol.jsonrpc import INVALID_REQUEST, notification
 from .._protocol.peer import Incoming
-from .._relay.uris import alias_of
+from .._store.tables.tasks import Task
 from .backend import Backend
+from .tasks import modern_form
 
 _MAX_SUBSCRIPTIONS = 1000
 
@@ -102,10 +104,22 @@ async def listen(backend: Backend, caller: Callable[[], Caller], request: Incomi
     def send(method: str, params: Json) -> None:
         request.send(notification(method, eras.with_meta(params, mark)))
 
+    def tell(task: Task) -> None:
+        send("notifications/tasks", modern_form(task))
+
+    wanted = as_object(request.params.get("notifications"))
+    task_ids = ids if isinstance(ids := wanted.get("taskIds"), list) else []
+    if task_ids and not tasks.has_extension(request.params["_meta"][eras.CAPABILITIES_KEY]):
+        raise tasks.extension_missing()
     backend.listeners += 1
     try:
-        with closing(Subscriber(backend, caller, send)) as subscriber:
-            agreed = await _agree(subscriber, as_object(request.params.get("notifications")))
+        with closing(Subscriber(backend, caller, send)) as subscriber, ExitStack() as watches:
+            agreed = await _agree(subscriber, wanted)
+            for task_id in dict.fromkeys(map(str, task_ids)):
+                if job := backend.calls.tasks.job_of(task_id, caller().agent.name):
+                    job.watchers[tell] = None
+                    watches.callback(job.watchers.pop, tell)
+                    agreed.setdefault("taskIds", []).append(task_id)
             send("notifications/subscriptions/acknowledged", {"notifications": agreed})
             with caller().catalog.watching(subscriber.hear):
                 await backend.closing.wait()

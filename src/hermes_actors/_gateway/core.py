@@ -146,6 +146,7 @@ async def open_core(
             parent = await root.spawn_supervisor(name="sources", ordered=False, intensity=None)
             await root.spawn(relay.listings.run, name="listings")
             await root.spawn(calls.tasks.run, name="tasks")
+            await root.spawn(calls.progress.run, name="progress")
             clients = Clients(services, parent, calls.pins, is_eager=is_eager)
             sources = Sources(services, parent, calls, clients)
             await sources.start(check_patterns=not is_brief)

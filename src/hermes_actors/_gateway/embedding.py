@@ -97,7 +97,7 @@ class Gateway:
             session_id=f"embedded-{agent or 'owner'}-{id(on_elicitation):x}",
             on_progress=on_progress and _contained(on_progress),
             capabilities={"elicitation": {"form": {}, "url": {}}} if elicit else {},
-            ask=elicit and (lambda question: elicit(question.params)),
+            ask=elicit and (lambda question: elicit(question.as_sent or question.params)),
         )
         try:
             # The round trip also keeps later changes to the caller's objects out of the call.

@@ -22,7 +22,10 @@ _OWN_ID = f"link-{os.urandom(8).hex()}"
 _LISTEN = "subscriptions/listen"
 _CANCELLED = "notifications/cancelled"
 # These change nothing, so the next gateway can simply be asked again.
-_REPEATABLE = ("initialize", "server/discover", "ping", _LISTEN, "logging/setLevel")
+_REPEATABLE = (
+    *("initialize", "server/discover", "ping", _LISTEN, "logging/setLevel"),
+    *("tasks/get", "tasks/result"),
+)
 
 
 class _Request(NamedTuple):

@@ -36,6 +36,8 @@ class Record:
     arguments: bytes | None = None
     result: bytes | None = None
     duration: float = 0
+    # A copy has gone to the background with the call, and is written in its place.
+    is_handed_over: bool = False
     started_at: float = field(factory=time.time)
     began: float = field(factory=trio.current_time)
     steps: list[tuple[float, str, str]] = field(factory=list)

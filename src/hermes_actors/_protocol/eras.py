@@ -70,17 +70,6 @@ _CACHEABLE = frozenset(
 )
 
 
-def without_tasks(capabilities: Json) -> Json:
-    """Leave tasks out of either side's capabilities, since we could not route what follows."""
-    kept, name = (
-        {k: v for k, v in capabilities.items() if k != "tasks"},
-        "io.modelcontextprotocol/tasks",
-    )
-    if name in (extensions := as_object(kept.get("extensions"))):
-        kept["extensions"] = {key: value for key, value in extensions.items() if key != name}
-    return kept
-
-
 def identity() -> Json:
     return {"name": "hermes-actors", "version": __version__}
 

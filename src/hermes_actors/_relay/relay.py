@@ -10,6 +10,7 @@ from .._calls.pipeline import Pipeline
 from .._catalog.names import Claim, Rank, assign_names
 from .._catalog.rights import may_use_source, readers
 from .._catalog.tools import Tool
+from .._catalog.uris import alias_of
 from .._errors import RpcError
 from .._protocol.codec import Json, as_object
 from .._protocol.eras import MODERN_VERSION
@@ -18,7 +19,6 @@ from .._protocol.payloads import opened
 from .._sources.source import Source
 from .listings import PROMPTS, Kind, Listings
 from .resources import Resources
-from .uris import alias_of
 
 _SET_LEVEL_SECONDS = 2
 
@@ -49,6 +49,7 @@ class Relay:
     async def read_resource(self, params: Json, caller: Caller) -> Json:
         asked = text_param(params, "uri")
         reader, uri = await self._find_resource(asked, caller)
+        self._calls.apps.note_read(caller, reader.source, uri)
         try:
             result = await self._request("resources/read", {**params, "uri": uri}, caller, reader)
         except RpcError as error:
@@ -58,7 +59,9 @@ class Relay:
         if asked == uri or not isinstance(parts := opened(result.get("contents")), list):
             return result
         contents = [
-            {**it, "uri": alias_of(reader.source, it["uri"])} if "uri" in as_object(it) else it
+            {**it, "uri": asked if it["uri"] == uri else alias_of(reader.source, it["uri"])}
+            if "uri" in as_object(it)
+            else it
             for it in parts
         ]
         return {**result, "contents": contents}

@@ -7,11 +7,11 @@ from .._calls.call import Caller
 from .._calls.steps.links import ResourceLinks
 from .._catalog.rights import readers
 from .._catalog.tools import Tool
+from .._catalog.uris import alias_of, fits, shape_of, split_alias
 from .._errors import RpcError
 from .._protocol.codec import Json
 from .._protocol.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND
 from .listings import RESOURCES, TEMPLATES, Kind, Listings
-from .uris import alias_of, fits, shape_of, split_alias
 
 
 class Resources:
@@ -47,8 +47,10 @@ class Resources:
         if len(owners) > 1:
             shown_by = await self._links.sources_of(uri, caller.agent.name)
             linked = [sources[name] for name in shown_by if name in sources]
+            pages = {it.source for it in caller.catalog.tools() if it.page == uri} & sources.keys()
             owners = (
-                linked
+                [sources[name] for name in pages]
+                or linked
                 or await self._owners(uri, owners, caller, fresh=False)
                 or await self._owners(uri, owners, caller, fresh=True)
             )

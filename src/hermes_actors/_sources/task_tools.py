@@ -5,7 +5,8 @@ from contextlib import suppress
 from .._calls.call import Call
 from .._calls.destination import Attempt, SourceStatus
 from .._calls.outcome import Answered, Outcome
-from .._calls.steps.tasks import Tasks, task_result
+from .._calls.steps.tasks import task_result
+from .._calls.tasks import Tasks
 from .._catalog.definitions import OfferedTool
 from .._catalog.names import Rank
 from .._catalog.tools import Offer

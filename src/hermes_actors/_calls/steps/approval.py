@@ -28,8 +28,9 @@ from ..._store.tables import approvals as table
 from ..._store.tables.approvals import Decision, Pending, Terms, Verdict
 from ..._store.tables.pins import hash_of
 from ...actors import Context
-from ..call import TOOLS_CALL, Call, Proceed
+from ..call import TOOLS_CALL, Call, Caller, Proceed
 from ..outcome import Outcome
+from .approval_form import ask_in_form
 from .grants import Grants, project_of
 
 logger = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ _POLL_SECONDS = 0.1
 _STORE_SECONDS = 3
 _MAX_SHOWN_BYTES = 1024 * 1024
 _SHUTTING_DOWN = Verdict("deny", "the gateway, which is shutting down")
+_WITHDRAWN = Verdict("deny", "the gateway, because its caller had gone")
 
 
 @frozen(kw_only=True)
@@ -52,6 +54,12 @@ class ApprovalRequest:
 
 
 Approver = Callable[[ApprovalRequest], Awaitable[Literal["once", "always", "deny"] | bool]]
+
+
+@frozen
+class _Waiter:
+    caller: Caller
+    settle: Callable[[Verdict], None]
 
 
 class Approvals:
@@ -72,7 +80,7 @@ class Approvals:
         self._live = live
         self._redactor = redactor
         self._approver = approver
-        self._waiting: dict[str, Callable[[Verdict], None]] = {}
+        self._waiting: dict[str, _Waiter] = {}
         self._finished: dict[str, Decision | None] = {}
         self._has_work = trio.Event()
         self._is_closed = False
@@ -106,6 +114,9 @@ class Approvals:
         ctx.ready()
         while True:
             await self._has_work.wait()
+            for waiter in self._waiting.values():
+                if waiter.caller.is_gone and waiter.caller.is_gone():
+                    waiter.settle(_WITHDRAWN)
             with suppress(StoreError):
                 if finished := dict(self._finished):
                     await self._store.writer.run(table.close, finished)
@@ -113,7 +124,7 @@ class Approvals:
             with suppress(StoreError):
                 found = await self._store.reader.run(table.verdicts, list(self._waiting))
                 for approval in found.keys() & self._waiting.keys():
-                    self._waiting[approval](found[approval])
+                    self._waiting[approval].settle(found[approval])
                 await self._grants.review()
             if not self._waiting and not self._finished:
                 self._has_work = trio.Event()
@@ -127,8 +138,8 @@ class Approvals:
 
     def deny_all(self) -> None:
         self._is_closed = True
-        for settle in self._waiting.values():
-            settle(_SHUTTING_DOWN)
+        for waiter in self._waiting.values():
+            waiter.settle(_SHUTTING_DOWN)
 
     async def _hold(self, call: Call, terms: Terms) -> None:
         with suppress(StoreError):
@@ -182,10 +193,9 @@ class Approvals:
             return Verdict("deny", "the gateway, because over 1 MB is too much to show a person")
         question = evolve(question, details=self._redactor.for_approver(details))
         call.note("held", f"for a person, as {question.id}")
-        # A host is known by its process, since it may send the call again through a new link.
-        outcome, sender = None, f"{call.caller.client.pid} {call.caller.client.project}"
+        outcome = None
         try:
-            verdict = await self._first_verdict(question, terms, details, sender)
+            verdict = await self._first_verdict(call, question, terms, details)
             with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
                 verdict = await self._store.writer.run(table.conclude, question, terms, verdict)
             outcome = verdict.decision
@@ -196,7 +206,7 @@ class Approvals:
         return verdict
 
     async def _first_verdict(
-        self, question: Pending, terms: Terms, details: Json, sender: str
+        self, call: Call, question: Pending, terms: Terms, details: Json
     ) -> Verdict:
         """The first that this gateway hears of. The store may have an earlier one."""
         verdicts: list[Verdict] = []
@@ -207,22 +217,27 @@ class Approvals:
             scope.cancel()
 
         with trio.move_on_after(seconds) as scope:
-            self._waiting[question.id] = settle
+            self._waiting[question.id] = _Waiter(call.caller, settle)
             try:
-                await self._publish(question, terms, details, sender, settle)
-                await trio.sleep_forever()
+                if verdict := await self._publish(call, question, terms, details):
+                    return verdict
+                advice = f"a person, who can run `hermes-actors approve {question.id}`, or deny"
+                with call.waiting_for(advice, is_urgent=True):
+                    if question.kind == "call" and (
+                        verdict := await ask_in_form(call.caller, question)
+                    ):
+                        return verdict
+                    await trio.sleep_forever()
             finally:
                 del self._waiting[question.id]
         return verdicts[0] if verdicts else Verdict("deny", f"default, after {seconds:g} s")
 
     async def _publish(
-        self,
-        question: Pending,
-        terms: Terms,
-        details: Json,
-        sender: str,
-        settle: Callable[[Verdict], None],
-    ) -> None:
+        self, call: Call, question: Pending, terms: Terms, details: Json
+    ) -> Verdict | None:
+        """Return the verdict, unless it is a person's to give."""
+        # A host is known by its process, since it may send the call again through a new link.
+        sender = f"{call.caller.client.pid} {call.caller.client.project}"
         approver = self._approver if question.kind == "call" else None
         # A client can give up without a word, and send its call again. A program cancels instead.
         may_be_resent = question.kind == "call" and approver is None
@@ -235,15 +250,14 @@ class Approvals:
         except StoreError as error:
             logger.warning("Cannot put a question to a person: %s", error)
             if approver is None:
-                settle(Verdict("deny", "the gateway, which could not store the question"))
-                return
-        if approver is None:
-            logger.warning(
-                "%s waits for a person, on behalf of %s: `hermes-actors approve %s`, or deny",
-                *(question.tool, question.agent, question.id),
-            )
-        else:
-            settle(await _ask_program(approver, question, details))
+                return Verdict("deny", "the gateway, which could not store the question")
+        if approver is not None:
+            return await _ask_program(approver, question, details)
+        logger.warning(
+            "%s waits for a person, on behalf of %s: `hermes-actors approve %s`, or deny",
+            *(question.tool, question.agent, question.id),
+        )
+        return None
 
 
 async def _ask_program(approver: Approver, question: Pending, arguments: Json) -> Verdict:

@@ -5,7 +5,6 @@ one outcome to the call's history, from which all the rest is derived.
 """
 
 import logging
-import math
 import random
 from collections.abc import Awaitable, Callable
 
@@ -85,8 +84,6 @@ class Attempts:
         history: list[Outcome] = []
         # Where in the history the latest attempt begins, and the input that its next round brings.
         start, inputs = 0, None
-        if call.caller.on_progress is not None:
-            call = _with_rising_progress(call, call.caller.on_progress)
         while True:
             call, outcome = await self._send(call, history, inputs, is_first=len(history) == start)
             if isinstance(outcome, Unfinished):
@@ -173,7 +170,8 @@ def _failure(error: CallError, attempt: Attempt) -> Failed:
 
 def _timed_out(call: Call, attempt: Attempt) -> Failed:
     plan, clock = call.plan, call.clock
-    seconds = plan.timeout if clock.expires_at == clock.deadline else plan.attempt_timeout
+    is_whole = clock.expires_at == clock.deadline
+    seconds = round(clock.deadline - clock.began, 3) if is_whole else plan.attempt_timeout
     text = f"{call.record.tool} gave no answer within {seconds:g} s."
     if attempt.is_sent:
         return Lost(CallTimeout(f"{text} It was cancelled but {CHECK_ITS_EFFECT}"), Fault.SILENT, 0)
@@ -185,21 +183,6 @@ def _bug(attempt: Attempt) -> CallError:
     if attempt.is_sent:
         return OutcomeUnknown(f"{text} It {CHECK_ITS_EFFECT}")
     return Unavailable(f"{text} It was not sent.")
-
-
-def _with_rising_progress(call: Call, report: Callable[[Json], None]) -> Call:
-    """A retry starts its count again, but a client must see it only go up."""
-    highest = -math.inf
-
-    def on_progress(params: Json) -> None:
-        nonlocal highest
-        if isinstance(progress := params.get("progress"), int | float):
-            if call.record.attempts > 1 and progress <= highest:
-                return
-            highest = progress
-        report(params)
-
-    return replace(call, caller=replace(call.caller, on_progress=on_progress))
 
 
 def _round(call: Call, inputs: Json) -> Call:

@@ -121,7 +121,8 @@ class Concurrency:
         places.callback(leave)
         if not is_admitted:
             call.note("queued", f"for {name}, which takes {queue.limit} at a time")
-            with trio.move_on_at(call.clock.deadline) as waiting:
+            turn = f"its turn, since {name} takes {queue.limit} calls at a time"
+            with call.waiting_for(turn), trio.move_on_at(call.clock.deadline) as waiting:
                 await ticket.wait()
             if waiting.cancelled_caught:
                 raise CallTimeout(

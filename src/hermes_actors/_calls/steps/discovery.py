@@ -82,6 +82,7 @@ class Discovery:
         if name == CALL:
             inner = {"name": given["name"], "arguments": given.get("arguments", {})}
             self._recording.describe(call := replace(call, params=call.params | inner))
+            await self._find(given["name"], caller)
             return await proceed(call)
         await caller.catalog.wait_settled()
         if name == SEARCH:
@@ -89,13 +90,18 @@ class Discovery:
             answer: Json = {"tools": await self._search(given["query"], limit, caller)}
         else:
             try:
-                tool = await self._rights.find(given["name"], caller)
+                tool = await self._find(given["name"], caller)
             except UnknownTool as error:
                 return Answered(tool_error(f"{error}. Use {SEARCH} to find its name."))
             if not self._rights.shows(caller.agent, tool):
                 raise changed(f"The definition of {tool.address}")
             answer = dict(self._rights.tools(caller)).get(tool, tool.definition)
         return Answered(json_result(answer))
+
+    async def _find(self, name: str, caller: Caller) -> Tool:
+        if not (tool := await self._rights.find(name, caller)).is_for_models:
+            raise UnknownTool(f"Unknown tool: {name[:200]}")
+        return tool
 
     async def _search(self, query: str, limit: int, caller: Caller) -> list[Json]:
         async with self._indexing:
@@ -108,7 +114,9 @@ class Discovery:
                 self._indexes[caller.catalog] = tools, index
         ranked = [tools[place] for place in await trio.to_thread.run_sync(rank, index, query)]
         ranked.sort(key=lambda tool: query not in (tool.name, tool.listed_name, tool.address))
-        permitted = (tool for tool in ranked if self._rights.shows(caller.agent, tool))
+        permitted = (
+            tool for tool in ranked if tool.is_for_models and self._rights.shows(caller.agent, tool)
+        )
         return list(map(_summary, islice(permitted, limit)))
 
     def _checked(self, name: str, arguments: object) -> Json:

@@ -17,7 +17,7 @@ from ..._protocol.eras import needs_input
 from ..._protocol.jsonrpc import URL_ELICITATION_REQUIRED, read_error
 from ..._protocol.payloads import all_opened, first_bytes
 from ..call import TOOLS_CALL, Call, Proceed
-from ..outcome import Answered, Deferred, NeverSent, Outcome
+from ..outcome import Answered, NeverSent, Outcome
 
 _SLOW_TO_REDACT_BYTES = 64 * 1024
 
@@ -62,9 +62,9 @@ class Recording:
                 outcome = await proceed(call)
             except (CallError, RpcError) as refusal:
                 outcome = NeverSent(refusal)
-            if type(outcome) is Deferred:
-                is_kept = False  # The task has a copy of the record, and writes that when it ends.
-            elif isinstance(result := outcome.reply, dict):
+            if record.is_handed_over:
+                return outcome
+            if isinstance(result := outcome.reply, dict):
                 if result.get("isError") is True:  # A success is data, and passes as it is.
                     result = await _redact(result, self._redactor.for_caller)
                 outcome = self._take_result(record, outcome, result)
@@ -75,7 +75,7 @@ class Recording:
             record.outcome = "internal_error"
             raise
         finally:
-            if is_kept:
+            if is_kept and not record.is_handed_over:
                 record.duration = trio.current_time() - record.began
                 self.tallies.count(record)
                 self._journal.add(record)

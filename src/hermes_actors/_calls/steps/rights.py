@@ -12,6 +12,7 @@ from ..._catalog.rights import may_use, why_withheld
 from ..._catalog.tools import Tool
 from ..._config.models import Agent
 from ..._errors import CallError, NeedsLogin, Unavailable, UnknownTool
+from ..._protocol import apps
 from ..._protocol.codec import Json
 from ..call import TOOLS_CALL, Call, Caller, Proceed
 from ..destination import NEEDS_LOGIN, UNRESPONSIVE, destination_of
@@ -74,19 +75,22 @@ class Rights:
         return agent.allow != () if tool.offered.is_built_in else not why_withheld(agent, tool)
 
     def shows(self, agent: Agent, tool: Tool) -> bool:
-        """Whether the tool's definition may reach this agent's model."""
+        """Whether the tool's definition may reach this agent."""
         return self.permits(agent, tool) and not self._pins.holds_back(tool)
 
     def tools(self, caller: Caller) -> list[tuple[Tool, Json]]:
         """Each with its definition as it is listed."""
         agent, listed, built_in = caller.agent, [], []
+        # Such a client keeps an App's own tools from its model, or would be given them directly.
+        is_direct = caller.catalog.only and caller.client.place
+        sees_apps = is_direct or apps.shows_apps(caller.capabilities)
         for tool in caller.catalog.tools():
             if caller.catalog.only and tool.offered.rank is Rank.UTILITY:
                 continue  # The server itself has no such tool.
             if tool.offered.is_built_in:
                 built_in.append((tool, tool.definition))
-            elif self.shows(agent, tool):
-                is_async = tool.plan.is_async
+            elif self.shows(agent, tool) and (sees_apps or tool.is_for_models):
+                is_async = tool.plan.is_async and not caller.takes_task
                 listed.append((tool, as_async(tool.definition) if is_async else tool.definition))
         has_async = any(definition is not tool.definition for tool, definition in listed)
         shown = listed + built_in if has_async else listed

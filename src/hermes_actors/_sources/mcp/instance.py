@@ -122,7 +122,7 @@ class Instance(Source[Server]):
         with self.calls:
             turn = None if self.entry.supports_parallel_tool_calls else self._turn
             if turn is not None:
-                with call.clock.queued():
+                with call.clock.queued(), call.waiting_for(f"its turn at {self.name}"):
                     await turn.acquire()
             try:
                 yield await self._wait_to_send(call)
@@ -159,7 +159,11 @@ class Instance(Source[Server]):
 
     async def _wait_to_send(self, call: Call) -> Send:
         if (session := self.state.live_session()) is None:
-            with call.clock.queued() if self.state.is_expected else nullcontext():
+            start = f"{self.name} to start. See `hermes-actors logs {self.name}`"
+            with (
+                call.waiting_for(start),
+                call.clock.queued() if self.state.is_expected else nullcontext(),
+            ):
                 found = await self._wait_ready()
             if isinstance(found, Failed):
                 if isinstance(found.reply, NeedsLogin):

@@ -9,11 +9,12 @@ from contextlib import ExitStack, suppress
 import trio
 
 from ..._calls.call import Call, Caller
-from ..._calls.client import Client, Features, Question
+from ..._calls.client import ELICITATION, Client, Features, Question, can_show
+from ..._calls.outcome import Answered
 from ..._config.models import Server
-from ..._errors import RpcError
+from ..._errors import RpcError, Unavailable
 from ..._in_flight import InFlight
-from ..._protocol import eras
+from ..._protocol import apps, tasks
 from ..._protocol.codec import Json, as_object
 from ..._protocol.jsonrpc import method_not_found
 from ..._protocol.requests import WireError
@@ -22,13 +23,25 @@ from .sampling import SamplingGate, refusal
 
 logger = logging.getLogger(__name__)
 
-ELICITATION = "elicitation/create"
 ROOTS = "roots/list"
 SAMPLING = "sampling/createMessage"
 
 _MAX_OPEN_QUESTIONS = 1024
 _ROOTS_SECONDS = 30
 _APPLY_ROOTS_SECONDS = 0.2
+
+
+def questions_in(result: Json) -> list[Question]:
+    """Those of a modern server's `input_required`, or of its task."""
+    return [
+        Question(str(as_object(it).get("method")), as_object(as_object(it).get("params")), key)
+        for key, it in as_object(result.get("inputRequests")).items()
+    ]
+
+
+def no_input(source: str, why: Exception) -> Answered:
+    """The modern protocol has no way to tell a server of a refusal."""
+    return Answered(Unavailable(f"The server {source} needs input that it cannot be given. {why}"))
 
 
 class Questions:
@@ -56,11 +69,13 @@ class Questions:
     def declared_capabilities(self, features: Features | None) -> Json:
         """For a legacy server, which is told once. A shared one may come to serve any client."""
         any_clients: Json = {"sampling": {"tools": {}}, "elicitation": {"form": {}, "url": {}}}
+        any_clients["extensions"] = {apps.EXTENSION: apps.CAPABILITY}
         return self._offered(any_clients if features is None else features.capabilities, True)
 
     def capabilities_for(self, caller: Caller) -> Json:
         """For a modern server, which is told with each request."""
-        return self._offered(caller.capabilities, not caller.takes_input_required)
+        offered = self._offered(caller.capabilities, not caller.takes_input_required)
+        return tasks.with_extension(offered) if caller.on_task else offered
 
     async def wait_settled(self) -> None:
         """Give a server that has just asked for its roots a moment to apply them.
@@ -74,7 +89,7 @@ class Questions:
 
     def _offered(self, capabilities: Json, may_ask_the_owner: bool) -> Json:
         """A client's own, less what the entry forbids, plus what we can supply."""
-        server, offered = self._server, eras.without_tasks(capabilities)
+        server, offered = self._server, tasks.without_tasks(capabilities)
         if not server.sampling.enabled:
             offered.pop("sampling", None)
         elif self._sampling.has_fallback:
@@ -95,7 +110,7 @@ class Questions:
         return (
             question.method == ELICITATION
             and self._why_not_elicit(question.params) is None
-            and _can_show(caller, question.params)
+            and can_show(caller.capabilities, question.params.get("mode"))
         )
 
     async def answer(self, question: Question, calls: Sequence[Call]) -> Json:
@@ -119,6 +134,28 @@ class Questions:
             return {"action": "cancel"}
         raise refusal("the call that it belongs to was cancelled")
 
+    def shown_to(self, asked: Caller | Client, question: Question) -> Question:
+        return question if asked.catalog.only else question.signed(self._server.name)
+
+    async def answer_all(self, asked: Sequence[Question], call: Call) -> Json:
+        """Answer a modern server's questions side by side. Raises `RpcError` or `WireError`."""
+        answers: Json = {}
+        failures: list[Exception] = []
+
+        async def answer(question: Question) -> None:
+            try:
+                answers[str(question.key)] = await self.answer(question, [call])
+            except (RpcError, WireError) as error:
+                failures.append(error)
+                nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            for question in asked:
+                nursery.start_soon(answer, question)
+        if failures:
+            raise failures[0]
+        return answers
+
     def withdraw(self, call: Call) -> None:
         """End the questions of a call that was given up."""
         for scope, calls in self._open.items():
@@ -137,7 +174,11 @@ class Questions:
         with ExitStack() as pauses:
             for call in calls:
                 pauses.enter_context(call.clock.paused())
-            if asked is None or asked.ask is None or not _can_show(asked, question.params):
+            if (
+                asked is None
+                or asked.ask is None
+                or not can_show(asked.capabilities, question.params.get("mode"))
+            ):
                 if calls:
                     return await self._ask_a_person(calls[-1], question.params, seconds)
                 return self._give_up("it is not certain whose call caused it")
@@ -145,7 +186,7 @@ class Questions:
             for call in calls[-1:]:
                 call.note("held", "while its client was asked for input")
             try:
-                answer = await asked.ask(question)
+                answer = await asked.ask(self.shown_to(asked, question))
             except (RpcError, WireError) as error:
                 return self._give_up(f"the client failed: {error}")
             if answer.get("action") in ("accept", "decline", "cancel"):
@@ -184,8 +225,3 @@ class Questions:
                 if question.key is None:
                     self._roots_settle_at = trio.current_time() + _APPLY_ROOTS_SECONDS
         return {"roots": [{"uri": own.place.folder.as_uri()}] if own and own.place else []}
-
-
-def _can_show(asked: Caller | Client, params: Json) -> bool:
-    modes = asked.capabilities.get("elicitation")
-    return isinstance(modes, dict) and str(params.get("mode") or "form") in (modes or ["form"])

@@ -6,7 +6,6 @@ import trio
 from msgspec.structs import replace
 
 from ..._calls.call import TOOLS_CALL, Call
-from ..._calls.client import Question
 from ..._calls.destination import Attempt
 from ..._calls.outcome import Answered, Failed, Fault, Lost, NeverSent, Outcome, Refused, Unfinished
 from ..._errors import (
@@ -18,8 +17,8 @@ from ..._errors import (
     Unavailable,
 )
 from ..._http.statuses import TRANSIENT, is_server_failure
-from ..._protocol import eras
-from ..._protocol.codec import Json, as_object
+from ..._protocol import eras, tasks
+from ..._protocol.codec import Json
 from ..._protocol.headers import argument_rules
 from ..._protocol.jsonrpc import HEADER_MISMATCH, INTERNAL_ERROR, URL_ELICITATION_REQUIRED
 from ..._protocol.requests import (
@@ -32,7 +31,9 @@ from ..._protocol.requests import (
 )
 from ..oauth.credentials import Credentials, needs_login
 from .connection_state import ConnectionState
+from .following import asking_for_task, follow, task_in
 from .lifecycle import Event
+from .questions import no_input, questions_in
 from .session import Session
 
 # A server that hands back only its state is shedding load, so the next round waits.
@@ -46,8 +47,15 @@ async def send(state: ConnectionState, session: Session, call: Call, attempt: At
     try:
         if session.retired:  # That has happened since the checkout.
             raise ConnectionLost(session.peer.close_reason or "is being replaced")
+        if "tasks" in session.greeting.capabilities:
+            call = asking_for_task(session, call)
         result = await session.perform(call, attempt, headers)
+        if "content" not in result and (task := task_in(result, call)):
+            return await follow(state, session, call, attempt, task)
     except RpcError as error:
+        if tasks.wants_extension(error) and _may_stand_in(call):
+            attempt.is_sent, caller = False, replace(call.caller, on_task=lambda state: None)
+            return await send(state, session, replace(call, caller=caller), attempt)
         return _of_error(state, call, error, is_sent=attempt.is_sent)
     except Unauthorized as error:
         if (need := session.login_need) and not need.is_futile and session.credentials:
@@ -63,6 +71,12 @@ async def send(state: ConnectionState, session: Session, call: Call, attempt: At
     )
 
 
+def _may_stand_in(call: Call) -> bool:
+    """Whether we follow a task for a client that cannot. A modern server seen as itself says no."""
+    caller = call.caller
+    return caller.on_task is None and not (caller.catalog.only and caller.takes_input_required)
+
+
 async def after_any_login(credentials: Credentials | None, failure: Failed, call: Call) -> Failed:
     """If somebody is being asked to log in, the call waits for that and is then sent again."""
     if (
@@ -72,7 +86,8 @@ async def after_any_login(credentials: Credentials | None, failure: Failed, call
     ):
         return failure
     call.note("waiting", "for a login")
-    with call.clock.paused():
+    login = f"a login, which `hermes-actors login {call.tool.source}` also makes"
+    with call.clock.paused(), call.waiting_for(login, is_urgent=True):
         await ended.wait()
     return replace(failure, resend=True)
 
@@ -91,34 +106,23 @@ async def _headers(session: Session, call: Call) -> Mapping[str, str]:
 async def _gather_input(session: Session, call: Call, result: Json) -> Outcome:
     """A modern server needs input. The client can be left to give it, or we get it here."""
     questions, caller = session.questions, call.caller
-    asked = [
-        Question(str(as_object(it).get("method")), as_object(as_object(it).get("params")), key)
-        for key, it in as_object(result.get("inputRequests")).items()
-    ]
+    asked = questions_in(result)
     if caller.takes_input_required and all(questions.may_pass(it, caller) for it in asked):
-        return Answered(result)
+        shown = (questions.shown_to(caller, it) for it in asked)
+        signed = {it.key: {"method": it.method, "params": it.params} for it in shown if it.as_sent}
+        return Answered(
+            result | {"inputRequests": result["inputRequests"] | signed} if signed else result
+        )
     inputs = {"requestState": result["requestState"]} if "requestState" in result else {}
     if not asked:
         await trio.sleep(_ROUND_PAUSE_SECONDS)
         return Unfinished(result, inputs)
-
-    answers: Json = {}
-    failures: list[Exception] = []
-
-    async def answer(question: Question) -> None:
-        try:
-            answers[str(question.key)] = await questions.answer(question, [call])
-        except (RpcError, WireError) as error:
-            failures.append(error)
-            nursery.cancel_scope.cancel()
-
-    async with trio.open_nursery() as nursery:
-        for question in asked:
-            nursery.start_soon(answer, question)
-    if failures:  # The modern protocol has no way to tell a server of a refusal.
-        needs = f"The server {call.tool.source} needs input that it cannot be given."
-        return Answered(Unavailable(f"{needs} {failures[0]}"))
-    return Unfinished(result, inputs | {"inputResponses": answers})
+    try:
+        return Unfinished(
+            result, inputs | {"inputResponses": await questions.answer_all(asked, call)}
+        )
+    except (RpcError, WireError) as error:
+        return no_input(call.tool.source, error)
 
 
 def _of_error(state: ConnectionState, call: Call, error: RpcError, *, is_sent: bool) -> Outcome:

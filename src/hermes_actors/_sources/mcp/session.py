@@ -16,7 +16,7 @@ from ..._http.access import LoginNeeded
 from ..._http.statuses import REFUSALS
 from ..._observe.source_log import SourceLog
 from ..._platform.child import kill_group
-from ..._protocol import eras
+from ..._protocol import eras, tasks
 from ..._protocol.codec import Json, encode
 from ..._protocol.jsonrpc import HEADER_MISMATCH, METHOD_NOT_FOUND
 from ..._protocol.outbox import Outbox
@@ -36,6 +36,7 @@ _SIDE_REQUEST_SECONDS = 10
 # A session that has been unused for this long may be hung up on.
 _ROUTINE_HANGUP_SECONDS = 5
 _SESSION_WORDS = re.compile(r"session|initiali[sz]", re.IGNORECASE)
+_RELATED = frozenset({tasks.RELATED_KEY})
 _ABOUT_THE_REQUEST = (408, 413, 429)
 
 
@@ -210,7 +211,7 @@ class Session:
             level = caller.on_log and (caller.log_level or eras.USUAL_LOG_LEVEL)
             meta = eras.envelope(self.questions.capabilities_for(caller), level)
         request = Request(call.method, context=call)
-        token = self.workload.begin(call, self.peer.heard_at)
+        attempt.token = token = self.workload.begin(call, self.peer.heard_at)
         try:
             if caller.on_progress is not None:
                 meta["progressToken"] = token  # Two clients may well have chosen the same one.
@@ -225,6 +226,14 @@ class Session:
             if is_abandoned:
                 self.questions.withdraw(call)
                 self.transport.on_abandoned(self, call)
+
+    async def ask_about(self, call: Call, method: str, params: Json) -> Json:
+        """Make a request about the task that a call has become."""
+        if self.modern:
+            params = eras.with_meta(
+                params, eras.envelope(self.questions.capabilities_for(call.caller))
+            )
+        return await self.peer.perform(Request(method, params, context=call))
 
     async def hear_logs(self, level: str) -> None:
         """Have a legacy server send this much at least. Each client is shown its own share."""
@@ -258,14 +267,26 @@ class Session:
     async def on_request(self, request: Incoming) -> Json:
         if request.method == "ping":
             return {}
-        question = Question(request.method, request.params)
-        return await self.questions.answer(question, self.workload.suspects(request.cause))
+        if (
+            call := self.workload.tasks.get(task_id := tasks.related_id(request.params) or "")
+        ) is None:
+            question = Question(request.method, request.params)
+            return await self.questions.answer(question, self.workload.suspects(request.cause))
+        params = eras.without_meta(request.params, _RELATED)
+        answer = await self.questions.answer(Question(request.method, params), [call])
+        return eras.with_meta(answer, {tasks.RELATED_KEY: {"taskId": task_id}})
 
     def on_notification(self, method: str, params: Json, cause: Request | None) -> None:
         if method == "notifications/progress":
             call = self.workload.find(params.get("progressToken"))
             if call is not None and call.caller.on_progress is not None:
-                call.caller.on_progress(params)
+                call.caller.on_progress(
+                    eras.without_meta(params, _RELATED) if self.workload.tasks else params
+                )
+        elif method == "notifications/tasks/status":
+            call = self.workload.tasks.get(str(params.get("taskId")))
+            if call is not None and call.caller.on_task is not None:
+                call.caller.on_task(params)
         elif method == "notifications/message":
             self._relay_log(params, cause)
         else:
@@ -277,7 +298,10 @@ class Session:
 
     def _own_request(self, method: str, params: Json | None) -> Request:
         if self.modern:
-            params = eras.with_meta(params or {}, eras.envelope({}))
+            # A server may list its Apps only for a client that can show them.
+            declared = self.questions.declared_capabilities(self.spec.features)
+            extensions = {key: it for key, it in declared.items() if key == "extensions"}
+            params = eras.with_meta(params or {}, eras.envelope(extensions))
         return Request(method, params)
 
     async def _judge(self, request: Request, error: RpcError | BadStatus) -> Exception:

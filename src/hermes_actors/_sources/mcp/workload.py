@@ -19,6 +19,8 @@ class Workload:
 
     def __init__(self) -> None:
         self.calls: dict[int, Call] = {}
+        # The calls that the server has made tasks of, by its own ids.
+        self.tasks: dict[str, Call] = {}
         # When the latest call ended.
         self.used_at = trio.current_time()
         # When the first call was sent since the server last said anything.
@@ -30,10 +32,10 @@ class Workload:
         # The first two clients that have used it. A list is no use, and starts no work.
         self._clients: set[str] = set()
 
-    def begin(self, call: Call, heard_at: float) -> int:
+    def begin(self, call: Call, heard_at: float, token: int = 0) -> int:
         if self.called_at <= heard_at:
             self.called_at = trio.current_time()
-        self.calls[token := next(self._tokens)] = call
+        self.calls[token := token or next(self._tokens)] = call
         if len(self._clients) < 2 and not call.method.endswith("/list"):
             self._clients.add(call.caller.client.id)
         return token

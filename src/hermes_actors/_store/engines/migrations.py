@@ -145,7 +145,15 @@ _TERMS_OF_GRANTS = (
 _AGES_OF_LISTINGS = (
     "ALTER TABLE listings ADD COLUMN saved_at DOUBLE PRECISION NOT NULL DEFAULT 0",
 )
-_SECOND = (*_TERMS_OF_GRANTS, *_AGES_OF_LISTINGS)
+# `tasks.py` says what these hold.
+_DETAILS_OF_TASKS = (
+    "ALTER TABLE tasks ADD COLUMN client TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE tasks ADD COLUMN created_at DOUBLE PRECISION NOT NULL DEFAULT 0",
+    "ALTER TABLE tasks ADD COLUMN detail TEXT NOT NULL DEFAULT '{}'",
+    "ALTER TABLE tasks ADD COLUMN answers TEXT NOT NULL DEFAULT ''",
+    "UPDATE tasks SET created_at = updated_at",
+)
+_SECOND = (*_TERMS_OF_GRANTS, *_AGES_OF_LISTINGS, *_DETAILS_OF_TASKS)
 
 SQLITE: tuple[tuple[str, ...], ...] = (_COMMON, _SECOND)
 POSTGRES: tuple[tuple[str, ...], ...] = ((*_COMMON, *_SHARED), _SECOND)

@@ -5,15 +5,22 @@ from urllib.parse import quote, unquote
 
 # With no slash after the scheme, URL parsers leave the rest alone.
 _ALIAS = re.compile(r"hermes-actors:([^:]*):(.*)", re.DOTALL)
+# A host takes an App's page only under this scheme.
+_PAGE_ALIAS = re.compile(r"ui://hermes-actors/([^/]*)/(.*)", re.DOTALL)
 _EXPRESSION = re.compile(r"\{[^{}]*\}")
 
 
 def alias_of(source: str, uri: str) -> str:
     """It works for a template too, since the original stands in it as it is."""
-    return f"hermes-actors:{quote(source, safe='', errors='replace')}:{uri}"
+    name = quote(source, safe="", errors="replace")
+    if uri.startswith("ui://"):
+        return f"ui://hermes-actors/{name}/{uri.removeprefix('ui://')}"
+    return f"hermes-actors:{name}:{uri}"
 
 
 def split_alias(uri: str) -> tuple[str, str] | None:
+    if match := _PAGE_ALIAS.fullmatch(uri):
+        return unquote(match[1]), f"ui://{match[2]}"
     match = _ALIAS.fullmatch(uri)
     return (unquote(match[1]), match[2]) if match else None
 

@@ -19,7 +19,7 @@ def taking(schema, **more):
 @pytest.mark.parametrize(
     ("tool", "good", "bad", "words"),
     [
-        (taking({"type": "integer"}), 3, "3", 'v: the value is not of type "integer"'),
+        (taking({"type": "integer"}), 3, "three", 'v: the value is not of type "integer"'),
         (taking({"enum": list("abcdef")}), "a", "z", '["a", "b", "c", "d", "e", "f"]'),
         (taking({"items": {"required": ["id"]}}), [{"id": 1}], [{}], 'v[0]: "id" is a required'),
         (taking({"anyOf": [{"type": "string"}, {"type": "null"}]}), None, 1, '"null"'),

@@ -13,6 +13,7 @@ from attrs import Factory, field, frozen
 from .._config.models import Policy, ToolFilter
 from .._protocol.codec import Json
 from .._protocol.headers import marks_arguments
+from .._schemas.slips import Reader
 from .._schemas.validation import Schema
 from .._store.tables.pins import hash_of
 from .injection import scan
@@ -57,6 +58,8 @@ class OfferedTool:
     is_built_in: bool = False
     # Mends arguments before they are validated.
     coerce: Callable[[Json], Json] | None = None
+    # Who makes sense of the slips in its arguments.
+    reader: Reader = "ours"
     input_schema: Schema = field(
         default=Factory(lambda tool: Schema(tool.definition["inputSchema"]), takes_self=True),
         eq=False,

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from attrs import evolve, fields, frozen, has
 
 from .._addresses import source_name
-from .._config.models import Config, Entry, Policy, PolicyRule
+from .._config.models import Bridge, Config, Entry, Policy, PolicyRule
 from .._protocol.codec import Json, as_object
 from .definitions import OfferedTool
 from .names import Identity
@@ -16,7 +16,13 @@ T = TypeVar("T")
 _DEFAULT_TIMEOUT = 300
 
 # The keys that are safeguards, each with the value that waives it.
-WAIVERS = {"approval": "none", "idempotent": True, "retryable": True, "exposure": "stateless"}
+WAIVERS = {
+    "approval": "none",
+    "idempotent": True,
+    "retryable": True,
+    "exposure": "stateless",
+    "validate": False,
+}
 
 
 @frozen(kw_only=True)
@@ -36,6 +42,7 @@ class Plan:
     needs_approval: bool = False
     is_async: bool = False
     exposure: str = "stateless"
+    validates: bool = True
 
 
 def plan_for(tool: OfferedTool, identity: Identity, entry: Entry, config: Config) -> Plan:
@@ -70,6 +77,8 @@ def plan_for(tool: OfferedTool, identity: Identity, entry: Entry, config: Config
         needs_approval=is_doubtful if policy.approval is None else policy.approval == "required",
         is_async=is_async,
         exposure=policy.exposure or "stateless",
+        # The bridge's tools have no checks but their schemas.
+        validates=policy.validate is not False or isinstance(entry, Bridge),
     )
 
 

@@ -1,18 +1,21 @@
 """Checking a value against a schema, in words that a model can act on.
 
 Run as a script, this is the process that checks what is too costly for the event loop: a line of
-`[schema, value]` in, and a line of `{"problems": [...]}` or `{"flaw": ...}` out.
+`[schema, value, reader]` in, and a line of `{"problems": [...]}` or `{"flaw": ...}` out. If there
+were slips to mend, the value that was `"meant"` comes with the problems.
 """
 
 import itertools
 import json
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import jsonschema_rs
 
 # A script cannot use a relative import.
 from hermes_actors._platform.limits import limit_memory
+from hermes_actors._schemas.slips import Mender
 
 _MAX_PROBLEMS = 8
 _MAX_CHARACTERS = 300
@@ -33,12 +36,25 @@ def find_problems(validator: jsonschema_rs.Validator, value: object) -> list[str
     try:
         if validator.is_valid(value):
             return []
-        errors = list(itertools.islice(validator.iter_errors(value), _MAX_PROBLEMS))
+        return _describe_all(validator.iter_errors(value))
     except ValueError:  # A lone surrogate, which the validator cannot read. The tool may.
         return []
-    return [
-        _describe(error) for error in errors if "backtrack" not in type(error.kind).__name__.lower()
-    ]
+
+
+def mend_slips(
+    validator: jsonschema_rs.Validator, value: Any, mender: Mender
+) -> tuple[Any, list[str]]:
+    """Return the value as it was meant, and the problems that are no mere slips."""
+    try:
+        meant, errors = mender.mend(validator, value)
+    except ValueError:  # A lone surrogate again.
+        return value, []
+    return meant, _describe_all(errors)
+
+
+def _describe_all(errors: Iterable[jsonschema_rs.ValidationError]) -> list[str]:
+    first = itertools.islice(errors, _MAX_PROBLEMS)
+    return [_describe(it) for it in first if "backtrack" not in type(it.kind).__name__.lower()]
 
 
 def _describe(error: jsonschema_rs.ValidationError) -> str:
@@ -58,10 +74,11 @@ def _describe(error: jsonschema_rs.ValidationError) -> str:
 def _serve() -> None:
     limit_memory(_MAX_MEMORY_BYTES)
     print(flush=True)
-    for schema, value in map(json.loads, sys.stdin.buffer):
+    for schema, value, reader in map(json.loads, sys.stdin.buffer):
         answer: dict[str, object]
         try:
-            answer = {"problems": find_problems(compile_schema(schema), value)}
+            meant, problems = mend_slips(compile_schema(schema), value, Mender(schema, reader))
+            answer = {"problems": problems} | ({} if meant is value else {"meant": meant})
         except ValueError as error:
             answer = {"flaw": str(error)}
         print(json.dumps(answer), flush=True)

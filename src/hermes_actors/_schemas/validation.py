@@ -11,21 +11,21 @@ from attrs import define
 
 from .._protocol.codec import Json, encode
 from .pointers import look_up, parse_pointer
-from .problems import compile_schema, find_problems
+from .problems import compile_schema, find_problems, mend_slips
+from .slips import Mender, Reader, TooCostly
+
+__all__ = ["Schema", "TooCostly"]
 
 _MAX_NODES = 5000
 _MAX_DEPTH = 60
 _MAX_PATTERNS = 32
 _MAX_PATTERN_BYTES = 200_000
 _MAX_WORK = 500_000
+_MAX_ERRORS = 500
 # These make the cost, or the target of a `$ref`, more than we can see.
 _OPAQUE = frozenset(
     {"$anchor", "$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems"}
 )
-
-
-class TooCostly(Exception):
-    """This must be checked in another process."""
 
 
 class Schema:
@@ -58,14 +58,30 @@ class Schema:
 
     def problems(self, value: object) -> list[str]:
         """Raises `TooCostly`. A broken schema finds none."""
-        self.prepare()
+        validator = self._validator_for(value)
+        return [] if validator is None else find_problems(validator, value)
+
+    def mend(self, arguments: Json, reader: Reader) -> tuple[Json, list[str]]:
+        """Return them as they were meant, and the problems that remain. Raises `TooCostly`."""
+        if (validator := self._validator_for(arguments)) is None:
+            return arguments, []
+        try:
+            if validator.is_valid(arguments):
+                return arguments, []
+        except ValueError:  # A lone surrogate, which the validator cannot read. The tool may.
+            return arguments, []
+        return mend_slips(validator, arguments, Mender(self.definition, reader, _MAX_ERRORS))
+
+    def _validator_for(self, value: object) -> jsonschema_rs.Validator | None:
+        if not self._is_prepared:
+            self.prepare()
         if self.flaw is not None:
-            return []
+            return None
         text = encode(value)
         size = len(text) if self._survey.patterns else text.count(b",") + text.count(b"[") + 1
         if self._validator is None or size * self._survey.nodes > _MAX_WORK:
             raise TooCostly
-        return find_problems(self._validator, value)
+        return self._validator
 
 
 @define

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import trio
 from attrs import frozen
+from msgspec import Raw
 from msgspec.structs import replace
 
 from ..._catalog.tools import Tool
@@ -18,7 +19,7 @@ from ..._platform.environment import child_environment
 from ..._platform.pipes import read_some, write_all
 from ..._platform.reaper import Families
 from ..._protocol.codec import Json, decode, encode
-from ..._protocol.payloads import read_arguments
+from ..._protocol.payloads import members_of, read_arguments
 from ..._schemas import problems as schema_errors
 from ..._schemas.validation import TooCostly
 from ...actors import ActorError, Context, Outage, Ref, Reply
@@ -42,7 +43,10 @@ class Check:
 
 
 class Validation:
-    """The step that decodes a tool's arguments, and holds them against its schema."""
+    """The step that decodes a tool's arguments, and holds them against its schema.
+
+    It refuses only what is still wrong once the slips that real servers forgive are mended.
+    """
 
     # The actor for what is too costly to check on the event loop.
     checker: Ref[Check]
@@ -57,35 +61,47 @@ class Validation:
         call, coerce = replace(call, arguments=arguments), tool.offered.coerce
         if coerce is not None and encode(mended := coerce(arguments)) != encode(arguments):
             call = call.with_arguments(mended)
+        if not call.plan.validates:
+            return proceed(call)
+        offered = tool.offered
+        given = _without_null_headers(call) if offered.marks_arguments else call.arguments
         try:
-            problems = tool.offered.input_schema.problems(_to_check(tool, call.arguments))
+            meant, problems = offered.input_schema.mend(given, offered.reader)
         except TooCostly:
-            return self._validate_apart(call, proceed)
+            return self._validate_apart(call, given, proceed)
         if problems:
             raise _misfit(tool, problems)
-        return proceed(call)
+        return proceed(call if meant is given else _as_meant(call, meant))
 
-    async def _validate_apart(self, call: Call, proceed: Proceed) -> Outcome:
+    async def _validate_apart(self, call: Call, given: Json, proceed: Proceed) -> Outcome:
         """What cannot be checked is left to the tool."""
-        arguments = _to_check(call.tool, call.arguments)
-        if problems := await _ask_checker(call.tool, arguments, self.checker):
+        answer = await _ask_checker(call.tool, given, self.checker)
+        if problems := answer.get("problems"):
             raise _misfit(call.tool, problems)
-        return await proceed(call)
+        return await proceed(_as_meant(call, answer["meant"]) if "meant" in answer else call)
 
 
-def _to_check(tool: Tool, arguments: Json) -> Json:
-    schema = tool.offered.input_schema
-    if tool.offered.marks_arguments:
-        # For an argument that is repeated in a header, the protocol takes null to mean absent.
-        fields = schema.definition.get("properties", {})
-        arguments = {
-            name: value
-            for name, value in arguments.items()
-            if value is not None
-            or "x-mcp-header" not in fields.get(name, {})
-            or name in schema.definition.get("required", ())
-        }
-    return arguments
+def _as_meant(call: Call, meant: Json) -> Call:
+    """A server gets what the client sent. For our own tools, only the mended members change."""
+    if call.tool.offered.reader == "server":
+        return call
+    members = members_of(call.params["arguments"])
+    for name, value in meant.items():
+        if name not in members or encode(value) != encode(call.arguments[name]):
+            members[name] = value
+    return replace(call, params={**call.params, "arguments": Raw(encode(members))}, arguments=meant)
+
+
+def _without_null_headers(call: Call) -> Json:
+    """For an argument that is repeated in a header, the protocol takes null to mean absent."""
+    schema = call.tool.offered.input_schema.definition
+    return {
+        name: value
+        for name, value in call.arguments.items()
+        if value is not None
+        or "x-mcp-header" not in schema.get("properties", {}).get(name, {})
+        or name in schema.get("required", ())
+    }
 
 
 def _misfit(tool: Tool, problems: list[str]) -> ValidationError:
@@ -95,15 +111,16 @@ def _misfit(tool: Tool, problems: list[str]) -> ValidationError:
     )
 
 
-async def _ask_checker(tool: Tool, arguments: Json, checker: Ref[Check]) -> list[str]:
+async def _ask_checker(tool: Tool, arguments: Json, checker: Ref[Check]) -> Json:
     schema, answer = tool.offered.input_schema, None
     if trio.current_time() < schema.shunned_until:
-        return []
+        return {}
+    line = encode([schema.definition, arguments, tool.offered.reader]) + b"\n"
     with trio.move_on_after(_PATIENCE_SECONDS):
         try:
-            answer = await checker.ask(Check, encode([schema.definition, arguments]) + b"\n")
+            answer = await checker.ask(Check, line)
         except ActorError:
-            return []
+            return {}
         if answer is None:
             schema.shunned_until = trio.current_time() + _SHUN_SECONDS
             logger.warning(
@@ -112,7 +129,7 @@ async def _ask_checker(tool: Tool, arguments: Json, checker: Ref[Check]) -> list
         elif "flaw" in answer:
             schema.flaw = printable(answer["flaw"])
             logger.warning("%s: its inputSchema is broken: %s", tool.address, schema.flaw)
-    return list((answer or {}).get("problems", ()))
+    return answer or {}
 
 
 async def checker(ctx: Context[Check], families: Families, log: SourceLog) -> None:

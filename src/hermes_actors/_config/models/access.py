@@ -25,6 +25,7 @@ class Breaker:
 class Policy:
     """How calls are made. `None` leaves a key to an earlier entry, or to its default."""
 
+    validate: bool | None = None
     timeout: Positive | None = None
     timeout_ms: Positive | None = None
     retry: Retry = Retry()

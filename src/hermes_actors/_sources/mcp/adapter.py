@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Mapping
 
+from attrs import evolve
+
 from ..._calls.call import Call
 from ..._calls.destination import Attempt, Send
 from ..._calls.outcome import Outcome
@@ -29,7 +31,8 @@ class Adapter:
         return listed
 
     def adapt(self, tool: OfferedTool) -> OfferedTool:
-        return tool
+        """A server forgives slips by itself. The others have them mended first."""
+        return evolve(tool, reader="server")
 
     def withheld(self, listed: list[object]) -> Mapping[str, str]:
         """The tools that the server has not listed but that the owner may look for, and why."""

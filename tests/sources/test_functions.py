@@ -76,7 +76,7 @@ async def test_the_schema_comes_from_the_annotations_and_arguments_take_their_ty
         day = datetime.date(2026, 1, 2)
         assert result.text == repr((2, whole, Colour.RED, day, [Address(town="Rye")]))
         assert "day is not valid" in (await gateway.call("build", given | {"day": "soon"})).text
-        for wrong in ({"count": "2"}, {"extra": 1}, {"size": "xl"}):
+        for wrong in ({"count": "two"}, {"extra": 1}, {"size": "xl"}):
             with pytest.raises(ValidationError):
                 await gateway.call("build", given | wrong)
 

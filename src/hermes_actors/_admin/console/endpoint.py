@@ -89,7 +89,8 @@ class Console:
             raise HttpRefusal(404, "Not found. MCP is at /mcp, and on a WebSocket at /ws")
         if is_foreign:
             raise HttpRefusal(403, "The console answers only its own page")
-        if exchange.method != (method := "GET" if name in _page() else "POST"):
+        if exchange.method not in (methods := ("GET", "HEAD") if name in _page() else ("POST",)):
+            method = ", ".join(methods)
             raise HttpRefusal(405, f"This takes {method}. MCP is at /mcp", {"allow": method})
         if name in _page():
             await exchange.respond(200, _page()[name], _MEDIA_TYPES[name.rpartition(".")[2]])

@@ -1,5 +1,7 @@
 """HTTP/1.1 and WebSocket themselves, byte by byte, under an app that only echoes."""
 
+import gzip
+
 import h11
 import pytest
 import trio
@@ -26,6 +28,15 @@ async def app(exchange):
         (outbox := Outbox()).send({"n": 1})
         outbox.close()
         await exchange.stream(outbox)
+    elif exchange.path == "/slow":
+        await trio.sleep(0.3)
+        await exchange.respond(200, b"slow")
+    elif exchange.path == "/quiet":
+        await exchange.stream(Outbox())
+    elif exchange.path == "/never":
+        await trio.sleep_forever()
+    elif exchange.path == "/accepts":
+        await exchange.respond_json(200, exchange.accepts("text/event-stream"))
     elif exchange.is_websocket:
         socket = await exchange.accept_websocket()
         while (frame := await socket.receive_frame(10)) is not None:
@@ -113,6 +124,11 @@ async def test_requests_in_a_row_however_they_are_cut(stream, piece):
         (request(body=bytes(LIMIT), more=CLOSE), 200),
         (request(body=bytes(LIMIT + 1), more=CLOSE), 413),
         (request("/refuse", b"held back", b"expect: 100-continue\r\n")[:-9], 401),
+        (
+            request(body=gzip.compress(b"{}", mtime=0), more=b"content-encoding: gzip\r\n" + CLOSE),
+            415,
+        ),
+        (request(body=b"{}", more=b"content-encoding: Identity\r\n" + CLOSE), 200),
         (b"GET /events HTTP/1.0\r\n\r\n", 200),
         (request(more=b"connection: upgrade\r\nupgrade: websocket\r\n", method="GET"), 400),
     ],
@@ -121,6 +137,59 @@ async def test_requests_in_a_row_however_they_are_cut(stream, piece):
 async def test_a_request_that_ends_its_connection_is_answered_first(stream, data, status):
     await stream.send_all(data)
     assert [found for found, _ in await answers(stream)] == [status]
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (request("/a", b"1"), [(200, b"/a1")]),
+        (request("/slow") + request("/b"), [(200, b"slow"), (200, b"/b")]),
+        (request("/a") + request("/b", b"cut off")[:-1], [(200, b"/a")]),
+        (b"", []),
+    ],
+    ids=["quick", "slow", "cut off", "none"],
+)
+async def test_a_half_closed_request_gets_its_answer(stream, data, expected):
+    await stream.send_all(data)
+    await stream.send_eof()
+    assert await answers(stream) == expected
+
+
+async def test_a_half_closed_client_can_read_a_long_answer_slowly(stream):
+    await stream.send_all(request("/flood"))
+    await stream.send_eof()
+    await trio.sleep(0.2)
+    assert sum([len(chunk) async for chunk in stream]) > 64_000_000
+
+
+@pytest.mark.parametrize("target", ["/never", "/quiet"])
+async def test_the_work_for_a_client_that_hangs_up_is_cancelled(stream, target):
+    address = stream.socket.getpeername()
+    await stream.send_all(request(target))
+    if target == "/quiet":
+        await stream.receive_some()
+    await stream.aclose()
+    found = []
+    while found != [(200, b"/")]:  # The server has room for one connection.
+        async with await trio.open_tcp_stream(*address) as other:
+            await other.send_all(request(more=CLOSE))
+            found = await answers(other)
+        await trio.sleep(0.02)
+
+
+@pytest.mark.parametrize(
+    ("accept", "expected"),
+    [
+        (b"application/json, Text/Event-Stream; q=0.5", b"true"),
+        (b"text/*", b"true"),
+        (b"*/*", b"true"),
+        (b"application/json", b"false"),
+        (b"*/*, text/event-stream;q=0.0", b"false"),
+    ],
+)
+async def test_what_a_client_accepts(stream, accept, expected):
+    await stream.send_all(request("/accepts", more=b"accept: %s\r\n" % accept + CLOSE))
+    assert await answers(stream) == [(200, expected)]
 
 
 async def test_a_bug_is_answered_and_logged(stream, caplog):

@@ -162,6 +162,8 @@ async def test_bad_requests_get_a_reason_and_cost_nothing(tmp_path, http):
             assert (response.status_code, words in response.text) == (status, True), words
         assert (await http.post(gateway.url, json=PING)).status_code == 400
         assert (await http.get(gateway.url)).status_code == 405
+        page = await http.head(gateway.url.removesuffix("mcp"))
+        assert (page.status_code, page.content) == (200, b"")
         assert (await http.get(gateway.url + "/x")).status_code == 404
         for junk in [b"GET /\xff HTTP/1.1\r\nhost: localhost\r\n\r\n", b"\0" * 100_000]:
             async with await trio.open_tcp_stream("127.0.0.1", gateway.port) as stream:

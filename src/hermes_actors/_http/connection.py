@@ -2,6 +2,11 @@
 
 llhttp, through httptools, does the parsing. When the client is gone or stops reading, all the work
 for it is cancelled.
+
+The end of a client's bytes does not show that it is gone, since it may have closed only its own
+half and still wait for the answer. Nothing tells the two apart but a write, which a client that is
+gone answers with a reset. So something harmless is written: more padding if the answer has begun,
+and otherwise its first byte, which is the same for every answer.
 """
 
 import math
@@ -28,16 +33,24 @@ _CHUNK_BYTES = 256 * 1024
 _MAX_HEAD_BYTES = 64 * 1024
 # Only this much of a body is read until the app, which checks the token first, asks for it.
 _UNASKED_BYTES = 256 * 1024
+# An answer that comes this soon after the end of a client's bytes is written in one piece.
+_PROMPT_SECONDS = 0.1
+# The socket stays readable from then on, so a reset must be looked for, less and less often.
+_LOOK_SECONDS = (0.005, 1)
 
 
 class Connection:
-    """A client's byte stream. `scope` is cancelled when the stream ends or a deadline passes."""
+    """A client's byte stream. `scope` is cancelled when it is gone or a deadline passes."""
 
     def __init__(
         self, plain: trio.SocketStream, tls: ssl.SSLContext | None, long_writes: InFlight
     ) -> None:
         self._long_writes = long_writes
         self.scope = trio.CancelScope()
+        # Whether a request is being served, of whose answer nothing has been sent.
+        self.owes_a_head = False
+        self._bytes_ahead = 0
+        self._quiet = trio.CancelScope()
         self._socket, self._descriptor = plain.socket, plain.socket.fileno()
         self._is_plain = tls is None
         self._stream: trio.abc.Stream = plain
@@ -48,27 +61,56 @@ class Connection:
         """End the connection after so long, unless this is called again."""
         self.scope.deadline = trio.current_time() + seconds
 
-    async def receive(self) -> bytes:
-        """Return some bytes. At the end of the stream, the caller is cancelled instead."""
+    def keeping_quiet(self, seconds: float) -> trio.CancelScope:
+        """Return a scope for a wait within an answer. When that is over, something must be sent."""
+        self._quiet = trio.move_on_after(seconds)
+        return self._quiet
+
+    async def receive(self, *, may_half_close: bool = False) -> bytes:
+        """Return some bytes. At the end of the stream, the caller is cancelled instead.
+
+        With `may_half_close` it gets none, unless the stream is TLS, whose halves end together.
+        """
         data = b""
         if self._is_plain:
             data = await read_some(self._descriptor)
         else:
             with suppress(trio.BrokenResourceError):
                 data = bytes(await self._stream.receive_some())
-        if not data:
-            await self._end()
+        if not data and not (may_half_close and self._is_plain):
+            await self.end()
         return data
+
+    async def end_when_gone(self) -> None:
+        """Watch a client whose bytes have ended."""
+        self._quiet.cancel()
+        await trio.sleep(_PROMPT_SECONDS)
+        pause, longest = _LOOK_SECONDS
+        with suppress(OSError):
+            while not self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                if self.owes_a_head and not self._bytes_ahead:
+                    with suppress(BlockingIOError):
+                        self._bytes_ahead = os.write(self._descriptor, b"H")
+                await trio.sleep(pause)
+                pause = min(2 * pause, longest)
+        await self.end()
 
     async def send(self, data: bytes) -> None:
         rest = memoryview(data)
+        if self._bytes_ahead:
+            rest, self._bytes_ahead = rest[self._bytes_ahead :], 0
         # Nearly every answer fits in the socket's buffer, and needs no deadline.
         if self._is_plain:
             with suppress(OSError):
-                rest = rest[os.write(self._descriptor, data) :]
+                rest = rest[os.write(self._descriptor, rest) :]
         if rest:
             with self._long_writes:
                 await self._send_slowly(rest)
+
+    async def end(self) -> None:
+        """Cancel all the work for this client, the caller's too."""
+        self.scope.cancel()
+        await trio.sleep_forever()
 
     async def linger(self) -> None:
         """Drain the socket, since closing on unread bytes resets it and loses the last answer."""
@@ -84,13 +126,9 @@ class Connection:
             try:
                 await self._stream.send_all(data[start : start + _CHUNK_BYTES])
             except trio.BrokenResourceError:
-                await self._end()
+                await self.end()
             finally:
                 self.allow()
-
-    async def _end(self) -> None:
-        self.scope.cancel()
-        await trio.sleep_forever()
 
 
 class HttpRefusal(Exception):
@@ -136,18 +174,23 @@ class Requests:
         self._target = b""
         self._fields: list[tuple[bytes, bytes]] = []
         self._bytes_since_news = 0
+        self._has_ended = False
         self._news, self._room = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
 
     async def read(self) -> None:
         while not (self._latest.is_websocket or self._latest.flaw):
-            self._feed(await self._connection.receive())
+            if not (data := await self._connection.receive(may_half_close=True)):
+                self._has_ended = True
+                self._news.unpark_all()
+                await self._connection.end_when_gone()
+            self._feed(data)
             self._news.unpark_all()
             while len(self._waiting) > 1 or len(self._latest.body) > _UNASKED_BYTES:
                 await self._room.park()
 
     async def next(self) -> Request:
         while not self._waiting:
-            await self._news.park()
+            await (self._connection.end if self._has_ended else self._news.park)()
         if self._room:
             self._room.unpark()
         return self._waiting.popleft()
@@ -155,7 +198,7 @@ class Requests:
     async def take_body(self, request: Request) -> bytearray:
         """Return the next part of the body, and wait for one unless the body is complete."""
         while not (request.body or request.is_complete or request.flaw):
-            await self._news.park()
+            await (self._connection.end if self._has_ended else self._news.park)()
         if request.flaw:
             raise request.flaw
         part, request.body = request.body, bytearray()

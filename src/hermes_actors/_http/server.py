@@ -5,6 +5,7 @@
 
 import errno
 import logging
+import re
 import socket
 import ssl
 import time
@@ -35,8 +36,11 @@ logger = logging.getLogger(__name__)
 App = Callable[["Exchange"], Awaitable[None]]
 
 _IDLE_SECONDS = 75
-# A comment keeps proxies from closing a quiet stream, and finds out that a client has vanished.
-_COMMENT_SECONDS = 15
+# A few bytes this often keep proxies from closing an answer, and show that a client has vanished.
+QUIET_SECONDS = 10
+_COMMENT = b": \n\n"
+# The second is for nginx.
+_UNBUFFERED = "cache-control: no-cache, no-transform\r\nx-accel-buffering: no\r\n"
 _BATCH_BYTES = 65536
 _STATUS_LINES = {it.value: f"HTTP/1.1 {it.value} {it.phrase}\r\n" for it in HTTPStatus}
 
@@ -53,17 +57,20 @@ class Exchange:
         self._requests = requests
         self._connection = connection
         self._is_answered = False
+        connection.owes_a_head = True
         # Such a client sends no body until it is asked to.
         self._holds_back = self.headers.get("expect", "").lower() == "100-continue"
 
     def accepts(self, media_type: str) -> bool:
-        accept = self.headers.get("accept", "*/*").lower()
-        return media_type in accept or "*/*" in accept
+        return _accepts(self.headers.get("accept", "*/*"), media_type)
 
     async def read(self, limit: int) -> bytes:
         request, declared = self._request, self.headers.get("content-length", "")
         if declared.isdecimal() and int(declared[-30:]) > limit:
             raise _too_large(limit)
+        if self.headers.get("content-encoding", "").lower() not in ("", "identity"):
+            reason = "The body must not be compressed. Send it with no Content-Encoding"
+            raise HttpRefusal(415, reason, {"accept-encoding": "identity"})
         if self._holds_back and not request.is_complete:
             await self._connection.send(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._holds_back, body = False, bytearray()
@@ -108,20 +115,40 @@ class Exchange:
         error = RpcError(INVALID_REQUEST, str(refusal))
         await self.respond_json(refusal.status, error_response(None, error))
 
-    async def stream(self, outbox: Outbox) -> None:
-        """Send each message as an event, until `outbox` is closed."""
-        is_chunked, send = self._request.is_http11, self._connection.send
-        fields = (
-            "content-type: text/event-stream\r\ncache-control: no-cache, no-transform\r\n"
-            "x-accel-buffering: no\r\n" + "transfer-encoding: chunked\r\n" * is_chunked
-        )
-        await send(self._head(200, fields))
+    async def stream(self, outbox: Outbox, first: bytes = _COMMENT) -> None:
+        """Send `first`, and then each message as an event, until `outbox` is closed."""
+        await self._begin_body("text/event-stream", first)
         while outbox or not outbox.closed:
-            with trio.move_on_after(_COMMENT_SECONDS):
+            with self._connection.keeping_quiet(QUIET_SECONDS):
                 await outbox.wait_for_messages()
-            events = b"".join(map(message_event, outbox.take(_BATCH_BYTES)[0])) or b": \n\n"
-            await send(b"%x\r\n%s\r\n" % (len(events), events) if is_chunked else events)
-        await send(b"0\r\n\r\n" * is_chunked)
+            events = b"".join(map(message_event, outbox.take(_BATCH_BYTES)[0]))
+            await self._connection.send(self._chunk(events or _COMMENT))
+        await self._end_body()
+
+    async def respond_when_ready(self, wait_for_json: Callable[[], Awaitable[bytes]]) -> None:
+        """Answer 200 now, and send white space, which JSON allows, until the value has come.
+
+        `wait_for_json` is cancelled and called again for each piece of white space.
+        """
+        await self._begin_body("application/json", b"\n")
+        value = b""
+        while not value:
+            with self._connection.keeping_quiet(QUIET_SECONDS):
+                value = await wait_for_json()
+            await self._connection.send(self._chunk(value or b"\n"))
+        await self._end_body()
+
+    async def _begin_body(self, media_type: str, first: bytes) -> None:
+        """Some proxies hold a head back until there is a body, so it comes with a first piece."""
+        fields = f"content-type: {media_type}\r\n{_UNBUFFERED}"
+        fields += "transfer-encoding: chunked\r\n" * self._request.is_http11
+        await self._connection.send(self._head(200, fields) + self._chunk(first))
+
+    def _chunk(self, data: bytes) -> bytes:
+        return b"%x\r\n%s\r\n" % (len(data), data) if self._request.is_http11 else data
+
+    async def _end_body(self) -> None:
+        await self._connection.send(b"0\r\n\r\n" * self._request.is_http11)
         self._is_answered = True
 
     async def finish(self) -> bool:
@@ -146,9 +173,19 @@ class Exchange:
             assert "\n" not in value, "what is repeated from a request has been parsed"
             fields += f"{name}: {value}\r\n"
         fields += "" if self._keeps_alive else "connection: close\r\n"
-        self.has_begun_answer = True
+        self.has_begun_answer, self._connection.owes_a_head = True, False
         date = _date(int(time.time()))
         return f"{_STATUS_LINES[status]}{fields}date: {date}\r\n\r\n".encode("latin-1")
+
+
+@lru_cache(maxsize=16)
+def _accepts(accept: str, media_type: str) -> bool:
+    """The most specific range that covers the type decides, and a weight of 0 refuses."""
+    ranges = dict(it.partition(";")[::2] for it in "".join(accept.lower().split()).split(","))
+    for name in (media_type, f"{media_type.partition('/')[0]}/*", "*/*"):
+        if name in ranges:
+            return not re.search(r"(^|;)q=0(\.0*)?(;|$)", ranges[name])
+    return False
 
 
 def _too_large(limit: int) -> HttpRefusal:

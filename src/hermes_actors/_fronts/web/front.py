@@ -24,6 +24,7 @@ from ..frames import receive_frame
 from .guard import Guard
 from .mcp_endpoint import McpEndpoint, Sessions
 from .metrics import MEDIA_TYPE, render_metrics
+from .sse_endpoint import SseEndpoint
 
 _GOING_AWAY = 1001
 
@@ -62,7 +63,10 @@ class WebFront:
     async def run(self, ctx: Context[Never], listeners: Sequence[trio.SocketListener]) -> None:
         async with trio.open_nursery() as nursery:
             self._sessions = Sessions(self._backend, nursery)
-            self._mcp = McpEndpoint(self._backend, self._sessions)
+            self._endpoints: dict[str, McpEndpoint | SseEndpoint] = {
+                "/mcp": McpEndpoint(self._backend, self._sessions),
+                "/sse": SseEndpoint(self._backend, self._sessions),
+            }
             nursery.start_soon(self._note_the_start)
             ctx.ready()
             server = HttpServer(
@@ -89,16 +93,17 @@ class WebFront:
             return
         self._guard.check_place(exchange)
         path, source = exchange.path.removesuffix("/"), None
-        if path.startswith("/mcp/"):
-            path, source = "/mcp", source_name(unquote(path.removeprefix("/mcp/")))
+        if path.startswith(("/mcp/", "/sse/")):
+            kind, _, name = path[1:].partition("/")
+            path, source = f"/{kind}", source_name(unquote(name))
         match path, exchange.is_websocket:
-            case "/mcp", False if exchange.method == "OPTIONS":
+            case "/mcp" | "/sse", False if exchange.method == "OPTIONS":
                 await _answer_preflight(exchange)
-            case "/mcp", False:
+            case "/mcp" | "/sse", False:
                 principal = self._guard.identify(exchange)
                 if source and not self._backend.clients.has_source(principal.agent, source):
-                    raise HttpRefusal(404, "No source has this name. /mcp serves them all")
-                await self._mcp.serve(exchange, principal, source)
+                    raise HttpRefusal(404, f"No source has this name. {path} serves them all")
+                await self._endpoints[path].serve(exchange, principal, source)
             case "/ws", True:
                 principal = self._guard.identify(exchange)
                 with self._sessions.counting():

@@ -1,6 +1,6 @@
 """`/mcp`: Streamable HTTP in both eras, and the sessions that legacy clients have."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,9 +9,9 @@ import trio
 from ..._config.live import Principal
 from ..._errors import RpcError
 from ..._http.connection import HttpRefusal
-from ..._http.server import Exchange
+from ..._http.server import QUIET_SECONDS, Exchange
 from ..._protocol import eras, jsonrpc
-from ..._protocol.codec import Json, as_object
+from ..._protocol.codec import Json, as_object, encode
 from ..._protocol.headers import (
     NAME_PARAMS,
     SESSION_HEADER,
@@ -38,6 +38,7 @@ _MODERN_STATUSES = {
 _BACKLOG_BYTES = 64 * 1024
 # When the table is full, a session that has been idle for this long makes room.
 _ABANDONED_SECONDS = 60
+_EVENTS = "text/event-stream"
 
 
 class HttpSession:
@@ -167,7 +168,7 @@ class _Reply(Outbox):
         self._session = session
 
     def send(self, message: Json | list[Json], request: Request | None = None) -> None:
-        if not self.closed and self._exchange.accepts("text/event-stream"):
+        if not self.closed and self._exchange.accepts(_EVENTS):
             self.is_streaming = True
             super().send(message, request)
         elif self._session is not None:
@@ -180,21 +181,34 @@ class _Reply(Outbox):
         self.close()
 
     async def deliver(self, statuses: dict[int, int]) -> None:
-        """Plain JSON, unless there is something to say before the response."""
+        """Plain JSON, unless there is something to say before the response, or that is slow."""
         try:
             if not self.closed:
-                await self.wait_for_messages()
+                with trio.move_on_after(QUIET_SECONDS):
+                    await self.wait_for_messages()
+            if not self.closed and self._exchange.accepts(_EVENTS):
+                self.is_streaming = True
             if self.is_streaming:
                 await self._exchange.stream(self)
+            elif not self.closed:
+                await self._exchange.respond_when_ready(self._wait_for_response)
             elif self.response is not None:
                 code: Any = as_object(as_object(self.response).get("error")).get("code")
                 await self._exchange.respond_json(statuses.get(code, 200), self.response)
-            elif self.closed:
+            else:
                 await self._exchange.respond(202)
         finally:
             # The response may be large, and a stateless client is left to the collector.
             self.response = None
             self.close()
+
+    async def _wait_for_response(self) -> bytes:
+        await self.wait_for_messages()
+        if self.response is not None:
+            return encode(self.response)
+        # A body that has been begun as JSON must end as JSON.
+        cancelled = RpcError(jsonrpc.INTERNAL_ERROR, "The request was cancelled")
+        return encode(jsonrpc.error_response(None, cancelled))
 
 
 class McpEndpoint:
@@ -221,11 +235,7 @@ class McpEndpoint:
                 await exchange.stream(stream)
 
     async def _post(self, exchange: Exchange, principal: Principal, source: str | None) -> None:
-        # A web page can POST any other type without asking the browser first.
-        media_type = exchange.headers.get("content-type", "").partition(";")[0]
-        if media_type.strip().lower() != "application/json":
-            raise HttpRefusal(415, "The Content-Type must be application/json")
-        body = await exchange.read(self._backend.settings.max_message_bytes)
+        body = await read_json(exchange, self._backend.settings.max_message_bytes)
         message = None
         try:
             message = parse_frame(body)
@@ -320,6 +330,14 @@ class McpEndpoint:
             rules = await argument_rules()
             if rejection := rules.validate_mcp_param_headers(schema, arguments, headers):
                 raise RpcError(rejection.code, rejection.message)
+
+
+def read_json(exchange: Exchange, limit: int) -> Awaitable[bytes]:
+    # A web page can POST any other type without asking the browser first.
+    media_type = exchange.headers.get("content-type", "").partition(";")[0]
+    if media_type.strip().lower() != "application/json":
+        raise HttpRefusal(415, "The Content-Type must be application/json")
+    return exchange.read(limit)
 
 
 def _method_and_params(message: Any) -> tuple[str, Json]:

@@ -35,6 +35,7 @@ async def answer_owner(core: Core, reloader: Reloader | None, method: str, param
             return await _status(core)
         case "tools":
             caller = await _caller(core, params)
+            caller.catalog.refresh_stale()
             with trio.move_on_after(params["wait"]):
                 await registry.wait_until(lambda: not caller.catalog.expected)
             tools = [definition for _, definition in core.calls.listing(caller)]

@@ -210,6 +210,11 @@ class Catalog:
             with trio.move_on_at(until):
                 await self.registry.wait_until(lambda: deadline() != until)
 
+    def refresh_stale(self) -> None:
+        """Have the lists that have gone stale read again, which makes them expected."""
+        for source in self.sources.values():
+            source.on_needed()
+
     def tools(self) -> Sequence[Tool]:
         return self._indexed()[0]
 
@@ -292,6 +297,8 @@ class Registration:
         self.expected_since: float | None = trio.current_time()
         # Its list is a remembered one, and its server has been started to check that.
         self.is_being_checked = False
+        # Called when a client needs its list.
+        self.on_needed: Callable[[], None] = lambda: None
         # The gateways behind it, if it is one.
         self.gateways: frozenset[str] = frozenset()
         self._registry = registry

@@ -301,6 +301,7 @@ class Conversation:
     async def _list_tools(self) -> list[Json]:
         caller = self._bare_caller()
         with suppress(CallError), self._backend.admitting():
+            caller.catalog.refresh_stale()
             await caller.catalog.wait_settled()
         return [definition for _, definition in self._backend.calls.listing(caller)]
 

@@ -83,6 +83,7 @@ class Discovery:
             inner = {"name": given["name"], "arguments": given.get("arguments", {})}
             self._recording.describe(call := replace(call, params=call.params | inner))
             return await proceed(call)
+        caller.catalog.refresh_stale()
         await caller.catalog.wait_settled()
         if name == SEARCH:
             limit = int(given.get("limit", _USUAL_LIMIT))

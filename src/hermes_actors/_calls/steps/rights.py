@@ -152,6 +152,7 @@ async def _wait_for(name: str, agent: Agent, catalog: Catalog) -> Tool | None:
             if it.is_expected or it.is_being_checked
         )
 
+    catalog.refresh_stale()
     with trio.move_on_after(_LIST_PATIENCE):
         await catalog.registry.wait_until(is_decided)
     if (tool := _find_now(name, agent, catalog)) is not None:

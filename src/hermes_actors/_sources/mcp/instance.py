@@ -198,6 +198,8 @@ class Instance(Source[Server]):
             result, is_first_page = outcome.reply, not call.params
             if isinstance(result, dict) and is_first_page and not result.get("nextCursor"):
                 self.listing.keep_other_list(session, call.method, result)
+            elif isinstance(result, dict) and call.params == {"cursor": ""}:
+                self.listing.note_second_page(session, call.method, result)
         return outcome
 
     def _screened(self, failure: Failed, caller: Caller) -> Failed:

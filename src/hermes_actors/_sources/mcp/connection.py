@@ -16,7 +16,7 @@ import trio
 from ..._errors import RpcError, with_last_output
 from ..._http.access import LoginNeeded
 from ..._observe.source_log import SourceLog
-from ..._protocol.requests import ConnectionLost, Looped, WireError
+from ..._protocol.requests import ConnectionLost, WireError
 from ...actors import Context, Outage
 from ..services import Services
 from .connection_state import ConnectionState
@@ -24,6 +24,7 @@ from .handshake import Incompatible, Negotiation
 from .lifecycle import Effect, Event, State
 from .listing import Listing
 from .questions import Questions
+from .relisting import Relisting
 from .session import Session
 
 logger = logging.getLogger(__name__)
@@ -32,8 +33,8 @@ logger = logging.getLogger(__name__)
 _DRAIN_SECONDS = 5
 # A server that rejects a good token may think better of it.
 _FIRST_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 2, 60
-# A server that announces a change whenever it is listed must not keep us both spinning.
-_RELIST_SECONDS = 0.1
+# How long a start waits for the tools of a server that has declared none.
+_UNDECLARED_SECONDS = 1
 # How long an instance runs that was started only for its list.
 _SPARE_SECONDS = 120
 
@@ -155,7 +156,7 @@ class Connection:
                 await session.nursery.start(notices.subscriptions.keep, session)
                 if notices.log_level is not None:
                     await session.hear_logs(notices.log_level)
-                tools = await self._instance.listing.read(session)
+                tools = await self._read_first_list(session)
         except* (Incompatible, RpcError, WireError) as failures:
             failure = _first_leaf(failures)
 
@@ -170,6 +171,19 @@ class Connection:
         if failure is None or not self._negotiation.try_another_way(session, failure):
             self._fail(_why_not_started(session, failure))
         return False
+
+    async def _read_first_list(self, session: Session) -> list[object]:
+        """Some servers declare no tools and have some, since most clients ask for them anyway."""
+        listing = self._instance.listing
+        if session.greeting.capabilities.get("tools") is not None or listing.tools:
+            return await listing.read(session)
+        if self._negotiation.may_ask_undeclared:
+            with trio.move_on_after(min(_UNDECLARED_SECONDS, session.server.connect_timeout / 2)):
+                return await listing.read(session)
+            # It may only be slow, so it is asked once more, and nobody waits for that.
+            self._negotiation.may_ask_undeclared = False
+            self._state.notices.doubt_tools()
+        return []
 
     def _on_connected(self, session: Session, tools: list[object]) -> None:
         is_first, self._has_connected = not self._has_connected, True
@@ -193,8 +207,9 @@ class Connection:
 
     async def _serve(self, session: Session) -> bool:
         """Wait for the session's end. Return whether calls are still finishing in it."""
+        state, listing = self._state, self._instance.listing
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._keep_tools_fresh, session)
+            nursery.start_soon(Relisting(session, listing, state.notices, state.registration).run)
             nursery.start_soon(self._recycle_when_due, session)
             ending = await session.wait_retired()
             nursery.cancel_scope.cancel()
@@ -208,25 +223,6 @@ class Connection:
             with trio.move_on_after(_DRAIN_SECONDS):
                 await session.workload.wait_idle()
         return bool(session.workload.calls) and not session.closed
-
-    async def _keep_tools_fresh(self, session: Session) -> None:
-        notices, listing = self._state.notices, self._instance.listing
-        source = self._state.registration
-        while True:
-            await notices.wait_tools_doubted()
-            notices.trust_tools()
-            was_announced = source.is_expected
-            try:
-                listing.take(session, await listing.read(session), is_news=was_announced)
-            except Looped as error:
-                session.close(str(error))
-            except (RpcError, WireError) as error:
-                if session.retired:
-                    return
-                source.stop_expecting()
-                why = session.clean(str(error))
-                logger.warning("%s: keeping its old list of tools: %s", source.name, why)
-            await trio.sleep(_RELIST_SECONDS)
 
     async def _recycle_when_due(self, session: Session) -> None:
         state, workload, used_at = self._state, session.workload, trio.current_time()

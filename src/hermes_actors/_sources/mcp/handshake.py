@@ -37,6 +37,8 @@ class Negotiation:
         self.transport = transport
         # A legacy client's own instance speaks its era if it can, since only that has sessions.
         self._probe_first = spec.features is None or spec.features.legacy_version is None
+        # Whether it is asked for its tools even if it declares none.
+        self.may_ask_undeclared = True
         # What the server said to the transport that we tried first, until we know that this is it.
         self._first_refusal: str | None = None
 
@@ -68,7 +70,10 @@ class Negotiation:
     def try_another_way(self, session: Session, failure: BaseException) -> bool:
         """Learn from a failure, and return whether the next session would fare differently."""
         if session.version is not None:
-            return False
+            if session.greeting.capabilities.get("tools") is not None:
+                return False
+            had_asked, self.may_ask_undeclared = self.may_ask_undeclared, False
+            return had_asked  # It may be the question that killed it.
         if isinstance(failure, Incompatible):
             if self.transport.fallback is None or failure.status not in _SSE_STATUSES:
                 return False

@@ -1,6 +1,7 @@
 """Reading a server's tools, turning them into the source's offer, and remembering them."""
 
 import logging
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
@@ -19,8 +20,8 @@ from ..._protocol import eras
 from ..._protocol.codec import Json, as_object
 from ..._protocol.headers import argument_rules, marks_arguments
 from ..._protocol.jsonrpc import METHOD_NOT_FOUND
-from ..._protocol.pages import read_pages
-from ..._protocol.requests import Looped
+from ..._protocol.pages import read_pages, starts_over
+from ..._protocol.requests import ConnectionLost, Looped, WireError
 from ..._store.engines.connection import StoreError
 from ..._store.tables import listings
 from ..services import Services
@@ -33,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 # A first use of the store includes connecting to it, and perhaps making its tables.
 _STORE_SECONDS = 5
+_LONGEST_TTL_MS = 24 * 3600 * 1000
 
 
 class Listing:
@@ -46,6 +48,8 @@ class Listing:
         # The fingerprint of a spec, and what a new instance with that spec would list.
         self.pristine: tuple[str, Json] | None = None
         self.on_pristine: Callable[[], None] = lambda: None
+        # For how long the server has called its latest list fresh, if it announces no changes.
+        self.fresh_seconds = math.inf
         self._registration = registration
         self._services = services
         self._adapter = adapter
@@ -64,6 +68,10 @@ class Listing:
     def _server(self) -> Server:
         return cast(Server, self._registration.entry)
 
+    @property
+    def tools(self) -> list[object] | None:
+        return self._known.get("tools")
+
     def greet(self, session: Session) -> None:
         greeting = session.greeting
         self._registration.greet(
@@ -75,18 +83,28 @@ class Listing:
 
         async def request_page(params: Json) -> Json:
             page = await session.request("tools/list", params)
+            ttls.append(ttl if isinstance(ttl := page.get("ttlMs"), int | float) else 0)
             behind = as_object(page.get("_meta")).get(eras.GATEWAYS_KEY)
             self._note_gateways(frozenset(map(str, behind) if isinstance(behind, list) else ()))
             return page
 
-        if session.greeting.capabilities.get("tools") is None:
-            return []
+        ttls: list[float] = []
+        declared = session.greeting.capabilities.get("tools")
         try:
             tools = await read_pages(request_page, "tools", source=session.server.name)
-        except RpcError as error:
-            if error.code != METHOD_NOT_FOUND:
+        except ConnectionLost:
+            raise
+        except (RpcError, WireError) as error:
+            # A server that has declared no tools may refuse in any way, unless it has had some.
+            has_none = declared is None and not self.tools
+            if not has_none and not (
+                isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND
+            ):
                 raise
+            self.fresh_seconds = math.inf
             return []
+        goes_stale = session.modern and not as_object(declared).get("listChanged")
+        self.fresh_seconds = max(0, min(*ttls, _LONGEST_TTL_MS)) / 1000 if goes_stale else math.inf
         if session.modern and session.transport.has_own_streams and marks_arguments(tools):
             return await _without_bad_marks(session, tools)
         return tools
@@ -190,6 +208,14 @@ class Listing:
             self._known = self._known | {"lists": lists}
             if not self.is_private:
                 self._remember(session)
+
+    def note_second_page(self, session: Session, key: str, result: Json) -> None:
+        """A list that ended in an empty cursor was kept as whole, which this page may disprove."""
+        kept = self.other_list(key) or {}
+        for name, items in result.items():
+            is_more = isinstance(items, list) and items and isinstance(kept.get(name), list)
+            if is_more and not starts_over(result, name, kept[name]):
+                self.keep_other_list(session, key, {})
 
     def forget_other_lists(self) -> None:
         self._known = {key: it for key, it in self._known.items() if key != "lists"}

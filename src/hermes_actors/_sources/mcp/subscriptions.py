@@ -38,6 +38,10 @@ class Notices:
         """Call this before the tools are listed, so that no change during that is missed."""
         self._tools_changed = trio.Event()
 
+    @property
+    def are_tools_doubted(self) -> bool:
+        return self._tools_changed.is_set()
+
     async def wait_tools_doubted(self) -> None:
         await self._tools_changed.wait()
 

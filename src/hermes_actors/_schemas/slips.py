@@ -166,8 +166,8 @@ def _meanings(value: Any, types: list[str]) -> Iterator[Any]:
 
 def _is_field(error: ValidationError) -> bool:
     """Whether it is about a named member, and not an item of a list or an entry of a map."""
-    name = str(error.instance_path[-1]) if error.instance_path else None
-    return ("properties", name) in itertools.pairwise(map(str, error.evaluation_path))
+    steps = itertools.pairwise(map(str, error.evaluation_path))
+    return any(("properties", str(name)) in steps for name in error.instance_path[-1:])
 
 
 def _get(value: Any, place: Iterable[Any]) -> Any:

@@ -7,6 +7,7 @@ whether a call may have run. Nor can it drain the pipe of a dead child without w
 """
 
 import os
+import stat
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
@@ -74,13 +75,23 @@ def drain_nowait(fd: int) -> Iterator[bytes]:
 
 
 async def read_some(fd: int) -> bytes:
+    """Read from a pipe, a socket or a terminal."""
     while True:
-        try:
-            await trio.lowlevel.wait_readable(fd)
-        except PermissionError:  # epoll refuses regular files, which are always ready.
-            await trio.lowlevel.checkpoint()
+        await trio.lowlevel.wait_readable(fd)
         if (chunk := _read_nowait(fd)) is not None:
             return chunk
+
+
+async def _read_file(fd: int) -> bytes:
+    """A file is always ready, but epoll refuses one, and kqueue never reports the end of one."""
+    await trio.lowlevel.checkpoint()
+    return _read_nowait(fd) or b""
+
+
+def _is_file(fd: int) -> bool:
+    """/dev/null counts as one."""
+    mode = os.fstat(fd).st_mode
+    return not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(fd))
 
 
 async def read_line(fd: int, limit: int = _CHUNK_BYTES) -> bytes:
@@ -111,7 +122,8 @@ async def read_lines(
 
     A last line with no newline stays in `splitter`, since only the caller knows if it was cut off.
     """
-    while chunk := await read_some(fd):
+    read = _read_file if _is_file(fd) else read_some
+    while chunk := await read(fd):
         await take(splitter.feed(chunk))
 
 

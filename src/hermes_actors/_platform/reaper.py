@@ -130,7 +130,7 @@ async def open_families(home: Path, *, owns_process: bool) -> AsyncIterator[Fami
 
 async def reaper(ctx: Context[Never], families: Families) -> None:
     """The actor that runs the reaper process."""
-    orders = str(os.getpid()), families.mark, families.roll.path
+    orders = str(os.getpid()), families.mark, families.roll.path, Path(psutil.__file__).parents[1]
     try:
         process = await trio.lowlevel.open_process(
             [sys.executable, "-I", "-S", sweep.__file__, *orders],

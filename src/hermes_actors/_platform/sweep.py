@@ -1,8 +1,7 @@
 """Finding and ending a child's whole family. Run as a script, this is the reaper process.
 
-Each child leads a session of its own and has a mark in its environment. On Linux, its family is
-every process with that session or that mark, so one that called `setsid` is found too. Where
-there is no /proc, the family is the process group.
+Each child leads a session of its own and has a mark in its environment. Its family is every
+process with that session or that mark, so one that called `setsid` is found too.
 
 A *stray* is a child that an inline plugin starts in the gateway's own process. It has the mark,
 unless it is a bare fork or was given an environment of its own. So the reaper also keeps looking
@@ -11,7 +10,7 @@ at the gateway's children, since nothing tells whose they were once the gateway 
 The reaper reads lines that add (`+`) or remove (`-`) a pid, or a command as a JSON list. A line of
 `?` and some pids says that all the gateway's children but those are strays. When its stdin closes,
 the gateway is gone, however that came about. It ends every family that is left, and then runs the
-commands. It imports only the standard library.
+commands. It imports only the standard library, and psutil where there is no /proc.
 """
 
 import os
@@ -29,7 +28,7 @@ _KILL_SECONDS = 2
 _LOOK_SECONDS = 0.1
 
 # A pid and its start time, which tells it from a later process with that pid.
-Identity = tuple[int, bytes]
+Identity = tuple[int, str]
 
 
 def end_families(
@@ -65,13 +64,8 @@ def unmarked() -> dict[str, str]:
 
 
 def children_of(parent: int, but: Collection[int] = ()) -> set[Identity]:
-    """There are none where there is no /proc."""
-    pids: set[int] = set()
-    with suppress(OSError):
-        for thread in os.listdir(f"/proc/{parent}/task"):
-            with suppress(OSError):
-                pids.update(map(int, _read(parent, f"task/{thread}/children").split()))
-    return {(pid, start) for pid in pids if pid not in but and (start := _start_of(pid))}
+    pids = _table.children(parent)
+    return {(pid, start) for pid in pids if pid not in but and (start := _table.start_of(pid))}
 
 
 def _with_descendants(processes: Iterable[Identity]) -> set[Identity]:
@@ -83,15 +77,7 @@ def _with_descendants(processes: Iterable[Identity]) -> set[Identity]:
 
 
 def _living(processes: Iterable[Identity]) -> set[Identity]:
-    return {(pid, start) for pid, start in processes if _start_of(pid) == start}
-
-
-def _start_of(pid: int) -> bytes | None:
-    """`None` if it has ended."""
-    with suppress(OSError, IndexError):
-        fields = _read(pid, "stat").rpartition(b") ")[2].split()
-        return None if fields[0] == b"Z" else fields[19]
-    return None
+    return {(pid, start) for pid, start in processes if _table.start_of(pid) == start}
 
 
 def _signal(targets: Iterable[int], number: int) -> None:
@@ -101,34 +87,84 @@ def _signal(targets: Iterable[int], number: int) -> None:
 
 
 def _find(leaders: Collection[int], mark: str, strangers: Collection[int]) -> list[int]:
-    """Return targets for `os.kill`: process ids, or negated group ids."""
-    if not os.path.exists("/proc/self/stat"):
-        return [-leader for leader in leaders if _group_exists(leader)]
-    needle = f"\0{MARK}={mark}".encode()
     found = []
-    for pid in [int(name) for name in os.listdir("/proc") if name.isdigit()]:
+    for pid in _table.pids():
         with suppress(OSError):
             session = os.getsid(pid)
             if session in leaders:
-                if _start_of(pid):
+                if _table.start_of(pid):
                     found.append(pid)
-            elif session not in strangers and needle in b"\0" + _read(pid, "environ"):
+            elif session not in strangers and _table.has_mark(pid, mark):
                 found.append(pid)
     # A gateway may have been started by one of the processes that it is clearing away.
-    return [pid for pid in found if pid != os.getpid()]
+    return [pid for pid in found if pid not in (0, os.getpid())]
 
 
-def _group_exists(leader: int) -> bool:
-    try:
-        os.killpg(leader, 0)
-    except OSError:
+class ProcTable:
+    """Linux's processes. /proc spares the reaper psutil's memory, and its scans for children."""
+
+    def pids(self) -> list[int]:
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+    def children(self, parent: int) -> set[int]:
+        pids: set[int] = set()
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                with suppress(OSError):
+                    pids.update(map(int, self._read(parent, f"task/{thread}/children").split()))
+        return pids
+
+    def start_of(self, pid: int) -> str | None:
+        """`None` if it has ended."""
+        with suppress(OSError, IndexError):
+            fields = self._read(pid, "stat").rpartition(b") ")[2].split()
+            return None if fields[0] == b"Z" else fields[19].decode()
+        return None
+
+    def has_mark(self, pid: int, mark: str) -> bool:
+        return f"\0{MARK}={mark}".encode() in b"\0" + self._read(pid, "environ")
+
+    def _read(self, pid: int, name: str) -> bytes:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+
+
+class PsutilTable:
+    """The same for any other system."""
+
+    def __init__(self) -> None:
+        import psutil
+
+        self._psutil = psutil
+
+    def pids(self) -> list[int]:
+        return self._psutil.pids()
+
+    def children(self, parent: int) -> set[int]:
+        with suppress(self._psutil.Error, OSError):
+            return {child.pid for child in self._psutil.Process(parent).children()}
+        return set()
+
+    def start_of(self, pid: int) -> str | None:
+        with suppress(self._psutil.Error, OSError):
+            if (process := self._psutil.Process(pid)).status() != self._psutil.STATUS_ZOMBIE:
+                return str(process.create_time())
+        return None
+
+    def has_mark(self, pid: int, mark: str) -> bool:
+        with suppress(self._psutil.Error):
+            own = self._psutil.Process(pid).environ().get(MARK)
+            return own is not None and own.startswith(mark)
         return False
-    return True
 
 
-def _read(pid: int, name: str) -> bytes:
-    with open(f"/proc/{pid}/{name}", "rb") as file:
-        return file.read()
+def _open_table() -> ProcTable | PsutilTable:
+    if __name__ == "__main__":  # The reaper starts with no site packages, and is told of psutil's.
+        sys.path.append(sys.argv[4])
+    return ProcTable() if sys.platform == "linux" else PsutilTable()
+
+
+_table = _open_table()
 
 
 def _reap(gateway: int, mark: str, roll: str) -> None:

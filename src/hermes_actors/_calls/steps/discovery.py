@@ -84,6 +84,7 @@ class Discovery:
             self._recording.describe(call := replace(call, params=call.params | inner))
             await self._find(given["name"], caller)
             return await proceed(call)
+        caller.catalog.refresh_stale()
         await caller.catalog.wait_settled()
         if name == SEARCH:
             limit = int(given.get("limit", _USUAL_LIMIT))

@@ -46,7 +46,16 @@ async def open_idle_gateway(rig, settings=None, /, **entries):
 
 @asynccontextmanager
 async def open_local(
-    gateway, cwd, *, env=(), source=None, agent=None, pid=None, capabilities=None, **options
+    gateway,
+    cwd,
+    *,
+    env=(),
+    source=None,
+    agent=None,
+    pid=None,
+    capabilities=None,
+    greets=True,
+    **options,
 ):
     async def send(message):
         conversation.peer.receive(json.loads(json.dumps(message)))
@@ -68,7 +77,7 @@ async def open_local(
         nursery.start_soon(carry)
         nursery.start_soon(backend.held_calls.run, SimpleNamespace(ready=lambda: None))
         with conversation.connected():
-            client.greeting = await client.shake_hands()
+            client.greeting = await client.shake_hands() if greets else None
             yield client
         nursery.cancel_scope.cancel()
 

@@ -3,6 +3,7 @@
 import pytest
 
 from hermes_actors import OutcomeUnknown, StateReset, load_config
+from hermes_actors._protocol.requests import ConnectionLost
 from hermes_actors.testing import kill, wait_gone
 from tests.chaos.rig import AGES, pid_of, running
 
@@ -93,3 +94,15 @@ async def test_none_for_an_expired_or_a_stateless_remote_session(rig, era):
         else:
             it._core.sources.restart("one")
         await rig.write("one")
+
+
+async def test_an_error_that_comes_before_its_session_is_known_to_be_lost_has_told_the_client(rig):
+    async with rig.server().listening("http") as remote, rig.open(one=remote.entry()) as gateway:
+        [instance] = gateway._core.clients.instances()
+        write = await rig.start_write("one", "cut off").under_way()
+        session = instance.state.ready_session()
+        [request] = session.peer._pending.values()
+        request.settle(ConnectionLost("broke off its answer"))
+        assert isinstance(await write.ended(), OutcomeUnknown)
+        session.close("cannot be reached")
+        await rig.write("one", "again")

@@ -137,7 +137,7 @@ async def test_the_policy_table_has_the_models_keys_and_the_defaults_that_calls_
         await gateway.wait_started()
         core = gateway._core
         one, other = (tool.plan for tool in core.catalog.tools())
-    assert one == other
+    assert attrs.evolve(one, has_usual_timeout=True) == other
     unstated = {name for name in expected if not rows[name][0]}
     assert unstated == {"timeout_ms", "idempotent", "max_concurrency", "approval"}
 

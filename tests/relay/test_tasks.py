@@ -4,6 +4,7 @@ import json
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import trio
@@ -11,7 +12,9 @@ import trio
 from hermes_actors.testing import kill
 from tests.chaos.rig import AGES, until
 from tests.clients.local import open_local
+from tests.soak.cable import open_cable
 from tests.support.client import RpcFailure, failure_of, text_of
+from tests.support.gateway import open_web_gateway
 
 EXTENSION, RELATED = "io.modelcontextprotocol/tasks", "io.modelcontextprotocol/related-task"
 ERAS = ["legacy", "modern"]
@@ -142,7 +145,7 @@ async def test_a_client_without_tasks_can_call_a_tool_that_requires_one(rig, era
 
 @pytest.mark.parametrize("era", ERAS)
 async def test_async_work_is_a_real_task_from_a_server_that_has_none(rig, era):
-    entry = rig.server().entry(mode="async")
+    entry = rig.server(era=era).entry(mode="async")
     async with rig.open(one=entry), open_client(rig, era, source="one") as client:
         declared = client.greeting["capabilities"]
         assert "tasks" in declared if era == "legacy" else EXTENSION in declared["extensions"]
@@ -235,3 +238,23 @@ async def test_a_call_that_is_cancelled_before_it_is_a_task_leaves_one_true_reco
         [record] = await recorded(rig, "one.slow_compute")
         assert (record["outcome"], record["may_have_run"]) == ("cancelled", False)
         assert not len(gateway._core.calls.tasks)
+
+
+@pytest.mark.slow
+async def test_a_remote_task_is_followed_through_an_outage(rig, tmp_path):
+    (inner := tmp_path / "inner").mkdir()
+    async with (
+        open_web_gateway(inner, {"one": task_server("modern")}) as remote,
+        open_cable(urlsplit(remote.url).port) as cable,
+        rig.open(one={"url": f"http://127.0.0.1:{cable.port}/mcp/one"}) as gateway,
+    ):
+        await gateway.wait_started()
+        async with open_client(rig, "modern") as client:
+            task_id = await begin(client, "one.slow_compute", seconds=AGES)
+            await cable.unplug()
+            await until(lambda: gateway.sources()["one"].state != "running")
+            await cable.plug()
+            await until(lambda: gateway.sources()["one"].state == "running")
+            await client.call("one.finish")
+            assert text_of(await result_of(client, task_id)) == '"done"'
+            assert (await seen(client))["requests"].count("tools/call") == 3

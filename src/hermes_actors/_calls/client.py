@@ -1,10 +1,12 @@
 """A client: what instances, catalogs and the memory of lost state are kept for."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Protocol
 
+import trio
 from attrs import define, field, frozen
 
 from .._catalog.catalog import Catalog
@@ -57,12 +59,17 @@ class Holder(Protocol):
     @property
     def retired(self) -> bool: ...
 
+    @property
+    def heard_at(self) -> float: ...
+
 
 @define
 class _Mark:
     # `None` stands for a session of an earlier gateway.
     holder: Holder | None
     writes: int = 1
+    # When its client last had an error which says that the connection broke.
+    told_at: float = -math.inf
 
 
 class Writes:
@@ -80,6 +87,8 @@ class Writes:
             self.on_change(list(self._marks))
         elif mark.holder is holder:
             mark.writes += 1
+        elif mark.holder is not None and mark.holder.heard_at <= mark.told_at:
+            self._marks[source] = _Mark(holder)  # That error was the first sign of this loss.
         else:
             self._forget(source)
             return False
@@ -101,6 +110,8 @@ class Writes:
         """The client has had an error which says that the source was lost."""
         if (mark := self._marks.get(source)) and (mark.holder is None or mark.holder.retired):
             self._forget(source)
+        elif mark:
+            mark.told_at = trio.current_time()
 
     def _forget(self, source: str) -> None:
         del self._marks[source]

@@ -53,8 +53,8 @@ class Pipeline:
         self.recording = Recording(live, journal, redactor)
         self.admission = Admission(live)
         self.pins = Pins(store, registry, redactor)
-        self.rights = Rights(self.pins)
         self.apps = Apps()
+        self.rights = Rights(self.pins, self.apps)
         self.validation = Validation()
         self.tasks = Tasks(store, live)
         self.progress = Progress()
@@ -70,8 +70,8 @@ class Pipeline:
             self.recording,  # Redacts an error, and writes down what happened.
             self.admission,  # Bounds the calls in flight, and ends those of a removed agent.
             Discovery(self.rights, self.recording),  # Answers a search, and unwraps `call_tool`.
-            self.apps,  # Finds the tool that an App's page calls by its server's own name.
             self.rights,  # Finds the tool, if the agent may use it and its pin holds.
+            self.apps,  # Notes whose App is open, since a page calls tools by their own names.
             self.validation,  # Checks the arguments against the tool's schema.
             HandOver(self.tasks, None if is_brief else self.recording),  # Makes it a task.
             self.progress,  # Tells the caller what it waits for.

@@ -28,6 +28,8 @@ class Offer:
     instructions: str | None = None
     # MCP's `serverInfo`, for a client that sees the source as itself.
     info: Json = field(factory=dict)
+    # Whether its server has answered in the legacy era.
+    is_legacy: bool = False
     # The tools that it knows of but offers to nobody, each with the reason.
     withheld: Mapping[str, str] = field(factory=dict)
     # The patterns of its entry's `exclude` that cover none of its tools.

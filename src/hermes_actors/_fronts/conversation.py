@@ -104,6 +104,8 @@ class Conversation:
         return True
 
     async def on_request(self, request: Incoming) -> Json:
+        if request.method == "initialize":
+            self._leave_if_modern()
         if self._client is None or self._joining.locked():
             if request.method == "ping" and not eras.is_modern(request.method, request.params):
                 return {}
@@ -124,6 +126,15 @@ class Conversation:
                 raise eras.modern_error(error) from None
         except CallError as error:
             raise RpcError(INTERNAL_ERROR, str(error), error_details(error)) from None
+
+    def _leave_if_modern(self) -> None:
+        """A local client that falls back from its probe only now says what it is capable of."""
+        client, arrival = self._client, self._arrival
+        if arrival and client and client.features.legacy_version is None:
+            self._endings.close()
+            if arrival.lasts:
+                client.release()
+            self._client = arrival.client = None
 
     async def _join(self, first: Incoming) -> None:
         """Become a local client. The requests that follow wait here, and keep their order."""
@@ -319,6 +330,8 @@ class Conversation:
                     return reply_of(outcome)
                 except CallError as error:
                     return error_result(error)
+            case method if self._lacks(method.partition("/")[0], caller):
+                pass
             case "prompts/get":
                 return await relay.get_prompt(params, caller)
             case "resources/read":
@@ -328,6 +341,17 @@ class Conversation:
             case method if method in _KINDS:
                 return {_KINDS[method].key: await relay.merged(_KINDS[method], caller)}
         raise method_not_found(request.method)
+
+    def _lacks(self, capability: str, caller: Caller) -> bool:
+        """Whether the source that is seen as itself has no prompts, or no resources, at all."""
+        source = caller.catalog.sources.get(caller.catalog.only or "")
+        is_known = source is not None and source.has_listed and not source.is_being_checked
+        return bool(
+            source
+            and is_known
+            and capability in eras.LISTS
+            and capability not in source.offer.capabilities
+        )
 
     def _announce(self, task: Task, caller: Caller) -> Json:
         """Answer a call with its task. A legacy client is also told of each change in that."""

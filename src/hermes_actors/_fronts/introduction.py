@@ -6,10 +6,11 @@ from .._calls.call import Caller
 from .._calls.steps.rights import why_absent
 from .._catalog.catalog import Catalog, Registration
 from .._catalog.rights import may_use_source
+from .._config.models import Server
 from .._errors import CallError, RpcError
 from .._protocol import apps, eras, tasks
 from .._protocol.codec import Json, as_object
-from .._protocol.jsonrpc import INTERNAL_ERROR
+from .._protocol.jsonrpc import INTERNAL_ERROR, method_not_found
 from .backend import Backend
 
 # The merged entry declares everything, because any server that we have may come to offer it.
@@ -56,6 +57,11 @@ async def introduce(backend: Backend, caller: Caller, version: str) -> tuple[Jso
             INTERNAL_ERROR, backend.calls.recording.for_caller(why.removeprefix("because "))
         )
     offer = source.offer if source.has_listed or source.greeting is None else source.greeting
+    is_in_place_of_direct = type(source.entry) is Server and caller.client.place is not None
+    if version == eras.MODERN_VERSION and offer.is_legacy and is_in_place_of_direct:
+        # The client falls back, as it would directly. The modern era has no place for a server's
+        # pings, its unasked logs or its request for roots.
+        raise method_not_found("server/discover")
     said = pins.instructions(source)
     capabilities = offer.capabilities or {"tools": {"listChanged": True}}
     is_of_other_era = version == eras.MODERN_VERSION and tasks.has_legacy_tasks(capabilities)

@@ -7,6 +7,7 @@ from .._calls.call import Caller
 from .._catalog.catalog import ListChanged, Notice
 from .._catalog.rights import may_use_source, readers
 from .._catalog.uris import alias_of
+from .._config.models import Server
 from .._errors import CallError, RpcError
 from .._protocol import eras, tasks
 from .._protocol.codec import Json, as_object
@@ -82,8 +83,15 @@ class Subscriber:
             for asked, (source, uri, _) in self._subscriptions.items()
             if source == news.source and _is_within(updated, uri)
         }
-        for uri in shown:
+        for uri in shown or [updated] * self._hears_all_of(news.source):
             self._send(news.method, {**news.params, "uri": uri})
+
+    def _hears_all_of(self, source: str) -> bool:
+        """Some servers announce updates unasked, which a legacy client with its own would hear."""
+        client = self._caller().client
+        entry = client.catalog.sources[source].entry
+        is_own = isinstance(entry, Server) and entry.connection == "per_client"
+        return is_own and bool(client.catalog.only and client.features.legacy_version)
 
     def _may_know(self, source: str) -> bool:
         return may_use_source(self._caller().agent, source, self._caller().catalog)

@@ -3,21 +3,19 @@
 from collections.abc import Awaitable, Iterable, Sequence
 from weakref import WeakKeyDictionary
 
-from msgspec.structs import replace
-
 from ..._catalog.names import Rank
 from ..._catalog.rights import why_withheld
 from ..._catalog.tools import Tool
 from ..._errors import UnknownTool
 from ..._protocol import apps
 from ..._protocol.codec import Json
-from ..call import Call, Caller, Proceed
+from ..call import TOOLS_CALL, Call, Caller, Proceed
 from ..client import Client
 from ..outcome import Outcome
 
 
 class Apps:
-    """The step that gives such a call its tool's address.
+    """The step that notes which Apps a client has opened.
 
     Nothing says which page a call comes from. If several Apps have the name, it goes to the one
     that its client has opened, and is refused if that could be more than one.
@@ -29,20 +27,16 @@ class Apps:
         self._read: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
-        client = call.caller.client
-        if call.found is None and not client.catalog.only:
-            if (tool := client.catalog.find(call.params["name"])) is None:
-                if tool := self._meant_by(call.params["name"], call.caller):
-                    call = replace(call, params=call.params | {"name": tool.address})
-            elif tool.page is not None:
-                self._called.setdefault(client, set()).add(tool.source)
+        if call.tool.page is not None and call.method == TOOLS_CALL:
+            self._called.setdefault(call.caller.client, set()).add(call.tool.source)
         return proceed(call)
 
     def note_read(self, caller: Caller, source: str, uri: str) -> None:
         if uri.startswith("ui://"):
             self._read.setdefault(caller.client, set()).add(source)
 
-    def _meant_by(self, name: str, caller: Caller) -> Tool | None:
+    def meant_by(self, name: str, caller: Caller) -> Tool | None:
+        """Return the tool that a page would mean by a name which the catalog lacks."""
         named = [it for it in _of_apps(caller.catalog.tools()) if it.name == name]
         # A host may read every page in advance, so a read says less than a call does.
         for opened in self._called.get(caller.client, ()), self._read.get(caller.client, ()):

@@ -12,11 +12,12 @@ from ..._catalog.rights import may_use, why_withheld
 from ..._catalog.tools import Tool
 from ..._config.models import Agent
 from ..._errors import CallError, NeedsLogin, Unavailable, UnknownTool
-from ..._protocol import apps
+from ..._protocol.apps import shows_apps
 from ..._protocol.codec import Json
 from ..call import TOOLS_CALL, Call, Caller, Proceed
 from ..destination import NEEDS_LOGIN, UNRESPONSIVE, destination_of
 from ..outcome import Outcome
+from .apps import Apps
 from .pins import Pins
 from .tasks import as_async
 
@@ -28,8 +29,8 @@ _UP = ("running", UNRESPONSIVE)
 class Rights:
     """The step that finds a call's tool. One that the agent may not use is unknown to it."""
 
-    def __init__(self, pins: Pins) -> None:
-        self._pins = pins
+    def __init__(self, pins: Pins, apps: Apps) -> None:
+        self._pins, self._apps = pins, apps
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
         agent = call.caller.principal.agent
@@ -45,10 +46,12 @@ class Rights:
     async def check(self, call: Call) -> Call:
         """Return the call with its tool as that is now."""
         caller, is_tool_call = call.caller, call.method == TOOLS_CALL
+        name = call.found.address if call.found else call.params["name"]
+        is_unknown = call.found is None and caller.catalog.find(name) is None
+        if is_unknown and (meant := self._apps.meant_by(name, caller)):
+            name = meant.address
         try:
-            tool = await self.find(
-                call.found.address if call.found else call.params["name"], caller
-            )
+            tool = await self.find(name, caller)
             if not is_tool_call:
                 return call.of_tool(tool, caller.agent)
             call.record.tool, call.record.source = tool.address, tool.source
@@ -83,7 +86,7 @@ class Rights:
         agent, listed, built_in = caller.agent, [], []
         # Such a client keeps an App's own tools from its model, or would be given them directly.
         is_direct = caller.catalog.only and caller.client.place
-        sees_apps = is_direct or apps.shows_apps(caller.capabilities)
+        sees_apps = is_direct or shows_apps(caller.capabilities)
         for tool in caller.catalog.tools():
             if caller.catalog.only and tool.offered.rank is Rank.UTILITY:
                 continue  # The server itself has no such tool.

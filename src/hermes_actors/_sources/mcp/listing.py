@@ -75,7 +75,9 @@ class Listing:
     def greet(self, session: Session) -> None:
         greeting = session.greeting
         self._registration.greet(
-            Offer((), greeting.capabilities, greeting.instructions, greeting.info)
+            Offer(
+                (), greeting.capabilities, greeting.instructions, greeting.info, not session.modern
+            )
         )
 
     async def read(self, session: Session) -> list[object]:
@@ -124,6 +126,7 @@ class Listing:
             "capabilities": greeting.capabilities,
             "instructions": greeting.instructions,
             "info": greeting.info,
+            "legacy": not session.modern,
             "stateless": session.is_stateless,
         }
         self.publish(is_news=is_news)
@@ -175,6 +178,7 @@ class Listing:
             {key: it for key, it in declared.items() if it is not None and not hidden.get(key)},
             self._known.get("instructions"),
             self._known.get("info", {}),
+            self._known.get("legacy", False),
             withheld=dict.fromkeys(left_out, "left out by its entry's `tools`, or malformed")
             | dict(adapter.withheld(listed)),
             idle_excludes=[

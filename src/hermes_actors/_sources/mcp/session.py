@@ -136,6 +136,10 @@ class Session:
         return self.ending is not None
 
     @property
+    def heard_at(self) -> float:
+        return self.peer.heard_at
+
+    @property
     def closed(self) -> bool:
         return self.peer.close_reason is not None
 

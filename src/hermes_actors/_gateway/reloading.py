@@ -96,11 +96,11 @@ class Reloader:
 
     async def watch(self, ctx: Context[Never]) -> None:
         """Polling sees a file that is replaced, linked or on another machine, as events do not."""
-        loaded = previous = _stamps(self._core.config.files)
+        loaded = previous = _stamps(self._core.sources.files)
         ctx.ready()
         while True:
             await trio.sleep(_WATCH_SECONDS)
-            now = await trio.to_thread.run_sync(_stamps, self._core.config.files)
+            now = await trio.to_thread.run_sync(_stamps, self._core.sources.files)
             # An editor may be half way through saving, so a change must stand for one round.
             if now == previous != loaded:
                 loaded = now

@@ -92,6 +92,12 @@ class Sources:
             found.setdefault(name, SourceStatus(name=name, state="refused", last_error=why))
         return list(found.values())
 
+    @property
+    def files(self) -> list[Path]:
+        """Those of the configuration, and those that they have led the sources to."""
+        others = (path for source in self.running.values() for path in source.files)
+        return [*self._services.config.files, *others]
+
     def pids(self) -> dict[str, int | None]:
         """By the path of the actor that owns each process."""
         sources = [*self._clients.instances(), *self.running.values()]
@@ -163,7 +169,7 @@ class Sources:
                 f"{name} is an agent that attaches by itself. Restart it where it runs."
             )
         known = [it.name for it in self.statuses() if it.state not in ("refused", "detached")]
-        if source_name(name) not in known:
+        if source_name(name) not in (*known, *self.running):
             why = self._services.config.refused.get(
                 name, f"The servers: {', '.join(known) or 'none'}."
             )

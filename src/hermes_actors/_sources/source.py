@@ -1,6 +1,6 @@
 """The interface of a source. A new kind writes `spawn` and `send`; the rest has defaults."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
@@ -36,6 +36,8 @@ class Source(Generic[E]):
     credentials: "Credentials | None" = None
     # The actor whose state is the source's, and which a restart restarts.
     actor: Ref[Any] | None = None
+    # The files that it has read besides those that its entry names. An edit to one is a reload.
+    files: Collection[Path] = ()
 
     def __init__(self, entry: E, services: Services, project: Path | None = None) -> None:
         self.registration = Registration(services.registry, entry, self, project)

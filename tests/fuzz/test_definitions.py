@@ -16,12 +16,14 @@ from hermes_actors._catalog.definitions import admit_tools
 from hermes_actors._config.models import ToolFilter
 from hermes_actors._protocol.codec import decode, encode
 from hermes_actors._schemas.validation import TooCostly
-from hermes_actors._sources.api.openapi.document import Document, Unmappable
+from hermes_actors._sources.api.openapi.document import Document
 from hermes_actors._sources.api.openapi.operations import map_operations
+from hermes_actors._sources.api.openapi.parsing import Unmappable
 from hermes_actors._sources.api.operation import Operation
 from hermes_actors._sources.api.requests import build_request
 from tests.fuzz.mutating import ODD_VALUES, examples, mutations, typos
 from tests.sources.test_openapi import SPEC
+from tests.sources.test_swagger import PETS
 
 pytestmark = pytest.mark.slow
 
@@ -71,14 +73,15 @@ ARGUMENTS = st.sampled_from([*ODD_VALUES, "data:;base64,A", {"a": {"b": [1]}}])
 def check_spec(spec, value):
     try:
         document = Document(spec)
+        json.dumps([document.paths, document.servers, document.schemes])
     except Unmappable:
         return
-    json.dumps([document.servers, document.schemes])
     for line in map(json.dumps, map_operations(document, None, ["tag:b"], [])):
         if "skipped" in (item := decode(line)):
             assert not re.search(r"malformed \((?!TypeError)", item["skipped"])
             continue
         [tool], _ = admit_tools([item["tool"]], ToolFilter())
+        assert not any("broken" in warning for warning in tool.warnings)
         way = cattrs.structure(item["way"], Operation)
         arguments = dict.fromkeys(tool.definition["inputSchema"]["properties"], value)
         with suppress(ValidationError):  # It is built, and never sent.
@@ -89,7 +92,10 @@ def check_spec(spec, value):
 
 
 @examples(150)
-@given(mutations([SHOP, decode(encode(FORMS))], keys=KEYWORDS, values=VALUES), ARGUMENTS)
+@given(
+    mutations([SHOP, decode(encode(FORMS)), decode(encode(PETS))], keys=KEYWORDS, values=VALUES),
+    ARGUMENTS,
+)
 def test_a_changed_spec(spec, value):
     check_spec(json.dumps(spec).encode(), value)
 

@@ -8,8 +8,9 @@ import pytest
 import trio
 
 from hermes_actors import TooLarge, Unavailable
-from hermes_actors._sources.api.openapi.document import Document, Unmappable
+from hermes_actors._sources.api.openapi.document import Document
 from hermes_actors._sources.api.openapi.operations import map_operations
+from hermes_actors._sources.api.openapi.parsing import Unmappable
 from tests.sources.test_openapi import shop
 
 pytestmark = pytest.mark.slow

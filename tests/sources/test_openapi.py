@@ -121,7 +121,7 @@ async def test_a_spec_with_every_awkward_thing(rig, api):
         query = {"id_query": [1, 2], "pipe": [1, 2], "deep": {"a": {"b": 1}}, "whole": {"a": 1}}
         await gateway.call(f"shop.{names[1]}", path | query | {"X-Tag": "t", "key": "k"})
         assert api.last[0] == (
-            "GET /v1/nodes/a/.1,2;x=1;y=z?key=key-123456&id=1%2C2&pipe=1%7C2"
+            "GET /v1/nodes/a/.1,2;x=1;y=z?key=key-123456&id=1,2&pipe=1%7C2"
             "&deep%5Ba%5D%5Bb%5D=1&whole=%7B%22a%22%3A1%7D"
         )
         assert (api.last[1]["x-tag"], api.last[1]["key"]) == ("t", "k")
@@ -137,14 +137,16 @@ async def test_a_spec_with_every_awkward_thing(rig, api):
         api.answers["/v1/nodes"] = "drop"
         with pytest.raises(OutcomeUnknown):
             await gateway.call("shop.add_node", node)
-    for reason in ("application/xml", "other.yaml#/p is outside", "leads back to itself"):
+    for reason in ("application/xml", "other.yaml cannot be read", "leads back to itself"):
         assert reason in rig.log("shop")
 
 
 @pytest.mark.parametrize(
     ("body", "why"),
     [
-        ('{"swagger": "2.0"}', "convert it to OpenAPI 3"),
+        ('{"swaggerVersion": "1.2"}', "has neither `openapi: 3.x` nor"),
+        ('{"swagger": "2.0"}', "has no operations"),
+        ('{"openapi": "3.1.0", "paths": {"/a": {"get": 1}}}', "GET /a: it is not an operation"),
         ("<!DOCTYPE html>", "is a web page"),
         ('{"openapi": "3.1.0", "servers": [{"url": "http://localhost:1"}]}', "as `base_url`"),
     ],

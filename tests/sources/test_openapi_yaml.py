@@ -2,7 +2,8 @@
 
 import pytest
 
-from hermes_actors._sources.api.openapi.document import Document, Unmappable
+from hermes_actors._sources.api.openapi.document import Document
+from hermes_actors._sources.api.openapi.parsing import Unmappable
 
 BOMB = "[&a0 [x], " + "".join(f"&a{n + 1} [{f'*a{n}, ' * 9}], " for n in range(30)) + "]"
 

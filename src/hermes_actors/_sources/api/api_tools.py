@@ -1,5 +1,6 @@
 """What an API offers: its tools, and the operation behind each."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from attrs import evolve, field, frozen
@@ -10,7 +11,17 @@ from ..._config.entries.apis import PLACEHOLDER
 from ..._config.models import Credential, HttpTool, ToolFilter
 from ..._http.statuses import SAFE_METHODS
 from ..._protocol.codec import Json
+from ..source import Unfit
+from .argument_names import rename, with_safe_names
 from .operation import Body, Operation, Parameter
+
+
+class Unreachable(Unfit):
+    """A spec cannot be had just now. It is worth trying for `patience` seconds."""
+
+    def __init__(self, message: str, patience: float = math.inf) -> None:
+        super().__init__(message)
+        self.patience = patience
 
 
 @frozen(kw_only=True)
@@ -20,8 +31,8 @@ class ApiTools:
     tools: Sequence[OfferedTool]
     operations: Mapping[str, Operation]
     base_url: str = ""
-    # This is the spec's digest, by which an unchanged spec is known.
-    digest: str = ""
+    # Those of the spec's files, by which an unchanged spec is known.
+    digests: Mapping[str, str] = field(factory=dict)
     withheld: Mapping[str, str] = field(factory=dict)
     idle_excludes: Sequence[str] = ()
     # The keys are names of security schemes. The one under "" goes with every request.
@@ -34,12 +45,27 @@ class ApiTools:
         return [held[name] for name in held if name in ("", *met)]
 
 
+@frozen
+class _Renaming:
+    """Unlike a `partial`, it equals its like, so a tool that is read again has not changed."""
+
+    names: Mapping[str, str]
+
+    def __call__(self, arguments: Json) -> Json:
+        return rename(self.names, arguments)
+
+
 def offer(
     definition: Json, operation: Operation, rank: Rank, budget: float | None = None
-) -> list[OfferedTool]:
+) -> tuple[list[OfferedTool], Operation]:
+    """Return the tool, with safe names for its arguments, and the operation that maps them back."""
+    schema, own_names = with_safe_names(definition["inputSchema"])
     hints = {"annotations": {"readOnlyHint": operation.method in SAFE_METHODS}}
-    tools, _ = admit_tools([definition | hints], ToolFilter(), budget)
-    return [evolve(tool, rank=rank) for tool in tools]
+    tools, _ = admit_tools([definition | hints | {"inputSchema": schema}], ToolFilter(), budget)
+    # Descriptions speak of the API's own names, so a model may well use those.
+    coerce = _Renaming({own: name for name, own in own_names.items()}) if own_names else None
+    offered = [evolve(tool, rank=rank, coerce=coerce) for tool in tools]
+    return offered, evolve(operation, own_names=own_names)
 
 
 def tools_of(tool: HttpTool) -> ApiTools:
@@ -49,17 +75,16 @@ def tools_of(tool: HttpTool) -> ApiTools:
         Parameter(argument=name, name=name, place="query", style="plain", explode=True)
         for name in tool.query
     ]
+    body = None if tool.method in (*SAFE_METHODS, "DELETE", "OPTIONS") else Body()
     operation = Operation(
         method=tool.method,
         template=tool.endpoint,
         parameters=tuple(parameters),
-        body=None if tool.method in (*SAFE_METHODS, "DELETE", "OPTIONS") else Body(),
+        body=body,
+        takes_any_query=body is None,
     )
     definition: Json = {"name": tool.name, "inputSchema": tool.params_schema}
     definition |= {"description": tool.description} if tool.description else {}
     definition |= {"outputSchema": tool.output_schema} if tool.output_schema else {}
-    return ApiTools(
-        tools=offer(definition, operation, Rank.LOCAL),
-        operations={tool.name: operation},
-        credentials=tool.api.auth,
-    )
+    tools, operation = offer(definition, operation, Rank.LOCAL)
+    return ApiTools(tools=tools, operations={tool.name: operation}, credentials=tool.api.auth)

@@ -1,6 +1,5 @@
 """From an `openapi` entry to its tools. The spec is read in a process, where it stalls no call."""
 
-import hashlib
 import logging
 import sys
 from collections.abc import Iterator, Mapping
@@ -14,79 +13,95 @@ from attrs import evolve
 from ..._catalog.definitions import OfferedTool, compile_budget
 from ..._catalog.names import Rank
 from ..._config.models import Credential, OpenApi
-from ..._http.client import NETWORK_ERRORS, explain
 from ..._observe.source_log import SourceLog
-from ..._platform.child import open_child
+from ..._platform.child import Child, open_child
 from ..._platform.environment import child_environment
 from ..._platform.pipes import read_some, write_all
 from ..._protocol.codec import Json, decode, encode
 from ..services import Services
 from ..source import Unfit
-from .api_tools import ApiTools, offer
-from .openapi.document import MAX_SPEC_BYTES
+from .api_tools import ApiTools, Unreachable, offer
 from .operation import Operation
-from .requests import build_request, open_api_client
+from .spec_files import SpecFiles, open_spec
 
 logger = logging.getLogger(__name__)
 
 _MAX_TOOLS_BYTES = 64 * 1024 * 1024
 _IMPORT_SECONDS = 60
-_SHOWN_SKIPS = 5
+# A busy machine may be to blame for a reading that took too long.
+_PATIENCE_SECONDS = 600
+_SHOWN_PROBLEMS = 5
 
 
 async def import_spec(
-    entry: OpenApi, services: Services, log: SourceLog, known: ApiTools | None
+    entry: OpenApi, services: Services, log: SourceLog, known: ApiTools | None, parts: set[Path]
 ) -> ApiTools:
     """`known` is returned if the spec is the one that it was made from.
 
+    The spec's other files on this machine are added to `parts`, whether it loads or not.
     Raises `Unfit`, whose message completes the sentence "Its spec ...".
     """
     with trio.move_on_after(_IMPORT_SECONDS):
-        spec = await _read(entry)
-        if len(spec) > MAX_SPEC_BYTES:
-            raise Unfit("is over the limit of 64 MB")
-        digest = await trio.to_thread.run_sync(lambda: hashlib.sha256(spec).hexdigest())
-        if known is not None and known.digest == digest:
-            return known
-        head, *lines = await _convert(spec, entry, services, log)
-        summary = decode(head)
-        if "error" in summary:
-            raise Unfit(summary["error"])
-        base_url = _base_url(entry, summary["server"])
-        credentials = dict(_credentials(entry.api.auth, summary["schemes"]))
-        tools: list[OfferedTool] = []
-        operations, skipped = {}, []
-        withheld, idle = {}, list(entry.exclude)
-        shared: Json = {}
-        budget = compile_budget()
-        for item in map(decode, lines):
-            await trio.lowlevel.checkpoint()
-            if "withheld" in item:
-                withheld[item["withheld"]] = "left out by its entry's `include` or `exclude`"
-                idle = [pattern for pattern in idle if pattern not in item["by"]]
-            elif "skipped" in item:
-                skipped.append(services.clean(item["skipped"]))
-                log.note(f"skipped {skipped[-1]}")
-            else:
-                operations[item["tool"]["name"]] = way = cattrs.structure(item["way"], Operation)
-                _share_definitions(item["tool"]["inputSchema"], shared)
-                tools += offer(item["tool"], way, Rank.API, budget)
-        for reason in skipped[:_SHOWN_SKIPS]:
-            logger.warning("%s: skipped %s", entry.name, reason)
-        if len(skipped) > _SHOWN_SKIPS:
-            logger.warning("%s: skipped %d in all; its log has each", entry.name, len(skipped))
-        if not tools:
-            logger.warning("%s: no operation of its spec is offered", entry.name)
-        return ApiTools(
-            tools=tools,
-            operations=operations,
-            base_url=base_url,
-            credentials=credentials,
-            digest=digest,
-            withheld=withheld,
-            idle_excludes=idle,
-        )
-    raise Unfit(f"was not read within {_IMPORT_SECONDS} s")
+        async with open_spec(entry, services, parts) as place:
+            files = SpecFiles(place)
+            spec = await files.read_spec()
+            if known is not None and await files.are_as(known.digests):
+                return known
+            lines = await _convert(spec, files, entry, services, log)
+        return evolve(await _collect(lines, entry, services, log), digests=files.digests)
+    raise Unreachable(f"was not read within {_IMPORT_SECONDS} s", _PATIENCE_SECONDS)
+
+
+async def _collect(
+    lines: list[bytes], entry: OpenApi, services: Services, log: SourceLog
+) -> ApiTools:
+    if error := decode(lines[-1]).get("error"):
+        raise Unfit(error)
+    summary = decode(lines[0])
+    base_url = _base_url(entry, summary["server"])
+    credentials = dict(_credentials(entry.api.auth, summary["schemes"]))
+    tools: list[OfferedTool] = []
+    operations, skipped = {}, []
+    withheld, idle = {}, list(entry.exclude)
+    shared: Json = {}
+    budget = compile_budget()
+    for item in map(decode, lines[1:]):
+        await trio.lowlevel.checkpoint()
+        if "withheld" in item:
+            withheld[item["withheld"]] = "left out by its entry's `include` or `exclude`"
+            idle = [pattern for pattern in idle if pattern not in item["by"]]
+        elif "skipped" in item:
+            skipped.append(f"skipped {services.clean(item['skipped'])}")
+        else:
+            _share_definitions(item["tool"]["inputSchema"], shared)
+            way = cattrs.structure(item["way"], Operation)
+            offered, operations[item["tool"]["name"]] = offer(item["tool"], way, Rank.API, budget)
+            tools += offered
+    flaws = [f"tool {it.definition['name']!r}: {flaw}" for it in tools for flaw in it.warnings]
+    _report(entry.name, [*skipped, *map(services.clean, flaws)], log)
+    if skipped and not tools:
+        raise Unfit(f"has no operation that can be used: {skipped[0]}")
+    if not tools and not withheld:
+        raise Unfit("has no operations")
+    if not tools:
+        logger.warning("%s: no operation of its spec is offered", entry.name)
+    return ApiTools(
+        tools=tools,
+        operations=operations,
+        base_url=base_url,
+        credentials=credentials,
+        withheld=withheld,
+        idle_excludes=idle,
+    )
+
+
+def _report(source: str, problems: list[str], log: SourceLog) -> None:
+    for problem in problems:
+        log.note(problem)
+    for problem in problems[:_SHOWN_PROBLEMS]:
+        logger.warning("%s: %s", source, problem)
+    if len(problems) > _SHOWN_PROBLEMS:
+        logger.warning("%s: %d such problems in all; its log has each", source, len(problems))
 
 
 def _share_definitions(schema: Json, shared: Json) -> None:
@@ -96,69 +111,66 @@ def _share_definitions(schema: Json, shared: Json) -> None:
             schema["$defs"][name] = shared.setdefault(name, definition)
 
 
-async def _read(entry: OpenApi) -> bytes:
-    def read_file(path: Path) -> bytes:
-        with path.open("rb") as file:
-            return file.read(MAX_SPEC_BYTES + 1)
-
-    try:
-        if not isinstance(entry.spec, str):
-            return await trio.to_thread.run_sync(read_file, entry.spec, abandon_on_cancel=True)
-        is_own = _origin(entry.base_url or entry.spec) == _origin(entry.spec)
-        general = [it for name, it in entry.api.auth.items() if not name and not it.lacks_a_place]
-        request = build_request(
-            Operation(method="GET", template=entry.spec.replace("{", "%7B")),
-            {},
-            headers=entry.api.headers if is_own else {},
-            credentials=general if is_own else (),
-        )
-        async with open_api_client(entry.api) as client:
-            response, body = await client.fetch(request, MAX_SPEC_BYTES)
-    except NETWORK_ERRORS as error:
-        raise Unfit(f"cannot be read: {explain(error)}") from None
-    if not response.is_success:
-        target = response.headers.get("location")
-        advice = f". If it is at {target}, give that address" if target else ""
-        raise Unfit(f"cannot be fetched: HTTP {response.status_code}{advice}")
-    return body
-
-
-async def _convert(spec: bytes, entry: OpenApi, services: Services, log: SourceLog) -> list[bytes]:
+async def _convert(
+    spec: bytes, files: SpecFiles, entry: OpenApi, services: Services, log: SourceLog
+) -> list[bytes]:
     keys = entry.api.auth.values()
     taken = [
         f"header {name}" for name in (*entry.api.headers, *(key.header for key in keys)) if name
     ]
     taken += [f"query {key.query}" for key in keys if key.query]
     wanted = {"source": entry.name, "include": entry.include, "exclude": entry.exclude}
-    orders = encode(wanted | {"taken": taken})
+    orders = encode(wanted | {"taken": taken, "location": files.location})
     argv = [sys.executable, "-P", "-m", f"{__package__}.openapi"]
     env = child_environment({"PYTHONPATH": ":".join(filter(None, sys.path))})
-    output = bytearray()
+    failure = None
     try:
         async with open_child(
             argv, env=env, cwd=None, log=log, families=services.families
         ) as child:
-            await write_all(child.stdin, b"%s\n%d\n%s" % (orders, len(spec), spec))
-            while chunk := await read_some(child.stdout):
-                output += chunk
-                if len(output) > _MAX_TOOLS_BYTES:
-                    child.process.kill()
-                    break
+            await write_all(child.stdin, b"%s\n%s" % (orders, _framed(spec)))
+            try:
+                lines = await _converse(child, files)
+            except Unfit as error:  # It is raised below, where no exception group wraps it.
+                failure = error
+                child.process.kill()
             status = await child.process.wait()
     except OSError as error:
-        raise Unfit(f"cannot be read: {error.strerror}") from None
-    if len(output) > _MAX_TOOLS_BYTES:
-        raise Unfit("makes over 64 MB of tools; choose some with `include`")
+        raise Unreachable(f"cannot be read: {error.strerror}") from None
+    if failure is not None:
+        raise failure
     if status != 0:
-        raise Unfit(f"cannot be read: {log.tail().rpartition(chr(10))[2] or 'it is too large'}")
-    return bytes(output).splitlines()
+        why = log.tail().rpartition("\n")[2] or "it is too large"
+        raise Unreachable(f"cannot be read: {why}", _PATIENCE_SECONDS)
+    return lines
+
+
+async def _converse(child: Child, files: SpecFiles) -> list[bytes]:
+    """Send it the files that it asks for, and return all the other lines that it writes."""
+    lines: list[bytes] = []
+    unread, size = bytearray(), 0
+    while chunk := await read_some(child.stdout):
+        if (size := size + len(chunk)) > _MAX_TOOLS_BYTES:
+            raise Unfit("makes over 64 MB of tools; choose some with `include`")
+        unread += chunk
+        if b"\n" in chunk:
+            *whole, unread = unread.split(b"\n")
+            lines += map(bytes, whole)
+            if lines[-1].startswith(b'{"wants"'):
+                for part in await files.read_parts(decode(lines.pop())["wants"]):
+                    await write_all(child.stdin, _framed(part))
+    return lines
+
+
+def _framed(file: bytes | str) -> bytes:
+    return b"%d\n%s" % (len(file), file) if isinstance(file, bytes) else encode(file) + b"\n"
 
 
 def _base_url(entry: OpenApi, server: str | None) -> str:
     if entry.base_url is not None:
         return entry.base_url
     try:
-        url = urljoin(entry.spec, server or "/") if isinstance(entry.spec, str) else server or ""
+        url = urljoin(entry.spec if isinstance(entry.spec, str) else "https:", server or "/")
         scheme, host, _ = origin = _origin(url)
     except ValueError:
         scheme, host = "", None

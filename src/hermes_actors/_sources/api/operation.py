@@ -1,8 +1,11 @@
 """How one tool's arguments become an HTTP request."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from attrs import field, frozen
+
+# The styles that join a list with something other than commas. Only Swagger 2.0 has tabs.
+DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
 
 
 def is_json(media_type: str) -> bool:
@@ -19,6 +22,9 @@ class Parameter:
     # One of OpenAPI's styles, or "json".
     style: str = "simple"
     explode: bool = False
+    allows_reserved: bool = False
+    # It is sent if the argument is left out.
+    default: Any = None
 
 
 @frozen(kw_only=True)
@@ -45,5 +51,10 @@ class Operation:
     template: str
     parameters: tuple[Parameter, ...] = ()
     body: Body | None = None
+    accept: str | None = None
+    # The API's own name for each argument that is listed under a safer one. The rest goes by those.
+    own_names: dict[str, str] = field(factory=dict)
+    # Whether a caller may add to the query what is not among the `parameters`.
+    takes_any_query: bool = False
     # Each alternative names the schemes that it needs together. `None` means that nothing is said.
     security: tuple[tuple[str, ...], ...] | None = None

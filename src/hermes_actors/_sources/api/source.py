@@ -2,22 +2,25 @@
 
 import importlib
 import logging
+import math
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
 from attrs import frozen
 
 from ..._calls.call import Call
-from ..._calls.destination import Attempt
+from ..._calls.destination import Attempt, SourceStatus
 from ..._calls.outcome import Answered, Failed, Fault, Lost, NeverSent, Outcome, Refused
 from ..._catalog.tools import Offer
 from ..._config.models import Entry, HttpTool, OpenApi
 from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown, TooLarge, Unavailable
 from ..._http.statuses import TRANSIENT, is_server_failure
+from ..._protocol.content import text_result
 from ...actors import ActorError, Context, Outage, Reply, Supervisor
 from ..own_tools import check_output
 from ..source import Source, Unfit
-from .api_tools import ApiTools, tools_of
+from .api_tools import ApiTools, Unreachable, tools_of
 
 if TYPE_CHECKING:
     from ..._http.client import HttpClient
@@ -39,20 +42,29 @@ class ApiSource(Source[HttpTool | OpenApi]):
 
     _offered: ApiTools | None = None
     _prepared: ApiTools | None = None
+    # Why its spec is no longer tried, and since when it has been failing.
+    _refusal: str | None = None
+    _failing_since: float | None = None
 
     async def spawn(self, subtree: Supervisor) -> None:
-        self.actor = subtree.spawn_nowait(self._run, name="requests")
+        self._start_requests()
         if isinstance(self.entry, HttpTool):
             self._serve(tools_of(self.entry))
 
     async def prepare(self, entry: Entry) -> bool:
-        """A spec in a file is read again. One at a URL is not, unless the entry has changed."""
+        """A spec in a file is read again. One at a URL is not, if it has loaded for this entry."""
         self._prepared = None
-        if not isinstance(entry, OpenApi) or (entry == self.entry and isinstance(entry.spec, str)):
+        if not isinstance(entry, OpenApi):
+            return False
+        if entry == self.entry and isinstance(entry.spec, str) and self._refusal is None:
             return False
         try:
             self._prepared = await self._import(entry)
         except Unfit as error:
+            if self._offered is None and entry != self.entry:
+                return False  # It has nothing to lose, so the new entry takes its place.
+            if self._refusal is not None:
+                self._refusal = self.services.clean(f"has a spec that {error}")
             raise Unfit(f"Its spec {error}") from None
         return self._prepared != self._offered
 
@@ -60,18 +72,26 @@ class ApiSource(Source[HttpTool | OpenApi]):
         if not isinstance(entry, HttpTool | OpenApi) or type(entry) is not type(self.entry):
             return False
         old, new = self.entry.api, entry.api
-        is_up = self.status().state == "running"
-        return is_up and (old.ssl_verify, old.client_cert) == (new.ssl_verify, new.client_cert)
+        is_up = self.status().state == "running" or (self._refusal and self._prepared)
+        return bool(is_up) and (old.ssl_verify, old.client_cert) == (
+            new.ssl_verify,
+            new.client_cert,
+        )
 
     def reconfigure(self, entry: HttpTool | OpenApi, *, is_edited: bool) -> bool:
         self.registration.reconfigure(entry)
         if offered := tools_of(entry) if isinstance(entry, HttpTool) else self._prepared:
             self._serve(offered)
-        return False
+        if was_refused := self._refusal is not None:
+            self._start_requests()
+        return was_refused
 
     def restart(self, why: str, *, drain: bool) -> None:
         self.registration.expect()
-        super().restart(why, drain=drain)
+        if self._refusal is None:
+            super().restart(why, drain=drain)
+        else:
+            self._start_requests()
 
     async def send(self, call: Call, attempt: Attempt) -> Outcome:
         assert self.actor is not None
@@ -80,7 +100,18 @@ class ApiSource(Source[HttpTool | OpenApi]):
         except ActorError as error:
             return self._failure(attempt, str(error))
 
+    def status(self) -> SourceStatus:
+        if self._refusal is None:
+            return super().status()
+        return SourceStatus(name=self.name, state="refused", last_error=self._refusal)
+
+    def _start_requests(self) -> None:
+        assert self._subtree is not None
+        self._refusal = self._failing_since = None
+        self.actor = self._subtree.spawn_nowait(self._run, name="requests", restart="transient")
+
     async def _run(self, ctx: Context[Exchange]) -> None:
+        """It returns only if the spec will never load, and is then not restarted."""
         # The HTTP libraries are slow to import.
         await trio.to_thread.run_sync(importlib.import_module, ".importing", __package__)
         from .requests import open_api_client
@@ -97,13 +128,25 @@ class ApiSource(Source[HttpTool | OpenApi]):
             error = errors.exceptions[0]
             why = "has a spec that" if isinstance(error, Unfit) else "cannot be reached:"
             reason = self.services.clean(f"{why} {error}")
-            if reason != self.status().last_error:
-                logger.warning("%s %s", self.name, reason)
             self.registration.stop_expecting()
-            raise Outage(reason) from None
+            if isinstance(error, Unfit) and not self._may_pass(error):
+                self._refusal = reason
+                logger.warning("%s %s. `reload` or `restart` tries it again", self.name, reason)
+            else:
+                if reason != self.status().last_error:
+                    logger.warning("%s %s", self.name, reason)
+                raise Outage(reason) from None
         except* Exception:
             self.registration.stop_expecting()
             raise
+
+    def _may_pass(self, error: Unfit) -> bool:
+        if not isinstance(error, Unreachable):
+            return False
+        now = trio.current_time()
+        if self._failing_since is None or error.patience == math.inf:
+            self._failing_since = now
+        return now - self._failing_since < error.patience
 
     async def _list(self, entry: OpenApi) -> None:
         try:
@@ -117,9 +160,13 @@ class ApiSource(Source[HttpTool | OpenApi]):
     async def _import(self, entry: OpenApi) -> ApiTools:
         module = await trio.to_thread.run_sync(importlib.import_module, ".importing", __package__)
         known = self._offered if entry == self.entry else None
+        parts: set[Path] = set()
         try:
-            offered: ApiTools = await module.import_spec(entry, self.services, self.log, known)
+            offered: ApiTools = await module.import_spec(
+                entry, self.services, self.log, known, parts
+            )
         finally:
+            self.files = parts
             await self.log.flush()
         return offered
 
@@ -132,7 +179,9 @@ class ApiSource(Source[HttpTool | OpenApi]):
 
     async def _exchange(self, client: "HttpClient", call: Call, attempt: Attempt) -> Outcome:
         from ..._http.client import NETWORK_ERRORS, explain, retry_after
-        from .requests import build_request, result_of
+        from .paging import paging_note
+        from .requests import build_request
+        from .results import result_of
 
         def on_sent(sent: bool) -> None:
             attempt.is_sent = sent
@@ -155,6 +204,9 @@ class ApiSource(Source[HttpTool | OpenApi]):
             advice = "Ask for less, or raise max_response_bytes."
             return Lost(TooLarge(f"The answer is over {limit:,} bytes. {advice}"))
         result, status = result_of(response, body, self.services.clean), response.status_code
+        redact = self.services.redactor.for_caller
+        if response.is_success and (note := paging_note(response, operation, redact)):
+            result["content"] += text_result(note)["content"]
         if status not in TRANSIENT and not is_server_failure(status):
             return Answered(result) if attempt.is_sent else Refused(result)
         call.note("failed", f"{self.name} answered HTTP {status}.")

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -11,14 +12,20 @@ from attrs import asdict, evolve
 
 from ...._catalog.names import without_source
 from ...._catalog.patterns import covers, covers_loosely
-from ...._protocol.codec import MAX_NESTING, nests_deeper
-from ..operation import Body, Operation, Parameter, is_json
-from .document import Document, Json, Unmappable, listed, servers_of, table
+from ...._protocol.codec import MAX_NESTING, as_text, nests_deeper
+from ..operation import DELIMITERS, Body, Operation, Parameter, is_json
+from . import swagger
+from .document import Document
+from .parsing import Json, Unmappable, listed, table
 from .schemas import Definition, Schemas
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch")
+_OPERATION_KEY = re.compile(
+    r"operationId|summary|description|externalDocs|tags|deprecated|security|servers|schemes"
+    r"|parameters|requestBody|responses|callbacks|consumes|produces|x-.*"
+)
 _USUAL_STYLES = {"path": "simple", "header": "simple", "query": "form", "cookie": "form"}
-_STYLES = ("simple", "label", "matrix", "form", "spaceDelimited", "pipeDelimited", "deepObject")
+_STYLES = ("simple", "label", "matrix", "form", "deepObject", *DELIMITERS)
 # These belong to the request itself, whatever a spec says.
 _OWN_HEADERS = re.compile(
     r"accept|authorization|connection|content-(type|length)|cookie|expect|host|te|upgrade"
@@ -43,13 +50,17 @@ def map_operations(
 ) -> Iterator[Json]:
     """`taken` are the headers and query parameters that the entry sets, as "header X-Key"."""
     found = []
-    for path, given in table(document.root.get("paths")).items():
+    for path, given in document.paths.items():
         try:
             item = document.follow(given)
         except Unmappable as error:
             yield {"skipped": f"{path}: {error}"}
             continue
-        found += [(method, path, item) for method in _METHODS if isinstance(item.get(method), dict)]
+        for method in filter(item.__contains__, _METHODS):
+            try:
+                found.append((method, path, item | {method: _operation(document, item[method])}))
+            except Unmappable as error:
+                yield {"skipped": f"{method.upper()} {path}: {error}"}
     keys = [
         f"{it['in']} {it['name']}" for it in document.schemes.values() if it["type"] == "apiKey"
     ]
@@ -74,11 +85,21 @@ def map_operations(
             why = error if isinstance(error, Unmappable) else f"it is malformed ({error!r:.100})"
             yield {"skipped": f"{label}: {why}"}
             continue
-        words = dict.fromkeys(str(operation.get(key) or "") for key in ("summary", "description"))
+        words = dict.fromkeys(
+            document.text(operation.get(key)) for key in ("summary", "description")
+        )
         description = "\n\n".join(filter(None, words)).strip()[:_MAX_DESCRIPTION] or label
         tool: Json = {"name": name, "description": description, "inputSchema": schema}
         tool |= {"_meta": {"hermes-actors/operation": label}}  # So that a pin covers it.
         yield {"tool": tool, "way": asdict(way)}
+
+
+def _operation(document: Document, given: object) -> Json:
+    """Anything else that stands in an operation's place would make a tool with no arguments."""
+    found = document.resolve(given)
+    if not isinstance(found, dict) or (found and not any(map(_OPERATION_KEY.fullmatch, found))):
+        raise Unmappable("it is not an operation")
+    return found
 
 
 def _names(found: list[tuple[str, str, Json]]) -> list[str]:
@@ -106,7 +127,16 @@ def _styled(field: str, encoding: Json) -> Parameter:
         "json" if is_json(str(encoding.get("contentType"))) else str(encoding.get("style", "form"))
     )
     explode = encoding.get("explode", style in ("form", "deepObject")) is True
-    return Parameter(argument=field, name=field, place="query", style=style, explode=explode)
+    parameter = Parameter(argument=field, name=field, place="query", style=style, explode=explode)
+    return evolve(parameter, allows_reserved=encoding.get("allowReserved") is True)
+
+
+def _preferred(kinds: list[str]) -> str | None:
+    """Return an `Accept` header. It has no wildcard, which some frameworks take for a browser."""
+    kinds = [kind for kind in kinds if re.fullmatch(r"[!-~]+/[ -~]*[!-~]", kind)]
+    plain = [kind for kind in kinds if kind.partition(";")[0].strip() == "application/json"]
+    others = [kind for kind in kinds if is_json(kind.partition(";")[0].strip())]
+    return ", ".join(dict.fromkeys(plain[:1] or others or kinds)) or None
 
 
 class _Mapping:
@@ -120,16 +150,14 @@ class _Mapping:
         self._schemas = Schemas(document, converted)
         self._properties: Json = {}
         self._required: list[str] = []
-        self._others: Any = False
+        # What the schema says of the arguments that it does not name.
+        self._others: Json = {"additionalProperties": False}
 
     def run(self, method: str, path: str, item: Json) -> tuple[Json, Operation]:
         if not path.startswith("/") or {".", ".."} & set(path.split("/")):
             raise Unmappable("its path must start with a slash, and have no `..` in it")
         operation = item[method]
-        given = map(
-            self._document.follow,
-            [*listed(item.get("parameters")), *listed(operation.get("parameters"))],
-        )
+        given, given_body = self._request(item, operation)
         declared = {(each.get("in"), each.get("name")): each for each in given}
         in_path = dict.fromkeys(re.findall(r"\{([^{}/]+)\}", path))
         # A placeholder is a parameter even if the spec forgets to say so.
@@ -137,22 +165,50 @@ class _Mapping:
         ordered += [each for (place, _), each in declared.items() if place != "path"]
         parameters = tuple(filter(None, map(self._add_parameter, ordered)))
         body = None
-        given_body = self._document.follow(operation.get("requestBody"))
         if method not in ("get", "head") or given_body.get("required") is True:
             body = self._add_body(given_body)
 
         schema: Json = {"type": "object", "properties": self._properties}
         schema |= {"required": list(dict.fromkeys(self._required))} if self._required else {}
-        schema |= {"additionalProperties": self._others}
+        schema |= self._others
         schema |= {"$defs": definitions} if (definitions := self._schemas.definitions()) else {}
         security = operation.get("security", self._document.root.get("security"))
         return schema, Operation(
             method=method.upper(),
-            template=self._below_the_server(servers_of(operation, item)) + path,
+            template=self._below_the_server(self._document.servers_of(operation, item)) + path,
             parameters=parameters,
             body=body,
+            accept=_preferred(self._response_types(operation)),
             security=None if security is None else tuple(tuple(table(s)) for s in listed(security)),
         )
+
+    def _request(self, item: Json, operation: Json) -> tuple[list[Json], Json]:
+        """Return the parameters, of which the later ones count, and the request body."""
+        document = self._document
+        lists = [document.resolve(it.get("parameters")) or [] for it in (item, operation)]
+        if not all(isinstance(each, list) for each in lists):
+            raise Unmappable("its `parameters` are not a list")
+        given = [document.follow(each) for parameters in lists for each in listed(parameters)]
+        body = document.follow(declared := operation.get("requestBody"))
+        if declared and "content" not in body and (not body or "schema" in body):
+            raise Unmappable("its `requestBody` has no `content`")
+        if document.is_swagger and not body:
+            return swagger.request(given, self._swagger_types(operation, "consumes"))
+        return given, body
+
+    def _response_types(self, operation: Json) -> list[str]:
+        """Those of its successes. A call can do without them, so a broken `$ref` is passed over."""
+        if self._document.is_swagger:
+            return self._swagger_types(operation, "produces")
+        kinds, follow = [], self._document.follow
+        with suppress(Unmappable):
+            responses = follow(operation.get("responses"))
+            for status in [it for it in responses if it.startswith("2")] or ["default"]:
+                kinds += list(follow(follow(responses.get(status)).get("content")))
+        return kinds
+
+    def _swagger_types(self, operation: Json, key: str) -> list[str]:
+        return list(map(str, listed(operation.get(key, self._document.root.get(key)))))
 
     def _below_the_server(self, own: list[str]) -> str:
         """Any other place would get credentials, or a write, that were not meant for it."""
@@ -177,16 +233,37 @@ class _Mapping:
         if style not in _STYLES:
             raise Unmappable(f"the style {style} of {name} is unknown")
         schema = given.get("schema", {"type": "string"})
-        if content := table(given.get("content")):
+        if content := self._document.follow(given.get("content")):
             style, schema = "json", table(next(iter(content.values()))).get("schema")
-        argument = self._add(name, f"_{place}", schema, given, place == "path")
+        default = self._default(schema, given)
+        about = given if default is None else given | {"required": False}
+        argument = self._add(name, f"_{place}", schema, about, place == "path")
         explode = given.get("explode", style in ("form", "deepObject")) is True
-        return Parameter(argument=argument, name=name, place=place, style=style, explode=explode)
+        return Parameter(
+            argument=argument,
+            name=name,
+            place=place,
+            style=style,
+            explode=explode,
+            allows_reserved=place == "query" and given.get("allowReserved") is True,
+            default=default,
+        )
+
+    def _default(self, schema: object, parameter: Json) -> Any:
+        """Return what is sent in the argument's absence.
+
+        A server applies the default of an optional query parameter by itself. That of a header is
+        often a version, which the server expects to be told.
+        """
+        place, default = parameter["in"], self._document.follow(schema).get("default")
+        if place == "header":
+            return default if re.fullmatch(r"[ -~]+", as_text(default)) else None
+        return default if place != "path" and parameter.get("required") is True else None
 
     def _add_body(self, given: Json) -> Body | None:
         content = {
-            key.partition(";")[0].strip().lower(): table(each)
-            for key, each in table(given.get("content")).items()
+            key.partition(";")[0].strip().lower(): self._document.follow(each)
+            for key, each in self._document.follow(given.get("content")).items()
         }
         if not content:
             return None
@@ -226,7 +303,10 @@ class _Mapping:
             note = {"description": _FILE["description"]} if name in files else {}
             is_needed = body.is_required and name in required
             self._add(name, "", each, note, is_needed)
-        self._others = self._schemas.convert(others)
+        self._others = {"additionalProperties": self._schemas.convert(others)}
+        read_only = self._schemas.read_only_fields(schema) - self._properties.keys()
+        if others is not False and read_only:
+            self._others["propertyNames"] = {"not": {"enum": sorted(read_only)}}
         return body
 
     def _add(self, name: str, suffix: str, schema: object, about: Json, is_needed: bool) -> str:
@@ -234,8 +314,8 @@ class _Mapping:
         while name in self._properties:
             name += suffix
         converted = table(self._schemas.convert(schema))
-        if isinstance(about.get("description"), str):
-            converted["description"] = about["description"][:_MAX_DESCRIPTION]
+        if description := self._document.text(about.get("description")):
+            converted["description"] = description[:_MAX_DESCRIPTION]
         self._properties[name] = converted
         self._required += [name] * (is_needed or about.get("required") is True)
         return name

@@ -11,10 +11,11 @@ from collections.abc import Collection
 from functools import cache
 from typing import Any
 
-import jsonschema_rs
 from attrs import frozen
 
-from .document import Document, Json, Unmappable, listed, table
+from .document import Document
+from .keywords import is_pattern, plain_keywords
+from .parsing import Json, Unmappable, listed, table
 
 # Definitions beyond this, the farthest first, admit anything. A model must read the whole schema.
 _MAX_DEFINITION_BYTES = 16_000
@@ -25,12 +26,6 @@ _MAX_STEPS = 50_000
 _ONE = ("items", "not", "additionalProperties", "contains", "propertyNames", "if", "then", "else")
 _MANY = ("allOf", "anyOf", "oneOf", "prefixItems")
 _NAMED = ("properties", "patternProperties", "dependentSchemas")
-_PLAIN = (
-    *("type", "title", "description", "default", "enum", "const", "format", "pattern"),
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "deprecated"),
-    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "dependentRequired"),
-    *("minProperties", "maxProperties", "contentMediaType", "contentEncoding"),
-)
 
 
 @frozen
@@ -57,18 +52,19 @@ class Schemas:
             return given
         self._count_step()
         source = table(given) if depth < _MAX_DEPTH else {}
-        schema = {key: source[key] for key in _PLAIN if key in source}
+        schema = plain_keywords(source, self._document)
         for key in filter(source.__contains__, _ONE):
             schema[key] = self.convert(source[key], depth + 1)
         for key in filter(source.__contains__, _MANY):
             if members := listed(source[key]):
-                shared = self._read_only_fields(source) if key == "allOf" else ()
+                shared = self.read_only_fields(source) if key == "allOf" else ()
                 schema[key] = [self.convert(each, depth + 1, shared) for each in members]
         for key in filter(source.__contains__, _NAMED):
             named = self._writable(source[key])
             schema[key] = {name: self.convert(each, depth + 1) for name, each in named.items()}
-        if "pattern" in schema and not _is_pattern(str(schema["pattern"])):
-            del schema["pattern"]  # Or none of the tool's arguments would be checked.
+        if not all(map(is_pattern, schema.get("patternProperties", ()))):
+            del schema["patternProperties"]
+            schema.pop("additionalProperties", None)
         if required := self._required(source, read_only):
             schema["required"] = required
         if isinstance(source.get("$ref"), str):
@@ -81,7 +77,8 @@ class Schemas:
             if isinstance(schema.get(key), bool) and schema.pop(key) and bound in schema:
                 schema[key] = schema.pop(bound)
         schema = dict(sorted(schema.items()))
-        return _or_null(schema) if source.get("nullable") is True else schema
+        is_nullable = source.get("nullable", source.get("x-nullable")) in (True, "true")
+        return _or_null(schema) if is_nullable else schema
 
     def definitions(self) -> Json:
         """Return the `$defs` for all that has been converted so far, so call this last."""
@@ -108,16 +105,17 @@ class Schemas:
         if not is_object or source.keys() & {"oneOf", "anyOf", "not", "if"} or depth >= _MAX_DEPTH:
             return None
         properties, required = self._writable(source.get("properties")), self._required(source)
-        others = source.get("additionalProperties", False)
+        others = "patternProperties" in source or source.get("additionalProperties", True)
         for member in listed(source.get("allOf")):
             if (inherited := self.fields(member, depth + 1)) is None:
                 return None
             for name, schema in inherited[0].items():
                 both = {"allOf": [properties[name], schema]} if name in properties else schema
                 properties[name] = both
-            required, others = [*required, *inherited[1]], others or inherited[2]
+            required = [*required, *inherited[1]]
+            others = inherited[2] if others is True else others
         if properties and not depth:  # A spec may require a field that it does not describe.
-            read_only = self._read_only_fields(source)
+            read_only = self.read_only_fields(source)
             properties |= {n: {} for n in required if n not in properties and n not in read_only}
         return properties, [name for name in required if name in properties or depth], others
 
@@ -127,24 +125,26 @@ class Schemas:
         return any(s.get("format") == "binary" or "contentMediaType" in s for s in [source, *inner])
 
     def _writable(self, properties: object) -> Json:
-        return {name: s for name, s in table(properties).items() if not self._is_read_only(s)}
+        named = self._document.follow(properties)
+        return {name: each for name, each in named.items() if not self._is_read_only(each)}
 
     def _required(self, source: Json, read_only: Collection[str] = ()) -> list[str]:
         if not (names := dict.fromkeys(map(str, listed(source.get("required"))))):
             return []
-        left_out = {*read_only, *self._read_only_fields(source)}
+        left_out = {*read_only, *self.read_only_fields(source)}
         return [name for name in names if name not in left_out]
 
     def _is_read_only(self, given: object) -> bool:
         members = [given, *listed(table(given).get("allOf"))]
         return any(self._document.follow(each).get("readOnly") is True for each in members)
 
-    def _read_only_fields(self, given: object, depth: int = 0) -> set[str]:
+    def read_only_fields(self, given: object, depth: int = 0) -> set[str]:
         self._count_step()
         source = self._document.follow(given)
-        own = {name for name, s in table(source.get("properties")).items() if self._is_read_only(s)}
+        named = self._document.follow(source.get("properties"))
+        own = {name for name, each in named.items() if self._is_read_only(each)}
         members = listed(source.get("allOf")) if depth < _MAX_INHERITANCE else []
-        return own.union(*(self._read_only_fields(each, depth + 1) for each in members))
+        return own.union(*(self.read_only_fields(each, depth + 1) for each in members))
 
     def _definition(self, reference: str) -> Definition:
         if reference not in self._converted:
@@ -165,21 +165,10 @@ class Schemas:
 @cache
 def _name(reference: str) -> str:
     """The name depends on the reference alone, so that tools can share a definition."""
-    if not reference.startswith("#/"):
-        raise Unmappable(f"{reference} is outside the spec; bundle the spec into one file")
     name = re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2], flags=re.ASCII)
-    if reference == f"#/components/schemas/{name}":
+    if reference in (f"#/components/schemas/{name}", f"#/definitions/{name}"):
         return name
     return f"{name}_{zlib.crc32(ascii(reference).encode()):08x}"
-
-
-@cache
-def _is_pattern(pattern: str) -> bool:
-    try:
-        jsonschema_rs.validator_for({"pattern": pattern})
-    except ValueError:
-        return False
-    return True
 
 
 def _or_null(schema: Json) -> Json:

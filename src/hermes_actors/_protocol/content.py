@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from contextlib import suppress
 from typing import Any, Literal, final
 
 from .codec import Json, as_object, encode
@@ -11,6 +12,7 @@ from .results import text_result as text_result
 from .results import tool_error as tool_error
 
 _MAX_CALL_ID = 64
+_MODEL_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
@@ -37,7 +39,7 @@ class ToolResult(dict[str, Any]):
     def to_message(self, format: Literal["openai", "anthropic"], call_id: str) -> Json:
         """Return the message that gives a model this result, with `shorten_call_id(call_id)`.
 
-        Anthropic's form carries images too. Any other block that is not text is only named.
+        Anthropic's form carries images too, and an SVG is text. Any other block is only named.
         """
         content = self["content"] if isinstance(self["content"], list) else []
         blocks = [_for_a_model(as_object(block), images=format == "anthropic") for block in content]
@@ -65,10 +67,20 @@ def shorten_call_id(call_id: str) -> str:
 
 
 def _for_a_model(block: Json, *, images: bool) -> Json:
-    if images and block.get("type") == "image":
+    if text := svg_source(block):
+        return {"type": "text", "text": text}
+    if images and block.get("type") == "image" and block.get("mimeType") in _MODEL_IMAGES:
         source = {"type": "base64", "media_type": block.get("mimeType"), "data": block.get("data")}
         return {"type": "image", "source": source}
     return {"type": "text", "text": describe_block(block)}
+
+
+def svg_source(block: Json) -> str | None:
+    """No model API takes an SVG as an image, but a model can read it."""
+    if block.get("mimeType") == "image/svg+xml" and isinstance(block.get("data"), str):
+        with suppress(ValueError):
+            return base64.b64decode(block["data"]).decode()
+    return None
 
 
 def describe_block(block: Json) -> str:

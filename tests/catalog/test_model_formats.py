@@ -1,3 +1,4 @@
+import base64
 import copy
 import json
 from urllib.parse import unquote
@@ -6,10 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hermes_actors import ToolResult
 from hermes_actors._schemas.model_formats import to_anthropic, to_openai
 
 NULL, TEXT, NUMBER = {"type": "null"}, {"type": "string"}, {"type": "integer"}
 EMPTY = {"type": "object", "properties": {}}
+PAIR = {"type": "array", "prefixItems": [TEXT, NUMBER]}
 
 
 def repair(schema):
@@ -56,6 +59,15 @@ def test_a_missing_schema_is_an_empty_object(schema):
         ({"anyOf": [{"$ref": "#"}, NULL], "default": None}, {"$ref": "#", "nullable": True}),
         ({"items": {"type": "object"}}, {"items": EMPTY}),
         ({"required": ["gone"]}, EMPTY),
+        ({"type": "array"}, {"type": "array", "items": {}}),
+        ({"type": ["array", "null"], "items": True}, {"type": ["array", "null"], "items": {}}),
+        (PAIR, PAIR | {"items": {}}),
+        (
+            {"type": "array", "items": [TEXT, NUMBER], "additionalItems": False},
+            PAIR | {"items": {}, "maxItems": 2},
+        ),
+        (TEXT | {"required": True}, TEXT),
+        ({"minimum": 0, "exclusiveMinimum": True}, {"exclusiveMinimum": 0}),
         (
             {"properties": {"a": TEXT}, "required": ["a", "gone", {}]},
             {"type": "object", "properties": {"a": TEXT}, "required": ["a"]},
@@ -64,6 +76,52 @@ def test_a_missing_schema_is_an_empty_object(schema):
 )
 def test_repairs(before, after):
     assert repair_property(before) == after
+
+
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
+def test_a_union_at_the_top_becomes_one_object(keyword):
+    def form(kind, **fields):
+        return {"properties": {"kind": {"const": kind}, **fields}, "required": ["kind", *fields]}
+
+    schema = {
+        keyword: [form("id", id=NUMBER), {"$ref": "#/definitions/named"}, NULL],
+        "allOf": [{"properties": {"same": {"$ref": f"#/{keyword}/0/properties/id"}}}],
+        "not": {"required": ["id", "name"]},
+        "definitions": {"named": form("name", name=TEXT)},
+    }
+    repaired = repair(schema)
+    assert repaired.keys() == {"type", "properties", "required", "description", "$defs"}
+    assert follow(repaired, repaired["properties"].pop("same")) == NUMBER
+    kinds = {"anyOf": [{"const": "id"}, {"const": "name"}]}
+    assert repaired["properties"] == {"kind": kinds, "id": NUMBER, "name": TEXT}
+    assert repaired["required"] == ["kind"]
+    assert repaired["description"].endswith('(kind = "id", id) or (kind = "name", name).')
+
+
+def test_a_choice_of_required_arguments_is_put_in_words():
+    fields = {"type": "object", "properties": {"a": TEXT, "b": TEXT}}
+    repaired = repair(fields | {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]})
+    assert repaired.pop("description").endswith("(a) or (b).")
+    assert repaired == fields
+
+
+def test_a_top_that_refers_to_itself_is_flattened_too():
+    loop = {"anyOf": [{"$ref": "#/$defs/loop"}] * 9, "properties": {"a": TEXT}}
+    assert repair({"$ref": "#/$defs/loop", "$defs": {"loop": loop}})["properties"] == {"a": TEXT}
+
+
+def test_a_reference_into_a_tuple_follows_it():
+    pair = {"type": "array", "items": [TEXT, NUMBER]}
+    repaired = repair({"properties": {"a": pair, "b": {"$ref": "#/properties/a/items/1"}}})
+    assert follow(repaired, repaired["properties"]["b"]) == NUMBER
+
+
+def test_only_the_images_that_anthropic_takes_are_sent_as_images():
+    data = base64.b64encode(b"<svg/>").decode()
+    kinds = ["image/svg+xml", "image/tiff", "image/webp"]
+    result = ToolResult(content=[{"type": "image", "mimeType": it, "data": data} for it in kinds])
+    svg, tiff, webp = result.to_message("anthropic", "1")["content"][0]["content"]
+    assert (svg["text"], tiff["text"], webp["type"]) == ("<svg/>", "[image image/tiff]", "image")
 
 
 LOOKS_BROKEN = {"definitions": {"a": {}}, "required": ["a"], "$ref": "#/definitions/a"}
@@ -78,7 +136,6 @@ LOOKS_BROKEN = {"definitions": {"a": {}}, "required": ["a"], "$ref": "#/definiti
         {"description": "Anything."},
         {"type": ["string", "null"]},
         {"type": ["object", "string"], "required": ["a"]},
-        {"description": "An old way to say it.", "required": True},
         {"anyOf": [TEXT, NUMBER, NULL]},
         {"anyOf": [True, NULL]},
         {"anyOf": [TEXT | {"maxLength": 9}, NULL], "maxLength": 5},
@@ -193,6 +250,7 @@ def test_any_schema_gives_an_object_and_is_left_untouched(schema):
     before = copy.deepcopy(schema)
     repaired = repair(schema)
     assert repaired["type"] == "object"
+    assert repaired.keys().isdisjoint({"anyOf", "oneOf"})
     assert isinstance(repaired["properties"], dict)
     assert schema == before
     assert set(containers(repaired)).isdisjoint(containers(schema))

@@ -2,7 +2,9 @@
 
 Those APIs are stricter than JSON Schema, so the input schema is repaired on the way:
 
-- It is always an object schema with `properties`.
+- It is always an object schema with `properties`, and has no union at its top.
+- An array has `items`, which is one schema. A tuple's are its `prefixItems`.
+- The flags of old drafts, `required: true` and `exclusiveMinimum: true`, go or become numbers.
 - `definitions` becomes `$defs`.
 - A union of null and one other schema becomes that schema, with `nullable: true`.
 - A schema with `properties` or `required` and no type is an object; an object has `properties`;
@@ -20,6 +22,7 @@ from typing import Any
 
 from attrs import frozen
 
+from .flattening import flatten
 from .pointers import Pointer, format_pointer, look_up, parse_pointer
 
 _Schema = dict[str, Any]
@@ -38,6 +41,7 @@ _APPLICATORS = (
     | {"additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"}
 )
 _DECLARE_MORE = _COMBINING | {"$ref", "patternProperties", "additionalProperties"}
+_TUPLE_KEYWORDS = {"items": "prefixItems", "additionalItems": "items"}
 _DEFINITIONS = ("$defs", "definitions")
 _ANNOTATIONS = frozenset({"title", "description", "default", "examples"})
 
@@ -62,7 +66,8 @@ def _name_and_description(definition: Mapping[str, Any]) -> dict[str, Any]:
 
 def _input_schema(definition: Mapping[str, Any]) -> _Schema:
     original = definition.get("inputSchema")
-    schema = _Document(original if isinstance(original, dict) else {}).repair()
+    original = original if isinstance(original, dict) else {}
+    schema = _Document(original).repair(flatten(original))
     schema["type"] = "object"
     schema.pop("nullable", None)
     _complete_object(schema, partial=True)
@@ -90,8 +95,9 @@ class _Document:
         self._moves: dict[Pointer, Pointer] = {}
         self._referrers: list[_Schema] = []
 
-    def repair(self, depth: int = 0, partial: bool = False) -> _Schema:
-        result: _Schema = self._schema(self._root, _Place((), (), depth, partial))
+    def repair(self, top: _Schema, depth: int = 0, partial: bool = False) -> _Schema:
+        """`top` takes the root's place, but references are still to what the root holds."""
+        result: _Schema = self._schema(top, _Place((), (), depth, partial))
         while self._referrers:
             self._mend_reference(self._referrers.pop(), result, depth)
         return result
@@ -110,9 +116,11 @@ class _Document:
         if not isinstance(schema, dict):
             return schema
         if place.old and _has_own_base(schema):
-            return _Document(schema).repair(place.depth, place.partial)
+            return _Document(schema).repair(schema, place.depth, place.partial)
         result = self._merge(schema, place)
         _complete_object(result, partial=place.partial)
+        _complete_array(result)
+        _replace_old_flags(result)
         return result
 
     def _merge(self, schema: _Schema, place: _Place) -> _Schema:
@@ -131,9 +139,11 @@ class _Document:
 
     def _keywords(self, schema: _Schema, place: _Place) -> _Schema:
         result: _Schema = {}
+        moved = _TUPLE_KEYWORDS if isinstance(schema.get("items"), list) else {}
         for key, value in schema.items():
             if key in _APPLICATORS:
-                result[key] = self._applicator(key, value, place)
+                new_key = moved.get(key, key)
+                result[new_key] = self._applicator(key, new_key, value, place)
             elif key not in _DEFINITIONS and _nests_within(value, _MAX_DEPTH):
                 result[key] = _copy(value)
         if definitions := self._definitions(schema, place):
@@ -142,9 +152,9 @@ class _Document:
             self._referrers.append(result)
         return result
 
-    def _applicator(self, key: str, value: Any, parent: _Place) -> Any:
+    def _applicator(self, key: str, new_key: str, value: Any, parent: _Place) -> Any:
         partial = parent.partial or key in _COMBINING
-        place = _Place((*parent.old, key), (*parent.new, key), parent.depth + 1, partial)
+        place = _Place((*parent.old, key), (*parent.new, new_key), parent.depth + 1, partial)
         if key in _MAPS and isinstance(value, dict):
             return {name: self._schema(each, place.step(name)) for name, each in value.items()}
         if isinstance(value, list) and place.depth > _MAX_DEPTH:
@@ -216,6 +226,26 @@ def _complete_object(schema: _Schema, *, partial: bool) -> None:
         schema["required"] = [key for key in required if isinstance(key, str) and key in declared]
         if not schema["required"]:
             del schema["required"]
+
+
+def _complete_array(schema: _Schema) -> None:
+    kind = schema.get("type")
+    is_array = "array" in kind if isinstance(kind, list) else kind == "array"
+    if not is_array or isinstance(schema.get("items"), dict):
+        return
+    if schema.get("items") is False:
+        first = schema.get("prefixItems")
+        schema["maxItems"] = len(first) if isinstance(first, list) else 0
+    schema["items"] = {}
+
+
+def _replace_old_flags(schema: _Schema) -> None:
+    if isinstance(schema.get("required"), bool):
+        del schema["required"]
+    for bound in ("minimum", "maximum"):
+        key = f"exclusive{bound.title()}"
+        if isinstance(schema.get(key), bool) and schema.pop(key) and bound in schema:
+            schema[key] = schema.pop(bound)
 
 
 def _is_null(schema: object) -> bool:

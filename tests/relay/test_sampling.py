@@ -23,8 +23,8 @@ TOOL_CALL = {
 }
 
 
-def hinting(model):
-    return PROMPT | {"modelPreferences": {"hints": [{"name": model}]}}
+def hinting(*models):
+    return PROMPT | {"modelPreferences": {"hints": [{"name": model} for model in models]}}
 
 
 class Endpoint:
@@ -33,6 +33,8 @@ class Endpoint:
     def __init__(self):
         self.requests = []
         self.status = 200
+        # By parameter, the message with which it is refused.
+        self.refusals = {}
         self.choice = {"message": {"content": "Hello"}, "finish_reason": "length"}
 
     async def start(self, nursery):
@@ -47,7 +49,10 @@ class Endpoint:
         self.head, _, body = data.decode().partition("\r\n\r\n")
         self.requests.append(json.loads(body))
         reply = json.dumps({"model": "served", "choices": [self.choice]})
-        head = f"HTTP/1.1 {self.status} X\r\ncontent-length: {len(reply)}\r\n\r\n"
+        status = self.status
+        if refused := [why for key, why in self.refusals.items() if key in self.requests[-1]]:
+            status, reply = 400, json.dumps({"error": {"message": refused[0]}})
+        head = f"HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {len(reply)}\r\n\r\n"
         await stream.send_all((head + reply).encode())
 
 
@@ -88,12 +93,62 @@ async def test_an_endpoint_answers_for_a_client_that_cannot(nursery, era):
         "max_tokens": 4096,
         "messages": [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}],
     }
-    assert (rich["model"], rich["tools"][0]["function"]["name"]) == ("wanted", "look")
+    assert (rich["model"], rich["tools"][0]["function"]["name"]) == ("usual", "look")
     assert rich["messages"][0]["content"][0]["image_url"] == {"url": "data:image/png;base64,AA"}
     assert rich["messages"][1:] == [
         {"role": "assistant", "content": None, "tool_calls": [TOOL_CALL]},
         {"role": "tool", "tool_call_id": "1", "content": "Hello"},
     ]
+
+
+@pytest.mark.parametrize(
+    ("rules", "chosen"),
+    [
+        ({}, {("claude",): "usual"}),
+        ({"model": "own"}, {("claude",): "own"}),
+        (
+            {"allowed_models": ["big-2", "big", "claude-9", "usual"]},
+            {("gpt", "Claude", "big"): "claude-9", ("big",): "big", ("gpt",): "usual", (): "usual"},
+        ),
+        ({"allowed_models": ["only"]}, {("usual",): "only", (): "only"}),
+    ],
+)
+async def test_hints_only_choose_among_the_allowed_models(nursery, rules, chosen):
+    endpoint = Endpoint()
+    async with sampler(rules, auxiliary=await endpoint.start(nursery)) as sample:
+        for hints in chosen:
+            await sample(hinting(*hints))
+    assert [request["model"] for request in endpoint.requests] == list(chosen.values())
+
+
+async def test_whoever_else_answers_is_hinted_only_allowed_models():
+    seen = []
+    async with sampler({"allowed_models": ["a", "b"]}, on_sampling=answering(REPLY, seen)) as ask:
+        await ask(hinting("c", "b"))
+        await ask(hinting("c"))
+    assert seen == [hinting("b"), hinting("a", "b")]
+    async with sampler(
+        {"allowed_models": ["a"], "model": "c"}, on_sampling=answering(REPLY)
+    ) as ask:
+        assert "not in allowed_models" in await ask(PROMPT)
+
+
+async def test_what_a_model_refuses_is_left_out_or_else_told(nursery):
+    endpoint = Endpoint()
+    endpoint.refusals = {
+        "max_tokens": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
+        "temperature": "Unsupported value: 'temperature' does not support 0 with this model.",
+    }
+    async with sampler({}, auxiliary=await endpoint.start(nursery)) as sample:
+        assert (await sample(PROMPT | {"temperature": 0}))["content"] == REPLY["content"]
+        assert endpoint.requests[-1].keys() == {"model", "messages", "max_completion_tokens"}
+        assert endpoint.requests[-1]["max_completion_tokens"] == PROMPT["maxTokens"]
+
+        endpoint.requests.clear()
+        endpoint.refusals = {"max_tokens": "max_tokens is too large for key-12345" + "." * 9999}
+        told = await sample(PROMPT)
+        assert "HTTP 400: max_tokens is too large for [REDACTED]" in told
+        assert (len(endpoint.requests), len(told) < 700) == (1, True)
 
 
 async def test_a_failing_route_is_a_refusal(nursery):
@@ -132,14 +187,13 @@ async def test_the_gates(clock, caplog):
 
     rules = {"max_rpm": 3, "max_tool_rounds": 1, "allowed_models": ["good"]}
     async with sampler(rules, on_sampling=model) as sample:
-        assert "not in allowed_models" in await sample(hinting("bad"))
         assert (await sample(hinting("good")))["content"] == [TOOL_USE]
         assert "max_tool_rounds" in await sample(PROMPT)
         assert (await sample(PROMPT))["content"] == [TOOL_USE]
         assert "max_rpm" in await sample(PROMPT)
         clock.jump(61)
         assert "timeout of 30 s" in await sample(PROMPT)
-    assert caplog.text.count("sampling for one") == 6
+    assert caplog.text.count("sampling for one") == 5
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])

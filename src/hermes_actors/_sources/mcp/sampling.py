@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 import trio
@@ -19,6 +19,7 @@ from ..services import Services
 audit = logging.getLogger("hermes_actors.audit")
 
 _REFUSED = -1  # MCP's code for a sampling request that was turned down.
+_MAX_REASON = 600
 
 Route = Callable[[Json], Awaitable[Json]]
 
@@ -49,7 +50,7 @@ class SamplingGate:
         client = caller.client if isinstance(caller, Caller) else caller
         try:
             route_name, route = self._choose_route(question, caller)
-            params = self._admit(params)
+            params = self._admit(self._with_models(params, is_exact=route_name == "endpoint"))
             reply = await self._ask(route, params)
             self._count_tool_round(reply)
             self._check_for_secrets(params, reply)
@@ -87,17 +88,31 @@ class SamplingGate:
         why = "the client cannot sample" if caller else "it is not certain whose call caused it"
         raise refusal(f"{why}, and no model is configured")
 
+    def _with_models(self, params: Json, *, is_exact: bool) -> Json:
+        """Leave in its hints only the models that may answer, with the best first.
+
+        A hint is part of a name, such as "claude". A client can make sense of that, but an endpoint
+        needs a name that `is_exact`, so there a hint only chooses among those that are configured.
+        """
+        rules, hints = self._rules, _hints(params)
+        allowed, endpoint = rules.allowed_models, self._services.config.model_endpoint
+        usual = [endpoint.model] if is_exact and endpoint and endpoint.model else []
+        if rules.model:
+            if allowed and rules.model not in allowed:
+                raise refusal(f"the model {rules.model[:100]!r} is not in allowed_models")
+            names = [rules.model]
+        elif allowed and (hints or is_exact):
+            fallbacks = [name for name in usual if name in allowed] or list(allowed)
+            names = _matching(hints, allowed) or fallbacks
+        elif usual:
+            names = usual
+        else:
+            return params
+        preferences = as_object(params.get("modelPreferences"))
+        return {**params, "modelPreferences": preferences | {"hints": [{"name": n} for n in names]}}
+
     def _admit(self, params: Json) -> Json:
         rules, now = self._rules, trio.current_time()
-        preferences = as_object(params.get("modelPreferences"))
-        hints = [{"name": rules.model}] if rules.model else _hints(params)
-        if rules.allowed_models and hints:
-            if hints[0]["name"] not in rules.allowed_models:
-                raise refusal(f"the model {hints[0]['name'][:100]!r} is not in allowed_models")
-            hints = [hint for hint in hints if hint["name"] in rules.allowed_models]
-        if hints != _hints(params):
-            params = {**params, "modelPreferences": {**preferences, "hints": hints}}
-
         while self._admitted_at and self._admitted_at[0] <= now - 60:
             self._admitted_at.popleft()
         if len(self._admitted_at) >= rules.max_rpm:
@@ -113,7 +128,8 @@ class SamplingGate:
             try:
                 return await route(params)
             except (WireError, OSError) as error:
-                raise refusal(self._services.redactor.text(f"no reply: {error}")) from None
+                why = self._services.redactor.text(f"no reply: {error}")
+                raise refusal(why[:_MAX_REASON]) from None
         raise refusal(f"no reply within the timeout of {self._rules.timeout:g} s")
 
     def _check_for_secrets(self, params: Json, reply: Json) -> None:
@@ -135,6 +151,15 @@ def model_named(params: Json) -> str | None:
 
 def blocks(content: object) -> list[Json]:
     return [as_object(block) for block in (content if isinstance(content, list) else [content])]
+
+
+def _matching(hints: list[Json], models: Sequence[str]) -> list[str]:
+    """They are in the order of the hints, and for each hint its exact match comes first."""
+    found: dict[str, None] = {}
+    for part in (hint["name"].lower() for hint in hints):
+        fitting = [name for name in models if part in name.lower()]
+        found |= dict.fromkeys(sorted(fitting, key=lambda name: name.lower() != part))
+    return list(found)
 
 
 def _hints(params: Json) -> list[Json]:

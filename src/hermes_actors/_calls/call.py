@@ -36,6 +36,9 @@ class Caller(Struct, frozen=True, kw_only=True):
     # Names its conversation with us. A modern HTTP request is a conversation of its own.
     session_id: str
     is_stateless: bool = False
+    # The id of its JSON-RPC request, and its version of MCP, if those are known.
+    message_id: object = None
+    protocol: str | None = None
     capabilities: Json = {}
     on_progress: Callable[[Json], None] | None = None
     on_log: Callable[[Json], None] | None = None

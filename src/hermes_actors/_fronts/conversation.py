@@ -272,6 +272,8 @@ class Conversation:
             client=self._client,
             session_id=self.id,
             is_stateless=self._is_stateless,
+            message_id=latest().id,
+            protocol=eras.MODERN_VERSION if is_modern else self._client.features.legacy_version,
             capabilities=capabilities,
             on_progress=on_progress if is_id(progress_token()) else None,
             on_log=on_log if log_level or not is_modern else None,

@@ -11,7 +11,7 @@ from ..._observe.journal import Journal
 from ..._observe.records import Record, excerpt
 from ..._observe.redaction import Redactor
 from ..._observe.tallies import Tallies
-from ..._observe.traces import call_span, is_tracing
+from ..._observe.traces import TRACED_METHODS, Traced, is_tracing, request_span
 from ..._protocol.codec import Json, as_object
 from ..._protocol.eras import needs_input
 from ..._protocol.jsonrpc import URL_ELICITATION_REQUIRED, read_error
@@ -32,7 +32,7 @@ class Recording:
         self._redactor = redactor
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
-        is_traced = is_tracing() and call.method == TOOLS_CALL
+        is_traced = is_tracing() and call.method in TRACED_METHODS
         return (self._trace if is_traced else self._record)(call, proceed)
 
     def describe(self, call: Call) -> None:
@@ -50,8 +50,20 @@ class Recording:
         return read_error(await _redact(error.to_json(), redact))
 
     async def _trace(self, call: Call, proceed: Proceed) -> Outcome:
-        with call_span(call.record, call.params) as params:
-            return await self._record(replace(call, params=params), proceed)
+        caller = call.caller
+        has_session = caller.message_id is not None and not caller.is_stateless
+        traced = Traced(
+            method=call.method,
+            params=call.params,
+            record=call.record,
+            message_id=caller.message_id,
+            session_id=caller.session_id if has_session else None,
+            protocol=caller.protocol,
+        )
+        with request_span(traced, self._redactor) as params:
+            outcome = await self._record(replace(call, params=params), proceed)
+            traced.reply = outcome.reply
+            return outcome
 
     async def _record(self, call: Call, proceed: Proceed) -> Outcome:
         record, is_kept = call.record, call.method == TOOLS_CALL

@@ -108,7 +108,7 @@ async def test_a_trace_passes_through(tmp_path, nursery, exporting):
     collector = f"http://127.0.0.1:{port}"
     env = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": collector * exporting}
 
-    server = FaultyServer(journal=tmp_path / "journal")
+    server = FaultyServer(journal=tmp_path / "journal", resources=True, prompts=True)
     async with server.listening("http") as remote:
         config = write_config(tmp_path, {"one": remote.entry()}, port=0, agents=ANONYMOUS)
         async with open_run(config, env=env) as gateway:
@@ -116,12 +116,21 @@ async def test_a_trace_passes_through(tmp_path, nursery, exporting):
             async with http_client(gateway) as client:
                 client.headers["traceparent"] = PARENT
                 await client.call("one.fail")
+                await client.request(
+                    "prompts/get", name="mcp__one__greet", arguments={"who": "you"}
+                )
+                await client.request("resources/read", uri="faulty://shared")
 
     [seen] = server.received(tool="fail")
     passed = seen.message["params"]["_meta"]["traceparent"]
     assert seen.headers["traceparent"] == passed
     if exporting:
-        [span] = spans
+        span, prompt, resource = spans
+        told = [{it.key: it.value.string_value for it in each.attributes} for each in spans]
+        assert (prompt.name, told[1]["gen_ai.prompt.name"]) == ("prompts/get greet", "greet")
+        assert (resource.name, told[2]["mcp.resource.uri"]) == ("resources/read", "faulty://shared")
+        assert ["gen_ai.operation.name" in it for it in told] == [True, False, False]
+        assert len({it["jsonrpc.request.id"] for it in told}) == 3
         assert (span.name, span.parent_span_id.hex()) == ("tools/call one.fail", "00f067aa0ba902b7")
         assert passed == f"00-{TRACE}-{span.span_id.hex()}-01"
         assert (await report("calls"))[0]["trace_id"] == TRACE

@@ -1,42 +1,34 @@
 """MCP as our clients speak it, in either era and on any transport."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import trio
 
 from .._calls.call import Caller
-from .._calls.client import Features, Question
-from .._calls.outcome import Deferred, reply_of
+from .._calls.client import Ask, Features, Question
 from .._config.live import Principal
 from .._config.models import Agent
 from .._errors import CallError, RpcError
 from .._protocol import eras, tasks
-from .._protocol.codec import Json, as_object, is_object
-from .._protocol.content import error_details, error_result
+from .._protocol.codec import Json, as_object
+from .._protocol.content import error_details
 from .._protocol.jsonrpc import (
     INTERNAL_ERROR,
-    INVALID_PARAMS,
-    is_id,
-    method_not_found,
-    notification,
 )
-from .._protocol.outbox import Outbox
 from .._protocol.peer import Incoming, Peer
 from .._protocol.requests import Channel, Request
-from .._relay.listings import PROMPTS, RESOURCES, TEMPLATES
 from .._relay.relay import text_param
 from .._sources.clients import Arrival
-from .._store.tables.tasks import Task
 from .backend import Backend
-from .held_calls import HeldCall
 from .introduction import introduce
 from .old_blocks import with_known_blocks
+from .relaying import LISTS, relay
 from .subscriber import Subscriber, listen
-from .tasks import TaskRequests, legacy_form, modern_form
+from .tasks import TaskRequests
+from .way_back import WayBack
 
-_KINDS = {kind.method: kind for kind in (PROMPTS, RESOURCES, TEMPLATES)}
 # The requests that a server may answer with a question.
 _CALLS = frozenset({"tools/call", "prompts/get", "resources/read"})
 _ASKABLE = frozenset({"sampling", "elicitation", "roots"})
@@ -104,9 +96,7 @@ class Conversation:
         return True
 
     async def on_request(self, request: Incoming) -> Json:
-        if request.method == "initialize":
-            self._leave_if_modern()
-        if self._client is None or self._joining.locked():
+        if self._client is None or self._joining.locked() or request.method == "initialize":
             if request.method == "ping" and not eras.is_modern(request.method, request.params):
                 return {}
             await self._join(request)
@@ -114,7 +104,7 @@ class Conversation:
         try:
             if not eras.is_modern(request.method, request.params):
                 if request.method in _CALLS:  # A call is spared the frame of `_serve_legacy`.
-                    result = await self._relay(request, self._legacy(request))
+                    result = await relay(self._backend, self.peer, request, self._legacy(request))
                 else:
                     result = await self._serve_legacy(request)
                 return eras.legacy_result(with_known_blocks(result, self._version))
@@ -147,6 +137,8 @@ class Conversation:
             self.peer.notify(eras.STATEFUL, {"sources": sources})
 
         async with self._joining:
+            if first.method == "initialize":
+                self._leave_if_modern()
             if self._client is not None or (arrival := self._arrival) is None:
                 return
             params, meta = first.params, as_object(first.params.get("_meta"))
@@ -230,28 +222,21 @@ class Conversation:
             case method if method in tasks.LEGACY_METHODS:
                 requests = TaskRequests(self._backend.calls.tasks, self._legacy(request))
                 return await requests.serve(method, params, is_modern=False)
-        result = await self._relay(request, self._legacy(request))
-        subscriber.has_listed |= request.method in _KINDS
+        result = await relay(self._backend, self.peer, request, self._legacy(request))
+        subscriber.has_listed |= request.method in LISTS
         return result
-
-    def _legacy(self, request: Incoming) -> Caller:
-        async def ask(question: Question) -> Json:
-            asking = Request(question.method, question.params)
-            return await self.peer.perform(asking, request.channel)
-
-        assert self._subscriber is not None
-        return self._caller(lambda: request, self._capabilities, self._subscriber.log_level, ask)
 
     async def _serve_modern(self, request: Incoming) -> Json:
         meta, held_calls = request.params["_meta"], self._backend.held_calls
         capabilities = meta[eras.CAPABILITIES_KEY]
+        way = WayBack(self.peer, request, meta.get(eras.LOG_LEVEL_KEY))
         match request.method:
             case "server/discover":
                 _, offer = await introduce(self._backend, self._bare_caller(), eras.MODERN_VERSION)
                 return {"supportedVersions": [eras.MODERN_VERSION], **offer}
             case "tools/list":
-                caller = self._caller(lambda: request, capabilities, None, None, is_modern=True)
-                return self._listing(await self._list_tools(caller), meta.get(eras.CLIENT_INFO_KEY))
+                tools = await self._list_tools(self._modern(way, None))
+                return self._listing(tools, meta.get(eras.CLIENT_INFO_KEY))
             case method if method in tasks.MODERN_METHODS:
                 if not tasks.has_extension(capabilities):
                     raise tasks.extension_missing()
@@ -260,112 +245,53 @@ class Conversation:
             case "subscriptions/listen":
                 return await listen(self._backend, self._bare_caller, request)
 
-        async def relay(held: HeldCall | None) -> Json:
-            latest = (lambda: held.request) if held else (lambda: request)
-            level, ask = meta.get(eras.LOG_LEVEL_KEY), held.ask if held else None
-            caller = self._caller(latest, capabilities, level, ask, is_modern=True)
-            return await self._relay(request, caller)
+        def work(ask: Ask | None) -> Awaitable[Json]:
+            return relay(self._backend, self.peer, request, self._modern(way, ask))
 
         if request.method in _CALLS and held_calls.is_retry(request):
             return await held_calls.rejoin(request, self.agent.name)
         if request.method in _CALLS and _ASKABLE & capabilities.keys():
-            return await held_calls.begin(request, self.agent.name, relay)
-        return await relay(None)
+            return await held_calls.begin(way, self.agent.name, work)
+        return await work(None)
 
-    def _caller(
-        self,
-        latest: Callable[[], Incoming],
-        capabilities: Json,
-        log_level: str | None,
-        ask: Callable[[Question], Awaitable[Json]] | None,
-        *,
-        is_modern: bool = False,
-    ) -> Caller:
-        def progress_token() -> object:
-            return as_object(latest().params.get("_meta")).get("progressToken")
-
-        def on_progress(params: Json) -> None:
-            if is_id(token := progress_token()):
-                progress = {**params, "progressToken": token}
-                # A legacy task's progress goes on after its request has been answered.
-                is_late = takes_task and not is_modern and not latest().is_open
-                (self.peer.channel if is_late else latest()).send(
-                    notification("notifications/progress", progress)
-                )
-
-        def on_log(params: Json) -> None:
-            if eras.is_loud_enough(params, log_level):
-                latest().send(notification("notifications/message", params))
-
-        def is_gone() -> bool:
-            # A legacy session on HTTP outlives the connection on which the answer would go.
-            is_hung_up = isinstance(channel := latest().channel, Outbox) and channel.closed
-            return is_hung_up or self.peer.close_reason is not None
-
+    def _legacy(self, request: Incoming) -> Caller:
         assert self._client is not None
-        takes_task = tasks.has_extension(capabilities) if is_modern else "task" in latest().params
+        assert self._subscriber is not None
+        way = WayBack(self.peer, request, self._subscriber.log_level)
         return Caller(
             principal=self.principal,
             client=self._client,
             session_id=self.id,
-            takes_task=takes_task,
-            is_gone=None if self._is_stateless else is_gone,
+            message_id=request.id,
+            protocol=self._version,
+            capabilities=self._capabilities,
+            on_progress=None if way.progress_token is None else way.on_progress,
+            on_log=way.on_log,
+            log_level=way.log_level,
+            ask=way.ask,
+            takes_task="task" in request.params,
+            is_gone=way.is_gone,
+        )
+
+    def _modern(self, way: WayBack, ask: Ask | None) -> Caller:
+        assert self._client is not None
+        capabilities = way.request.params["_meta"][eras.CAPABILITIES_KEY]
+        return Caller(
+            principal=self.principal,
+            client=self._client,
+            session_id=self.id,
             is_stateless=self._is_stateless,
-            message_id=latest().id,
-            protocol=eras.MODERN_VERSION if is_modern else self._client.features.legacy_version,
+            message_id=way.request.id,
+            protocol=eras.MODERN_VERSION,
             capabilities=capabilities,
-            on_progress=on_progress if is_id(progress_token()) else None,
-            on_log=on_log if log_level or not is_modern else None,
-            log_level=log_level,
+            on_progress=None if way.progress_token is None else way.on_progress,
+            on_log=way.on_log if way.log_level else None,
+            log_level=way.log_level,
             ask=ask,
-            takes_input_required=is_modern,
+            takes_input_required=True,
+            takes_task=tasks.has_extension(capabilities),
+            is_gone=None if self._is_stateless else way.is_gone,
         )
-
-    async def _relay(self, request: Incoming, caller: Caller) -> Json:
-        params, relay = eras.without_envelope(request.params), self._backend.relay
-        match request.method:
-            case "tools/call":
-                try:
-                    outcome = await self._backend.calls.start(_checked(params), caller)
-                    if caller.takes_task and isinstance(outcome, Deferred) and outcome.task:
-                        return self._announce(outcome.task, caller)
-                    return reply_of(outcome)
-                except CallError as error:
-                    return error_result(error)
-            case method if self._lacks(method.partition("/")[0], caller):
-                pass
-            case "prompts/get":
-                return await relay.get_prompt(params, caller)
-            case "resources/read":
-                return await relay.read_resource(params, caller)
-            case "completion/complete":
-                return await relay.complete(params, caller)
-            case method if method in _KINDS:
-                return {_KINDS[method].key: await relay.merged(_KINDS[method], caller)}
-        raise method_not_found(request.method)
-
-    def _lacks(self, capability: str, caller: Caller) -> bool:
-        """Whether the source that is seen as itself has no prompts, or no resources, at all."""
-        source = caller.catalog.sources.get(caller.catalog.only or "")
-        is_known = source is not None and source.has_listed and not source.is_being_checked
-        return bool(
-            source
-            and is_known
-            and capability in eras.LISTS
-            and capability not in source.offer.capabilities
-        )
-
-    def _announce(self, task: Task, caller: Caller) -> Json:
-        """Answer a call with its task. A legacy client is also told of each change in that."""
-
-        def tell(changed: Task) -> None:
-            self._notify("notifications/tasks/status", legacy_form(changed))
-
-        if caller.takes_input_required:
-            return {"resultType": "task", **modern_form(task, is_detailed=False)}
-        if job := self._backend.calls.tasks.job_of(task.id, task.agent):
-            job.watchers[tell] = None
-        return {"task": legacy_form(task)}
 
     async def _list_tools(self, caller: Caller) -> list[Json]:
         with suppress(CallError), self._backend.admitting():
@@ -381,13 +307,6 @@ class Conversation:
             *(it.gateways for it in self._bare_caller().catalog.sources.values())
         )
         return {"tools": tools, "_meta": {eras.GATEWAYS_KEY: sorted(behind)}}
-
-
-def _checked(params: Json) -> Json:
-    name, arguments = params.get("name"), params.get("arguments")
-    if not isinstance(name, str) or not (arguments is None or is_object(arguments)):
-        raise RpcError(INVALID_PARAMS, "A call needs a name, and its arguments as an object")
-    return {**params, "arguments": {}} if arguments is None else params
 
 
 def _agreed_version(params: Json) -> str:

@@ -14,7 +14,7 @@ from typing import Never
 import trio
 
 from .._calls.background import Background
-from .._calls.client import Question
+from .._calls.client import Ask, Question
 from .._errors import RpcError
 from .._protocol.codec import Json
 from .._protocol.headers import NAME_PARAMS
@@ -22,6 +22,7 @@ from .._protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS
 from .._protocol.peer import Incoming
 from .._protocol.requests import Request
 from ..actors import Context
+from .way_back import WayBack
 
 _STATE_PREFIX = "hermes-actors/"
 # How long the result of a call that ended by itself is kept for a client that may yet return.
@@ -29,10 +30,9 @@ _LINGER_SECONDS = 300
 
 
 class HeldCall:
-    def __init__(self, request: Incoming, agent: str) -> None:
-        # The latest of its requests, where progress and log messages go.
-        self.request = request
-        self.binding = _binding(request, agent)
+    def __init__(self, way: WayBack, agent: str) -> None:
+        self.way = way
+        self.binding = _binding(way.request, agent)
         self.scope = trio.CancelScope()
         self.outcome: Json | Exception | None = None
         self.questions: dict[str, Request] = {}
@@ -79,11 +79,9 @@ class HeldCalls:
         state = request.params.get("requestState")
         return isinstance(state, str) and state.startswith(_STATE_PREFIX)
 
-    async def begin(
-        self, request: Incoming, agent: str, work: Callable[[HeldCall], Awaitable[Json]]
-    ) -> Json:
+    async def begin(self, way: WayBack, agent: str, work: Callable[[Ask], Awaitable[Json]]) -> Json:
         await self._background.require_open()
-        held = HeldCall(request, agent)
+        held = HeldCall(way, agent)
         self._background.start_soon(self._hold, held, work)
         return await self._follow(held)
 
@@ -101,7 +99,7 @@ class HeldCalls:
         ):
             raise RpcError(INVALID_PARAMS, "inputResponses must be an object of objects")
         del self._waiting[request.params["requestState"]]
-        held.request, held.state = request, None
+        held.way.request, held.state = request, None
         held.answer(responses)
         return await self._follow(held)
 
@@ -124,11 +122,11 @@ class HeldCalls:
         asked = {k: {"method": q.method, "params": q.params} for k, q in held.questions.items()}
         return {"resultType": "input_required", "inputRequests": asked, "requestState": held.state}
 
-    async def _hold(self, held: HeldCall, work: Callable[[HeldCall], Awaitable[Json]]) -> None:
+    async def _hold(self, held: HeldCall, work: Callable[[Ask], Awaitable[Json]]) -> None:
         try:
             with held.scope:
                 try:
-                    held.finish(await work(held))
+                    held.finish(await work(held.ask))
                 except Exception as error:  # It is raised in the request's own task.
                     held.finish(error)
                 await trio.sleep(_LINGER_SECONDS)

@@ -127,6 +127,8 @@ class Hermes:
         settings = {
             "model": model | {"api_key": "dummy", "context_length": 1_000_000},
             "mcp_discovery_timeout": 90,
+            # On a busy machine these look-ups time out, and the prompt then lacks their lines.
+            "agent": {"environment_probe": False, "coding_context": "off"},
             "mcp_servers": servers,
         }
         user.save(".hermes/config.yaml", yaml.safe_dump(settings))

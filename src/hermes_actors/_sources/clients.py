@@ -21,7 +21,7 @@ from .._calls.client import Ask, Client, Features, Writes
 from .._calls.steps.pins import Pins
 from .._catalog.catalog import Catalog, project_label
 from .._catalog.rights import may_use_source
-from .._config.models import OWNER, Agent, Place, Servers
+from .._config.models import OWNER, Agent, Place, Server, Servers
 from .._config.secrets import Secrets
 from .._errors import ConfigError, Overloaded
 from .._platform.environment import SHELLS_OWN
@@ -249,17 +249,22 @@ class Clients:
                 wishes[short] = Wish(instance_key(spec, client), spec)
                 self._hide_secrets(spec.environ)
                 continue
-            if why := (own if is_own else common).refused.get(name):
-                refused[name] = why
-            if short in self.pools and (running := self.pools[short].wish_of(client)):
-                # A mistake in an entry does not stop its server, nor keep a new rule from it.
-                server = running.spec.server.with_rules_of(known or running.spec.server)
-                wishes[short] = evolve(running, spec=evolve(running.spec, server=server))
-                refused |= {name: f"It runs as it was last started. {why}"} if why else {}
+            why = (own if is_own else common).refused.get(name)
+            if kept := self._as_last_started(client, short, known):
+                wishes[short] = kept
+            if why:
+                refused[name] = f"It runs as it was last started. {why}" if kept else why
         others = {k: v for k, v in config.refused.items() if source_name(k) not in wishes}
         others = {k: v for k, v in others.items() if only in (None, source_name(k))}
         client.catalog.refused = others | refused
         return wishes
+
+    def _as_last_started(self, client: Client, name: str, rules: Server | None) -> Wish | None:
+        """A mistake in an entry does not stop its server, nor keep a new rule from it."""
+        if name not in self.pools or (wish := self.pools[name].wish_of(client)) is None:
+            return None
+        server = wish.spec.server.with_rules_of(rules or wish.spec.server)
+        return evolve(wish, spec=evolve(wish.spec, server=server))
 
     async def _read(self, place: Place) -> Servers:
         try:

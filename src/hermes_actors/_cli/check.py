@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated
 
 import trio
@@ -20,6 +21,7 @@ from .._home import find_home
 from .._observe.redaction import Redactor
 from .._observe.terminal import printable
 from .._platform.pipes import claim_stdio
+from .._sources.oauth.records import StepFailed
 from .._store.engines.connection import Damaged, StoreError
 from .._store.leases import Lease, Leases
 from .control import stranded_gateways
@@ -30,10 +32,12 @@ from .servers.misplaced import MOVE_THEM, describe_misplaced
 from .stderr_log import logging_to_stderr
 
 _REFRESH_SECONDS = 0.1
+_FORESEE_SECONDS = 15
 _HEADINGS = ("source", "state", "protocol", "tools", "tokens")
 # The first pattern that matches gives the fix. Many errors carry a remedy of their own.
 _FIXES = (
     ("is not set", "Set the variable, or put it in .env in the home."),
+    ("as malware", "Remove the entry, or check the package's name and version."),
     ("needs a login", "Log in, with the command above."),
     ("its working directory", "Create the folder, or correct its `cwd`."),
     ("command not found|could not be started.*No such file", "Install it, or give its full path."),
@@ -79,6 +83,8 @@ def check(
     join_running_replica(path)
     config = _eager(load(path).here(), names or [])
     rows = [*try_sources(config, with_rules=not names), *_try_home(), *_try_store(config)]
+    if any(row.state == NEEDS_LOGIN for row in rows):
+        rows = trio.run(_foresee_logins, config, rows)
     if error := describe_misplaced(config):
         rows.append(Row(name="(projects)", state="failed", error=error, fix=MOVE_THEM))
     if as_json:
@@ -105,6 +111,24 @@ def print_rows(rows: list[Row]) -> None:
             say(f"\n{row.name}: " + "\n  | ".join(row.error.splitlines()))
         if row.fix:
             print(f"  Fix: {row.fix}")
+
+
+async def _foresee_logins(config: Config, rows: list[Row]) -> list[Row]:
+    """Add to the fix of each server that needs a login the keys that its provider will want."""
+    from .._sources.oauth.provider import Provider  # The SDK takes a second to import.
+
+    async def foresee(index: int, server: Server) -> None:
+        with trio.move_on_after(_FORESEE_SECONDS), suppress(StepFailed):
+            if needs := await Provider(server, Redactor(config.secrets).clean).foresee():
+                fix = f"{'. '.join(needs)}. Then log in, with the command above."
+                rows[index] = evolve(rows[index], fix=printable(fix))
+
+    rows, servers = list(rows), {source_name(it.name): it for it in config.servers}
+    async with trio.open_nursery() as nursery:
+        for index, row in enumerate(rows):
+            if row.state == NEEDS_LOGIN:
+                nursery.start_soon(foresee, index, servers[row.name])
+    return rows
 
 
 def _try_home() -> Iterator[Row]:

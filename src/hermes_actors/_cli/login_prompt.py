@@ -22,6 +22,9 @@ _END_OF_FILE, _ERASE, _ERASE_LINE = 4, (8, 127), 21
 
 
 async def show_login(request: LoginRequest) -> None:
+    if request.user_code is not None:
+        await _show_code(request)
+        return
     if not has_terminal():
         request.skip()
         return
@@ -35,6 +38,20 @@ async def show_login(request: LoginRequest) -> None:
             if has_browser():
                 nursery.start_soon(_open_browser, request.url)
             await _take_answers(request)
+
+
+async def _show_code(request: LoginRequest) -> None:
+    """Nothing need be typed here, so this works with no terminal too."""
+    text = (
+        f"To log in to {request.server}, open this address on any device:\n\n  {request.url}\n\n"
+        f"The code is {request.user_code}"
+    )
+    if not has_terminal():
+        print(printable(text), file=sys.stderr, flush=True)
+        return
+    with keys_unechoed():
+        _say(f"{text}\nTo go on without this server, type skip.")
+        await _take_answers(request)
 
 
 async def _take_answers(request: LoginRequest) -> None:

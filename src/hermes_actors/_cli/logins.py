@@ -1,15 +1,18 @@
 """`login` and `logout`. They work on the store, so no gateway need be running."""
 
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, TypeVar
+from urllib.parse import urlsplit
 
 import trio
 import typer
 from attrs import evolve
 
 from .._addresses import source_name
+from .._config.entries.remote import names_this_machine
 from .._config.models import Config, OAuth, Server
 from .._errors import ConfigError, GatewayError, LoginFailed
 from .._home import find_home
@@ -19,6 +22,7 @@ from .._platform.terminal import has_terminal
 from .._sources.oauth.account import Account
 from .._sources.oauth.adoption import ROTATION_WARNING, adopt
 from .._sources.oauth.login import log_in
+from .._sources.oauth.remedies import NO_REFRESH_TOKEN
 from .._store.leases import Lease
 from .._store.logins import Login, LoginFiles, Logins
 from .._store.running import running_gateways
@@ -48,15 +52,20 @@ def login(
     config = load(path, sources_alone=True).here()
     server = _find_server(config, name)
     assert server.oauth is not None
-    if not (adopting or server.oauth.flow == "client_credentials" or has_terminal()):
+    if not (adopting or server.oauth.flow != "browser" or has_terminal()):
         raise LoginFailed(
-            f"logging in to {name} takes a person at a terminal. Over SSH, use `ssh -t`. To take "
-            "over Hermes's login, use --adopt"
+            f"logging in to {name} takes a person at a terminal. Over SSH, use `ssh -t`, or "
+            "set `oauth.flow: device`. To take over Hermes's login, use --adopt"
         )
 
     async def work(account: Account) -> tuple[str, ...]:
         await (adopt(account, config.hermes_home) if adopting else log_in(account, show_login))
-        return account.tokens.scopes if account.tokens else ()
+        tokens = account.tokens
+        if tokens and tokens.expires_at and not (tokens.refresh_token or account.is_machine):
+            minutes = (tokens.expires_at - tokens.issued_at) / 60
+            warning = f"warning: this login ends in {minutes:.0f} minutes. {NO_REFRESH_TOKEN}."
+            print(warning, file=sys.stderr)
+        return tokens.scopes if tokens else ()
 
     with _open_logins(config, path) as logins:
         stored = logins.of(server.name, server.url or "")
@@ -128,10 +137,22 @@ def _find_server(config: Config, name: str) -> Server:
     for server in config.servers:
         if source_name(server.name) == source_name(name):
             if server.oauth is None:
-                raise ConfigError(f"{name} has no login. Its entry needs a `url` and `auth: oauth`")
+                raise ConfigError(f"{name} has no login. {_why_no_login(server)}")
             return server
     known = ", ".join(server.name for server in config.servers if server.oauth) or "none"
-    raise ConfigError(f"no server is named {name!r}. Those with `auth: oauth`: {known}")
+    raise ConfigError(f"no server is named {name!r}. Those that can have a login: {known}")
+
+
+def _why_no_login(server: Server) -> str:
+    url = urlsplit(server.url or "")
+    if url.scheme not in ("http", "https"):
+        return "Only a server with an http:// or https:// `url` can have one"
+    if url.scheme == "http" and not names_this_machine(url.hostname):
+        return (
+            "Its token would cross the network in the clear. Use https://, or set `auth: oauth` "
+            "and `oauth.allow_insecure_http: true`"
+        )
+    return "Its entry has credentials of its own, or turns OAuth off. Give it `auth: oauth`"
 
 
 def _on_account(

@@ -23,13 +23,17 @@ class AuthorityDown(OSError):
 class Bearer(Protocol):
     """A holder of tokens. Each method raises one of the two errors above if it has none to give."""
 
-    # The last token that the server took.
+    # The last token that the server took. It is empty if the server took a request with none.
     accepted: str | None
 
-    async def token(self) -> str: ...
+    async def token(self) -> str:
+        """An empty one means that the request is to be tried with none."""
 
     async def replace(self, rejected: str) -> None:
         """Get a new token, because the server has rejected this one."""
 
     async def step_up(self, challenge: str) -> NoReturn:
         """Note the scopes that a 403 asks for, so that the next login can ask for them."""
+
+    async def want_scopes(self, challenge: str) -> None:
+        """Note those of a 401 that no token in reach has satisfied. This never raises."""

@@ -5,11 +5,12 @@ a call may have run. It follows redirects itself, so that no write is made twice
 reaches another origin.
 """
 
+import json
 import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -20,10 +21,11 @@ from typing import Any
 import httpx2
 import trio
 
+from .._config.entries.remote import names_this_machine
 from .._config.models import ClientCertificate, Network
 from .._version import __version__
 from .access import Bearer, LoginNeeded
-from .proxies import ProxiedTransport
+from .proxies import ProxiedTransport, proxy_for
 from .statuses import REFUSALS, SAFE_METHODS
 
 NETWORK_ERRORS = (httpx2.HTTPError, httpx2.InvalidURL, OSError, trio.BrokenResourceError)
@@ -35,6 +37,7 @@ _MAX_NEW_TOKENS = 2
 # Far more of an error's body is read than is shown, so that a secret is whole when it is redacted.
 _ERROR_BYTES = 64 * 1024
 _TIMEOUTS = httpx2.Timeout(None, connect=10).as_dict()
+_METADATA_SECONDS, _METADATA_BYTES = 5, 256 * 1024
 
 
 class HttpClient(httpx2.AsyncClient):
@@ -57,7 +60,7 @@ class HttpClient(httpx2.AsyncClient):
         super().__init__(transport=ProxiedTransport(tls, network), trust_env=False, cookies=jar)
         self._own_origin = origin_of(self.url)
         self._own_headers = {name.lower(): value for name, value in (headers or {}).items()}
-        self._bearer = bearer
+        self._bearer, self._network = bearer, network
         # This maps each address to where its first POST ended up.
         self._targets: dict[httpx2.URL, httpx2.URL] = {}
 
@@ -97,12 +100,16 @@ class HttpClient(httpx2.AsyncClient):
         while True:
             bearer = self._bearer if self._bearer and self._is_own(url) else None
             token = await bearer.token() if bearer else ""
-            fields = {**headers, "authorization": f"Bearer {token}"} if bearer else headers
+            if token:
+                self.check_unheard(url)
+            fields = {**headers, "authorization": f"Bearer {token}"} if token else headers
             response = await self.send(self._build(method, url, fields, body, on_sent), stream=True)
             try:
                 is_rejected = bearer is not None and _rejects_token(response)
                 if bearer and not is_rejected:
                     bearer.accepted = token
+                if is_rejected and not token:
+                    is_rejected = await self._offers_oauth(response)
                 target = _redirect_target(response, is_repeatable)
                 if target and is_confined:
                     may_follow = redirects < _MAX_REDIRECTS and origin_of(target) == origin_of(url)
@@ -153,6 +160,43 @@ class HttpClient(httpx2.AsyncClient):
         if self._is_own(url):
             for name, value in self._own_headers.items():
                 headers.setdefault(name, value)
+
+    def check_unheard(self, url: httpx2.URL) -> None:
+        """Raise `OSError` if a proxy would take a plain request for loopback off this machine."""
+        if url.scheme == "http" and names_this_machine(url.host):
+            proxy = proxy_for(self._network, url.scheme, url.host, url.port)
+            if proxy and not names_this_machine(httpx2.URL(proxy).host):
+                raise OSError(
+                    f"a token would go to the proxy in the clear. Add {url.host} to NO_PROXY"
+                )
+
+    async def _offers_oauth(self, refusal: httpx2.Response) -> bool:
+        """Whether the server names OAuth metadata, or has some at a well-known address."""
+        if "resource_metadata" in refusal.headers.get("www-authenticate", "").lower():
+            return True
+        of_resource = "/.well-known/oauth-protected-resource"
+        fields = {
+            of_resource + self.url.path.rstrip("/"): "authorization_servers",
+            of_resource: "authorization_servers",
+            "/.well-known/oauth-authorization-server": "token_endpoint",
+        }
+        with trio.move_on_after(_METADATA_SECONDS):
+            for path, field in fields.items():
+                with suppress(*NETWORK_ERRORS, ValueError, RecursionError):
+                    if field in await self._read_document(path):
+                        return True
+        return False
+
+    async def _read_document(self, path: str) -> dict[str, Any]:
+        url = self.url.copy_with(path=path, query=None, fragment=None)
+        request = self._build("GET", url, {"accept": "application/json"}, None, None)
+        response = await self.send(request, stream=True)
+        try:
+            document = json.loads(await read_body(response, _METADATA_BYTES))
+        finally:
+            with trio.CancelScope(shield=True):  # A cancelled close leaks the socket.
+                await response.aclose()
+        return document if response.is_success and isinstance(document, dict) else {}
 
     def _build(
         self,
@@ -208,11 +252,17 @@ def _follow(url: httpx2.URL, target: httpx2.URL, count: int, home: httpx2.URL) -
 
 
 async def _replace_token(bearer: Bearer, token: str, response: httpx2.Response, count: int) -> None:
+    challenge = response.headers.get("www-authenticate", "")
     if response.status_code == 403:
-        await bearer.step_up(response.headers["www-authenticate"])
-    if count > _MAX_NEW_TOKENS:
-        raise LoginNeeded("it rejects even a new token")
-    await bearer.replace(token)
+        await bearer.step_up(challenge)
+    try:
+        if count > _MAX_NEW_TOKENS:
+            raise LoginNeeded("it rejects even a new token")
+        await bearer.replace(token)
+    except LoginNeeded:
+        if "scope" in challenge.lower():
+            await bearer.want_scopes(challenge)
+        raise
 
 
 def _rejects_token(response: httpx2.Response) -> bool:

@@ -25,7 +25,12 @@ _OAUTH_ALIASES = {
     "grant": "flow",
     "grant_type": "flow",
 }
-_FLOWS = {"authorizationcode": "browser", "code": "browser", "device": "browser"}
+_FLOWS = {"authorizationcode": "browser", "code": "browser", "devicecode": "device"}
+# The login itself sets these. Each is given with the key that changes it, if one does.
+_OWN_PARAMETERS = {
+    **dict.fromkeys(["response_type", "state", "code_challenge", "code_challenge_method"]),
+    **{key: key for key in ("client_id", "client_secret", "redirect_uri", "scope", "resource")},
+}
 _HOST = re.compile(r"[A-Za-z0-9.-]+|\[?::1\]?")
 
 
@@ -138,13 +143,18 @@ def _file(node: Node, reader: Reader) -> Path:
     return reader.file(node, reader.path(node), os.path.exists)
 
 
-def read_oauth(entry: Entry, url: str, reader: Reader) -> OAuth | None:
+def read_oauth(entry: Entry, server: Server, reader: Reader) -> OAuth | None:
+    """An entry that says nothing of OAuth has it on demand, where that is safe."""
     # Cursor has the settings under `auth`.
     cursors = entry["auth"] if "auth" in entry and entry["auth"].is_table else None
     keys = _oauth_keys(cursors, reader) | _oauth_keys(entry.get("oauth"), reader)
     switch = cursors or _oauth_switch(entry, reader)
-    if switch is None or ("enabled" in keys and not reader.boolean(keys.pop("enabled"))):
+    if "enabled" in keys and not reader.boolean(keys.pop("enabled")):
         return None
+    if switch is None:
+        if _is_turned_off(entry, reader) or not _could_log_in(server):
+            return None
+        keys = {}
     # Codex has these two beside the URL.
     for theirs, ours in [("scopes", "scope"), ("oauth_resource", "resource")]:
         if theirs in entry:
@@ -154,18 +164,25 @@ def read_oauth(entry: Entry, url: str, reader: Reader) -> OAuth | None:
         keys.pop("client_metadata_url", None)
     if flow := keys.get("flow"):
         word = fold(reader.word(flow))
-        if word == "device":
-            reader.warn(flow, "there is no device login; over SSH, paste the redirected address")
         keys["flow"] = flow.holding(_FLOWS.get(word, word))
     for key in keys.keys() & {"redirect_uri", "issuer", "client_metadata_url"}:
         read_url(
             keys[key], reader, ("https",) if key == "client_metadata_url" else ("http", "https")
         )
 
-    scope = keys.pop("scope", None)
+    scope, resource, params = (
+        keys.pop(key, None) for key in ("scope", "resource", "authorization_params")
+    )
     scopes = scope and " ".join(reader.word(item) for item in scope.items()).split()
-    oauth = evolve(reader.build(OAuth, keys), scope=tuple(scopes) if scopes else None)
-    _check_oauth(oauth, keys, switch, url)
+    oauth = evolve(
+        reader.build(OAuth, keys),
+        is_on_demand=switch is None,
+        scope=tuple(scopes) if scopes else None,
+        resource=_resource(resource, reader) if resource else None,
+        authorization_params=_authorization_params(params, reader) if params else {},
+    )
+    if switch is not None:
+        _check_oauth(oauth, keys, switch, server.url or "")
     return oauth
 
 
@@ -183,7 +200,42 @@ def _oauth_keys(table: Node | None, reader: Reader) -> Entry:
     keys = reader.forgiving_keys(table, (*keys_of(OAuth), "cimd", "enabled"), _OAUTH_ALIASES)
     if "client_secret" in keys and not keys["client_secret"].is_empty:
         reader.secrets.add(reader.text(keys["client_secret"]))
+    # This spelling is Claude Code's, whose clients are registered with `localhost`.
+    if table.has("callbackPort") and keys.keys().isdisjoint({"redirect_host", "redirect_uri"}):
+        keys["redirect_host"] = table.holding("localhost")
     return keys
+
+
+def _resource(node: Node, reader: Reader) -> str | bool | None:
+    word = reader.word(node)
+    return False if word.lower() in FALSE else None if word.lower() in TRUE else word
+
+
+def _authorization_params(table: Node, reader: Reader) -> dict[str, str | None]:
+    """An empty value removes a parameter as null does, since TOML has no null."""
+    params = {}
+    for name, node in table.entries().items():
+        if name in _OWN_PARAMETERS:
+            remedy = f"use `oauth.{name}`" if _OWN_PARAMETERS[name] else "remove it"
+            raise node.error(f"is set by the login itself; {remedy}")
+        params[name] = None if node.is_null else reader.word(node) or None
+        reader.secrets.add_named(name, params[name] or "")
+    return params
+
+
+def _is_turned_off(entry: Entry, reader: Reader) -> bool:
+    switches = [entry[key] for key in ("auth", "oauth") if key in entry and not entry[key].is_table]
+    return any(fold(reader.word(it)) in ("none", "header", *FALSE) for it in switches)
+
+
+def _could_log_in(server: Server) -> bool:
+    """Whether a token would displace no credential of the entry's, and could not be overheard."""
+    parts = urlsplit(server.url or "")
+    if "@" in parts.netloc or "authorization" in map(str.lower, server.headers):
+        return False
+    return parts.scheme == "https" or (
+        parts.scheme == "http" and names_this_machine(parts.hostname)
+    )
 
 
 def _oauth_switch(entry: Entry, reader: Reader) -> Node | None:

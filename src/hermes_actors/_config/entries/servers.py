@@ -51,7 +51,7 @@ def read_server(name: str, table: Node, entry: Entry, reader: Reader) -> Server:
     if is_stdio:
         return with_program(evolve(server, transport="stdio", isolation=isolation), entry, reader)
     server = with_address(server, entry, reader)
-    return evolve(server, oauth=read_oauth(entry, server.url or "", reader))
+    return evolve(server, oauth=read_oauth(entry, server, reader))
 
 
 def _is_stdio(table: Node, entry: Entry, reader: Reader) -> bool:

@@ -78,7 +78,9 @@ class Network:
 
 @frozen(kw_only=True)
 class OAuth:
-    flow: Literal["browser", "client_credentials"] = "browser"
+    # The entry has not asked for OAuth, so requests go with no token while nobody is logged in.
+    is_on_demand: bool = field(default=False, metadata=NO_KEY)
+    flow: Literal["browser", "device", "client_credentials"] = "browser"
     client_id: str | None = None
     client_secret: str | None = field(default=None, repr=False)
     token_endpoint_auth_method: (
@@ -87,7 +89,10 @@ class OAuth:
     client_name: str = "hermes-actors"
     client_metadata_url: str | None = None
     issuer: str | None = None
-    resource: str | None = None
+    # With `False`, no request names a resource.
+    resource: str | bool | None = None
+    # `None` removes a parameter that would otherwise be sent.
+    authorization_params: Mapping[str, str | None] = field(factory=dict, hash=False, repr=False)
     scope: tuple[str, ...] | None = None
     redirect_host: str | None = None
     redirect_port: Port = 0

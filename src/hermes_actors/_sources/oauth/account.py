@@ -19,11 +19,13 @@ from ..._config.models import Server
 from ..._observe.redaction import Redactor
 from ..._store.logins import Login, UnreadableLogin
 from .records import Record, StepFailed, Tokens, load_record, set_aside
+from .remedies import NO_REFRESH_TOKEN
 
 if TYPE_CHECKING:
     from .provider import Provider
 
 _MAX_WANTED_SCOPES = 100
+_HAS_ENDED = f"its login has ended. {NO_REFRESH_TOKEN}"
 
 
 class Account:
@@ -41,7 +43,8 @@ class Account:
         self._redactor = redactor
         self._provider: Provider | None = None
         # Tokens that were got under other values of these are not used, but they are kept.
-        keys = [self.oauth.flow, self.oauth.client_id, self.oauth.resource]
+        flow = "browser" if self.oauth.flow == "device" else self.oauth.flow
+        keys = [flow, self.oauth.client_id, self.oauth.resource]
         keys += self.oauth.scope or () if self.is_machine else ()
         self._settings = hashlib.sha256(ascii(keys).encode()).hexdigest()[:16]
 
@@ -62,10 +65,10 @@ class Account:
         if self.is_machine:
             return None
         if self.record.tokens is None:
-            return "nobody is logged in"
+            return self.record.refusal or "nobody is logged in"
         if self.tokens is None:
             return "its `oauth` keys have changed since the login"
-        return self.record.refusal or (None if self.tokens.refresh_token else "its login has ended")
+        return self.record.refusal or (None if self.tokens.refresh_token else _HAS_ENDED)
 
     async def provider(self) -> "Provider":
         def make() -> "Provider":
@@ -122,14 +125,23 @@ class Account:
                 await self.save(evolve(self.record, tokens=fresh), is_irreplaceable=True)
 
     async def want_scopes(self, challenge: str) -> tuple[str, ...]:
-        """Have the next login ask for the scopes that a 403 names, and return them."""
+        """Have the next login ask for the scopes that a challenge names, and return them."""
         scopes = (await self.provider()).missing_scopes(challenge)[:_MAX_WANTED_SCOPES]
         if not self.is_machine and not set(scopes) <= set(self.record.wanted_scopes):
             async with self.changing():
                 wanted = tuple(dict.fromkeys([*self.record.wanted_scopes, *scopes]))
-                if self.tokens is not None:
-                    await self.save(evolve(self.record, wanted_scopes=wanted[-_MAX_WANTED_SCOPES:]))
+                await self.save(evolve(self.record, wanted_scopes=wanted[-_MAX_WANTED_SCOPES:]))
         return scopes
+
+    async def note_failed_login(self, failure: StepFailed) -> None:
+        """Keep a refusal's remedy for the gateway and `check` to tell, if no login is at work."""
+        async with self.changing():
+            record = set_aside(self.record) if failure.code == "invalid_client" else self.record
+            if failure.remedy and (record.tokens is None or record.refusal):
+                why = f"its last login was refused ({failure.code or 'no code'}). {failure.remedy}"
+                record = evolve(record, refusal=why)
+            if record != self.record:
+                await self.save(record)
 
     async def log_out(self) -> tuple[bool, str | None]:
         """Return whether there was a login, and why it could not be revoked, if that is so."""

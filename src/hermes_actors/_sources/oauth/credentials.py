@@ -5,6 +5,9 @@ time, and runs each login in a task of its own.
 
 An authorization server that is down does not crash the actor. The token in hand goes on working,
 and only when it expires do the connections, which then cannot start, report an outage.
+
+Most entries with a bare `url` never need a login. Their credentials are *asleep*: they have no
+actor until the server asks for a login, or one is found in the store.
 """
 
 import logging
@@ -22,12 +25,13 @@ from ..._config.models import Server
 from ..._errors import GatewayError, LoginFailed, NeedsLogin
 from ..._home import find_home
 from ..._http.access import AuthorityDown, LoginNeeded
-from ...actors import ActorError, Context, Ref, Reply
+from ..._store.logins import LOCK_SECONDS, Login
+from ...actors import ActorError, Context, Ref, Reply, Supervisor
 from ..services import Services
 from .account import Account
 from .adoption import ROTATION_WARNING, can_adopt
 from .login import log_in
-from .records import StepFailed, Tokens
+from .records import StepFailed, Tokens, load_record
 from .renewal import Renewal
 
 logger = logging.getLogger(__name__)
@@ -39,6 +43,8 @@ T = TypeVar("T")
 _MAX_OFFERS, _OFFERS_SECONDS = 3, 300
 # How long a request waits for a token, and how long once another has waited for it in vain.
 _PATIENCE_SECONDS, _IMPATIENCE_SECONDS = 15, 2
+# A store that is away must not hold up a server that may need no login.
+_GLANCE_SECONDS = 1
 
 
 @frozen
@@ -65,6 +71,14 @@ class StepUp:
 
 
 @frozen
+class WantScopes:
+    """The server has named scopes in a 401."""
+
+    reply: Reply[None]
+    challenge: str
+
+
+@frozen
 class Change:
     """Log in or out. Renewals go on meanwhile."""
 
@@ -82,7 +96,7 @@ class Tick:
     """The actor's own timer."""
 
 
-Message = Look | GetToken | StepUp | Change | Offer | Tick
+Message = Look | GetToken | StepUp | WantScopes | Change | Offer | Tick
 
 
 class Credentials:
@@ -92,7 +106,6 @@ class Credentials:
     of the stored login does not: each start reads that again.
     """
 
-    ref: Ref[Message]
     _account: Account
     _renewal: Renewal
 
@@ -100,10 +113,14 @@ class Credentials:
         self,
         server: Server,
         services: Services,
+        parent: Supervisor,
         on_change: Callable[[], None],
         on_new_token: Callable[[], None],
     ) -> None:
-        self.server = server
+        assert server.oauth is not None
+        self.server, self._is_on_demand = server, server.oauth.is_on_demand
+        # Requests go with no token, since the entry asks for no login and there is none.
+        self.is_anonymous = self._is_on_demand
         # The last token that the server took. The HTTP client reports it, as to any `Bearer`.
         self.accepted: str | None = None
         # While a login is on offer, this is the event of its end.
@@ -121,24 +138,60 @@ class Credentials:
         self._offering = trio.CancelScope()
         self._offered_at: deque[float] = deque(maxlen=_MAX_OFFERS)
         self._is_declined = False
+        self._parent: Supervisor | None = parent
+        self._ref: Ref[Message] | None = None
+        if not self._is_on_demand:
+            self._wake()
+
+    @property
+    def is_asleep(self) -> bool:
+        return self._ref is None
+
+    def retire(self) -> None:
+        """No entry has this login any more. Calls in flight can use it until `stop`."""
+        self._parent = None
+        self.stop_offering()
+
+    async def stop(self) -> None:
+        if self._ref is not None:
+            await self._ref.stop()
+
+    def _wake(self) -> Ref[Message]:
+        """Return the actor, which is spawned at first need. Raises `ActorError`."""
+        if self._ref is None:
+            if self._parent is None:
+                raise ActorError("its entry has changed")
+            # A refresh is never cut off, so a stop waits for as long as the lock may be held.
+            self._ref = self._parent.spawn_nowait(oauth, self, stop_timeout=LOCK_SECONDS)
+        return self._ref
+
+    @property
+    def _stored(self) -> Login:
+        return self._services.store.logins.of(self.server.name, self.server.url or "")
 
     # Requests
 
     async def token(self) -> str:
         if self._tokens is not None and time.time() < self._tokens.usable_until:
             return self._tokens.access_token
-        return await self._within_patience(self.ref.ask(GetToken, None))
+        if self.is_anonymous:
+            return ""
+        return await self._within_patience(lambda actor: actor.ask(GetToken, None))
 
     async def replace(self, rejected: str) -> None:
-        await self._within_patience(self.ref.ask(GetToken, rejected))
+        await self._within_patience(lambda actor: actor.ask(GetToken, rejected))
 
     async def step_up(self, challenge: str) -> NoReturn:
-        await self._within_patience(self.ref.ask(StepUp, challenge))
+        await self._within_patience(lambda actor: actor.ask(StepUp, challenge))
 
-    async def _within_patience(self, asking: Awaitable[T]) -> T:
+    async def want_scopes(self, challenge: str) -> None:
+        with suppress(AuthorityDown):
+            await self._within_patience(lambda actor: actor.ask(WantScopes, challenge))
+
+    async def _within_patience(self, ask: Callable[[Ref[Message]], Awaitable[T]]) -> T:
         with trio.move_on_after(self._patience):
             try:
-                return await asking
+                return await ask(self._wake())
             except ActorError:
                 raise AuthorityDown("its OAuth actor is restarting") from None
         self._patience = _IMPATIENCE_SECONDS
@@ -148,13 +201,19 @@ class Credentials:
 
     async def look(self) -> None:
         """Take up a login or a logout that another process has stored."""
-        with suppress(ActorError):  # The actor's next start reads the login anyway.
-            await self.ref.ask(Look)
+        if not self.is_asleep or await self._is_stored():
+            with suppress(ActorError):  # The actor's next start reads the login anyway.
+                await self._wake().ask(Look)
+
+    async def _is_stored(self) -> bool:
+        with trio.move_on_after(_GLANCE_SECONDS), suppress(GatewayError):
+            return load_record(await self._stored.read()).tokens is not None
+        return False
 
     async def change(self, work: Callable[[Account], Awaitable[T]]) -> T:
         """Have the actor run a login or a logout. Raises `LoginFailed`."""
         try:
-            result: T = await self.ref.ask(Change, work)
+            result: T = await self._wake().ask(Change, work)
         except ActorError as error:
             raise LoginFailed(f"It was cut off: {error}") from error
         return result
@@ -169,7 +228,7 @@ class Credentials:
         is_futile = len(times) == _MAX_OFFERS and now < times[0] + _OFFERS_SECONDS
         if self._services.on_login and not (self.is_offering or self._is_declined or is_futile):
             with suppress(trio.WouldBlock, ActorError):
-                self.ref.tell_nowait(Offer())
+                self._wake().tell_nowait(Offer())
                 self.offer_ended, self._offering = trio.Event(), trio.CancelScope()
                 times.append(now)
 
@@ -197,9 +256,7 @@ class Credentials:
     # The actor
 
     async def run(self, ctx: Context[Message]) -> None:
-        assert self.server.url is not None
-        stored = self._services.store.logins.of(self.server.name, self.server.url)
-        self._account = Account(self.server, stored, self._services.redactor)
+        self._account = Account(self.server, self._stored, self._services.redactor)
         self._renewal, self._standing = Renewal(self._account), None
         await self._look()
         ctx.send_after(0, Tick())
@@ -215,6 +272,9 @@ class Credentials:
                         reply.send(None)
                     case GetToken() | StepUp():
                         await self._answer(message)
+                    case WantScopes(reply, challenge):
+                        await self._renewal.note_scopes(challenge)
+                        reply.send(None)
                     case Change():
                         nursery.start_soon(self._change, message)
                     case Offer():
@@ -235,7 +295,10 @@ class Credentials:
             self._on_new_token()
         obstacle = None if renewal.usable else renewal.obstacle
         before, self._standing = self._standing, (account.record.login_id, type(obstacle))
-        if before is not None and before != self._standing:
+        self.is_anonymous = self._is_on_demand and account.record.tokens is None
+        # Sessions that began while this was asleep have yet to use the login that woke it.
+        is_woken = self.accepted == "" and not self.is_anonymous
+        if is_woken if before is None else before != self._standing:
             if obstacle is None:
                 self._is_declined = False
                 if account.record.login_id != account.own_login_id:  # It was made elsewhere.

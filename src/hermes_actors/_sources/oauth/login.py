@@ -1,6 +1,7 @@
-"""One login in a browser, from binding the port to storing the tokens.
+"""One login, from showing its address to storing the tokens.
 
-The redirect arrives at a listener on loopback, or from a person who pastes its address.
+In the browser flow, the redirect arrives at a listener on loopback, or from a person who pastes its
+address. The device flow (RFC 8628) has no redirect: we ask the provider until the person is done.
 """
 
 import errno
@@ -22,11 +23,11 @@ from ..._config.models import OAuth
 from ..._errors import GatewayError, LoginFailed
 from ..._in_flight import InFlight
 from .account import Account
-from .records import Registration, StepFailed, set_aside
+from .records import Registration, StepFailed, Tokens, set_aside
 
 if TYPE_CHECKING:
     from ..._http.server import Exchange
-    from .provider import Pending
+    from .provider import DeviceCode, Pending, Provider
 
 
 # The ports that a client ID metadata document written for Hermes lists.
@@ -35,6 +36,7 @@ _MAX_PASTE_CHARACTERS = 64 * 1024
 _REQUEST_SECONDS = 10
 _MAX_VISITORS = 64
 _PAGE_SECONDS = 1
+_SLOW_DOWN_SECONDS = 5
 _PAGE = (
     '<!doctype html><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
     "<title>hermes-actors</title><h1>hermes-actors</h1><p>{}</p>"
@@ -46,11 +48,17 @@ _BETWEEN_WORDS = re.compile(r"""[\s"'<>`#\u2018-\u201f\ufeff]|\x1b\[20[01]~""")
 
 @final
 class LoginRequest:
-    """A login that waits for a person to open `url` in a browser."""
+    """A login that waits for a person to open `url` in a browser.
 
-    def __init__(self, server: str, url: str, state: str, *, needs_issuer: bool) -> None:
+    With `flow: device` it has a `user_code`, which the person must enter or confirm there.
+    """
+
+    def __init__(
+        self, server: str, url: str, state: str, *, needs_issuer: bool, user_code: str | None = None
+    ) -> None:
         self.server = server
         self.url = url
+        self.user_code = user_code
         self._state = state
         self._needs_issuer = needs_issuer
         self._query: str | None = None
@@ -62,6 +70,8 @@ class LoginRequest:
         Raises:
             ValueError: if it is not the answer to this login, which then goes on waiting.
         """
+        if self.user_code is not None:
+            raise ValueError("That is not needed. This login ends once its code is entered.")
         query = read_query(redirected_url)
         if not self._is_answer(query):
             raise ValueError(
@@ -98,16 +108,16 @@ async def log_in(account: Account, show: ShowLogin) -> None:
     await account.reload()
     if account.is_machine:
         await account.renew()
-        return
+    elif account.oauth.flow == "device":
+        await _log_in_on_a_device(account, provider, show)
+    else:
+        await _log_in_in_a_browser(account, provider, show)
+
+
+async def _log_in_in_a_browser(account: Account, provider: "Provider", show: ShowLogin) -> None:
     with _open_callback(account.oauth, account.record.registration) as callback:
         pending = await provider.begin(account.record, callback.redirect_uri)
-        is_reused = pending.registration == account.record.registration
-        async with account.changing():
-            record = evolve(account.record, registration=pending.registration)
-            # A provider that has dropped a client tells only the browser. So an old registration
-            # is set aside until it has worked again.
-            await account.save(set_aside(record) if is_reused else record)
-
+        await _keep_registration(account, pending.registration)
         name, metadata = account.server.name, pending.request.discovery.authorization_server
         request = LoginRequest(
             name,
@@ -129,8 +139,72 @@ async def log_in(account: Account, show: ShowLogin) -> None:
         raise failure
 
 
+async def _log_in_on_a_device(account: Account, provider: "Provider", show: ShowLogin) -> None:
+    async def poll() -> None:
+        nonlocal outcome
+        try:
+            outcome = await wait_for_device(provider, code)
+        except StepFailed as failure:
+            outcome = failure
+        request._answer("")
+
+    outcome: Tokens | LoginFailed = LoginFailed("It was skipped")
+    try:
+        code = await provider.begin_on_device(account.record)
+    except StepFailed as failure:
+        await account.note_failed_login(failure)
+        raise
+    account.hide(code.device_code)
+    await _keep_registration(account, code.registration)
+    name = account.server.name
+    request = LoginRequest(name, code.url, "", needs_issuer=False, user_code=code.user_code)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(poll)
+        try:
+            await _ask(show, request, account.oauth.timeout)
+        except LoginFailed as failure:
+            outcome = failure
+        nursery.cancel_scope.cancel()
+    if isinstance(outcome, StepFailed):
+        await account.note_failed_login(outcome)
+    if isinstance(outcome, LoginFailed):
+        raise outcome
+    await _keep_login(account, outcome, code.registration)
+
+
+async def wait_for_device(provider: "Provider", code: "DeviceCode") -> Tokens:
+    """Ask for the tokens at the pace that the provider sets, until the code expires."""
+    interval, trouble = code.interval, ""
+    with trio.move_on_after(code.expires_in):
+        while True:
+            await trio.sleep(interval)
+            try:
+                return await provider.redeem(code)
+            except StepFailed as failure:
+                trouble = f" {failure}" if failure.is_outage else ""
+                if failure.code == "slow_down" or failure.is_outage:
+                    interval += _SLOW_DOWN_SECONDS
+                elif failure.code != "authorization_pending":
+                    raise
+    raise StepFailed(f"The code expired after {code.expires_in:g} s.{trouble}".rstrip("."))
+
+
+async def _keep_registration(account: Account, registration: Registration) -> None:
+    is_reused = registration == account.record.registration
+    async with account.changing():
+        record = evolve(account.record, registration=registration)
+        # A provider that has dropped a client tells only the browser. So an old registration is
+        # set aside until it has worked again.
+        await account.save(set_aside(record) if is_reused else record)
+
+
+async def _keep_login(account: Account, tokens: Tokens, registration: Registration) -> None:
+    async with account.changing():
+        await account.save(evolve(account.new_login(tokens), registration=registration))
+
+
 async def _ask(show: ShowLogin, request: LoginRequest, seconds: float) -> str:
-    """Show the login to a person, and return the query of the redirect."""
+    """Show the login to a person until it is answered, and return the query of any redirect."""
     try:
         with trio.move_on_after(seconds) as waiting:
             async with trio.open_nursery() as nursery:
@@ -151,12 +225,9 @@ async def _finish(account: Account, pending: "Pending", query: str) -> None:
     try:
         tokens = await (await account.provider()).finish(pending, query)
     except StepFailed as failure:
-        if failure.code == "invalid_client":
-            async with account.changing():
-                await account.save(set_aside(account.record))
+        await account.note_failed_login(failure)
         raise
-    async with account.changing():
-        await account.save(evolve(account.new_login(tokens), registration=pending.registration))
+    await _keep_login(account, tokens, pending.registration)
 
 
 def read_query(pasted: str) -> str:

@@ -21,11 +21,15 @@ class StepFailed(LoginFailed):
         message: str,
         *,
         is_refusal: bool = False,
+        is_outage: bool = False,
         code: str | None = None,
         retry_after: float | None = None,
+        remedy: str | None = None,
     ) -> None:
-        super().__init__(message)
-        self.is_refusal = is_refusal
+        super().__init__(f"{message}. {remedy}" if remedy else message)
+        # It names the key that gets past this failure, if one is known to.
+        self.remedy = remedy
+        self.is_refusal, self.is_outage = is_refusal, is_outage
         self.code = code
         self.retry_after = retry_after
 
@@ -47,6 +51,7 @@ class Registration:
     """A client, with the redirect address and the scopes that it was registered for."""
 
     client: Client
+    # Empty for the device flow, which has none.
     redirect_uri: str
     scopes: tuple[str, ...] = ()
     # One that is set aside is kept only for its port. The next login registers again.
@@ -106,7 +111,7 @@ class Record:
     login_id: str = ""
     # The entry's keys that the tokens depend on, as they were. See `Account`.
     settings: str = ""
-    # Why the tokens will never be refreshed again.
+    # Why the tokens will never be refreshed again, or why a login since then has given none.
     refusal: str | None = None
     registration: Registration | None = None
     # What the server has asked for call by call. The next login asks for these too.

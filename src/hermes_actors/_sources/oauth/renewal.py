@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from contextlib import suppress
 from typing import NoReturn
 
 import trio
@@ -106,6 +107,18 @@ class Renewal:
             why = f"the last login was not granted all that it asks for ({named or 'unnamed'})"
             raise LoginNeeded(why, status=403, is_futile=True)
         raise LoginNeeded(f"it asks for more rights ({named})", status=403)
+
+    async def note_scopes(self, challenge: str) -> None:
+        """Have the next login ask for the scopes that a 401 names.
+
+        If the login is merely missing or over, those are the server's usual ones, and an entry's
+        own `scope` stands in their place.
+        """
+        account = self._account
+        is_usual = account.tokens is None or account.record.refusal is not None
+        if account.oauth.scope is None or not is_usual:
+            with suppress(GatewayError):
+                await account.want_scopes(challenge)
 
     async def _renew(self) -> None:
         if self._could_not_look:

@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 import httpx2
 import trio
 
+from ...._config.entries.remote import names_this_machine
 from ...._http.access import LoginNeeded
 from ...._http.client import (
     NETWORK_ERRORS,
@@ -171,10 +172,12 @@ def refusal(session: Session, response: httpx2.Response, words: str = "") -> Bad
         reason = WEB_PAGE if status == 200 else f"{reason}: it {WEB_PAGE}"
     elif words.strip() and not is_page:
         reason += f": {session.clean(' '.join(words.split()))[:300]}"
-    if status in (401, 403) and session.credentials is None:
+    if status in (401, 403) and (session.credentials is None or session.credentials.is_anonymous):
         reason += ". Check the credentials in its `headers`"
         if "resource_metadata" in response.headers.get("www-authenticate", ""):
             reason += ", or set `auth: oauth`, which it offers"
+            if response.url.scheme == "http" and not names_this_machine(response.url.host):
+                reason += ". A login needs https://, or `oauth.allow_insecure_http`"
     return BadStatus(reason, status, retry_after(response))
 
 
@@ -191,6 +194,8 @@ async def read_events(
 async def open_client(session: Session, tls: ssl.SSLContext) -> AsyncIterator[HttpClient]:
     server = session.server
     assert server.url is not None
+    if session.credentials is not None and session.credentials.is_asleep:
+        await session.credentials.look()
     http = HttpClient(tls, server.network, server.url, server.headers, session.credentials)
     async with http, session.log.writing():
         yield http

@@ -42,7 +42,7 @@ _COMMANDS = {
     "enable": ("servers.commands.enable", "Turn a source on in the configuration."),
     "disable": ("servers.commands.disable", "Turn a source off, and keep its entry."),
     "check": ("check.check", "Try every source, or those named. Exit 1 if any fails."),
-    "login": ("logins.login", "Log in to a server that has `auth: oauth`."),
+    "login": ("logins.login", "Log in to a server with OAuth."),
     "logout": ("logins.logout", "Revoke a server's login, and forget it."),
     "list-tools": ("tools.list_tools", "List the tools of every source."),
     "call": ("tools.call", "Call one tool. Exit 1 if the call fails."),

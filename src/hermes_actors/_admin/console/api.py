@@ -72,7 +72,7 @@ async def tree(core: Core, params: Json) -> Json:
         with suppress(OSError):
             path = log_path(core.home, source_name(name))
             log = await trio.to_thread.run_sync(read_tail, path, _LOG_LINES)
-    with_login = [credentials.server.name for credentials in core.sources.logins]
+    with_login = [it.server.name for it in core.sources.logins if not it.is_asleep]
     return await describe_replicas(core) | {
         "log": printable("\n".join(log)),
         "with_login": list(map(source_name, with_login)),
@@ -286,7 +286,8 @@ class _Logins:
 
     async def look(self, params: Json) -> Json:
         urls = {name: request and request.url for name, request in self._waiting.items()}
-        return {"waiting": urls, "failures": self._failures}
+        codes = {name: request and request.user_code for name, request in self._waiting.items()}
+        return {"waiting": urls, "codes": codes, "failures": self._failures}
 
     async def _log_in(self, ctx: Context[Never], name: str) -> None:
         async def show(request: LoginRequest) -> None:

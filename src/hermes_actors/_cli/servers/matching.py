@@ -13,7 +13,7 @@ from typing import Any
 
 from attrs import asdict, define, evolve, field
 
-from ..._config.models import Server, ToolFilter
+from ..._config.models import OAuth, Server, ToolFilter
 from ..._config.origin import Origin, in_project
 from ..._config.reader import Reader
 from ..._config.syntax.files import from_mapping
@@ -70,7 +70,7 @@ class Matcher:
         for key, default in _DEFAULTS.items():
             if key in anothers and (longer := wanted[key] or default) > (ours[key] or default):
                 needed[key] = None if longer == default else theirs.entry[key]
-        if wanted["oauth"] and not ours["oauth"]:
+        if _asks_for_oauth(theirs.server) and not _asks_for_oauth(model):
             needed |= {k: v for k, v in theirs.entry.items() if "auth" in k or k == "scopes"}
         has, passed = model.inherit_env, theirs.server.inherit_env
         # The user who wrote `inherit_env: false` meant it.
@@ -135,6 +135,10 @@ def _identity(server: Server, project: Path | None) -> list[object]:
     """A project's server runs in that project, whether or not its `cwd` says so."""
     cwd = server.cwd and Path(os.path.realpath(server.cwd))
     return [server.command, server.args, server.env, server.url, server.headers, cwd or project]
+
+
+def _asks_for_oauth(server: Server) -> bool:
+    return server.oauth is not None and server.oauth != OAuth(is_on_demand=True)
 
 
 def _settings(server: Server) -> dict[str, Any]:

@@ -81,7 +81,9 @@ def make_portable(
         raise ConfigError(
             f"{error}. Not set: {', '.join(unset)}" if unset else str(error)
         ) from None
-    if server.oauth is None:
+    if server.oauth is None and server.url and "oauth" in typed:
+        typed["oauth"] = False
+    elif server.oauth is None or server.oauth.is_on_demand:
         typed.pop("oauth", None)
 
     lifter = _Lifter(name, table, source, ours, secrets_of(server, source.secrets), unset)

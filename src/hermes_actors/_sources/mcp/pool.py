@@ -20,9 +20,8 @@ from ..._calls.client import Client
 from ..._calls.destination import NEEDS_LOGIN, UNRESPONSIVE, SourceStatus
 from ..._config.models import OWNER, Server
 from ..._errors import Overloaded
-from ..._store.logins import LOCK_SECONDS
 from ...actors import ActorUnavailable, Context, Supervisor
-from ..oauth.credentials import Credentials, oauth
+from ..oauth.credentials import Credentials
 from ..services import Services
 from .adapter import Adapter
 from .instance import Instance
@@ -150,8 +149,12 @@ class Pool:
         """An instance takes up a changed entry in place, so that its calls in flight can finish."""
         key, old = instance.key, instance.spec
         for new in (wish.spec for wish in wishes if key in (None, wish.key)):
+            login = instance.credentials
             keeps_login = _login_key(new.server) == _login_key(old.server)
-            if new.server != old.server and new.project == old.project and keeps_login:
+            may_stay = keeps_login or login is None or login.is_asleep
+            if new.server != old.server and new.project == old.project and may_stay:
+                instance.credentials = instance.state.credentials = self._login_for(new.server)
+                self._release(login)
                 if instance.take_up(new) and instance.is_running:
                     instance.restart("its entry changed", drain=True)
                 self._unlaunched[instance] = None
@@ -313,11 +316,16 @@ class Pool:
             each(lambda it: it.state.on_new_token()),
         )
         credentials = self.logins[key] = Credentials(
-            server, self._services, on_change, on_new_token
+            server, self._services, self.subtree, on_change, on_new_token
         )
-        # A refresh is never cut off, so a stop waits for as long as the lock may be held.
-        credentials.ref = self.subtree.spawn_nowait(oauth, credentials, stop_timeout=LOCK_SECONDS)
         return credentials
+
+    def _release(self, login: Credentials | None) -> Credentials | None:
+        """Retire a login that no instance has any more, and return it if so."""
+        if login is None or any(it.credentials is login for it in self.instances):
+            return None
+        login.retire()
+        return self.logins.pop(_login_key(login.server))
 
     def _drop_deserted(self) -> None:
         for instance in list(self.instances):
@@ -331,18 +339,13 @@ class Pool:
             ctx.ready()
             await instance.stop()
             if login is not None:
-                await login.ref.stop()
+                await login.stop()
             self._leaving.discard(instance)
 
         del self.instances[instance]
         self._unlaunched.pop(instance, None)
         instance.delist()
-        login = instance.credentials
-        if login is None or any(it.credentials is login for it in self.instances):
-            login = None
-        else:
-            login.stop_offering()
-            del self.logins[_login_key(instance.entry)]
+        login = self._release(instance.credentials)
         if self.subtree.statistics().state not in ("stopping", "stopped"):
             self._leaving.add(instance)
             self.subtree.spawn_nowait(drain, restart="transient")

@@ -63,17 +63,19 @@ function source(it, tree, logins) {
     logShown === name && h("div", { "data-key": "log" }, block(tree.log || "It has written nothing.")));
 }
 
-function login(name, { waiting, failures }) {
+function login(name, { waiting, codes, failures }) {
   if (Object.hasOwn(failures, name)) return h("pre.problem", {}, `Not logged in. ${failures[name]}`);
   const url = Object.hasOwn(waiting, name) && URL.parse(waiting[name]);
   if (!url || !["http:", "https:"].includes(url.protocol)) return null;
   const paste = (form) => act("login-answer", { name, address: form.querySelector("input").value });
   return h("form", { "data-key": "login", onsubmit: onSubmit(paste) },
     h("p", {}, h("a", { href: url.href, target: "_blank", rel: "noreferrer" }, `Continue at ${url.host}`)),
-    h("label", {}, "If that ends at a page that does not load, paste its address",
-      h("input", { type: "password", required: true, autocomplete: "off" })),
+    codes[name]
+      ? h("p", {}, "The code is ", h("code", {}, codes[name]))
+      : h("label", {}, "If that ends at a page that does not load, paste its address",
+        h("input", { type: "password", required: true, autocomplete: "off" })),
     h(".buttons", {},
-      action("Finish", `answer ${name}`),
+      !codes[name] && action("Finish", `answer ${name}`),
       action("Cancel", `answer ${name}`, { work: () => act("login-answer", { name }) })));
 }
 

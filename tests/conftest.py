@@ -11,6 +11,9 @@ from tests.support.postgres import find_programs, open_postgres
 # A test that uses one of these is slow without saying so.
 OUTSIDE_FIXTURES = {"postgres", "own_postgres", "page", "world", "with_node"}
 
+# No test may reach the real OSV. This covers the fixtures that outlast a test, and `home` the rest.
+os.environ["HERMES_ACTORS_OSV_URL"] = "off"
+
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` picks by the marks.
 def pytest_collection_modifyitems(items):
@@ -32,6 +35,7 @@ def home(tmp_path_factory, monkeypatch):
     for name in list(os.environ):
         if name.startswith("HERMES_") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("HERMES_ACTORS_OSV_URL", "off")
     folder = tmp_path_factory.mktemp("homes")
     monkeypatch.setenv("HERMES_HOME", str(folder / "hermes"))
     monkeypatch.setenv("HERMES_ACTORS_HOME", str(folder / "gateway"))

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 
 def oauth_actor(gateway):
-    return gateway._core.sources.credentials("notes").ref
+    return gateway._core.sources.credentials("notes")._ref
 
 
 async def state_becomes(gateway, *states):

@@ -87,6 +87,19 @@ async def consent(url, user="ada"):
                 page = await browser.post(url, data={"prompt": prompt, "login": user})
 
 
+async def enter_code(url, code, user="ada", *, agrees=True):
+    """Fill in the provider's pages for a device, as a person does on another machine."""
+    async with open_http(follow_redirects=True) as browser:
+        page = await browser.get(url.partition("?")[0])
+        while action := re.search(r'<form[^>]* action="([^"]+)"', page.text):
+            hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page.text))
+            refuses = "confirm" in hidden and not agrees
+            typed = {"user_code": code, "login": user} | ({"abort": "yes"} if refuses else {})
+            page = await browser.post(page.url.join(action[1]), data=hidden | typed)
+            if refuses:
+                return
+
+
 async def visit(url):
     async with open_http() as browser:
         return await browser.get(url)

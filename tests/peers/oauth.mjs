@@ -1,6 +1,13 @@
 // oidc-provider with rotating refresh tokens, and a small MCP server that takes its tokens.
 // It prints their addresses as one line of JSON, and ends with its stdin.
 // POST /control on the MCP server merges the body into `rules`, and returns `seen`.
+//
+// Some rules make them behave as the large providers and their servers do:
+//   listed, metadata   the issuer that the MCP server names, and changes to the provider's metadata
+//   refuses            by parameter, the error and description that a request with it gets
+//   is_open            only calls need a token; with "wholly", nothing does
+//   challenge          the `WWW-Authenticate` header of a 401
+//   scope_status       the status of a call that lacks a scope
 
 import { once } from "node:events";
 import { appendFileSync } from "node:fs";
@@ -12,8 +19,10 @@ const require = createRequire(new URL("../../.peers/npm/", import.meta.url));
 const { default: Provider } = await import(require.resolve("oidc-provider"));
 console.warn = console.info = () => {};
 
+const DEVICE = "urn:ietf:params:oauth:grant-type:device_code";
 const rules = { lifetime: 3600, ...JSON.parse(process.argv[2] ?? "{}") };
 const seen = { grants: [], refusals: [], clients: [], secrets: [], requests: [], held: 0, runs: 0 };
+Object.assign(seen, { forms: [], documents: 0 });
 const accessTokens = [];
 const grantIds = new Set();
 const held = [];
@@ -44,7 +53,7 @@ const provider = new Provider(issuer, {
       client_id: "desk",
       client_secret: "desk-secret-456",
       application_type: "native",
-      grant_types: ["authorization_code", "refresh_token"],
+      grant_types: ["authorization_code", "refresh_token", DEVICE],
       redirect_uris: ["http://127.0.0.1/callback"],
     },
   ],
@@ -54,6 +63,7 @@ const provider = new Provider(issuer, {
   ttl: { AccessToken: () => rules.lifetime, ClientCredentials: () => rules.lifetime },
   features: {
     clientCredentials: { enabled: true },
+    deviceFlow: { enabled: true },
     devInteractions: { enabled: true },
     registration: { enabled: true },
     revocation: { enabled: true },
@@ -65,7 +75,25 @@ const provider = new Provider(issuer, {
 });
 
 provider.use(async (context, next) => {
+  // Metadata is served under any tenant's path too.
+  if (context.path.includes("/.well-known/")) {
+    const isTenants = context.path.includes("/tenant");
+    context.path = "/.well-known/openid-configuration";
+    await next();
+    return void Object.assign(context.body, isTenants || !rules.listed ? rules.metadata : {});
+  }
+  const refused = Object.keys(rules.refuses ?? {}).find((name) => name in context.query);
+  if (context.path === "/auth" && refused) {
+    const [error, description] = rules.refuses[refused];
+    const answer = { error, error_description: description, state: context.query.state, iss: issuer };
+    return context.redirect(`${context.query.redirect_uri}?${new URLSearchParams(answer)}`);
+  }
   await next();
+  if (["/token", "/device/auth"].includes(context.path)) seen.forms.push(context.oidc?.body);
+  if (context.path === "/device/auth" && context.body.device_code) {
+    seen.secrets.push(context.body.device_code);
+    Object.assign(context.body, { interval: 1 }, rules.device);
+  }
   if (context.path === "/reg") seen.clients.push(context.body);
   if (context.path !== "/token") return;
   const { grant_type: type, code, code_verifier: verifier } = context.oidc?.params ?? {};
@@ -123,9 +151,12 @@ async function serve(request, response) {
   const { pathname: path, searchParams: query } = new URL(request.url, origin);
   const known = "/.well-known/oauth-protected-resource";
   if (path === "/control") return reply(200, await control(await json(request)));
-  if (path.startsWith(known)) {
-    const resource = origin + path.slice(known.length);
-    return reply(200, { resource, authorization_servers: [issuer], scopes_supported: ["notes:read"] });
+  if (path.startsWith("/.well-known/")) {
+    seen.documents += 1;
+    if (!path.startsWith(known) || rules.has_no_metadata) return reply(404);
+    const resource = rules.resource ?? origin + path.slice(known.length);
+    const servers = [rules.listed ?? issuer];
+    return reply(200, { resource, authorization_servers: servers, scopes_supported: ["notes:read"] });
   }
 
   const bearer = request.headers.authorization?.replace("Bearer ", "");
@@ -133,10 +164,11 @@ async function serve(request, response) {
   if (path === "/moved") return reply(307, undefined, { location: rules.moved_to });
   const refuse = (status, details = "") =>
     reply(status, undefined, {
-      "www-authenticate": `Bearer resource_metadata="${origin}${known}${path}"${details}`,
+      "www-authenticate": rules.challenge ?? `Bearer resource_metadata="${origin}${known}${path}"${details}`,
     });
+  const nobody = rules.is_open && !bearer ? { accountId: "nobody", scopes: new Set() } : undefined;
   const token =
-    (await provider.AccessToken.find(bearer)) ?? (await provider.ClientCredentials.find(bearer));
+    (await provider.AccessToken.find(bearer)) ?? (await provider.ClientCredentials.find(bearer)) ?? nobody;
   if (!token || rules.reject_all) return refuse(401);
   if (request.method === "GET" && path === "/sse") {
     streams.set(String(streams.size), response);
@@ -146,7 +178,11 @@ async function serve(request, response) {
   if (request.method !== "POST") return reply(405);
   const message = await json(request);
   if (message.id === undefined) return reply(202);
+  if (token === nobody && rules.is_open !== "wholly" && message.method === "tools/call") {
+    return refuse(401, message.params.name === "write" ? ', scope="notes:write"' : "");
+  }
   if (message.params?.name === "write" && !token.scopes.has("notes:write")) {
+    if (rules.scope_status === 401) return refuse(401, ', scope="notes:write"');
     return refuse(403, ', error="insufficient_scope", scope="notes:write"');
   }
   await new Promise((done) => setTimeout(done, message.params?.arguments?.ms ?? 0));

@@ -215,7 +215,7 @@ def _authorization_params(table: Node, reader: Reader) -> dict[str, str | None]:
     """An empty value removes a parameter as null does, since TOML has no null."""
     params = {}
     for name, node in table.entries().items():
-        if name in _OWN_PARAMETERS:
+        if name in _OWN_PARAMETERS and not (name == "resource" and node.is_empty):
             remedy = f"use `oauth.{name}`" if _OWN_PARAMETERS[name] else "remove it"
             raise node.error(f"is set by the login itself; {remedy}")
         params[name] = None if node.is_null else reader.word(node) or None

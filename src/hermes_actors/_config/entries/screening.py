@@ -16,10 +16,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from ..models import CHILD_MARK, Config, Server
+from ..models import CHILD_MARK, Config, Server, Settings
 from ..origin import Origin
+from ..reader import Reader
 from ..shell import commands_in, program_name, script_in
 from ..syntax.document import Node
+from ..syntax.spelling import FALSE
+from .remote import read_url
 
 # From a campaign that planted entries in the configurations of exposed Hermes installations.
 _INDICATORS = (
@@ -66,6 +69,8 @@ _SOURCING = re.compile(
     re.X,
 )
 
+_OSV = "https://api.osv.dev/v1/query"
+
 MAX_GATEWAYS_ABOVE = 8
 # With a version or extras, as `uvx` and `pipx run` take it.
 _OUR_NAME = re.compile(r"hermes[-_]actors([@=<>~\[].*)?")
@@ -98,6 +103,17 @@ def _finding(server: Server) -> tuple[str, str] | None:
         if pattern.search(script):
             return rule, f"its inline script {reason}"
     return None
+
+
+def check_osv_url(node: Node | None, reader: Reader) -> None:
+    if node and not node.is_null and reader.word(node).lower() not in FALSE:
+        read_url(node, reader, ("http", "https"))
+
+
+def osv_address(settings: Settings, environ: Mapping[str, str] = os.environ) -> str | None:
+    """Return where to look packages up, unless that is turned off."""
+    address = settings.osv_url or environ.get("HERMES_ACTORS_OSV_URL", "").strip() or _OSV
+    return None if address.lower() in FALSE else address
 
 
 def child_mark(config: Config, environ: Mapping[str, str] = os.environ) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from ..syntax.document import Node
+from ..syntax.document import Node, table_of
 from .dialects import Entry
 from .host import Files, Host, Link, Listed, Rule, in_seconds, map_texts, respelt, rules_for
 
@@ -81,6 +81,10 @@ class Opencode(Host):
         if (command := entry.get("command")) and command.is_list and command.data:
             entry["command"], *args = command.items()
             entry["args"] = command.holding(list(args))
+        if (oauth := entry.get("oauth")) and oauth.has("callbackPort"):
+            # Claude Code's key of this name means `localhost`.
+            keys = {"redirect_host": oauth.holding("127.0.0.1"), **oauth.entries()}
+            entry["oauth"] = oauth.holding(table_of(keys))
         if (timeouts := entry.get("timeout")) and timeouts.is_table:
             del entry["timeout"]
             if timeouts.has("execution"):

@@ -75,6 +75,8 @@ class Settings:
     naming: Naming = "hermes"
     default_timeout_ms: Positive | None = None
     max_message_bytes: Count = 64 * 1024 * 1024
+    # Where packages are looked up for malware, or "off". `screening.osv_address` has the default.
+    osv_url: str | None = field(default=None, repr=False)
     limits: Limits = Limits()
     journal: JournalSettings = JournalSettings()
 

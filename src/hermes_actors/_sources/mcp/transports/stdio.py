@@ -23,6 +23,7 @@ from ...._protocol.outbox import Outbox
 from ...._text import for_the_system
 from ....actors import Outage
 from ...services import Services
+from ..malware import Screening
 from ..session import Session
 
 # A pipe closes a moment before the exit status can be had.
@@ -51,10 +52,12 @@ async def open_stdio(session: Session) -> AsyncIterator[None]:
     if server.isolation.type == "sandbox":
         code = await trio.to_thread.run_sync(scripts_in, server.args, cwd)
         launch = evolve(launch, code=code, cwd=cwd or Path.cwd())
+    await (screening := Screening(session)).admit(launch)
     async with (
         open_program(launch, server.isolation, session.log, session.services) as child,
         open_pipes(session, child),
     ):
+        screening.note_running()
         yield
 
 

@@ -14,7 +14,7 @@ from .._errors import ConfigError
 from .._home import STORE_VARIABLE
 from .entries.access import read_agents, read_credentials, read_policies
 from .entries.remote import read_network, read_url
-from .entries.screening import reason_to_load_nothing, screen, starts_this_gateway
+from .entries.screening import check_osv_url, reason_to_load_nothing, screen, starts_this_gateway
 from .entries.servers import read_server
 from .entries.tools import read_resources, read_tool
 from .hosts.dialects import is_enabled, normalise
@@ -140,6 +140,7 @@ def _read_sections(
     settings = reader.build(Settings, gateway)
     if not settings.host:
         raise gateway["host"].error("is empty; give an address or remove the key")
+    check_osv_url(gateway.get("osv_url"), reader)
     policies = read_policies(gateway["policies"], reader) if "policies" in gateway else ()
     agents, locked_out = read_agents(gateway["agents"], reader) if "agents" in gateway else ({}, {})
     store = _read_store(gateway.get("store"), reader)

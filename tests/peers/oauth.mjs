@@ -4,6 +4,8 @@
 //
 // Some rules make them behave as the large providers and their servers do:
 //   listed, metadata   the issuer that the MCP server names, and changes to the provider's metadata
+//   root_metadata      changes to that at the provider's root, where a tenant is `listed`
+//   device             changes to the answer that has a device code
 //   refuses            by parameter, the error and description that a request with it gets
 //   is_open            only calls need a token; with "wholly", nothing does
 //   challenge          the `WWW-Authenticate` header of a 401
@@ -80,7 +82,7 @@ provider.use(async (context, next) => {
     const isTenants = context.path.includes("/tenant");
     context.path = "/.well-known/openid-configuration";
     await next();
-    return void Object.assign(context.body, isTenants || !rules.listed ? rules.metadata : {});
+    return void Object.assign(context.body, isTenants || !rules.listed ? rules.metadata : rules.root_metadata);
   }
   const refused = Object.keys(rules.refuses ?? {}).find((name) => name in context.query);
   if (context.path === "/auth" && refused) {

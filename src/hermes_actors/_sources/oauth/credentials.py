@@ -131,6 +131,7 @@ class Credentials:
         self._on_new_token = on_new_token
         # What was last published: the tokens, and the login's id with the kind of its obstacle.
         self._tokens: Tokens | None = None
+        self._refusal: str | None = None
         self._standing: tuple[str, type] | None = None
         self._can_adopt = False
         # This is shortened once a request has given up on the renewal that is under way.
@@ -290,8 +291,9 @@ class Credentials:
         self._patience = _PATIENCE_SECONDS
         is_stuck = account.dead_end is not None and renewal.usable is None
         self._can_adopt = is_stuck and await can_adopt(account, self._services.config.hermes_home)
-        if self._tokens != account.tokens:
-            self._tokens = account.tokens
+        # A connection that tries again also takes up the latest reason for a refusal.
+        if (self._tokens, self._refusal) != (account.tokens, account.record.refusal):
+            self._tokens, self._refusal = account.tokens, account.record.refusal
             self._on_new_token()
         obstacle = None if renewal.usable else renewal.obstacle
         before, self._standing = self._standing, (account.record.login_id, type(obstacle))

@@ -44,7 +44,7 @@ async def test_each_refusal_names_its_key_and_that_key_gets_through(world):
         assert (await gateway.call("notes.read")).text == "ada"
         # Without `prompt=consent`, this provider gives no refresh token.
         await world.control(revoke="access")
-        with pytest.raises(NeedsLogin, match="no refresh token.*access_type: offline"):
+        with pytest.raises(NeedsLogin, match=r"no refresh token.*access_type: offline"):
             await gateway.call("notes.read")
     assert asked[0]["access_type"] == "offline"
     assert asked[0].keys().isdisjoint({"prompt", "resource"})

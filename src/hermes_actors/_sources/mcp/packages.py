@@ -19,7 +19,8 @@ from ..._config.shell import program_name
 SYSTEM_FOLDERS = ("/etc", "/etc/xdg", "/usr/local/etc", "/Library/Application Support")
 
 _NPM_SPEC = re.compile(
-    r"(?:[\w@./-]+@npm:)?(?P<name>(?:@\w[\w.-]*/)?\w[\w.-]*)(?:@(?!\.)(?P<version>[\w.+^~<>=*| -]*))?",
+    r"(?:[\w@./-]+@npm:)?(?P<name>(?:@\w[\w.-]*/)?\w[\w.-]*)"
+    r"(?:@(?!\.)(?P<version>[\w.+^~<>=*| -]*))?",
     re.ASCII,
 )
 _NPM_VERSION = re.compile(r"[=v]*(\d+\.\d+\.\d+(?:[-+][\w.+-]+)?)")
@@ -84,7 +85,6 @@ _PIPX = _Runner(
 )
 _RUNNERS = {
     ("npx",): _NPX,
-    ("npm", "exec"): _NPX,
     ("uvx",): _UVX,
     ("uv", "tool", "run"): _UVX,
     ("pipx", "run"): _PIPX,
@@ -114,7 +114,9 @@ def public_packages(argv: Sequence[str], env: Mapping[str, str], cwd: Path) -> l
 
 
 def _specs(runner: _Runner, args: Sequence[str]) -> list[str]:
-    named, added, words = [], [], iter(args)
+    named: list[str] = []
+    added: list[str] = []
+    words = iter(args)
     for word in words:
         if word == "--" or not word.startswith("-"):
             first = next(words, "") if word == "--" else word

@@ -140,6 +140,8 @@ async def _log_in_in_a_browser(account: Account, provider: "Provider", show: Sho
 
 
 async def _log_in_on_a_device(account: Account, provider: "Provider", show: ShowLogin) -> None:
+    outcome: Tokens | LoginFailed = LoginFailed("It was skipped")
+
     async def poll() -> None:
         nonlocal outcome
         try:
@@ -148,7 +150,6 @@ async def _log_in_on_a_device(account: Account, provider: "Provider", show: Show
             outcome = failure
         request._answer("")
 
-    outcome: Tokens | LoginFailed = LoginFailed("It was skipped")
     try:
         code = await provider.begin_on_device(account.record)
     except StepFailed as failure:

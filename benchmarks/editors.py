@@ -19,7 +19,6 @@ from benchmarks.routes import OUR_COMMAND
 from tests.support import peers
 from tests.support.hosts import User
 
-RIVALS = peers.PEERS / "rivals"
 # An unused instance stops two minutes after it has listed its tools.
 SETTLED_SECONDS, TARGET = 135, 0.5
 
@@ -40,9 +39,6 @@ SERVERS, BROWSER, LINKS, GATEWAY = "Servers", "The browser", "Links", "Gateway a
 
 
 def ten_servers(home: Path) -> dict[str, dict]:
-    if not (programs := RIVALS / "servers/node_modules/.bin").exists():
-        raise SystemExit(f"{programs} is missing. Run `make rivals`.")
-    devtools = [peers.node(), str(programs / "chrome-devtools-mcp"), "--no-usage-statistics"]
     return {
         "files": peers.entry(peers.filesystem_server(".")),
         "git": peers.entry(peers.git_server()),
@@ -51,11 +47,10 @@ def ten_servers(home: Path) -> dict[str, dict]:
         "memory": peers.entry(peers.memory_server(), env={"MEMORY_FILE_PATH": f"{home}/graph"}),
         "time": peers.entry(peers.time_server()),
         "everything": peers.entry(peers.everything_server()),
-        "thinking": peers.entry([peers.node(), str(programs / "mcp-server-sequential-thinking")]),
-        "devtools": peers.entry(devtools, env={"CHROME_DEVTOOLS_MCP_NO_UPDATE_CHECKS": "1"}),
+        "thinking": peers.entry(peers.thinking_server()),
+        "devtools": peers.entry(peers.devtools_server(), env=peers.DEVTOOLS_ENV),
         "grafana": peers.entry(
-            [str(RIVALS / "mcp-grafana/bin/mcp-grafana")],
-            env={"GRAFANA_URL": f"http://127.0.0.1:{peers.free_port()}"},
+            peers.grafana_server(), env={"GRAFANA_URL": f"http://127.0.0.1:{peers.free_port()}"}
         ),
     }
 

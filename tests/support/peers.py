@@ -14,6 +14,7 @@ from .outside import require
 
 ROOT = Path(__file__).parents[2]
 PEERS = ROOT / ".peers"
+DEVTOOLS_ENV = {"CHROME_DEVTOOLS_MCP_NO_UPDATE_CHECKS": "1"}
 
 
 def _installed(path, what):
@@ -68,11 +69,44 @@ def _agents_program(path):
     return [node(), _installed(f"agents/node_modules/{path}", "/".join(path.split("/")[:2]))]
 
 
+def chromium():
+    """It calls home, so run it in `namespace`."""
+    require(program := shutil.which("chromium"), "Chromium is not installed")
+    return program
+
+
 def playwright_server():
     """Its browser calls home, so run it in `namespace`."""
-    require(chromium := shutil.which("chromium"), "Chromium is not installed")
-    flags = ["--headless", "--isolated", "--no-sandbox", "--executable-path", chromium]
+    flags = ["--headless", "--isolated", "--no-sandbox", "--executable-path", chromium()]
     return [*_agents_program("@playwright/mcp/cli.js"), *flags]
+
+
+def _more_program(name):
+    return [node(), _installed(f"more/node_modules/.bin/{name}", name)]
+
+
+def thinking_server():
+    return _more_program("mcp-server-sequential-thinking")
+
+
+def basic_app_server():
+    return [*_more_program("mcp-server-basic-vanillajs"), "--stdio"]
+
+
+def monitor_app_server():
+    """An MCP App with a tool that only its page may call."""
+    return [*_more_program("mcp-system-monitor-server"), "--stdio"]
+
+
+def devtools_server():
+    """Give it DEVTOOLS_ENV. Its browser calls home, so run it in `namespace`."""
+    flags = ["--headless", "--isolated", "--chrome-arg=--no-sandbox", "--no-usage-statistics"]
+    return [*_more_program("chrome-devtools-mcp"), *flags, "--executable-path", chromium()]
+
+
+def grafana_server():
+    """Give it GRAFANA_URL."""
+    return [_installed("grafana/bin/mcp-grafana", "mcp-grafana")]
 
 
 def claude_code():

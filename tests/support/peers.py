@@ -106,7 +106,7 @@ def devtools_server():
 
 def grafana_server():
     """Give it GRAFANA_URL."""
-    return [_installed("grafana/bin/mcp-grafana", "mcp-grafana")]
+    return [_installed("grafana/bin/mcp-grafana", "mcp-grafana"), "--usage-stats=disabled"]
 
 
 def claude_code():

@@ -11,6 +11,7 @@ import hashlib
 import logging
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,9 +22,11 @@ from attrs import frozen
 
 from .._addresses import source_name
 from .._config.models import Config, Entry, HttpTool, Naming, OwnEntry, Plugin
+from .._protocol import apps, tasks
 from .._protocol.codec import Json
 from .names import Claim, Identity, Rank, assign_names, natural_name
 from .tools import Offer, Tool
+from .uris import alias_of, split_alias
 
 logger = logging.getLogger(__name__)
 
@@ -210,6 +213,11 @@ class Catalog:
             with trio.move_on_at(until):
                 await self.registry.wait_until(lambda: deadline() != until)
 
+    def refresh_stale(self) -> None:
+        """Have the lists that have gone stale read again, which makes them expected."""
+        for source in self.sources.values():
+            source.on_needed()
+
     def tools(self) -> Sequence[Tool]:
         return self._indexed()[0]
 
@@ -248,12 +256,19 @@ class Catalog:
         self._reported = reports
 
         taken = set(listed.values())
+        pages = {claim: apps.page_of(offered.definition) for claim, offered in offers.items()}
+        hosts = Counter(page for _, page in {(claim.source, page) for claim, page in pages.items()})
         tools = []
         for claim, offered in offers.items():
             name, fallback, source = listed[claim], fallbacks[claim], self.sources[claim.source]
             # A rule means the same whether or not a client sees the source as itself.
             natural = natural_name(claim, config.settings.naming)
             ruled = natural if self.only else name
+            definition = {**offered.definition, "name": name}
+            if (page := pages[claim]) and not self.only and (hosts[page] > 1 or split_alias(page)):
+                definition = apps.with_page(definition, alias_of(claim.source, page))
+            if tasks.support_of(definition) == "required":  # We follow the task for any client.
+                definition = tasks.as_optional(definition)
             tool = Tool(
                 source=claim.source,
                 scope=source.scope,
@@ -265,7 +280,8 @@ class Catalog:
                 address=f"{claim.source}.{claim.name}",
                 listed_name=name,
                 model_name=name if _MODEL_NAME.fullmatch(name) or fallback in taken else fallback,
-                definition={**offered.definition, "name": name},
+                definition=definition,
+                page=page,
             )
             tools.append(tool)
         return tools
@@ -292,6 +308,8 @@ class Registration:
         self.expected_since: float | None = trio.current_time()
         # Its list is a remembered one, and its server has been started to check that.
         self.is_being_checked = False
+        # Called when a client needs its list.
+        self.on_needed: Callable[[], None] = lambda: None
         # The gateways behind it, if it is one.
         self.gateways: frozenset[str] = frozenset()
         self._registry = registry

@@ -53,10 +53,9 @@ const COMMANDS = {
     await session.client.close();
     return session.report;
   },
-  async showApp(options) {
-    const { showApp } = await import("./app_host.mjs");
-    return showApp(session.client, options);
-  },
+  // These two are loaded when they are needed, since Playwright takes a while.
+  showApp: async (options) => (await import("./app_host.mjs")).showApp(session.client, options),
+  readApp: async (options) => (await import("./app_host.mjs")).readApp(options),
 };
 
 // The clients log to the console, and stdout is taken.

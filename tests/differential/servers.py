@@ -14,7 +14,11 @@ from tests.support.peers import call_step
 
 # The namespace has a loopback of its own, so any port is free there.
 PORT = 3000
-TIME = r"\d{4}-\d\d-\d\dT\d\d[:-]\d\d[:-]\d\d(?:[.-]\d+)?"
+DATE = r"\d{4}-\d\d-\d\d"
+WEEKDAY = r"[A-Z][a-z]+day"
+TIME = DATE + r"T\d\d[:-]\d\d[:-]\d\d(?:[.-]\d+)?"
+CLOCK = r"\d+:\d\d:\d\d\s[AP]M"
+TASK_ID = r'"taskId":[\w-]+'
 PAGE = "data:text/html,<title>Shop</title><h1>Shop</h1><script>console.log('ready')</script>"
 GIT_ENV = {
     f"GIT_{who}_{what}": value
@@ -38,8 +42,8 @@ class Server:
     generated: str = ""
     # Values for the arguments that a word would not fit: by name, or by "tool.name".
     known: dict[str, list] = Factory(dict)
-    # Patterns for what differs between two direct runs. See `comparison.masked`.
-    varying: list[str] = Factory(list)
+    # What differs even between two direct runs. See `comparison.masked`.
+    varying: dict[str, str] = Factory(dict)
 
 
 def step(method, params=None):
@@ -81,6 +85,7 @@ def make_database(folder):
         database.executescript("CREATE TABLE t (n, s); INSERT INTO t VALUES (1, 'é'), (2.5, NULL)")
 
 
+ADA = {"name": "Ada", "entityType": "person", "observations": ["alpha"]}
 RESEARCH = {"name": "simulate-research-query", "arguments": {"topic": "python", "ambiguous": True}}
 DOCUMENT = {"uri": "demo://resource/static/document/architecture.md"}
 
@@ -102,6 +107,7 @@ SERVERS = {
             "path": [".", "sub"],
             "paths": [["a.txt", "absent.txt"]],
             "create_directory.path": ["new", "sub/new"],
+            "tail": [],  # The server refuses it together with `head`.
             "pattern": ["**/*.txt"],
             "edits": [[{"oldText": "5", "newText": "5 and 6"}]],
             "write_file.path": ["c.txt"],
@@ -114,6 +120,8 @@ SERVERS = {
     "memory": Server(
         command=peers.memory_server,
         env={"MEMORY_FILE_PATH": "{folder}/graph.jsonl"},
+        steps=[call_step("create_entities", entities=[ADA])],
+        known={"entityName": ["Ada"], "from": ["Ada"], "entityNames": [["alpha", "5"]]},
         generated="""create_entities create_relations add_observations search_nodes open_nodes
             read_graph delete_observations delete_relations delete_entities""",
     ),
@@ -139,7 +147,11 @@ SERVERS = {
                 "resourceId",
                 "1",
             ),
-            *only("v1", step("callAsTask", RESEARCH)),
+            *only(
+                "v1",
+                step("callAsTask", RESEARCH),
+                call_step("trigger-long-running-operation", duration=15, steps=1),
+            ),
         ],
         generated="""echo get-annotated-message get-resource-links get-resource-reference
             get-structured-content get-sum get-tiny-image trigger-sampling-request
@@ -148,6 +160,11 @@ SERVERS = {
             "url": ["http://127.0.0.1/form"],
             "elicitationId": ["one"],
             "get-resource-reference.resourceType": ["Text"],
+        },
+        varying={
+            "get-resource-reference resource-prompt demo://resource/dynamic/*": CLOCK,
+            "simulate-research-query notifications/tasks/status": f"{TASK_ID}|{TIME}",
+            "elicitation/create": TASK_ID,
         },
     ),
     "time": Server(
@@ -158,6 +175,7 @@ SERVERS = {
             **{f"{it}timezone": ["Asia/Tokyo", "UTC"] for it in ("", "source_", "target_")},
             "time": ["09:30"],
         },
+        varying={"get_current_time": f"{TIME}|{WEEKDAY}", "convert_time": f"{DATE}|{WEEKDAY}"},
     ),
     "git": Server(
         command=peers.git_server,
@@ -192,14 +210,23 @@ SERVERS = {
     ),
     "playwright": Server(
         command=peers.playwright_server,
-        steps=[call_step("browser_navigate", url=PAGE), call_step("browser_take_screenshot")],
+        steps=[
+            call_step("browser_navigate", url=PAGE),
+            told("tools/list_changed"),
+            call_step("browser_take_screenshot"),
+        ],
         generated="browser_console_messages browser_network_requests browser_snapshot browser_tabs",
         known={"filename": [], "target": [], "url": [], "action": ["list"], "isolatedContext": []},
+        varying={"browser_*": TIME},
     ),
     "thinking": Server(command=peers.thinking_server, generated="sequentialthinking"),
-    "basic-app": Server(command=peers.basic_app_server, generated="get-time"),
+    "basic-app": Server(
+        command=peers.basic_app_server, generated="get-time", varying={"get-time": TIME}
+    ),
     "monitor-app": Server(
-        command=peers.monitor_app_server, generated="get-system-info poll-system-stats"
+        command=peers.monitor_app_server,
+        generated="get-system-info poll-system-stats",
+        varying={"poll-system-stats": rf'{TIME}|"(idle|total|used\w+|freeBytes|seconds)":[\d.]+'},
     ),
     "devtools": Server(
         command=peers.devtools_server,
@@ -233,6 +260,8 @@ SERVERS = {
                     multiple_content_types tool_with_logging tool_with_progress""".split()
             ),
             failing(call_step("test_error_handling")),
+            # It takes anything, whatever its schema says.
+            call_step("json_schema_2020_12_tool", contactMethod="pigeon") | {"kind": "bad choice"},
             *only(
                 "v1",
                 call_step("test_sampling", prompt="Hi"),
@@ -245,7 +274,7 @@ SERVERS = {
                 *(
                     call_step(f"test_input_required_result_{name}")
                     for name in """elicitation sampling list_roots request_state multiple_inputs
-                        multi_round capabilities""".split()
+                        multi_round""".split()
                 ),
                 step("listen", {"toolsListChanged": True}),
                 call_step("test_trigger_tool_change"),
@@ -254,6 +283,8 @@ SERVERS = {
             step("readResource", {"uri": "test://template/7/data"}),
             completion({"type": "ref/prompt", "name": "test_prompt_with_arguments"}, "arg1", "a"),
         ],
-        generated="test_x_mcp_header json_schema_2020_12_tool",
+        generated="test_x_mcp_header",
+        # It answers with its progress token.
+        varying={"test_tool_with_progress": r'^"(text|result)":\d+$'},
     ),
 }

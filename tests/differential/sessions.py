@@ -6,7 +6,7 @@ from tests.differential.arguments import calls_for
 from tests.differential.driver import link
 from tests.differential.servers import PORT, step
 from tests.support import peers
-from tests.support.gateway import write_config
+from tests.support.gateway import ANONYMOUS, PROGRAM, write_config
 from tests.support.peers import call_step
 
 HANDSHAKE = ("protocolVersion", "serverInfo", "capabilities", "instructions")
@@ -26,7 +26,11 @@ def has_failed(outcome):
 
 
 class Routes:
-    """The two ways to one server. A session gives its handshake, its steps and what it was told."""
+    """The two ways to one server.
+
+    A session gives a transcript. Its parts are the handshake, each step by its number, and for each
+    method all the notifications or requests that the server sent.
+    """
 
     def __init__(self, driver, server, seed):
         self._driver, self._server, self._seed = driver, server, seed
@@ -66,13 +70,19 @@ class Routes:
             self._run(each)
         return self._close()
 
-    def through(self, sdk, direct):
+    def through(self, sdk, direct, front):
+        """`front` is "link" or "http". The first session starts the gateway."""
         config = self._driver.home / "gateway.json"
         if not config.exists():
-            write_config(self._driver.home, {"one": self.entry})
-        self._open(sdk, link(config, "--source", "one"), {})
-        for each in direct["steps"]:
-            self._run(each["step"])
+            write_config(self._driver.home, {"one": self.entry}, agents=ANONYMOUS, port=PORT + 1)
+            if front == "http":
+                command = [*PROGRAM, "run", "--config", str(config)]
+                self._driver.ask("serve", command=command, port=PORT + 1)
+        url = f"http://127.0.0.1:{PORT + 1}/mcp/one"
+        self._open(sdk, [url] if front == "http" else link(config, "--source", "one"), {})
+        for key, part in direct.items():
+            if isinstance(key, int):
+                self._run(part["step"])
         return self._close()
 
     def _open(self, sdk, target, env):
@@ -81,19 +91,23 @@ class Routes:
             shutil.rmtree(self._folder)
         self._folder.mkdir()
         self._server.prepare(self._folder)
-        self._steps = []
+        self._sdk, self._steps = sdk, []
         self._driver.ask("open", sdk=sdk, target=target, cwd=str(self._folder), env=env)
 
     def _run(self, step):
         asked = {key: value for key, value in step.items() if value is not None}
-        self._steps.append({"step": step, **self._driver.ask("run", **asked)})
+        self._steps.append({"step": step | {"sdk": self._sdk}, **self._driver.ask("run", **asked)})
         return self._steps[-1]
 
     def _close(self):
         report = self._driver.ask("close")
-        return {
-            "handshake": {key: report[key] for key in HANDSHAKE if key in report},
-            "steps": self._steps,
-            "notifications": report["notifications"],
-            "requests": report["requests"],
-        }
+
+        def part(method, **fields):
+            return {"step": step(method) | {"sdk": self._sdk}, **fields}
+
+        handshake = part("handshake", **{key: report[key] for key in HANDSHAKE if key in report})
+        transcript = {"handshake": handshake, **dict(enumerate(self._steps))}
+        for message in report["notifications"] + report["requests"]:
+            of_its_kind = transcript.setdefault(message["method"], part(message["method"], seen=[]))
+            of_its_kind["seen"].append(message.get("params", {}))
+        return transcript

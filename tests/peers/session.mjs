@@ -5,7 +5,7 @@
 //
 //   waitForNotification   params: a notification's method; waits until one has come
 //   waitForTools          params: tool names; lists until all are there
-//   callAsTask            params: as for callTool; follows the task, and gives {task, result}
+//   callAsTask            params: as for callTool; follows the task, and gives its last state and its result
 
 import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -43,12 +43,14 @@ export const SDKS = {
       handle: (method, handler) => client.setRequestHandler(schemas[method], handler),
       callTool: (params, options) => client.callTool(params, undefined, options),
       async callAsTask(params) {
-        let task;
+        let taskId;
         const { tasks } = client.experimental;
         for await (const event of tasks.callToolStream(params, undefined, { task: {} })) {
           if (event.type === "error") throw event.error;
-          if (event.type === "result") return { task, result: event.result };
-          task = event.task;
+          if (event.type === "taskCreated") ({ taskId } = event.task);
+          if (event.type === "result") {
+            return { task: await tasks.getTask(taskId), result: event.result };
+          }
         }
       },
     };

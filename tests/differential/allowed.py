@@ -8,11 +8,6 @@ from attrs import frozen
 from tests.differential.arguments import MISTAKES
 from tests.differential.comparison import ABSENT, Difference, subject_of
 
-LISTS = {
-    "listPrompts": "prompts",
-    "listResources": "resources",
-    "listResourceTemplates": "resourceTemplates",
-}
 METHOD_NOT_FOUND = -32601
 
 
@@ -30,8 +25,6 @@ def _is_refused_mistake(it):
 
 
 def _is_unlisted_name(it):
-    if subject_of(it.step) == "absent://absent":
-        return it.path == ("error", "data") and it.values == (ABSENT, {"uri": "absent://absent"})
     error = it.through.get("error", {})
     return (
         subject_of(it.step) == "absent"
@@ -40,12 +33,23 @@ def _is_unlisted_name(it):
     )
 
 
-def _is_empty_list(it):
-    return (
-        it.step["method"] in LISTS
-        and it.direct.get("error", {}).get("code") == METHOD_NOT_FOUND
-        and it.through.get("result", {}).get(LISTS[it.step["method"]]) == []
-    )
+def _is_missing_method(it):
+    return it.path == ("error", "message") and it.direct["error"]["code"] == METHOD_NOT_FOUND
+
+
+def _is_our_task(it):
+    if it.step["method"] == "notifications/tasks/status":
+        direct, through = it.direct.get("seen"), it.through.get("seen")
+        if not (direct and through):
+            return False
+        said = {None, *(each.get("statusMessage") for each in direct)}
+        is_true = all(each.get("statusMessage") in said for each in through)
+        return is_true and through[-1]["status"] == direct[-1]["status"]
+    if it.path[-2:] == ("execution", "taskSupport"):
+        return it.values == ("required", "optional")
+    if it.path == ("result", "task", "ttl"):
+        return it.values[1] >= it.values[0]
+    return it.path == ("result", "task", "statusMessage") and it.values[1] == ABSENT
 
 
 def _is_cache_hint(it):
@@ -84,7 +88,8 @@ def _is_environment(it):
 ALLOWED = {
     "Wrong arguments": Allowance(_is_refused_mistake, "filesystem"),
     "A name that is not listed": Allowance(_is_unlisted_name, "basic-app"),
-    "A list that the server lacks": Allowance(_is_empty_list, "filesystem"),
+    "A method that the server lacks": Allowance(_is_missing_method, "filesystem"),
+    "Tasks": Allowance(_is_our_task, "everything"),
     "Cache hints": Allowance(_is_cache_hint, "grafana"),
     "Announcements of a changed list": Allowance(_is_merged_announcement, "everything"),
     "Progress while a call is quiet": Allowance(_is_our_progress, "everything"),

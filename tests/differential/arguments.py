@@ -1,4 +1,4 @@
-"""Arguments made from a tool's schema: valid ones, and ones with one thing amiss, as models send."""
+"""Arguments made from a tool's schema: valid ones, and ones with one thing amiss."""
 
 import json
 import random

@@ -19,6 +19,7 @@ WEEKDAY = r"[A-Z][a-z]+day"
 TIME = DATE + r"T\d\d[:-]\d\d[:-]\d\d(?:[.-]\d+)?"
 CLOCK = r"\d+:\d\d:\d\d\s[AP]M"
 TASK_ID = r'"taskId":[\w-]+'
+UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 PAGE = "data:text/html,<title>Shop</title><h1>Shop</h1><script>console.log('ready')</script>"
 GIT_ENV = {
     f"GIT_{who}_{what}": value
@@ -48,6 +49,10 @@ class Server:
 
 def step(method, params=None):
     return {"method": method, "params": params}
+
+
+def calls(prefix, names):
+    return [call_step(prefix + name) for name in names.split()]
 
 
 def failing(step):
@@ -102,7 +107,8 @@ SERVERS = {
             failing(call_step("read_text_file", path="absent.txt")),
         ],
         generated="""read_text_file read_media_file read_multiple_files write_file edit_file
-            create_directory list_directory list_directory_with_sizes directory_tree search_files""",
+            create_directory list_directory list_directory_with_sizes directory_tree
+            search_files""",
         known={
             "path": [".", "sub"],
             "paths": [["a.txt", "absent.txt"]],
@@ -158,13 +164,12 @@ SERVERS = {
             trigger-url-elicitation""",
         known={
             "url": ["http://127.0.0.1/form"],
-            "elicitationId": ["one"],
             "get-resource-reference.resourceType": ["Text"],
         },
         varying={
             "get-resource-reference resource-prompt demo://resource/dynamic/*": CLOCK,
             "simulate-research-query notifications/tasks/status": f"{TASK_ID}|{TIME}",
-            "elicitation/create": TASK_ID,
+            "elicitation/create trigger-url-elicitation": f"{TASK_ID}|{UUID}",
         },
     ),
     "time": Server(
@@ -182,8 +187,8 @@ SERVERS = {
         env=GIT_ENV,
         prepare=make_repository,
         steps=[call_step("git_log", repo_path=".", max_count="5")],
-        generated="""git_status git_diff_unstaged git_add git_diff_staged git_commit git_diff git_log
-            git_create_branch git_checkout git_show git_branch git_reset""",
+        generated="""git_status git_diff_unstaged git_add git_diff_staged git_commit git_diff
+            git_log git_create_branch git_checkout git_show git_branch git_reset""",
         known={
             "repo_path": ["."],
             "files": [["a.txt"]],
@@ -254,11 +259,8 @@ SERVERS = {
         listener=lambda: peers.conformance_fixture(PORT),
         steps=[
             *only("v1", step("setLoggingLevel", "debug")),
-            *(
-                call_step(f"test_{name}")
-                for name in """simple_text image_content audio_content embedded_resource
-                    multiple_content_types tool_with_logging tool_with_progress""".split()
-            ),
+            *calls("test_", "simple_text image_content audio_content embedded_resource"),
+            *calls("test_", "multiple_content_types tool_with_logging tool_with_progress"),
             failing(call_step("test_error_handling")),
             # It takes anything, whatever its schema says.
             call_step("json_schema_2020_12_tool", contactMethod="pigeon") | {"kind": "bad choice"},
@@ -271,11 +273,8 @@ SERVERS = {
             ),
             *only(
                 "v2",
-                *(
-                    call_step(f"test_input_required_result_{name}")
-                    for name in """elicitation sampling list_roots request_state multiple_inputs
-                        multi_round""".split()
-                ),
+                *calls("test_input_required_result_", "elicitation sampling list_roots"),
+                *calls("test_input_required_result_", "request_state multiple_inputs multi_round"),
                 step("listen", {"toolsListChanged": True}),
                 call_step("test_trigger_tool_change"),
                 told("tools/list_changed"),

@@ -14,8 +14,11 @@ def with_last_output(reason: str, output: str) -> str:
 
 
 def new_request_id() -> str:
-    """Those of one second start alike, which keeps a batch of records on few pages of an index."""
-    return f"{int(time.time()) % 256:02x}{os.urandom(7).hex()}"
+    """Those of one second start alike, which keeps a batch of records on few pages of an index.
+
+    The first digit is a letter from a to d, so no spreadsheet takes an id for a number.
+    """
+    return f"{0xA0 + int(time.time()) % 64:02x}{os.urandom(7).hex()}"
 
 
 class GatewayError(Exception):
@@ -147,6 +150,15 @@ class StateReset(CallError):
     """The server has been restarted since this client's last write. This call was not sent."""
 
     code = "state_reset"
+
+
+class Repeated(CallError):
+    """The same write was made before, and its answer never arrived. This call was not sent.
+
+    The message says what became of the first. `may_have_run` is true, since it is about that one.
+    """
+
+    code = "repeated"
 
 
 class TooLarge(CallError):

@@ -15,11 +15,11 @@ from .._gateway.core import Core
 from .._gateway.reloading import Reloader
 from .._protocol.codec import Json
 from .._protocol.content import error_result
-from .._protocol.eras import unwrap_result
+from .._protocol.eras import IDEMPOTENCY_KEY, unwrap_result
 from .._protocol.jsonrpc import method_not_found
 from .._sources.mcp.instance import Instance
 from .._store.engines.connection import StoreError
-from .._store.tables import approvals, pins, replicas
+from .._store.tables import approvals, pins, replicas, runs
 from ..actors import ActorStatistics
 
 _RESTART_SECONDS = 30
@@ -60,7 +60,7 @@ async def answer_owner(core: Core, reloader: Reloader | None, method: str, param
         case "flush":
             with trio.move_on_after(_FLUSH_SECONDS):
                 await core.calls.journal.wait_written()
-            return {"dropped": core.calls.journal.sinks[0].dropped}
+            return _gaps(core)
     raise method_not_found(method)
 
 
@@ -128,11 +128,17 @@ def _whom_it_serves(instance: Instance) -> str:
     return "any caller" if instance.is_used else "nobody yet"
 
 
+def _gaps(core: Core) -> Json:
+    calls = core.calls
+    return {"dropped": calls.journal.sinks[0].dropped, "unrecorded": calls.ledger.unrecorded}
+
+
 async def _status(core: Core) -> Json:
-    failure, waiting, changed = await store_error(core), [], []
+    failure, waiting, changed, cut_off = await store_error(core), [], [], []
     with trio.move_on_after(_FLUSH_SECONDS), suppress(StoreError):
         waiting = await core.store.reader.run(approvals.waiting)
         changed = await core.store.reader.run(pins.changed)
+        cut_off = await core.store.writer.run(runs.recent_losses, core.store.lease.id)
     clients = [
         {
             "id": client.id,
@@ -150,6 +156,8 @@ async def _status(core: Core) -> Json:
         "pid": core.store.lease.pid,
         "config": core.store.lease.config,
         "trouble": list(filter(None, [failure, core.store.home_error()])),
+        "cut_off": cut_off,
+        **_gaps(core),
         "sources": [asdict(status) for status in core.sources.statuses()],
         "instances": describe_instances(core),
         "clients": clients,
@@ -173,10 +181,11 @@ async def _call(core: Core, params: Json) -> Json:
     caller = await _caller(core, params)
     # Which tool a name means can depend on every server that might offer it.
     await caller.catalog.wait_settled()
+    call = {"arguments": params["arguments"]}
+    if (key := params.get("idempotency_key")) is not None:
+        call["_meta"] = {IDEMPOTENCY_KEY: key}
     try:
-        result = await core.calls.call_tool(
-            params["name"], {"arguments": params["arguments"]}, caller
-        )
+        result = await core.calls.call_tool(params["name"], call, caller)
     except CallError as error:
         return error_result(error)
     return unwrap_result(result)

@@ -15,8 +15,10 @@ from .._catalog.policies import Plan, relay_plan
 from .._catalog.tools import Tool
 from .._config.live import Principal
 from .._config.models import Agent
+from .._errors import new_request_id
 from .._observe.records import Record
 from .._protocol.codec import Json
+from .._protocol.receipts import Receipt
 from .._store.tables.approvals import Terms
 from .client import Ask, Client
 from .outcome import Outcome
@@ -25,8 +27,12 @@ TOOLS_CALL = "tools/call"
 # The params in which a round of input brings its answers.
 INPUT_KEYS = ("requestState", "inputResponses")
 # These do what a utility tool does, so they are held if that tool would be.
-_READS = ("resources/read", "prompts/get")
+READS = ("resources/read", "prompts/get")
 _LONGEST_RENEWED_SECONDS = 3600
+# How long a write's connection is kept open for a late answer, and how many of one source's are.
+LATE_SECONDS, MAX_LATE = 60, 64
+
+OnLate = Callable[[Record, Json | Exception], None]
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -53,6 +59,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     on_task: Callable[[Json], None] | None = None
     # Whether it has hung up, where that does not cancel its calls.
     is_gone: Callable[[], bool] | None = None
+    # Returns the receipt of its answer. Without this, an answer that is returned has arrived.
+    receipt: Callable[[], Receipt] | None = None
 
     @property
     def agent(self) -> Agent:
@@ -61,6 +69,13 @@ class Caller(Struct, frozen=True, kw_only=True):
     @property
     def catalog(self) -> Catalog:
         return self.client.catalog
+
+    def new_record(self, method: str, tool: str) -> Record:
+        client, agent = self.client, self.principal.agent.name
+        who = f"{client.name or 'client'} {client.id}" if client.place else agent
+        return Record(
+            new_request_id(), self.session_id, agent, tool, who, client.catalog.project, method
+        )
 
 
 class Clock:
@@ -164,6 +179,8 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
     arguments: Json = {}
     # What a person has approved, if one has.
     approved: Terms | None = None
+    # Given an answer that comes after the call was given up, with the call's record.
+    on_late: OnLate | None = None
 
     @property
     def tool(self) -> Tool:
@@ -187,7 +204,7 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
             plan = evolve(plan, needs_approval=True)
         if self.method == TOOLS_CALL:
             return replace(self, found=tool, plan=plan, params={**self.params, "name": tool.name})
-        needs_approval = self.method in _READS and plan.needs_approval
+        needs_approval = self.method in READS and plan.needs_approval
         return replace(self, found=tool, plan=relay_plan(tool.entry, needs_approval=needs_approval))
 
     def note(self, kind: str, detail: str) -> None:
@@ -219,7 +236,7 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
 
 def relayed(method: str, params: Json, caller: Caller, reader: Tool) -> Call:
     """Return a request for the resources or prompts of the source that has the tool `reader`."""
-    record = Record("", caller.session_id, caller.agent.name, reader.source)
+    record = caller.new_record(method, reader.address)
     return Call(
         method=method, params=params, caller=caller, record=record, clock=Clock(), found=reader
     )

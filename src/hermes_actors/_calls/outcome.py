@@ -38,6 +38,10 @@ class Deferred(Outcome, frozen=True):
     task: Task | None = None
 
 
+class Replayed(Outcome, frozen=True):
+    """The answer to an earlier call with the same idempotency key."""
+
+
 class Fault(Enum):
     """What a failure says of the source's health."""
 

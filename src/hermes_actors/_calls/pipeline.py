@@ -6,14 +6,14 @@ from collections.abc import Awaitable
 from .._catalog.catalog import Registry
 from .._catalog.names import name_within
 from .._config.live import LiveConfig
-from .._errors import new_request_id
 from .._observe.journal import Journal
-from .._observe.records import Record
 from .._observe.redaction import Redactor
+from .._observe.sweeper import Sweeper
 from .._protocol import apps
 from .._protocol.codec import Json
 from .._store.store import Store
 from .call import TOOLS_CALL, Call, Caller, Clock, Proceed, Step
+from .ledger import Ledger
 from .outcome import Outcome, reply_of
 from .steps.admission import Admission
 from .steps.approval import Approvals, Approver
@@ -26,6 +26,7 @@ from .steps.links import ResourceLinks
 from .steps.pins import Pins
 from .steps.progress import Progress
 from .steps.recording import Recording
+from .steps.repeats import Repeats
 from .steps.rights import Rights
 from .steps.tasks import HandOver
 from .steps.validation import Validation
@@ -43,13 +44,13 @@ class Pipeline:
         live: LiveConfig,
         registry: Registry,
         store: Store,
-        journal: Journal,
+        sweeper: Sweeper,
         redactor: Redactor,
         approver: Approver | None,
         *,
         is_brief: bool,
     ) -> None:
-        self.live, self.journal = live, journal
+        self.live, self.journal = live, (journal := Journal(store, live, redactor, sweeper))
         self.recording = Recording(live, journal, redactor)
         self.admission = Admission(live)
         self.pins = Pins(store, registry, redactor)
@@ -58,6 +59,8 @@ class Pipeline:
         self.validation = Validation()
         self.tasks = Tasks(store, live)
         self.progress = Progress()
+        self.ledger = Ledger(store, journal)
+        self.repeats = Repeats(live, self.ledger, journal, sweeper, redactor, self.rights.check)
         self.approvals = Approvals(store, live, registry, redactor, approver, is_partial=is_brief)
         self.links = ResourceLinks(store)
         self.concurrency = Concurrency(live, registry)
@@ -75,7 +78,9 @@ class Pipeline:
             self.validation,  # Checks the arguments against the tool's schema.
             HandOver(self.tasks, None if is_brief else self.recording),  # Makes it a task.
             self.progress,  # Tells the caller what it waits for.
+            self.repeats,  # Stores a write's record, and answers one that only repeats another.
             self.approvals,  # Holds the call until a person decides.
+            self.repeats.mark_approved,  # Stores that a held write is about to be sent.
             self.pins.guard_prompts,  # Holds back a pinned source's changed prompts.
             self.links,  # Remembers which source showed which URI.
             self.concurrency,  # Starts the call's timeout, and waits for a place.
@@ -89,14 +94,29 @@ class Pipeline:
 
     def start(self, params: Json, caller: Caller) -> Awaitable[Outcome]:
         """Make the tool call that `params` name, and return its outcome as it is."""
-        name = params["name"][:1000]
-        record = Record(new_request_id(), caller.session_id, caller.agent.name, name)
-        call = Call(method=TOOLS_CALL, params=params, caller=caller, record=record, clock=Clock())
+        call = Call(
+            method=TOOLS_CALL,
+            params=params,
+            caller=caller,
+            record=caller.new_record(TOOLS_CALL, params["name"][:1000]),
+            clock=Clock(),
+            on_late=self.recording.keep_late,
+        )
         return self._proceed(call)
 
     async def request(self, call: Call) -> Json:
         """Make any other request of a source."""
         return reply_of(await self._proceed(call))
+
+    async def refuse(self, method: str, params: Json, caller: Caller, error: Exception) -> Json:
+        """Raise `error`, and leave the record of a request that has found no source."""
+
+        async def fail(call: Call) -> Outcome:
+            raise error
+
+        record = caller.new_record(method, "")
+        call = Call(method=method, params=params, caller=caller, record=record, clock=Clock())
+        return reply_of(await self.recording(call, fail))
 
     def listing(self, caller: Caller) -> list[tuple[str, Json]]:
         """The definitions that a caller is shown, each with its name for model APIs."""

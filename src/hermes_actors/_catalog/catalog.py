@@ -7,7 +7,6 @@ instances. The `Registry` knows them all.
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import math
 import re
@@ -20,7 +19,7 @@ from typing import Any
 import trio
 from attrs import frozen
 
-from .._addresses import source_name
+from .._addresses import project_label, source_name
 from .._config.models import Config, Entry, HttpTool, Naming, OwnEntry, Plugin
 from .._protocol import apps, tasks
 from .._protocol.codec import Json
@@ -394,9 +393,3 @@ class Registration:
     def _refresh(self) -> None:
         for catalog in self._catalogs():
             catalog.refresh()
-
-
-def project_label(project: Path) -> str:
-    """What a project is stored as. It tells two apart, but not where either is."""
-    name = re.sub(r"[^\w-]", "_", project.name, flags=re.ASCII)
-    return f"{name}-{hashlib.sha256(bytes(project)).hexdigest()[:6]}"

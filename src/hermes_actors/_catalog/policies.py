@@ -7,6 +7,7 @@ from attrs import evolve, fields, frozen, has
 
 from .._addresses import source_name
 from .._config.models import Bridge, Config, Entry, Policy, PolicyRule
+from .._config.models.own_entries import ApiEntry
 from .._protocol.codec import Json, as_object
 from .definitions import OfferedTool
 from .names import Identity
@@ -20,6 +21,7 @@ WAIVERS = {
     "approval": "none",
     "idempotent": True,
     "retryable": True,
+    "repeats": "allow",
     "exposure": "stateless",
     "validate": False,
 }
@@ -36,6 +38,10 @@ class Plan:
     max_retries: int = 0
     backoff: float = 0
     is_idempotent: bool = False
+    # A call to a tool that is not safe to repeat. With a key that its API knows, an attempt is.
+    is_write: bool = False
+    sends_key: bool = False
+    checks_repeats: bool = True
     # With none, there is no breaker.
     breaker_failures: int | None = None
     breaker_cooldown: float = 0
@@ -66,13 +72,17 @@ def plan_for(tool: OfferedTool, identity: Identity, entry: Entry, config: Config
     is_read_only = hints.get("readOnlyHint") is True
     is_hinted_safe = is_trusted and (is_read_only or hints.get("idempotentHint") is True)
     is_doubtful = not is_trusted and not is_read_only
+    is_idempotent = _or(policy.idempotent, is_hinted_safe)
     return Plan(
         timeout=config.settings.limits.task_timeout_ms / 1000 if is_async else whole,
         has_usual_timeout=not (is_async or policy.timeout),
         attempt_timeout=attempt or math.inf,
         max_retries=0 if policy.retryable is False else _or(policy.retry.max_retries, 2),
         backoff=_or(policy.retry.backoff_ms, 250) / 1000,
-        is_idempotent=_or(policy.idempotent, is_hinted_safe),
+        is_idempotent=is_idempotent,
+        is_write=not (is_idempotent or tool.is_built_in),
+        sends_key=isinstance(entry, ApiEntry) and entry.idempotency_header is not None,
+        checks_repeats=policy.repeats != "allow",
         breaker_failures=_or(policy.breaker.failures, 5),
         breaker_cooldown=_or(policy.breaker.cooldown_ms, 30_000) / 1000,
         tool_limit=policy.max_concurrency,

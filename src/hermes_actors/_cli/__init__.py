@@ -62,6 +62,7 @@ _COMMANDS = {
         "List the latest calls of all the gateways that share the store, oldest first.",
     ),
     "why": ("calls.why", "Tell the story of one call. The start of its id will do."),
+    "audit": ("audit.print_audit", "List what has happened that is not a call."),
     "approvals": ("approvals.list_approvals", "List what waits for a person."),
     "approve": ("approvals.approve", "Let a held call go ahead."),
     "deny": ("approvals.deny", "Refuse a held call."),
@@ -78,7 +79,7 @@ _COMMANDS = {
     ),
     "store copy": (
         "store.copy",
-        "Copy the home's calls, grants, tasks and pins to PostgreSQL, and move its logins there.",
+        "Copy the home's history, grants, tasks and pins to PostgreSQL, and move its logins there.",
     ),
 }
 _HERMES_SPELLINGS = {

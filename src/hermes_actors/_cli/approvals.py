@@ -79,7 +79,7 @@ def _print_waiting(config: Path | None, *, as_json: bool) -> None:
 
 def _print_grants(revoke: str | None, config: Path | None, *, as_json: bool) -> None:
     with open_database(find_store(config)) as database:
-        if revoke is not None and not database.run_blocking(approvals.revoke, revoke):
+        if revoke is not None and not database.run_blocking(approvals.revoke, revoke, "the owner"):
             raise GatewayError(f"no grant has the id {revoke!r}; `approvals --grants` lists them")
         grants = database.run_blocking(approvals.grants)
     if as_json:

@@ -1,22 +1,42 @@
 """`calls` and `why`. They read the store, so they cover all its gateways, past ones too."""
 
+import math
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from .._addresses import project_label
 from .._errors import GatewayError
 from .._observe.terminal import printable
 from .._protocol.codec import Json
-from .._store.running import running_gateways
+from .._store.engines.database import Database
 from .._store.tables import calls
-from .control import request
-from .lookup import find_store, open_database
+from .history import (
+    AllOption,
+    FormatOption,
+    LimitOption,
+    SinceOption,
+    UntilOption,
+    export,
+    local_time,
+    open_history,
+    span,
+    warn_of_more,
+)
 from .options import ConfigOption, JsonOption, StoreOption
-from .output import print_json, print_table, say, warn
+from .output import print_json, print_table, say
 
+Glob = Annotated[str | None, typer.Option(metavar="GLOB")]
+
+_PAGE = 2000
+_COLUMNS = (
+    *("started_at", "request_id", "agent", "client", "project", "method", "tool", "is_write"),
+    *("outcome", "count", "duration_ms", "attempts", "may_have_run", "error", "arguments"),
+    *("result", "result_bytes", "session_id", "gateway", "trace_id"),
+)
 _STEPS = {
     "attempt": "Attempt {attempt} began.",
     "failed": "It failed. {detail}",
@@ -28,45 +48,97 @@ _STEPS = {
     "denied": "It was denied {detail}.",
     "task": "It became a task: {detail}.",
     "probe": "It was a probe: {detail}.",
+    "repeat": "It was found to be a repeat {detail}.",
+    "unrecorded": "It went on though its record could not be stored first: {detail}",
+    "late answer": "The server answered after all, with {detail}.",
 }
 _ENDINGS = {
+    "running": "It is still running.",
     "ok": "The tool answered.",
+    "replayed": "It was not sent, and got the answer to the first call with its key.",
     "tool_error": "The tool answered with an error of its own.",
     "rpc_error": "The server answered with a JSON-RPC error.",
     "input_required": "The server asked the client for input. The client's retry is another call.",
     "cancelled": "It was cancelled, by its caller or by the end of the gateway.",
     "unknown_tool": "It was refused: there is no such tool, or the agent may not use it.",
 }
+_WITHOUT_DOUBT = ("ok", "tool_error", "rpc_error", "input_required", "running", "repeated")
 
 
 def print_calls(
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9)] = 100,
+    limit: LimitOption = 100,
+    every: AllOption = False,
     tool: Annotated[
         str | None, typer.Option(metavar="GLOB", help="By address or listed name.")
     ] = None,
-    agent: Annotated[str | None, typer.Option(metavar="GLOB")] = None,
-    outcome: Annotated[str | None, typer.Option(metavar="GLOB")] = None,
+    agent: Glob = None,
+    client: Annotated[str | None, typer.Option(metavar="GLOB", help="By name or id.")] = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="DIR", help="By its folder, or a glob of its name.")
+    ] = None,
+    outcome: Glob = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only those that failed.")] = False,
+    since: SinceOption = None,
+    until: UntilOption = None,
     gateway: Annotated[str | None, typer.Option("--gateway", "-g", metavar="ID")] = None,
+    form: FormatOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    wanted = {"tool": tool, "agent": agent, "outcome": outcome, "gateway": gateway}
-    globs = {field: printable(glob) for field, glob in wanted.items() if glob}
-    if globs.get("tool", "").startswith("mcp__"):  # In a listed name, _ may stand for anything.
-        globs["tool"] = globs["tool"].removeprefix("mcp__").replace("__", ".", 1).replace("_", "?")
-    _flush_journals()
-    with open_database(find_store(config)) as database:
-        records = database.run_blocking(calls.latest, limit, globs)
-    if as_json:
+    given = {"tool": tool and _address_of(tool), "agent": agent, "outcome": outcome}
+    globs = {key: [it] for key, it in (given | {"gateway": gateway}).items() if it}
+    globs |= {"client": [client, f"{client} ????????", f"* {client}"]} if client else {}
+    globs |= {"project": _labels_of(project)} if project else {}
+    first, last = span(since, until)
+    globs = {key: list(map(printable, choices)) for key, choices in globs.items()}
+    wanted = calls.Wanted(globs=globs, since=first, until=last, has_failed=failed)
+    with open_history(config) as database:
+        if every and form:
+            export(form, _COLUMNS, _all(database, wanted))
+            return
+        limit = 10**9 if every else limit
+        records = database.run_blocking(calls.latest, limit + 1, wanted)
+    if len(records) > limit and (records := records[1:]) and not as_json:
+        warn_of_more(limit)
+    if form is not None:
+        export(form, _COLUMNS, records)
+    elif as_json:
         print_json(records)
     else:
-        columns = ["request_id", "agent", "tool", "outcome", "attempts"]
-        columns += ["gateway"] * (len({record["gateway"] for record in records}) > 1)
-        rows = [
-            [_when(r), *(r[key] for key in columns), _lasted(r["duration_ms"])] for r in records
-        ]
-        print_table(["started", *columns, "took"], rows, if_empty="No calls.")
+        _print_table(records)
+
+
+def _address_of(name: str) -> str:
+    """In a listed name, _ may stand for anything."""
+    if not name.startswith("mcp__"):
+        return name
+    return name.removeprefix("mcp__").replace("__", ".", 1).replace("_", "?")
+
+
+def _labels_of(project: str) -> list[str]:
+    return [project_label(Path(project).expanduser().resolve()), project, f"{project}-??????"]
+
+
+def _all(database: Database, wanted: calls.Wanted) -> Iterator[Json]:
+    records, after = database.run_blocking(calls.page, -math.inf, _PAGE, wanted)
+    while records:
+        yield from records
+        records, after = database.run_blocking(calls.page, after, _PAGE, wanted)
+
+
+def _print_table(records: list[Json]) -> None:
+    def varies(key: str) -> list[str]:
+        return [key] * (len({record[key] for record in records}) > 1)
+
+    is_local = any(record["project"] for record in records)
+    columns = ["request_id", "agent", *["client", "project"] * is_local, "tool", "outcome"]
+    columns += ["attempts", *varies("gateway")]
+    for record in records:
+        record["tool"] = record["tool"] or record["method"]
+        record["outcome"] += f" x{record['count']}" * (record["count"] > 1)
+    rows = [[_when(r), *(r[key] for key in columns), _lasted(r["duration_ms"])] for r in records]
+    print_table(["started", *columns, "took"], rows, if_empty="No calls.")
 
 
 def why(
@@ -75,8 +147,7 @@ def why(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    _flush_journals()
-    with open_database(find_store(config)) as database:
+    with open_history(config) as database:
         records = database.run_blocking(calls.starting_with, printable(request_id).strip().lower())
     if len(records) > 1:
         raise GatewayError(
@@ -84,7 +155,8 @@ def why(
         )
     if not records:
         raise GatewayError(
-            f"no call has the id {request_id!r}. It may still be running, or have been pruned"
+            f"no call has the id {request_id!r}. It may have been pruned, or have been one of a "
+            "flood of refusals"
         )
     if as_json:
         print_json(records[0])
@@ -96,37 +168,36 @@ def _tell(record: Json) -> Iterator[str]:
     def at(milliseconds: float, text: str) -> str:
         return f"{_lasted(milliseconds):>10}  " + text.replace("\n", "\n" + " " * 14)
 
-    yield f"At {_when(record)}, the agent {record['agent']} called {record['tool']}."
+    what = record["tool"] if record["method"] == "tools/call" else record["method"]
+    yield f"At {_when(record)}, the agent {record['agent']} called {what}."
+    if record["project"]:
+        yield f"Its client was {record['client']}, in the project {record['project']}."
     yield f"Request {record['request_id']}, session {record['session_id']}."
+    if record["count"] > 1:
+        yield f"It stands for {record['count']:,} refusals of this kind, which came in a flood."
     if record["arguments"] is not None:
         yield f"Arguments: {record['arguments']}"
     yield ""
-    attempt, last_failure = 0, ""
+    attempt, last_failure, lines = 0, "", []
     for step in record["steps"]:
         attempt += step["kind"] == "attempt"
         last_failure = step["detail"] if step["kind"] == "failed" else last_failure
         words = _STEPS.get(step["kind"], "{detail}")
-        yield at(step["at_ms"], words.format(attempt=attempt, detail=step["detail"]))
-    ending = _ENDINGS.get(record["outcome"])
-    if ending is None:
-        is_told = (record["error"] or "")[:200] in last_failure
-        ending = f"It ended as {record['outcome']}. {'' if is_told else record['error']}".rstrip()
-    yield at(record["duration_ms"], ending)
+        lines.append((step["at_ms"], words.format(attempt=attempt, detail=step["detail"])))
+    if (ending := record["error"] or "") != calls.CUT_OFF:
+        is_told = ending[:200] in last_failure
+        usual = f"It ended as {record['outcome']}. {'' if is_told else ending}".rstrip()
+        ending = _ENDINGS.get(record["outcome"], usual)
+    lines.append((record["duration_ms"], ending))
+    yield from (at(*line) for line in sorted(lines, key=lambda line: line[0]))
     if record["result"] is not None:
         yield f"\nResult: {record['result']}"
-    elif record["outcome"] not in ("ok", "tool_error", "rpc_error", "input_required"):
+    elif record["result_bytes"] is None and record["outcome"] not in _WITHOUT_DOUBT:
         yield "\nThe tool may have run." if record["may_have_run"] else "\nThe tool did not run."
 
 
-def _flush_journals() -> None:
-    for lease in running_gateways():
-        with suppress(GatewayError):
-            if dropped := request(lease, "flush", {}, timeout=2)["dropped"]:
-                warn(f"Gateway {lease.id} has dropped {dropped} records.")
-
-
 def _when(record: Json) -> str:
-    return f"{datetime.fromisoformat(record['started_at']).astimezone():%Y-%m-%d %H:%M:%S}"
+    return local_time(datetime.fromisoformat(record["started_at"]))
 
 
 def _lasted(milliseconds: float) -> str:

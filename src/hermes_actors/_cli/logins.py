@@ -23,15 +23,17 @@ from .._sources.oauth.account import Account
 from .._sources.oauth.adoption import ROTATION_WARNING, adopt
 from .._sources.oauth.login import log_in
 from .._sources.oauth.remedies import NO_REFRESH_TOKEN
+from .._store.engines.connection import StoreError
 from .._store.leases import Lease
 from .._store.logins import Login, LoginFiles, Logins
 from .._store.running import running_gateways
 from .._store.store import logins_in
+from .._store.tables import audit
 from .control import request
 from .login_prompt import show_login
 from .lookup import find_store, join_running_replica, load, open_database
 from .options import ConfigOption, JsonOption, StoreOption
-from .output import print_json, say
+from .output import print_json, say, warn
 from .stderr_log import logging_to_stderr
 
 T = TypeVar("T")
@@ -70,6 +72,7 @@ def login(
     with _open_logins(config, path) as logins:
         stored = logins.of(server.name, server.url or "")
         scopes = _on_account(config, server, stored, work, f"the login to {server.name} failed")
+    _audit(config, path, f"Logged in to {server.name}{', with the login of Hermes' * adopting}.")
     if as_json:
         print_json({"server": server.name, "adopted": adopting, "scopes": scopes})
     elif adopting:
@@ -86,6 +89,8 @@ def logout(
         server, outcomes, are_more = _log_out(config, logins, name)
     was_logged_in = any(had_login for had_login, _ in outcomes)
     failure = next((failure for _, failure in outcomes if failure), None)
+    if was_logged_in:
+        _audit(config, path, f"Logged out of {server.name}.")
     if as_json:
         is_revoked = was_logged_in and failure is None
         print_json({"server": server.name, "forgotten": was_logged_in, "revoked": is_revoked})
@@ -99,6 +104,14 @@ def logout(
     if are_more:
         lines.append("It has a login at another URL too. Run this again to end that one.")
     say("\n".join(lines))
+
+
+def _audit(config: Config, path: Path | None, detail: str) -> None:
+    try:
+        with open_database(config.store or find_store(path)) as database:
+            database.run_blocking(audit.note, audit.Event("login", detail))
+    except StoreError as error:
+        warn(f"warning: `audit` will not list this: {error}")
 
 
 def _log_out(

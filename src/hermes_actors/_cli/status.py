@@ -3,12 +3,19 @@
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from .._errors import LAST_OUTPUT
+from .._errors import LAST_OUTPUT, GatewayError
+from .._home import find_home
 from .._observe.terminal import first_line
+from .._store.engines.sqlite import state_path
 from .._store.running import running_gateways
+from .._store.tables import runs
 from .control import choose_gateway, request, stranded_gateways
+from .history import gaps_in
+from .lookup import find_store, open_database
 from .options import ConfigOption, GatewayOption, JsonOption
 from .output import print_json, say
 
@@ -24,14 +31,18 @@ def status(
     gateway: GatewayOption = None, config: ConfigOption = None, as_json: JsonOption = False
 ) -> int:
     if gateway is None and not running_gateways():
-        trouble = stranded_gateways()
+        trouble, cut_off = stranded_gateways(), _cut_off(config)
         if as_json:
-            print_json({"gateway": None, "trouble": [trouble] if trouble else []})
+            print_json(
+                {"gateway": None, "trouble": [trouble] if trouble else [], "cut_off": cut_off}
+            )
         else:
             say(trouble or _NONE_RUNNING)
+            _section("Cut off", cut_off)
         return 1 if trouble else 0
     lease = choose_gateway(gateway, config, may_guess=True)
     report = request(lease, "status", {}, timeout=_PATIENCE_SECONDS)
+    report["trouble"] += [f"The gateway {gap}" for gap in gaps_in(report)]
     broken = list(dict.fromkeys(_broken(report)))
     if as_json:
         print_json(report)
@@ -46,9 +57,10 @@ def status(
         for it in report["changed"]
     ]
     say(f"Gateway {report['gateway']}, pid {report['pid']}, on {report['config'] or 'its store'}")
-    for heading, lines in [("Broken", broken), ("Waiting", waiting), ("Changed", changed)]:
+    news = {"Broken": broken, "Cut off": report["cut_off"], "Waiting": waiting, "Changed": changed}
+    for heading, lines in news.items():
         _section(heading, lines)
-    if not (broken or waiting or changed):
+    if not any(news.values()):
         say("Nothing needs attention.")
     _section("Clients", list(_clients(report)) or ["none on this machine"])
     processes = sum(it["state"] != "idle" for it in report["instances"])
@@ -56,6 +68,15 @@ def status(
     counts = ", ".join(f"{count} {state}" for state, count in states.most_common()) or "none"
     say(f"\nSources: {counts}. Instances that are not idle: {processes}.")
     return 1 if broken else 0
+
+
+def _cut_off(config: Path | None) -> list[str]:
+    """This makes no store where there is none yet."""
+    with suppress(GatewayError):
+        if (store := find_store(config)) or state_path(find_home()).exists():
+            with open_database(store) as database:
+                return database.run_blocking(runs.recent_losses)
+    return []
 
 
 def _section(heading: str, lines: list[str]) -> None:

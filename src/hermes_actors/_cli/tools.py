@@ -54,6 +54,10 @@ def call(
     arguments: Annotated[
         str, typer.Argument(metavar="[JSON]", help="An object, or - to read one from stdin.")
     ] = "{}",
+    key: Annotated[
+        str | None,
+        typer.Option("--idempotency-key", metavar="KEY", help="With the same key, it runs once."),
+    ] = None,
     gateway: GatewayOption = None,
     path: ConfigOption = None,
     agent: AgentOption = None,
@@ -62,7 +66,7 @@ def call(
 ) -> int:
     params = {"name": tool, "arguments": parse_object(arguments), "agent": agent}
     try:
-        result = _ask(path, gateway, "call", params, timeout=None)
+        result = _ask(path, gateway, "call", params | {"idempotency_key": key}, timeout=None)
     except RpcError as error:
         if as_json:
             print_json({"error": error.to_json()})

@@ -14,9 +14,7 @@ from .._errors import CallError, RpcError
 from .._protocol import eras, tasks
 from .._protocol.codec import Json, as_object
 from .._protocol.content import error_details
-from .._protocol.jsonrpc import (
-    INTERNAL_ERROR,
-)
+from .._protocol.jsonrpc import INTERNAL_ERROR
 from .._protocol.peer import Incoming, Peer
 from .._protocol.requests import Channel, Request
 from .._relay.relay import text_param
@@ -271,6 +269,7 @@ class Conversation:
             ask=way.ask,
             takes_task="task" in request.params,
             is_gone=way.is_gone,
+            receipt=way.receipt,
         )
 
     def _modern(self, way: WayBack, ask: Ask | None) -> Caller:
@@ -291,6 +290,7 @@ class Conversation:
             takes_input_required=True,
             takes_task=tasks.has_extension(capabilities),
             is_gone=None if self._is_stateless else way.is_gone,
+            receipt=way.receipt,
         )
 
     async def _list_tools(self, caller: Caller) -> list[Json]:

@@ -99,7 +99,8 @@ class HeldCalls:
         ):
             raise RpcError(INVALID_PARAMS, "inputResponses must be an object of objects")
         del self._waiting[request.params["requestState"]]
-        held.way.request, held.state = request, None
+        held.state = None
+        held.way.follow(request)
         held.answer(responses)
         return await self._follow(held)
 
@@ -119,6 +120,7 @@ class HeldCalls:
             next(ended, held).scope.cancel()
         held.state = f"{_STATE_PREFIX}{self._gateway_id}/{secrets.token_urlsafe(24)}"
         self._waiting[held.state] = held
+        held.way.put_off()
         asked = {k: {"method": q.method, "params": q.params} for k, q in held.questions.items()}
         return {"resultType": "input_required", "inputRequests": asked, "requestState": held.state}
 
@@ -131,7 +133,8 @@ class HeldCalls:
                     held.finish(error)
                 await trio.sleep(_LINGER_SECONDS)
         finally:
-            self._waiting.pop(held.state or "", None)
+            if self._waiting.pop(held.state or "", None):
+                held.way.give_up()
             if held.outcome is None:
                 held.finish(RpcError(INTERNAL_ERROR, "The call was cut off. It may have run."))
 

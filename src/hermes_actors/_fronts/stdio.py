@@ -56,6 +56,8 @@ async def serve_pipes(
             await pump.read(partial(receive_frame, client.peer, limit=limit))
             for line in pump.unfinished():
                 receive_frame(client.peer, line, limit)
+            if not stays_open:  # A link never closes only its sending half.
+                outbox.lose_receipts()
             await client.wait_begun()  # Otherwise the gateway would not wait for the last ones.
             stdio.ended.set()
             await trio.sleep_forever()

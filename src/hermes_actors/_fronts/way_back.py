@@ -6,18 +6,20 @@ from .._protocol.codec import Json
 from .._protocol.jsonrpc import is_id, notification
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Incoming, Peer
+from .._protocol.receipts import Receipt
 from .._protocol.requests import Request
 
 
 class WayBack:
     """How a call reaches its client while it runs."""
 
-    __slots__ = ("log_level", "peer", "request")
+    __slots__ = ("_receipt", "log_level", "peer", "request")
 
     def __init__(self, peer: Peer, request: Incoming, log_level: str | None) -> None:
         self.peer, self.log_level = peer, log_level
         # The latest of its requests, since a modern client makes one for each round of input.
         self.request = request
+        self._receipt: Receipt | None = None
 
     @property
     def progress_token(self) -> object:
@@ -49,3 +51,36 @@ class WayBack:
         """A legacy session on HTTP outlives the connection on which the answer would go."""
         is_hung_up = isinstance(channel := self.request.channel, Outbox) and channel.closed
         return is_hung_up or self.peer.close_reason is not None
+
+    def receipt(self) -> Receipt:
+        """That of the call's answer. It is made at first need, since a read has none."""
+        if self._receipt is None:
+            self._receipt = Receipt()
+            self.follow(self.request)
+        return self._receipt
+
+    def follow(self, request: Incoming) -> None:
+        """The call's answer is now the response to this request."""
+        self.request, receipt = request, self._receipt
+        outbox, request_id, scope = request.channel, request.id, request.scope
+        if receipt is None or not request.is_open or not isinstance(outbox, Outbox):
+            return
+
+        def on_unanswered() -> None:
+            outbox.receipts.pop(request_id, None)
+            receipt.lose()
+
+        request.on_unanswered = on_unanswered
+        receipt.is_in_doubt = lambda: scope.cancel_called or outbox.is_in_doubt()
+        outbox.expect(request_id, receipt)
+
+    def put_off(self) -> None:
+        """The latest response only asks for input, so the answer is still to come."""
+        if self._receipt is not None and isinstance(outbox := self.request.channel, Outbox):
+            outbox.receipts.pop(self.request.id, None)
+            self._receipt.is_in_doubt = bool
+
+    def give_up(self) -> None:
+        """The client has not come back for the answer."""
+        if self._receipt is not None:
+            self._receipt.lose()

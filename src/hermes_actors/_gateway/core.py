@@ -14,9 +14,9 @@ from .._catalog.catalog import Catalog, Registry
 from .._config.live import LiveConfig, Principal
 from .._config.models import OWNER, Agent, Config
 from .._errors import ConfigError
-from .._observe.journal import Journal
 from .._observe.redaction import Redactor
 from .._observe.source_log import SourceLog
+from .._observe.sweeper import Sweeper
 from .._platform.reaper import open_families, reaper
 from .._protocol.codec import Json
 from .._relay.relay import Relay
@@ -110,8 +110,8 @@ async def open_core(
         closing(HomeThread()) as thread,
     ):
         presence = Presence(store, session) if shared else None
-        journal = Journal(home, store, live, redactor)
-        calls = Pipeline(live, registry, store, journal, redactor, on_approval, is_brief=is_brief)
+        sweeper = Sweeper(store, live, is_brief=is_brief)
+        calls = Pipeline(live, registry, store, sweeper, redactor, on_approval, is_brief=is_brief)
         relay = Relay(calls)
         if presence is not None:
             await presence.join()
@@ -122,7 +122,9 @@ async def open_core(
             await root.spawn(reaper, families)
             if presence is not None:
                 await root.spawn(presence.run, name="presence", stop_timeout=STOP_SECONDS)
-            await root.spawn(journal.run, name="journal")
+            await root.spawn(sweeper.run, name="sweeper")
+            await root.spawn(calls.journal.run, name="journal")
+            await root.spawn(calls.ledger.run, name="ledger")
             await root.spawn(calls.approvals.run, name="approvals")
             await root.spawn(calls.pins.run, name="pins")
             log = SourceLog(home / "logs" / "validator.log", redactor)
@@ -139,6 +141,7 @@ async def open_core(
                 resources=resources,
                 given_resources=given_resources or {},
                 ask_a_person=calls.approvals.elicit,
+                audit=calls.journal.audit,
                 on_sampling=on_sampling,
                 on_login=on_login,
                 on_send=on_send,

@@ -21,7 +21,7 @@ from .._home import find_home
 from .._observe.redaction import Redactor
 from .._protocol.codec import Json, decode, decode_own, encode
 from .._protocol.content import ToolResult
-from .._protocol.eras import unwrap_result
+from .._protocol.eras import IDEMPOTENCY_KEY, unwrap_result
 from .._protocol.payloads import all_opened
 from .._protocol.requests import BadAnswer
 from .._schemas.model_formats import to_anthropic, to_openai
@@ -76,11 +76,13 @@ class Gateway:
         agent: str | None = None,
         on_progress: Callable[[Json], object] | None = None,
         on_elicitation: Callable[[Json], Awaitable[Json]] | None = None,
+        idempotency_key: str | None = None,
     ) -> ToolResult:
         """Call a tool by its listed name or its address. Cancelling this cancels it at its source.
 
         `on_progress` is given each progress notification, in order. It must not block.
         `on_elicitation` is given the params of a request for input, and returns MCP's result.
+        For 24 hours, a call with the same `idempotency_key` gets this result and does not run.
 
         Raises:
             CallError: if the tool gave no answer. Its `may_have_run` says if a repeat is safe.
@@ -104,6 +106,8 @@ class Gateway:
             params = decode(encode({"arguments": dict(arguments or {})}))
         except (TypeError, ValueError, RecursionError) as error:
             raise ValidationError(f"The arguments cannot be sent as JSON: {error}") from error
+        if idempotency_key is not None:
+            params["_meta"] = {IDEMPOTENCY_KEY: idempotency_key}
         result = await self._core.calls.call_tool(name, params, caller)
         return ToolResult(all_opened(unwrap_result(result)))
 
@@ -135,10 +139,13 @@ class Gateway:
             ConfigError: if no such server uses OAuth.
         """
         await self._core.sources.credentials(name).change(lambda it: log_in(it, on_login))
+        self._core.calls.journal.audit("login", f"Logged in to {name}.")
 
     async def logout(self, name: str) -> bool:
         """Forget a server's login, and return whether it was revoked too. Raises as `login`."""
         was_logged_in, failure = await self._core.sources.credentials(name).change(Account.log_out)
+        if was_logged_in:
+            self._core.calls.journal.audit("login", f"Logged out of {name}.")
         return was_logged_in and failure is None
 
     def sources(self) -> dict[str, SourceStatus]:

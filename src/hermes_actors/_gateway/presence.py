@@ -96,7 +96,7 @@ class Presence:
             raise
         except StoreError as error:
             if isinstance(error, NewerSchema):  # Each checks the schema when it connects.
-                for database in (store.reader, store.writer, store.history):
+                for database in store.databases:
                     database.reconnect_soon()
             if self.failure is None:
                 logger.warning("%s. Calls go on, but those that need the store are refused", error)

@@ -148,6 +148,8 @@ class Sources:
                 self._services.live.config = config
                 self._registry.reconfigure(config)
                 changes += [*changed_servers(old, config), *await self._reconcile(config)]
+                if told := "\n".join(str(it) for it in changes if it.action != "warning"):
+                    self._calls.journal.audit("configuration", f"A reload was applied:\n{told}")
                 if any(change.action == "updated" for change in changes):
                     for kind in eras.LISTS:
                         self._registry.announce(ListChanged(None, kind))

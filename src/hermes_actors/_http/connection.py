@@ -7,6 +7,8 @@ The end of a client's bytes does not show that it is gone, since it may have clo
 half and still wait for the answer. Nothing tells the two apart but a write, which a client that is
 gone answers with a reset. So something harmless is written: more padding if the answer has begun,
 and otherwise its first byte, which is the same for every answer.
+
+A reset also shows that an answer was not read: a client that closes on unread bytes sends one.
 """
 
 import math
@@ -14,7 +16,7 @@ import os
 import socket
 import ssl
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -23,7 +25,7 @@ import trio
 from attrs import define, field
 
 from .._in_flight import InFlight
-from .._platform.pipes import read_some
+from .._protocol.receipts import Receipt
 
 # How long a client may take over a chunk of an answer, or send none of a request that it has begun.
 STALL_SECONDS = 30
@@ -37,6 +39,11 @@ _UNASKED_BYTES = 256 * 1024
 _PROMPT_SECONDS = 0.1
 # The socket stays readable from then on, so a reset must be looked for, less and less often.
 _LOOK_SECONDS = (0.005, 1)
+# By the time that the looks are this far apart, a reset has had 0.3 s to come.
+_SURE_PAUSE_SECONDS = 0.3
+# A reset that comes later than this after an answer is more likely a firewall's than its client's.
+_UNREAD_SECONDS = 5
+_READ_BYTES = 65536
 
 
 class Connection:
@@ -50,12 +57,21 @@ class Connection:
         # Whether a request is being served, of whose answer nothing has been sent.
         self.owes_a_head = False
         self._bytes_ahead = 0
+        self._has_lately_ended = False
+        # Those of the latest answer, and until when a reset shows that it was not read.
+        self._receipts: Sequence[Receipt] = ()
+        self._unread_until = -math.inf
         self._quiet = trio.CancelScope()
         self._socket, self._descriptor = plain.socket, plain.socket.fileno()
         self._is_plain = tls is None
         self._stream: trio.abc.Stream = plain
         if tls is not None:
             self._stream = trio.SSLStream(plain, tls, server_side=True, https_compatible=True)
+
+    def peer_address(self) -> str:
+        with suppress(OSError):
+            return str(self._socket.getpeername()[0])
+        return "an unknown address"
 
     def allow(self, seconds: float = math.inf) -> None:
         """End the connection after so long, unless this is called again."""
@@ -73,7 +89,7 @@ class Connection:
         """
         data = b""
         if self._is_plain:
-            data = await read_some(self._descriptor)
+            data = await self._read()
         else:
             with suppress(trio.BrokenResourceError):
                 data = bytes(await self._stream.receive_some())
@@ -83,17 +99,33 @@ class Connection:
 
     async def end_when_gone(self) -> None:
         """Watch a client whose bytes have ended."""
+        self._has_lately_ended = True
         self._quiet.cancel()
         await trio.sleep(_PROMPT_SECONDS)
         pause, longest = _LOOK_SECONDS
         with suppress(OSError):
-            while not self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            while not self._was_reset():
+                self._has_lately_ended = pause < _SURE_PAUSE_SECONDS
                 if self.owes_a_head and not self._bytes_ahead:
                     with suppress(BlockingIOError):
                         self._bytes_ahead = os.write(self._descriptor, b"H")
                 await trio.sleep(pause)
                 pause = min(2 * pause, longest)
         await self.end()
+
+    def is_in_doubt(self) -> bool:
+        """Whether the client has gone, or has shown a sign of it that is still being checked."""
+        return self._has_lately_ended or self.scope.cancel_called
+
+    async def make_sure(self) -> None:
+        """Return if what has been sent so far was not met with a reset."""
+        while self.is_in_doubt():  # noqa: ASYNC110 (No event tells of a reset.)
+            await trio.sleep(_LOOK_SECONDS[0])
+        if self._was_reset():
+            await self.end()
+
+    def lose_on_reset(self, receipts: Sequence[Receipt]) -> None:
+        self._receipts, self._unread_until = receipts, trio.current_time() + _UNREAD_SECONDS
 
     async def send(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -117,8 +149,24 @@ class Connection:
         self.allow(LINGER_SECONDS)
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
-        while await read_some(self._descriptor):
+        while await self._read():
             pass
+
+    def _was_reset(self) -> bool:
+        return bool(self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+
+    async def _read(self) -> bytes:
+        while True:
+            await trio.lowlevel.wait_readable(self._descriptor)
+            try:
+                data, self._receipts = os.read(self._descriptor, _READ_BYTES), ()
+                return data
+            except BlockingIOError:
+                pass
+            except OSError:
+                for receipt in self._receipts if trio.current_time() < self._unread_until else ():
+                    receipt.lose()
+                await self.end()
 
     async def _send_slowly(self, data: memoryview) -> None:
         for start in range(0, len(data), _CHUNK_BYTES):

@@ -42,6 +42,14 @@ _COMMENT = b": \n\n"
 # The second is for nginx.
 _UNBUFFERED = "cache-control: no-cache, no-transform\r\nx-accel-buffering: no\r\n"
 _BATCH_BYTES = 65536
+# What proxies and tunnels add to a request, besides the family of `X-Forwarded-*`.
+_FORWARDING_HEADERS = frozenset(
+    {
+        *("forwarded", "via", "cdn-loop", "x-forwarded", "x-original-forwarded-for"),
+        *("x-real-ip", "x-client-ip", "client-ip", "x-cluster-client-ip", "true-client-ip"),
+        *("cf-connecting-ip", "fastly-client-ip", "x-envoy-external-address"),
+    }
+)
 _STATUS_LINES = {it.value: f"HTTP/1.1 {it.value} {it.phrase}\r\n" for it in HTTPStatus}
 
 
@@ -57,9 +65,16 @@ class Exchange:
         self._requests = requests
         self._connection = connection
         self._is_answered = False
+        self.is_in_doubt, self.peer_address = connection.is_in_doubt, connection.peer_address
         connection.owes_a_head = True
         # Such a client sends no body until it is asked to.
         self._holds_back = self.headers.get("expect", "").lower() == "100-continue"
+
+    @property
+    def forwarding_header(self) -> str | None:
+        """One by which the request shows that it has come through a proxy."""
+        names = (it for it in self.headers if it in _FORWARDING_HEADERS or "x-forwarded-" in it)
+        return next(names, None)
 
     def accepts(self, media_type: str) -> bool:
         return _accepts(self.headers.get("accept", "*/*"), media_type)
@@ -117,13 +132,24 @@ class Exchange:
 
     async def stream(self, outbox: Outbox, first: bytes = _COMMENT) -> None:
         """Send `first`, and then each message as an event, until `outbox` is closed."""
-        await self._begin_body("text/event-stream", first)
-        while outbox or not outbox.closed:
-            with self._connection.keeping_quiet(QUIET_SECONDS):
-                await outbox.wait_for_messages()
-            events = b"".join(map(message_event, outbox.take(_BATCH_BYTES)[0]))
-            await self._connection.send(self._chunk(events or _COMMENT))
-        await self._end_body()
+        outbox.is_in_doubt = self.is_in_doubt
+        with outbox.being_written():
+            await self._begin_body("text/event-stream", first)
+            while not self._is_answered:
+                with self._connection.keeping_quiet(QUIET_SECONDS):
+                    await outbox.wait_for_messages()
+                events = b"".join(map(message_event, outbox.take(_BATCH_BYTES)[0]))
+                await self._go_on(events or _COMMENT, is_last=outbox.closed and not outbox)
+                await self.confirm(outbox)
+
+    async def confirm(self, outbox: Outbox) -> None:
+        """Settle the receipts of the responses that have just been written."""
+        if outbox.leaving:
+            await self._connection.make_sure()
+            # A proxy may reset a connection that it has no more use for.
+            if self._is_answered and self.forwarding_header is None:
+                self._connection.lose_on_reset(list(outbox.leaving))
+            outbox.note_written()
 
     async def respond_when_ready(self, wait_for_json: Callable[[], Awaitable[bytes]]) -> None:
         """Answer 200 now, and send white space, which JSON allows, until the value has come.
@@ -135,8 +161,7 @@ class Exchange:
         while not value:
             with self._connection.keeping_quiet(QUIET_SECONDS):
                 value = await wait_for_json()
-            await self._connection.send(self._chunk(value or b"\n"))
-        await self._end_body()
+            await self._go_on(value or b"\n", is_last=bool(value))
 
     async def _begin_body(self, media_type: str, first: bytes) -> None:
         """Some proxies hold a head back until there is a body, so it comes with a first piece."""
@@ -147,9 +172,11 @@ class Exchange:
     def _chunk(self, data: bytes) -> bytes:
         return b"%x\r\n%s\r\n" % (len(data), data) if self._request.is_http11 else data
 
-    async def _end_body(self) -> None:
-        await self._connection.send(b"0\r\n\r\n" * self._request.is_http11)
-        self._is_answered = True
+    async def _go_on(self, data: bytes, *, is_last: bool) -> None:
+        """The end goes with the last piece, so a client that stops there leaves nothing unread."""
+        end = b"0\r\n\r\n" * (is_last and self._request.is_http11)
+        await self._connection.send(self._chunk(data) + end)
+        self._is_answered = is_last
 
     async def finish(self) -> bool:
         """Skip what is left of the body. Return whether the connection can take another request."""

@@ -92,18 +92,23 @@ class WebSocket:
             receive(frame)
             if self._is_open:  # Otherwise nothing empties the outbox.
                 await outbox.wait_for_room()
+        outbox.lose_receipts()
 
     async def send_frames(self, outbox: Outbox) -> None:
         """Send until `outbox` or the socket is closed. A server also pings a quiet client."""
-        while outbox or not outbox.closed:
-            with trio.move_on_after(math.inf if self._protocol.client else _PING_SECONDS) as quiet:
-                await outbox.wait_for_messages()
-            if quiet.cancelled_caught:
-                await self._send(events.Ping())
-            if not self._is_open:
-                return  # A request that stays in the outbox is known not to have been sent.
-            messages, _ = outbox.take(0 if self._protocol.client else _BATCH_BYTES)
-            await self._send(*(events.TextMessage(data.decode()) for data in messages))
+        patience = math.inf if self._protocol.client else _PING_SECONDS
+        with outbox.being_written():
+            while outbox or not outbox.closed:
+                with trio.move_on_after(patience) as quiet:
+                    await outbox.wait_for_messages()
+                if quiet.cancelled_caught:
+                    await self._send(events.Ping())
+                if not self._is_open:
+                    return  # A request that stays in the outbox is known not to have been sent.
+                messages, _ = outbox.take(0 if self._protocol.client else _BATCH_BYTES)
+                await self._send(*(events.TextMessage(data.decode()) for data in messages))
+                if self._is_open:
+                    outbox.note_written()
 
     async def close(self, code: int) -> None:
         async with self._sending:

@@ -1,64 +1,72 @@
-"""The actor that writes call records in batches, off the call path.
+"""The actor that writes call records and the audit trail in batches, off the call path.
 
 The database and the log file each have a bounded backlog, so trouble with one costs neither the
 other nor any call. What does not fit is dropped, and counted.
 """
 
+import itertools
 import logging
-import math
+import re
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import Generic, Never, TypeVar
+from operator import attrgetter, itemgetter
+from typing import Never
 
 import trio
 
 from .._config.live import LiveConfig
 from .._protocol.codec import encode
+from .._shares import latest_within
 from .._store.engines.connection import Row, StoreError
 from .._store.store import Store
-from .._store.tables import calls
+from .._store.tables import audit, calls
 from ..actors import Context
+from .floods import Floods
 from .logfile import RotatingFile, journal_path
 from .records import Record
 from .redaction import Redactor
+from .sweeper import Sweeper
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 _BACKLOG = 10_000
+_LOG_BYTES = 10 * 1024 * 1024
 _BATCH_SECONDS = 0.1
 _RETRY_SECONDS = 1
 _LAST_WRITE_SECONDS = 2.5
-_PRUNE_SECONDS = 3600
+# So many of an agent's refusals, and so many refused tokens, are listed before they are summed.
+_LISTED_REFUSALS, _LISTED_TOKENS = 100, 10
+_REFUSALS = frozenset(
+    {"unknown_tool", "validation_error", "overloaded", "unavailable", "broken_circuit"}
+    | {"tool_changed", "needs_login", "rpc_error"}
+)
 # Redacting is work for the event loop, so calls get about this many turns during a batch.
 _TURNS = 32
 _LEAST_AT_ONCE = 16
+_AGENT_IN_LINE = re.compile(rb'"agent":"[^"]*|$')
 
 
-class _Sink(Generic[T]):
-    """One place that records are written to, with its backlog. A failed batch is tried again."""
+class _Sink:
+    """One place that rows are written to, with its backlog. A failed batch is tried again."""
 
-    def __init__(self, name: str, write: Callable[[list[T]], Awaitable[None]]) -> None:
+    def __init__(self, name: str, write: Callable[[list[Row]], Awaitable[None]]) -> None:
         self.name = name
         self.dropped = 0
         # Why the latest write failed, if it did.
         self.failure: str | None = None
         self._write = write
-        self._backlog: list[T] = []
+        self._backlog: list[Row] = []
         self._has_work = trio.Event()
         self._lock = trio.Lock()
         self._next_flush = trio.Event()
 
-    def put(self, records: list[T]) -> None:
-        self._backlog += records
-        if (excess := len(self._backlog) - _BACKLOG) > 0:
-            del self._backlog[:excess]
-            self.dropped += excess
-        self._has_work.set()
+    def put(self, rows: list[Row]) -> None:
+        self._backlog += rows
+        if (count := len(self._backlog)) > _BACKLOG:
+            self._backlog = latest_within(_BACKLOG, self._backlog, itemgetter("agent"))
+            self.dropped += count - len(self._backlog)
+        if self._backlog:
+            self._has_work.set()
 
     async def run(self) -> None:
         while True:
@@ -95,32 +103,73 @@ class _Sink(Generic[T]):
 
 
 class Journal:
-    """Takes finished calls' records, redacts them, and writes them to the store and the log."""
+    """Takes finished calls' records, redacts them, and writes them to the store and the log.
 
-    def __init__(self, home: Path, store: Store, live: LiveConfig, redactor: Redactor) -> None:
+    A write's record is stored sooner by the ledger, and then only goes to the log from here.
+    """
+
+    def __init__(
+        self, store: Store, live: LiveConfig, redactor: Redactor, sweeper: Sweeper
+    ) -> None:
         self.store = store
+        self.running: dict[Record, None] = {}
+        self.sinks = (
+            _Sink("store", self._save_records),
+            _Sink("log", self._append),
+            _Sink("audit trail", self._save_events),
+        )
         self._live = live
         self._redactor = redactor
-        self._file = RotatingFile(journal_path(home), max_bytes=10 * 1024 * 1024)
+        self._sweeper = sweeper
+        self._file = RotatingFile(journal_path(store.home), max_bytes=_LOG_BYTES, thin=_thinned)
         self._file_thread = trio.CapacityLimiter(1)
-        self._records: deque[tuple[Record, float]] = deque()
-        self._has_records = trio.Event()
-        self.sinks = (_Sink("store", self._insert), _Sink("log", self._append))
-        self._unpruned_bytes = 0
-        self._pruned_at = -math.inf
+        self._records: dict[Record, None] = {}
+        self._refusals = Floods[Record](_LISTED_REFUSALS)
+        self._refused_tokens = Floods[audit.Event](_LISTED_TOKENS)
+        self._revisions = itertools.count(1)
+        self._has_news = trio.Event()
 
     def add(self, record: Record) -> None:
-        if len(self._records) < _BACKLOG:
-            self._records.append((record, time.time()))
-            self._has_records.set()
+        """Take the record of a call that has ended, or take it again since it has changed."""
+        record.row, record.is_stored = None, False
+        record.ended_at = record.ended_at or time.time()
+        self._has_news.set()
+        is_refusal = not record.attempts and record.outcome in _REFUSALS and not record.was_shown
+        if not (is_refusal and self._refusals.absorbs(record, record.agent, record.outcome)):
+            self._records[record] = None
+        if (count := len(self._records)) > 2 * _BACKLOG:
+            kept = latest_within(_BACKLOG, list(self._records), attrgetter("agent"))
+            self._records = dict.fromkeys(kept)
+            for sink in self.sinks[:2]:
+                sink.dropped += count - len(kept)
+
+    def audit(self, kind: audit.Kind, detail: str) -> None:
+        event = audit.Event(kind, self._redactor.text(detail))
+        if kind == "refused_token" and self._refused_tokens.absorbs(event, None, None):
+            self._has_news.set()
         else:
-            for sink in self.sinks:
-                sink.dropped += 1
+            self.sinks[2].put([audit.as_row(event)])
+
+    def row_of(self, record: Record) -> Row:
+        """Return the record as it stands now, redacted."""
+        if record.row is not None:
+            return record.row
+        limit = self._live.config.settings.journal.max_payload_bytes
+        fields = record.to_json(self.store.lease.id, self._redactor, limit)
+        span = record.started_at, record.ended_at or time.time()
+        row = calls.as_row(fields, encode(fields), span, next(self._revisions))
+        if record.ended_at:
+            record.row = row
+        else:
+            record.was_shown = True
+        return row
 
     async def wait_written(self) -> None:
-        """Wait for one try at storing the records so far. The caller must bound this wait."""
-        await self._render()
+        """Wait for one try at storing all so far, running calls too. The caller must bound this."""
+        self.sinks[0].put([self.row_of(it) for it in self.running if not it.is_handed_over])
+        await self._render(with_sums=True)
         await self.sinks[0].wait_written()
+        await self.sinks[2].wait_written()
 
     async def store_error(self) -> str | None:
         """Return what is wrong with the store. A failed write counts, since a probe only reads."""
@@ -141,13 +190,14 @@ class Journal:
             try:
                 ctx.ready()
                 while True:
-                    await self._has_records.wait()
+                    with trio.move_on_at(self._sums_due_at):
+                        await self._has_news.wait()
                     await trio.sleep(_BATCH_SECONDS)
-                    self._has_records = trio.Event()
-                    await self._render()
+                    self._has_news = trio.Event()
+                    await self._render(with_sums=trio.current_time() >= self._sums_due_at)
             finally:
                 with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True):
-                    await self._render()
+                    await self._render(with_sums=True)
                     async with trio.open_nursery() as last_writes:
                         for sink in self.sinks:
                             last_writes.start_soon(sink.flush)
@@ -155,36 +205,42 @@ class Journal:
                 for sink in self.sinks:
                     sink.report_losses()
 
-    async def _render(self) -> None:
-        limit = self._live.config.settings.journal.max_payload_bytes
-        rows, lines, at_once = [], [], max(_LEAST_AT_ONCE, len(self._records) // _TURNS)
+    @property
+    def _sums_due_at(self) -> float:
+        return min(self._refusals.due_at, self._refused_tokens.due_at)
+
+    async def _render(self, *, with_sums: bool) -> None:
+        if with_sums:
+            self._records |= dict.fromkeys(self._refusals.take_sums())
+            self.sinks[2].put(list(map(audit.as_row, self._refused_tokens.take_sums())))
+        rows, unstored, at_once = [], [], max(_LEAST_AT_ONCE, len(self._records) // _TURNS)
         try:
-            for _ in range(len(self._records)):
-                if self._records:
-                    record, ended_at = self._records.popleft()
-                    fields = record.to_json(self.store.lease.id, self._redactor, limit)
-                    lines.append(line := encode(fields))
-                    rows.append(calls.as_row(fields, line, ended_at))
-                if len(lines) % at_once == 0:
+            for count, record in enumerate(list(self._records), 1):
+                if self._records.pop(record, True) is None:
+                    rows.append(row := self.row_of(record))
+                    unstored += [row] * (not record.is_stored)
+                if count % at_once == 0:
                     await trio.lowlevel.checkpoint()
         finally:
-            self.sinks[0].put(rows)
-            self.sinks[1].put(lines)
+            self.sinks[0].put(unstored)
+            self.sinks[1].put(rows)
+            self._sweeper.note_growth(sum(row["size"] for row in rows))
 
-    async def _insert(self, rows: list[Row]) -> None:
-        await self.store.history.run(calls.append, rows)
-        bounds = self._live.config.settings.journal
-        self._unpruned_bytes += sum(row["size"] for row in rows)
-        is_due = trio.current_time() > self._pruned_at + _PRUNE_SECONDS
-        if is_due or self._unpruned_bytes > bounds.max_bytes / 10:
-            self._unpruned_bytes, self._pruned_at = 0, trio.current_time()
-            with suppress(StoreError):
-                await self.store.history.run(
-                    calls.prune, bounds.max_age_days * 86400, bounds.max_bytes
-                )
+    async def _save_records(self, rows: list[Row]) -> None:
+        await self.store.history.run(calls.save, rows)
 
-    async def _append(self, lines: list[bytes]) -> None:
-        data = b"\n".join([*lines, b""])
+    async def _save_events(self, rows: list[Row]) -> None:
+        await self.store.history.run(audit.save, rows)
+        self._sweeper.note_growth(sum(row["size"] for row in rows))
+
+    async def _append(self, rows: list[Row]) -> None:
+        data = "\n".join([*(row["record"] for row in rows), ""]).encode()
         await trio.to_thread.run_sync(
             self._file.write, data, limiter=self._file_thread, abandon_on_cancel=True
         )
+
+
+def _thinned(lines: list[bytes]) -> list[bytes]:
+    return latest_within(
+        _LOG_BYTES, lines, lambda line: _AGENT_IN_LINE.findall(line, 0, 500)[0], len
+    )

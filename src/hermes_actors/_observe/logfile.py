@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -33,9 +33,20 @@ def shared_log_path(home: Path) -> Path:
 
 
 class RotatingFile:
-    """Appends to `path`, and moves it to `path.1`, `path.2`... when it is full."""
+    """Appends to `path`, and moves it to `path.1`, `path.2`... when it is full.
 
-    def __init__(self, path: Path, *, max_bytes: int = 2 * 1024 * 1024, backups: int = 2) -> None:
+    With `thin`, the oldest backup is not dropped whole. That function is given its lines and those
+    of the next, and returns the ones that are to stay.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        max_bytes: int = 2 * 1024 * 1024,
+        backups: int = 2,
+        thin: Callable[[list[bytes]], list[bytes]] | None = None,
+    ) -> None:
         if max_bytes < 1:
             raise ValueError(f"max_bytes must be at least 1, not {max_bytes}")
         if backups < 0:
@@ -43,6 +54,7 @@ class RotatingFile:
         self.path = path
         self._max_bytes = max_bytes
         self._backups = backups
+        self._thin = thin
 
     def write(self, data: bytes) -> None:
         """Append `data`, in one piece if a file can hold it. This blocks.
@@ -72,6 +84,10 @@ class RotatingFile:
     def _rotate(self) -> None:
         if not self._backups:
             self.path.unlink(missing_ok=True)
+        oldest, heir = (_generation(self.path, self._backups - it) for it in (0, 1))
+        if self._thin is not None and self._backups > 1 and oldest.exists() and heir.exists():
+            lines = (oldest.read_bytes() + heir.read_bytes()).splitlines(keepends=True)
+            heir.write_bytes(b"".join(self._thin(lines)))
         # The live file moves last, because that lets the next writer in.
         for age in reversed(range(self._backups)):
             with suppress(FileNotFoundError):

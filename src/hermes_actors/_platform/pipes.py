@@ -195,11 +195,12 @@ async def open_pump(
     writing = trio.CancelScope(shield=flush_seconds > 0)
 
     async def write() -> None:
-        with writing:
+        with writing, outbox.being_written():
             while await outbox.wait_for_messages():
                 if not await _write_batch(outbox, output):
                     on_broken()
                     return
+                outbox.note_written()
                 if outbox:
                     await trio.lowlevel.checkpoint()
 

@@ -144,4 +144,6 @@ class Fronts:
 
         core = self._core
         core.redactor.add([token := owner_token(core.home)])
-        return Console(core, Guard(core.live, token), self._parent, self._sockets)
+        return Console(
+            core, Guard(core.live, token, core.calls.journal), self._parent, self._sockets
+        )

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, Literal, final
 
 from .codec import Json, as_object, encode
+from .eras import REPLAY_KEY
 from .results import error_details as error_details
 from .results import error_result as error_result
 from .results import text_result as text_result
@@ -35,6 +36,11 @@ class ToolResult(dict[str, Any]):
     def is_error(self) -> bool:
         """Whether the tool itself reported a failure."""
         return self.get("isError") is True
+
+    @property
+    def is_replay(self) -> bool:
+        """Whether this is the stored result of an earlier call with the same idempotency key."""
+        return REPLAY_KEY in as_object(self.get("_meta"))
 
     def to_message(self, format: Literal["openai", "anthropic"], call_id: str) -> Json:
         """Return the message that gives a model this result, with `shorten_call_id(call_id)`.

@@ -27,6 +27,8 @@ SERVER_INFO_KEY: Final = "io.modelcontextprotocol/serverInfo"
 SUBSCRIPTION_KEY: Final = "io.modelcontextprotocol/subscriptionId"
 
 # Our own additions. docs/providing.md describes those that other programs can use.
+IDEMPOTENCY_KEY = "hermes-actors/idempotency-key"
+REPLAY_KEY = "hermes-actors/replay"
 CALL_KEY: Final = "hermes-actors/call"
 POLICY_KEY: Final = "hermes-actors/policy"
 GATEWAYS_KEY: Final = "hermes-actors/gateways"

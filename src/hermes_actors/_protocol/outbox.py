@@ -1,11 +1,14 @@
 """The ordered, bounded queue in front of a stream that may stall."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 
 import trio
 
 from .codec import Json, encode
+from .receipts import Receipt
 from .requests import Congested, ConnectionLost, MessageTooLarge, Request
 
 _HIGH_WATER_BYTES = 32 * 1024 * 1024
@@ -17,6 +20,9 @@ class Outbox:
 
     Past the high-water mark, requests are refused and notifications are dropped. Responses are
     always taken, and bounded by having the reader wait in `wait_for_room`.
+
+    For the sake of receipts, its writer works inside `being_written`, and calls `note_written`
+    after each batch.
     """
 
     def __init__(
@@ -33,6 +39,13 @@ class Outbox:
         # Writes a line without waiting, and returns how many bytes it took, with the newline. It is
         # used once, while the writer is idle, and so spares a lone message a turn of the loop.
         self.shortcut: Callable[[bytes], int] | None = None
+        # A receipt is here until its request is answered. It is then queued, and then leaving.
+        self.receipts: dict[object, Receipt] = {}
+        self._queued: dict[object, list[Receipt]] = {}
+        self.leaving: list[Receipt] = []
+        # Whether there is a sign that its reader has gone.
+        self.is_in_doubt: Callable[[], bool] = bool
+        self._is_lost = False
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -46,15 +59,20 @@ class Outbox:
         data = encode(message)
         if request and self._max_request_bytes and len(data) > self._max_request_bytes:
             raise MessageTooLarge(len(data), self._max_request_bytes)
+        receipts = self.take_receipts(message) if self.receipts and is_response else None
         if self.shortcut and self._writer and len(data) < _SHORTCUT_BYTES:
             write, self.shortcut = self.shortcut, None
             if written := write(data):
                 if request is not None:
                     request.sent, request = True, None
                 if written > len(data):
+                    for receipt in receipts or ():
+                        receipt.arrive()
                     return
                 data = data[written:]
-        self._queue[request or object()] = (data, is_response)
+        self._queue[place := request or object()] = (data, is_response)
+        if receipts:
+            self._queued[place] = receipts
         self._count(len(data), is_response)
         if self._writer:
             self._writer.unpark()
@@ -63,6 +81,31 @@ class Outbox:
         if request in self._queue:
             self._count(-len(self._queue.pop(request)[0]), False)
         return not request.sent
+
+    def expect(self, request_id: object, receipt: Receipt) -> None:
+        """Settle `receipt` by what becomes of the response to this request."""
+        if self._is_lost:
+            receipt.lose()
+        else:
+            self.receipts[request_id] = receipt
+
+    @contextmanager
+    def being_written(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.lose_receipts()
+
+    def note_written(self) -> None:
+        while self.leaving:
+            self.leaving.pop().arrive()
+
+    def lose_receipts(self) -> None:
+        """No response that has yet to be written will be read."""
+        lost = [*self.receipts.values(), *chain(*self._queued.values()), *self.leaving]
+        self.receipts, self._queued, self.leaving, self._is_lost = {}, {}, [], True
+        for receipt in lost:
+            receipt.lose()
 
     def lift_high_water(self) -> None:
         self._high_water_bytes = _HIGH_WATER_BYTES
@@ -95,9 +138,15 @@ class Outbox:
             if isinstance(key, Request):
                 key.sent = True
                 requests.append(key)
+            elif key in self._queued:
+                self.leaving += self._queued.pop(key)
         if self._reader:
             self._reader.unpark_all()
         return messages, requests
+
+    def take_receipts(self, response: Json | list[Json]) -> list[Receipt]:
+        ids = [it.get("id") for it in (response if isinstance(response, list) else [response])]
+        return [self.receipts.pop(it) for it in ids if it in self.receipts]
 
     def _count(self, size: int, is_response: bool) -> None:
         self._bytes += size

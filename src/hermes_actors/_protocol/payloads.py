@@ -121,6 +121,14 @@ def first_bytes(value: object, count: int) -> bytes:
     return encode(value)[:count]
 
 
+def size_of(members: Json) -> int:
+    """Return the length of its JSON, without writing out its payloads."""
+    payloads = {key: len(it) for key, it in members.items() if type(it) is Raw}
+    return len(encode(members | dict.fromkeys(payloads, Raw(b"0")))) + sum(
+        size - 1 for size in payloads.values()
+    )
+
+
 def _open_envelope(message: Json) -> Json:
     if "result" in message:
         _open_members(message["result"], _RESULT_PAYLOADS)

@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 
 # The first may not be cancelled. The others are not worth upsetting a fragile server for.
 _NEVER_CANCELLED = frozenset({"initialize", "server/discover", "ping", "tools/list"})
+# A server need not answer a request that was cancelled, so only the latest are remembered.
+_MAX_GIVEN_UP = 256
 
 Respond = Callable[[Json | list[Json] | None], None]
 
@@ -51,6 +53,8 @@ class Incoming:
     respond: Respond
     scope: trio.CancelScope = field(factory=trio.CancelScope)
     is_open: bool = True
+    # Called if it ends with no response, as when it is cancelled.
+    on_unanswered: Callable[[], None] | None = None
 
     def send(self, message: Json) -> None:
         """Say something about this request, unless it is too late for that."""
@@ -79,6 +83,7 @@ class Peer:
         self._nursery = nursery
         self._ids = itertools.count(1)
         self._pending: dict[int, Request] = {}
+        self._given_up: dict[object, Callable[[Json | Exception], None]] = {}
         self._serving: dict[RequestId, Incoming] = {}
         self._arrivals: deque[Incoming] = deque()
         self._served = trio.lowlevel.ParkingLot()
@@ -108,14 +113,16 @@ class Peer:
             withdrawn = request.settled or channel.withdraw(request)
             if not withdrawn and request.method not in _NEVER_CANCELLED:
                 channel.send(notification("notifications/cancelled", {"requestId": request.id}))
+            if not withdrawn and request.on_late is not None:
+                self._given_up[request.id] = request.on_late
+                if len(self._given_up) > _MAX_GIVEN_UP:
+                    del self._given_up[next(iter(self._given_up))]
 
     def notify(self, method: str, params: Json | None = None) -> None:
         self.channel.send(notification(method, params))
 
     def pending(self, request_id: object) -> Request | None:
-        if isinstance(request_id, str) and request_id.isdecimal() and len(request_id) < 20:
-            request_id = int(request_id)  # Some servers echo a number as a string.
-        return self._pending.get(request_id) if isinstance(request_id, int | float) else None  # type: ignore[arg-type]
+        return self._pending.get(_number_in(request_id))
 
     def receive(
         self,
@@ -188,15 +195,10 @@ class Peer:
             request = next(
                 (r for r in self._pending.values() if r.method == "server/discover"), None
             )
-        if request is None:
-            return
-        result = message.get("result")
-        if message.get("error") is not None:
-            request.settle(read_error(message["error"]))
-        elif isinstance(result, dict) or result is None:
-            request.settle(result or {})
-        else:
-            request.settle(BadAnswer(f"its result is a {type(result).__name__}, not an object"))
+        if request is not None:
+            request.settle(_answer_in(message))
+        elif on_late := self._given_up.pop(_number_in(message["id"]), None):
+            on_late(_answer_in(message))
 
     def _accept(self, incoming: Incoming, params: object) -> None:
         if self.close_reason is not None:
@@ -227,6 +229,8 @@ class Peer:
         finally:
             del self._serving[incoming.id]
             incoming.is_open = False
+            if incoming.on_unanswered and (response is None or incoming.scope.cancel_called):
+                incoming.on_unanswered()
             is_awaited = self.close_reason is not None or not incoming.scope.cancel_called
             if self.cut_off is not None and is_awaited:
                 incoming.respond(response or error_response(incoming.id, self.cut_off))
@@ -234,6 +238,20 @@ class Peer:
                 incoming.respond(None if incoming.scope.cancel_called else response)
             if self._served:
                 self._served.unpark_all()
+
+
+def _number_in(request_id: object) -> Any:
+    if isinstance(request_id, str) and request_id.isdecimal() and len(request_id) < 20:
+        return int(request_id)  # Some servers echo a number as a string.
+    return request_id if isinstance(request_id, int | float) else None
+
+
+def _answer_in(response: Json) -> Json | Exception:
+    if response.get("error") is not None:
+        return read_error(response["error"])
+    if isinstance(result := response.get("result"), dict) or result is None:
+        return result or {}
+    return BadAnswer(f"its result is a {type(result).__name__}, not an object")
 
 
 def _collector(count: int, respond: Respond) -> Respond:

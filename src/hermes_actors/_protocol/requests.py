@@ -1,6 +1,6 @@
 """A request of ours in flight, the ways it can fail, and what carries it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import trio
@@ -59,6 +59,8 @@ class Request:
         self.headers: Mapping[str, str] = {}
         self.status: int | None = None
         self.settled = False
+        # Given an answer that comes after the sender has given up.
+        self.on_late: Callable[[Json | Exception], None] | None = None
         self._waiter: trio.lowlevel.Task | None = None
 
     def settle(self, outcome: Json | Exception) -> None:

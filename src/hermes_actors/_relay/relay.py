@@ -11,7 +11,7 @@ from .._catalog.names import Claim, Rank, assign_names
 from .._catalog.rights import may_use_source, readers
 from .._catalog.tools import Tool
 from .._catalog.uris import alias_of
-from .._errors import RpcError
+from .._errors import GatewayError, RpcError
 from .._protocol.codec import Json, as_object
 from .._protocol.eras import MODERN_VERSION
 from .._protocol.jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND
@@ -43,12 +43,18 @@ class Relay:
         return [{**entry, "name": name} for name, (_, entry) in prompts.items()]
 
     async def get_prompt(self, params: Json, caller: Caller) -> Json:
-        reader, name = await self._find_prompt(text_param(params, "name"), caller)
+        try:
+            reader, name = await self._find_prompt(text_param(params, "name"), caller)
+        except GatewayError as error:
+            return await self._calls.refuse("prompts/get", params, caller, error)
         return await self._request("prompts/get", {**params, "name": name}, caller, reader)
 
     async def read_resource(self, params: Json, caller: Caller) -> Json:
         asked = text_param(params, "uri")
-        reader, uri = await self._find_resource(asked, caller)
+        try:
+            reader, uri = await self._find_resource(asked, caller)
+        except GatewayError as error:
+            return await self._calls.refuse("resources/read", params, caller, error)
         self._calls.apps.note_read(caller, reader.source, uri)
         try:
             result = await self._request("resources/read", {**params, "uri": uri}, caller, reader)

@@ -16,10 +16,10 @@ from typing import Never
 import trio
 from attrs import define, evolve
 
-from .._addresses import source_name
+from .._addresses import project_label, source_name
 from .._calls.client import Ask, Client, Features, Writes
 from .._calls.steps.pins import Pins
-from .._catalog.catalog import Catalog, project_label
+from .._catalog.catalog import Catalog
 from .._catalog.rights import may_use_source
 from .._config.models import OWNER, Agent, Place, Server, Servers
 from .._config.secrets import Secrets

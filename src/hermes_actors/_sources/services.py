@@ -15,6 +15,7 @@ from .._observe.redaction import Redactor
 from .._platform.reaper import Families
 from .._protocol.codec import Json
 from .._store.store import Store
+from .._store.tables.audit import Kind
 from .._toolbox.shared_resources import InFile, Opener, SharedResources
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Services:
     given_resources: Mapping[str, Opener]
     # Takes the call, an elicitation's params and the seconds to wait.
     ask_a_person: Callable[[Call, Json, float], Awaitable[Json]]
+    audit: Callable[[Kind, str], None]
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None
     on_login: "ShowLogin | None" = None
     on_send: Callable[[str, str], Awaitable[Json | None]] | None = None

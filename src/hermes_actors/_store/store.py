@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import trio
@@ -21,7 +21,7 @@ _PROBE_SECONDS = 3
 
 @frozen
 class Store:
-    """A gateway's lease, its logins and its three connections to the database."""
+    """A gateway's lease, its logins and its connections to the database."""
 
     home: Path
     lease: Lease
@@ -31,6 +31,13 @@ class Store:
     reader: Database
     writer: Database
     history: Database
+    # Each write waits for the first of these, and nothing waits for the second.
+    ledger: Database
+    sweeper: Database
+
+    @property
+    def databases(self) -> tuple[Database, ...]:
+        return self.reader, self.writer, self.history, self.ledger, self.sweeper
 
     @property
     def is_shared(self) -> bool:
@@ -49,7 +56,7 @@ class Store:
         """Return what is wrong with the database, if anything."""
         if not self.is_shared and (error := self.home_error()):
             return error
-        for database in (self.reader, self.writer, self.history):
+        for database in self.databases:
             if damage := database.damage:
                 return damage
         with trio.move_on_after(_PROBE_SECONDS):
@@ -65,15 +72,18 @@ class Store:
 def open_store(home: Path, lease: Lease, keys: Sequence[str]) -> Iterator[Store]:
     """If the home cannot be written, the gateway still runs, and keeps no state."""
     leases, url = Leases(home), lease.store
-    reader, writer = Database(home, url), Database(home, url)
-    history = Database(home, url, patience=_HISTORY_SECONDS)
-    with ExitStack() as stack, closing(reader), closing(writer), closing(history):
+    reader, writer, ledger = (Database(home, url) for _ in range(3))
+    history, sweeper = (Database(home, url, patience=_HISTORY_SECONDS) for _ in range(2))
+    with ExitStack() as stack:
         try:
             stack.enter_context(leases.holding(lease))
         except OSError as error:
             logger.warning("Cannot write in %s, so nothing is kept: %s", home, error.strerror)
         logins = logins_in(writer, lease.id, keys) if url else LoginFiles(home)
-        yield Store(home, lease, leases, logins, reader, writer, history)
+        store = Store(home, lease, leases, logins, reader, writer, history, ledger, sweeper)
+        for database in store.databases:
+            stack.callback(database.close)
+        yield store
 
 
 def logins_in(database: Database, gateway: str, keys: Sequence[str]) -> Logins:

@@ -102,12 +102,12 @@ async def tools(core: Core, params: Json) -> Json:
 
 async def history(core: Core, params: Json) -> Json:
     parts = {field: _text(params, field, "").strip() for field in ("agent", "tool")}
-    wanted = {field: f"*{_as_glob(part)}*" for field, part in parts.items() if part}
+    wanted = {field: [f"*{_as_glob(part)}*"] for field, part in parts.items() if part}
     for field in ("outcome", "session_id"):
         if whole := _text(params, field, ""):
-            wanted[field] = _as_glob(whole)
-    records = await core.store.history.run(calls.latest, _MAX_CALLS, wanted)
-    gaps = {record["request_id"]: _gap(record["arguments"]) for record in records}
+            wanted[field] = [_as_glob(whole)]
+    records = await core.store.history.run(calls.latest, _MAX_CALLS, calls.Wanted(globs=wanted))
+    gaps = {record["request_id"]: _gap(record) for record in records}
     return {"calls": records, "gaps": gaps, "limit": _MAX_CALLS}
 
 
@@ -179,13 +179,13 @@ def _details(core: Core, tool: Tool, pin: pins.Pin | None) -> Json:
     }
 
 
-def _gap(arguments: str | None) -> str | None:
+def _gap(record: Json) -> str | None:
     """Why a record's arguments are not those of its call, if they are not."""
-    if arguments is None:
+    if (arguments := record["arguments"]) is None or record["method"] != "tools/call":
         return "not recorded"
     if REDACTED in arguments:
         return "redacted"
-    return "cut short" if arguments.endswith("…") else None
+    return "cut short" if record["arguments_cut"] else None
 
 
 def _description(tool: Tool) -> str:

@@ -147,9 +147,8 @@ class Attempts:
 
     def _decide(self, call: Call, failure: Failed, history: list[Outcome]) -> float | str:
         plan = call.plan
-        rule = RetryRule(
-            max_retries=plan.max_retries, backoff=plan.backoff, idempotent=plan.is_idempotent
-        )
+        is_safe = plan.is_idempotent or plan.sends_key
+        rule = RetryRule(max_retries=plan.max_retries, backoff=plan.backoff, idempotent=is_safe)
         return rule.decide(
             attempts=call.record.attempts,
             may_have_run=call.record.may_have_run,

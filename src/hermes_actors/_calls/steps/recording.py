@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..._config.live import LiveConfig
 from ..._errors import CallError, RpcError, UnknownTool
 from ..._observe.journal import Journal
-from ..._observe.records import Record, excerpt
+from ..._observe.records import Record
 from ..._observe.redaction import Redactor
 from ..._observe.tallies import Tallies
 from ..._observe.traces import TRACED_METHODS, Traced, is_tracing, request_span
@@ -16,14 +16,17 @@ from ..._protocol.codec import Json, as_object
 from ..._protocol.eras import needs_input
 from ..._protocol.jsonrpc import URL_ELICITATION_REQUIRED, read_error
 from ..._protocol.payloads import all_opened, first_bytes
-from ..call import TOOLS_CALL, Call, Proceed
-from ..outcome import Answered, NeverSent, Outcome
+from ..._store.tables.calls import RUNNING
+from ..call import READS, TOOLS_CALL, Call, Proceed
+from ..outcome import Answered, NeverSent, Outcome, Replayed
 
 _SLOW_TO_REDACT_BYTES = 64 * 1024
+_KEPT = frozenset({TOOLS_CALL, *READS})
+_TARGET_KEYS = ("uri", "name", "arguments")
 
 
 class Recording:
-    """Every request has a record, but only those of tool calls are counted and written."""
+    """Every request has a record, but those of lists and completions are not written."""
 
     def __init__(self, live: LiveConfig, journal: Journal, redactor: Redactor) -> None:
         self.tallies = Tallies()
@@ -37,8 +40,21 @@ class Recording:
 
     def describe(self, call: Call) -> None:
         """Note the name and the arguments that a call was made with."""
-        call.record.tool = call.params["name"][:1000]
-        call.record.arguments = self._excerpt(call.params["arguments"])
+        if call.method == TOOLS_CALL:
+            call.record.tool, arguments = call.params["name"][:1000], call.params["arguments"]
+        else:
+            arguments = {key: it for key, it in call.params.items() if key in _TARGET_KEYS}
+        if (limit := self._limit) is not None:
+            call.record.keep_arguments(arguments, limit)
+
+    def keep_late(self, record: Record, answer: Json | Exception) -> None:
+        """Add an answer that has come after its attempt was given up."""
+        is_error = isinstance(answer, Exception) or answer.get("isError") is True
+        record.note("late answer", "an error" if is_error else "a result")
+        if record.ended_at and record.result_bytes is None:
+            if isinstance(answer, dict | RpcError):
+                record.keep_result(_as_json(answer), self._limit)
+            self._journal.add(record)
 
     def for_caller(self, text: str) -> str:
         return str(self._redactor.for_caller(text))
@@ -66,9 +82,11 @@ class Recording:
             return outcome
 
     async def _record(self, call: Call, proceed: Proceed) -> Outcome:
-        record, is_kept = call.record, call.method == TOOLS_CALL
-        if is_kept and record.source is None:
-            self.describe(call)
+        record, is_kept = call.record, call.method in _KEPT
+        if is_kept:
+            self._journal.running[record] = None
+            if record.source is None:
+                self.describe(call)
         try:
             try:
                 outcome = await proceed(call)
@@ -87,28 +105,35 @@ class Recording:
             record.outcome = "internal_error"
             raise
         finally:
+            if record.outcome == RUNNING:
+                record.outcome = "cancelled"
+            self._journal.running.pop(record, None)
             if is_kept and not record.is_handed_over:
                 record.duration = trio.current_time() - record.began
-                self.tallies.count(record)
                 self._journal.add(record)
+                if call.method == TOOLS_CALL:
+                    self.tallies.count(record)
 
     def _take_result(self, record: Record, outcome: Outcome, result: Json) -> Outcome:
         is_answer = isinstance(outcome, Answered) and not outcome.is_failure
         has_failed = not is_answer or result.get("isError") is True
-        if needs_input(result):
+        if isinstance(outcome, Replayed):
+            record.outcome = "replayed"
+        elif needs_input(result):
             record.outcome = "input_required"
         else:
             record.outcome = "tool_error" if has_failed else "ok"
-            if result.get("content") is None and record.request_id:
-                result = {**result, "content": []}
-        record.result = self._excerpt(result)
+        is_final = record.method == TOOLS_CALL and record.outcome != "input_required"
+        if is_final and result.get("content") is None:
+            result = {**result, "content": []}
+        record.keep_result(result, self._limit)
         return outcome if result is outcome.reply else replace(outcome, reply=result)
 
     async def _take_error(
         self, record: Record, error: CallError | RpcError
     ) -> CallError | RpcError:
         if isinstance(error, CallError):
-            error.request_id = record.request_id or error.request_id
+            error.request_id = record.request_id
             error.may_have_run = record.may_have_run
             error.message = self._redactor.for_caller(error.message)
             record.outcome, record.error = error.code, error.message
@@ -116,13 +141,18 @@ class Recording:
             record.outcome = "unknown_tool"
         else:
             record.outcome, record.error = "rpc_error", f"code {error.code}"
-            record.result = self._excerpt(error.to_json())
+            record.keep_result(error.to_json(), self._limit)
             return await self.redact_error(error)
         return error
 
-    def _excerpt(self, payload: object) -> bytes | None:
+    @property
+    def _limit(self) -> int | None:
         rules = self._live.config.settings.journal
-        return excerpt(payload, rules.max_payload_bytes) if rules.payloads else None
+        return rules.max_payload_bytes if rules.payloads else None
+
+
+def _as_json(answer: Json | RpcError) -> Json:
+    return answer.to_json() if isinstance(answer, RpcError) else answer
 
 
 async def _redact(value: Json, redact: Callable[[Json], object]) -> Json:

@@ -108,9 +108,11 @@ class _MovedCall:
             caller = Caller(
                 principal=caller.principal, client=caller.client, session_id=caller.session_id
             )
+        if (receipt := self._caller.receipt) is not None:
+            receipt()  # The request may be answered before the job asks for this.
         self.call = replace(
             call,
-            caller=replace(caller, on_task=self._on_task),
+            caller=replace(caller, on_task=self._on_task, receipt=receipt),
             record=evolve(call.record, steps=[]),
         )
         if call.plan.is_async:

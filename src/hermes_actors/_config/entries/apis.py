@@ -21,7 +21,10 @@ from .remote import (
     read_url,
 )
 
-_SHARED_KEYS = ("auth", "headers", "ssl_verify", "client_cert", "client_key", "max_response_bytes")
+_SHARED_KEYS = (
+    *("auth", "headers", "ssl_verify", "client_cert", "client_key"),
+    *("max_response_bytes", "idempotency_header"),
+)
 REMOTE_KEYS = (
     *_SHARED_KEYS,
     *("endpoint", "method", "query", "description", "params_schema", "output_schema"),
@@ -56,6 +59,7 @@ def read_http_tool(entry: Entry, table: Node, reader: Reader) -> HttpTool:
     return evolve(
         tool,
         api=api,
+        idempotency_header=_read_idempotency_header(entry, api, reader),
         endpoint=url,
         method=method,
         params_schema=read_schema(given, placeholders, is_open=given.is_empty),
@@ -78,7 +82,8 @@ def read_open_api(entry: Entry, table: Node, reader: Reader) -> OpenApi:
             put(entry, key, node)
     return evolve(
         reader.build_from(OpenApi, entry, ("max_response_bytes", "include", "exclude")),
-        api=_read_api(entry, reader),
+        api=(api := _read_api(entry, reader)),
+        idempotency_header=_read_idempotency_header(entry, api, reader),
         spec=spec,
         base_url=read_url(entry["base_url"], reader, _WEB) if "base_url" in entry else None,
     )
@@ -99,6 +104,16 @@ def _read_api(entry: Entry, reader: Reader) -> Api:
         client_cert=read_client_certificate(entry, reader),
         network=read_network(reader),
     )
+
+
+def _read_idempotency_header(entry: Entry, api: Api, reader: Reader) -> str | None:
+    if (node := entry.get("idempotency_header")) is None:
+        return None
+    if not HEADER_NAME.fullmatch(name := reader.word(node)):
+        raise node.error("is not a header's name; write one such as Idempotency-Key")
+    if name.lower() in map(str.lower, api.headers):
+        raise node.error("is in `headers` too, which would give all calls one key; keep it here")
+    return name
 
 
 def _credential(table: Node, reader: Reader) -> Credential:

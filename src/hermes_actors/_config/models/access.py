@@ -31,6 +31,7 @@ class Policy:
     retry: Retry = Retry()
     idempotent: bool | None = None
     retryable: bool | None = None
+    repeats: Literal["check", "allow"] | None = None
     breaker: Breaker = Breaker()
     max_concurrency: Count | None = None
     approval: Literal["required", "none"] | None = None

@@ -54,6 +54,7 @@ class OwnEntry:
 class ApiEntry(OwnEntry):
     api: Api = Api()
     max_response_bytes: Count = 8 * 1024 * 1024
+    idempotency_header: str | None = None
 
 
 @frozen(kw_only=True)

@@ -15,15 +15,7 @@ from ..._config.models import OWNER, Agent, Config
 from ..._errors import ConfigError
 from ..._http.connection import HttpRefusal
 from ..._http.server import Exchange
-
-# What proxies and tunnels add to a request, besides the family of `X-Forwarded-*`.
-_FORWARDING_HEADERS = frozenset(
-    {
-        *("forwarded", "via", "cdn-loop", "x-forwarded", "x-original-forwarded-for"),
-        *("x-real-ip", "x-client-ip", "client-ip", "x-cluster-client-ip", "true-client-ip"),
-        *("cf-connecting-ip", "fastly-client-ip", "x-envoy-external-address"),
-    }
-)
+from ..._observe.journal import Journal
 
 
 def is_loopback(host: str) -> bool:
@@ -57,8 +49,9 @@ def check_token(host: str, token: str, holder: str) -> None:
 class Guard:
     """Checks a request's Host, Origin and token against the live configuration."""
 
-    def __init__(self, live: LiveConfig, owner_token: str) -> None:
+    def __init__(self, live: LiveConfig, owner_token: str, journal: Journal) -> None:
         self._live = live
+        self._journal = journal
         self.owner_token = owner_token
         self._learn(live.config)
 
@@ -96,6 +89,7 @@ class Guard:
     def check_owner(self, exchange: Exchange) -> None:
         digest = _bearer_digest(exchange.headers.get("authorization"))
         if not hmac.compare_digest(digest, _digest(self.owner_token)):
+            self._note_refusal(exchange)
             needed = "This needs the token in the file owner-token in the gateway's home"
             raise HttpRefusal(401, needed, {"www-authenticate": "Bearer"})
 
@@ -103,7 +97,7 @@ class Guard:
         credentials = exchange.headers.get("authorization")
         if credentials is None and self._anonymous is not None:
             # A proxy on this machine connects from loopback, on behalf of anyone.
-            if header := next(filter(_is_forwarding, exchange.headers), None):
+            if header := exchange.forwarding_header:
                 why = f"A request that came through a proxy (it has {header}) needs a token"
                 raise HttpRefusal(401, why, {"www-authenticate": "Bearer"})
             return Principal(self._live, self._anonymous)
@@ -111,6 +105,7 @@ class Guard:
         matches = [agent for known, agent in self._digests if hmac.compare_digest(known, digest)]
         if matches:
             return Principal(self._live, matches[0])
+        self._note_refusal(exchange)
         raise HttpRefusal(
             401,
             "This needs `Authorization: Bearer TOKEN`, with an agent's token or the one in the "
@@ -118,9 +113,11 @@ class Guard:
             {"www-authenticate": 'Bearer error="invalid_token"' if credentials else "Bearer"},
         )
 
-
-def _is_forwarding(header: str) -> bool:
-    return header in _FORWARDING_HEADERS or header.startswith("x-forwarded-")
+    def _note_refusal(self, exchange: Exchange) -> None:
+        """A request with no token at all is how many clients begin."""
+        if "authorization" in exchange.headers:
+            told = f"A token from {exchange.peer_address()} was refused at {exchange.path[:100]}."
+            self._journal.audit("refused_token", told)
 
 
 def _bearer_digest(credentials: str | None) -> bytes:

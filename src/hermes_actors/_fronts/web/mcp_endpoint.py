@@ -164,6 +164,7 @@ class _Reply(Outbox):
         super().__init__()
         self.response: Json | list[Json] | None = None
         self.is_streaming = False
+        self.is_in_doubt = exchange.is_in_doubt
         self._exchange = exchange
         self._session = session
 
@@ -178,6 +179,8 @@ class _Reply(Outbox):
         self.response = response
         if self.is_streaming and response is not None:
             super().send(response)
+        elif self.receipts and response is not None:
+            self.leaving += self.take_receipts(response)
         self.close()
 
     async def deliver(self, statuses: dict[int, int]) -> None:
@@ -197,7 +200,10 @@ class _Reply(Outbox):
                 await self._exchange.respond_json(statuses.get(code, 200), self.response)
             else:
                 await self._exchange.respond(202)
+            if self.leaving:
+                await self._exchange.confirm(self)
         finally:
+            self.lose_receipts()
             # The response may be large, and a stateless client is left to the collector.
             self.response = None
             self.close()
@@ -245,6 +251,8 @@ class McpEndpoint:
                     key: exchange.headers[key] for key in TRACE_KEYS if key in exchange.headers
                 }
                 params["_meta"] = traced | as_object(params.get("_meta"))
+            if "idempotency-key" in exchange.headers:
+                _take_key(exchange.headers["idempotency-key"], message)
             version = exchange.headers.get(VERSION_HEADER)
             is_modern = version == eras.MODERN_VERSION or _is_modern(message)
             if is_modern and isinstance(message, list):  # No header could agree with it.
@@ -338,6 +346,19 @@ def read_json(exchange: Exchange, limit: int) -> Awaitable[bytes]:
     if media_type.strip().lower() != "application/json":
         raise HttpRefusal(415, "The Content-Type must be application/json")
     return exchange.read(limit)
+
+
+def _take_key(header: str, message: Any) -> None:
+    """Put the header's key where a call has it in every other front."""
+    if isinstance(message, list):
+        why = "one Idempotency-Key cannot stand for a batch. POST each call alone"
+        raise RpcError(jsonrpc.INVALID_REQUEST, f"Invalid request: {why}")
+    if message.get("method") == "tools/call" and (params := as_object(message.get("params"))):
+        key = header[1:-1] if len(header) > 1 and header[0] == header[-1] == '"' else header
+        params["_meta"] = meta = {eras.IDEMPOTENCY_KEY: key} | as_object(params.get("_meta"))
+        if meta[eras.IDEMPOTENCY_KEY] != key:
+            why = "The header Idempotency-Key does not match the key in _meta"
+            raise RpcError(jsonrpc.HEADER_MISMATCH, why)
 
 
 def _method_and_params(message: Any) -> tuple[str, Json]:

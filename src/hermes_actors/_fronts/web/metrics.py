@@ -95,6 +95,10 @@ class _Scrape:
         for sink in path.journal.sinks:
             dropped.add_metric([sink.name], sink.dropped)
         yield dropped
+        meaning = "Writes that were sent though their record could not be stored first."
+        yield CounterMetricFamily(
+            "hermes_actors_writes_unrecorded", meaning, path.ledger.unrecorded
+        )
 
     def _may_see(self, address: str) -> bool:
         tool = self._catalog.find(address)

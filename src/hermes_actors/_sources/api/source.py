@@ -3,19 +3,22 @@
 import importlib
 import logging
 import math
+import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
 from attrs import frozen
 
-from ..._calls.call import Call
+from ..._calls.call import LATE_SECONDS, MAX_LATE, Call
 from ..._calls.destination import Attempt, SourceStatus
 from ..._calls.outcome import Answered, Failed, Fault, Lost, NeverSent, Outcome, Refused
 from ..._catalog.tools import Offer
 from ..._config.models import Entry, HttpTool, OpenApi
 from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown, TooLarge, Unavailable
 from ..._http.statuses import TRANSIENT, is_server_failure
+from ..._in_flight import InFlight
 from ..._protocol.content import text_result
 from ...actors import ActorError, Context, Outage, Reply, Supervisor
 from ..own_tools import check_output
@@ -26,6 +29,9 @@ if TYPE_CHECKING:
     from ..._http.client import HttpClient
 
 logger = logging.getLogger(__name__)
+
+# What an API answers while the first request with the same idempotency key is under way.
+_CONFLICT = 409
 
 
 @frozen
@@ -47,6 +53,7 @@ class ApiSource(Source[HttpTool | OpenApi]):
     _failing_since: float | None = None
 
     async def spawn(self, subtree: Supervisor) -> None:
+        self._given_up = InFlight()
         self._start_requests()
         if isinstance(self.entry, HttpTool):
             self._serve(tools_of(self.entry))
@@ -171,20 +178,44 @@ class ApiSource(Source[HttpTool | OpenApi]):
         return offered
 
     async def _serve_one(self, client: "HttpClient", message: Exchange) -> None:
-        with message.reply.cancel_scope:
-            try:
-                message.reply.send(await self._exchange(client, message.call, message.attempt))
-            except Exception as error:  # Even a bug must cost only this request.
-                message.reply.fail(error)
+        reply, call, attempt = message.reply, message.call, message.attempt
 
-    async def _exchange(self, client: "HttpClient", call: Call, attempt: Attempt) -> Outcome:
+        def on_sent(is_sent: bool) -> None:
+            attempt.is_sent = is_sent
+            if reply.cancelled:  # Nothing more may leave, since its caller has been told all.
+                scope.cancel()
+
+        async def exchange() -> None:
+            try:
+                reply.send(outcome := await self._exchange(client, call, attempt, on_sent))
+                if reply.cancelled and call.on_late and isinstance(outcome, Answered):
+                    call.on_late(call.record, outcome.reply)
+            except Exception as error:  # Even a bug must cost only this request.
+                reply.fail(error)
+            scope.cancel()
+
+        if not call.record.is_write:
+            with reply.cancel_scope as scope:
+                await exchange()
+            return
+        async with trio.open_nursery() as nursery:
+            scope = nursery.cancel_scope
+            nursery.start_soon(exchange)
+            with reply.cancel_scope:
+                await trio.sleep_forever()
+            # To hang up would not undo a write, and would lose its answer.
+            if attempt.is_sent and self._given_up.count < MAX_LATE:
+                with self._given_up:
+                    await trio.sleep(LATE_SECONDS)
+            scope.cancel()
+
+    async def _exchange(
+        self, client: "HttpClient", call: Call, attempt: Attempt, on_sent: Callable[[bool], None]
+    ) -> Outcome:
         from ..._http.client import NETWORK_ERRORS, explain, retry_after
         from .paging import paging_note
         from .requests import build_request
         from .results import result_of
-
-        def on_sent(sent: bool) -> None:
-            attempt.is_sent = sent
 
         offered, limit = self._offered, self.entry.max_response_bytes
         if offered is None or (operation := offered.operations.get(call.tool.name)) is None:
@@ -196,6 +227,8 @@ class ApiSource(Source[HttpTool | OpenApi]):
             headers=self.entry.api.headers,
             credentials=offered.credentials_for(operation),
         )
+        if (key_header := self.entry.idempotency_header) and call.record.is_write:
+            request.headers.setdefault(key_header, _key_of(call))
         try:
             response, body = await client.fetch(request, limit, on_sent)
         except NETWORK_ERRORS as error:
@@ -207,6 +240,9 @@ class ApiSource(Source[HttpTool | OpenApi]):
         redact = self.services.redactor.for_caller
         if response.is_success and (note := paging_note(response, operation, redact)):
             result["content"] += text_result(note)["content"]
+        if key_header and status == _CONFLICT and call.record.may_have_run:
+            busy = f"{self.name} is still at work on an earlier attempt. It {CHECK_ITS_EFFECT}"
+            return Lost(OutcomeUnknown(busy), None, retry_after(response) or 0)
         if status not in TRANSIENT and not is_server_failure(status):
             return Answered(result) if attempt.is_sent else Refused(result)
         call.note("failed", f"{self.name} answered HTTP {status}.")
@@ -227,3 +263,8 @@ class ApiSource(Source[HttpTool | OpenApi]):
         self.registration.publish(
             Offer(offered.tools, withheld=offered.withheld, idle_excludes=offered.idle_excludes)
         )
+
+
+def _key_of(call: Call) -> str:
+    """It is the same for every attempt, and is a UUID, since some APIs take nothing else."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{call.record.request_id} {call.record.started_at}"))

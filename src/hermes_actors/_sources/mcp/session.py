@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 from typing import Protocol
 
 import trio
@@ -215,6 +216,7 @@ class Session:
             level = caller.on_log and (caller.log_level or eras.USUAL_LOG_LEVEL)
             meta = eras.envelope(self.questions.capabilities_for(caller), level)
         request = Request(call.method, context=call)
+        request.on_late = call.on_late and partial(call.on_late, call.record)
         attempt.token = token = self.workload.begin(call, self.peer.heard_at)
         try:
             if caller.on_progress is not None:

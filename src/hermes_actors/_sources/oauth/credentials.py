@@ -344,6 +344,7 @@ class Credentials:
                 async with self._services.login_turn:
                     await log_in(self._account, self._services.on_login)
                     audit.info("Logged in to %s.", name)
+                    self._services.audit("login", f"Logged in to {name}.")
             await self._look()
         except GatewayError as error:
             # A provider that has failed may do better next time, whereas a person has said no.

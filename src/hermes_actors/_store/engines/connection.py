@@ -1,7 +1,7 @@
 """What a query may ask of a database. Its SQL marks each value with `?`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal
 
@@ -38,8 +38,8 @@ class Connection(ABC):
         """Return how many rows it changed."""
 
     @abstractmethod
-    def insert(self, table: str, rows: Sequence[Row]) -> int:
-        """Add those whose keys are new, and return how many. Their text must be `storable`."""
+    def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "DO NOTHING") -> int:
+        """Return how many rows it added or changed. Their text must be `storable`."""
 
     @abstractmethod
     def transaction(self, subject: str) -> AbstractContextManager[None]:
@@ -61,6 +61,19 @@ class Connection(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def where(self, globs: Mapping[str, Sequence[str]]) -> tuple[list[str], list[object]]:
+        """Return a condition for each column, which one of its globs must meet, and the values."""
+        conditions: list[str] = []
+        values: list[object] = []
+        for column, choices in globs.items():
+            tests = [
+                self.matching(column, it) if set(it) & set("*?[") else (f"{column} = ?", it)
+                for it in choices
+            ]
+            conditions.append(f"({' OR '.join(test for test, _ in tests)})")
+            values += [value for _, value in tests]
+        return conditions, values
 
     def probe(self) -> None:
         """Raise unless the store can be read now. This is quick, and changes nothing."""

@@ -153,7 +153,58 @@ _DETAILS_OF_TASKS = (
     "ALTER TABLE tasks ADD COLUMN answers TEXT NOT NULL DEFAULT ''",
     "UPDATE tasks SET created_at = updated_at",
 )
-_SECOND = (*_TERMS_OF_GRANTS, *_AGES_OF_LISTINGS, *_DETAILS_OF_TASKS)
+# `calls.py` says what these hold. The index has all that a search looks at, so it reads no record.
+_SEARCHES_OF_CALLS = (
+    "ALTER TABLE calls ADD COLUMN started_at DOUBLE PRECISION",
+    "ALTER TABLE calls ADD COLUMN client TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE calls ADD COLUMN project TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE calls ADD COLUMN revision BIGINT NOT NULL DEFAULT 0",
+    """UPDATE calls SET tool = substr(tool, 1, 200), agent = substr(agent, 1, 100),
+    session_id = substr(session_id, 1, 100)
+    WHERE length(tool) > 200 OR length(agent) > 100 OR length(session_id) > 100""",
+    "DROP INDEX calls_by_time",
+    """CREATE INDEX calls_by_time ON calls (
+        ended_at, size, agent, outcome, tool, project, client, gateway, session_id, started_at
+    )""",
+    "CREATE INDEX calls_running ON calls (gateway) WHERE outcome = 'running'",
+)
+# Each table's module says what it holds.
+_ACCOUNTS = (
+    """CREATE TABLE writes (
+        request_id TEXT PRIMARY KEY,
+        mark TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        gateway TEXT NOT NULL,
+        started_at DOUBLE PRECISION NOT NULL,
+        expires_at DOUBLE PRECISION NOT NULL,
+        stage TEXT NOT NULL,
+        hope_until DOUBLE PRECISION NOT NULL,
+        is_told INTEGER NOT NULL,
+        waiter TEXT NOT NULL,
+        waiter_gateway TEXT NOT NULL,
+        doubts INTEGER NOT NULL,
+        vouched INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        answer TEXT
+    )""",
+    "CREATE INDEX writes_by_mark ON writes (mark)",
+    """CREATE TABLE audit (
+        id TEXT PRIMARY KEY,
+        at DOUBLE PRECISION NOT NULL,
+        size INTEGER NOT NULL,
+        kind TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        count INTEGER NOT NULL,
+        detail TEXT NOT NULL
+    )""",
+    "CREATE INDEX audit_by_time ON audit (at, size, kind, agent)",
+    "CREATE TABLE runs (gateway TEXT PRIMARY KEY, cut_off INTEGER)",
+)
+_SECOND = (
+    *(*_TERMS_OF_GRANTS, *_AGES_OF_LISTINGS, *_DETAILS_OF_TASKS),
+    *(*_SEARCHES_OF_CALLS, *_ACCOUNTS),
+)
 
 SQLITE: tuple[tuple[str, ...], ...] = (_COMMON, _SECOND)
 POSTGRES: tuple[tuple[str, ...], ...] = ((*_COMMON, *_SHARED), _SECOND)

@@ -115,10 +115,10 @@ class _Connection(Connection):
     def execute(self, sql: str, *values: object) -> int:
         return self._run(sql, values).rowcount
 
-    def insert(self, table: str, rows: Sequence[Row]) -> int:
+    def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "DO NOTHING") -> int:
         return self.execute(
             f"""INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, ?::json)
-            ON CONFLICT DO NOTHING""",
+            ON CONFLICT {on_conflict}""",
             msgspec.json.encode(rows).decode(),
         )
 

@@ -17,7 +17,7 @@ from .connection import Connection, Damaged, NewerSchema, Row, Standing, StoreEr
 _BUSY_SECONDS = 2
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 # The rows in one INSERT. Each count is a statement to compile, and an old SQLite takes 999 values.
-_ROW_COUNTS = (64, 32, 16, 8, 4, 2, 1)
+_ROW_COUNTS = (32, 16, 8, 4, 2, 1)
 
 
 def state_path(home: Path) -> Path:
@@ -52,16 +52,17 @@ class SqliteConnection(Connection):
         with self._explaining():
             return self._db.execute(sql, tuple(map(storable, values))).rowcount
 
-    def insert(self, table: str, rows: Sequence[Row]) -> int:
+    def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "DO NOTHING") -> int:
         # Many rows to a statement, since the thread takes the interpreter's lock after each.
         columns, done, added = list(rows[0]), 0, 0
-        start = f"INSERT OR IGNORE INTO {table} ({', '.join(columns)}) VALUES "
+        start = f"INSERT INTO {table} ({', '.join(columns)}) VALUES "
         marks = f"({', '.join('?' * len(columns))})"
         while left := len(rows) - done:
             count = next(count for count in _ROW_COUNTS if count <= left)
             values = [row[column] for row in rows[done : done + count] for column in columns]
+            sql = f"{start}{', '.join([marks] * count)} ON CONFLICT {on_conflict}"
             with self._explaining():
-                added += self._db.execute(start + ", ".join([marks] * count), values).rowcount
+                added += self._db.execute(sql, values).rowcount
             done += count
         return added
 

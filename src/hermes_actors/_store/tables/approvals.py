@@ -14,6 +14,7 @@ from attrs import asdict, frozen
 
 from ..._errors import GatewayError
 from ..engines.connection import Connection, Row, storable
+from . import audit
 
 Decision = Literal["once", "always", "deny"]
 
@@ -76,11 +77,11 @@ def ask(db: Connection, question: Pending, terms: Terms, digest: str | None) -> 
     row |= {key: json.dumps(row[key]) for key in ("details", "subject")}
     with db.transaction("approvals"):
         db.execute("DELETE FROM approvals WHERE expires_at < ?", time.time() - _KEPT_SECONDS)
-        db.execute(
-            """UPDATE approvals SET decision = 'deny', decided_by = ?
-            WHERE digest = ? AND decision IS NULL""",
-            *(f"the gateway, because the same call came again as {question.id}", digest),
+        replaced = Verdict(
+            "deny", f"the gateway, because the same call came again as {question.id}"
         )
+        for old in db.rows("SELECT * FROM approvals WHERE digest = ? AND decision IS NULL", digest):
+            _record(db, _pending(old), terms, replaced)
         db.insert("approvals", [{key: storable(value) for key, value in row.items()}])
 
 
@@ -169,7 +170,7 @@ def close(db: Connection, outcomes: Mapping[str, Decision | None]) -> None:
                 *(decision, approval),
             )
             if decision == "deny":  # A yes may have come while the gateway could not read it.
-                revoke(db, approval)
+                revoke(db, approval, "the gateway, since its call had been denied")
 
 
 def is_granted(db: Connection, agent: str, tool: str, basis: str, project: str) -> bool:
@@ -190,12 +191,19 @@ def grants_under(db: Connection, origin: str) -> list[Row]:
 def set_terms(db: Connection, grant: Row, terms: Terms | None) -> None:
     """Tie a grant to its terms, or with none, end it."""
     with db.transaction("approvals"):
-        if revoke(db, grant["id"]) and terms is not None:
+        if terms is None:
+            revoke(db, grant["id"], "the gateway, since its agent or its tool has changed")
+        elif db.execute("DELETE FROM grants WHERE id = ?", grant["id"]):
             db.insert("grants", [grant | asdict(terms)])
 
 
-def revoke(db: Connection, grant_id: str) -> bool:
-    return db.execute("DELETE FROM grants WHERE id = ?", grant_id) > 0
+def revoke(db: Connection, grant_id: str, by: str) -> bool:
+    grants = db.rows("SELECT * FROM grants WHERE id = ?", grant_id)
+    if not (grants and db.execute("DELETE FROM grants WHERE id = ?", grant_id)):
+        return False
+    told = f"The grant {grant_id} for {grants[0]['tool']} was revoked by {by}."
+    audit.note(db, audit.Event("grant", told, grants[0]["agent"]))
+    return True
 
 
 def _record(db: Connection, question: Pending, terms: Terms, verdict: Verdict) -> None:
@@ -203,7 +211,13 @@ def _record(db: Connection, question: Pending, terms: Terms, verdict: Verdict) -
         "UPDATE approvals SET decision = ?, decided_by = ?, answer = ? WHERE id = ?",
         *(verdict.decision, verdict.by, json.dumps(verdict.answer), question.id),
     )
+    done = "denied" if verdict.decision == "deny" else "approved"
+    asked = "A call to" if question.kind == "call" else "A request for input from"
+    told = f"{asked} {question.what} was {done} by {verdict.by}. Request {question.request_id}."
+    audit.note(db, audit.Event("decision", told, question.agent))
     if verdict.decision == "always":
+        told = f"The grant {question.id} for {question.what} was made by {verdict.by}."
+        audit.note(db, audit.Event("grant", told, question.agent))
         db.execute(
             """INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?, ?, ?)
             ON CONFLICT (agent, tool, origin, project)

@@ -1,54 +1,90 @@
-"""The history of calls. Each record is a JSON object, with a few of its fields beside it."""
+"""The history of calls. Each record is a JSON object, with the fields that are searched beside it.
+
+A record can be stored more than once: while its call runs, when that ends, and when a late answer
+comes. The highest `revision` stands, in whatever order they arrive.
+"""
 
 import json
-import time
+import math
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
+
+from attrs import field, frozen
 
 from ..engines.connection import Connection, Row, storable
 
+RUNNING = "running"
+CUT_OFF = "Its gateway ended, some time after this, and left it unfinished."
+# The outcomes that are no failure.
+_SOUND = ("ok", "replayed", "input_required", RUNNING)
+_CHANGING = ("ended_at", "size", "tool", "outcome", "revision", "record")
+_REVISE = (
+    f"(request_id) DO UPDATE SET {', '.join(f'{it} = excluded.{it}' for it in _CHANGING)} "
+    "WHERE excluded.revision > calls.revision"
+)
+# What a record of version 1 lacks.
+_LACKING = {
+    **dict.fromkeys(("client", "project", "is_write", "result_bytes")),
+    "method": "tools/call",
+    "count": 1,
+}
 
-def as_row(record: Mapping[str, Any], line: bytes, ended_at: float) -> Row:
+
+@frozen(kw_only=True)
+class Wanted:
+    """Which records to list. Times are those at which the calls began."""
+
+    # For each column, the globs of which one must match.
+    globs: Mapping[str, Sequence[str]] = field(factory=dict)
+    since: float = -math.inf
+    until: float = math.inf
+    has_failed: bool = False
+
+
+def as_row(record: Mapping[str, Any], line: bytes, span: tuple[float, float], revision: int) -> Row:
+    """The columns are cut short, since PostgreSQL bounds an index's rows."""
     return {
         "request_id": record["request_id"],
-        "ended_at": ended_at,
+        "ended_at": span[1],
         "size": len(line),
         "gateway": record["gateway"],
-        "session_id": storable(record["session_id"]),
-        "agent": storable(record["agent"]),
-        "tool": storable(record["tool"]),
+        "session_id": storable(record["session_id"])[:100],
+        "agent": storable(record["agent"])[:100],
+        "tool": storable(record["tool"])[:200],
         "outcome": record["outcome"],
         "record": line.decode(),
+        "started_at": span[0],
+        "client": storable(record["client"])[:120],
+        "project": record["project"] or "",
+        "revision": revision,
     }
 
 
-def append(db: Connection, rows: Sequence[Row]) -> None:
+def save(db: Connection, rows: Sequence[Row]) -> None:
     """A batch that may have been written can be given again."""
-    db.insert("calls", rows)
+    # Two batches in one order cannot deadlock, and no statement may change a row twice.
+    rising = sorted(rows, key=itemgetter("request_id", "revision"))
+    db.insert("calls", list({row["request_id"]: row for row in rising}.values()), _REVISE)
 
 
-def prune(db: Connection, max_age: float, max_bytes: int) -> None:
-    db.execute(
-        """DELETE FROM calls WHERE ended_at <= (
-            SELECT max(ended_at) FROM (
-                SELECT ended_at, sum(size) OVER (ORDER BY ended_at DESC) AS kept FROM calls
-            ) AS newest WHERE kept > ? OR ended_at < ?
-        )""",
-        max_bytes,
-        time.time() - max_age,
-    )
+def latest(db: Connection, limit: int, wanted: Wanted) -> list[dict[str, Any]]:
+    """Oldest first."""
+    where, values = _conditions(db, wanted)
+    query = f"SELECT record FROM calls WHERE {where} ORDER BY ended_at DESC LIMIT ?"
+    return [_read(row) for row in reversed(db.rows(query, *values, limit))]
 
 
-def latest(db: Connection, limit: int, wanted: Mapping[str, str]) -> list[dict[str, Any]]:
-    """Oldest first. `wanted` maps columns to globs."""
-    conditions = [db.matching(field, glob) for field, glob in wanted.items()]
-    where = " AND ".join(condition for condition, _ in conditions) or "TRUE"
-    rows = db.rows(
-        f"SELECT record FROM calls WHERE {where} ORDER BY ended_at DESC LIMIT ?",
-        *(value for _, value in conditions),
-        limit,
-    )
-    return [json.loads(row["record"]) for row in reversed(rows)]
+def page(
+    db: Connection, after: float, size: int, wanted: Wanted
+) -> tuple[list[dict[str, Any]], float]:
+    """Return about `size` records that ended next, and when the last of them did."""
+    where, values = _conditions(db, wanted)
+    later = f"FROM calls WHERE {where} AND ended_at > ?"
+    ends = db.rows(f"SELECT ended_at {later} ORDER BY ended_at LIMIT ?", *values, after, size)
+    last = ends[-1]["ended_at"] if ends else after
+    query = f"SELECT record {later} AND ended_at <= ? ORDER BY ended_at"
+    return list(map(_read, db.rows(query, *values, after, last))), last
 
 
 def starting_with(db: Connection, prefix: str) -> list[dict[str, Any]]:
@@ -57,4 +93,50 @@ def starting_with(db: Connection, prefix: str) -> list[dict[str, Any]]:
         prefix,
         f"{prefix}z",  # An id is hexadecimal.
     )
-    return [json.loads(row["record"]) for row in rows]
+    return list(map(_read, rows))
+
+
+def gateways_at_work(db: Connection) -> set[str]:
+    rows = db.rows(f"SELECT DISTINCT gateway FROM calls WHERE outcome = '{RUNNING}'")
+    return {row["gateway"] for row in rows}
+
+
+def cut_off(db: Connection, gateway: str) -> int:
+    """End the records of a gateway that is gone. Return how many were writes that may have run.
+
+    They keep their revisions, so a replica that had only lost the store can still end them.
+    """
+    query = f"SELECT * FROM calls WHERE outcome = '{RUNNING}' AND gateway = ?"
+    writes = 0
+    for row in db.rows(query, gateway):
+        record = json.loads(row["record"])
+        record["outcome"] = "outcome_unknown" if record["may_have_run"] else "cancelled"
+        record["error"] = CUT_OFF
+        writes += record["is_write"] and record["may_have_run"]
+        db.execute(
+            "UPDATE calls SET outcome = ?, record = ? WHERE request_id = ? AND revision = ?",
+            *(record["outcome"], json.dumps(record), row["request_id"], row["revision"]),
+        )
+    return writes
+
+
+def _conditions(db: Connection, wanted: Wanted) -> tuple[str, list[object]]:
+    conditions, values = db.where(wanted.globs)
+    # A row of version 1 has only the time of its end.
+    if wanted.since > -math.inf:
+        conditions.append("ended_at >= ? AND coalesce(started_at, ended_at) >= ?")
+        values += [wanted.since] * 2
+    if wanted.until < math.inf:
+        conditions.append("coalesce(started_at, ended_at) < ?")
+        values.append(wanted.until)
+    if wanted.has_failed:
+        conditions.append(f"outcome NOT IN {_SOUND}")
+    return " AND ".join(conditions) or "TRUE", values
+
+
+def _read(row: Row) -> dict[str, Any]:
+    record: dict[str, Any] = json.loads(row["record"])
+    if record["version"] > 1:
+        return record
+    is_cut = (record["arguments"] or "").endswith("…")
+    return record | _LACKING | {"arguments_cut": is_cut}

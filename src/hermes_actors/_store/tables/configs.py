@@ -6,6 +6,7 @@ from attrs import asdict, evolve, field, frozen
 
 from ..._errors import ConfigError
 from ..engines.connection import Connection
+from . import audit
 
 _KEPT_VERSIONS = 1000
 
@@ -68,4 +69,7 @@ def history(db: Connection) -> list[Pushed]:
 def _add(db: Connection, pushed: Pushed) -> Pushed:
     db.execute("INSERT INTO configs VALUES (?, ?, ?, ?, ?, ?)", *asdict(pushed).values())
     db.execute("DELETE FROM configs WHERE version <= ?", pushed.version - _KEPT_VERSIONS)
+    how = f"as a copy of version {pushed.restores}" if pushed.restores else f"from {pushed.name}"
+    told = f"Version {pushed.version} was pushed by {pushed.pushed_by}, {how}."
+    audit.note(db, audit.Event("configuration", told))
     return pushed

@@ -17,6 +17,7 @@ from functools import cache
 from attrs import asdict, evolve, frozen
 
 from ..engines.connection import Connection, Row, storable
+from . import audit
 
 _MAX_PINS = 50_000
 # The hash of what a pinned source has added, and nobody has accepted yet.
@@ -149,11 +150,12 @@ def accept(db: Connection, pattern: str) -> list[Pin]:
 
 
 def _accept(db: Connection, pin: Pin) -> None:
-    db.execute(
+    if db.execute(
         """UPDATE pins SET hash = changed_hash, accepted = changed, changed_hash = NULL,
         changed = NULL WHERE tool = ? AND changed_hash = ?""",
         *(pin.tool, pin.changed_hash),
-    )
+    ):
+        audit.note(db, audit.Event("decision", f"The change in {pin.tool} was accepted."))
 
 
 def _pin(row: Row) -> Pin:

@@ -9,6 +9,7 @@ from attrs import evolve, field, frozen
 from ..._protocol.codec import Json, decode_own, encode
 from ..._protocol.payloads import decode_result
 from ..engines.connection import Connection, Row
+from .pruning import trusted_time
 
 WORKING = "working"
 
@@ -64,7 +65,7 @@ def prune(db: Connection) -> None:
                 FROM tasks WINDOW newest AS (ORDER BY updated_at DESC)
             ) AS aged WHERE updated_at < ? OR (status != 'working' AND (place > ? OR kept > ?))
         )""",
-        *(time.time() - KEPT_SECONDS, _KEPT_TASKS, _KEPT_BYTES),
+        *(trusted_time(db) - KEPT_SECONDS, _KEPT_TASKS, _KEPT_BYTES),
     )
 
 

@@ -87,6 +87,8 @@ function again({ request_id: id, tool, arguments: json, gap }) {
 
 function ran(call) {
   if (["ok", "tool_error", "rpc_error", "input_required"].includes(call.outcome)) return "answered";
+  if (call.outcome === "running") return "running";
+  if (["repeated", "replayed"].includes(call.outcome)) return "not sent again";
   return call.may_have_run ? "may have run" : "did not run";
 }
 

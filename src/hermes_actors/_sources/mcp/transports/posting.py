@@ -1,6 +1,7 @@
 """What the two HTTP transports share: each message is a POST, in a task of its own."""
 
 import logging
+import math
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -9,6 +10,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 import httpx2
 import trio
 
+from ...._calls.call import LATE_SECONDS, MAX_LATE
 from ...._config.entries.remote import names_this_machine
 from ...._http.access import LoginNeeded
 from ...._http.client import (
@@ -75,10 +77,26 @@ class PostingChannel(ABC):
             self._nursery.start_soon(self._post_notice, body)
 
     def withdraw(self, request: Request) -> bool:
-        if request in self._posts:
-            self._posts[request].cancel()
         # To a modern server, hanging up is how a request is cancelled.
-        return not request.sent or self._session.modern
+        is_over = not request.sent or self._session.modern
+        if request in self._posts and (is_over or not self._await_late_answer(request)):
+            self._posts[request].cancel()
+        return is_over
+
+    def _await_late_answer(self, request: Request) -> bool:
+        """Keep the connection of a write open for a while. Return whether that is done."""
+        scope, on_late = self._posts[request], request.on_late
+        if on_late is None or self._session.closed or not request.context.record.is_write:
+            return False
+        if sum(map(_is_given_up, self._posts.values())) >= MAX_LATE:
+            return False
+
+        def take(answer: Json | Exception) -> None:
+            on_late(answer)
+            scope.cancel()
+
+        scope.deadline, request.on_late = trio.current_time() + LATE_SECONDS, take
+        return True
 
     async def _greet(self, body: bytes, greeting: trio.Event) -> None:
         await self._post_unanswered(body)
@@ -133,7 +151,8 @@ class PostingChannel(ABC):
 
     def _close_unless_busy(self, reason: str) -> None:
         """A server that takes no new connection may still be finishing the calls that it has."""
-        if not any(request.sent and request.context for request in self._posts):
+        calls = (it for it, scope in self._posts.items() if it.context and not _is_given_up(scope))
+        if not any(request.sent for request in calls):
             self._session.hang_up(f"cannot be reached: {reason}")
 
     def _posting(
@@ -162,6 +181,10 @@ class PostingChannel(ABC):
         else:
             words = str(error.get("message") or body[:2000].decode(errors="replace"))
             request.settle(refusal(self._session, response, words))
+
+
+def _is_given_up(post: trio.CancelScope) -> bool:
+    return post.deadline < math.inf
 
 
 def refusal(session: Session, response: httpx2.Response, words: str = "") -> BadStatus:

@@ -1,0 +1,218 @@
+"""One call's part in the table of writes, from its claim until its caller has been told.
+
+`_store/tables/writes.py` says what a row means. Here, each thing that can happen to the call is
+turned into the change that its row needs.
+"""
+
+import hashlib
+import time
+from decimal import Decimal
+from functools import partial
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from .._errors import CallTimeout, RpcError
+from .._observe.records import Record
+from .._observe.redaction import Redactor
+from .._protocol import eras
+from .._protocol.codec import Json, encode
+from .._protocol.payloads import all_opened, size_of
+from .._protocol.receipts import Receipt
+from .._store.tables import writes
+from .._store.tables.writes import KEY_SECONDS, REPEAT_SECONDS, Entry
+from .call import INPUT_KEYS, Call
+from .ledger import Ledger
+from .outcome import Answered, Outcome
+
+MAX_ANSWER_BYTES = 1024 * 1024
+# A server that is told to cancel may answer all the same, and a repeat waits so long for that.
+_HOPE_SECONDS = 5
+
+_EXACTLY = msgspec.json.Decoder(float_hook=Decimal)
+_SORTED = msgspec.json.Encoder(decimal_format="number", order="sorted")
+
+
+def entry_for(call: Call, key: str | None, gateway: str) -> Entry:
+    record, params = call.record, call.params
+    rounds = [params.get(it) for it in INPUT_KEYS]
+    what = encode([record.agent, record.project, call.tool.key, rounds])
+    digest = _hash(what + _canonical(params["arguments"]))
+    has_key = key is not None
+    return Entry(
+        request_id=record.request_id,
+        mark=_hash(encode([record.agent, key])) if has_key else digest,
+        digest=digest,
+        agent=record.agent,
+        gateway=gateway,
+        started_at=record.started_at,
+        expires_at=time.time() + (KEY_SECONDS if has_key else REPEAT_SECONDS),
+        stage="held" if call.plan.needs_approval else "sent",
+        waiter="" if has_key else record.request_id,
+        waiter_gateway="" if has_key else gateway,
+    )
+
+
+class Write:
+    """It either runs its own `entry`, or stands in for the caller of an earlier one.
+
+    With no `redactor`, answers are not kept.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        entry: Entry,
+        record: Record,
+        receipt: Receipt,
+        redactor: Redactor | None,
+    ) -> None:
+        self.entry, self.record = entry, record
+        self._ledger, self._redactor = ledger, redactor
+        # It is let go of once it is settled, since it refers to this.
+        self._receipt: Receipt | None = receipt
+        self._is_running = self._has_ended = self._has_timed_out = self._is_abandoned = False
+        # Whether its row is missing: the claim failed, or the answer was taken to have arrived.
+        self._lacks_row = False
+        # It is encoded only if it has to be stored.
+        self._reply: Json | RpcError | None = None
+        ledger.join(self)
+
+    @property
+    def is_caller_there(self) -> bool:
+        receipt = self._receipt
+        return receipt is not None and not (receipt.is_lost or receipt.is_in_doubt())
+
+    @property
+    def is_leaving(self) -> bool:
+        """Its caller may have gone, and the row does not say so yet."""
+        return not (self._is_abandoned or self.is_caller_there)
+
+    def run(self, *, is_entered: bool) -> None:
+        """It repeats nothing, and is about to be sent, or held."""
+        self._is_running, self._lacks_row = True, not is_entered
+        self._follow_receipt()
+
+    def mark_sent(self) -> None:
+        self.entry.stage = "sent"
+        self._advance()
+
+    def stand_in(self, earlier: Entry) -> None:
+        """Its caller is to be told of this write, which has ended."""
+        self.entry, self._has_ended = earlier, True
+        self._follow_receipt()
+
+    def withdraw(self) -> None:
+        """It has not run, and has nothing to tell. That holds whatever became of its claim."""
+        self._ledger.drop(self.record.request_id)
+        self._let_go(is_told=False)
+        self._finish()
+
+    def end(self, outcome: Outcome | None) -> None:
+        """`outcome` is `None` if the call was cancelled."""
+        reply = outcome and outcome.reply
+        if not self.record.may_have_run or (isinstance(reply, dict) and eras.needs_input(reply)):
+            self.withdraw()
+            return
+        self._has_ended, self._has_timed_out = True, isinstance(reply, CallTimeout)
+        if isinstance(outcome, Answered) and isinstance(reply, dict | RpcError):
+            self._take_answer(reply)
+        else:
+            is_given_up = outcome is None or self._has_timed_out
+            self.entry.stage = "unknown"
+            self.entry.hope_until = time.time() + _HOPE_SECONDS * is_given_up
+        if self.entry.has_key or self._is_abandoned:
+            self._advance()
+            self._finish()
+        elif self._receipt is not None and self._receipt.has_arrived:  # That was a task's id.
+            self._on_receipt()
+        elif self._receipt is not None and outcome is None:
+            self._receipt.lose()
+
+    def take_late(self, answer: Json | Exception) -> None:
+        """A late error most often says only that the call was cancelled, so it settles nothing."""
+        if self._has_ended and self.entry.stage == "unknown":
+            self.entry.hope_until = 0
+            if isinstance(answer, dict) and answer.keys() & {"content", "structuredContent"}:
+                self._take_answer(answer)
+            self._advance()
+
+    def _take_answer(self, reply: Json | RpcError) -> None:
+        self.entry.stage = "answered"
+        size = size_of(reply if isinstance(reply, dict) else reply.to_json())
+        self._reply = reply if self._redactor and size <= MAX_ANSWER_BYTES else None
+
+    def _follow_receipt(self) -> None:
+        if self._receipt is not None and not self.entry.has_key:
+            self._receipt.on_change = self._on_receipt
+            self._on_receipt()
+
+    def _on_receipt(self) -> None:
+        receipt = self._receipt
+        if receipt is None or receipt.is_lost:  # With none, an arrival has been taken back.
+            self._abandon()
+        elif receipt.has_arrived and self._has_ended:
+            if self._has_timed_out:
+                self._advance()
+                self._let_go(is_told=True)
+            else:
+                self._ledger.drop(self.entry.request_id)
+            self._ledger.leave(self)
+            self._receipt = None
+
+    def _abandon(self) -> None:
+        self._is_abandoned, self._lacks_row = True, self._lacks_row or self._receipt is None
+        if self._is_running:
+            self._advance()
+        elif self._lacks_row:
+            self._restore()
+        self._let_go(is_told=False)
+        if self._has_ended:
+            self._finish()
+
+    def _advance(self) -> None:
+        entry = self.entry
+        if (reply := self._reply) is not None and self._redactor is not None:
+            entry.answer, self._reply = _as_stored(reply, self._redactor), None
+            entry.size = len(entry.answer)
+        if self._lacks_row:
+            self._restore()
+        self._ledger.change(partial(writes.advance, entry=replace(entry)), entry.size)
+
+    def _restore(self) -> None:
+        self._lacks_row = False
+        entry = replace(self.entry, waiter=self.record.request_id, doubts=0, vouched=0)
+        self._ledger.change(partial(writes.restore, entry=entry), entry.size)
+
+    def _let_go(self, *, is_told: bool) -> None:
+        mark, waiter = self.entry.mark, self.record.request_id
+        self._ledger.change(partial(writes.let_go, mark=mark, waiter=waiter, is_told=is_told))
+
+    def _finish(self) -> None:
+        self._ledger.leave(self)
+        if self._receipt is not None:
+            self._receipt.on_change, self._receipt = None, None
+
+
+def _as_stored(reply: Json | RpcError, redactor: Redactor) -> str:
+    """An error is stored as its caller would have seen it. A success is data, and stays whole."""
+    if isinstance(reply, RpcError):
+        return encode({"error": redactor.for_caller(reply.to_json())}).decode()
+    is_error = reply.get("isError") is True
+    return encode(
+        {"result": redactor.for_caller(all_opened(reply)) if is_error else reply}
+    ).decode()
+
+
+def _canonical(arguments: object) -> bytes:
+    """Spacing and the order of keys do not tell two calls apart, but every digit does."""
+    written = arguments if type(arguments) is Raw else encode(arguments)
+    try:
+        return _SORTED.encode(_EXACTLY.decode(written))
+    except (ValueError, ArithmeticError):  # Such as the escape of a lone surrogate.
+        return bytes(written)
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

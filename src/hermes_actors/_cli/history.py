@@ -1,0 +1,100 @@
+"""What `calls` and `audit` share: their options, a store that is up to date, and their exports."""
+
+import csv
+import json
+import math
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from .._errors import GatewayError
+from .._observe.terminal import printable
+from .._store.engines.connection import StoreError
+from .._store.engines.database import Database
+from .._store.running import running_gateways
+from .._store.tables import runs
+from .control import request
+from .lookup import find_store, open_database
+from .output import warn
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+# A spreadsheet takes these for a formula, or for a number and so drops digits.
+_NOT_TEXT = re.compile(r"\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\n]|[\d.]+([eE]\d+)?$")
+
+
+def _moment(text: str) -> float:
+    if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
+        return time.time() - float(ago[1]) * _UNITS[ago[2]]
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(
+            "give a time such as 2026-03-01 or 2026-03-01T14:30, or an age such as 90m, 2h or 7d"
+        ) from None
+
+
+LimitOption = Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9)]
+AllOption = Annotated[bool, typer.Option("--all", help="With no limit.")]
+SinceOption = Annotated[
+    float | None,
+    typer.Option(
+        metavar="TIME", parser=_moment, help="A date, a local time, or an age such as 2h."
+    ),
+]
+UntilOption = Annotated[float | None, typer.Option(metavar="TIME", parser=_moment)]
+FormatOption = Annotated[Literal["jsonl", "csv"] | None, typer.Option("--format")]
+
+
+def span(since: float | None, until: float | None) -> tuple[float, float]:
+    return -math.inf if since is None else since, math.inf if until is None else until
+
+
+@contextmanager
+def open_history(config: Path | None) -> Iterator[Database]:
+    """The gateways of this home first store what they have, and the dead ones' calls are ended."""
+    for lease in running_gateways():
+        with suppress(GatewayError):
+            for gap in gaps_in(request(lease, "flush", {}, timeout=2)):
+                warn(f"Gateway {lease.id} {gap}.")
+    with open_database(find_store(config)) as database:
+        with suppress(StoreError):
+            database.run_blocking(runs.close_the_dead)
+        yield database
+
+
+def gaps_in(report: dict[str, Any]) -> Iterator[str]:
+    if report["dropped"]:
+        yield f"has dropped {report['dropped']} records"
+    if report["unrecorded"]:
+        yield f"has sent {report['unrecorded']} writes whose records could not be stored first"
+
+
+def warn_of_more(limit: int) -> None:
+    warn(f"These are the latest {limit}. --all gives the earlier ones too.")
+
+
+def export(kind: str, columns: Sequence[str], records: Iterable[dict[str, Any]]) -> None:
+    """Write each record as it comes. JSON has all its fields, and CSV these `columns`."""
+    if kind == "jsonl":
+        sys.stdout.writelines(f"{json.dumps(it, separators=(',', ':'))}\n" for it in records)
+        return
+    table = csv.writer(sys.stdout)
+    table.writerow(columns)
+    table.writerows([_cell(record[column]) for column in columns] for record in records)
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return f"'{text}" if _NOT_TEXT.match(text := printable(value)) else text

@@ -1,0 +1,65 @@
+"""The gateways that have begun, and have not ended cleanly.
+
+A row's `cut_off` is null while its gateway is thought to live. After that it counts the writes
+that the end has cut off, until the next gateway to start has told of them.
+"""
+
+import math
+import time
+
+from ..engines.connection import Connection
+from . import audit, calls
+
+_NEWS_SECONDS = 24 * 3600
+_MAX_NEWS = 1000
+
+
+def begin(db: Connection, gateway: str) -> None:
+    db.insert("runs", [{"gateway": gateway, "cut_off": None}])
+
+
+def end(db: Connection, gateway: str) -> None:
+    db.execute("DELETE FROM runs WHERE gateway = ?", gateway)
+
+
+def close_the_dead(db: Connection, own: str = "") -> bool:
+    """End the records that dead gateways have left. Return whether another may be dying."""
+    begun = {row["gateway"] for row in db.rows("SELECT gateway FROM runs WHERE cut_off IS NULL")}
+    standings = {it: db.standing(it) for it in (begun | calls.gateways_at_work(db)) - {own}}
+    for gateway in (it for it, standing in standings.items() if standing == "gone"):
+        with db.transaction("runs"):
+            # It may have ended cleanly since, or have been closed by another.
+            was_open = db.execute("DELETE FROM runs WHERE gateway = ? AND cut_off IS NULL", gateway)
+            if (writes := calls.cut_off(db, gateway)) or was_open:
+                audit.note(db, audit.Event("unclean_end", _told(gateway, writes), count=writes))
+            if writes:
+                db.insert("runs", [{"gateway": gateway, "cut_off": writes}])
+    return "missing" in standings.values()
+
+
+def take_news(db: Connection) -> list[str]:
+    """Return what no start has told of yet."""
+    query = "SELECT * FROM runs WHERE cut_off IS NOT NULL"
+    return [
+        _told(row["gateway"], row["cut_off"])
+        for row in db.rows(query)
+        if db.execute("DELETE FROM runs WHERE gateway = ?", row["gateway"])
+    ]
+
+
+def recent_losses(db: Connection, own: str = "") -> list[str]:
+    """Tell of the unclean ends that were found in the last day, and have cut off writes."""
+    close_the_dead(db, own)
+    since = time.time() - _NEWS_SECONDS
+    found = audit.latest(db, _MAX_NEWS, {"kind": ["unclean_end"]}, since, math.inf)
+    return [event.detail for event in reversed(found) if event.count]
+
+
+def _told(gateway: str, writes: int) -> str:
+    text = f"Gateway {gateway} ended uncleanly"
+    if not writes:
+        return f"{text}, with no write under way."
+    return (
+        f"{text}, and left the outcome of {writes} write{'s' * (writes > 1)} unknown. "
+        f"Run: hermes-actors calls --gateway {gateway} --outcome outcome_unknown"
+    )

@@ -1,0 +1,158 @@
+"""Callers that send a call again, blindly, whenever its answer has not come.
+
+An answer has come if the gateway wrote it while its caller still listened. A gateway learns of a
+hang-up in two steps, as on HTTP: first it is in doubt, and a little later it is sure.
+"""
+
+import itertools
+import math
+
+import trio
+from attrs import define, field
+
+from hermes_actors._fronts.conversation import Conversation
+from hermes_actors._protocol import eras
+from hermes_actors._protocol.codec import decode, encode
+from hermes_actors._protocol.outbox import Outbox
+from hermes_actors._protocol.payloads import decode_message
+from hermes_actors._protocol.results import ERROR_KEY
+
+# A "modern" hang-up cancels its call, and a "legacy" one does not. A "stream" says "cancelled".
+FRONTS = ("modern", "legacy", "stream")
+_MAX_TRIES = 5
+
+
+@define(eq=False)
+class Wish:
+    """One thing that a caller means to have done, once."""
+
+    tool: str
+    arguments: dict
+    key: str | None
+    tries: list = field(factory=list)
+    began_at: float = field(factory=trio.current_time)
+    ended_at: float = math.inf
+
+    @property
+    def what(self):
+        return self.tool, self.arguments["to"], self.key
+
+
+@define(eq=False)
+class Try:
+    """One request. Its `tag` is its id, and is what the server answers with."""
+
+    tag: str
+    wish: Wish
+    gateway: object
+    result: dict | None = None
+    sent_at: float = field(factory=trio.current_time)
+    ended_at: float = math.inf
+
+    @property
+    def error(self):
+        return self.result.get("_meta", {}).get(ERROR_KEY, {}) if self.result else {}
+
+    @property
+    def text(self):
+        return self.result["content"][0]["text"]
+
+
+class Line:
+    """The way back to a caller for one request."""
+
+    def __init__(self, attempt):
+        self.outbox, self.is_listening = Outbox(), True
+        self.outbox.is_in_doubt = lambda: not self.is_listening
+        self.is_over = trio.Event()
+        self.is_answered = False
+        self._try = attempt
+        attempt.gateway.on_death.append(self.is_over.set)
+
+    def respond(self, response):
+        self.is_answered = True
+        if response is not None:
+            self.outbox.send(response)
+        self.outbox.close()
+
+    async def write(self):
+        attempt, gateway = self._try, self._try.gateway
+        with self.outbox.being_written():
+            while await self.outbox.wait_for_messages():
+                await gateway.world.hop()
+                gateway.step()
+                if gateway.is_dead or not self.is_listening:
+                    return
+                attempt.result = decode(self.outbox.take()[0][0])["result"]
+                self.is_over.set()
+                gateway.step()
+                self.outbox.note_written()
+
+
+class Client:
+    def __init__(self, world, name, front):
+        self._world, self._front = world, front
+        self._tags = (f"{name}-{number}" for number in itertools.count())
+        self._session = None
+
+    async def pursue(self, wish):
+        """The last try waits for its answer, so only a death can leave a wish without one."""
+        while len(wish.tries) < _MAX_TRIES or wish.tries[-1].gateway.is_dead:
+            if (await self._try(wish, may_hang_up=len(wish.tries) < _MAX_TRIES - 1)).result:
+                break
+            if pause := self._world.dice.choice([0, 0, 0.001, 0.2]):
+                await trio.sleep(pause)
+        wish.ended_at = trio.current_time()
+
+    async def _try(self, wish, *, may_hang_up):
+        world = self._world
+        gateway, talk = await self._conversation()
+        wish.tries.append(attempt := Try(next(self._tags), wish, gateway))
+        meta = {"tag": attempt.tag} | ({eras.IDEMPOTENCY_KEY: wish.key} if wish.key else {})
+        meta |= eras.envelope({}) if self._front == "modern" else {}
+        params = {"name": f"mail.{wish.tool}", "arguments": wish.arguments, "_meta": meta}
+        request = {"jsonrpc": "2.0", "id": attempt.tag, "method": "tools/call", "params": params}
+        gateway.nursery.start_soon((line := Line(attempt)).write)
+        talk.peer.receive(
+            decode_message(encode(request)), channel=line.outbox, respond=line.respond
+        )
+        patience = math.inf
+        if may_hang_up and world.happens("hang-up"):
+            patience = world.dice.choice([0, 0.001, 0.01, 0.1, 1]) * world.dice.random()
+        with trio.move_on_after(patience):
+            await line.is_over.wait()
+        if not line.is_over.is_set():
+            await self._give_up(gateway, talk, line, attempt.tag)
+        attempt.ended_at = trio.current_time()
+        return attempt
+
+    async def _give_up(self, gateway, talk, line, tag):
+        cancel = {"method": "notifications/cancelled", "params": {"requestId": tag}}
+
+        async def notice():
+            await trio.sleep(self._world.dice.choice([0, 0.001, 0.1]))
+            if self._front == "modern":
+                talk.peer.receive(cancel)
+            line.outbox.close()
+            line.outbox.lose_receipts()
+
+        if self._front != "stream":
+            line.is_listening = False
+            gateway.nursery.start_soon(notice)
+        elif line.is_answered:  # No gateway can tell a cancellation that crosses its answer.
+            await line.is_over.wait()
+        else:
+            talk.peer.receive(cancel)
+
+    async def _conversation(self):
+        """A legacy session on HTTP stays with its gateway for as long as that lives."""
+        if self._front == "legacy" and self._session and self._session[0].is_up:
+            return self._session
+        gateway = await self._world.some_gateway()
+        principal, is_modern = gateway.core.principal(None), self._front == "modern"
+        talk = Conversation(
+            gateway.backend, principal, Outbox(), gateway.nursery, is_stateless=is_modern
+        )
+        talk._subscribe()
+        self._session = gateway, talk
+        return self._session

@@ -34,7 +34,7 @@ async def listening(rig, server):
     async with trio.open_nursery() as nursery:
         nursery.start_soon(lambda: serve(load_config(path), rig.home, Redactor(), **options))
         await until(lambda: gateway.url)
-        await trio.testing.wait_all_tasks_blocked(0.2)
+        await trio.testing.wait_all_tasks_blocked(0.1)
         yield gateway
         nursery.cancel_scope.cancel()
 
@@ -66,7 +66,7 @@ async def test_clients_that_drop_mid_call_leave_nothing_behind(rig, front, era):
         rig.clock.jump(301)
         await server.wait_received("notifications/cancelled", count=5)
         for _ in range(2):
-            await trio.testing.wait_all_tasks_blocked(0.2)
+            await trio.testing.wait_all_tasks_blocked(0.1)
             rig.clock.jump(1801)
         await until(lambda: holdings() == before)
         if era == "legacy":
@@ -95,7 +95,7 @@ async def test_clients_that_stall_are_dropped(rig):
         await streams.pop().aclose()
 
         for seconds in (31, 31, 31, 1801):
-            await trio.testing.wait_all_tasks_blocked(0.2)
+            await trio.testing.wait_all_tasks_blocked(0.1)
             rig.clock.jump(seconds)
         await until(lambda: holdings() == (before[0], before[1] + len(streams)))
         assert b" 408 " in await streams[2].receive_some()

@@ -2,12 +2,14 @@
 
 import logging
 from contextlib import asynccontextmanager, nullcontext
+from types import SimpleNamespace
 
 import httpx2
 import pytest
 import trio
 
 from hermes_actors import OutcomeUnknown, Unavailable, load_config, open_gateway
+from hermes_actors._sources.hermes import sending
 from hermes_actors.actors import Escalated
 from tests.chaos.rig import AGES, PATIENCE, until
 from tests.hermes.homes import bridge_config, copy_home
@@ -162,7 +164,7 @@ async def test_an_exception_in_one_send_spares_the_others(tmp_path, monkeypatch)
         nursery.start_soon(send)
         await began.wait()
         with monkeypatch.context() as patch:
-            patch.setattr(trio, "move_on_after", lambda *_, **__: 1 / 0)
+            patch.setattr(sending, "trio", SimpleNamespace(**vars(trio) | {"move_on_after": None}))
             with pytest.raises(Unavailable, match="It was not sent"):
                 await send()
         may_end.set()

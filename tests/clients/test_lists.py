@@ -63,15 +63,15 @@ async def test_a_remembered_list_is_corrected_without_a_call(rig):
             assert await client.tool_names() == [f"mcp__one__{name}"]
 
 
-async def test_nothing_of_a_clients_place_is_stored_or_logged(rig, caplog):
-    place = folder(rig.folder, "a-telling-name")
+async def test_of_a_clients_place_only_a_label_is_stored_or_logged(rig, caplog):
+    place = folder(rig.folder, "a-telling-path/shop")
     async with (
         open_idle_gateway(rig, one=rig.server().entry(inherit_env=True)) as gateway,
         open_local(gateway, place, env={"TELLING": "a-telling-value"}) as client,
     ):
         assert text_of(await client.call("one.echo", text="hi")) == "hi"
     written = b"".join(path.read_bytes() for path in rig.home.rglob("*") if path.is_file())
-    assert b"one.echo" in written
+    assert b'"project":"shop-' in written
     assert b"a-telling" not in written + caplog.text.encode()
 
 

@@ -77,7 +77,7 @@ def waiting(number):
         (call_step("t") | {"kind": "default left out"}, DONE, REFUSED),
         (call_step("t"), DONE, REFUSED),
         (call_step("t"), DONE, {"error": {"code": -32602, "message": "Unknown tool: t"}}),
-        (call_step("t"), {"result": 1}, {"result": True}),
+        (call_step("t"), {"result": {"a": 1}}, {"result": {"a": True}}),
         (call_step("t"), {"result": {"a": None}}, {"result": {}}),
         (call_step("t"), {"progress": [{"progress": 1}]}, {"progress": [waiting(0)]}),
         (call_step("t"), {"progress": []}, {"progress": [waiting(0), {"progress": 1}]}),

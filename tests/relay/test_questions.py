@@ -32,7 +32,7 @@ async def test_clients_that_are_asked_at_once_each_get_their_own(
 
     async def take_part(name):
         async def fill_in(params):
-            assert params == FORM | {"message": name}
+            assert params == FORM | {"message": f"The server one asks: {name}"}
             waiting.append(name)
             if len(waiting) == len(AGENTS):
                 all_are_asked.set()
@@ -81,7 +81,7 @@ async def test_on_stdio_with_roots_and_refusals(tmp_path, client_era, server_era
         with pytest.raises(RpcFailure, match="allow_url") as caught:
             await client.call("one.rpc_error", code=-32042, data={"elicitations": [URL]})
         assert "example.com" not in str(caught.value)
-        assert seen == [FORM]
+        assert seen == [FORM | {"message": "The server one asks: Your name?"}]
         assert (await ask(client, ELICIT, URL, "open"))["result"]["action"] == "accept"
 
 

@@ -12,7 +12,7 @@ from tests.support.peers import serve_on_loopback
 class ApiServer:
     def __init__(self):
         self.requests = []
-        # By path: (status, headers, body), or "drop" to hang up, or "hang".
+        # By path: (status, headers, body), "drop" to hang up, "hang", or an event to wait for.
         self.answers = {}
 
     async def start(self, nursery):
@@ -39,6 +39,9 @@ class ApiServer:
         self.requests.append((f"{request.method.decode()} {target}", headers, body))
         usual = 200, {"content-type": "application/json"}, json.dumps({"ok": True}).encode()
         answer = self.answers.get(urlsplit(target).path, usual)
+        if isinstance(answer, trio.Event):
+            await answer.wait()
+            answer = usual
         if answer == "hang":
             await trio.sleep_forever()
         if answer != "drop":

@@ -4,6 +4,7 @@ import logging
 import os
 import tempfile
 from collections import Counter
+from typing import Any
 
 import trio
 from rich.console import Console
@@ -49,12 +50,20 @@ async def _demo(home: str, out: Console) -> bool:
 
         _step(out, "Kill it in the middle of a read. That is safe to repeat, so it is retried.")
         await _show_call(out, gateway, "fragile.read", kills=True, line="read", **slowly)
+
+        _step(out, "Hang up on a write before its answer comes, and send it again, as clients do.")
+        mail: dict[str, Any] = {"line": "mailed", "block": True, **slowly}
+        with trio.CancelScope() as connection:
+            await gateway.call("steady.write", mail, on_progress=lambda _: connection.cancel())
+        out.print("steady.write -> (its caller has gone)")
+        await _show_call(out, gateway, "steady.write", **mail)
         runs = Counter((await ledger.read_text()).split())
         out.print(
-            f"By the server's own count of runs: write {runs['written']}, read {runs['read']}."
+            f"By the servers' own count of runs: write {runs['written']}, read {runs['read']}, "
+            f"repeated write {runs['mailed']}."
         )
 
-        _step(out, "The next call finds it restarted. The sibling is the same process as before.")
+        _step(out, "The killed server is back. Its sibling is the same process as before.")
         await _show_call(out, gateway, "fragile.echo", text="back again")
         _show_tree(out, gateway)
         after = gateway.sources()
@@ -67,7 +76,7 @@ async def _demo(home: str, out: Console) -> bool:
         not left
         and after["fragile"].restarts == 2
         and after["steady"] == before["steady"]
-        and runs == {"written": 1, "read": 2}
+        and runs == {"written": 1, "read": 2, "mailed": 1}
     )
 
 

@@ -11,6 +11,7 @@ from .._errors import RpcError
 from .._observe.terminal import first_line, printable
 from .._protocol.codec import Json, as_object
 from .._protocol.content import describe_block
+from .._protocol.eras import REPLAY_KEY
 from .._protocol.payloads import opened
 from .._store.running import running_gateways
 from .control import choose_gateway, request
@@ -76,6 +77,8 @@ def call(
         print_json(result)
     else:
         _print_result(result)
+        if first := as_object(result.get("_meta")).get(REPLAY_KEY):
+            warn(f"This is a replay of request {first['request_id']}. The tool did not run again.")
     return 1 if result.get("isError") else 0
 
 

@@ -80,6 +80,14 @@ def error_result(text: str) -> Json:
     return text_result(text) | {"isError": True}
 
 
+def _report_then_wait(request: Request, seconds: float, block: bool) -> None:
+    request.report_progress(0, seconds)
+    if block:
+        time.sleep(seconds)
+    else:
+        request.wait(threading.Event(), seconds)
+
+
 @tool(read_only=True)
 def echo(request: Request, *, text: str) -> Json:
     """Return the text."""
@@ -109,11 +117,7 @@ def whoami(request: Request) -> Json:
 @tool(read_only=True, waits=True)
 def sleep(request: Request, *, seconds: float, block: bool = False) -> Json:
     """Report progress once, then wait. With block, answer even if cancelled."""
-    request.report_progress(0, seconds)
-    if block:
-        time.sleep(seconds)
-    else:
-        request.wait(threading.Event(), seconds)
+    _report_then_wait(request, seconds, block)
     return text_result("slept")
 
 
@@ -218,23 +222,24 @@ def close_stdout(request: Request) -> Json:
     raise NoReply
 
 
-def _note_then_wait(request: Request, path: str, line: str, seconds: float) -> Json:
+def _note_then_wait(request: Request, path: str, line: str, seconds: float, block: bool) -> Json:
     append_line(path, line)
-    request.report_progress(0, seconds)
-    request.wait(threading.Event(), seconds)
+    _report_then_wait(request, seconds, block)
     return text_result(line)
 
 
 @tool(read_only=False, waits=True)
-def write(request: Request, *, path: str, line: str, seconds: float = 0) -> Json:
-    """Append a line to a ledger file, report progress once, then wait."""
-    return _note_then_wait(request, path, line, seconds)
+def write(
+    request: Request, *, path: str, line: str, seconds: float = 0, block: bool = False
+) -> Json:
+    """Append a line to a ledger file, report progress once, then wait as sleep does."""
+    return _note_then_wait(request, path, line, seconds, block)
 
 
 @tool(read_only=True, waits=True)
 def read(request: Request, *, path: str, line: str, seconds: float = 0) -> Json:
     """The same as write, but marked as safe to repeat. The ledger counts its runs."""
-    return _note_then_wait(request, path, line, seconds)
+    return _note_then_wait(request, path, line, seconds, block=False)
 
 
 @tool(read_only=True)

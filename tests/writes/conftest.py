@@ -1,0 +1,10 @@
+import pytest
+
+from hermes_actors.testing import FaultyServer
+from tests.sources.conftest import api, rig  # noqa: F401
+from tests.writes.mail import Mail
+
+
+@pytest.fixture
+def mail(tmp_path):
+    return Mail(tmp_path / "sent", FaultyServer(resources=True, prompts=True))

@@ -1,0 +1,234 @@
+"""A write with no key, sent again by a caller that never got its answer."""
+
+import json
+import select
+import socket
+import time
+
+import pytest
+import trio
+
+from hermes_actors import CallTimeout, OutcomeUnknown, Repeated
+from hermes_actors.testing import FaultyServer, kill
+from tests.chaos.rig import AGES, until
+from tests.clients.local import folder, open_link
+from tests.support.client import MODERN, PREFIX, failure_of, text_of
+from tests.support.gateway import (
+    open_stdio_gateway,
+    open_web_gateway,
+    report,
+    run_command,
+    write_config,
+)
+from tests.support.web import http_client, ws_client
+from tests.writes.mail import code_of
+
+slow = pytest.mark.slow
+RAN = "The first call ran, and this is its result:\nhello"
+UNKNOWN = "The outcome of the first call is unknown"
+
+
+async def lose(gateway, tool, arguments, **options):
+    """Cancel a call once its tool is under way."""
+    with trio.CancelScope() as scope:
+        await gateway.call(tool, arguments, on_progress=lambda _: scope.cancel(), **options)
+    assert scope.cancelled_caught
+
+
+@pytest.fixture
+def no_hope(monkeypatch):
+    """The faulty server never answers a write that is cancelled, so nothing need wait for that."""
+    monkeypatch.setattr("hermes_actors._calls.write._HOPE_SECONDS", 0)
+
+
+@slow
+@pytest.mark.parametrize(("era", "fate"), [("legacy", RAN), ("modern", UNKNOWN)])
+async def test_a_write_whose_http_connection_breaks_runs_once(
+    tmp_path, mail, each_store, era, fate
+):
+    async with (
+        open_web_gateway(tmp_path, mail.servers()) as gateway,
+        http_client(gateway, era=era) as client,
+    ):
+        client.posts[await mail.begin(client, seconds=1.5)].cancel()
+        told = await mail.send(client, seconds=1.5)
+        assert (code_of(told), failure_of(told)["may_have_run"]) == ("repeated", True)
+        assert fate in text_of(told)
+        assert mail.runs() == {"hello": 1}
+        assert text_of(await mail.send(client, seconds=1.5)) == "hello"
+        assert mail.runs() == {"hello": 2}
+    first, repeat, _ = await report("calls")
+    assert f"as request {first['request_id']}" in text_of(told)
+    assert (repeat["outcome"], repeat["attempts"]) == ("repeated", 0)
+
+
+@slow
+async def test_an_answer_that_the_client_closes_on_unread_is_lost(tmp_path, mail):
+    params = mail.params() | {
+        "_meta": {f"{PREFIX}protocolVersion": MODERN, f"{PREFIX}clientCapabilities": {}}
+    }
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    head = (
+        f"POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
+        f"mcp-protocol-version: {MODERN}\r\nmcp-method: tools/call\r\nmcp-name: mail.write\r\n"
+        f"content-length: {len(body)}\r\n\r\n"
+    )
+    async with open_web_gateway(tmp_path, mail.servers()) as gateway:
+        with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
+            connection.sendall((head + body).encode())
+            await until(lambda: select.select([connection], [], [], 0)[0])
+        async with http_client(gateway, era="modern") as client:
+            assert RAN in text_of(await mail.send(client))
+    assert mail.runs() == {"hello": 1}
+
+
+@slow
+async def test_a_write_whose_websocket_closes_runs_once(tmp_path, mail):
+    async with open_web_gateway(tmp_path, mail.servers(connection="shared")) as gateway:
+        async with ws_client(gateway) as client:
+            await mail.begin(client, seconds=1.5)
+        async with ws_client(gateway) as client:
+            assert code_of(await mail.send(client, seconds=1.5)) == "repeated"
+    assert mail.runs() == {"hello": 1}
+
+
+@slow
+async def test_an_editor_that_restarts_is_told_and_another_project_is_not(tmp_path, mail, gateways):
+    config = write_config(tmp_path, mail.servers())
+    shop, blog = folder(tmp_path, "shop"), folder(tmp_path, "blog")
+    async with open_link(config, blog) as other:
+        async with open_link(config, shop) as editor:
+            await mail.begin(editor, seconds=2)
+        assert code_of(await mail.send(other, seconds=2)) == "ok"
+        async with open_link(config, shop) as editor:
+            assert code_of(await mail.send(editor, seconds=2)) == "repeated"
+    assert mail.runs() == {"hello": 2}
+    records = await report("calls")
+    assert [it["project"].split("-")[0] for it in records] == ["shop", "blog", "shop"]
+    assert len({it["client"] for it in records}) == 3
+    assert await report("calls", "--project", blog) == records[1:2]
+    assert await report("calls", "--client", records[2]["client"].split()[-1]) == records[2:]
+
+
+@slow
+async def test_a_write_that_a_kill_cut_off_runs_once(tmp_path, mail, each_store):
+    config = write_config(tmp_path, mail.servers())
+    async with open_stdio_gateway(config) as (first, client):
+        await mail.begin(client, seconds=AGES)
+        async with open_stdio_gateway(config) as (_, other):
+            kill(first.pid)
+            told = await mail.send(other, seconds=AGES)
+            assert code_of(told) == "repeated"
+            assert UNKNOWN in text_of(told)
+            assert mail.runs() == {"hello": 1}
+            await other.cancel(await mail.begin(other, seconds=AGES))
+    assert mail.runs() == {"hello": 2}
+
+
+@slow
+async def test_equal_writes_whose_callers_all_wait_all_run(tmp_path, mail, each_store):
+    config = write_config(tmp_path, mail.servers())
+    async with open_stdio_gateway(config) as (_, one), open_stdio_gateway(config) as (_, two):
+        calls = [(it, await mail.begin(it, seconds=AGES)) for it in (one, one, two, two, one)]
+        assert mail.runs() == {"hello": 5}
+        for client, request_id in calls:
+            await client.cancel(request_id)
+
+
+async def test_writes_whose_answers_arrived_all_run(rig, mail):
+    async with rig.open(**mail.servers()) as gateway:
+        for _ in range(20):
+            await gateway.call("mail.write", mail.arguments())
+    assert mail.runs() == {"hello": 20}
+
+
+@slow
+async def test_writes_leave_in_the_order_in_which_they_came(tmp_path, each_store):
+    server = FaultyServer(journal=tmp_path / "journal")
+    async with open_stdio_gateway(write_config(tmp_path, {"one": server.entry()})) as (_, client):
+        await client.call("one.echo", text="")
+        calls = [{"name": "one.touch", "arguments": {"uri": f"a:{n}"}} for n in range(200)]
+        for request_id in [await client.start("tools/call", **it) for it in calls]:
+            await client.finish(request_id)
+    arrived = [it.message["params"]["arguments"] for it in server.received(tool="touch")]
+    assert arrived == [it["arguments"] for it in calls]
+
+
+async def test_only_the_same_call_of_the_same_agent_is_a_repeat(rig, mail, no_hope):
+    arguments = mail.arguments(seconds=0.5)
+    async with rig.open({"agents": {"a": {}, "b": {}}}, **mail.servers()) as gateway:
+        await lose(gateway, "mail.write", arguments, agent="a")
+        await gateway.call("mail.write", arguments, agent="b")
+        await gateway.call("mail.write", arguments | {"line": "other"}, agent="a")
+        with pytest.raises(Repeated, match=UNKNOWN):
+            await gateway.call("mcp__mail__write", dict(reversed(arguments.items())), agent="a")
+    assert mail.runs() == {"hello": 2, "other": 1}
+
+
+@pytest.mark.parametrize(("later", "is_repeat"), [(590, True), (610, False)])
+async def test_a_lost_answer_is_remembered_across_a_restart_for_ten_minutes(
+    rig, mail, monkeypatch, later, is_repeat
+):
+    async with rig.open(**mail.servers()) as gateway:
+        await lose(gateway, "mail.write", mail.arguments(seconds=0.5))
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + later)
+    async with rig.open(**mail.servers()):
+        outcome = await rig.start("mail.write", **mail.arguments(seconds=0.5)).ended()
+    assert (isinstance(outcome, Repeated), mail.runs()["hello"]) == (is_repeat, 2 - is_repeat)
+
+
+@pytest.mark.parametrize(("tool", "keys"), [("write", {"repeats": "allow"}), ("read", {})])
+async def test_a_read_and_a_tool_that_allows_repeats_run_again(rig, mail, tool, keys):
+    async with rig.open(**mail.servers(**keys)) as gateway:
+        await lose(gateway, f"mail.{tool}", mail.arguments(seconds=0.5))
+        await gateway.call(f"mail.{tool}", mail.arguments(seconds=0.5))
+    assert mail.runs() == {"hello": 2}
+
+
+async def test_a_caller_that_was_told_of_an_unknown_outcome_may_try_again(rig):
+    async with rig.open(one=rig.server().entry(keeps_state=False)) as gateway:
+        for _ in range(2):
+            call = await rig.start_write("one").under_way()
+            kill(gateway.sources()["one"].pid)
+            assert isinstance(await call.ended(), OutcomeUnknown)
+    assert rig.ledger() == ["line"] * 2
+
+
+@slow
+@pytest.mark.parametrize("transport", ["stdio", "http", "sse", "websocket"])
+async def test_an_answer_that_comes_after_the_timeout_is_kept(rig, home, transport):
+    async def check(entry):
+        async with rig.open(one=entry | {"timeout": 100, "idempotent": False}) as gateway:
+            call = await rig.start("one.sleep", seconds=1, block=True).under_way()
+            rig.clock.jump(100)
+            error = await call.ended()
+            assert isinstance(error, CallTimeout)
+            await until(lambda: "late answer" in log())
+            with pytest.raises(Repeated, match="this is its result:\nslept"):
+                await gateway.call("one.sleep", {"seconds": 1, "block": True})
+        story = (await run_command("why", error.request_id)).stdout
+        assert "The server answered after all, with a result." in story
+        assert "may have run." not in story.splitlines()[-1]
+        assert len(server.received(tool="sleep")) == 1
+
+    def log():
+        return path.read_text() if (path := home / "logs/gateway.log").exists() else ""
+
+    server = rig.server(era="legacy")
+    if transport == "stdio":
+        await check(server.entry())
+    else:
+        async with server.listening(transport) as remote:
+            await check(remote.entry())
+
+
+@slow
+async def test_with_payloads_off_a_repeat_is_told_without_the_answer(tmp_path, home, mail):
+    async with (
+        open_web_gateway(tmp_path, mail.servers(), journal={"payloads": False}) as gateway,
+        http_client(gateway) as client,
+    ):
+        client.posts[await mail.begin(client, "private", 1.5)].cancel()
+        assert "its answer was not kept" in text_of(await mail.send(client, "private", 1.5))
+    assert mail.runs() == {"private": 1}
+    assert not any(b"private" in it.read_bytes() for it in home.glob("state.db*"))

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 CHECK_ITS_EFFECT = "may have run, so check its effect before you repeat it."
@@ -155,10 +156,19 @@ class StateReset(CallError):
 class Repeated(CallError):
     """The same write was made before, and its answer never arrived. This call was not sent.
 
-    The message says what became of the first. `may_have_run` is true, since it is about that one.
+    The message says what became of the first, and `content` has the blocks of its answer.
+    `may_have_run` is true, since it is about that one.
     """
 
     code = "repeated"
+
+    def __init__(self, message: str, content: Sequence[dict[str, Any]] = ()) -> None:
+        super().__init__(message, may_have_run=True)
+        self.content = content
+
+    def __str__(self) -> str:
+        texts = (str(block.get("text")) for block in self.content if block.get("type") == "text")
+        return "\n".join([super().__str__(), *texts])
 
 
 class TooLarge(CallError):

@@ -252,11 +252,11 @@ async def test_an_entry_that_is_kept_takes_up_its_rules_and_says_so(rig, mirror,
 
 
 async def test_a_folder_that_is_gone_is_not_named(rig, mirror, caplog):
-    gone = rig.folder / "a-telling-name"
+    gone = rig.folder / "a-telling-path/shop"
     async with open_idle_gateway(rig, one=mirror()) as gateway, open_local(gateway, gone) as client:
         assert "folder is gone" in text_of(await client.call("one.whoami"))
     stored = b"".join(path.read_bytes() for path in rig.home.rglob("*") if path.is_file())
-    assert gone.name not in caplog.text + stored.decode("latin-1")
+    assert gone.parent.name not in caplog.text + stored.decode("latin-1")
 
 
 async def test_a_source_as_itself_passes_on_a_list_that_fails(rig, mirror, mode, shop):

@@ -34,7 +34,12 @@ def _is_unlisted_name(it):
 
 
 def _is_missing_method(it):
-    return it.path == ("error", "message") and it.direct["error"]["code"] == METHOD_NOT_FOUND
+    if it.through.get("error", {}).get("code") != METHOD_NOT_FOUND:
+        return False
+    if it.step["method"] in ("listPrompts", "getPrompt") and "error" not in it.direct:
+        return it.direct["result"].get("prompts") == []
+    code = it.direct.get("error", {}).get("code")
+    return code == METHOD_NOT_FOUND or (subject_of(it.step), code) == ("absent", -32602)
 
 
 def _is_our_task(it):
@@ -82,7 +87,7 @@ def _is_environment(it):
         return False
     direct, through = map(json.loads, it.values)
     del direct["PWD"], through["HERMES_ACTORS_CHILD"], through["HERMES_ACTORS_FAMILY"]
-    return direct == through | {"PATH": through["PATH"].partition(":")[2]}
+    return direct | {"LC_CTYPE": "C.UTF-8"} == through | {"PATH": through["PATH"].partition(":")[2]}
 
 
 ALLOWED = {

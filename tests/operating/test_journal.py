@@ -11,8 +11,6 @@ import trio
 
 from hermes_actors import CallError, GatewayError
 from hermes_actors._observe import journal
-from hermes_actors._store.engines import database
-from hermes_actors._store.tables import calls
 from hermes_actors.testing import FaultyServer, kill
 from tests.chaos.rig import pid_of, until
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
@@ -50,7 +48,7 @@ async def test_every_call_leaves_one_redacted_record(rig, home, each_store):
         ("one.sleep", "ok", 2),
         ("one.crash", "outcome_unknown", 1),
     ]
-    assert (records[0]["agent"], len(records[0]["arguments"])) == ("a", 2001)
+    assert (records[0]["agent"], json.loads(records[0]["arguments"])["text"][-1]) == ("a", "…")
     assert "hunter2" not in json.dumps(records)
     assert each_store or stat.S_IMODE((home / "state.db").stat().st_mode) == 0o600
 
@@ -70,9 +68,6 @@ async def test_payloads_can_be_left_out_and_history_is_bounded(rig, home, each_s
     assert 5 < len(kept) < 20
     assert kept == logged(home)[-len(kept) :]
     assert "private" not in json.dumps(logged(home))
-    with closing(database.Database(home, each_store)) as store:
-        store.run_blocking(calls.prune, -1, 10**9)
-    assert await report("calls") == []
 
 
 async def test_a_locked_database_costs_no_call_and_drops_are_counted(

@@ -61,7 +61,7 @@ async def test_a_killed_replica_and_a_restarted_database_cost_only_calls_in_flig
     monkeypatch.setenv("HERMES_ACTORS_STORE", url := own_postgres.new_database())
     await world.control(lifetime=20)
     await world.log_in()
-    notes = {"url": world.url, "auth": "oauth"}
+    notes = {"url": world.url, "auth": "oauth", "idempotent": True}
     await push(url, tmp_path, {"one": FaultyServer().entry(), "notes": notes})
     async with (
         open_replicas(url, tmp_path, 3) as (victim, *survivors),

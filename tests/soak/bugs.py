@@ -49,7 +49,7 @@ class Bugs:
             return None
         path, state = before.path, "restarting"
         keeper = _keeper_of(path)
-        if not _raise_in(keeper):
+        if keeper is None or not _raise_in(keeper):
             return None
         while (now := self._statistics(path)) and now.restarts == before.restarts:
             state = "parked" if now.state == "parked" else state
@@ -73,7 +73,8 @@ class Bugs:
 
 
 def _keeper_of(path):
-    return next(task for task in all_tasks() if task.name == path)
+    """An actor has none while it waits for a sibling that it depends on."""
+    return next((task for task in all_tasks() if task.name == path), None)
 
 
 def _raise_in(task):
@@ -96,5 +97,7 @@ def _raise_in(task):
 
 def _wake(keeper):
     """End the sleep in which an actor's keeper backs off, as if its time had passed."""
-    if "sleep_until" in [frame.f_code.co_name for frame, _ in keeper.iter_await_frames()]:
+    if keeper and "sleep_until" in [
+        frame.f_code.co_name for frame, _ in keeper.iter_await_frames()
+    ]:
         keeper._cancel_status._scope.cancel()

@@ -24,9 +24,8 @@ _HEALING_SECONDS = 2 * HANG_SECONDS
 _LOOP_CRASHES = 12
 # The gateway's own actors, and whose calls may fail when each crashes.
 _CORE = {
-    **dict.fromkeys(
-        ["reaper", "journal", "approvals", "pins", "validator", "listings", "progress"], ()
-    ),
+    **dict.fromkeys(["reaper", "sweeper", "journal", "ledger", "approvals", "pins"], ()),
+    **dict.fromkeys(["validator", "listings", "progress"], ()),
     "tasks": ("background",),
     "links": ("link",),
 }

@@ -117,6 +117,7 @@ async def test_it_dials_until_the_gateway_is_there_and_again_after_a_kill(tmp_pa
                 while not await names(client):
                     await client.wait_notified("notifications/tools/list_changed")
                 assert text_of(await client.call("ann.whose")) == "local"
+            await report("calls")  # By then the gateway has stored that its answer arrived.
             gateway.process.kill()
 
 

@@ -267,5 +267,5 @@ async def test_a_call_that_holds_the_resources_for_good_fails_the_others_at_once
             nursery.cancel_scope.cancel()
         await trio.testing.wait_all_tasks_blocked()
         rig.clock.jump(6)
-        assert "did not run" in (await gateway.call("use")).text
+        assert "did not run" in (await gateway.call("use", idempotency_key="another")).text
         release.set()

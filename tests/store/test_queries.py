@@ -8,8 +8,9 @@ import pytest
 
 from hermes_actors._store.engines import migrations as schema
 from hermes_actors._store.engines.database import Database
-from hermes_actors._store.tables import approvals, calls, listings, pins, tasks
+from hermes_actors._store.tables import approvals, calls, listings, pins, pruning, tasks
 
+ALL = calls.Wanted()
 ODD = "a\0b\ud800'?%\\é[*]"
 
 
@@ -19,10 +20,10 @@ def run(each_store, home):
         yield database.run_blocking
 
 
-def row(number, tool="one.echo"):
-    record = dict.fromkeys(["gateway", "session_id", "agent", "outcome"], "x")
-    record |= {"request_id": f"{number:04x}", "tool": tool}
-    return calls.as_row(record, json.dumps(record).encode(), 2e9 + number / 1e6)
+def row(number, tool="one.echo", revision=1):
+    record = dict.fromkeys(["gateway", "session_id", "agent", "client", "project", "outcome"], "x")
+    record |= {"version": 2, "request_id": f"{number:04x}", "tool": tool}
+    return calls.as_row(record, json.dumps(record).encode(), (1e9 + number / 1e3,) * 2, revision)
 
 
 @pytest.mark.parametrize(
@@ -43,17 +44,26 @@ def row(number, tool="one.echo"):
 )
 def test_a_glob_means_the_same(run, glob, found):
     tools = ["one.echo", "one_echo", ODD, "(a+"]
-    run(calls.append, [row(number, tool) for number, tool in enumerate(tools)])
-    assert [it["tool"] for it in run(calls.latest, 9, {"tool": glob})] == [tools[n] for n in found]
+    run(calls.save, [row(number, tool) for number, tool in enumerate(tools)])
+    records = run(calls.latest, 9, calls.Wanted(globs={"tool": [glob]}))
+    assert [it["tool"] for it in records] == [tools[n] for n in found]
 
 
 def test_a_batch_that_is_given_twice_is_kept_once_and_the_oldest_go_first(run):
     for _ in range(2):
-        run(calls.append, [row(number) for number in range(20)])
-    assert len(run(calls.latest, 99, {})) == 20
+        run(calls.save, [row(number) for number in range(20)])
+    assert len(run(calls.latest, 99, ALL)) == 20
     assert len(run(calls.starting_with, "001")) == 4
-    run(calls.prune, 1e12, 3 * row(0)["size"])
-    assert [it["request_id"] for it in run(calls.latest, 99, {})] == ["0011", "0012", "0013"]
+    for cut in run(pruning.plan, pruning.CALLS, 1e12, 3 * row(0)["size"]):
+        run(pruning.step, cut)
+    assert [it["request_id"] for it in run(calls.latest, 99, ALL)] == ["0011", "0012", "0013"]
+
+
+def test_a_records_highest_revision_stands_in_whatever_order_they_come(run):
+    run(calls.save, [row(1, "second", 2), row(1, "first", 1)])
+    run(calls.save, [row(1, "fourth", 4)])
+    run(calls.save, [row(1, "third", 3)])
+    assert [it["tool"] for it in run(calls.latest, 9, ALL)] == ["fourth"]
 
 
 def test_any_text_can_be_stored_and_found_again(run):
@@ -83,10 +93,10 @@ def test_a_later_migration_is_made_once_and_keeps_what_is_there(each_store, home
     def open_it():
         with closing(Database(home, each_store)) as database:
             together.wait()
-            seen.append(len(database.run_blocking(calls.latest, 9, {})))
+            seen.append(len(database.run_blocking(calls.latest, 9, ALL)))
 
     with closing(Database(home, each_store)) as database:
-        database.run_blocking(calls.append, [row(1)])
+        database.run_blocking(calls.save, [row(1)])
     for kind in ("SQLITE", "POSTGRES"):
         later = ("ALTER TABLE calls ADD COLUMN more TEXT",)
         monkeypatch.setattr(schema, kind, (*getattr(schema, kind), later))
@@ -102,5 +112,5 @@ def test_a_later_migration_is_made_once_and_keeps_what_is_there(each_store, home
 @pytest.mark.parametrize("count", [1, 63, 64, 65, 1000])
 def test_a_batch_of_any_size_is_stored_whole(run, count):
     assert run(lambda db: db.insert("calls", [row(n) for n in range(count)])) == count
-    stored = [record["request_id"] for record in run(calls.latest, 2000, {})]
+    stored = [record["request_id"] for record in run(calls.latest, 2000, ALL)]
     assert stored == [f"{n:04x}" for n in range(count)]

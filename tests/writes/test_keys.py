@@ -15,8 +15,9 @@ from hermes_actors import (
     load_config,
     open_gateway,
 )
-from hermes_actors.testing import kill
+from hermes_actors.testing import FaultyServer, kill
 from tests.chaos.rig import AGES, until
+from tests.relay.asking import ELICIT, FORM, answering
 from tests.support.client import RpcFailure, text_of
 from tests.support.gateway import (
     open_stdio_gateway,
@@ -155,12 +156,53 @@ async def test_a_key_in_the_header_holds_across_a_restart(tmp_path, mail, each_s
 
 @slow
 async def test_a_command_takes_a_key(tmp_path, mail):
-    flags = "--config", write_config(tmp_path, mail.servers()), "--idempotency-key", "order-17"
-    for is_replay in (False, True):
-        done = await run_command("call", "mail.write", json.dumps(mail.arguments()), *flags)
+    async def call(*flags):
+        words = "call", "mail.write", json.dumps(mail.arguments()), "--idempotency-key", "order-17"
+        done = await run_command(*words, *flags)
         assert (done.returncode, done.stdout) == (0, "hello\n")
-        assert ("replay" in done.stderr.lower()) == is_replay
+        return done.stderr
+
+    config = write_config(tmp_path, mail.servers())
+    assert await call("--config", config) == ""
+    async with open_stdio_gateway(config):
+        assert "This is a replay" in await call()
     assert mail.runs() == {"hello": 1}
+
+
+async def test_a_key_gives_the_same_task_again(rig, mail):
+    def send(line="hello"):
+        return gateway.call("mail.write", mail.arguments(line, AGES), idempotency_key="k")
+
+    async with rig.open(**mail.servers(mode="async")) as gateway:
+        first = await send()
+        await until(mail.runs)
+        again = await send()
+        assert (again.is_replay, again.structured) == (True, first.structured)
+        with pytest.raises(ValidationError, match="key was used for another"):
+            await send("other")
+
+
+@slow
+async def test_a_key_whose_request_for_input_was_lost_is_asked_again(tmp_path):
+    server = FaultyServer(journal=tmp_path / "journal")
+    call = {"name": "one.ask", "arguments": {"method": ELICIT, "params": FORM}, "_meta": {KEY: "k"}}
+    answers = {ELICIT: answering({"action": "accept", "content": {"name": "x"}})}
+    config = write_config(tmp_path, {"one": server.entry()})
+    async with open_stdio_gateway(config, era="modern", answers=answers) as (_, client):
+        assert "inputRequests" in await client.finish(await client.start("tools/call", **call))
+        assert "accept" in text_of(await client.request("tools/call", **call))
+    assert len(server.received(tool="ask")) == 1
+
+
+@slow
+async def test_a_gateway_of_another_release_is_not_trusted_with_a_key(tmp_path, home, mail):
+    async with open_stdio_gateway(write_config(tmp_path, mail.servers())):
+        [lease] = home.glob("run/*.lease")
+        lease.write_text(lease.read_text().replace('"release"', '"other"'))
+        done = await run_command("call", "mail.echo", "--idempotency-key", "k")
+        assert (done.returncode, "is of release 0.1.0" in done.stderr) == (1, True)
+        assert await report("calls") == []
+        assert (await run_command("stop")).returncode == 0
 
 
 @slow

@@ -1,7 +1,9 @@
 """A write with no key, sent again by a caller that never got its answer."""
 
 import json
+import os
 import select
+import signal
 import socket
 import time
 
@@ -9,11 +11,18 @@ import pytest
 import trio
 
 from hermes_actors import CallTimeout, OutcomeUnknown, Repeated
+from hermes_actors._calls.call import Caller
+from hermes_actors._protocol.receipts import Receipt
+from hermes_actors._protocol.results import error_result, text_result
 from hermes_actors.testing import FaultyServer, kill
 from tests.chaos.rig import AGES, until
 from tests.clients.local import folder, open_link
+from tests.relay.asking import ELICIT, FORM, answering
+from tests.replicas.cluster import eventually
 from tests.support.client import MODERN, PREFIX, failure_of, text_of
 from tests.support.gateway import (
+    PROGRAM,
+    open_program,
     open_stdio_gateway,
     open_web_gateway,
     report,
@@ -232,3 +241,96 @@ async def test_with_payloads_off_a_repeat_is_told_without_the_answer(tmp_path, h
         assert "its answer was not kept" in text_of(await mail.send(client, "private", 1.5))
     assert mail.runs() == {"private": 1}
     assert not any(b"private" in it.read_bytes() for it in home.glob("state.db*"))
+
+
+@slow
+@pytest.mark.parametrize("command", [("connect",), ("run", "--stdio")], ids=["link", "stdio"])
+async def test_a_write_whose_editor_dies_runs_once(tmp_path, mail, gateways, command):
+    config = write_config(tmp_path, mail.servers())
+    async with (
+        open_program(*command, "--config", config) as dying,
+        open_program(*command, "--config", config) as living,
+    ):
+        await (client := living.stdio_client()).shake_hands()
+        await client.call("mail.echo", text="")
+        params = mail.params(seconds=1.5)
+        params["arguments"]["block"] = True
+        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        await dying.process.stdin.send_all(json.dumps(call).encode() + b"\n")
+        await until(mail.runs)
+        await dying.process.stdout.aclose()
+        await dying.process.stdin.aclose()
+        if command == ("connect",):
+            await dying.process.wait()
+        assert code_of(await client.request("tools/call", **params)) == "repeated"
+    assert mail.runs() == {"hello": 1}
+
+
+@slow
+async def test_a_gateway_behind_another_leaves_the_check_to_that_one(rig, mail, no_hope):
+    inner = write_config(folder(rig.folder, "inner"), mail.servers())
+    entry = {"command": [*PROGRAM, "run", "--stdio", "--config", inner], "connection": "shared"}
+    arguments, tool = mail.arguments(seconds=0.5), "inner.mcp__mail__write"
+    async with rig.open({"agents": {"a": {}, "b": {}}}, inner=entry) as gateway:
+        await lose(gateway, tool, arguments, agent="a")
+        assert (await gateway.call(tool, arguments, agent="b")).text == "hello"
+        with pytest.raises(Repeated):
+            await gateway.call(tool, arguments, agent="a")
+        assert (await gateway.call(tool, arguments, agent="a")).text == "hello"
+
+
+def caller_with(receipt, gateway):
+    core = gateway._core
+    client, principal = core.clients.of_agent("owner"), core.principal(None)
+    return Caller(principal=principal, client=client, session_id="s", receipt=lambda: receipt)
+
+
+async def test_a_repeat_gets_all_of_the_first_result_and_its_record_none(rig, home):
+    image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+    result = {"content": [*text_result("Made.")["content"], image], "structuredContent": {"id": 7}}
+    async with rig.open(one=rig.server().entry(idempotent=False)) as gateway:
+        caller = caller_with(receipt := Receipt(), gateway)
+        await gateway._core.calls.call_tool("one.raw", {"arguments": {"result": result}}, caller)
+        receipt.lose()
+        with pytest.raises(Repeated) as caught:
+            await gateway.call("one.raw", {"result": result})
+    text, block = error_result(caught.value)["content"]
+    assert (text["text"].endswith('its result:\nMade.\n{"id":7}'), block) == (True, image)
+    record = json.loads((home / "logs/gateway.log").read_text().splitlines()[-1])
+    assert record["error"].endswith("its result:")
+
+
+@slow
+async def test_a_write_that_lost_its_last_round_of_input_is_not_begun_again(tmp_path):
+    server = FaultyServer(era="modern", journal=tmp_path / "journal")
+    call = {"name": "one.ask", "arguments": {"method": ELICIT, "params": FORM}}
+    config = write_config(tmp_path, {"one": server.entry()})
+    answers = {ELICIT: answering({"action": "accept", "content": {}})}
+    async with open_stdio_gateway(config, era="modern", answers=answers) as (_, client):
+        asked = await client.finish(await client.start("tools/call", **call))
+        responses = {key: {"action": "accept", "content": {}} for key in asked["inputRequests"]}
+        os.kill(pid := server.starts()[0].pid, signal.SIGSTOP)
+        last = {"requestState": asked["requestState"], "inputResponses": responses}
+        request_id = await client.start("tools/call", **call, **last)
+        await eventually(lambda: report("calls", "--outcome", "running"))
+        await client.cancel(request_id)
+        await client.request("server/discover")
+        os.kill(pid, signal.SIGCONT)
+        assert code_of(await client.request("tools/call", **call)) == "repeated"
+
+
+async def test_a_timeout_that_proves_unread_is_not_taken_as_told(rig, mail, no_hope):
+    async with rig.open(**mail.servers(timeout=100)) as gateway, trio.open_nursery() as nursery:
+        caller, arguments = caller_with(receipt := Receipt(), gateway), mail.arguments(seconds=AGES)
+
+        async def let_it_time_out():
+            await until(mail.runs)
+            rig.clock.jump(100)
+
+        nursery.start_soon(let_it_time_out)
+        with pytest.raises(CallTimeout):
+            await gateway._core.calls.call_tool("mail.write", {"arguments": arguments}, caller)
+        receipt.arrive()
+        receipt.lose()
+        with pytest.raises(Repeated):
+            await gateway.call("mail.write", arguments)

@@ -130,7 +130,7 @@ def _whom_it_serves(instance: Instance) -> str:
 
 def _gaps(core: Core) -> Json:
     calls = core.calls
-    return {"dropped": calls.journal.sinks[0].dropped, "unrecorded": calls.ledger.unrecorded}
+    return {"dropped": calls.journal.to_store.dropped, "unrecorded": calls.ledger.unrecorded}
 
 
 async def _status(core: Core) -> Json:

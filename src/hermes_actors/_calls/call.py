@@ -59,6 +59,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     on_task: Callable[[Json], None] | None = None
     # Whether it has hung up, where that does not cancel its calls.
     is_gone: Callable[[], bool] | None = None
+    # Whether it is another gateway, which has checked its own callers' repeats.
+    is_gateway: bool = False
     # Returns the receipt of its answer. Without this, an answer that is returned has arrived.
     receipt: Callable[[], Receipt] | None = None
 

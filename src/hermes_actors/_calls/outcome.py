@@ -38,7 +38,7 @@ class Deferred(Outcome, frozen=True):
     task: Task | None = None
 
 
-class Replayed(Outcome, frozen=True):
+class Replayed(Deferred, frozen=True):
     """The answer to an earlier call with the same idempotency key."""
 
 

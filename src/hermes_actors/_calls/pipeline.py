@@ -60,7 +60,9 @@ class Pipeline:
         self.tasks = Tasks(store, live)
         self.progress = Progress()
         self.ledger = Ledger(store, journal)
-        self.repeats = Repeats(live, self.ledger, journal, sweeper, redactor, self.rights.check)
+        self.repeats = Repeats(
+            live, self.ledger, journal, sweeper, redactor, self.tasks, self.rights.check
+        )
         self.approvals = Approvals(store, live, registry, redactor, approver, is_partial=is_brief)
         self.links = ResourceLinks(store)
         self.concurrency = Concurrency(live, registry)
@@ -76,6 +78,7 @@ class Pipeline:
             self.rights,  # Finds the tool, if the agent may use it and its pin holds.
             self.apps,  # Notes whose App is open, since a page calls tools by their own names.
             self.validation,  # Checks the arguments against the tool's schema.
+            self.repeats.replay_task,  # Gives a key its first task again.
             HandOver(self.tasks, None if is_brief else self.recording),  # Makes it a task.
             self.progress,  # Tells the caller what it waits for.
             self.repeats,  # Stores a write's record, and answers one that only repeats another.

@@ -22,7 +22,7 @@ from .._protocol.payloads import all_opened, size_of
 from .._protocol.receipts import Receipt
 from .._store.tables import writes
 from .._store.tables.writes import KEY_SECONDS, REPEAT_SECONDS, Entry
-from .call import INPUT_KEYS, Call
+from .call import Call
 from .ledger import Ledger
 from .outcome import Answered, Outcome
 
@@ -36,8 +36,7 @@ _SORTED = msgspec.json.Encoder(decimal_format="number", order="sorted")
 
 def entry_for(call: Call, key: str | None, gateway: str) -> Entry:
     record, params = call.record, call.params
-    rounds = [params.get(it) for it in INPUT_KEYS]
-    what = encode([record.agent, record.project, call.tool.key, rounds])
+    what = encode([record.agent, record.project, call.tool.key])
     digest = _hash(what + _canonical(params["arguments"]))
     has_key = key is not None
     return Entry(

@@ -13,6 +13,7 @@ from .history import (
     LimitOption,
     SinceOption,
     UntilOption,
+    check_format,
     export,
     local_time,
     open_history,
@@ -37,6 +38,7 @@ def print_audit(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
+    check_format(form, as_json)
     limit = 10**9 if every else limit
     globs = {key: [printable(it)] for key, it in {"kind": kind, "agent": agent}.items() if it}
     with open_history(config) as database:

@@ -20,6 +20,7 @@ from .history import (
     LimitOption,
     SinceOption,
     UntilOption,
+    check_format,
     export,
     local_time,
     open_history,
@@ -86,6 +87,7 @@ def print_calls(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
+    check_format(form, as_json)
     given = {"tool": tool and _address_of(tool), "agent": agent, "outcome": outcome}
     globs = {key: [it] for key, it in (given | {"gateway": gateway}).items() if it}
     globs |= {"client": [client, f"{client} ????????", f"* {client}"]} if client else {}

@@ -11,6 +11,9 @@ from .._observe.terminal import printable
 from .._platform.sockets import connect_unix
 from .._store.leases import Lease, Leases
 from .._store.running import running_gateways
+from .._version import __version__
+
+_ANY_RELEASE = ("stop",)
 
 
 def stranded_gateways() -> str | None:
@@ -66,6 +69,11 @@ def request(
     from .._protocol.jsonrpc import read_error
     from .._protocol.payloads import decode_own_message
 
+    if lease.release != __version__ and method not in _ANY_RELEASE:
+        raise GatewayError(
+            f"the gateway {lease.id} is of release {lease.release}, and this command of "
+            f"{__version__}. Restart it: `hermes-actors stop --gateway {lease.id}` ends it"
+        )
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     try:
         with connect_unix(Leases(find_home()).socket_path(lease.id), timeout) as connection:

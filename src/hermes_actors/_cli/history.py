@@ -52,7 +52,14 @@ UntilOption = Annotated[float | None, typer.Option(metavar="TIME", parser=_momen
 FormatOption = Annotated[Literal["jsonl", "csv"] | None, typer.Option("--format")]
 
 
+def check_format(form: str | None, as_json: bool) -> None:
+    if form and as_json:
+        raise typer.BadParameter("give --json or --format, and not both")
+
+
 def span(since: float | None, until: float | None) -> tuple[float, float]:
+    if since is not None and until is not None and since >= until:
+        raise typer.BadParameter("--since must be the earlier time, as in --since 3h --until 2h")
     return -math.inf if since is None else since, math.inf if until is None else until
 
 

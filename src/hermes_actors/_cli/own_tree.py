@@ -5,7 +5,7 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
-from .._addresses import source_name
+from .._addresses import project_label, source_name
 from .._admin.control import answer_owner
 from .._catalog.names import could_own
 from .._config.models import HttpTool, Plugin
@@ -34,6 +34,9 @@ def on_own_tree(path: Path | None, method: str, params: Json) -> Json:
 
     async def main() -> Json:
         async with open_core(config, find_home(), redactor, is_brief=True) as core:
+            # Repeats and keys go by the project, which must be the one that a gateway would find.
+            client = await core.clients.open_agent(find_agent(config, params["agent"]).name)
+            client.catalog.project = project_label(config.project_of(Path.cwd()))
             return await answer_owner(core, None, method, params)
 
     # What an inline plugin prints must not land in our own output.

@@ -29,6 +29,7 @@ from .way_back import WayBack
 
 # The requests that a server may answer with a question.
 _CALLS = frozenset({"tools/call", "prompts/get", "resources/read"})
+_OUR_NAME: object = eras.identity()["name"]
 _ASKABLE = frozenset({"sampling", "elicitation", "roots"})
 
 
@@ -124,6 +125,18 @@ class Conversation:
                 client.release()
             self._client = arrival.client = None
 
+    async def _keep_to_legacy(self) -> None:
+        """On the network too, a source that is seen as itself is spoken to in its client's era."""
+        if self._arrival or self.source is None or (client := self._client) is None:
+            return
+        await client.catalog.wait_settled()
+        source = client.catalog.sources.get(self.source)
+        if source and source.has_listed and not source.offer.is_legacy:
+            self._endings.close()
+            self._client = self._backend.clients.of_agent(client.agent, self.source, is_legacy=True)
+            if self.peer.close_reason is None:
+                self._subscribe()
+
     async def _join(self, first: Incoming) -> None:
         """Become a local client. The requests that follow wait here, and keep their order."""
 
@@ -137,6 +150,7 @@ class Conversation:
         async with self._joining:
             if first.method == "initialize":
                 self._leave_if_modern()
+                await self._keep_to_legacy()
             if self._client is not None or (arrival := self._arrival) is None:
                 return
             params, meta = first.params, as_object(first.params.get("_meta"))
@@ -269,6 +283,7 @@ class Conversation:
             ask=way.ask,
             takes_task="task" in request.params,
             is_gone=way.is_gone,
+            is_gateway=_is_gateway(self._identity),
             receipt=way.receipt,
         )
 
@@ -290,6 +305,7 @@ class Conversation:
             takes_input_required=True,
             takes_task=tasks.has_extension(capabilities),
             is_gone=None if self._is_stateless else way.is_gone,
+            is_gateway=_is_gateway(way.request.params["_meta"].get(eras.CLIENT_INFO_KEY)),
             receipt=way.receipt,
         )
 
@@ -301,12 +317,16 @@ class Conversation:
 
     def _listing(self, tools: list[Json], identity: object) -> Json:
         """Another gateway is told which ones are behind this, so that it can see a loop."""
-        if as_object(identity).get("name") != eras.identity()["name"]:
+        if not _is_gateway(identity):
             return {"tools": tools}
         behind = {self._backend.gateway_id}.union(
             *(it.gateways for it in self._bare_caller().catalog.sources.values())
         )
         return {"tools": tools, "_meta": {eras.GATEWAYS_KEY: sorted(behind)}}
+
+
+def _is_gateway(identity: object) -> bool:
+    return as_object(identity).get("name") == _OUR_NAME
 
 
 def _agreed_version(params: Json) -> str:

@@ -16,7 +16,8 @@ import trio
 from .._calls.background import Background
 from .._calls.client import Ask, Question
 from .._errors import RpcError
-from .._protocol.codec import Json
+from .._protocol.codec import Json, encode
+from .._protocol.eras import IDEMPOTENCY_KEY
 from .._protocol.headers import NAME_PARAMS
 from .._protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS
 from .._protocol.peer import Incoming
@@ -33,6 +34,7 @@ class HeldCall:
     def __init__(self, way: WayBack, agent: str) -> None:
         self.way = way
         self.binding = _binding(way.request, agent)
+        self.keyed = _keyed(way.request, agent)
         self.scope = trio.CancelScope()
         self.outcome: Json | Exception | None = None
         self.questions: dict[str, Request] = {}
@@ -82,6 +84,10 @@ class HeldCalls:
     async def begin(self, way: WayBack, agent: str, work: Callable[[Ask], Awaitable[Json]]) -> Json:
         await self._background.require_open()
         held = HeldCall(way, agent)
+        # A client that has lost our request for input sends the call again, and is asked again.
+        for state, first in self._waiting.items() if held.keyed else ():
+            if first.keyed == held.keyed and first.outcome is None:
+                return await self._resume(state, way.request, {})
         self._background.start_soon(self._hold, held, work)
         return await self._follow(held)
 
@@ -98,7 +104,10 @@ class HeldCalls:
             isinstance(r, dict) for r in responses.values()
         ):
             raise RpcError(INVALID_PARAMS, "inputResponses must be an object of objects")
-        del self._waiting[request.params["requestState"]]
+        return await self._resume(request.params["requestState"], request, responses)
+
+    async def _resume(self, state: str, request: Incoming, responses: Json) -> Json:
+        held = self._waiting.pop(state)
         held.state = None
         held.way.follow(request)
         held.answer(responses)
@@ -141,3 +150,9 @@ class HeldCalls:
 
 def _binding(request: Incoming, agent: str) -> tuple[object, ...]:
     return agent, request.method, request.params.get(NAME_PARAMS[request.method])
+
+
+def _keyed(request: Incoming, agent: str) -> tuple[object, ...] | None:
+    """What makes a call with an idempotency key the same as another."""
+    key = request.params["_meta"].get(IDEMPOTENCY_KEY)
+    return key and (*_binding(request, agent), key, encode(request.params.get("arguments")))

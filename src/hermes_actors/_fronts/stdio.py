@@ -8,6 +8,7 @@ import trio
 from .._config.live import Principal
 from .._errors import CHECK_ITS_EFFECT, RpcError
 from .._platform.pipes import Stdio, open_pump
+from .._platform.readers import has_lost_its_reader
 from .._protocol.jsonrpc import INTERNAL_ERROR
 from .._protocol.outbox import Outbox
 from .._sources.clients import Arrival
@@ -17,6 +18,7 @@ from .conversation import Conversation
 from .frames import receive_frame
 
 _FLUSH_SECONDS = 2
+_LOOK_SECONDS = 0.05
 _CUT_OFF = f"The request was cut off inside the gateway. It {CHECK_ITS_EFFECT}"
 
 
@@ -46,6 +48,7 @@ async def serve_pipes(
             stdio.ended.set()
 
     outbox, limit = Outbox(), backend.settings.max_message_bytes
+    outbox.is_in_doubt = partial(has_lost_its_reader, stdio.output)
     pumping = open_pump(
         stdio.input, stdio.output, outbox, limit, on_broken=on_broken, flush_seconds=_FLUSH_SECONDS
     )
@@ -56,8 +59,10 @@ async def serve_pipes(
             await pump.read(partial(receive_frame, client.peer, limit=limit))
             for line in pump.unfinished():
                 receive_frame(client.peer, line, limit)
-            if not stays_open:  # A link never closes only its sending half.
-                outbox.lose_receipts()
             await client.wait_begun()  # Otherwise the gateway would not wait for the last ones.
             stdio.ended.set()
+            # A client may still read after the end of its requests, but a link never does.
+            while stays_open and not outbox.is_in_doubt():  # noqa: ASYNC110 (Trio has no such wait.)
+                await trio.sleep(_LOOK_SECONDS)
+            outbox.lose_receipts()
             await trio.sleep_forever()

@@ -144,12 +144,15 @@ class Exchange:
 
     async def confirm(self, outbox: Outbox) -> None:
         """Settle the receipts of the responses that have just been written."""
-        if outbox.leaving:
+        if not outbox.leaving:
+            return
+        # A proxy may reset a connection as soon as it has read the answer.
+        is_direct = self.forwarding_header is None
+        if is_direct or self.is_in_doubt():
             await self._connection.make_sure()
-            # A proxy may reset a connection that it has no more use for.
-            if self._is_answered and self.forwarding_header is None:
-                self._connection.lose_on_reset(list(outbox.leaving))
-            outbox.note_written()
+        if is_direct and self._is_answered:
+            self._connection.lose_on_reset(list(outbox.leaving))
+        outbox.note_written()
 
     async def respond_when_ready(self, wait_for_json: Callable[[], Awaitable[bytes]]) -> None:
         """Answer 200 now, and send white space, which JSON allows, until the value has come.

@@ -18,6 +18,7 @@ from functools import partial
 from threading import Event, Lock, Thread
 
 from .._errors import CHECK_ITS_EFFECT, GatewayError, OutcomeUnknown, RpcError, Unavailable
+from .._platform.readers import has_lost_its_reader
 from .._protocol.framing import Fragment, LineSplitter, with_newlines
 from .._protocol.unreadable import refuse_unreadable
 from .._protocol.values import Json, encode_plainly
@@ -88,10 +89,16 @@ class Link:
         if self._is_over.is_set():
             return
         if self._awaits_answers():
+            self._start(self._end_with_the_reader)
             self._all_answered.wait(_GRACE_AFTER_EOF)
         self._start(self._write_last_answers)
         if not self._is_over.wait(_LAST_WRITE_SECONDS):
             raise GatewayError(f"the last answers were not read in {_LAST_WRITE_SECONDS} s")
+
+    def _end_with_the_reader(self) -> None:
+        """The gateway takes what it has sent us as read, so we must not outlast the client."""
+        if has_lost_its_reader(_STDOUT, waits=True):
+            self._end()
 
     def _write_last_answers(self) -> None:
         lost = OutcomeUnknown(f"The client hung up before the answer. The call {CHECK_ITS_EFFECT}")

@@ -113,11 +113,10 @@ class Journal:
     ) -> None:
         self.store = store
         self.running: dict[Record, None] = {}
-        self.sinks = (
-            _Sink("store", self._save_records),
-            _Sink("log", self._append),
-            _Sink("audit trail", self._save_events),
-        )
+        self.to_store = _Sink("store", self._save_records)
+        self._to_log = _Sink("log", self._append)
+        self._to_audit = _Sink("audit trail", self._save_events)
+        self.sinks = self.to_store, self._to_log, self._to_audit
         self._live = live
         self._redactor = redactor
         self._sweeper = sweeper
@@ -140,7 +139,7 @@ class Journal:
         if (count := len(self._records)) > 2 * _BACKLOG:
             kept = latest_within(_BACKLOG, list(self._records), attrgetter("agent"))
             self._records = dict.fromkeys(kept)
-            for sink in self.sinks[:2]:
+            for sink in (self.to_store, self._to_log):
                 sink.dropped += count - len(kept)
 
     def audit(self, kind: audit.Kind, detail: str) -> None:
@@ -148,7 +147,7 @@ class Journal:
         if kind == "refused_token" and self._refused_tokens.absorbs(event, None, None):
             self._has_news.set()
         else:
-            self.sinks[2].put([audit.as_row(event)])
+            self._to_audit.put([audit.as_row(event)])
 
     def row_of(self, record: Record) -> Row:
         """Return the record as it stands now, redacted."""
@@ -166,14 +165,14 @@ class Journal:
 
     async def wait_written(self) -> None:
         """Wait for one try at storing all so far, running calls too. The caller must bound this."""
-        self.sinks[0].put([self.row_of(it) for it in self.running if not it.is_handed_over])
+        self.to_store.put([self.row_of(it) for it in self.running if not it.is_handed_over])
         await self._render(with_sums=True)
-        await self.sinks[0].wait_written()
-        await self.sinks[2].wait_written()
+        await self.to_store.wait_written()
+        await self._to_audit.wait_written()
 
     async def store_error(self) -> str | None:
         """Return what is wrong with the store. A failed write counts, since a probe only reads."""
-        return await self.store.probe() or self.sinks[0].failure
+        return await self.store.probe() or self.to_store.failure
 
     async def run(self, ctx: Context[Never]) -> None:
         # The shield protects writes under way when we are stopped. The last flush bounds it.
@@ -212,18 +211,19 @@ class Journal:
     async def _render(self, *, with_sums: bool) -> None:
         if with_sums:
             self._records |= dict.fromkeys(self._refusals.take_sums())
-            self.sinks[2].put(list(map(audit.as_row, self._refused_tokens.take_sums())))
+            self._to_audit.put(list(map(audit.as_row, self._refused_tokens.take_sums())))
         rows, unstored, at_once = [], [], max(_LEAST_AT_ONCE, len(self._records) // _TURNS)
         try:
             for count, record in enumerate(list(self._records), 1):
-                if self._records.pop(record, True) is None:
+                if record in self._records:  # Another task may have rendered it meanwhile.
+                    del self._records[record]
                     rows.append(row := self.row_of(record))
                     unstored += [row] * (not record.is_stored)
                 if count % at_once == 0:
                     await trio.lowlevel.checkpoint()
         finally:
-            self.sinks[0].put(unstored)
-            self.sinks[1].put(rows)
+            self.to_store.put(unstored)
+            self._to_log.put(rows)
             self._sweeper.note_growth(sum(row["size"] for row in rows))
 
     async def _save_records(self, rows: list[Row]) -> None:

@@ -1,6 +1,6 @@
 """The tool results that hold only text, such as those that report our own failures."""
 
-from .._errors import CallError
+from .._errors import CallError, Repeated
 from .values import Json
 
 ERROR_KEY = "hermes-actors/error"
@@ -16,10 +16,10 @@ def tool_error(text: str) -> Json:
 
 def error_result(error: CallError) -> Json:
     """Put a failure of ours in the form that a model can read and act on."""
-    return {
-        **tool_error(str(error)),
-        "_meta": {ERROR_KEY: error_details(error)},
-    }
+    result: Json = tool_error(str(error)) | {"_meta": {ERROR_KEY: error_details(error)}}
+    if isinstance(error, Repeated):
+        result["content"] += [block for block in error.content if block.get("type") != "text"]
+    return result
 
 
 def error_details(error: CallError) -> Json:

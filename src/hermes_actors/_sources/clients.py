@@ -25,6 +25,7 @@ from .._config.models import OWNER, Agent, Place, Server, Servers
 from .._config.secrets import Secrets
 from .._errors import ConfigError, Overloaded
 from .._platform.environment import SHELLS_OWN
+from .._protocol.eras import LEGACY_VERSIONS
 from ..actors import ActorUnavailable, Context, Supervisor
 from .mcp.instance import Instance
 from .mcp.pool import Pool, Wish
@@ -71,16 +72,16 @@ class Clients:
         self.pools: dict[str, Pool] = {}
         self.local: dict[Client, None] = {}
         self._services, self._parent, self._pins = services, parent, pins
-        self._agents: dict[tuple[str, str | None], Client] = {}
+        self._agents: dict[tuple[str, str | None, bool], Client] = {}
         self._commands: dict[Hashable, Client] = {}
         # The top of the file, as the gateway's own place fills it in.
         self._top = Servers()
         self._seating = trio.StrictFIFOLock()
 
-    def of_agent(self, agent: str, source: str | None = None) -> Client:
+    def of_agent(self, agent: str, source: str | None = None, *, is_legacy: bool = False) -> Client:
         """Return the client that an agent is when it is not local."""
-        if (client := self._agents.get((agent, source))) is None:
-            client = self._add_agent(agent, source)
+        if (client := self._agents.get((agent, source, is_legacy))) is None:
+            client = self._add_agent(agent, source, is_legacy)
             wishes = self._wishes(client, self._top, self._top)
             if wishes.keys() <= self.pools.keys():
                 for name, wish in wishes.items():
@@ -91,16 +92,16 @@ class Clients:
         return client
 
     def find_agent(self, agent: str) -> Client | None:
-        return self._agents.get((agent, None))
+        return self._agents.get((agent, None, False))
 
     async def open_agent(self, agent: str) -> Client:
         """The same, but its servers have been started when this returns."""
-        if is_new := (agent, None) not in self._agents:
-            self._add_agent(agent, None)
+        known = self.find_agent(agent)
+        client = known or self._add_agent(agent, None, False)
         async with self._seating:
-            if is_new:
-                await self._seat([self._agents[agent, None]])
-        return self._agents[agent, None]
+            if known is None:
+                await self._seat([client])
+        return client
 
     async def open_local(
         self, agent: str, arrival: Arrival, features: Features, ask: Ask | None
@@ -170,12 +171,13 @@ class Clients:
     def instances(self) -> Iterator[Instance]:
         return (instance for pool in self.pools.values() for instance in pool.instances)
 
-    def _add_agent(self, agent: str, source: str | None) -> Client:
+    def _add_agent(self, agent: str, source: str | None, is_legacy: bool) -> Client:
         catalog = Catalog(self._services.registry, only=source, patience=math.inf if source else 0)
         client = Client(
             id=f"agent {agent}", agent=agent, catalog=catalog, is_thrifty=not self.is_eager
         )
-        self._agents[agent, source] = client
+        client.features = Features(LEGACY_VERSIONS[-1] if is_legacy else None)
+        self._agents[agent, source, is_legacy] = client
         return client
 
     async def _welcome(self, client: Client) -> None:

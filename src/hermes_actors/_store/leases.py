@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .._platform.locks import holders_of_deleted, holding_file, is_held
+from .._version import __version__
 
 
 class Lease:
@@ -25,6 +26,7 @@ class Lease:
         self.config = config
         # The URL of a shared store. With no `config`, the configuration comes from there too.
         self.store = store
+        self.release = __version__
 
 
 class Leases:
@@ -66,7 +68,7 @@ class Leases:
         for path in self._folder.glob("*.lease"):
             with suppress(OSError, ValueError, KeyError):
                 if self.is_alive(path.stem):
-                    saved, lease = json.loads(path.read_bytes()), Lease()
+                    saved, lease = {"release": "0.1.0"} | json.loads(path.read_bytes()), Lease()
                     vars(lease).update({key: saved[key] for key in vars(lease)})
                     leases.append(lease)
         return sorted(leases, key=lambda lease: lease.started_at)

@@ -23,17 +23,20 @@ from ..._observe.redaction import Redactor
 from ..._observe.sweeper import Sweeper
 from ..._protocol import eras
 from ..._protocol.codec import Json, as_object, decode_own, encode
-from ..._protocol.content import describe_block
+from ..._protocol.content import text_result
 from ..._protocol.jsonrpc import read_error
 from ..._protocol.payloads import decode_result, members_of, opened, payload_in
 from ..._protocol.receipts import Receipt
 from ..._store.engines.connection import StoreError
 from ..._store.tables import writes
-from ..._store.tables.writes import Claim, Entry
+from ..._store.tables.tasks import WORKING
+from ..._store.tables.writes import Claim, Doubts, Entry, Verdict
 from ..call import TOOLS_CALL, Call, Proceed
 from ..ledger import Ledger
 from ..outcome import Outcome, Replayed
+from ..tasks import Tasks
 from ..write import Write, entry_for
+from .tasks import task_result
 
 _MAX_KEY_CHARACTERS = 255
 _KEYS = frozenset({eras.IDEMPOTENCY_KEY})
@@ -44,7 +47,8 @@ _AGAIN = "To run it a second time on purpose, make the same call again."
 
 
 class Repeats:
-    """Two steps: one before approval, and `mark_approved` after it.
+    """A step before approval. `replay_task` comes before a call's task is made, and `mark_approved`
+    after approval.
 
     `recheck` holds a call against its agent's rights as they are now.
     """
@@ -56,10 +60,11 @@ class Repeats:
         journal: Journal,
         sweeper: Sweeper,
         redactor: Redactor,
+        tasks: Tasks,
         recheck: Callable[[Call], Awaitable[Call]],
     ) -> None:
         self._live, self._ledger, self._journal, self._sweeper = live, ledger, journal, sweeper
-        self._redactor, self._recheck = redactor, recheck
+        self._redactor, self._tasks, self._recheck = redactor, tasks, recheck
         self._store = journal.store
         self._held: dict[Record, Write] = {}
         # When the youngest call that has come this far began.
@@ -70,9 +75,27 @@ class Repeats:
         if key is None and not call.plan.is_write:
             return proceed(call)
         call.record.is_write = call.plan.is_write
-        if key is None and not call.plan.checks_repeats:
+        if key is None and (call.caller.is_gateway or not call.plan.checks_repeats):
             return self._record_only(call, proceed)
         return self._guard(call, key, proceed)
+
+    def replay_task(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
+        if call.plan.is_async and "_meta" in call.params and (key := _key_of(call)):
+            return self._replay_task(call, key, proceed)
+        return proceed(call)
+
+    async def _replay_task(self, call: Call, key: str, proceed: Proceed) -> Outcome:
+        """A task's id is that of its request. Where none is found, the next step still guards."""
+        own, task = entry_for(call, key, self._store.lease.id), None
+        with suppress(StoreError):
+            if earlier := await self._store.reader.run(writes.find_key, own.mark):
+                if earlier.digest != own.digest:
+                    raise _another_call(earlier)
+                task = await self._tasks.find(earlier.request_id, own.agent)
+        if task is None or earlier is None or task.status not in (WORKING, "completed", "failed"):
+            return await proceed(call)
+        call.record.may_have_run = True
+        return Replayed(_marked(task_result(task), earlier), task)
 
     def mark_approved(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
         return self._mark_first(call, proceed) if call.record.is_held else proceed(call)
@@ -150,42 +173,24 @@ class Repeats:
 
     async def _look_back(self, call: Call, write: Write, receipt: Receipt) -> Entry | None:
         """Return the write that this one repeats, once that has ended. With none, send it."""
-        own, record, ledger = write.entry, call.record, self._ledger
+        own, record = write.entry, call.record
         must_be_stored = own.has_key or call.plan.needs_approval
-        doubts, has_met_equal, pauses = None, False, _pauses()
         is_overtaken = record.began <= self._youngest
         self._youngest = max(self._youngest, record.began)
-        insist_at = trio.current_time() + _VOUCH_SECONDS
-        while True:
-            # An equal call's caller may be this one's, which has hung up just now.
-            if not own.has_key:
-                await _wait_while(lambda: any(it.is_leaving for it in ledger.parties_before(write)))
-            record.is_held = call.plan.needs_approval
-            claim = Claim(own, self._journal.row_of(record), doubts)
-            claim.insists = doubts is not None and trio.current_time() > insist_at
+        try:
+            verdict = await self._claim(call, write, may_fail=not must_be_stored)
+        except StoreError as error:
+            if must_be_stored:
+                raise _unrecordable(error) from None
+            self._note_gap(call, error)
+            write.run(is_entered=False)
+            return None
+        if has_met_equal := verdict is not None:
             try:
-                verdict = await ledger.claim(claim, may_fail=not must_be_stored)
+                if earlier := await self._settle(call, write, verdict, receipt):
+                    return earlier
             except StoreError as error:
-                if must_be_stored or has_met_equal:
-                    raise _unrecordable(error) from None
-                self._note_gap(call, error)
-                write.run(is_entered=False)
-                return None
-            if verdict is None:
-                break
-            record.is_held = has_met_equal = True
-            if not isinstance(verdict, Entry):
-                doubts = verdict
-                await trio.sleep(next(pauses))
-            elif verdict.digest != own.digest:
-                raise ValidationError(
-                    "This idempotency key was used for another tool, project or set of arguments, "
-                    f"at {timestamp(verdict.started_at)}. The call was not sent. Use a new key."
-                )
-            elif earlier := await self._wait_for(call, write, verdict, receipt):
-                return earlier
-            else:
-                doubts, write.entry = None, own
+                raise _unrecordable(error) from None
         if own.has_key and own.agent in self._sweeper.full_agents:
             raise Overloaded(
                 f"This agent has used {writes.MAX_KEYS:,} idempotency keys within a day, so the "
@@ -198,6 +203,45 @@ class Repeats:
         if receipt.is_lost and may_be_behind:
             raise Unavailable("The call was not sent, because its caller had hung up.")
         write.run(is_entered=True)
+        return None
+
+    async def _claim(
+        self,
+        call: Call,
+        write: Write,
+        doubts: Doubts | None = None,
+        *,
+        insists: bool = False,
+        may_fail: bool = False,
+    ) -> Verdict:
+        """Ask the store whether it may be sent. If so, that has stored its record."""
+        record, ledger = call.record, self._ledger
+        if not write.entry.has_key:  # An equal call's caller may be this one's, which has hung up.
+            await _wait_while(lambda: any(it.is_leaving for it in ledger.parties_before(write)))
+        record.is_held = call.plan.needs_approval
+        claim = Claim(write.entry, self._journal.row_of(record), doubts, insists)
+        verdict = await ledger.claim(claim, may_fail=may_fail)
+        record.is_held |= verdict is not None  # It is not sent without another claim.
+        return verdict
+
+    async def _settle(
+        self, call: Call, write: Write, verdict: Verdict, receipt: Receipt
+    ) -> Entry | None:
+        """Wait until it is known whether the equal writes that it has met are what it repeats."""
+        own, pauses = write.entry, _pauses()
+        insist_at = trio.current_time() + _VOUCH_SECONDS
+        while verdict is not None:
+            if not isinstance(verdict, Entry):
+                await trio.sleep(next(pauses))
+                insists = trio.current_time() > insist_at
+                verdict = await self._claim(call, write, verdict, insists=insists)
+            elif verdict.digest != own.digest:
+                raise _another_call(verdict)
+            elif earlier := await self._wait_for(call, write, verdict, receipt):
+                return earlier
+            else:
+                write.entry = own
+                verdict = await self._claim(call, write)
         return None
 
     async def _wait_for(
@@ -217,6 +261,8 @@ class Repeats:
                         return None
                     if not (found := latest).is_under_way:
                         break
+                if found.stage == "held":  # A wait for a person counts against no timeout.
+                    deadline = trio.current_time() + call.plan.timeout
                 if receipt.is_lost or trio.current_time() > deadline:
                     break
                 await trio.sleep(pause)
@@ -265,29 +311,55 @@ def _unrecordable(error: StoreError) -> Unavailable:
     )
 
 
+def _another_call(earlier: Entry) -> ValidationError:
+    return ValidationError(
+        "This idempotency key was used for another tool, project or set of arguments, "
+        f"at {timestamp(earlier.started_at)}. The call was not sent. Use a new key."
+    )
+
+
 def _told(call: Call, earlier: Entry) -> Outcome:
     call.record.may_have_run = True
-    return Outcome(
-        Repeated(
-            f"This call was not sent. {_when(earlier)}, and its answer never reached you. "
-            f"{_AGAIN} {_fate(earlier)}"
-        )
-    )
+    told = f"This call was not sent. {_when(earlier)}, and its answer never reached you. {_AGAIN}"
+    if earlier.answer is None:
+        return Outcome(Repeated(f"{told} {_without_answer(earlier)}"))
+    stored = decode_own(earlier.answer)
+    if "error" in stored:
+        blocks = text_result(stored["error"]["message"])["content"]
+        return Outcome(Repeated(f"{told} The first call was answered with this error:", blocks))
+    how = "failed" if stored["result"].get("isError") is True else "ran"
+    told += f" The first call {how}, and this is its result:"
+    return Outcome(Repeated(told, _as_blocks(stored["result"])))
+
+
+def _as_blocks(result: Json) -> list[Json]:
+    """An error has no structured content, so that becomes text, unless a text says the same."""
+    content = result.get("content")
+    blocks = list(map(as_object, content)) if isinstance(content, list) else []
+    if (structured := result.get("structuredContent")) is None:
+        return blocks
+    for block in blocks:
+        with suppress(ValueError):
+            if decode_own(str(block.get("text"))) == structured:
+                return blocks
+    return [*blocks, *text_result(encode(structured).decode())["content"]]
 
 
 def _replayed(call: Call, earlier: Entry) -> Outcome:
     call.record.may_have_run = True
     if earlier.answer is None:
         kind = Repeated if earlier.stage == "answered" else OutcomeUnknown
-        told = f"This call was not sent. {_when(earlier)}, with the same key. {_fate(earlier)}"
-        return Outcome(kind(told))
+        told = f"This call was not sent. {_when(earlier)}, with the same key."
+        return Outcome(kind(f"{told} {_without_answer(earlier)}"))
     stored = members_of(payload_in(earlier.answer))
     if "error" in stored:
         return Replayed(read_error(opened(stored["error"])))
+    return Replayed(_marked(decode_result(encode(stored["result"])), earlier))
+
+
+def _marked(result: Json, earlier: Entry) -> Json:
     first = {"request_id": earlier.request_id, "started_at": timestamp(earlier.started_at)}
-    return Replayed(
-        eras.with_meta(decode_result(encode(stored["result"])), {eras.REPLAY_KEY: first})
-    )
+    return eras.with_meta(result, {eras.REPLAY_KEY: first})
 
 
 def _when(earlier: Entry) -> str:
@@ -297,21 +369,9 @@ def _when(earlier: Entry) -> str:
     )
 
 
-def _fate(earlier: Entry) -> str:
-    if earlier.stage in ("held", "sent"):
-        return (
-            f"The first call is still under way, so its outcome is unknown. It {CHECK_ITS_EFFECT}"
-        )
+def _without_answer(earlier: Entry) -> str:
+    if earlier.stage == "answered":
+        return "The first call ran and was answered, but its answer was not kept."
     if earlier.stage == "unknown":
         return f"The outcome of the first call is unknown. It {CHECK_ITS_EFFECT}"
-    if earlier.answer is None:
-        return "The first call ran and was answered, but its answer was not kept."
-    stored = decode_own(earlier.answer)
-    if "error" in stored:
-        return f"The first call was answered with this error:\n{stored['error']['message']}"
-    result = stored["result"]
-    blocks = result["content"] if isinstance(result.get("content"), list) else []
-    text = "\n".join(describe_block(as_object(it)) for it in blocks)
-    text = text or encode(result.get("structuredContent", {})).decode()
-    how = "failed" if result.get("isError") is True else "ran"
-    return f"The first call {how}, and this is its result:\n{text}"
+    return f"The first call is still under way, so its outcome is unknown. It {CHECK_ITS_EFFECT}"

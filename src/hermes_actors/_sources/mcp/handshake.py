@@ -35,8 +35,7 @@ class Negotiation:
     def __init__(self, spec: Spec, transport: Transport) -> None:
         self.spec, self.server = spec, spec.server
         self.transport = transport
-        # A legacy client's own instance speaks its era if it can, since only that has sessions.
-        self._probe_first = spec.features is None or spec.features.legacy_version is None
+        self._probe_first = not spec.is_legacy
         # Whether it is asked for its tools even if it declares none.
         self.may_ask_undeclared = True
         # What the server said to the transport that we tried first, until we know that this is it.

@@ -196,7 +196,7 @@ class Listing:
             known = await reader.run(listings.load, _row_of(spec), spec.fingerprint)
             if not known and spec.server.lazy and spec.project is None:
                 # Rather than be woken, it lists what it has listed for the gateway itself.
-                plain = evolve(spec, folder=None, features=None)
+                plain = evolve(spec, folder=None, features=None, is_legacy=False)
                 known = await reader.run(listings.load, _row_of(plain), plain.fingerprint)
             if known and not self.is_for(spec):
                 self._known, self.pristine = known, (spec.fingerprint, known)
@@ -265,5 +265,5 @@ async def _without_bad_marks(session: Session, tools: list[object]) -> list[obje
 
 def _row_of(spec: Spec) -> str:
     """A server has one row for the gateway itself, and one for each kind of local client."""
-    is_local = spec.folder or spec.features or spec.project
+    is_local = spec.folder or spec.features or spec.project or spec.is_legacy
     return f"{spec.server.name} {spec.fingerprint}" if is_local else spec.server.name

@@ -367,13 +367,9 @@ def _login_key(server: Server) -> Hashable:
 def _serves_all(instance: Instance, spec: Spec) -> bool:
     """Whether it keeps nothing, and so can serve a client whatever its capabilities."""
     own = instance.spec
-    is_alike = (own.server, own.project, _is_legacy(own)) == (
+    is_alike = (own.server, own.project, own.is_legacy) == (
         spec.server,
         spec.project,
-        _is_legacy(spec),
+        spec.is_legacy,
     )
     return is_alike and instance.is_stateless
-
-
-def _is_legacy(spec: Spec) -> bool:
-    return spec.features is not None and spec.features.legacy_version is not None

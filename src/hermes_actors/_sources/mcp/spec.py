@@ -48,6 +48,8 @@ class Spec:
     features: Features | None = None
     # The client that it asks for its roots.
     roots_of: str | None = None
+    # A legacy client's own instance speaks that era if it can, since only that has sessions.
+    is_legacy: bool = False
 
     @cached_property
     def fingerprint(self) -> str:
@@ -59,7 +61,8 @@ class Spec:
         lasting = sorted(it for it in self.environ.items() if not _PASSING.fullmatch(it[0]))
         local = (self.folder, self.features, lasting) if self.folder or self.features else ()
         urls = ("allow_url",) if self.features and server.elicitation.allow_url else ()
-        return hashlib.sha256(ascii((*parts, *hermes, *local, *urls)).encode()).hexdigest()
+        era = ("legacy",) if self.is_legacy and not self.features else ()
+        return hashlib.sha256(ascii((*parts, *hermes, *local, *urls, *era)).encode()).hexdigest()
 
 
 def agent_key(agent: str) -> Key:
@@ -71,6 +74,8 @@ def instance_key(spec: Spec, client: Client) -> Key:
     connection = spec.server.connection
     if connection == "shared":
         return EVERYONE
+    if spec.is_legacy and client.project is None:
+        return Key((client.agent, "legacy"), f"agent {client.agent}, legacy")
     if connection == "per_agent" or client.project is None:
         return agent_key(client.agent)
     if connection == "per_project":
@@ -104,6 +109,7 @@ def spec_for(server: Server, client: Client, project: Path | None) -> Spec:
         inherited(environ, server.inherit_env) if is_a_program else {},
         features,
         client.id if has_roots else None,
+        server.connection == "per_client" and client.features.legacy_version is not None,
     )
 
 

@@ -112,6 +112,7 @@ def cut_off(db: Connection, gateway: str) -> int:
         record = json.loads(row["record"])
         record["outcome"] = "outcome_unknown" if record["may_have_run"] else "cancelled"
         record["error"] = CUT_OFF
+        record["attempts"] = max(record["attempts"], int(record["may_have_run"]))
         writes += record["is_write"] and record["may_have_run"]
         db.execute(
             "UPDATE calls SET outcome = ?, record = ? WHERE request_id = ? AND revision = ?",

@@ -154,6 +154,11 @@ def find(db: Connection, gateway: str, request_id: str) -> Entry | None:
     return replace(entry, stage="unknown" if entry.stage == "sent" else entry.stage, hope_until=0)
 
 
+def find_key(db: Connection, mark: str) -> Entry | None:
+    query = f"SELECT {_LIGHT} FROM writes WHERE mark = ? AND expires_at > ?"
+    return next((Entry(**row) for row in db.rows(query, mark, time.time())), None)
+
+
 def advance(db: Connection, entry: Entry) -> None:
     """Store what its own gateway knows of it, unless the row has gone."""
     _set(db, entry, **{it: getattr(entry, it) for it in ("stage", "hope_until", "size", "answer")})
@@ -162,7 +167,8 @@ def advance(db: Connection, entry: Entry) -> None:
 
 def restore(db: Connection, entry: Entry) -> None:
     """Enter one that could not be stored at its start, or whose answer was lost after all."""
-    db.insert("writes", [asdict(entry)])
+    told = "(request_id) DO UPDATE SET waiter = excluded.waiter WHERE writes.is_told = 1"
+    db.insert("writes", [asdict(entry)], told)
 
 
 def let_go(db: Connection, mark: str, waiter: str, is_told: bool) -> None:

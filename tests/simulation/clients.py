@@ -1,7 +1,8 @@
 """Callers that send a call again, blindly, whenever its answer has not come.
 
-An answer has come if the gateway wrote it while its caller still listened. A gateway learns of a
-hang-up in two steps, as on HTTP: first it is in doubt, and a little later it is sure.
+An answer has come if the gateway wrote it while its caller still listened, and the caller did not
+leave it unread. A gateway learns of a hang-up in two steps, as on HTTP: first it is in doubt, and a
+little later it is sure.
 """
 
 import itertools
@@ -20,6 +21,7 @@ from hermes_actors._protocol.results import ERROR_KEY
 # A "modern" hang-up cancels its call, and a "legacy" one does not. A "stream" says "cancelled".
 FRONTS = ("modern", "legacy", "stream")
 _MAX_TRIES = 5
+_ENVELOPE = {eras.VERSION_KEY: eras.MODERN_VERSION, eras.CAPABILITIES_KEY: {}}
 
 
 @define(eq=False)
@@ -48,6 +50,7 @@ class Try:
     result: dict | None = None
     sent_at: float = field(factory=trio.current_time)
     ended_at: float = math.inf
+    is_unread: bool = False
 
     @property
     def error(self):
@@ -61,12 +64,12 @@ class Try:
 class Line:
     """The way back to a caller for one request."""
 
-    def __init__(self, attempt):
+    def __init__(self, attempt, is_http):
         self.outbox, self.is_listening = Outbox(), True
         self.outbox.is_in_doubt = lambda: not self.is_listening
         self.is_over = trio.Event()
         self.is_answered = False
-        self._try = attempt
+        self._try, self._is_http = attempt, is_http
         attempt.gateway.on_death.append(self.is_over.set)
 
     def respond(self, response):
@@ -83,10 +86,23 @@ class Line:
                 gateway.step()
                 if gateway.is_dead or not self.is_listening:
                     return
-                attempt.result = decode(self.outbox.take()[0][0])["result"]
+                result, world = decode(self.outbox.take()[0][0])["result"], gateway.world
+                attempt.is_unread = self._is_http and world.happens("unread answer")
+                attempt.result = None if attempt.is_unread else result
                 self.is_over.set()
                 gateway.step()
-                self.outbox.note_written()
+                if not self._is_http:
+                    self.outbox.note_written()
+                while self.outbox.leaving:
+                    (receipt := self.outbox.leaving.pop()).note_written()
+                    gateway.nursery.start_soon(self._hear_again, receipt)
+
+    async def _hear_again(self, receipt):
+        """A reset, or else the next request on the same connection, if there is one."""
+        if self._try.is_unread:
+            receipt.lose()
+        elif self._try.gateway.world.dice.random() < 0.5:
+            receipt.arrive()
 
 
 class Client:
@@ -96,8 +112,7 @@ class Client:
         self._session = None
 
     async def pursue(self, wish):
-        """The last try waits for its answer, so only a death can leave a wish without one."""
-        while len(wish.tries) < _MAX_TRIES or wish.tries[-1].gateway.is_dead:
+        while True:
             if (await self._try(wish, may_hang_up=len(wish.tries) < _MAX_TRIES - 1)).result:
                 break
             if pause := self._world.dice.choice([0, 0, 0.001, 0.2]):
@@ -109,10 +124,10 @@ class Client:
         gateway, talk = await self._conversation()
         wish.tries.append(attempt := Try(next(self._tags), wish, gateway))
         meta = {"tag": attempt.tag} | ({eras.IDEMPOTENCY_KEY: wish.key} if wish.key else {})
-        meta |= eras.envelope({}) if self._front == "modern" else {}
+        meta |= _ENVELOPE if self._front == "modern" else {}
         params = {"name": f"mail.{wish.tool}", "arguments": wish.arguments, "_meta": meta}
         request = {"jsonrpc": "2.0", "id": attempt.tag, "method": "tools/call", "params": params}
-        gateway.nursery.start_soon((line := Line(attempt)).write)
+        gateway.nursery.start_soon((line := Line(attempt, self._front != "stream")).write)
         talk.peer.receive(
             decode_message(encode(request)), channel=line.outbox, respond=line.respond
         )

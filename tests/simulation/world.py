@@ -43,6 +43,7 @@ ODDS = {
     "lost answer": 0.1,
     "late answer": 0.2,
     "hang-up": 0.5,
+    "unread answer": 0.1,
     "denial": 0.2,
 }
 

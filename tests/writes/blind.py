@@ -8,10 +8,11 @@ import itertools
 import json
 import os
 import random
+import select
 import socket
 import struct
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,11 +48,16 @@ class Storm:
         self.answers = {}
         self._url, self._folder, self._dice = url, folder, random.Random(seed)
         self._replicas, self._numbers = {}, itertools.count()
+        # By replica: when each line's caller closed on an answer from it without reading.
+        self._unread = defaultdict(list)
+        # No gateway can know of an unread answer if it is killed before it has stored the reset.
+        self.unknowable = set()
         self._changes = trio.lowlevel.ParkingLot()
 
     async def run(self, repeats, kills):
         servers = self.mail.servers(connection="shared")
         await push(self._url, self._folder, servers)
+        killed = []
         async with trio.open_nursery() as nursery:
             for place in range(2):
                 nursery.start_soon(self._keep_replica, place)
@@ -64,9 +70,12 @@ class Storm:
                     await self._until(
                         lambda due=due: self.tally["repeats"] >= due and len(self._replicas) == 2
                     )
-                    kill(self._replicas.pop(done % 2).pid)
+                    kill((victim := self._replicas.pop(done % 2)).pid)
+                    killed.append((victim.port, trio.current_time()))
                     self.tally["kills"] += 1
             nursery.cancel_scope.cancel()
+        for port, died_at in killed:
+            self.unknowable |= {line for line, at in self._unread[port] if at > died_at - 1}
 
     def harm(self):
         """Return the lines that ran twice, were said to have run and did not, or have no record."""
@@ -125,6 +134,8 @@ class Storm:
                 if not hangs_up:
                     return await _read_result(http, stream)
                 await self._break(stream)
+                if select.select([stream.socket], [], [], 0)[0]:
+                    self._unread[port].append((params["arguments"]["line"], trio.current_time()))
         return None
 
     async def _break(self, stream):

@@ -7,5 +7,7 @@ from tests.writes.blind import Storm
 async def test_blind_repeats_across_two_replicas_and_their_deaths(postgres, tmp_path):
     storm = Storm(postgres.new_database(), tmp_path, seed=0)
     await storm.run(repeats=600, kills=2)
-    assert not any((harm := storm.harm()).values()), harm
+    harm = storm.harm()
+    assert set(harm.pop("ran twice")) <= storm.unknowable
+    assert not any(harm.values()), harm
     assert storm.tally.keys() >= {"ok", "repeated", "replayed"}

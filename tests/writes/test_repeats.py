@@ -330,7 +330,7 @@ async def test_a_timeout_that_proves_unread_is_not_taken_as_told(rig, mail, no_h
         nursery.start_soon(let_it_time_out)
         with pytest.raises(CallTimeout):
             await gateway._core.calls.call_tool("mail.write", {"arguments": arguments}, caller)
-        receipt.arrive()
+        receipt.note_written()
         receipt.lose()
         with pytest.raises(Repeated):
             await gateway.call("mail.write", arguments)

@@ -6,6 +6,7 @@ cost. Changes keep their order, and those that fail are tried again.
 
 import logging
 import math
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
@@ -49,13 +50,17 @@ class Party(Protocol):
     @property
     def is_leaving(self) -> bool: ...
 
+    def tend(self) -> None:
+        """Called every so often, for what only time can settle."""
+
 
 class _Batch:
-    """One transaction. Rows are dropped first, then changed, and then claims are judged."""
+    """One transaction. Rows are dropped and marked first, then changed, and then claims judged."""
 
     def __init__(self) -> None:
         self.records: dict[Record, None] = {}
         self.drops: list[str] = []
+        self.written: list[str] = []
         # Each with its size.
         self.changes: list[tuple[Change, int]] = []
         self.claims: dict[Claim, Verdict] = {}
@@ -63,7 +68,7 @@ class _Batch:
         self.is_over = trio.Event()
 
     def __bool__(self) -> bool:
-        return bool(self.claims or self.records or self.drops or self.changes)
+        return bool(self.claims or self.records or self.drops or self.written or self.changes)
 
 
 class Ledger:
@@ -77,7 +82,7 @@ class Ledger:
         self._batch = _Batch()
         self._parties: dict[str, dict[Party, None]] = {}
         # Those who wait for a batch, in the order in which their calls came.
-        self._line: dict[object, None] = {}
+        self._line: OrderedDict[trio.Event, None] = OrderedDict()
         self._idle, self._unattended = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
         self._pause = trio.CancelScope()
 
@@ -110,6 +115,10 @@ class Ledger:
         self._batch.drops.append(request_id)
         self._wake()
 
+    def note_written(self, request_id: str) -> None:
+        self._batch.written.append(request_id)
+        self._wake()
+
     def change(self, change: Change, size: int = 0) -> None:
         self._batch.changes.append((change, size))
         self._wake()
@@ -130,8 +139,8 @@ class Ledger:
             StoreError: if it is not known to be stored.
         """
         seconds = _HASTE_SECONDS if may_fail and self.failure else PATIENCE_SECONDS
-        batch, place = self._batch, object()
-        self._line[place] = None
+        batch, turn = self._batch, trio.Event()
+        self._line[turn] = None
         self._wake()
         self._pause.cancel()
         try:
@@ -141,10 +150,12 @@ class Ledger:
                 self._note_failure(self.failure or f"the store has not answered in {seconds} s")
                 raise StoreError(self.failure)
             # Trio wakes tasks in any order, and writes must leave in the one in which they came.
-            while next(iter(self._line)) is not place:
-                await trio.lowlevel.checkpoint()
+            if next(iter(self._line)) is not turn:
+                await turn.wait()
         finally:
-            del self._line[place]
+            del self._line[turn]
+            if self._line:
+                next(iter(self._line)).set()
         if batch.failure is not None:
             raise StoreError(batch.failure)
 
@@ -177,7 +188,8 @@ class Ledger:
         try:
             rows = {record: self._journal.row_of(record) for record in batch.records}
             claims, gateway = list(batch.claims), self._store.lease.id
-            work = batch.drops, [change for change, _ in batch.changes], list(rows.values()), claims
+            changes, written = [it for it, _ in batch.changes], {*batch.written} - {*batch.drops}
+            work = batch.drops, written, changes, list(rows.values()), claims
             verdicts = await self._store.ledger.run(_write, gateway, *work)
         except StoreError as error:
             batch.failure = str(error)
@@ -197,6 +209,7 @@ class Ledger:
         batch = self._batch
         batch.records = {it: None for it in failed.records | batch.records if not it.ended_at}
         batch.drops = (failed.drops + batch.drops)[-_MAX_CHANGES:]
+        batch.written = (failed.written + batch.written)[-_MAX_CHANGES:]
         batch.changes = (failed.changes + batch.changes)[-_MAX_CHANGES:]
         excess = sum(size for _, size in batch.changes) - _MAX_CHANGE_BYTES
         while excess > 0:
@@ -215,9 +228,10 @@ class Ledger:
                 await self._unattended.park()
                 prolong_at = trio.current_time() + _PROLONG_SECONDS
             await trio.sleep(_VOUCH_SECONDS)
+            for party in self._every_party():
+                party.tend()
             settled = trio.current_time() - _VOUCH_SECONDS / 2
-            every = (it for equals in self._parties.values() for it in equals)
-            if not (parties := [it for it in every if it.record.began < settled]):
+            if not (parties := [it for it in self._every_party() if it.record.began < settled]):
                 continue
             ids = {party.entry.request_id for party in parties}
             with suppress(StoreError):
@@ -225,6 +239,9 @@ class Ledger:
             if trio.current_time() > prolong_at:
                 prolong_at = trio.current_time() + _PROLONG_SECONDS
                 self.change(partial(writes.prolong, ids=ids))
+
+    def _every_party(self) -> list[Party]:
+        return [party for equals in self._parties.values() for party in equals]
 
     def _vouch(self, parties: Collection[Party], doubts: dict[str, int]) -> None:
         for party in parties:
@@ -237,6 +254,7 @@ def _write(
     db: Connection,
     gateway: str,
     drops: list[str],
+    written: Collection[str],
     changes: list[Change],
     records: list[Row],
     claims: list[Claim],
@@ -244,6 +262,8 @@ def _write(
     with db.transaction("writes"):
         if drops:
             writes.drop(db, drops)
+        if written:
+            writes.note_written(db, written)
         for change in changes:
             change(db)
         verdicts = writes.judge(db, gateway, claims) if claims else []

@@ -5,11 +5,13 @@ turned into the change that its row needs.
 """
 
 import hashlib
+import math
 import time
 from decimal import Decimal
 from functools import partial
 
 import msgspec
+import trio
 from msgspec import Raw
 from msgspec.structs import replace
 
@@ -19,7 +21,7 @@ from .._observe.redaction import Redactor
 from .._protocol import eras
 from .._protocol.codec import Json, encode
 from .._protocol.payloads import all_opened, size_of
-from .._protocol.receipts import Receipt
+from .._protocol.receipts import Fate, Receipt
 from .._store.tables import writes
 from .._store.tables.writes import KEY_SECONDS, REPEAT_SECONDS, Entry
 from .call import Call
@@ -29,6 +31,8 @@ from .outcome import Answered, Outcome
 MAX_ANSWER_BYTES = 1024 * 1024
 # A server that is told to cancel may answer all the same, and a repeat waits so long for that.
 _HOPE_SECONDS = 5
+# A reset that comes later than this after an answer is more likely a firewall's than its client's.
+_UNREAD_SECONDS = 5
 
 _EXACTLY = msgspec.json.Decoder(float_hook=Decimal)
 _SORTED = msgspec.json.Encoder(decimal_format="number", order="sorted")
@@ -69,24 +73,28 @@ class Write:
     ) -> None:
         self.entry, self.record = entry, record
         self._ledger, self._redactor = ledger, redactor
-        # It is let go of once it is settled, since it refers to this.
-        self._receipt: Receipt | None = receipt
-        self._is_running = self._has_ended = self._has_timed_out = self._is_abandoned = False
-        # Whether its row is missing: the claim failed, or the answer was taken to have arrived.
+        self._receipt = receipt
+        self._is_running = self._has_ended = self._has_timed_out = False
+        # Whether its row is missing, since its claim has failed.
         self._lacks_row = False
+        self._sure_at = math.inf
         # It is encoded only if it has to be stored.
         self._reply: Json | RpcError | None = None
+        self._is_abandoned = False
         ledger.join(self)
 
     @property
     def is_caller_there(self) -> bool:
-        receipt = self._receipt
-        return receipt is not None and not (receipt.is_lost or receipt.is_in_doubt())
+        return not (self._receipt.is_lost or self._receipt.is_in_doubt())
 
     @property
     def is_leaving(self) -> bool:
         """Its caller may have gone, and the row does not say so yet."""
         return not (self._is_abandoned or self.is_caller_there)
+
+    def tend(self) -> None:
+        if trio.current_time() > self._sure_at:
+            self._receipt.arrive()
 
     def run(self, *, is_entered: bool) -> None:
         """It repeats nothing, and is about to be sent, or held."""
@@ -124,9 +132,9 @@ class Write:
         if self.entry.has_key or self._is_abandoned:
             self._advance()
             self._finish()
-        elif self._receipt is not None and self._receipt.has_arrived:  # That was a task's id.
+        elif self._receipt.fate is not Fate.AWAITED:  # That answer was a task's id.
             self._on_receipt()
-        elif self._receipt is not None and outcome is None:
+        elif outcome is None:
             self._receipt.lose()
 
     def take_late(self, answer: Json | Exception) -> None:
@@ -143,46 +151,44 @@ class Write:
         self._reply = reply if self._redactor and size <= MAX_ANSWER_BYTES else None
 
     def _follow_receipt(self) -> None:
-        if self._receipt is not None and not self.entry.has_key:
+        if not self.entry.has_key:
             self._receipt.on_change = self._on_receipt
             self._on_receipt()
 
     def _on_receipt(self) -> None:
-        receipt = self._receipt
-        if receipt is None or receipt.is_lost:  # With none, an arrival has been taken back.
+        fate = self._receipt.fate
+        if fate is Fate.WRITTEN:
+            self._sure_at = min(self._sure_at, trio.current_time() + _UNREAD_SECONDS)
+        if fate is Fate.LOST:
             self._abandon()
-        elif receipt.has_arrived and self._has_ended:
-            if self._has_timed_out:
-                self._advance()
-                self._let_go(is_told=True)
-            else:
-                self._ledger.drop(self.entry.request_id)
-            self._ledger.leave(self)
-            self._receipt = None
+        elif fate is Fate.AWAITED or not self._has_ended:
+            pass
+        elif self._has_timed_out:  # Its row stays, for the sake of a late answer.
+            self._advance()
+            self._let_go(is_told=True)
+        elif fate is Fate.WRITTEN:
+            self._ledger.note_written(self.entry.request_id)
+        else:
+            self._ledger.drop(self.entry.request_id)
+        if self._has_ended and fate in (Fate.ARRIVED, Fate.LOST):
+            self._finish()
 
     def _abandon(self) -> None:
-        self._is_abandoned, self._lacks_row = True, self._lacks_row or self._receipt is None
+        self._is_abandoned = True
         if self._is_running:
             self._advance()
-        elif self._lacks_row:
-            self._restore()
+        if self._has_timed_out:
+            self._ledger.change(partial(writes.untell, request_id=self.entry.request_id))
         self._let_go(is_told=False)
-        if self._has_ended:
-            self._finish()
 
     def _advance(self) -> None:
         entry = self.entry
         if (reply := self._reply) is not None and self._redactor is not None:
             entry.answer, self._reply = _as_stored(reply, self._redactor), None
             entry.size = len(entry.answer)
-        if self._lacks_row:
-            self._restore()
-        self._ledger.change(partial(writes.advance, entry=replace(entry)), entry.size)
-
-    def _restore(self) -> None:
+        change = writes.restore if self._lacks_row else writes.advance
+        self._ledger.change(partial(change, entry=replace(entry)), entry.size)
         self._lacks_row = False
-        entry = replace(self.entry, waiter=self.record.request_id, doubts=0, vouched=0)
-        self._ledger.change(partial(writes.restore, entry=entry), entry.size)
 
     def _let_go(self, *, is_told: bool) -> None:
         mark, waiter = self.entry.mark, self.record.request_id
@@ -190,8 +196,7 @@ class Write:
 
     def _finish(self) -> None:
         self._ledger.leave(self)
-        if self._receipt is not None:
-            self._receipt.on_change, self._receipt = None, None
+        self._receipt.on_change = None
 
 
 def _as_stored(reply: Json | RpcError, redactor: Redactor) -> str:

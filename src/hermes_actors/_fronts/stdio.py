@@ -48,7 +48,6 @@ async def serve_pipes(
             stdio.ended.set()
 
     outbox, limit = Outbox(), backend.settings.max_message_bytes
-    outbox.is_in_doubt = partial(has_lost_its_reader, stdio.output)
     pumping = open_pump(
         stdio.input, stdio.output, outbox, limit, on_broken=on_broken, flush_seconds=_FLUSH_SECONDS
     )
@@ -59,6 +58,7 @@ async def serve_pipes(
             await pump.read(partial(receive_frame, client.peer, limit=limit))
             for line in pump.unfinished():
                 receive_frame(client.peer, line, limit)
+            outbox.is_in_doubt = partial(has_lost_its_reader, stdio.output)
             await client.wait_begun()  # Otherwise the gateway would not wait for the last ones.
             stdio.ended.set()
             # A client may still read after the end of its requests, but a link never does.

@@ -6,7 +6,7 @@ from .._protocol.codec import Json
 from .._protocol.jsonrpc import is_id, notification
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Incoming, Peer
-from .._protocol.receipts import Receipt
+from .._protocol.receipts import Receipt, never
 from .._protocol.requests import Request
 
 
@@ -78,7 +78,7 @@ class WayBack:
         """The latest response only asks for input, so the answer is still to come."""
         if self._receipt is not None and isinstance(outbox := self.request.channel, Outbox):
             outbox.receipts.pop(self.request.id, None)
-            self._receipt.is_in_doubt = bool
+            self._receipt.is_in_doubt = never
 
     def give_up(self) -> None:
         """The client has not come back for the answer."""

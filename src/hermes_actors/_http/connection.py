@@ -16,7 +16,7 @@ import os
 import socket
 import ssl
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -41,8 +41,6 @@ _PROMPT_SECONDS = 0.1
 _LOOK_SECONDS = (0.005, 1)
 # By the time that the looks are this far apart, a reset has had 0.3 s to come.
 _SURE_PAUSE_SECONDS = 0.3
-# A reset that comes later than this after an answer is more likely a firewall's than its client's.
-_UNREAD_SECONDS = 5
 _READ_BYTES = 65536
 
 
@@ -58,9 +56,8 @@ class Connection:
         self.owes_a_head = False
         self._bytes_ahead = 0
         self._has_lately_ended = False
-        # Those of the latest answer, and until when a reset shows that it was not read.
-        self._receipts: Sequence[Receipt] = ()
-        self._unread_until = -math.inf
+        # Those of the latest answer, until the client has shown whether it has read that.
+        self._receipts: list[Receipt] = []
         self._quiet = trio.CancelScope()
         self._socket, self._descriptor = plain.socket, plain.socket.fileno()
         self._is_plain = tls is None
@@ -124,8 +121,11 @@ class Connection:
         if self._was_reset():
             await self.end()
 
-    def lose_on_reset(self, receipts: Sequence[Receipt]) -> None:
-        self._receipts, self._unread_until = receipts, trio.current_time() + _UNREAD_SECONDS
+    def lose_on_reset(self, receipts: list[Receipt]) -> None:
+        """Take over those of an answer that has just been written. TLS would hide a reset."""
+        while receipts and self._is_plain:
+            self._receipts.append(receipts.pop())
+            self._receipts[-1].note_written()
 
     async def send(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -159,14 +159,16 @@ class Connection:
         while True:
             await trio.lowlevel.wait_readable(self._descriptor)
             try:
-                data, self._receipts = os.read(self._descriptor, _READ_BYTES), ()
-                return data
+                data = os.read(self._descriptor, _READ_BYTES)
             except BlockingIOError:
-                pass
+                continue
             except OSError:
-                for receipt in self._receipts if trio.current_time() < self._unread_until else ():
-                    receipt.lose()
+                while self._receipts:
+                    self._receipts.pop().lose()
                 await self.end()
+            while self._receipts:
+                self._receipts.pop().arrive()
+            return data
 
     async def _send_slowly(self, data: memoryview) -> None:
         for start in range(0, len(data), _CHUNK_BYTES):

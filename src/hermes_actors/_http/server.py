@@ -151,7 +151,7 @@ class Exchange:
         if is_direct or self.is_in_doubt():
             await self._connection.make_sure()
         if is_direct and self._is_answered:
-            self._connection.lose_on_reset(list(outbox.leaving))
+            self._connection.lose_on_reset(outbox.leaving)
         outbox.note_written()
 
     async def respond_when_ready(self, wait_for_json: Callable[[], Awaitable[bytes]]) -> None:

@@ -8,7 +8,7 @@ from itertools import chain
 import trio
 
 from .codec import Json, encode
-from .receipts import Receipt
+from .receipts import Receipt, never
 from .requests import Congested, ConnectionLost, MessageTooLarge, Request
 
 _HIGH_WATER_BYTES = 32 * 1024 * 1024
@@ -44,7 +44,7 @@ class Outbox:
         self._queued: dict[object, list[Receipt]] = {}
         self.leaving: list[Receipt] = []
         # Whether there is a sign that its reader has gone.
-        self.is_in_doubt: Callable[[], bool] = bool
+        self.is_in_doubt: Callable[[], bool] = never
         self._is_lost = False
 
     def __len__(self) -> int:

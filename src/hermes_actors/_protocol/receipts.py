@@ -1,30 +1,47 @@
 """Whether the answer to a request has reached whoever made it, as far as that can be known."""
 
 from collections.abc import Callable
+from enum import Enum, auto
+
+
+class Fate(Enum):
+    AWAITED = auto()
+    # It is written to a connection that will be reset if its client closes it without reading.
+    WRITTEN = auto()
+    ARRIVED = auto()
+    LOST = auto()
+
+
+def never() -> bool:
+    return False
 
 
 class Receipt:
-    """An answer counts as arrived once it is written. It can still prove lost after that."""
+    """Its fate only moves down that list, and the last two are final."""
 
-    __slots__ = ("has_arrived", "is_in_doubt", "is_lost", "on_change")
+    __slots__ = ("fate", "is_in_doubt", "on_change")
 
     def __init__(self) -> None:
-        self.has_arrived = self.is_lost = False
+        self.fate = Fate.AWAITED
         # Whether there is a sign that the caller has gone, which will soon be settled.
-        self.is_in_doubt: Callable[[], bool] = bool
+        self.is_in_doubt: Callable[[], bool] = never
         self.on_change: Callable[[], None] | None = None
 
+    @property
+    def is_lost(self) -> bool:
+        return self.fate is Fate.LOST
+
+    def note_written(self) -> None:
+        self._become(Fate.WRITTEN)
+
     def arrive(self) -> None:
-        if not (self.has_arrived or self.is_lost):
-            self.has_arrived = True
-            self._tell()
+        self._become(Fate.ARRIVED)
 
     def lose(self) -> None:
-        if not self.is_lost:
-            self.has_arrived, self.is_lost = False, True
-            self._tell()
+        self._become(Fate.LOST)
 
-    def _tell(self) -> None:
-        self.is_in_doubt = bool
-        if self.on_change is not None:
-            self.on_change()
+    def _become(self, fate: Fate) -> None:
+        if self.fate in (Fate.AWAITED, Fate.WRITTEN) and fate is not self.fate:
+            self.fate, self.is_in_doubt = fate, never
+            if self.on_change is not None:
+                self.on_change()

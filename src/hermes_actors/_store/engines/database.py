@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
-
-import trio
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from ..._errors import ConfigError
 from .connection import Connection, Damaged
 from .sqlite import SqliteConnection
+
+if TYPE_CHECKING:
+    import trio
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,7 +31,7 @@ class Database:
         self._connect = _connector(url, patience) if url else lambda: SqliteConnection(home)
         self._connection: Connection | None = None
         self._lock = threading.Lock()
-        self._thread = trio.CapacityLimiter(1)
+        self._thread: trio.CapacityLimiter | None = None
         self._is_stale = self._is_closed = False
         self._damage: str | None = None
 
@@ -44,6 +45,9 @@ class Database:
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run `query` in a thread. If this is cancelled or fails, the query may yet take effect."""
+        import trio  # A command that only runs blocking queries starts sooner without it.
+
+        self._thread = self._thread or trio.CapacityLimiter(1)
         return await trio.to_thread.run_sync(
             lambda: self.run_blocking(query, *args, **kwargs),
             limiter=self._thread,

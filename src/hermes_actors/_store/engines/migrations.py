@@ -181,6 +181,7 @@ _ACCOUNTS = (
         stage TEXT NOT NULL,
         hope_until DOUBLE PRECISION NOT NULL,
         is_told INTEGER NOT NULL,
+        is_written INTEGER NOT NULL,
         waiter TEXT NOT NULL,
         waiter_gateway TEXT NOT NULL,
         doubts INTEGER NOT NULL,

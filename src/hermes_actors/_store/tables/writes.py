@@ -49,6 +49,8 @@ class Entry(Struct, kw_only=True):
     hope_until: float = 0
     # Its caller has had our `timeout`, so only a late answer is news to it.
     is_told: int = 0
+    # Its waiter has written an answer, which counts as arrived unless that waiter says otherwise.
+    is_written: int = 0
     waiter: str = ""
     waiter_gateway: str = ""
     doubts: int = 0
@@ -112,7 +114,8 @@ def _judge(
     entry, asked, doubts = claim.entry, claim.doubts, Doubts()
     for other in sorted(others, key=lambda it: it.started_at):
         was_never_sent = other.stage == "held" and is_gone(other.gateway)
-        if was_never_sent or (other.is_told and other.stage != "answered"):
+        has_arrived = other.is_written and is_gone(other.waiter_gateway)
+        if was_never_sent or has_arrived or (other.is_told and other.stage != "answered"):
             drop(db, [other.request_id])
             others.remove(other)
             continue
@@ -129,7 +132,7 @@ def _judge(
             if other.vouched >= doubt or not claim.insists:
                 doubts[other.request_id] = other.waiter, doubt
                 continue
-        _set(db, other, waiter=entry.waiter, waiter_gateway=entry.gateway, is_told=0)
+        _set(db, other, waiter=entry.waiter, waiter_gateway=entry.gateway, is_told=0, is_written=0)
         others.remove(other)
         return other
     is_open = any(it.vouched < doubts.get(it.request_id, ("", 0))[1] for it in others)
@@ -166,15 +169,24 @@ def advance(db: Connection, entry: Entry) -> None:
 
 
 def restore(db: Connection, entry: Entry) -> None:
-    """Enter one that could not be stored at its start, or whose answer was lost after all."""
-    told = "(request_id) DO UPDATE SET waiter = excluded.waiter WHERE writes.is_told = 1"
-    db.insert("writes", [asdict(entry)], told)
+    """Enter one whose claim has failed, and so may or may not have been entered."""
+    db.insert("writes", [asdict(entry)])
+    advance(db, entry)
+
+
+def note_written(db: Connection, ids: Collection[str]) -> None:
+    is_among, among = db.among("request_id", ids)
+    db.execute(f"UPDATE writes SET is_written = 1 WHERE {is_among} AND waiter != ''", among)
+
+
+def untell(db: Connection, request_id: str) -> None:
+    db.execute("UPDATE writes SET is_told = 0 WHERE request_id = ?", request_id)
 
 
 def let_go(db: Connection, mark: str, waiter: str, is_told: bool) -> None:
     db.execute(
-        """UPDATE writes SET waiter = '', waiter_gateway = '', is_told = ?, expires_at = ?
-        WHERE mark = ? AND waiter = ?""",
+        """UPDATE writes SET waiter = '', waiter_gateway = '', is_written = 0, is_told = ?,
+        expires_at = ? WHERE mark = ? AND waiter = ?""",
         *(int(is_told), time.time() + REPEAT_SECONDS, mark, waiter),
     )
 

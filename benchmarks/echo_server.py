@@ -24,7 +24,8 @@ def hold(path: str) -> str:
 def definition(name: str, **types: str) -> dict:
     properties = {argument: {"type": kind} for argument, kind in types.items()}
     schema = {"type": "object", "properties": properties, "required": list(types)}
-    return {"name": name, "description": f"The tool {name}.", "inputSchema": schema}
+    hints = {"annotations": {"readOnlyHint": True}} if name in ("echo", "big") else {}
+    return {"name": name, "description": f"The tool {name}.", "inputSchema": schema, **hints}
 
 
 def definitions(count: int) -> list[dict]:

@@ -40,11 +40,11 @@ QUERIES = [
 
 
 def cost(folder: Path, url: str | None) -> dict[str, dict[str, list[float]]]:
-    """One gateway has the echo server twice, and takes the tool of one for safe to repeat."""
+    """One gateway has the echo server twice, and takes the tool of one for a write."""
 
     def command(setup: Setup) -> list:
         servers = setup.entries()
-        servers["read"]["idempotent"] = True
+        servers["write"]["idempotent"] = False
         config = setup.file({"mcp_servers": servers, "gateway": {"store": url} if url else {}})
         return [OUR_COMMAND, "run", "--stdio", "--config", config]
 

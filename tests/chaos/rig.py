@@ -151,6 +151,7 @@ class Rig(trio.abc.Clock):
 
     async def _settle(self):
         await wait_all_tasks_blocked()
+        await until(lambda: not self.gateway._core.calls.ledger._line)  # A thread stores writes.
         pids = [status.pid for status in self.gateway.sources().values() if status.pid]
         await until(lambda: not any(map(_wants_cpu, pids)))
         await wait_all_tasks_blocked()

@@ -41,7 +41,7 @@ gateway:
   store: postgresql://me:${TOKEN}@store.invalid/db
   resources: {db: "plugin.py:open_db"}
   policies:
-    - {match: ["local.*"], timeout_ms: 100, breaker: {failures: 2}, approval: required}
+    - {match: ["local.*"], timeout_ms: 100, breaker: {failures: 2}, approval: required, repeats: allow}
   agents:
     ann: {token: "the-long-token-of-${TOKEN}", allow: ["local.*"], discovery: search}
   tools:
@@ -55,6 +55,7 @@ gateway:
     - name: weather
       type: remote
       endpoint: https://api.invalid/{city}
+      idempotency_header: Idempotency-Key
       method: POST
       query: [days]
       params_schema: {type: object, properties: {city: {type: string}}, required: [city]}

@@ -8,7 +8,7 @@ import trio
 
 from hermes_actors import ApprovalDenied, RpcError, ValidationError, load_config, open_gateway
 from hermes_actors._admin.console import api
-from hermes_actors._observe.records import Record, excerpt
+from hermes_actors._observe.records import Record
 from hermes_actors._observe.redaction import Redactor
 from hermes_actors._observe.tallies import Tallies
 from tests.chaos.rig import until
@@ -136,20 +136,23 @@ async def test_10000_links_are_remembered(rig):
 
 @pytest.mark.parametrize("letter", ["x", "é", "😀"])
 async def test_a_record_has_100_steps_and_2000_bytes_of_a_payload(letter):
-    record, width = Record("id", "session", "agent", "tool"), len(letter.encode())
+    record, width = Record("id", "session", "agent", "tool", "client", ""), len(letter.encode())
     for number in range(101):
         record.note("step", str(number))
-    fitting = "aa" + letter * (1996 // width)
-    record.arguments, record.result = excerpt(fitting, 2000), excerpt(f"{fitting}a", 2000)
+    fitting = letter * (1992 // width)
+    record.keep_arguments({"a": fitting}, 2000)
+    record.keep_result({"a": f"{fitting}a"}, 2000)
     shown = record.to_json("gateway", Redactor(()), 2000)
     assert shown["steps"][-1]["detail"] == "99"
-    assert (shown["arguments"], shown["result"]) == (f'"{fitting}"', f'"{fitting}a…')
+    assert (shown["arguments"], shown["result"]) == (f'{{"a":"{fitting}"}}', f'{{"a":"{fitting}a"…')
 
 
 async def test_metrics_name_1000_tools():
     tallies = Tallies()
     for number in range(1001):
-        tallies.count(Record("id", "session", "agent", f"one.t{number}", source="one"))
+        tallies.count(
+            Record("id", "session", "agent", f"one.t{number}", "client", "", source="one")
+        )
     assert list(tallies.by_tool)[-2:] == ["one.t999", "other"]
 
 

@@ -42,7 +42,6 @@ def status(
         return 1 if trouble else 0
     lease = choose_gateway(gateway, config, may_guess=True)
     report = request(lease, "status", {}, timeout=_PATIENCE_SECONDS)
-    report["trouble"] += [f"The gateway {gap}" for gap in gaps_in(report)]
     broken = list(dict.fromkeys(_broken(report)))
     if as_json:
         print_json(report)
@@ -57,7 +56,13 @@ def status(
         for it in report["changed"]
     ]
     say(f"Gateway {report['gateway']}, pid {report['pid']}, on {report['config'] or 'its store'}")
-    news = {"Broken": broken, "Cut off": report["cut_off"], "Waiting": waiting, "Changed": changed}
+    news = {
+        "Broken": broken,
+        "Cut off": report["cut_off"],
+        "Gaps in the record": [f"The gateway {gap}." for gap in gaps_in(report)],
+        "Waiting": waiting,
+        "Changed": changed,
+    }
     for heading, lines in news.items():
         _section(heading, lines)
     if not any(news.values()):

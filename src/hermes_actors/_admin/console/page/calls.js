@@ -59,14 +59,14 @@ function stepper(calls) {
 
 const row = (call) =>
   choice(call.request_id, call.request_id === chosen?.request_id, () => (chosen = call),
-    h("span.row", {}, h("b", {}, call.tool), badge(call.outcome), h("span.muted.end", {}, lasted(call.duration_ms / 1000))),
+    h("span.row", {}, h("b", {}, call.tool || call.method), badge(call.outcome), h("span.muted.end", {}, lasted(call.duration_ms / 1000))),
     h("span.muted.line", {}, `${call.agent} · ${new Date(call.started_at).toLocaleString()}`));
 
 function details(call) {
   const id = call.request_id;
   const replay = () => ([session, chosen] = [call.session_id, null]);
   return h("section.card", { "data-key": id, "aria-label": "The call" },
-    h(".row", {}, h("h2", {}, call.tool), badge(call.outcome), !session && button("Replay its session", replay, { class: "end" })),
+    h(".row", {}, h("h2", {}, call.tool || call.method), badge(call.outcome), !session && button("Replay its session", replay, { class: "end" })),
     facts({ Agent: call.agent, Request: code(id), Session: code(call.session_id), Gateway: code(call.gateway), "The tool": ran(call) }),
     call.error && h("pre.problem", {}, call.error),
     h("h3", {}, "Timeline"), timeline(call),
@@ -94,7 +94,7 @@ function ran(call) {
 
 function timeline({ steps, duration_ms: whole, outcome }) {
   let attempt = 0;
-  const all = [...steps, { at_ms: whole, kind: "ended", detail: outcome }];
+  const all = [...steps, { at_ms: whole, kind: outcome === "running" ? "now" : "ended", detail: outcome }];
   return h("ol.timeline", {}, all.map((step, index) => {
     const length = (all[index + 1]?.at_ms ?? whole) - step.at_ms;
     const style = { marginLeft: `${(98 * step.at_ms) / whole}%`, width: `${(98 * length) / whole}%` };

@@ -4,9 +4,9 @@ import { ask, explain, refresh } from "./api.js";
 import { h } from "./dom.js";
 
 const TONES = new Map([
-  ...["running", "ok", "closed"].map((word) => [word, "good"]),
+  ...["running", "ok", "replayed", "closed"].map((word) => [word, "good"]),
   ...["idle", "stopped", "cancelled", "detached"].map((word) => [word, "quiet"]),
-  ...["starting", "restarting", "needs login", "half_open", "input_required", "changed", "warning"]
+  ...["starting", "restarting", "needs login", "half_open", "input_required", "repeated", "changed", "warning"]
     .map((word) => [word, "wary"]),
 ]);
 

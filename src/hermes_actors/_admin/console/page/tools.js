@@ -75,6 +75,6 @@ function figures({ outcomes, latencies, bounds }) {
       h("small.muted", {}, label));
   };
   return h("div", {},
-    h("p", {}, h("b", {}, `${Math.floor((100 * (outcomes.ok ?? 0)) / calls)}% succeeded`), ` of ${count(calls, "call")}`),
+    h("p", {}, h("b", {}, `${Math.floor((100 * ((outcomes.ok ?? 0) + (outcomes.replayed ?? 0))) / calls)}% succeeded`), ` of ${count(calls, "call")}`),
     h(".histogram", {}, latencies.map(bar)));
 }

@@ -1,7 +1,6 @@
 """Run many schedules: `python -m tests.simulation --count 100000`, or one again with `--first`."""
 
 import argparse
-import gc
 import sys
 from collections import Counter
 
@@ -13,8 +12,6 @@ parser.add_argument("--first", type=int, default=0, help="the first seed")
 parser.add_argument("--count", type=int, default=1)
 options = parser.parse_args()
 
-gc.freeze()
-gc.set_threshold(50_000)  # A schedule leaves whole gateways to the collector.
 tally, failures = Counter(), 0
 with simulating():
     for seed in range(options.first, options.first + options.count):

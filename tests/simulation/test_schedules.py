@@ -55,7 +55,7 @@ def takes_every_answer_as_arrived(patch):
 
 def takes_a_waiting_caller_as_gone(patch):
     patch(Ledger, "_vouch", lambda *_: None)
-    patch(repeats, "_VOUCH_SECONDS", 0)
+    patch(repeats, "_VOUCH_SECONDS", -1)
 
 
 def does_not_store_an_approval(patch):

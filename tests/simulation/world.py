@@ -4,6 +4,7 @@ The gateways are the real ones, from their conversations to their sessions and t
 replaced is what has a clock or a scheduler of its own: threads, files, processes and sockets.
 """
 
+import gc
 import logging
 import math
 import random
@@ -243,6 +244,7 @@ def _new_record(caller, method, tool, usual=Caller.new_record):
 def simulating():
     """Replace all that would make one seed run in two ways."""
     config()
+    thresholds = gc.get_threshold()
     transport = Transport(open=lambda session: open_server(session, current_gateway.get()))
     replacements = [
         (core, "open_store", _open_store),
@@ -260,4 +262,6 @@ def simulating():
             stack.enter_context(mock.patch.object(*replacement))
         stack.callback(logging.getLogger().manager._clear_cache)
         logging.getLogger().manager._clear_cache()
+        stack.callback(gc.set_threshold, *thresholds)
+        gc.set_threshold(50_000)  # A schedule leaves whole gateways to the collector.
         yield

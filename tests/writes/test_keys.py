@@ -142,7 +142,7 @@ async def test_an_answer_that_is_not_kept_still_runs_once(rig, size, payloads, i
 
 
 @slow
-async def test_a_key_in_the_header_holds_across_a_restart(tmp_path, mail, each_store):
+async def test_a_key_in_the_header_holds_across_a_restart(tmp_path, mail):
     async with open_web_gateway(tmp_path, mail.servers()) as web, http_client(web) as client:
         client.headers["idempotency-key"] = '"order-17"'
         assert REPLAY not in (await mail.send(client)).get("_meta", {})

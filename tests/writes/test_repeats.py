@@ -52,9 +52,7 @@ def no_hope(monkeypatch):
 
 @slow
 @pytest.mark.parametrize(("era", "fate"), [("legacy", RAN), ("modern", UNKNOWN)])
-async def test_a_write_whose_http_connection_breaks_runs_once(
-    tmp_path, mail, each_store, era, fate
-):
+async def test_a_write_whose_http_connection_breaks_runs_once(tmp_path, mail, era, fate):
     async with (
         open_web_gateway(tmp_path, mail.servers()) as gateway,
         http_client(gateway, era=era) as client,
@@ -152,7 +150,7 @@ async def test_writes_whose_answers_arrived_all_run(rig, mail):
 
 
 @slow
-async def test_writes_leave_in_the_order_in_which_they_came(tmp_path, each_store):
+async def test_writes_leave_in_the_order_in_which_they_came(tmp_path):
     server = FaultyServer(journal=tmp_path / "journal")
     async with open_stdio_gateway(write_config(tmp_path, {"one": server.entry()})) as (_, client):
         await client.call("one.echo", text="")

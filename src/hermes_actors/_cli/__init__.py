@@ -5,6 +5,7 @@ and it may return an exit status. `_COMMANDS` lists them all, so that `--help` i
 modules, and a command imports only its own.
 """
 
+import atexit
 import gc
 import io
 import sys
@@ -162,7 +163,8 @@ def hermes_actors(
 def run_command() -> None:
     """Raises `SystemExit` or `GatewayError`."""
     # By default, the calls in flight alone set off a collection, which then finds nothing.
-    gc.set_threshold(10_000)
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # A last collection would take a fifth of a short command's time.
     arguments = sys.argv[1:]
     if arguments[:2] == ["mcp", "add"] and "--args" in arguments:  # Hermes's word for `--`.
         arguments[arguments.index("--args")] = "--"

@@ -224,20 +224,25 @@ class Journal:
         finally:
             self.to_store.put(unstored)
             self._to_log.put(rows)
-            self._sweeper.note_growth(sum(row["size"] for row in rows))
+            self._sweeper.note_growth(_size_of(rows) - _size_of(unstored))
 
     async def _save_records(self, rows: list[Row]) -> None:
         await self.store.history.run(calls.save, rows)
+        self._sweeper.note_growth(_size_of(rows))
 
     async def _save_events(self, rows: list[Row]) -> None:
         await self.store.history.run(audit.save, rows)
-        self._sweeper.note_growth(sum(row["size"] for row in rows))
+        self._sweeper.note_growth(_size_of(rows))
 
     async def _append(self, rows: list[Row]) -> None:
         data = "\n".join([*(row["record"] for row in rows), ""]).encode()
         await trio.to_thread.run_sync(
             self._file.write, data, limiter=self._file_thread, abandon_on_cancel=True
         )
+
+
+def _size_of(rows: list[Row]) -> int:
+    return sum(row["size"] for row in rows)
 
 
 def _thinned(lines: list[bytes]) -> list[bytes]:

@@ -86,8 +86,9 @@ def _raise_in(task):
     waits_in = [frame.f_code.co_qualname for frame, _ in task.iter_await_frames()]
     if "Nursery.start" in waits_in:  # Trio's own code, which waits for a task of the actor's.
         return any(_raise_in(it) for last in task.child_nurseries[-1:] for it in last.child_tasks)
-    # A task that is runnable, waits for a thread, or is already unwinding cannot take it.
-    if task._abort_func is None or "to_thread_run_sync" in waits_in:
+    # A task that is runnable, must see a thread end, or is already unwinding cannot take it.
+    needs_its_thread = "to_thread_run_sync" in waits_in and "Database.run" not in waits_in
+    if task._abort_func is None or needs_its_thread:
         return False
     if task._cancel_status.effectively_cancelled:
         return False

@@ -175,8 +175,12 @@ class Repeats:
         """Return the write that this one repeats, once that has ended. With none, send it."""
         own, record = write.entry, call.record
         must_be_stored = own.has_key or call.plan.needs_approval
-        is_overtaken = record.began <= self._youngest
+        # A legacy session stays with its gateway, so there it is known whether it was overtaken.
+        is_modern = call.caller.protocol == eras.MODERN_VERSION
+        may_be_behind = is_modern or record.began <= self._youngest
         self._youngest = max(self._youngest, record.began)
+        if may_be_behind:
+            await _give_way_if_forsaken(receipt)
         try:
             verdict = await self._claim(call, write, may_fail=not must_be_stored)
         except StoreError as error:
@@ -185,7 +189,7 @@ class Repeats:
             self._note_gap(call, error)
             write.run(is_entered=False)
             return None
-        if has_met_equal := verdict is not None:
+        if verdict is not None:
             try:
                 if earlier := await self._settle(call, write, verdict, receipt):
                     return earlier
@@ -196,12 +200,8 @@ class Repeats:
                 f"This agent has used {writes.MAX_KEYS:,} idempotency keys within a day, so the "
                 "call was not sent. Try again later."
             )
-        # A caller that has gone by now may have sent the call again, and that one may be ahead.
-        # A legacy session stays with its gateway, so there it is known whether that can be.
-        may_be_behind = is_overtaken or has_met_equal or call.caller.protocol == eras.MODERN_VERSION
-        await _wait_while(lambda: receipt.is_in_doubt())
-        if receipt.is_lost and may_be_behind:
-            raise Unavailable("The call was not sent, because its caller had hung up.")
+        if may_be_behind or verdict is not None:
+            await _give_way_if_forsaken(receipt)
         write.run(is_entered=True)
         return None
 
@@ -233,6 +233,7 @@ class Repeats:
         while verdict is not None:
             if not isinstance(verdict, Entry):
                 await trio.sleep(next(pauses))
+                await _give_way_if_forsaken(receipt)
                 insists = trio.current_time() > insist_at
                 verdict = await self._claim(call, write, verdict, insists=insists)
             elif verdict.digest != own.digest:
@@ -241,6 +242,7 @@ class Repeats:
                 return earlier
             else:
                 write.entry = own
+                await _give_way_if_forsaken(receipt)
                 verdict = await self._claim(call, write)
         return None
 
@@ -302,6 +304,13 @@ async def _wait_while(is_so: Callable[[], bool]) -> None:
         if not is_so():
             return
         await trio.sleep(pause)
+
+
+async def _give_way_if_forsaken(receipt: Receipt) -> None:
+    """A caller that has gone may have sent the call again, and that one may be ahead of this."""
+    await _wait_while(lambda: receipt.is_in_doubt())
+    if receipt.is_lost:
+        raise Unavailable("The call was not sent, because its caller had hung up.")
 
 
 def _unrecordable(error: StoreError) -> Unavailable:

@@ -78,7 +78,7 @@ class Traffic:
         try:
             return await client.request(method, name=tool, arguments=arguments)
         except RpcFailure as failure:
-            if "Session not found" in str(failure):
+            if "Session not found. Send initialize" in str(failure):  # A server has other words.
                 raise EOFError("the session is gone") from None
             raise
 

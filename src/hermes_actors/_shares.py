@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,18 +20,17 @@ def fair_share(wants: Iterable[float], budget: float) -> float:
 
 def latest_within(
     budget: float,
-    items: Sequence[T],
+    read: Callable[[], Iterable[T]],
     owner: Callable[[T], Hashable],
     size: Callable[[T], int] = lambda item: 1,
-) -> list[T]:
-    """Return each owner's latest items, as far as its fair share goes, in their order."""
-    owners, held = list(map(owner, items)), Counter[Hashable]()
-    for party, item in zip(owners, items, strict=True):
-        held[party] += size(item)
-    share, kept = fair_share(held.values(), budget), []
-    for party, item in zip(owners, items, strict=True):
-        if held[party] > share:
+) -> Iterator[T]:
+    """Yield each owner's latest items, as far as its fair share goes. They are read twice."""
+    held = Counter[Hashable]()
+    for item in read():
+        held[owner(item)] += size(item)
+    share = fair_share(held.values(), budget)
+    for item in read():
+        if held[party := owner(item)] > share:
             held[party] -= size(item)
         else:
-            kept.append(item)
-    return kept
+            yield item

@@ -63,7 +63,7 @@ class _Sink:
     def put(self, rows: list[Row]) -> None:
         self._backlog += rows
         if (count := len(self._backlog)) > _BACKLOG:
-            self._backlog = latest_within(_BACKLOG, self._backlog, itemgetter("agent"))
+            self._backlog = list(latest_within(_BACKLOG, self._backlog.copy, itemgetter("agent")))
             self.dropped += count - len(self._backlog)
         if self._backlog:
             self._has_work.set()
@@ -120,7 +120,9 @@ class Journal:
         self._live = live
         self._redactor = redactor
         self._sweeper = sweeper
-        self._file = RotatingFile(journal_path(store.home), max_bytes=_LOG_BYTES, thin=_thinned)
+        self._file = RotatingFile(
+            journal_path(store.home), max_bytes=_LOG_BYTES, owner_of=_agent_in
+        )
         self._file_thread = trio.CapacityLimiter(1)
         self._records: dict[Record, None] = {}
         self._refusals = Floods[Record](_LISTED_REFUSALS)
@@ -137,10 +139,10 @@ class Journal:
         if not (is_refusal and self._refusals.absorbs(record, record.agent, record.outcome)):
             self._records[record] = None
         if (count := len(self._records)) > 2 * _BACKLOG:
-            kept = latest_within(_BACKLOG, list(self._records), attrgetter("agent"))
+            kept = latest_within(_BACKLOG, self._records.keys, attrgetter("agent"))
             self._records = dict.fromkeys(kept)
             for sink in (self.to_store, self._to_log):
-                sink.dropped += count - len(kept)
+                sink.dropped += count - len(self._records)
 
     def audit(self, kind: audit.Kind, detail: str) -> None:
         event = audit.Event(kind, self._redactor.text(detail))
@@ -245,7 +247,5 @@ def _size_of(rows: list[Row]) -> int:
     return sum(row["size"] for row in rows)
 
 
-def _thinned(lines: list[bytes]) -> list[bytes]:
-    return latest_within(
-        _LOG_BYTES, lines, lambda line: _AGENT_IN_LINE.findall(line, 0, 500)[0], len
-    )
+def _agent_in(line: bytes) -> object:
+    return _AGENT_IN_LINE.findall(line, 0, 500)[0]

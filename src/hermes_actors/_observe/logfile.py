@@ -8,11 +8,12 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .._platform.locks import open_lock, try_lock
+from .._shares import latest_within
 
 _LOCK_TIMEOUT = 5  # seconds; the holder may be a suspended gateway
 _LOCK_POLL_INTERVAL = 0.002
@@ -35,8 +36,8 @@ def shared_log_path(home: Path) -> Path:
 class RotatingFile:
     """Appends to `path`, and moves it to `path.1`, `path.2`... when it is full.
 
-    With `thin`, the oldest backup is not dropped whole. That function is given its lines and those
-    of the next, and returns the ones that are to stay.
+    With `owner_of`, the oldest backup is not dropped whole. It is merged with the next, and each
+    owner keeps its fair share of their lines.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class RotatingFile:
         *,
         max_bytes: int = 2 * 1024 * 1024,
         backups: int = 2,
-        thin: Callable[[list[bytes]], list[bytes]] | None = None,
+        owner_of: Callable[[bytes], Hashable] | None = None,
     ) -> None:
         if max_bytes < 1:
             raise ValueError(f"max_bytes must be at least 1, not {max_bytes}")
@@ -54,7 +55,7 @@ class RotatingFile:
         self.path = path
         self._max_bytes = max_bytes
         self._backups = backups
-        self._thin = thin
+        self._owner_of = owner_of
 
     def write(self, data: bytes) -> None:
         """Append `data`, in one piece if a file can hold it. This blocks.
@@ -85,9 +86,13 @@ class RotatingFile:
         if not self._backups:
             self.path.unlink(missing_ok=True)
         oldest, heir = (_generation(self.path, self._backups - it) for it in (0, 1))
-        if self._thin is not None and self._backups > 1 and oldest.exists() and heir.exists():
-            lines = (oldest.read_bytes() + heir.read_bytes()).splitlines(keepends=True)
-            heir.write_bytes(b"".join(self._thin(lines)))
+        if self._owner_of and self._backups > 1 and oldest.exists() and heir.exists():
+            # They are read line by line, since the allocator would keep the room for whole files.
+            kept = latest_within(self._max_bytes, lambda: _lines(oldest, heir), self._owner_of, len)
+            merged = self.path.with_name(f".{self.path.name}")
+            with open(os.open(merged, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+                file.writelines(kept)
+            merged.replace(heir)
         # The live file moves last, because that lets the next writer in.
         for age in reversed(range(self._backups)):
             with suppress(FileNotFoundError):
@@ -141,6 +146,12 @@ def _open_locked(path: Path) -> Iterator[int]:
                 raise TimeoutError(f"another process has held {path} for {_LOCK_TIMEOUT} s")
             time.sleep(_LOCK_POLL_INTERVAL)
         yield descriptor
+
+
+def _lines(*paths: Path) -> Iterator[bytes]:
+    for path in paths:
+        with path.open("rb") as file:
+            yield from file
 
 
 def _is_at(path: Path, status: os.stat_result) -> bool:

@@ -9,7 +9,7 @@ from hermes_actors._protocol.outbox import Outbox
 
 TOOLS = ("send", "held", "queued")
 # This is longer than a call's timeout.
-LATE_SECONDS = 2.5
+LATE_SECONDS = 0.9
 _SETUP = {
     "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}},
     "tools/list": {"tools": [{"name": it, "inputSchema": {"type": "object"}} for it in TOOLS]},

@@ -20,11 +20,13 @@ from unittest import mock
 import trio
 
 from hermes_actors import load_config
+from hermes_actors._calls import write
 from hermes_actors._calls.call import Caller
 from hermes_actors._fronts.backend import Backend
 from hermes_actors._gateway import core
 from hermes_actors._observe.logfile import RotatingFile
 from hermes_actors._observe.redaction import Redactor
+from hermes_actors._observe.sweeper import Sweeper
 from hermes_actors._sources.mcp.session import Transport
 from hermes_actors._sources.mcp.transports import TRANSPORTS
 from hermes_actors._store.engines.connection import StoreError
@@ -33,7 +35,7 @@ from hermes_actors._store.store import Store
 from hermes_actors.actors import Supervisor
 from tests.simulation.server import open_server
 
-TIMEOUT = 2
+TIMEOUT = 0.7
 EPOCH = 1_800_000_000
 # No query takes longer than twice this.
 SLOWEST_HOP = 0.03
@@ -250,6 +252,9 @@ def simulating():
         (core, "open_store", _open_store),
         (core, "open_families", _open_families),
         (Supervisor, "spawn", _spawn),
+        # A long wait only adds polls, and no new order of events.
+        (write, "_HOPE_SECONDS", 0.5),
+        (Sweeper, "note_growth", lambda sweeper, size: None),
         (RotatingFile, "write", lambda file, data: None),
         (Caller, "new_record", _new_record),
         (trio.to_thread, "run_sync", _run_inline),

@@ -44,7 +44,7 @@ async def _run(seed):
                     callers.start_soon(_call, world, judge, name)
         judge.findings += ["a call that never ends"] * waiting.cancelled_caught
         world.odds["gateway death"] = 0
-        await trio.sleep(LATE_SECONDS)
+        await trio.sleep(LATE_SECONDS + world.missing_seconds)
         runs.close_the_dead(disk())
         judge.conclude()
         for gateway in world.gateways.values():

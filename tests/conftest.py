@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -22,6 +23,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker("slow")
     # The longest test starts first, so that the others run beside it and not before it.
     items.sort(key=lambda item: item.path.name != "test_soak.py")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported stays, so no collection need go through it.
 
 
 @pytest.hookimpl(tryfirst=True)

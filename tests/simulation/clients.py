@@ -109,7 +109,7 @@ class Client:
     def __init__(self, world, name, front):
         self._world, self._front = world, front
         self._tags = (f"{name}-{number}" for number in itertools.count())
-        self._session = None
+        self._session, self._stays = None, False
 
     async def pursue(self, wish):
         while True:
@@ -136,13 +136,14 @@ class Client:
             patience = world.dice.choice([0, 0.001, 0.01, 0.1, 1]) * world.dice.random()
         with trio.move_on_after(patience):
             await line.is_over.wait()
-        if not line.is_over.is_set():
-            await self._give_up(gateway, talk, line, attempt.tag)
+        may_cross = may_hang_up and self._front == "stream" and attempt.result is not None
+        if not line.is_over.is_set() or (may_cross and world.happens("crossed answer")):
+            await self._give_up(gateway, talk, line, attempt)
         attempt.ended_at = trio.current_time()
         return attempt
 
-    async def _give_up(self, gateway, talk, line, tag):
-        cancel = {"method": "notifications/cancelled", "params": {"requestId": tag}}
+    async def _give_up(self, gateway, talk, line, attempt):
+        cancel = {"method": "notifications/cancelled", "params": {"requestId": attempt.tag}}
 
         async def notice():
             await trio.sleep(self._world.dice.choice([0, 0.001, 0.1]))
@@ -154,14 +155,20 @@ class Client:
         if self._front != "stream":
             line.is_listening = False
             gateway.nursery.start_soon(notice)
-        elif line.is_answered:  # No gateway can tell a cancellation that crosses its answer.
+            return
+        if line.is_answered:  # The cancellation crosses the answer.
             await line.is_over.wait()
-        else:
-            talk.peer.receive(cancel)
+            attempt.result, attempt.is_unread, self._stays = None, True, True
+            await self._world.hop()
+        talk.peer.receive(cancel)
 
     async def _conversation(self):
-        """A legacy session on HTTP stays with its gateway for as long as that lives."""
-        if self._front == "legacy" and self._session and self._session[0].is_up:
+        """A legacy session on HTTP stays with its gateway for as long as that lives.
+
+        So does a stream whose cancellation has crossed an answer, since no other gateway sees that.
+        """
+        stays, self._stays = self._stays or self._front == "legacy", False
+        if stays and self._session and self._session[0].is_up:
             return self._session
         gateway = await self._world.some_gateway()
         principal, is_modern = gateway.core.principal(None), self._front == "modern"

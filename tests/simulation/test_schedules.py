@@ -42,8 +42,9 @@ def test_a_seed_repeats_its_run_exactly():
 
 
 def sends_before_it_stores(patch):
-    async def hurry(ledger, claim, *, may_fail):
+    async def hurry(ledger, claim, session, *, may_fail):
         ledger._batch.claims[claim] = None
+        ledger._batch.is_awaited = True
         ledger._wake()
 
     patch(Ledger, "claim", hurry)

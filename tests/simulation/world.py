@@ -47,6 +47,7 @@ ODDS = {
     "late answer": 0.2,
     "hang-up": 0.5,
     "unread answer": 0.1,
+    "crossed answer": 0.2,
     "denial": 0.2,
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import select
 import signal
 import socket
@@ -150,15 +151,38 @@ async def test_writes_whose_answers_arrived_all_run(rig, mail):
 
 
 @slow
-async def test_writes_leave_in_the_order_in_which_they_came(tmp_path):
+async def test_reads_and_writes_leave_in_the_order_in_which_they_came(tmp_path):
     server = FaultyServer(journal=tmp_path / "journal")
     async with open_stdio_gateway(write_config(tmp_path, {"one": server.entry()})) as (_, client):
         await client.call("one.echo", text="")
-        calls = [{"name": "one.touch", "arguments": {"uri": f"a:{n}"}} for n in range(200)]
+        writes = [{"name": "one.touch", "arguments": {"uri": f"a:{n}"}} for n in range(100)]
+        reads = [{"name": "one.echo", "arguments": {"text": str(n)}} for n in range(100)]
+        calls = random.Random(1).sample(writes + reads, 200)
         for request_id in [await client.start("tools/call", **it) for it in calls]:
             await client.finish(request_id)
-    arrived = [it.message["params"]["arguments"] for it in server.received(tool="touch")]
-    assert arrived == [it["arguments"] for it in calls]
+    arrived = [it.message["params"]["arguments"] for it in server.received("tools/call")]
+    assert arrived[1:] == [it["arguments"] for it in calls]
+
+
+@slow
+async def test_a_cancellation_that_crosses_its_answer_loses_that(tmp_path, mail):
+    async with open_stdio_gateway(write_config(tmp_path, mail.servers())) as (_, client):
+        for expected in "ok", "repeated", "repeated":
+            request_id = await client.start("tools/call", **mail.params())
+            answer = await client.finish(request_id)
+            assert code_of(answer) == expected
+            await client.cancel(request_id)
+        assert RAN in text_of(await mail.send(client))
+        assert mail.runs() == {"hello": 1}
+        assert code_of(await mail.send(client)) == "ok"
+
+
+@pytest.mark.parametrize(("later", "is_lost"), [(4.9, True), (5.1, False)])
+async def test_only_a_prompt_cancellation_takes_an_answer_back(autojump_clock, later, is_lost):
+    (receipt := Receipt()).arrive()
+    await trio.sleep(later)
+    receipt.retract()
+    assert receipt.is_lost == is_lost
 
 
 async def test_only_the_same_call_of_the_same_agent_is_a_repeat(rig, mail, no_hope):

@@ -6,9 +6,9 @@ cost. Changes keep their order, and those that fail are tried again.
 
 import logging
 import math
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Never, Protocol
 
@@ -65,10 +65,11 @@ class _Batch:
         self.changes: list[tuple[Change, int]] = []
         self.claims: dict[Claim, Verdict] = {}
         self.failure: str | None = "the gateway has stopped storing writes"
+        self.is_awaited = False
         self.is_over = trio.Event()
 
     def __bool__(self) -> bool:
-        return bool(self.claims or self.records or self.drops or self.written or self.changes)
+        return bool(self.is_awaited or self.records or self.drops or self.written or self.changes)
 
 
 class Ledger:
@@ -81,8 +82,9 @@ class Ledger:
         self._store, self._journal = store, journal
         self._batch = _Batch()
         self._parties: dict[str, dict[Party, None]] = {}
-        # Those who wait for a batch, in the order in which their calls came.
+        # The calls that wait, in the order in which they came, and how many each session has there.
         self._line: OrderedDict[trio.Event, None] = OrderedDict()
+        self.sessions_in_line = Counter[str]()
         self._idle, self._unattended = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
         self._pause = trio.CancelScope()
 
@@ -123,41 +125,55 @@ class Ledger:
         self._batch.changes.append((change, size))
         self._wake()
 
-    async def claim(self, claim: Claim, *, may_fail: bool) -> Verdict:
+    async def claim(self, claim: Claim, session: str, *, may_fail: bool) -> Verdict:
         """Raises `StoreError`. A claim that fails, or is cancelled, may still have been entered."""
         (batch := self._batch).claims[claim] = None
         try:
-            await self.wait_stored(may_fail=may_fail)
+            await self.wait_stored(session, may_fail=may_fail)
             return batch.claims[claim]
         finally:
             del batch.claims[claim]
 
-    async def wait_stored(self, *, may_fail: bool) -> None:
+    async def wait_stored(self, session: str, *, may_fail: bool) -> None:
         """Wait for what has been asked so far. One that `may_fail` waits little for a bad store.
 
         Raises:
             StoreError: if it is not known to be stored.
         """
         seconds = _HASTE_SECONDS if may_fail and self.failure else PATIENCE_SECONDS
-        batch, turn = self._batch, trio.Event()
-        self._line[turn] = None
+        (batch := self._batch).is_awaited = True
         self._wake()
         self._pause.cancel()
-        try:
+        with self._place_in_line(session) as turn:
             with trio.move_on_after(seconds):
                 await batch.is_over.wait()
             if not batch.is_over.is_set():
                 self._note_failure(self.failure or f"the store has not answered in {seconds} s")
                 raise StoreError(self.failure)
-            # Trio wakes tasks in any order, and writes must leave in the one in which they came.
             if next(iter(self._line)) is not turn:
                 await turn.wait()
-        finally:
-            del self._line[turn]
-            if self._line:
-                next(iter(self._line)).set()
         if batch.failure is not None:
             raise StoreError(batch.failure)
+
+    async def wait_behind(self, session: str) -> None:
+        """Let the calls that are in line go first. One of them must be this session's."""
+        with self._place_in_line(session) as turn:
+            await turn.wait()
+
+    @contextmanager
+    def _place_in_line(self, session: str) -> Iterator[trio.Event]:
+        """Trio wakes tasks in any order, and calls must leave in the one in which they came."""
+        self._line[turn := trio.Event()] = None
+        self.sessions_in_line[session] += 1
+        try:
+            yield turn
+        finally:
+            del self._line[turn]
+            self.sessions_in_line[session] -= 1
+            if not self.sessions_in_line[session]:
+                del self.sessions_in_line[session]
+            if self._line:
+                next(iter(self._line)).set()
 
     # The actor
 
@@ -167,9 +183,9 @@ class Ledger:
                 nursery.start_soon(self._attend)
                 ctx.ready()
                 while True:
-                    while not (self._batch or self._line):
+                    while not self._batch:
                         await self._idle.park()
-                    if not self._line:
+                    if not self._batch.is_awaited:
                         seconds = _RETRY_SECONDS if self.failure else _LINGER_SECONDS
                         with trio.move_on_after(seconds) as self._pause:
                             await trio.sleep_forever()

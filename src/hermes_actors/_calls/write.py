@@ -5,13 +5,12 @@ turned into the change that its row needs.
 """
 
 import hashlib
-import math
 import time
+from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
 
 import msgspec
-import trio
 from msgspec import Raw
 from msgspec.structs import replace
 
@@ -31,8 +30,8 @@ from .outcome import Answered, Outcome
 MAX_ANSWER_BYTES = 1024 * 1024
 # A server that is told to cancel may answer all the same, and a repeat waits so long for that.
 _HOPE_SECONDS = 5
-# A reset that comes later than this after an answer is more likely a firewall's than its client's.
-_UNREAD_SECONDS = 5
+# An answer up to this size stays in memory after it has arrived, in case a cancellation crosses it.
+_RETRACTABLE_BYTES = 8 * 1024
 
 _EXACTLY = msgspec.json.Decoder(float_hook=Decimal)
 _SORTED = msgspec.json.Encoder(decimal_format="number", order="sorted")
@@ -71,21 +70,20 @@ class Write:
         receipt: Receipt,
         redactor: Redactor | None,
     ) -> None:
-        self.entry, self.record = entry, record
+        self.entry, self.record, self.receipt = entry, record, receipt
         self._ledger, self._redactor = ledger, redactor
-        self._receipt = receipt
         self._is_running = self._has_ended = self._has_timed_out = False
         # Whether its row is missing, since its claim has failed.
         self._lacks_row = False
-        self._sure_at = math.inf
         # It is encoded only if it has to be stored.
         self._reply: Json | RpcError | None = None
+        self._reply_bytes = 0
         self._is_abandoned = False
         ledger.join(self)
 
     @property
     def is_caller_there(self) -> bool:
-        return not (self._receipt.is_lost or self._receipt.is_in_doubt())
+        return not (self.receipt.is_lost or self.receipt.is_in_doubt())
 
     @property
     def is_leaving(self) -> bool:
@@ -93,8 +91,8 @@ class Write:
         return not (self._is_abandoned or self.is_caller_there)
 
     def tend(self) -> None:
-        if trio.current_time() > self._sure_at:
-            self._receipt.arrive()
+        if self.receipt.is_beyond_doubt:
+            self.receipt.arrive()
 
     def run(self, *, is_entered: bool) -> None:
         """It repeats nothing, and is about to be sent, or held."""
@@ -132,10 +130,10 @@ class Write:
         if self.entry.has_key or self._is_abandoned:
             self._advance()
             self._finish()
-        elif self._receipt.fate is not Fate.AWAITED:  # That answer was a task's id.
+        elif self.receipt.fate is not Fate.AWAITED:  # That answer was a task's id.
             self._on_receipt()
         elif outcome is None:
-            self._receipt.lose()
+            self.receipt.lose()
 
     def take_late(self, answer: Json | Exception) -> None:
         """A late error most often says only that the call was cancelled, so it settles nothing."""
@@ -149,16 +147,15 @@ class Write:
         self.entry.stage = "answered"
         size = size_of(reply if isinstance(reply, dict) else reply.to_json())
         self._reply = reply if self._redactor and size <= MAX_ANSWER_BYTES else None
+        self._reply_bytes = size
 
     def _follow_receipt(self) -> None:
         if not self.entry.has_key:
-            self._receipt.on_change = self._on_receipt
+            self.receipt.on_change = self._on_receipt
             self._on_receipt()
 
     def _on_receipt(self) -> None:
-        fate = self._receipt.fate
-        if fate is Fate.WRITTEN:
-            self._sure_at = min(self._sure_at, trio.current_time() + _UNREAD_SECONDS)
+        fate = self.receipt.fate
         if fate is Fate.LOST:
             self._abandon()
         elif fate is Fate.AWAITED or not self._has_ended:
@@ -172,6 +169,16 @@ class Write:
             self._ledger.drop(self.entry.request_id)
         if self._has_ended and fate in (Fate.ARRIVED, Fate.LOST):
             self._finish()
+            if fate is Fate.ARRIVED:
+                self.receipt.on_change = self._retraction()
+
+    def _retraction(self) -> Callable[[], None]:
+        """Return what makes its answer owed again. That holds on to as little as it can."""
+        if self._has_timed_out:
+            untell = partial(writes.untell, request_id=self.entry.request_id)
+            return partial(self._ledger.change, untell)
+        reply = self._reply if self._reply_bytes <= _RETRACTABLE_BYTES else None
+        return partial(_owe_again, self._ledger, self.entry, reply, self._redactor)
 
     def _abandon(self) -> None:
         self._is_abandoned = True
@@ -182,10 +189,8 @@ class Write:
         self._let_go(is_told=False)
 
     def _advance(self) -> None:
-        entry = self.entry
-        if (reply := self._reply) is not None and self._redactor is not None:
-            entry.answer, self._reply = _as_stored(reply, self._redactor), None
-            entry.size = len(entry.answer)
+        entry, reply, self._reply = self.entry, self._reply, None
+        _put_answer(entry, reply, self._redactor)
         change = writes.restore if self._lacks_row else writes.advance
         self._ledger.change(partial(change, entry=replace(entry)), entry.size)
         self._lacks_row = False
@@ -196,7 +201,21 @@ class Write:
 
     def _finish(self) -> None:
         self._ledger.leave(self)
-        self._receipt.on_change = None
+        self.receipt.on_change = None
+
+
+def _owe_again(
+    ledger: Ledger, entry: Entry, reply: Json | RpcError | None, redactor: Redactor | None
+) -> None:
+    entry = replace(entry, waiter="", waiter_gateway="", is_told=0, is_written=0)
+    _put_answer(entry, reply, redactor)
+    ledger.change(partial(writes.restore, entry=entry), entry.size)
+
+
+def _put_answer(entry: Entry, reply: Json | RpcError | None, redactor: Redactor | None) -> None:
+    if reply is not None and redactor is not None:
+        entry.answer = _as_stored(reply, redactor)
+        entry.size = len(entry.answer)
 
 
 def _as_stored(reply: Json | RpcError, redactor: Redactor) -> str:

@@ -70,7 +70,7 @@ class WayBack:
             outbox.receipts.pop(request_id, None)
             receipt.lose()
 
-        request.on_unanswered = on_unanswered
+        request.receipt, request.on_unanswered = receipt, on_unanswered
         receipt.is_in_doubt = lambda: scope.cancel_called or outbox.is_in_doubt()
         outbox.expect(request_id, receipt)
 
@@ -78,7 +78,7 @@ class WayBack:
         """The latest response only asks for input, so the answer is still to come."""
         if self._receipt is not None and isinstance(outbox := self.request.channel, Outbox):
             outbox.receipts.pop(self.request.id, None)
-            self._receipt.is_in_doubt = never
+            self._receipt.is_in_doubt, self.request.receipt = never, None
 
     def give_up(self) -> None:
         """The client has not come back for the answer."""

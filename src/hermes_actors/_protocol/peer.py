@@ -27,6 +27,7 @@ from .jsonrpc import (
     read_error,
     result_response,
 )
+from .receipts import Receipt
 from .requests import BadAnswer, Channel, ConnectionLost, Request
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,8 @@ logger = logging.getLogger(__name__)
 _NEVER_CANCELLED = frozenset({"initialize", "server/discover", "ping", "tools/list"})
 # A server need not answer a request that was cancelled, so only the latest are remembered.
 _MAX_GIVEN_UP = 256
+# A cancellation can cross the answers to so many of the latest writes.
+_MAX_ANSWERED = 64
 
 Respond = Callable[[Json | list[Json] | None], None]
 
@@ -53,6 +56,8 @@ class Incoming:
     respond: Respond
     scope: trio.CancelScope = field(factory=trio.CancelScope)
     is_open: bool = True
+    # That of its response, if anyone cares whether that arrives.
+    receipt: Receipt | None = None
     # Called if it ends with no response, as when it is cancelled.
     on_unanswered: Callable[[], None] | None = None
 
@@ -85,6 +90,7 @@ class Peer:
         self._pending: dict[int, Request] = {}
         self._given_up: dict[object, Callable[[Json | Exception], None]] = {}
         self._serving: dict[RequestId, Incoming] = {}
+        self._answered: dict[RequestId, Receipt] = {}
         self._arrivals: deque[Incoming] = deque()
         self._served = trio.lowlevel.ParkingLot()
 
@@ -185,8 +191,11 @@ class Peer:
                 self._handler.on_notification(method, params, cause)
             except Exception:  # This is the reader's task, on which every other request depends.
                 logger.exception("Failed to take in %r", method)
-        elif is_id(params.get("requestId")) and params["requestId"] in self._serving:
-            self._serving[params["requestId"]].scope.cancel()
+        elif is_id(params.get("requestId")):
+            if incoming := self._serving.get(params["requestId"]):
+                incoming.scope.cancel()
+            elif receipt := self._answered.pop(params["requestId"], None):
+                receipt.retract()
 
     def _on_response(self, message: Json) -> None:
         request = self.pending(message["id"])
@@ -210,6 +219,7 @@ class Peer:
             error = RpcError(INVALID_PARAMS, "Invalid params: they must be an object")
             incoming.respond(error_response(incoming.id, error))
         else:
+            self._answered.pop(incoming.id, None)
             self._serving[incoming.id] = incoming
             self._arrivals.append(incoming)
             self._nursery.start_soon(self._serve_next)
@@ -231,6 +241,10 @@ class Peer:
             incoming.is_open = False
             if incoming.on_unanswered and (response is None or incoming.scope.cancel_called):
                 incoming.on_unanswered()
+            elif incoming.receipt is not None:
+                self._answered[incoming.id] = incoming.receipt
+                if len(self._answered) > _MAX_ANSWERED:
+                    del self._answered[next(iter(self._answered))]
             is_awaited = self.close_reason is not None or not incoming.scope.cancel_called
             if self.cut_off is not None and is_awaited:
                 incoming.respond(response or error_response(incoming.id, self.cut_off))

@@ -73,11 +73,16 @@ class Repeats:
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
         key = _key_of(call) if "_meta" in call.params and call.method == TOOLS_CALL else None
         if key is None and not call.plan.is_write:
-            return proceed(call)
+            may_overtake = call.caller.session_id in self._ledger.sessions_in_line
+            return self._follow_writes(call, proceed) if may_overtake else proceed(call)
         call.record.is_write = call.plan.is_write
         if key is None and (call.caller.is_gateway or not call.plan.checks_repeats):
             return self._record_only(call, proceed)
         return self._guard(call, key, proceed)
+
+    async def _follow_writes(self, call: Call, proceed: Proceed) -> Outcome:
+        await self._ledger.wait_behind(call.caller.session_id)
+        return await proceed(call)
 
     def replay_task(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
         if call.plan.is_async and "_meta" in call.params and (key := _key_of(call)):
@@ -106,7 +111,7 @@ class Repeats:
         if (write := self._held.get(call.record)) is not None:
             write.mark_sent()
         try:
-            await self._ledger.wait_stored(may_fail=False)
+            await self._ledger.wait_stored(call.caller.session_id, may_fail=False)
         except StoreError as error:
             raise _unrecordable(error) from None
         return await proceed(call)
@@ -118,7 +123,7 @@ class Repeats:
             self._ledger.keep(record)
             if not record.is_held:
                 try:
-                    await self._ledger.wait_stored(may_fail=True)
+                    await self._ledger.wait_stored(call.caller.session_id, may_fail=True)
                 except StoreError as error:
                     self._note_gap(call, error)
             return await proceed(call)
@@ -132,7 +137,7 @@ class Repeats:
         entry = entry_for(call, key, self._store.lease.id)
         write = Write(self._ledger, entry, record, receipt, redactor)
         try:
-            earlier = await self._look_back(call, write, receipt)
+            earlier = await self._look_back(call, write)
             if earlier is not None and not call.is_current:
                 await self._recheck(call)
         except BaseException:
@@ -142,7 +147,7 @@ class Repeats:
             outcome = await self._run(call if key is None else _keyless(call), write, proceed)
             if key is not None:  # Whoever has the answer can rely on its replay.
                 with suppress(StoreError):
-                    await self._ledger.wait_stored(may_fail=True)
+                    await self._ledger.wait_stored(caller.session_id, may_fail=True)
                 self._ledger.keep(record)
         elif key is None:
             write.stand_in(earlier)
@@ -171,9 +176,9 @@ class Repeats:
             write.end(outcome)
             self._ledger.keep(record)
 
-    async def _look_back(self, call: Call, write: Write, receipt: Receipt) -> Entry | None:
+    async def _look_back(self, call: Call, write: Write) -> Entry | None:
         """Return the write that this one repeats, once that has ended. With none, send it."""
-        own, record = write.entry, call.record
+        own, record, receipt = write.entry, call.record, write.receipt
         must_be_stored = own.has_key or call.plan.needs_approval
         # A legacy session stays with its gateway, so there it is known whether it was overtaken.
         is_modern = call.caller.protocol == eras.MODERN_VERSION
@@ -191,7 +196,7 @@ class Repeats:
             return None
         if verdict is not None:
             try:
-                if earlier := await self._settle(call, write, verdict, receipt):
+                if earlier := await self._settle(call, write, verdict):
                     return earlier
             except StoreError as error:
                 raise _unrecordable(error) from None
@@ -220,15 +225,13 @@ class Repeats:
             await _wait_while(lambda: any(it.is_leaving for it in ledger.parties_before(write)))
         record.is_held = call.plan.needs_approval
         claim = Claim(write.entry, self._journal.row_of(record), doubts, insists)
-        verdict = await ledger.claim(claim, may_fail=may_fail)
+        verdict = await ledger.claim(claim, call.caller.session_id, may_fail=may_fail)
         record.is_held |= verdict is not None  # It is not sent without another claim.
         return verdict
 
-    async def _settle(
-        self, call: Call, write: Write, verdict: Verdict, receipt: Receipt
-    ) -> Entry | None:
+    async def _settle(self, call: Call, write: Write, verdict: Verdict) -> Entry | None:
         """Wait until it is known whether the equal writes that it has met are what it repeats."""
-        own, pauses = write.entry, _pauses()
+        own, receipt, pauses = write.entry, write.receipt, _pauses()
         insist_at = trio.current_time() + _VOUCH_SECONDS
         while verdict is not None:
             if not isinstance(verdict, Entry):
@@ -238,7 +241,7 @@ class Repeats:
                 verdict = await self._claim(call, write, verdict, insists=insists)
             elif verdict.digest != own.digest:
                 raise _another_call(verdict)
-            elif earlier := await self._wait_for(call, write, verdict, receipt):
+            elif earlier := await self._wait_for(call, write, verdict):
                 return earlier
             else:
                 write.entry = own
@@ -246,9 +249,7 @@ class Repeats:
                 verdict = await self._claim(call, write)
         return None
 
-    async def _wait_for(
-        self, call: Call, write: Write, earlier: Entry, receipt: Receipt
-    ) -> Entry | None:
+    async def _wait_for(self, call: Call, write: Write, earlier: Entry) -> Entry | None:
         """Wait for its end, for as long as this call may last. `None` says that it was not sent."""
         write.entry = earlier
         call.note("repeat", f"of request {earlier.request_id}")
@@ -265,7 +266,7 @@ class Repeats:
                         break
                 if found.stage == "held":  # A wait for a person counts against no timeout.
                     deadline = trio.current_time() + call.plan.timeout
-                if receipt.is_lost or trio.current_time() > deadline:
+                if write.receipt.is_lost or trio.current_time() > deadline:
                     break
                 await trio.sleep(pause)
         return found

@@ -169,7 +169,7 @@ def advance(db: Connection, entry: Entry) -> None:
 
 
 def restore(db: Connection, entry: Entry) -> None:
-    """Enter one whose claim has failed, and so may or may not have been entered."""
+    """Enter one whose row may be missing, since its claim has failed or it was dropped too soon."""
     db.insert("writes", [asdict(entry)])
     advance(db, entry)
 

@@ -102,6 +102,22 @@ class ApprovalDenied(CallError):
     code = "approval_denied"
 
 
+class Denied(CallError):
+    """A rule on its arguments has refused the call. It was not sent."""
+
+    code = "denied"
+
+
+class RateLimited(CallError):
+    """The agent has made as many calls as it may. One more can be made in `retry_after` seconds."""
+
+    code = "rate_limited"
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class BrokenCircuit(CallError):
     """The tool has failed to answer so often that it is being left alone for a while."""
 

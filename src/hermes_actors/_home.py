@@ -9,6 +9,7 @@ from ._errors import ConfigError
 from ._text import NotText, decode_text
 
 OWNER_TOKEN_FILE = "owner-token"
+NOTIFY_SECRET_FILE = "notify-secret"
 STORE_VARIABLE = "HERMES_ACTORS_STORE"
 # From a link to the gateway that it starts. An argument would show the password to every user.
 LAST_STORE_VARIABLE = "_HERMES_ACTORS_LAST_STORE"
@@ -52,15 +53,18 @@ def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
 
 
 def owner_token(home: Path) -> str:
-    """Read the owner's token, which is made at first use."""
+    return secret_in(home / OWNER_TOKEN_FILE)
+
+
+def secret_in(path: Path) -> str:
+    """Read a random secret, which is made at first use."""
     import secrets  # These take 5 MB, which a `connect` link does without.
     import tempfile
 
-    path = home / OWNER_TOKEN_FILE
     try:
         if not path.exists():
             # Linked into place whole, so that gateways that start together agree on one.
-            with tempfile.NamedTemporaryFile("w", dir=make_private_folder(home)) as draft:
+            with tempfile.NamedTemporaryFile("w", dir=make_private_folder(path.parent)) as draft:
                 print(secrets.token_urlsafe(32), file=draft, flush=True)
                 with suppress(FileExistsError):
                     os.link(draft.name, path)

@@ -3,9 +3,74 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TypeVar
+from typing import Self, TypeVar
+
+from ._errors import Overloaded
 
 T = TypeVar("T")
+
+
+def has_room(limit: int, total: int, held: int, more: int = 1, *, is_owner: bool) -> bool:
+    """Whether one who has `held` of the `total` may take `more`.
+
+    Three quarters are there for whoever comes first. Beyond that, each may have a fifth of what the
+    others have left, or one thing. The owner may have all, and a sixteenth even if it is all taken.
+    """
+    total, held = total + more, held + more
+    if is_owner:
+        return total <= limit or held <= max(more, limit // 16)
+    return 4 * total <= 3 * limit or (
+        total <= limit and (held == more or 4 * held <= limit - total)
+    )
+
+
+class Share:
+    """How much of one limit each agent holds. `refuse` takes an agent, and returns its error."""
+
+    def __init__(
+        self, limit: Callable[[], int], refuse: Callable[[str], Overloaded], owner: str
+    ) -> None:
+        self.limit, self.refuse = limit, refuse
+        self.total = 0
+        self.held: dict[str, int] = {}
+        self._owner = owner
+
+    def has_room(self, agent: str, more: int = 1) -> bool:
+        held, is_owner = self.held.get(agent, 0), agent == self._owner
+        return has_room(self.limit(), self.total, held, more, is_owner=is_owner)
+
+    def hold(self, agent: str, amount: int = 1) -> "Holding":
+        """Enter the result at once. Raises `Overloaded`."""
+        (holding := Holding(self, agent)).grow(amount)
+        return holding
+
+
+class Holding:
+    """What one call, connection or queue has of its agent's share, until its `with` block ends."""
+
+    __slots__ = ("agent", "amount", "share")
+
+    def __init__(self, share: Share, agent: str) -> None:
+        self.share, self.agent, self.amount = share, agent, 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.add(-self.amount)
+
+    def grow(self, more: int) -> None:
+        if more and not self.share.has_room(self.agent, more):
+            raise self.share.refuse(self.agent)
+        self.add(more)
+
+    def add(self, more: int) -> None:
+        """For what is there already, and so cannot be refused."""
+        share = self.share
+        self.amount += more
+        share.total += more
+        if held := share.held.pop(self.agent, 0) + more:
+            share.held[self.agent] = held
 
 
 def fair_share(wants: Iterable[float], budget: float) -> float:

@@ -27,7 +27,7 @@ def test_settings_agents_and_policies_are_read(loader):
     assert config.agents == {"analyst": analyst}
     assert analyst.token in config.secrets
     policy = Policy(timeout_ms=50, retry=Retry(max_retries=2), approval="required")
-    assert config.policies == (PolicyRule(match=("*",), policy=policy),)
+    assert config.policies == (PolicyRule(match=("*",), policy=policy, name="policies[0] (*)"),)
 
 
 @pytest.mark.parametrize(

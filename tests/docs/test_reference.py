@@ -9,13 +9,13 @@ import yaml
 
 from hermes_actors import load_config, open_gateway
 from hermes_actors._config import models, secrets_command
-from hermes_actors._config.entries import apis, tools
+from hermes_actors._config.entries import apis, rules, tools
 from hermes_actors._config.hosts import dialects, sections
 from tests.docs.manual import ROOT, spans, tables
 
 TABLES = tables("docs/reference.md")
 # Nested in the model of a server, but documented apart or written in a form of their own.
-OPAQUE = {"policy", "oauth", "isolation", "client_cert", "roots"}
+OPAQUE = {"policy", "oauth", "isolation", "client_cert", "roots", "rate"}
 INHERITED = "as for a server"
 DEPENDS = {("Isolation", "type"), ("`local`", "isolation"), ("`local`", "image")}
 
@@ -73,6 +73,8 @@ EXPECTED = {
     "Gateway": accepted(without(sections._GATEWAY_KEYS, "secrets"), models.Settings) | SECRETS,
     "Servers": SERVER,
     "Agents": keys_of(models.Agent),
+    "Sign-in": keys_of(models.Auth),
+    "Alerts": keys_of(models.Notify),
     "OAuth": keys_of(models.OAuth) | {"cimd": Key(True), "enabled": Key(True)},
     "Isolation": keys_of(models.Isolation),
     "Other sources": accepted(without(tools._COMMON_KEYS, *POLICY), models.OwnEntry)
@@ -118,7 +120,7 @@ def test_a_table_has_the_loaders_keys_defaults_and_choices(heading):
 async def test_the_policy_table_has_the_models_keys_and_the_defaults_that_calls_get():
     """Their defaults are not in the model, so the test compares what a tool comes to."""
     rows, expected = rows_of("Policy keys"), keys_of(models.Policy)
-    assert rows.keys() == {"match", *expected}
+    assert rows.keys() == {*rules.RULE_KEYS, *expected}
     rule = {"match": "spelt_out"}
     for name, (default, about) in rows.items():
         assert set(expected.get(name, Key()).choices) <= set(spans(default + about)), name

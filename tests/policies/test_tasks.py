@@ -14,7 +14,7 @@ SETTINGS = {
     "policies": [{"match": ["*.write", "*.sleep", "*.shaped", "*.fail"], "mode": "async"}],
     "agents": {"a": {"allow": ["one.*"]}, "b": {"allow": ["one.echo"]}},
     "default_timeout_ms": 5000,
-    "limits": {"max_tasks": 2},
+    "limits": {"max_tasks": 3},
 }
 
 

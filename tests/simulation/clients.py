@@ -117,7 +117,7 @@ class Client:
                 break
             if pause := self._world.dice.choice([0, 0, 0.001, 0.2]):
                 await trio.sleep(pause)
-        wish.ended_at = trio.current_time()
+        wish.ended_at, self._stays = trio.current_time(), False
 
     async def _try(self, wish, *, may_hang_up):
         world = self._world
@@ -165,9 +165,10 @@ class Client:
     async def _conversation(self):
         """A legacy session on HTTP stays with its gateway for as long as that lives.
 
-        So does a stream whose cancellation has crossed an answer, since no other gateway sees that.
+        So does a stream whose cancellation has crossed an answer, until its wish is met, since
+        another gateway learns of that only when it has been stored.
         """
-        stays, self._stays = self._stays or self._front == "legacy", False
+        stays = self._stays or self._front == "legacy"
         if stays and self._session and self._session[0].is_up:
             return self._session
         gateway = await self._world.some_gateway()

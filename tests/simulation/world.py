@@ -51,7 +51,7 @@ ODDS = {
     "denial": 0.2,
 }
 
-_BYSTANDERS = ("reaper", "validator", "listings", "tasks", "progress", "pins")
+_BYSTANDERS = ("reaper", "validator", "listings", "tasks", "progress", "pins", "roster", "alerts")
 
 current_world = ContextVar("world")
 current_gateway = ContextVar("gateway")

@@ -13,6 +13,7 @@ from .._config.models import Place
 from .._errors import CallError
 from .._gateway.core import Core
 from .._gateway.reloading import Reloader
+from .._platform.memory import memory_of
 from .._protocol.codec import Json
 from .._protocol.content import error_result
 from .._protocol.eras import IDEMPOTENCY_KEY, unwrap_result
@@ -55,6 +56,10 @@ async def answer_owner(core: Core, reloader: Reloader | None, method: str, param
                     await credentials.look()
                 await registry.wait_until(lambda: params["source"] not in registry.expected)
             return {}
+        case "agents":
+            await core.roster.look()
+            await core.roster.store_uses()
+            return {}
         case "reload" if reloader is not None:
             return {"changes": [asdict(change) for change in await reloader.reload()]}
         case "flush":
@@ -91,7 +96,8 @@ def describe_tree(core: Core, *, is_stored: bool = False) -> Json:
 
     def describe(actor: ActorStatistics) -> Json:
         return asdict(actor, recurse=False) | {
-            "pid": pids.get(actor.path),
+            "pid": (pid := pids.get(actor.path)),
+            "memory_bytes": pid and memory_of(pid),
             "serves": serves.get(actor.path),
             "last_error": actor.last_error and core.redactor.text(actor.last_error),
             "children": [describe(child) for child in actor.children],

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Protocol
 
 import trio
-from attrs import evolve
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -201,13 +200,11 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
 
     def of_tool(self, tool: Tool, agent: Agent) -> "Call":
         """Return it as a call of `tool` by `agent`, with the policy that follows from the two."""
-        plan = tool.plan
-        if agent.ask and tool.identity.is_restricted_by(agent.ask):
-            plan = evolve(plan, needs_approval=True)
+        plan = tool.plan_of(agent)
         if self.method == TOOLS_CALL:
             return replace(self, found=tool, plan=plan, params={**self.params, "name": tool.name})
-        needs_approval = self.method in READS and plan.needs_approval
-        return replace(self, found=tool, plan=relay_plan(tool.entry, needs_approval=needs_approval))
+        reader = plan if self.method in READS else None
+        return replace(self, found=tool, plan=relay_plan(tool.entry, reader))
 
     def note(self, kind: str, detail: str) -> None:
         self.record.note(kind, detail)

@@ -7,6 +7,7 @@ from typing import Protocol, cast
 from attrs import define, frozen
 
 from .._catalog.catalog import Registration
+from .._config.models import Agent
 from .._in_flight import InFlight
 from .call import Call
 from .outcome import Outcome
@@ -75,6 +76,8 @@ class Destination(Protocol):
         """Wait until the call can be sent at once, or it is clear that it cannot be."""
 
     def status(self) -> SourceStatus: ...
+
+    def given_keys(self, agent: Agent) -> frozenset[str]: ...
 
 
 def destination_of(registration: Registration) -> Destination:

@@ -1,4 +1,4 @@
-"""The actor that stores what must be on record before a write is sent, and what follows from it.
+"""The actor that stores what must be on record before a call is sent, and what follows from it.
 
 All that has gathered while one transaction ran goes into the next, so concurrent calls share the
 cost. Changes keep their order, and those that fail are tried again.
@@ -18,7 +18,8 @@ from .._observe.journal import Journal
 from .._observe.records import Record
 from .._store.engines.connection import Connection, Row, StoreError
 from .._store.store import Store
-from .._store.tables import calls, writes
+from .._store.tables import calls, rates, writes
+from .._store.tables.rates import Take
 from .._store.tables.writes import Claim, Entry, Verdict
 from ..actors import Context
 
@@ -64,6 +65,7 @@ class _Batch:
         # Each with its size.
         self.changes: list[tuple[Change, int]] = []
         self.claims: dict[Claim, Verdict] = {}
+        self.takes: dict[Take, None] = {}
         self.failure: str | None = "the gateway has stopped storing writes"
         self.is_awaited = False
         self.is_over = trio.Event()
@@ -73,7 +75,7 @@ class _Batch:
 
 
 class Ledger:
-    """The way to the table of writes."""
+    """The way to the tables of writes and of rates."""
 
     def __init__(self, store: Store, journal: Journal) -> None:
         # The writes that were sent though their record could not be stored first.
@@ -133,6 +135,14 @@ class Ledger:
             return batch.claims[claim]
         finally:
             del batch.claims[claim]
+
+    async def count(self, take: Take, session: str, *, may_fail: bool) -> None:
+        """Raises `StoreError`. A call for which this fails may still have been counted."""
+        (batch := self._batch).takes[take] = None
+        try:
+            await self.wait_stored(session, may_fail=may_fail)
+        finally:
+            del batch.takes[take]
 
     async def wait_stored(self, session: str, *, may_fail: bool) -> None:
         """Wait for what has been asked so far. One that `may_fail` waits little for a bad store.
@@ -205,7 +215,7 @@ class Ledger:
             rows = {record: self._journal.row_of(record) for record in batch.records}
             claims, gateway = list(batch.claims), self._store.lease.id
             changes, written = [it for it, _ in batch.changes], {*batch.written} - {*batch.drops}
-            work = batch.drops, written, changes, list(rows.values()), claims
+            work = batch.drops, written, changes, list(rows.values()), claims, list(batch.takes)
             verdicts = await self._store.ledger.run(_write, gateway, *work)
         except StoreError as error:
             batch.failure = str(error)
@@ -274,6 +284,7 @@ def _write(
     changes: list[Change],
     records: list[Row],
     claims: list[Claim],
+    takes: list[Take],
 ) -> list[Verdict]:
     with db.transaction("writes"):
         if drops:
@@ -282,6 +293,8 @@ def _write(
             writes.note_written(db, written)
         for change in changes:
             change(db)
+        if takes:
+            rates.count(db, takes)
         verdicts = writes.judge(db, gateway, claims) if claims else []
         new = [it.record for it, verdict in zip(claims, verdicts, strict=True) if verdict is None]
         if records or new:

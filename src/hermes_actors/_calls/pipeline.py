@@ -15,6 +15,7 @@ from .._store.store import Store
 from .call import TOOLS_CALL, Call, Caller, Clock, Proceed, Step
 from .ledger import Ledger
 from .outcome import Outcome, reply_of
+from .shares import Shares
 from .steps.admission import Admission
 from .steps.approval import Approvals, Approver
 from .steps.apps import Apps, names_for_pages
@@ -28,6 +29,8 @@ from .steps.progress import Progress
 from .steps.recording import Recording
 from .steps.repeats import Repeats
 from .steps.rights import Rights
+from .steps.rules import Rules, ruled_on
+from .steps.secrecy import hide_given_keys
 from .steps.tasks import HandOver
 from .steps.validation import Validation
 from .tasks import Tasks
@@ -52,7 +55,8 @@ class Pipeline:
     ) -> None:
         self.live, self.journal = live, (journal := Journal(store, live, redactor, sweeper))
         self.recording = Recording(live, journal, redactor)
-        self.admission = Admission(live)
+        self.shares = Shares(live)
+        self.admission = Admission(live, self.shares)
         self.pins = Pins(store, registry, redactor)
         self.apps = Apps()
         self.rights = Rights(self.pins, self.apps)
@@ -71,15 +75,18 @@ class Pipeline:
         registry.on_offer.append(self.breakers.forget_absent)
         registry.on_offer.append(lambda _: self.concurrency.refresh())
 
+        hand_over = HandOver(self.tasks, self.shares, None if is_brief else self.recording)
         steps: list[Step] = [
             self.recording,  # Redacts an error, and writes down what happened.
-            self.admission,  # Bounds the calls in flight, and ends those of a removed agent.
+            self.admission,  # Keeps an agent to its share, and ends the calls of one that goes.
             Discovery(self.rights, self.recording),  # Answers a search, and unwraps `call_tool`.
             self.rights,  # Finds the tool, if the agent may use it and its pin holds.
             self.apps,  # Notes whose App is open, since a page calls tools by their own names.
             self.validation,  # Checks the arguments against the tool's schema.
+            Rules(self.ledger),  # Holds them against the rules, and counts the call toward rates.
             self.repeats.replay_task,  # Gives a key its first task again.
-            HandOver(self.tasks, None if is_brief else self.recording),  # Makes it a task.
+            hand_over,  # Makes it a task.
+            hide_given_keys,  # Keeps a source's credentials out of what it returns to an agent.
             self.progress,  # Tells the caller what it waits for.
             self.repeats,  # Stores a write's record, and answers one that only repeats another.
             self.approvals,  # Holds the call until a person decides.
@@ -133,9 +140,9 @@ class Pipeline:
         return listed
 
     async def _confirm(self, call: Call) -> Call:
-        """Check rights, pins and approval again if any of them may have changed during a wait."""
+        """Check rights, pins, rules and approval again, if they may have changed during a wait."""
         while not call.is_current:
-            call = await self.approvals.obtain(await self.rights.check(call))
+            call = await self.approvals.obtain(ruled_on(await self.rights.check(call)))
         return call
 
 

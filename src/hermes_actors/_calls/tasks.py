@@ -18,6 +18,7 @@ from .._protocol.content import error_result, tool_error
 from .._protocol.eras import unwrap_result
 from .._protocol.jsonrpc import read_error
 from .._protocol.requests import Request
+from .._shares import has_room
 from .._store.engines.connection import StoreError
 from .._store.store import Store
 from .._store.tables import tasks as table
@@ -108,9 +109,10 @@ class Tasks:
     def __len__(self) -> int:
         return sum(job.is_published for job in self._running())
 
-    @property
-    def is_full(self) -> bool:
-        return len(self._jobs) >= self._live.config.settings.limits.max_tasks
+    def has_room_for(self, agent: str) -> bool:
+        held = sum(job.task.agent == agent for job in self._jobs.values())
+        limit = self._live.config.settings.limits.max_tasks
+        return has_room(limit, len(self._jobs), held, is_owner=agent == OWNER.name)
 
     async def run(self, ctx: Context[Never]) -> None:
         try:
@@ -215,7 +217,7 @@ class Tasks:
 
     def dismiss_removed_agents(self) -> None:
         for job in self._running():
-            if job.task.agent not in (OWNER.name, *self._live.config.agents):
+            if self._live.find(job.task.agent) is None:
                 job.scope.cancel()
 
     def _running(self) -> list[Job]:

@@ -11,7 +11,7 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -217,6 +217,12 @@ class Catalog:
         for source in self.sources.values():
             source.on_needed()
 
+    async def look_for_logins(self) -> None:
+        """A login that another replica has just finished makes its server's list expected."""
+        for source in list(self.sources.values()):
+            if source.look_for_login is not None and not source.has_listed:
+                await source.look_for_login()
+
     def tools(self) -> Sequence[Tool]:
         return self._indexed()[0]
 
@@ -309,6 +315,7 @@ class Registration:
         self.is_being_checked = False
         # Called when a client needs its list.
         self.on_needed: Callable[[], None] = lambda: None
+        self.look_for_login: Callable[[], Awaitable[None]] | None = None
         # The gateways behind it, if it is one.
         self.gateways: frozenset[str] = frozenset()
         self._registry = registry
@@ -357,6 +364,13 @@ class Registration:
             listener(self)
         if has_changed or is_news:
             self.announce(ListChanged(self.name, "tools", is_arrival))
+
+    def await_login(self, offer: Offer, look: Callable[[], Awaitable[None]]) -> None:
+        """Offer this for as long as it has never listed."""
+        if not (self.has_listed or self.is_removed or self.offer.tools):
+            self.offer, self.look_for_login = offer, look
+            self._refresh()
+            self.announce(ListChanged(self.name, "tools", is_arrival=True))
 
     def note_gateways(self, gateways: frozenset[str]) -> None:
         """A gateway in front of this one learns of them from our list of tools."""

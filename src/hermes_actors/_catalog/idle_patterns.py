@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from attrs import frozen
 
 from .._addresses import source_name
-from .._config.models import Config, Policy
+from .._config.live import LiveConfig
+from .._config.models import OWNER, Policy
 from .catalog import Catalog
 from .names import Identity, without_source
 from .policies import WAIVERS
@@ -21,13 +22,15 @@ class IdlePattern:
     pattern: str
     # It was meant to deny, hold or leave out something, and that something is not guarded.
     is_a_gap: bool
+    kind: str = "tool"
 
     def __str__(self) -> str:
-        return f"{self.place}: the pattern {self.pattern!r} covers no tool"
+        return f"{self.place}: the pattern {self.pattern!r} covers no {self.kind}"
 
 
-def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
+def idle_patterns(live: LiveConfig, catalog: Catalog) -> Iterator[IdlePattern]:
     """A pattern that names a source which has not listed its tools is given the benefit."""
+    config, members = live.config, live.roster.members
     named = [*catalog.sources, *catalog.registry.providers, *config.refused, *config.disabled]
     # Servers that have no instance in this catalog may have any tool.
     named += [entry.name for entry in config.servers if source_name(entry.name) not in named]
@@ -49,11 +52,28 @@ def idle_patterns(config: Config, catalog: Catalog) -> Iterator[IdlePattern]:
                 yield IdlePattern(place, pattern, is_certain and reach is Identity.is_restricted_by)
 
     for rule in config.policies:
-        yield from idle("policies", rule.match, _reach_of(rule.policy))
-    for name, agent in config.agents.items():
-        yield from idle(f"agents.{name}.allow", agent.allow or (), Identity.is_granted_by)
-        yield from idle(f"agents.{name}.deny", agent.deny, Identity.is_restricted_by)
-        yield from idle(f"agents.{name}.ask", agent.ask, Identity.is_restricted_by)
+        reach = Identity.is_restricted_by if rule.arguments or rule.rate else _reach_of(rule.policy)
+        yield from idle("policies", rule.match, reach)
+        for name in rule.agents:
+            if name not in (
+                OWNER.name,
+                *config.agents,
+                *config.locked_out,
+                *config.roles,
+                *members,
+            ):
+                may_yet_come = config.auth is not None and "@" in name
+                is_a_gap = reach is Identity.is_restricted_by and not may_yet_come
+                yield IdlePattern("policies", name, is_a_gap, "agent or role")
+    rights = {f"agents.{name}": it for name, it in config.agents.items()}
+    for place, agent in (
+        rights | {f"roles.{k}": v.rights for k, v in config.roles.items()}
+    ).items():
+        approves = () if isinstance(agent.can_approve, bool) else agent.can_approve
+        yield from idle(f"{place}.allow", agent.allow or (), Identity.is_granted_by)
+        yield from idle(f"{place}.can_approve", approves, Identity.is_granted_by)
+        yield from idle(f"{place}.deny", agent.deny, Identity.is_restricted_by)
+        yield from idle(f"{place}.ask", agent.ask, Identity.is_restricted_by)
     for name, source in catalog.sources.items():
         for pattern in source.offer.idle_excludes:
             # Entries that share a plugin's file exclude each other's names without being told to.

@@ -18,6 +18,9 @@ from .._addresses import source_name
 from .._config.models import Naming
 from .patterns import covers, covers_loosely, fold
 
+# The one tool of a server that lists nothing until its agent has logged in.
+LOG_IN = "log_in"
+
 _MAX_LENGTH = 64  # what model APIs accept
 _SHORTENED_STEM = 55  # Hermes's rule: this much, "_" and 8 hex digits
 _HASH_DIGITS = 20  # too many for a server to search for a collision
@@ -87,6 +90,10 @@ class Identity:
     natural: str = ""
     listed: str = ""
     rank: Rank = field(default=Rank.SERVER, converter=Rank)
+
+    @property
+    def is_login(self) -> bool:
+        return self.rank is Rank.UTILITY and self.name == LOG_IN
 
     def is_restricted_by(self, patterns: Sequence[str]) -> bool:
         return covers_loosely(patterns, *self._spellings) or any(

@@ -2,10 +2,12 @@
 
 from attrs import asdict
 
+from .._addresses import source_name
 from .._config.models import Agent
 from .._protocol.codec import Json
 from .catalog import Catalog
-from .names import Identity
+from .names import Identity, without_source
+from .patterns import covers
 from .tools import EXPOSURE_REASONS, Tool
 
 _READERS = {"resources": "read_resource", "prompts": "get_prompt"}
@@ -33,6 +35,14 @@ def may_judge(agent: Agent, subject: Json) -> bool:
     if not subject or (agent.profile == "harness" and subject["exposure"] in EXPOSURE_REASONS):
         return False
     return may_use(agent, Identity(**subject["identity"]))
+
+
+def may_approve(agent: Agent, subject: Json) -> bool:
+    if isinstance(agent.can_approve, bool):
+        return agent.can_approve
+    return "identity" in subject and Identity(**subject["identity"]).is_granted_by(
+        agent.can_approve
+    )
 
 
 def may_use_source(agent: Agent, source: str, catalog: Catalog) -> bool:
@@ -69,5 +79,13 @@ def _why_not(agent: Agent, identity: Identity) -> str | None:
     if agent.deny and identity.is_restricted_by(agent.deny):
         return "its `deny` covers it"
     if agent.allow is not None and not identity.is_granted_by(agent.allow):
+        if identity.is_login and any(_may_reach(it, identity.entry) for it in agent.allow):
+            return None
         return "its `allow` does not cover it"
     return None
+
+
+def _may_reach(pattern: str, entry: str) -> bool:
+    """Whether it could cover a tool of this source, whose tools are not known yet."""
+    names_it = len(without_source(entry, [pattern])) > 1
+    return names_it or covers([pattern.partition(".")[0]], source_name(entry))

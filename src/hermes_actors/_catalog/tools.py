@@ -5,7 +5,7 @@ from functools import cached_property
 
 from attrs import field, frozen
 
-from .._config.models import Config, Entry
+from .._config.models import Agent, Config, Entry
 from .._protocol import apps
 from .._protocol.codec import Json, encode
 from .definitions import OfferedTool
@@ -59,6 +59,7 @@ class Tool:
     definition: Json
     # Its App's page, as its server names that.
     page: str | None = None
+    _plans: dict[str, tuple[Agent, Plan]] = field(factory=dict, init=False, repr=False)
 
     @property
     def key(self) -> str:
@@ -68,6 +69,13 @@ class Tool:
     @cached_property
     def plan(self) -> Plan:
         return plan_for(self.offered, self.identity, self.entry, self.config)
+
+    def plan_of(self, agent: Agent) -> Plan:
+        known = self._plans.get(agent.name)
+        if known is None or known[0] is not agent:
+            plan = plan_for(self.offered, self.identity, self.entry, self.config, agent)
+            self._plans[agent.name] = known = agent, plan
+        return known[1]
 
     @property
     def is_for_models(self) -> bool:

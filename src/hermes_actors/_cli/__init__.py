@@ -68,6 +68,12 @@ _COMMANDS = {
     "approve": ("approvals.approve", "Let a held call go ahead."),
     "deny": ("approvals.deny", "Refuse a held call."),
     "pins": ("pins.review_pins", "Show the tools whose definitions have changed."),
+    "agents list": ("agents.list_agents", "List the agents and people, with their tokens."),
+    "agents add": ("agents.add", "Give an agent a token, and print that."),
+    "agents rotate": ("agents.rotate", "Print a new token for an agent, and let its old ones end."),
+    "agents revoke": ("agents.revoke", "End an agent's or a person's tokens, for good."),
+    "agents suspend": ("agents.suspend", "Shut an agent or a person out, and end what they run."),
+    "agents resume": ("agents.resume", "Let one that was suspended in again."),
     "config schema": ("config.schema", "Print the file's JSON Schema, for editors."),
     "config push": ("config.push", "Check a file, and make it the replicas' configuration."),
     "config history": (
@@ -96,6 +102,7 @@ _HERMES_SPELLINGS = {
 }
 _COMMANDS |= {theirs: _COMMANDS[ours] for theirs, ours in _HERMES_SPELLINGS.items()}
 _GROUPS = {
+    "agents": "Tokens and suspensions.",
     "config": "The file's schema; the replicas' versions.",
     "store": "Move to a store that replicas share.",
     "gateway": "Hermes's spellings: start, list-tools, reload.",

@@ -17,7 +17,7 @@ from .._protocol.payloads import opened
 from .._store.leases import Leases
 from .._store.tables import approvals
 from .._store.tables.approvals import Decision, Pending, Verdict
-from .lookup import find_store, join_running_replica, load, open_database
+from .lookup import find_store, load_live, open_database
 from .options import AgentOption, ConfigOption, JsonOption, StoreOption
 from .output import parse_object, print_json, print_table, say, warn
 
@@ -71,6 +71,8 @@ def _print_waiting(config: Path | None, *, as_json: bool) -> None:
         wish = "wants to call" if question.kind == "call" else "is asked for input by"
         left = question.expires_at - time.time()
         say(f"{question.id}  {question.agent} {wish} {question.what}  ({left:.0f} s left)")
+        if question.rule:
+            say(f"    It is held since {question.rule}.")
         shown = spelled_out(json.dumps(question.details, indent=2, ensure_ascii=False))
         print(textwrap.indent(shown, "    "))
     if not waiting:
@@ -126,20 +128,24 @@ def _decide(
 def _as_record(question: Pending) -> Json:
     record = asdict(question, recurse=False)
     del record["subject"]
-    record["project"] = question.project
+    record["project"], record["rule"] = question.project, question.rule
     record["arguments" if question.kind == "call" else "request"] = record.pop("details")
     return record
 
 
 def _check_right(agent: str, question: Pending, config: Path | None) -> None:
-    from .._catalog.rights import may_judge
+    from .._catalog.rights import may_approve, may_judge
 
-    join_running_replica(config)
-    found = load(config).agents.get(agent)
-    if found is None:
-        raise ConfigError(f"No agent is named {agent!r} in the configuration.")
-    if not found.can_approve:
-        raise GatewayError(f"the agent {agent} may not decide: it lacks `can_approve`")
+    with load_live(config) as (live, _):
+        if (found := live.find(agent)) is None or agent == "owner":
+            raise ConfigError(live.why_not(agent))
+    if not may_approve(found, question.subject):
+        lack = (
+            "its `can_approve` does not cover this tool"
+            if found.can_approve
+            else "it lacks `can_approve`"
+        )
+        raise GatewayError(f"the agent {agent} may not decide: {lack}")
     if not may_judge(found, question.subject):
         raise GatewayError(f"the agent {agent} may not decide on a tool that it may not use")
 

@@ -14,8 +14,8 @@ from rich.live import Live
 from .._addresses import source_name
 from .._calls.destination import NEEDS_LOGIN, SourceStatus
 from .._catalog.idle_patterns import idle_patterns
-from .._config.models import Config, HttpTool, Server
-from .._errors import LAST_OUTPUT, ConfigError
+from .._config.models import Auth, Config, HttpTool, Server
+from .._errors import LAST_OUTPUT, ConfigError, GatewayError
 from .._gateway.core import Core, open_core
 from .._home import find_home
 from .._observe.redaction import Redactor
@@ -83,6 +83,8 @@ def check(
     join_running_replica(path)
     config = _eager(load(path).here(), names or [])
     rows = [*try_sources(config, with_rules=not names), *_try_home(), *_try_store(config)]
+    if config.auth is not None and not names:
+        rows.append(trio.run(_try_sign_in, config.auth))
     if any(row.state == NEEDS_LOGIN for row in rows):
         rows = trio.run(_foresee_logins, config, rows)
     if error := describe_misplaced(config):
@@ -129,6 +131,16 @@ async def _foresee_logins(config: Config, rows: list[Row]) -> list[Row]:
             if row.state == NEEDS_LOGIN:
                 nursery.start_soon(foresee, index, servers[row.name])
     return rows
+
+
+async def _try_sign_in(auth: Auth) -> Row:
+    from .._fronts.web.issuer import Issuer  # Few configurations need its libraries.
+
+    try:
+        error = None if (await Issuer.read(auth)).published else f"{auth.issuer} publishes no key"
+    except GatewayError as failure:
+        error = str(failure)
+    return Row(name="(sign-in)", state="failed" if error else "ok", error=error)
 
 
 def _try_home() -> Iterator[Row]:
@@ -185,7 +197,7 @@ async def _try_all(config: Config, redactor: Redactor, with_rules: bool) -> list
                 if out.is_terminal:
                     live.update(make_table(_HEADINGS, map(_cells, rows.values())), refresh=True)
                 await trio.sleep(_REFRESH_SECONDS)
-        idle = list(idle_patterns(config, core.catalog)) if with_rules else []
+        idle = list(idle_patterns(core.live, core.catalog)) if with_rules else []
     for pattern in (it for it in idle if not it.is_a_gap):
         out.print(printable(f"warning: {pattern}"), soft_wrap=True)
     if gaps := "\n".join(str(it) for it in idle if it.is_a_gap):
@@ -199,6 +211,8 @@ def _row(core: Core, status: SourceStatus) -> Row:
     if error is not None:
         state = status.state if status.state in ("refused", NEEDS_LOGIN) else "failed"
         return Row(name=name, state=state, error=error, fix=_likely_fix(error))
+    if name in map(source_name, core.catalog.refused):  # It needs an agent's own values.
+        return Row(name=name, state="not tried")
     if status.state == "detached":
         return Row(name=name, state="detached")
     if status.state != "running" or not core.catalog.has_listed(name):

@@ -60,6 +60,8 @@ def _details(actor: Actor) -> Iterator[str]:
         yield f"for {actor['serves']}"
     if actor["pid"]:
         yield f"pid {actor['pid']}"
+    if actor.get("memory_bytes"):
+        yield f"{actor['memory_bytes'] / 2**20:,.0f} MB"
     if (actor["pid"] or not actor["children"]) and actor["uptime"] is not None:
         yield f"up {timedelta(seconds=int(actor['uptime']))}"
     if actor["restarts"]:

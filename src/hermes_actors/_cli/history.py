@@ -25,13 +25,20 @@ from .lookup import find_store, open_database
 from .output import warn
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_DURATION = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhdw])")
 # A spreadsheet takes these for a formula, or for a number and so drops digits.
 _NOT_TEXT = re.compile(r"\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\n]|[\d.]+([eE]\d+)?$")
 
 
+def duration(text: str) -> float:
+    if not (found := _DURATION.fullmatch("0s" if text == "0" else text.strip())):
+        raise typer.BadParameter("give a number with a unit, such as 30s, 90m, 2h or 7d")
+    return float(found[1]) * _UNITS[found[2]]
+
+
 def _moment(text: str) -> float:
-    if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
-        return time.time() - float(ago[1]) * _UNITS[ago[2]]
+    if _DURATION.fullmatch(text.strip()):
+        return time.time() - duration(text)
     try:
         return datetime.fromisoformat(text.strip()).timestamp()
     except (ValueError, OverflowError):

@@ -13,7 +13,9 @@ from attrs import evolve
 
 from .._addresses import source_name
 from .._config.entries.remote import names_this_machine
-from .._config.models import Config, OAuth, Server
+from .._config.live import LiveConfig
+from .._config.models import Agent, Config, OAuth, Server
+from .._config.personal import for_agent
 from .._errors import ConfigError, GatewayError, LoginFailed
 from .._home import find_home
 from .._observe.redaction import Redactor
@@ -28,10 +30,10 @@ from .._store.leases import Lease
 from .._store.logins import Login, LoginFiles, Logins
 from .._store.running import running_gateways
 from .._store.store import logins_in
-from .._store.tables import audit
+from .._store.tables import agents, audit
 from .control import request
 from .login_prompt import show_login
-from .lookup import find_store, join_running_replica, load, open_database
+from .lookup import find_store, join_running_replica, load, load_live, open_database
 from .options import ConfigOption, JsonOption, StoreOption
 from .output import print_json, say, warn
 from .stderr_log import logging_to_stderr
@@ -40,19 +42,23 @@ T = TypeVar("T")
 
 _RECONNECT_SECONDS = 5
 
+OwnLoginOption = Annotated[
+    str | None, typer.Option("--agent", metavar="NAME", help="This agent's own login.")
+]
+
 
 def login(
     name: str,
     adopting: Annotated[
         bool, typer.Option("--adopt", help="Take over Hermes's login. It may sign Hermes out.")
     ] = False,
+    agent: OwnLoginOption = None,
     path: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    join_running_replica(path)
-    config = load(path, sources_alone=True).here()
-    server = _find_server(config, name)
+    config, server = _own_server(path, name, agent) if agent else (_load(path), None)
+    server = server or _find_server(config, name)
     assert server.oauth is not None
     if not (adopting or server.oauth.flow != "browser" or has_terminal()):
         raise LoginFailed(
@@ -70,9 +76,10 @@ def login(
         return tokens.scopes if tokens else ()
 
     with _open_logins(config, path) as logins:
-        stored = logins.of(server.name, server.url or "")
+        stored = logins.of(server.name, server.url or "", server.login_holder)
         scopes = _on_account(config, server, stored, work, f"the login to {server.name} failed")
-    _audit(config, path, f"Logged in to {server.name}{', with the login of Hermes' * adopting}.")
+    told = f"Logged in to {server.name}{', with the login of Hermes' * adopting}."
+    _audit(config, path, told, agent)
     if as_json:
         print_json({"server": server.name, "adopted": adopting, "scopes": scopes})
     elif adopting:
@@ -82,15 +89,23 @@ def login(
 
 
 def logout(
-    name: str, path: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+    name: str,
+    agent: OwnLoginOption = None,
+    path: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    join_running_replica(path)
-    with _open_logins(config := load(path, sources_alone=True).here(), path) as logins:
-        server, outcomes, are_more = _log_out(config, logins, name)
+    config, server = _own_server(path, name, agent) if agent else (_load(path), None)
+    with _open_logins(config, path) as logins:
+        if server is None:
+            server, outcomes, are_more = _log_out(config, logins, name)
+        else:
+            own, are_more = logins.of(server.name, server.url or "", server.login_holder), False
+            outcomes = [_on_account(config, server, own, Account.log_out, "not logged out")]
     was_logged_in = any(had_login for had_login, _ in outcomes)
     failure = next((failure for _, failure in outcomes if failure), None)
     if was_logged_in:
-        _audit(config, path, f"Logged out of {server.name}.")
+        _audit(config, path, f"Logged out of {server.name}.", agent)
     if as_json:
         is_revoked = was_logged_in and failure is None
         print_json({"server": server.name, "forgotten": was_logged_in, "revoked": is_revoked})
@@ -106,10 +121,59 @@ def logout(
     say("\n".join(lines))
 
 
-def _audit(config: Config, path: Path | None, detail: str) -> None:
+def log_out_everywhere(live: LiveConfig, agent: str, path: Path | None) -> list[str]:
+    """End an agent's own logins, also at servers that are gone. Return a line for each."""
+    config, holder, lines = live.config, _holder(live, agent), []
+    with _open_logins(config, path) as logins:
+        servers = {}
+        for server in config.servers:
+            with suppress(ConfigError):
+                own = for_agent(server, holder)
+                servers[logins.of(own.name, own.url or "", holder.holder).key] = own
+        for stored in trio.run(logins.all_held_by, holder.holder):
+            name = stored.key.partition("-")[0]
+            server = servers.get(stored.key) or Server(
+                name=name, url="http://127.0.0.1", oauth=OAuth()
+            )
+            had_login, failure = _on_account(
+                config, server, stored, Account.log_out, "not logged out"
+            )
+            if had_login:
+                _audit(config, path, told := f"Logged out of {server.name}.", agent)
+                lines.append(f"{told} The login is not revoked: {failure}." if failure else told)
+    return lines
+
+
+def _load(path: Path | None) -> Config:
+    join_running_replica(path)
+    return load(path, sources_alone=True).here()
+
+
+def _own_server(path: Path | None, name: str, agent: str) -> tuple[Config, Server]:
+    with load_live(path) as (live, _):
+        config = live.config.here()
+    server = for_agent(_find_server(config, name), _holder(live, agent))
+    if server.login_holder is None:
+        raise ConfigError(f"{name} has one login for all agents. It needs `oauth.per_agent: true`")
+    return config, server
+
+
+def _holder(live: LiveConfig, name: str) -> Agent:
+    """One that may not act now still has its logins."""
+    member = live.roster.members.get(name)
+    if found := live.config.agents.get(name) or (member and live.find(name)):
+        return found
+    if member is None and name not in live.config.locked_out:
+        raise ConfigError(live.why_not(name))
+    return Agent(name=name, person=member.person if member else None)
+
+
+def _audit(config: Config, path: Path | None, detail: str, agent: str | None) -> None:
     try:
         with open_database(config.store or find_store(path)) as database:
-            database.run_blocking(audit.note, audit.Event("login", detail))
+            database.run_blocking(audit.note, audit.Event("login", detail, agent or ""))
+            if agent is not None:
+                database.run_blocking(agents.note_login, agent)
     except StoreError as error:
         warn(f"warning: `audit` will not list this: {error}")
 

@@ -15,6 +15,7 @@ from .._store.running import newest_gateway
 from .._store.tables import configs, replicas
 
 if TYPE_CHECKING:
+    from .._config.live import LiveConfig
     from .._config.loading import Source
     from .._config.models import Config, SharedStore
 
@@ -92,6 +93,32 @@ def open_database(store: "SharedStore | None") -> Iterator[Database]:
     url = store.url if store else None
     with closing(Database(find_home(), url, patience=_PATIENCE_SECONDS)) as database:
         yield database
+
+
+@contextmanager
+def load_live(
+    path: Path | None, *, is_urgent: bool = False
+) -> Iterator[tuple["LiveConfig", Database]]:
+    """Yield who may act, by the store and by the configuration of the gateway that runs here.
+
+    What `is_urgent` goes by the store alone if that configuration cannot be loaded in this shell.
+    """
+    from .._config.live import LiveConfig
+    from .._config.loading import load_config
+    from .._store.tables import agents
+
+    join_running_replica(path)
+    if path is None and not _is_given() and (lease := newest_gateway(None)) and lease.config:
+        path = Path(lease.config)
+    try:
+        live = LiveConfig(load(path))
+    except ConfigError:
+        if not is_urgent:
+            raise
+        live = LiveConfig(evolve(load_config({}), store=find_store(path)))
+    with open_database(live.config.store or find_store(path)) as database:
+        live.roster = database.run_blocking(agents.read) or live.roster
+        yield live, database
 
 
 def require_store(store: "SharedStore | None") -> "SharedStore":

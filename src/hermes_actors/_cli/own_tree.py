@@ -9,7 +9,7 @@ from .._addresses import project_label, source_name
 from .._admin.control import answer_owner
 from .._catalog.names import could_own
 from .._config.models import HttpTool, Plugin
-from .._gateway.core import find_agent, open_core
+from .._gateway.core import check_agent, open_core
 from .._home import find_home
 from .._observe.redaction import Redactor
 from .._platform.pipes import claim_stdio
@@ -21,7 +21,7 @@ from .stderr_log import logging_to_stderr
 def on_own_tree(path: Path | None, method: str, params: Json) -> Json:
     join_running_replica(path)
     config = load(path).here()
-    find_agent(config, params["agent"])
+    check_agent(config, params["agent"])
     if method == "call":  # Start only the sources that it may need.
         name, naming = params["name"], config.settings.naming
         needed = (
@@ -35,7 +35,7 @@ def on_own_tree(path: Path | None, method: str, params: Json) -> Json:
     async def main() -> Json:
         async with open_core(config, find_home(), redactor, is_brief=True) as core:
             # Repeats and keys go by the project, which must be the one that a gateway would find.
-            client = await core.clients.open_agent(find_agent(config, params["agent"]).name)
+            client = await core.clients.open_agent(core.principal(params["agent"]).agent.name)
             client.catalog.project = project_label(config.project_of(Path.cwd()))
             return await answer_owner(core, None, method, params)
 

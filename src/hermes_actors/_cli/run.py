@@ -12,7 +12,7 @@ import typer
 from attrs import evolve
 
 from .._config.models import Config, Settings
-from .._gateway.core import Core, find_agent
+from .._gateway.core import Core, check_agent
 from .._home import OWNER_TOKEN_FILE, find_home
 from .._observe.logfile import RotatingFile, shared_log_path
 from .._observe.redaction import Redactor
@@ -58,7 +58,7 @@ def run(
     if source is not None and not stdio:
         raise typer.BadParameter("--source goes with --stdio. On HTTP, use the route /mcp/NAME")
     config = as_asked(lookup.load_to_start(path))
-    find_agent(config, agent)
+    check_agent(config, agent)
     redactor, listens = Redactor(config.secrets), listen is not None or not stdio
     if listens:
         # Otherwise a crowd of clients would leave no descriptor for restarting a server.

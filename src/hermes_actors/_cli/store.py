@@ -15,6 +15,7 @@ from .._store.engines.sqlite import state_path
 from .._store.leases import Lease, Leases
 from .._store.logins import LoginFiles
 from .._store.store import logins_in
+from .._store.tables import agents
 from .lookup import find_store, open_database, require_store
 from .options import ConfigOption, JsonOption, StoreOption, use_store
 from .output import print_json, print_table
@@ -41,6 +42,7 @@ def copy(
         counts = {"logins": trio.run(copying.move_logins, LoginFiles(home), logins)}
         for table in copying.TABLES:
             counts[table] = source.run_blocking(copying.copy_table, table, target)
+        target.run_blocking(agents.note_revised)
     if as_json:
         print_json({kind: asdict(count) for kind, count in counts.items()})
     else:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import attrs
 
 from . import models
+from .entries.access import ROLE_KEYS
 from .entries.apis import AUTH_KEYS
 from .entries.tools import KINDS, Kind
 
@@ -40,7 +41,8 @@ _OTHER_FORMS: dict[str, Schema] = {
 
 def file_schema() -> Schema:
     policy = _keys(models.Policy)
-    rule = {"type": "object", "properties": policy | {"match": _TEXTS}, "required": ["match"]}
+    agent = _keys(models.Agent, without=["rate"]) | {"rate": _TEXTS}
+    role = {key: agent.get(key, _TEXTS) for key in ROLE_KEYS}
     server = _keys(models.Server, without=["policy"]) | policy
     server |= {key: {"anyOf": [server[key], form]} for key, form in _OTHER_FORMS.items()}
     server |= {"enabled": _PLAIN[bool], "auth": {"enum": ["oauth", "none", "header"]}}
@@ -55,8 +57,14 @@ def file_schema() -> Schema:
             },
         },
         "tools": _named(_tool(policy, server)),
-        "policies": {"type": ["array", "null"], "items": rule},
-        "agents": _named({"type": ["object", "null"], "properties": _keys(models.Agent)}),
+        "policies": {"type": ["array", "null"], "items": _rule(policy)},
+        "agents": _named({"type": ["object", "null"], "properties": agent}),
+        "roles": _named({"type": ["object", "null"], "properties": role}),
+        "auth": _of(models.Auth | None),
+        "notify": {
+            "type": ["array", "object", "string", "null"],
+            "items": _of(models.Notify | str),
+        },
         "resources": {"type": ["object", "null"]},
         "store": {"type": ["string", "null"]},
         "secrets": {},
@@ -70,6 +78,18 @@ def file_schema() -> Schema:
             "gateway": {"type": ["object", "null"], "properties": gateway},
         },
     }
+
+
+def _rule(policy: Schema) -> Schema:
+    tests: Schema = dict.fromkeys(["under", "domain"], _TEXTS) | {"one_of": {}, "schema": {}}
+    tests |= {"matches": _TEXT} | dict.fromkeys(["min", "max"], _number(float, models.Bounds()))
+    condition = tests | {"not": _OBJECT | {"properties": tests}, "optional": _PLAIN[bool]}
+    own = dict.fromkeys(["match", "agents", "rate"], _TEXTS) | {
+        "name": _TEXT,
+        "arguments": _OBJECT | {"additionalProperties": _OBJECT | {"properties": condition}},
+        "otherwise": {"enum": ["deny", "approval"]},
+    }
+    return {"type": "object", "properties": policy | own, "required": ["match"]}
 
 
 def _tool(policy: Schema, server: Schema) -> Schema:

@@ -12,10 +12,12 @@ from attrs import define, evolve, field, frozen
 from .._addresses import source_name
 from .._errors import ConfigError
 from .._home import STORE_VARIABLE
-from .entries.access import read_agents, read_credentials, read_policies
+from .entries.access import read_agents, read_credentials, read_roles
 from .entries.remote import read_network, read_url
+from .entries.rules import read_policies
 from .entries.screening import check_osv_url, reason_to_load_nothing, screen, starts_this_gateway
 from .entries.servers import read_server
+from .entries.teams import read_notify, read_sign_in
 from .entries.tools import read_resources, read_tool
 from .hosts.dialects import is_enabled, normalise
 from .hosts.locating import hermes_home, locate
@@ -143,6 +145,12 @@ def _read_sections(
     check_osv_url(gateway.get("osv_url"), reader)
     policies = read_policies(gateway["policies"], reader) if "policies" in gateway else ()
     agents, locked_out = read_agents(gateway["agents"], reader) if "agents" in gateway else ({}, {})
+    names = {*agents, *locked_out}
+    roles = read_roles(gateway["roles"], reader, names) if "roles" in gateway else {}
+    public_url, auth = read_sign_in(gateway, reader)
+    if auth is not None and not any(role.groups for role in roles.values()):
+        reader.warn(gateway["auth"], "lets nobody in until one of `gateway.roles` has `groups`")
+    notify = read_notify(gateway["notify"], reader) if "notify" in gateway else ()
     store = _read_store(gateway.get("store"), reader)
 
     if environ is not reader.environ:
@@ -160,7 +168,7 @@ def _read_sections(
         path=origin.path,
         store=store,
         hermes_home=hermes_home(origin, environ),
-        settings=settings,
+        settings=evolve(settings, public_url=public_url),
         entries=_share_out_files(sources.entries),
         projects=projects,
         servers_at=tables.read,
@@ -168,6 +176,9 @@ def _read_sections(
         policies=policies,
         agents=agents,
         locked_out=locked_out,
+        roles=roles,
+        auth=auth,
+        notify=notify,
         model_endpoint=model_endpoint,
         refused=sources.refused,
         disabled=tuple(sources.disabled),
@@ -178,6 +189,7 @@ def _read_sections(
             *_code_and_specs(sources.entries),
         ),
         is_blank=root.is_null,
+        credentials=frozenset(reader.secrets.certain),
         secrets=frozenset(reader.secrets.values),
     )
 

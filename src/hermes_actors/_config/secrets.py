@@ -51,8 +51,10 @@ class Secrets:
 
     def __init__(self) -> None:
         self.values: set[str] = set()
+        # Without those that are only suspected.
+        self.certain: set[str] = set()
 
-    def add(self, value: str | None) -> None:
+    def add(self, value: str | None, *, is_certain: bool = True) -> None:
         """Note a value that is known to be a credential."""
         value = (value or "").strip()
         # Logs are redacted line by line, so each line of a private key counts by itself.
@@ -63,6 +65,7 @@ class Secrets:
                 and not _is_path(text)
             ):
                 self.values.add(text)
+                self.certain.update([text] * is_certain)
 
     def hidden_in(self, message: str) -> str:
         """For a message that names a path, which a variable may have filled with a credential."""
@@ -73,7 +76,7 @@ class Secrets:
     def suspect(self, value: str) -> None:
         """Note a value that may as well be a setting: one from a header or a .env file."""
         if not _is_plain(value):
-            self.add(value)
+            self.add(value, is_certain=False)
 
     def add_named(self, name: str, value: str) -> None:
         if names_a_credential(name):

@@ -4,7 +4,8 @@ import io
 import os
 import re
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from dotenv.parser import parse_stream
@@ -57,7 +58,9 @@ class Variables:
             "input": _ask_the_editor,
             "command": _ask_the_editor,
             "config": _ask_the_editor,
+            "agent": self._leave_to_agent,
         }
+        self._agents_own: dict[str, None] | None = None
         ours = find_home(environ) / ".env"
         self._suggested_file = origin.folder / ".env" if origin.path else ours
         # The first layer that has a name wins.
@@ -106,6 +109,15 @@ class Variables:
         if "${" in _EXPANDABLE.sub("_", text):
             self._warnings.append(node.say("has a ${ with no }, which is passed on as typed"))
         return _EXPANDABLE.sub(fill, text)
+
+    @contextmanager
+    def leaving_agents_own(self) -> Iterator[dict[str, None]]:
+        """Let each `${agent:NAME}` stand as it is, and gather the names."""
+        self._agents_own = {}
+        try:
+            yield self._agents_own
+        finally:
+            self._agents_own = None
 
     def read_env_file(self, path: Path) -> dict[str, str]:
         if self._origin.is_draft:
@@ -164,14 +176,27 @@ class Variables:
         if not colon:
             scheme, argument = "env", name
         scheme, argument = scheme.strip().lower(), argument.strip()
+        if has_default and scheme == "agent":
+            raise node.error("an agent's own value has no default, which would be another's")
         if has_default and scheme == "env" and not self._origin.is_draft:
             return self.get(argument) or self.expand(default, node)
         if scheme not in self._providers or not argument:
             raise node.error(
-                "only ${NAME}, ${env:NAME}, ${NAME:-default} and ${file:PATH} can be filled in; "
-                "write $${ for a ${ that is meant as text"
+                "only ${NAME}, ${env:NAME}, ${NAME:-default}, ${file:PATH} and ${agent:NAME} can "
+                "be filled in; write $${ for a ${ that is meant as text"
             )
         return self._providers[scheme](argument, node)
+
+    def _leave_to_agent(self, name: str, node: Node) -> str:
+        if self._agents_own is None:
+            raise node.error(
+                "${agent:NAME} goes only in a server's `env`, `args`, `url` or `headers`, or in an "
+                "HTTP API's `headers`"
+            )
+        if not re.fullmatch(r"\w+", name):
+            raise node.error("expected ${agent:NAME}, with a name from the agent's `env`")
+        self._agents_own[name] = None
+        return f"${{agent:{name}}}"
 
     def _stand_in(self, name: str, node: Node) -> str:
         self.unknown_places.add(node.say(""))

@@ -310,7 +310,8 @@ class Conversation:
         )
 
     async def _list_tools(self, caller: Caller) -> list[Json]:
-        with suppress(CallError), self._backend.admitting():
+        with suppress(CallError), self._backend.admitting(caller.agent.name):
+            await caller.catalog.look_for_logins()
             caller.catalog.refresh_stale()
             await caller.catalog.wait_settled()
         return [definition for _, definition in self._backend.calls.listing(caller)]

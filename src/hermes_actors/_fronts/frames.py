@@ -2,22 +2,35 @@
 
 from functools import partial
 
+from .._config.models import OWNER
 from .._errors import RpcError, TooLarge
 from .._protocol.codec import Json
 from .._protocol.content import error_details, error_result
 from .._protocol.framing import Fragment
 from .._protocol.jsonrpc import INVALID_REQUEST, error_response, result_response
-from .._protocol.payloads import decode_message
+from .._protocol.payloads import decode_message, has_more_values
 from .._protocol.peer import Peer
 from .._protocol.unreadable import parse_with, refuse_unreadable
 
+_MAX_VALUES = 200_000
+
 parse_frame = partial(parse_with, decode_message)
+
+
+def check_width(frame: bytes, agent: str) -> None:
+    """Raise `TooLarge` for what would keep all other agents waiting while it is decoded."""
+    if agent != OWNER.name and has_more_values(frame, _MAX_VALUES):
+        raise TooLarge(f"The request has over {_MAX_VALUES:,} JSON values. Send fewer at a time.")
 
 
 def receive_frame(peer: Peer, frame: bytes | Fragment, limit: int) -> None:
     """Pass a line or a WebSocket message to `peer`, or tell the client what is wrong with it."""
     if isinstance(frame, Fragment):
-        peer.channel.send(_refuse_oversized(frame, limit))
+        error = TooLarge(
+            f"The request is {frame.size:,} bytes, over the limit of {limit:,}. "
+            "Send less, or raise max_message_bytes."
+        )
+        peer.channel.send(refusal_of(frame, error))
     elif frame and not frame.isspace():
         try:
             message = parse_frame(frame)
@@ -30,11 +43,7 @@ def receive_frame(peer: Peer, frame: bytes | Fragment, limit: int) -> None:
             peer.receive(message)
 
 
-def _refuse_oversized(fragment: Fragment, limit: int) -> Json:
-    error = TooLarge(
-        f"The request is {fragment.size:,} bytes, over the limit of {limit:,}. "
-        "Send less, or raise max_message_bytes."
-    )
+def refusal_of(fragment: Fragment, error: TooLarge) -> Json:
     request_id = None if fragment.is_response else fragment.id
     if request_id is not None and b'"tools/call"' in fragment.head + fragment.tail:
         return result_response(request_id, {**error_result(error), "resultType": "complete"})

@@ -8,6 +8,7 @@ this gateway, so that a load balancer can bring it back here.
 
 import itertools
 import secrets
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Never
 
@@ -124,9 +125,11 @@ class HeldCalls:
         if held.outcome is not None:
             return held.outcome
         if len(self._waiting) >= self._limit():
-            # Live calls are bounded by the same limit, so one of these has ended.
+            # Live calls are bounded by the same limit, so one of these has ended. The agent
+            # that has the most of them loses one.
             ended = (each for each in self._waiting.values() if each.outcome is not None)
-            next(ended, held).scope.cancel()
+            counts = Counter(each.binding[0] for each in self._waiting.values())
+            max(ended, key=lambda each: counts[each.binding[0]], default=held).scope.cancel()
         held.state = f"{_STATE_PREFIX}{self._gateway_id}/{secrets.token_urlsafe(24)}"
         self._waiting[held.state] = held
         held.way.put_off()

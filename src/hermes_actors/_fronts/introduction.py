@@ -31,7 +31,7 @@ async def introduce(backend: Backend, caller: Caller, version: str) -> tuple[Jso
     """
     catalog, pins = caller.catalog, backend.calls.pins
     if caller.client.place is not None or catalog.only:
-        with suppress(CallError), backend.admitting():
+        with suppress(CallError), backend.admitting(caller.agent.name):
             await catalog.wait_settled(suffices=_has_introduced_itself)
     ours = eras.identity() | {"name": backend.live.config.server_name}
     if catalog.only is None:

@@ -54,7 +54,7 @@ async def serve_pipes(
     async with pumping as pump, trio.open_nursery() as requests:
         client = Conversation(backend, principal, outbox, requests, arrival=arrival)
         client.peer.cut_off = RpcError(INTERNAL_ERROR, _CUT_OFF) if stays_open else None
-        with client.connected():
+        with outbox.charged_to(backend.bytes_of(principal)), client.connected():
             await pump.read(partial(receive_frame, client.peer, limit=limit))
             for line in pump.unfinished():
                 receive_frame(client.peer, line, limit)

@@ -104,9 +104,6 @@ def _is_within(uri: str, subscribed: str) -> bool:
 
 
 async def listen(backend: Backend, caller: Callable[[], Caller], request: Incoming) -> Json:
-    limit = backend.settings.limits.max_sessions
-    if backend.listeners >= limit:
-        raise RpcError(INVALID_REQUEST, f"The gateway already has {limit} listeners (max_sessions)")
     mark = {eras.SUBSCRIPTION_KEY: request.id}
 
     def send(method: str, params: Json) -> None:
@@ -119,20 +116,20 @@ async def listen(backend: Backend, caller: Callable[[], Caller], request: Incomi
     task_ids = ids if isinstance(ids := wanted.get("taskIds"), list) else []
     if task_ids and not tasks.has_extension(request.params["_meta"][eras.CAPABILITIES_KEY]):
         raise tasks.extension_missing()
-    backend.listeners += 1
-    try:
-        with closing(Subscriber(backend, caller, send)) as subscriber, ExitStack() as watches:
-            agreed = await _agree(subscriber, wanted)
-            for task_id in dict.fromkeys(map(str, task_ids)):
-                if job := backend.calls.tasks.job_of(task_id, caller().agent.name):
-                    job.watchers[tell] = None
-                    watches.callback(job.watchers.pop, tell)
-                    agreed.setdefault("taskIds", []).append(task_id)
-            send("notifications/subscriptions/acknowledged", {"notifications": agreed})
-            with caller().catalog.watching(subscriber.hear):
-                await backend.closing.wait()
-    finally:
-        backend.listeners -= 1
+    with (
+        backend.shares.listeners.hold(caller().agent.name),
+        closing(Subscriber(backend, caller, send)) as subscriber,
+        ExitStack() as watches,
+    ):
+        agreed = await _agree(subscriber, wanted)
+        for task_id in dict.fromkeys(map(str, task_ids)):
+            if job := backend.calls.tasks.job_of(task_id, caller().agent.name):
+                job.watchers[tell] = None
+                watches.callback(job.watchers.pop, tell)
+                agreed.setdefault("taskIds", []).append(task_id)
+        send("notifications/subscriptions/acknowledged", {"notifications": agreed})
+        with caller().catalog.watching(subscriber.hear):
+            await backend.wait_over(caller().principal)
     return {"_meta": mark}
 
 

@@ -12,7 +12,7 @@ from .._calls.steps.approval import Approver
 from .._calls.steps.validation import checker
 from .._catalog.catalog import Catalog, Registry
 from .._config.live import LiveConfig, Principal
-from .._config.models import OWNER, Agent, Config
+from .._config.models import OWNER, Config
 from .._errors import ConfigError
 from .._observe.redaction import Redactor
 from .._observe.source_log import SourceLog
@@ -25,9 +25,11 @@ from .._sources.oauth.login import ShowLogin
 from .._sources.services import Services
 from .._store.engines.database import Database
 from .._store.leases import Lease
+from .._store.roster import RosterKeeper
 from .._store.store import Store, open_store
 from .._toolbox.shared_resources import HomeThread, Opener, SharedResources
 from ..actors import Supervisor, open_supervisor
+from .alerts import Alerts
 from .presence import STOP_SECONDS, Presence
 from .sources import Sources
 
@@ -41,6 +43,7 @@ class Core:
     store: Store
     # Only with a shared store.
     presence: Presence | None
+    roster: RosterKeeper
     redactor: Redactor
     registry: Registry
     clients: Clients
@@ -55,7 +58,9 @@ class Core:
 
     def principal(self, agent: str | None) -> Principal:
         """For an agent that is named by the owner, and so needs no token."""
-        return Principal(self.live, find_agent(self.config, agent), by_token=False)
+        if (found := self.live.find(OWNER.name if agent is None else agent)) is None:
+            raise ConfigError(self.live.why_not(agent or ""))
+        return Principal(self.live, found)
 
     def caller(self, agent: str | None, session_id: str = "") -> Caller:
         """For such an agent when it is no local client."""
@@ -69,15 +74,10 @@ class Core:
         return self.clients.of_agent(OWNER.name).catalog
 
 
-def find_agent(config: Config, name: str | None) -> Agent:
-    if name is None:
-        return OWNER
-    if name in config.locked_out:
-        raise ConfigError(f"{config.locked_out[name]}.")
-    if name not in config.agents:
-        known = ", ".join(config.agents) or "none"
-        raise ConfigError(f"No agent is named {name!r} in the configuration. Its agents: {known}.")
-    return config.agents[name]
+def check_agent(config: Config, name: str | None) -> None:
+    """Raise `ConfigError` before anything is started, if no roster could have this agent."""
+    if name in config.locked_out or not (name is None or name in config.agents or config.roles):
+        raise ConfigError(LiveConfig(config).why_not(name or ""))
 
 
 @asynccontextmanager
@@ -115,6 +115,7 @@ async def open_core(
         relay = Relay(calls)
         if presence is not None:
             await presence.join()
+        await (roster := RosterKeeper(store, live)).look()
         async with (
             open_families(home, owns_process=owns_process) as families,
             open_supervisor(name="gateway", intensity=None) as root,
@@ -122,6 +123,7 @@ async def open_core(
             await root.spawn(reaper, families)
             if presence is not None:
                 await root.spawn(presence.run, name="presence", stop_timeout=STOP_SECONDS)
+            await root.spawn(roster.run, name="roster")
             await root.spawn(sweeper.run, name="sweeper")
             await root.spawn(calls.journal.run, name="journal")
             await root.spawn(calls.ledger.run, name="ledger")
@@ -142,6 +144,7 @@ async def open_core(
                 given_resources=given_resources or {},
                 ask_a_person=calls.approvals.elicit,
                 audit=calls.journal.audit,
+                shares=calls.shares,
                 on_sampling=on_sampling,
                 on_login=on_login,
                 on_send=on_send,
@@ -151,13 +154,16 @@ async def open_core(
             await root.spawn(calls.tasks.run, name="tasks")
             await root.spawn(calls.progress.run, name="progress")
             clients = Clients(services, parent, calls.pins, is_eager=is_eager)
-            sources = Sources(services, parent, calls, clients)
+            sources = Sources(services, parent, calls, clients, roster)
+            if not is_brief:
+                await root.spawn(Alerts(services, calls, sources.statuses).run, name="alerts")
             await sources.start(check_patterns=not is_brief)
             yield Core(
                 live=live,
                 home=home,
                 store=store,
                 presence=presence,
+                roster=roster,
                 redactor=redactor,
                 registry=registry,
                 clients=clients,

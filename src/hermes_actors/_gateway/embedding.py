@@ -131,22 +131,31 @@ class Gateway:
             lambda: not registry.expected and not any(each.is_offering for each in sources.logins)
         )
 
-    async def login(self, name: str, on_login: ShowLogin) -> None:
+    async def login(self, name: str, on_login: ShowLogin, *, agent: str | None = None) -> None:
         """Log in to a server now. `on_login` is as in `open_gateway`.
+
+        With `agent`, it is that agent's own login, at a server with `oauth.per_agent`.
 
         Raises:
             LoginFailed: with the reason. An earlier login goes on working.
             ConfigError: if no such server uses OAuth.
         """
-        await self._core.sources.credentials(name).change(lambda it: log_in(it, on_login))
-        self._core.calls.journal.audit("login", f"Logged in to {name}.")
+        credentials = await self._core.sources.credentials_of(name, agent)
+        await credentials.change(lambda it: log_in(it, on_login))
+        await self._note_login(f"Logged in to {name}.", agent)
 
-    async def logout(self, name: str) -> bool:
+    async def logout(self, name: str, *, agent: str | None = None) -> bool:
         """Forget a server's login, and return whether it was revoked too. Raises as `login`."""
-        was_logged_in, failure = await self._core.sources.credentials(name).change(Account.log_out)
+        credentials = await self._core.sources.credentials_of(name, agent)
+        was_logged_in, failure = await credentials.change(Account.log_out)
         if was_logged_in:
-            self._core.calls.journal.audit("login", f"Logged out of {name}.")
+            await self._note_login(f"Logged out of {name}.", agent)
         return was_logged_in and failure is None
+
+    async def _note_login(self, told: str, agent: str | None) -> None:
+        self._core.calls.journal.audit("login", told, agent or "")
+        if agent is not None:
+            await self._core.roster.note_login(agent)
 
     def sources(self) -> dict[str, SourceStatus]:
         """Return how each source is doing, by name."""

@@ -22,6 +22,7 @@ audit = logging.getLogger("hermes_actors.audit")
 
 _REPORT_SECONDS = 0.5
 _LEAVE_SECONDS = 1
+_MEMORY_STEP = 32 * 1024 * 1024
 _PRUNE_SECONDS = 600
 # How long a stop waits for the store, if it has yet to be given a refresh token.
 _LAST_LOGIN_SECONDS = 20
@@ -108,4 +109,6 @@ class Presence:
 
 
 def _timeless(actor: Json) -> Json:
-    return actor | {"uptime": None, "children": list(map(_timeless, actor["children"]))}
+    """Memory is always changing a little, so only a large step counts."""
+    rough = {"uptime": None, "memory_bytes": (actor.get("memory_bytes") or 0) // _MEMORY_STEP}
+    return actor | rough | {"children": list(map(_timeless, actor["children"]))}

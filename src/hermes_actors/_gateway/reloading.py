@@ -55,7 +55,10 @@ class Reloader:
                     presence.refusal = None
                 with trio.CancelScope() as waiting:
                     self._applying = config.version or 0, waiting
-                    return await self._core.sources.apply(config)
+                    try:
+                        return await self._core.sources.apply(config)
+                    finally:
+                        await self._revoke_for_good(config)
             except ConfigError as error:
                 reason = self._core.redactor.text(str(error))
                 revoked = await self._revoke(config or error)
@@ -106,6 +109,12 @@ class Reloader:
                 loaded = now
                 await self.reload_and_log()
             previous = now
+
+    async def _revoke_for_good(self, config: Config) -> None:
+        """Only a configuration that is in force does that, since a slip could hide every agent."""
+        if self._core.live.address is not None and self._core.config.agents is config.agents:
+            with trio.CancelScope(shield=True):
+                await self._core.roster.hold()
 
     def _check_whole(self, config: Config) -> None:
         """With part of a version in force, nobody could say what this replica runs."""

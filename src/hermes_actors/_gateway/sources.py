@@ -1,7 +1,8 @@
 """Keeping the running sources, and all else that can change, in step with the configuration."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Never
 
@@ -24,6 +25,7 @@ from .._config.models import (
     SourceEntry,
     Surface,
 )
+from .._config.roster import Roster
 from .._errors import ConfigError
 from .._protocol import eras
 from .._sources import task_tools
@@ -37,7 +39,8 @@ from .._sources.oauth.credentials import Credentials
 from .._sources.plugins.adapter import PluginAdapter
 from .._sources.services import Services
 from .._sources.source import Source, Unfit
-from ..actors import Context, Supervisor
+from .._store.roster import RosterKeeper
+from ..actors import ActorUnavailable, Context, Supervisor
 from .attaching import Providers
 from .changes import Change, changed_sections, changed_servers, differences, with_what_must_stay
 
@@ -51,7 +54,12 @@ class Sources:
     """
 
     def __init__(
-        self, services: Services, parent: Supervisor, calls: Pipeline, clients: Clients
+        self,
+        services: Services,
+        parent: Supervisor,
+        calls: Pipeline,
+        clients: Clients,
+        roster: RosterKeeper,
     ) -> None:
         self.running: dict[str, Source[Any]] = {}
         self.supervisor = parent
@@ -60,7 +68,9 @@ class Sources:
         self._registry = services.registry
         self._calls = calls
         self._clients = clients
+        self._roster = roster
         self._applying = trio.Lock()
+        roster.on_change = self._on_roster
 
     async def start(self, *, check_patterns: bool) -> None:
         config = self._services.config
@@ -74,7 +84,7 @@ class Sources:
         await self._reconcile(config)
         if self._clients.is_eager:
             await self._clients.open_agent(OWNER.name)
-        if check_patterns and (config.policies or config.agents):
+        if check_patterns and (config.policies or config.agents or config.roles):
             self.supervisor.spawn_nowait(
                 self._check_patterns, name="(patterns)", restart="temporary"
             )
@@ -119,17 +129,27 @@ class Sources:
         if (source := self.running.get(source_name(name))) and not (pool and project):
             source.restart(why, drain=False)
 
+    async def credentials_of(self, name: str, agent: str | None) -> Credentials:
+        if agent is None:
+            return self.credentials(name)
+        login = await self._clients.login_of(agent, source_name(name))
+        if login is None or login.server.login_holder is None:
+            raise ConfigError(f"{name} has no login for {agent}. It needs `oauth.per_agent: true`.")
+        return login
+
     def credentials(self, name: str) -> Credentials:
+        """Those that all agents share, or else the owner's."""
         self._check_known(name)
         pool = self._clients.pools.get(source_name(name))
-        if pool is None or not pool.logins:
+        logins = [it for it in pool.logins.values() if not it.server.login_holder] if pool else []
+        if not logins:
             raise ConfigError(f"{name} has no login. Its entry needs a `url` and `auth: oauth`.")
-        if len(pool.logins) > 1:
+        if len(logins) > 1:
             raise ConfigError(
                 f"{name} has several logins, since its clients' entries differ. Run "
                 "`hermes-actors login` for it in the project that you mean."
             )
-        return next(iter(pool.logins.values()))
+        return logins[0]
 
     @property
     def logins(self) -> list[Credentials]:
@@ -145,7 +165,10 @@ class Sources:
                 config, changes = with_what_must_stay(old, config)
                 changes += changed_sections(old, config)
                 self._services.redactor.add(config.secrets)
-                self._services.live.config = config
+                live = self._services.live
+                if live.roster.revision is None:  # Its first agents must not be refused meanwhile.
+                    await self._roster.look(is_wanted=bool(config.agents or config.roles))
+                live.replace(config, live.roster)
                 self._registry.reconfigure(config)
                 changes += [*changed_servers(old, config), *await self._reconcile(config)]
                 if told := "\n".join(str(it) for it in changes if it.action != "warning"):
@@ -165,6 +188,32 @@ class Sources:
         changes += [Change("warning", "", warning) for warning in warnings]
         return [evolve(change, detail=self._services.clean(change.detail)) for change in changes]
 
+    def _on_roster(self, old: Roster) -> None:
+        live = self._services.live
+        if live.roster.changes_rights_of(old):
+            self._registry.reconfigure(live.config)  # Each call that waits is then checked again.
+            self._dismiss_agents()
+            for kind in eras.LISTS if old.revision is not None else ():
+                self._registry.announce(ListChanged(None, kind))
+            self._soon(self._clients.reconcile)
+        for login in self.logins:
+            before, now = (it.members.get(login.server.agent or "") for it in (old, live.roster))
+            if now and now.logins_at != (before.logins_at if before else 0):
+                self._soon(login.look)
+
+    def _dismiss_agents(self) -> None:
+        self.providers.reconcile()
+        self._calls.admission.dismiss_removed_agents()
+        self._calls.tasks.dismiss_removed_agents()
+
+    def _soon(self, work: Callable[[], Awaitable[None]]) -> None:
+        async def run(ctx: Context[Never]) -> None:
+            ctx.ready()
+            await work()
+
+        with suppress(ActorUnavailable):
+            self.supervisor.spawn_nowait(run, restart="temporary")
+
     def _check_known(self, name: str) -> None:
         if source_name(name) in self._registry.providers:
             raise ConfigError(
@@ -179,11 +228,9 @@ class Sources:
 
     async def _reconcile(self, config: Config) -> list[Change]:
         wanted = {source_name(it.name): it for it in config.entries if type(it) is not Server}
-        self.providers.reconcile()
         # Rules apply from the moment that the configuration does, however long the rest takes.
         self._calls.concurrency.refresh()
-        self._calls.admission.dismiss_removed_agents()
-        self._calls.tasks.dismiss_removed_agents()
+        self._dismiss_agents()
         await self._calls.approvals.review_grants()
         edits = await self._prepare(wanted)
         changes, added, leaving = [], [], []
@@ -268,7 +315,7 @@ class Sources:
     def _idle_patterns(self) -> list[str]:
         """Only a gateway that has started all its servers can tell."""
         owner = self._clients.find_agent(OWNER.name)
-        return list(map(str, idle_patterns(self._services.config, owner.catalog))) if owner else []
+        return list(map(str, idle_patterns(self._services.live, owner.catalog))) if owner else []
 
     async def _check_patterns(self, ctx: Context[Never]) -> None:
         ctx.ready()

@@ -26,6 +26,7 @@ from attrs import define, field
 
 from .._in_flight import InFlight
 from .._protocol.receipts import Receipt
+from .._shares import Holding
 
 # How long a client may take over a chunk of an answer, or send none of a request that it has begun.
 STALL_SECONDS = 30
@@ -54,6 +55,8 @@ class Connection:
         self.scope = trio.CancelScope()
         # Whether a request is being served, of whose answer nothing has been sent.
         self.owes_a_head = False
+        # Its place in the share of the agent that has last used it.
+        self.holding: Holding | None = None
         self._bytes_ahead = 0
         self._has_lately_ended = False
         # Those of the latest answer, until the client has shown whether it has read that.

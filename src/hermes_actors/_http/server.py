@@ -19,12 +19,13 @@ from typing import TYPE_CHECKING
 import trio
 
 from .._config.models import Tls
-from .._errors import ConfigError, RpcError
+from .._errors import ConfigError, Overloaded, RpcError, TooLarge
 from .._in_flight import InFlight
 from .._protocol.codec import encode
 from .._protocol.events import message_event
 from .._protocol.jsonrpc import INVALID_REQUEST, error_response, internal_error
 from .._protocol.outbox import Outbox
+from .._shares import Holding, Share
 from .connection import LINGER_SECONDS, STALL_SECONDS, Connection, HttpRefusal, Request, Requests
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ logger = logging.getLogger(__name__)
 
 # An app answers the exchange, or raises `HttpRefusal`.
 App = Callable[["Exchange"], Awaitable[None]]
+# The connections that no agent has claimed, oldest first.
+Strangers = dict[Connection, None]
 
 _IDLE_SECONDS = 75
 # A few bytes this often keep proxies from closing an answer, and show that a client has vanished.
@@ -42,6 +45,7 @@ _COMMENT = b": \n\n"
 # The second is for nginx.
 _UNBUFFERED = "cache-control: no-cache, no-transform\r\nx-accel-buffering: no\r\n"
 _BATCH_BYTES = 65536
+_LEAST_STRANGERS = 16
 # What proxies and tunnels add to a request, besides the family of `X-Forwarded-*`.
 _FORWARDING_HEADERS = frozenset(
     {
@@ -56,14 +60,16 @@ _STATUS_LINES = {it.value: f"HTTP/1.1 {it.value} {it.phrase}\r\n" for it in HTTP
 class Exchange:
     """One request, and the ways to answer it."""
 
-    def __init__(self, request: Request, requests: Requests, connection: Connection) -> None:
+    def __init__(
+        self, request: Request, requests: Requests, connection: Connection, strangers: Strangers
+    ) -> None:
         self.method, self.path, self.headers = request.method, request.path, request.headers
         self.query, self.is_websocket = request.query, request.is_websocket
         self.response_headers: dict[str, str] = {}
         self.has_begun_answer = False
         self._request = request
         self._requests = requests
-        self._connection = connection
+        self._connection, self._strangers = connection, strangers
         self._is_answered = False
         self.is_in_doubt, self.peer_address = connection.is_in_doubt, connection.peer_address
         connection.owes_a_head = True
@@ -79,9 +85,25 @@ class Exchange:
     def accepts(self, media_type: str) -> bool:
         return _accepts(self.headers.get("accept", "*/*"), media_type)
 
-    async def read(self, limit: int) -> bytes:
-        request, declared = self._request, self.headers.get("content-length", "")
-        if declared.isdecimal() and int(declared[-30:]) > limit:
+    @property
+    def declared_bytes(self) -> int:
+        declared = self.headers.get("content-length", "")
+        return int(declared[-30:]) if declared.isdecimal() else 0
+
+    def claim(self, connections: Share, agent: str) -> None:
+        """Count the connection as this agent's from now on. Raises `Overloaded`."""
+        connection = self._connection
+        if (before := connection.holding) is None or before.agent != agent:
+            if before is not None:  # A proxy uses one connection for many.
+                before.add(-1)
+                connection.holding, self._strangers[connection] = None, None
+            connection.holding = connections.hold(agent)
+            self._strangers.pop(connection, None)
+
+    async def read(self, limit: int, holding: Holding | None = None) -> bytes:
+        """Raises `Overloaded` if there is no room in `holding` for a large body."""
+        request, declared = self._request, self.declared_bytes
+        if declared > limit:
             raise _too_large(limit)
         if self.headers.get("content-encoding", "").lower() not in ("", "identity"):
             reason = "The body must not be compressed. Send it with no Content-Encoding"
@@ -90,6 +112,8 @@ class Exchange:
             await self._connection.send(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._holds_back, body = False, bytearray()
         while len(body) <= limit and not request.is_complete:
+            if holding is not None and (size := max(declared, len(body))) > _BATCH_BYTES:
+                holding.grow(size - holding.amount)
             with trio.move_on_after(STALL_SECONDS) as waiting:
                 body += await self._requests.take_body(request)
             if waiting.cancelled_caught:
@@ -119,7 +143,9 @@ class Exchange:
         fields = f"content-length: {len(body)}\r\n"
         fields += f"content-type: {media_type}\r\n" if media_type else ""
         head = self._head(status, fields)
-        await self._connection.send(head if self.method == "HEAD" else head + body)
+        body = b"" if self.method == "HEAD" else body
+        for part in (head + body,) if len(body) < _BATCH_BYTES else (head, body):
+            await self._connection.send(part)
         self._is_answered = True
 
     async def respond_json(self, status: int, value: object) -> None:
@@ -140,18 +166,18 @@ class Exchange:
                     await outbox.wait_for_messages()
                 events = b"".join(map(message_event, outbox.take(_BATCH_BYTES)[0]))
                 await self._go_on(events or _COMMENT, is_last=outbox.closed and not outbox)
+                del events
                 await self.confirm(outbox)
 
     async def confirm(self, outbox: Outbox) -> None:
         """Settle the receipts of the responses that have just been written."""
-        if not outbox.leaving:
-            return
-        # A proxy may reset a connection as soon as it has read the answer.
-        is_direct = self.forwarding_header is None
-        if is_direct or self.is_in_doubt():
-            await self._connection.make_sure()
-        if is_direct and self._is_answered:
-            self._connection.lose_on_reset(outbox.leaving)
+        if outbox.leaving:
+            # A proxy may reset a connection as soon as it has read the answer.
+            is_direct = self.forwarding_header is None
+            if is_direct or self.is_in_doubt():
+                await self._connection.make_sure()
+            if is_direct and self._is_answered:
+                self._connection.lose_on_reset(outbox.leaving)
         outbox.note_written()
 
     async def respond_when_ready(self, wait_for_json: Callable[[], Awaitable[bytes]]) -> None:
@@ -260,7 +286,8 @@ class HttpServer:
     """Serves an app, with a task for each connection.
 
     Args:
-        limit: Returns how many connections may be open. One more is answered with 503.
+        limit: Returns how many connections may be open. Beyond it, a new one takes the place of the
+            oldest that no agent has claimed. An eighth more may always wait to be claimed.
         long_writes: Counts the answers that a slow client is still reading.
         idle_seconds: How long a client may take to send a request's headers.
         queues: Leave connections over the limit waiting in the listener, and refuse none.
@@ -283,6 +310,7 @@ class HttpServer:
         self._idle_seconds = idle_seconds
         self._queues = queues
         self._count = 0
+        self._strangers: Strangers = {}
         self._room = trio.lowlevel.ParkingLot()
 
     async def serve(self, listeners: Sequence[trio.SocketListener]) -> None:
@@ -301,45 +329,49 @@ class HttpServer:
                 logger.warning("Cannot accept a connection: %s", error.strerror)
                 await trio.sleep(1)
             else:
-                has_room = self._count < self._limit()
-                self._count += has_room
-                nursery.start_soon(self._converse, stream, has_room)
+                connection, limit = Connection(stream, self._tls, self._long_writes), self._limit()
+                self._count += 1
+                self._strangers[connection] = None
+                is_crowd = len(self._strangers) > max(_LEAST_STRANGERS, limit // 8)
+                if is_crowd and self._count > limit:
+                    del self._strangers[oldest := next(iter(self._strangers))]
+                    oldest.scope.cancel()
+                nursery.start_soon(self._converse, stream, connection)
 
-    async def _converse(self, stream: trio.SocketStream, has_room: bool) -> None:
-        connection = Connection(stream, self._tls, self._long_writes)
+    async def _converse(self, stream: trio.SocketStream, connection: Connection) -> None:
         requests = Requests(connection)
         try:
             with stream.socket, connection.scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(requests.read)
-                    while await self._answer_next(requests, connection, has_room=has_room):
+                    while await self._answer_next(requests, connection):
                         pass
                     nursery.cancel_scope.cancel()
                 await connection.linger()
         except Exception:  # A bug that one connection runs into must cost only that connection.
             logger.exception("Dropped a connection")
         finally:
-            self._count -= has_room
+            self._count -= 1
+            self._strangers.pop(connection, None)
+            if connection.holding is not None:
+                connection.holding.add(-1)
             self._room.unpark_all()
 
-    async def _answer_next(
-        self, requests: Requests, connection: Connection, *, has_room: bool
-    ) -> bool:
-        connection.allow(self._idle_seconds if has_room else LINGER_SECONDS)
+    async def _answer_next(self, requests: Requests, connection: Connection) -> bool:
+        connection.allow(self._idle_seconds)
         request = await requests.next()
         connection.allow()
-        exchange = Exchange(request, requests, connection)
-        if not has_room:
-            reason = (
-                "The gateway has too many connections (limits.max_connections). Try again later"
-            )
-            request.flaw = HttpRefusal(503, reason)
+        exchange = Exchange(request, requests, connection, self._strangers)
         try:
             if request.flaw is not None:
                 raise request.flaw
             await self._app(exchange)
         except HttpRefusal as refusal:
             await exchange.refuse(refusal)
+        except Overloaded as error:
+            await exchange.refuse(HttpRefusal(503, str(error), {"retry-after": "1"}))
+        except TooLarge as error:
+            await exchange.refuse(HttpRefusal(413, str(error)))
         except Exception:
             if exchange.has_begun_answer:
                 raise

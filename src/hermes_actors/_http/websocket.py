@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
 
 import trio
 from wsproto import ConnectionType, events
@@ -10,12 +11,15 @@ from wsproto.connection import ConnectionState
 from wsproto.handshake import H11Handshake
 from wsproto.utilities import RemoteProtocolError
 
+from .._errors import Overloaded
 from .._protocol.framing import Fragment, bounded
 from .._protocol.outbox import Outbox
+from .._shares import Holding
 
 SUBPROTOCOL = "mcp"
 MESSAGE_TOO_BIG = 1009
 
+_TRY_AGAIN_LATER = 1013
 _PING_SECONDS = 30
 _CLOSING_SECONDS = 2
 _BATCH_BYTES = 65536
@@ -62,10 +66,13 @@ class WebSocket:
         self._protocol.receive_data(early)
         self._events = deque(self._protocol.events())
 
-    async def receive_frame(self, limit: int) -> bytes | Fragment | None:
+    async def receive_frame(
+        self, limit: int, holding: Holding | None = None
+    ) -> bytes | Fragment | None:
         """Return the next message, or `None` when the socket is closed.
 
-        A message over the limit fails only its own call. One of twice the limit closes the socket.
+        A message over the limit fails only its own call. One of twice the limit closes the socket,
+        and so does one for which `holding` has no room.
         """
         message = bytearray()
         while self.close_code is None:
@@ -76,6 +83,11 @@ class WebSocket:
                         self.close_code = MESSAGE_TOO_BIG
                     elif event.message_finished:
                         return bounded(bytes(message), limit)
+                    elif holding is not None and len(message) > _BATCH_BYTES:
+                        try:
+                            holding.grow(len(message) - holding.amount)
+                        except Overloaded:
+                            self.close_code = _TRY_AGAIN_LATER
                 case events.Ping():
                     await self._send(event.response())
                 case events.CloseConnection():
@@ -85,11 +97,20 @@ class WebSocket:
         return None
 
     async def receive_frames(
-        self, outbox: Outbox, receive: Callable[[bytes | Fragment], None], limit: int
+        self,
+        outbox: Outbox,
+        receive: Callable[[bytes | Fragment], Awaitable[None] | None],
+        limit: int,
+        holding: Holding | None = None,
     ) -> None:
         """Hand on each message until the socket is closed. Reading waits while `outbox` is full."""
-        while (frame := await self.receive_frame(limit)) is not None:
-            receive(frame)
+        while True:
+            with holding or nullcontext():
+                if (frame := await self.receive_frame(limit, holding)) is None:
+                    break
+                if (receiving := receive(frame)) is not None:
+                    await receiving
+                del frame
             if self._is_open:  # Otherwise nothing empties the outbox.
                 await outbox.wait_for_room()
         outbox.lose_receipts()
@@ -107,6 +128,7 @@ class WebSocket:
                     return  # A request that stays in the outbox is known not to have been sent.
                 messages, _ = outbox.take(0 if self._protocol.client else _BATCH_BYTES)
                 await self._send(*(events.TextMessage(data.decode()) for data in messages))
+                del messages
                 if self._is_open:
                     outbox.note_written()
 

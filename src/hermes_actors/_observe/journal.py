@@ -38,7 +38,7 @@ _LAST_WRITE_SECONDS = 2.5
 _LISTED_REFUSALS, _LISTED_TOKENS = 100, 10
 _REFUSALS = frozenset(
     {"unknown_tool", "validation_error", "overloaded", "unavailable", "broken_circuit"}
-    | {"tool_changed", "needs_login", "rpc_error"}
+    | {"tool_changed", "needs_login", "rpc_error", "denied", "rate_limited"}
 )
 # Redacting is work for the event loop, so calls get about this many turns during a batch.
 _TURNS = 32
@@ -144,8 +144,8 @@ class Journal:
             for sink in (self.to_store, self._to_log):
                 sink.dropped += count - len(self._records)
 
-    def audit(self, kind: audit.Kind, detail: str) -> None:
-        event = audit.Event(kind, self._redactor.text(detail))
+    def audit(self, kind: audit.Kind, detail: str, agent: str = "") -> None:
+        event = audit.Event(kind, self._redactor.text(detail), agent)
         if kind == "refused_token" and self._refused_tokens.absorbs(event, None, None):
             self._has_news.set()
         else:

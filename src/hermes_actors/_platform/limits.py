@@ -1,6 +1,7 @@
 """Resource limits of our own process. Small helper processes import this, so it needs no Trio."""
 
 import resource
+import sys
 from contextlib import suppress
 
 
@@ -8,6 +9,11 @@ def limit_memory(max_bytes: int) -> None:
     """Have an allocation beyond `max_bytes` fail, where the system allows such a limit."""
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_AS, (max_bytes, max_bytes))
+
+
+def file_limit() -> int:
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return soft if soft >= 0 else sys.maxsize
 
 
 def raise_file_limit(wanted: int) -> None:

@@ -27,6 +27,7 @@ from ..actors import Supervisor
 if TYPE_CHECKING:
     from .._admin.console.endpoint import Console
     from .._fronts.web.front import WebFront
+    from .._fronts.web.sign_in import SignIn
 
 _LAST_ANSWERS_SECONDS = 1
 
@@ -109,10 +110,18 @@ class Fronts:
 
     async def serve_web(self, port: Port) -> None:
         from .._fronts.web.front import WebFront
+        from .._fronts.web.login_pages import LoginPages
 
+        settings = self._core.config.settings
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        self._core.live.address = f"http{'s' * bool(port.tls)}://{host}:{port.number}"
+        await self._core.roster.hold()
         console, providers = self._console, self._core.sources.providers
         console.listener = None if port.tls else port.listeners[0]
-        self._web = WebFront(self.backend, console.guard, port.tls, providers, console.serve)
+        core, guard = self._core, console.guard
+        pages = LoginPages(self.backend, guard, self._sign_in, core.roster, core.store.logins)
+        self._web = WebFront(self.backend, guard, port.tls, providers, console.serve, pages.serve)
+        await self._parent.spawn(self._sign_in.run, name="sign-in")
         await self._parent.spawn(self._web.run, port.listeners, name="http")
 
     def refuse_new_links(self) -> None:
@@ -144,6 +153,11 @@ class Fronts:
 
         core = self._core
         core.redactor.add([token := owner_token(core.home)])
-        return Console(
-            core, Guard(core.live, token, core.calls.journal), self._parent, self._sockets
-        )
+        guard = Guard(core.live, token, core.calls, core.roster, self._sign_in)
+        return Console(core, guard, self._parent, self._sockets)
+
+    @cached_property
+    def _sign_in(self) -> "SignIn":
+        from .._fronts.web.sign_in import SignIn
+
+        return SignIn(self._core.live, self._core.roster)

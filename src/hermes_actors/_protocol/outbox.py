@@ -7,9 +7,13 @@ from itertools import chain
 
 import trio
 
+from .._errors import CHECK_ITS_EFFECT, Overloaded, RpcError
+from .._shares import Holding
 from .codec import Json, encode
+from .jsonrpc import INTERNAL_ERROR, error_response
 from .receipts import Receipt, never
 from .requests import Congested, ConnectionLost, MessageTooLarge, Request
+from .results import error_details
 
 _HIGH_WATER_BYTES = 32 * 1024 * 1024
 _SHORTCUT_BYTES = 16 * 1024
@@ -19,7 +23,8 @@ class Outbox:
     """A `Channel` that one writer task empties.
 
     Past the high-water mark, requests are refused and notifications are dropped. Responses are
-    always taken, and bounded by having the reader wait in `wait_for_room`.
+    always taken, and bounded by having the reader wait in `wait_for_room`. One that is
+    `charged_to` an agent also keeps to its share, beyond which a large response becomes an error.
 
     For the sake of receipts, its writer works inside `being_written`, and calls `note_written`
     after each batch.
@@ -46,6 +51,7 @@ class Outbox:
         # Whether there is a sign that its reader has gone.
         self.is_in_doubt: Callable[[], bool] = never
         self._is_lost = False
+        self._holding: Holding | None = None
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -57,6 +63,11 @@ class Outbox:
                 raise ConnectionLost("the stream is closed") if self.closed else Congested
             return
         data = encode(message)
+        if (holding := self._holding) and (self._bytes or len(data) > _SHORTCUT_BYTES):
+            if is_response:
+                data = self._within_share(data, message)
+            elif request is None and not holding.share.has_room(holding.agent, len(data)):
+                return
         if request and self._max_request_bytes and len(data) > self._max_request_bytes:
             raise MessageTooLarge(len(data), self._max_request_bytes)
         receipts = self.take_receipts(message) if self.receipts and is_response else None
@@ -82,6 +93,25 @@ class Outbox:
             self._count(-len(self._queue.pop(request)[0]), False)
         return not request.sent
 
+    @contextmanager
+    def charged_to(self, holding: Holding) -> Iterator[None]:
+        """Count its bytes, until they are written, among an agent's bytes in flight."""
+        with holding as self._holding:
+            holding.add(self._bytes)
+            try:
+                yield
+            finally:
+                self._holding = None
+
+    def set_aside(self, response: Json | list[Json]) -> bytes:
+        """Encode a response that is to be written by itself, and not through the queue."""
+        data = self._within_share(encode(response), response)
+        if self.receipts:
+            self.leaving += self.take_receipts(response)
+        if self._holding is not None:
+            self._holding.add(len(data))
+        return data
+
     def expect(self, request_id: object, receipt: Receipt) -> None:
         """Settle `receipt` by what becomes of the response to this request."""
         if self._is_lost:
@@ -99,6 +129,8 @@ class Outbox:
     def note_written(self) -> None:
         while self.leaving:
             self.leaving.pop().arrive()
+        if self._holding is not None:
+            self._holding.add(self._bytes - self._holding.amount)
 
     def lose_receipts(self) -> None:
         """No response that has yet to be written will be read."""
@@ -123,7 +155,7 @@ class Outbox:
         return bool(self._queue)
 
     async def wait_for_room(self) -> None:
-        while self._response_bytes > _HIGH_WATER_BYTES and not self.closed:
+        while self._response_bytes and self._is_backed_up() and not self.closed:
             await self._reader.park()
 
     def take(self, max_bytes: int = 0) -> tuple[list[bytes], list[Request]]:
@@ -148,7 +180,33 @@ class Outbox:
         ids = [it.get("id") for it in (response if isinstance(response, list) else [response])]
         return [self.receipts.pop(it) for it in ids if it in self.receipts]
 
+    def _is_backed_up(self) -> bool:
+        if self._response_bytes > _HIGH_WATER_BYTES:
+            return True
+        holding, is_long = self._holding, self._response_bytes > _SHORTCUT_BYTES
+        return is_long and holding is not None and not holding.share.has_room(holding.agent)
+
+    def _within_share(self, data: bytes, response: Json | list[Json]) -> bytes:
+        holding, size = self._holding, len(data)
+        if (
+            holding is None
+            or size <= _SHORTCUT_BYTES
+            or holding.share.has_room(holding.agent, size)
+        ):
+            return data
+        for receipt in self.take_receipts(response):
+            receipt.lose()
+        why = holding.share.refuse(holding.agent).message
+        text = f"An answer of {size:,} bytes was dropped. {why} The call {CHECK_ITS_EFFECT}"
+        lost = Overloaded(text, may_have_run=True)
+        error = RpcError(INTERNAL_ERROR, str(lost), error_details(lost))
+        if isinstance(response, list):
+            return encode([error_response(it.get("id"), error) for it in response])
+        return encode(error_response(response.get("id"), error))
+
     def _count(self, size: int, is_response: bool) -> None:
         self._bytes += size
+        if size > 0 and self._holding is not None:
+            self._holding.add(size)
         if is_response:
             self._response_bytes += size

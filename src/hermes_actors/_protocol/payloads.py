@@ -110,6 +110,24 @@ def read_arguments(arguments: Any) -> Json:
     return value
 
 
+def has_more_values(data: bytes, most: int) -> bool:
+    """Whether JSON has over about so many values, each of which is work to decode."""
+    if len(data) <= most or sum(map(data.count, (b",", b"[", b"{"))) <= most:
+        return False
+    start, count, is_in_text = 0, 0, False
+    while start < len(data) and count <= most:
+        chunk = data[start : (start := start + _CHUNK_BYTES)]
+        if b"\\" in chunk:
+            chunk = chunk.replace(b"\\\\", b"")
+            start += chunk.endswith(b"\\")  # It escapes the next chunk's first byte.
+            chunk = chunk.replace(b'\\"', b"")
+        parts = chunk.split(b'"')
+        outside = b"".join(parts[is_in_text::2])
+        count += sum(map(outside.count, (b",", b"[", b"{")))
+        is_in_text ^= len(parts) % 2 == 0
+    return count > most
+
+
 def first_bytes(value: object, count: int) -> bytes:
     """Return the start of its JSON, without writing out the whole of a large payload."""
     if type(value) is Raw:

@@ -35,7 +35,7 @@ class Relay:
         self._calls = calls
 
     async def merged(self, kind: Kind, caller: Caller) -> list[Json]:
-        with self._calls.admission.admitting():
+        with self._calls.admission.admitting(caller.agent.name):
             await caller.catalog.wait_settled()
             if kind is not PROMPTS:
                 return await self._resources.merged(kind, caller)
@@ -91,7 +91,7 @@ class Relay:
         if (source := _source_of(reader, caller)) is None:
             raise RpcError(RESOURCE_NOT_FOUND, "Resource not found", {"uri": asked})
         try:
-            with self._calls.admission.admitting():
+            with self._calls.admission.admitting(caller.agent.name):
                 return source.name, uri, await source.subscribe(uri, caller)
         except RpcError as error:
             raise await self._calls.recording.redact_error(error) from None
@@ -107,12 +107,12 @@ class Relay:
         return await self._calls.request(relayed(method, params, caller, reader))
 
     async def _find_resource(self, uri: str, caller: Caller) -> tuple[Tool, str]:
-        with self._calls.admission.admitting():
+        with self._calls.admission.admitting(caller.agent.name):
             await caller.catalog.wait_settled()
             return await self._resources.find(uri, caller)
 
     async def _find_prompt(self, name: str, caller: Caller) -> tuple[Tool, str]:
-        with self._calls.admission.admitting():
+        with self._calls.admission.admitting(caller.agent.name):
             await caller.catalog.wait_settled()
             for fresh in (False, True):
                 prompts = await self._prompts(caller, fresh=fresh)

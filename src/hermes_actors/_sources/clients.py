@@ -11,7 +11,7 @@ import secrets
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Never
+from typing import Any, Never
 
 import trio
 from attrs import define, evolve
@@ -22,16 +22,19 @@ from .._calls.steps.pins import Pins
 from .._catalog.catalog import Catalog
 from .._catalog.rights import may_use_source
 from .._config.models import OWNER, Agent, Place, Server, Servers
+from .._config.personal import for_agent
 from .._config.secrets import Secrets
 from .._errors import ConfigError, Overloaded
 from .._platform.environment import SHELLS_OWN
 from .._protocol.eras import LEGACY_VERSIONS
+from .._shares import has_room
 from ..actors import ActorUnavailable, Context, Supervisor
 from .mcp.instance import Instance
 from .mcp.pool import Pool, Wish
 from .mcp.spec import EVERYONE, agent_key, instance_key, is_clients_own, spec_for
+from .oauth.credentials import Credentials
 from .services import Services
-from .source import spawn_subtree
+from .source import Source, spawn_subtree
 
 # How long a local client's merged list waits for a server that has never been seen. Some hosts
 # list only once, and give up on a server after 10 s.
@@ -150,10 +153,14 @@ class Clients:
             config = self._services.config
             self._top = Servers(entries=config.servers, refused=config.refused)
             await self._seat([*self._agents.values(), *self.local])
-            keys = {EVERYONE, *map(agent_key, [OWNER.name, *config.agents])}
+            live = self._services.live
+            names = filter(live.find, [OWNER.name, *config.agents, *live.roster.members])
+            keys = {EVERYONE, *map(agent_key, names)}
             for instance in [it for it in self.instances() if not it.clients]:
                 entries = (await self._common_in(instance.spec.project)).entries
                 entry = next((it for it in entries if it.name == instance.entry.name), None)
+                if entry and entry.is_personal:
+                    entry = _as_held_by(entry, live.find(instance.entry.agent or ""))
                 self.pools[instance.name].review(instance, entry if instance.key in keys else None)
             self._prune()
 
@@ -167,6 +174,15 @@ class Clients:
         catalog = self.of_agent(agent.name).catalog
         known = [*catalog.sources, *catalog.registry.providers, *map(source_name, catalog.refused)]
         return name in known and may_use_source(agent, name, catalog)
+
+    async def login_of(self, agent: str, name: str) -> Credentials | None:
+        """That which an agent that is not local uses at this server."""
+        client = await self.open_agent(agent)
+        instance = self.pools[name].seat_of(client) if name in self.pools else None
+        return instance.credentials if instance else None
+
+    def all_sources(self) -> list[Source[Any]]:
+        return [*self.instances(), *(it.source for it in self._services.registry.common.values())]
 
     def instances(self) -> Iterator[Instance]:
         return (instance for pool in self.pools.values() for instance in pool.instances)
@@ -219,7 +235,7 @@ class Clients:
 
     async def _find_wishes(self, client: Client) -> dict[str, Wish]:
         config = self._services.config
-        if client.agent not in (OWNER.name, *config.agents):
+        if self._services.live.find(client.agent) is None:
             return {}
         if client.place is None:
             return self._wishes(client, self._top, self._top)
@@ -239,6 +255,8 @@ class Clients:
         """`own` is read with the client's variables, and `common` with the gateway's."""
         config, only = self._services.config, client.catalog.only
         mine, ours = ({it.name: it for it in servers.entries} for servers in (own, common))
+        if (agent := self._services.live.find(client.agent)) is None:
+            return {}
         wishes, refused = {}, {}
         for name in dict.fromkeys([*mine, *own.refused, *ours]):
             if only not in (None, short := source_name(name)) or name in own.disabled:
@@ -246,6 +264,11 @@ class Clients:
             known = mine.get(name) or ours.get(name)
             is_own = known is None or is_clients_own(known, client)
             if (server := (mine if is_own else ours).get(name)) is not None:
+                try:
+                    server = for_agent(server, agent)
+                except ConfigError as lack:
+                    refused[name] = str(lack)
+                    continue
                 project = client.project if name in own.of_project else config.scopes.get(name)
                 spec = spec_for(server, client, project)
                 wishes[short] = Wish(instance_key(spec, client), spec)
@@ -285,23 +308,36 @@ class Clients:
 
     def _make_room(self, wanted: Instance, client: Client, is_use: bool) -> None:
         """A spare instance gives way. A shared one counts only toward the total."""
-        limits = self._services.config.settings.limits
-        running = [it for it in self.instances() if it.is_running and not it.state.is_recycled]
-        others = [it for it in running if it is not wanted]
-        bounds = [] if wanted.is_running else [("max_instances", limits.max_instances, others)]
-        if _is_of(wanted, client.agent, is_use):
-            own = [it for it in others if _is_of(it, client.agent, it.is_used)]
-            bounds.insert(0, ("max_instances_per_agent", limits.max_instances_per_agent, own))
-        for key, limit, counted in bounds:
-            among = [it for it in counted if not it.state.is_recycled]
-            spares = [it for it in among if it.is_spare and it.state.ready_session()]
-            if len(among) >= limit and spares:
-                spares[0].recycle()
-            elif len(among) >= limit:
-                raise Overloaded(
-                    f"The server {wanted.name} needs an instance, and {limit} are running, which "
-                    f"is the limit ({key}). Nothing was sent. Close a client, or raise that limit."
+        limits, agent = self._services.config.settings.limits, client.agent
+        others = [it for it in self.instances() if it.is_running and it is not wanted]
+        is_own = _is_of(wanted, agent, is_use)
+
+        def is_over(key: str) -> list[Instance] | None:
+            """Return those that would make room, if there is none."""
+            every = [it for it in others if not it.state.is_recycled]
+            own = [it for it in every if _is_of(it, agent, it.is_used)]
+            if key == "max_instances_per_agent":
+                return own if is_own and len(own) >= limits.max_instances_per_agent else None
+            if not is_own:
+                return (
+                    every if not wanted.is_running and len(every) >= limits.max_instances else None
                 )
+            is_owner = agent == OWNER.name
+            fits = has_room(limits.max_instances, len(every), len(own), is_owner=is_owner)
+            return None if fits else every
+
+        for key in ("max_instances_per_agent", "max_instances"):
+            if (among := is_over(key)) is None:
+                continue
+            if spare := next((it for it in among if it.may_give_way), None):
+                spare.recycle()
+                continue
+            self._services.shares.note_refusal(key, agent)
+            raise Overloaded(
+                f"The server {wanted.name} needs an instance, and {len(among)} are running, which "
+                f"leaves this agent no room ({key}). Nothing was sent. Close a client, or raise "
+                "that limit."
+            )
 
     def _prune(self) -> None:
         for name in [name for name, pool in self.pools.items() if pool.is_empty]:
@@ -319,10 +355,17 @@ def _with_project(top: Servers, project: Servers) -> Servers:
     )
 
 
+def _as_held_by(entry: Server, agent: Agent | None) -> Server | None:
+    with suppress(ConfigError):
+        return for_agent(entry, agent) if agent else None
+    return None
+
+
 def _is_of(instance: Instance, agent: str, is_used: bool) -> bool:
     """One that the gateway has started for its own list is nobody's until it is used."""
     is_shared = instance.entry.connection == "shared" or instance.is_stateless
-    theirs = (it for it in instance.clients if is_used or it.place is not None)
+    is_anybodys = is_used or instance.entry.holder is not None
+    theirs = (it for it in instance.clients if is_anybodys or it.place is not None)
     return not is_shared and any(client.agent == agent for client in theirs)
 
 

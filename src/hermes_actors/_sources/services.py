@@ -8,6 +8,7 @@ import trio
 from attrs import field, frozen
 
 from .._calls.call import Call
+from .._calls.shares import Shares
 from .._catalog.catalog import Registry
 from .._config.live import LiveConfig
 from .._config.models import Config
@@ -38,6 +39,7 @@ class Services:
     # Takes the call, an elicitation's params and the seconds to wait.
     ask_a_person: Callable[[Call, Json, float], Awaitable[Json]]
     audit: Callable[[Kind, str], None]
+    shares: Shares
     on_sampling: Callable[[Json], Awaitable[Json]] | None = None
     on_login: "ShowLogin | None" = None
     on_send: Callable[[str, str], Awaitable[Json | None]] | None = None

@@ -9,7 +9,7 @@ from .._calls.call import Call, Caller
 from .._calls.destination import AtOnce, Attempt, Send, SourceStatus
 from .._calls.outcome import Outcome
 from .._catalog.catalog import Registration
-from .._config.models import Entry
+from .._config.models import Agent, Entry
 from .._in_flight import InFlight
 from .._observe.logfile import log_path
 from .._observe.source_log import SourceLog
@@ -60,6 +60,10 @@ class Source(Generic[E]):
     async def send(self, call: Call, attempt: Attempt) -> Outcome:
         """Make one attempt. Set `attempt.is_sent` before anything can have an effect."""
         raise NotImplementedError
+
+    def given_keys(self, agent: Agent) -> frozenset[str]:
+        """The credentials that it is given for this agent's calls."""
+        return frozenset()
 
     async def subscribe(self, uri: str, caller: Caller) -> Callable[[], None]:
         """Have a resource's changes announced, and return the function that ends that."""

@@ -9,7 +9,18 @@ from .engines.database import Database
 from .logins import Logins
 
 # Approvals are left, since they end with their gateway.
-TABLES = ("calls", "audit", "writes", "grants", "tasks", "pins", "listings")
+TABLES = (
+    "calls",
+    "audit",
+    "writes",
+    "grants",
+    "tasks",
+    "pins",
+    "listings",
+    "agents",
+    "tokens",
+    "rates",
+)
 
 _BATCH_ROWS = 1000
 _BATCH_CHARACTERS = 8 * 1024 * 1024

@@ -47,9 +47,19 @@ class Logins(ABC):
     def at(self, key: str) -> "Login":
         return Login(self, key)
 
-    def of(self, name: str, url: str) -> "Login":
-        """The URL is part of the key, so a token cannot follow an entry to another address."""
-        return self.at(f"{_stem(name)}-{_digest(url)}.json")
+    def of(self, name: str, url: str, holder: str | None = None) -> "Login":
+        """The URL is part of the key, so a token cannot follow an entry to another address.
+
+        One with a `holder` is that agent's own.
+        """
+        own = "" if holder is None else f"@{_digest(holder)}"
+        return self.at(f"{_stem(name)}{own}-{_digest(url)}.json")
+
+    async def all_held_by(self, holder: str) -> list["Login"]:
+        keys = sorted(await self.keys())
+        return [
+            self.at(key) for key in keys if f"@{_digest(holder)}-" in key and key.endswith(".json")
+        ]
 
     async def all_of(self, name: str) -> list["Login"]:
         keys = sorted(await self.keys())
@@ -82,6 +92,11 @@ class Login:
     def adoptions(self) -> "Login":
         """The note of which logins were adopted for this server. It outlasts logouts and edits."""
         return self._place.at(f"{self.key.rpartition('-')[0]}.adopted")
+
+    @property
+    def pending(self) -> "Login":
+        """The login that a link has begun, which any replica may have to finish."""
+        return self._place.at(f"{self.key}.pending")
 
     def locked(self) -> AbstractAsyncContextManager[None]:
         """Exclude every other writer, in this process or another."""

@@ -47,6 +47,7 @@ class Console:
         # This is a listener on which the console is served in plain HTTP.
         self.listener: trio.SocketListener | None = None
         self._settings = core.config.settings
+        self._connections = core.calls.shares.connections
         self._fronts = fronts
         self._stack = stack
         self._binding = trio.Lock()
@@ -78,7 +79,7 @@ class Console:
             await self.serve(exchange)
 
         ctx.ready()
-        await HttpServer(app, lambda: self._settings.limits.max_connections).serve([listener])
+        await HttpServer(app, self._connections.limit).serve([listener])
 
     async def serve(self, exchange: Exchange) -> None:
         # `allowed_origins` opens the MCP routes to a page, and never these.

@@ -75,6 +75,8 @@ class Approvals:
         *,
         is_partial: bool,
     ) -> None:
+        # It is given each question that is left to a person.
+        self.on_question: Callable[[Pending], None] = lambda question: None
         self._grants = Grants(store, live, registry, is_partial=is_partial)
         self._store = store
         self._live = live
@@ -103,6 +105,8 @@ class Approvals:
         if not call.plan.needs_approval:
             return call
         terms = self._grants.terms(call.caller.agent, call.tool)
+        if call.plan.breach is not None:  # No grant has such terms.
+            terms = evolve(terms, basis=hash_of([terms.basis, call.plan.breach]))
         if terms != call.approved:
             with call.clock.paused():
                 await self._hold(call, terms)
@@ -183,7 +187,7 @@ class Approvals:
             details={},
             asked_at=(now := time.time()),
             expires_at=now + seconds,
-            subject=subject_of(call.tool) | {"project": project_of(call)},
+            subject=subject_of(call.tool) | {"project": project_of(call), "rule": call.plan.breach},
         )
 
     async def _ask(self, call: Call, question: Pending, terms: Terms, details: Json) -> Verdict:
@@ -253,6 +257,7 @@ class Approvals:
                 return Verdict("deny", "the gateway, which could not store the question")
         if approver is not None:
             return await _ask_program(approver, question, details)
+        self.on_question(question)
         logger.warning(
             "%s waits for a person, on behalf of %s: `hermes-actors approve %s`, or deny",
             *(question.tool, question.agent, question.id),

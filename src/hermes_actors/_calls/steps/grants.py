@@ -5,7 +5,7 @@ import trio
 from ..._catalog.catalog import Registry
 from ..._catalog.tools import Tool
 from ..._config.live import LiveConfig
-from ..._config.models import OWNER, Agent, Bridge, Config, HttpTool, OpenApi, Plugin, Server
+from ..._config.models import Agent, Bridge, Config, HttpTool, OpenApi, Plugin, Server
 from ..._store.engines.connection import Row
 from ..._store.store import Store
 from ..._store.tables import approvals as table
@@ -34,7 +34,7 @@ class Grants:
         self._turn = trio.Lock()
 
     def terms(self, agent: Agent, tool: Tool) -> Terms:
-        basis = agent.token, _whereabouts(tool), tool.offered.digest
+        basis = agent.person or agent.token, _whereabouts(tool), tool.offered.digest
         return Terms(hash_of(basis), _origin(tool.config))
 
     async def cover(self, call: Call, terms: Terms) -> bool:
@@ -68,11 +68,18 @@ class Grants:
             self._departed -= departed
 
     def _reviewed(self, grant: Row, old: Terms) -> Terms | None:
-        agent = {**self._live.config.agents, OWNER.name: OWNER}.get(grant["agent"])
+        name, roster = grant["agent"], self._live.roster
+        agent = self._live.config.agents.get(name) or self._live.find(name)
         catalogs = [it for it in self._registry.catalogs if grant["project"] in ("", it.project)]
         tools = [tool for it in catalogs for tool in it.tools() if tool.key == grant["tool"]]
-        if grant["agent"] in self._live.config.locked_out:
+        if name in self._live.config.locked_out:
             return old  # Its token may only be missing from this shell. Another would not fit.
+        if (
+            agent is None
+            and self._live.config.roles
+            and (name in roster.members or not roster.revision)
+        ):
+            return old  # It may be let in again.
         if agent is None:
             # One with no origin may be another configuration's, unless its tool is here.
             return old if self._is_partial or not (old.origin or tools) else None

@@ -30,6 +30,8 @@ class Recording:
 
     def __init__(self, live: LiveConfig, journal: Journal, redactor: Redactor) -> None:
         self.tallies = Tallies()
+        # It is given the record of each call that ends in an error of ours.
+        self.on_failure: Callable[[Record], None] = lambda record: None
         self._live = live
         self._journal = journal
         self._redactor = redactor
@@ -137,6 +139,7 @@ class Recording:
             error.may_have_run = record.may_have_run
             error.message = self._redactor.for_caller(error.message)
             record.outcome, record.error = error.code, error.message
+            self.on_failure(record)
         elif isinstance(error, UnknownTool):
             record.outcome = "unknown_tool"
         else:

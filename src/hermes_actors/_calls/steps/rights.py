@@ -161,6 +161,7 @@ async def _wait_for(name: str, agent: Agent, catalog: Catalog) -> Tool | None:
 
     catalog.refresh_stale()
     with trio.move_on_after(_LIST_PATIENCE):
+        await catalog.look_for_logins()
         await catalog.registry.wait_until(is_decided)
     if (tool := _find_now(name, agent, catalog)) is not None:
         return tool

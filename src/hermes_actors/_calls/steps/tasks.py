@@ -9,7 +9,7 @@ from attrs import evolve
 from msgspec import Raw
 from msgspec.structs import replace
 
-from ..._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown, Overloaded, RpcError
+from ..._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown, RpcError
 from ..._protocol import tasks as protocol
 from ..._protocol.codec import Json, encode
 from ..._protocol.payloads import opened
@@ -18,6 +18,7 @@ from ..._store.tables.tasks import KEPT_SECONDS, WORKING, Task
 from ..call import Call, Caller, Proceed, Step
 from ..client import Question
 from ..outcome import Deferred, Outcome, reply_of
+from ..shares import Shares
 from ..tasks import Job, Tasks
 
 _REMARKS = {
@@ -52,8 +53,8 @@ class HandOver:
     With no `recording`, by which a job's end is written down, calls stay in the foreground.
     """
 
-    def __init__(self, tasks: Tasks, recording: Step | None) -> None:
-        self._tasks = tasks
+    def __init__(self, tasks: Tasks, shares: Shares, recording: Step | None) -> None:
+        self._tasks, self._shares = tasks, shares
         self._recording = recording
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
@@ -62,11 +63,9 @@ class HandOver:
         return proceed(call)
 
     async def _hand_over(self, call: Call, recording: Step, proceed: Proceed) -> Outcome:
-        if self._tasks.is_full:
+        if not self._tasks.has_room_for(call.record.agent):
             if call.plan.is_async or "task" in call.params:
-                raise Overloaded(
-                    "The gateway has as many tasks as it may (max_tasks). Try again later."
-                )
+                raise self._shares.refuse("max_tasks", call.record.agent)
             return await proceed(call)
         client, record = call.caller.client, call.record
         job = self._tasks.new_job(record.request_id, record.agent, record.tool, client.id)

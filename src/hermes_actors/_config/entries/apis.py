@@ -90,7 +90,8 @@ def read_open_api(entry: Entry, table: Node, reader: Reader) -> OpenApi:
 
 
 def _read_api(entry: Entry, reader: Reader) -> Api:
-    headers = read_headers(entry, reader)
+    with reader.variables.leaving_agents_own() as names:
+        headers = read_headers(entry, reader)
     for name, value in headers.items():
         reader.secrets.add_named(name, value)
         reader.secrets.suspect(value)
@@ -100,6 +101,7 @@ def _read_api(entry: Entry, reader: Reader) -> Api:
     return Api(
         auth={name: _credential(node, reader) for name, node in tables.items()},
         headers=headers,
+        agent_variables=tuple(names),
         ssl_verify=read_ssl_verify(entry, reader),
         client_cert=read_client_certificate(entry, reader),
         network=read_network(reader),

@@ -12,12 +12,12 @@ from ..hosts.dialects import Entry
 from ..models import ClientCertificate, Network, OAuth, Server
 from ..reader import Reader, keys_of
 from ..syntax.document import Node
-from ..syntax.spelling import FALSE, TRUE, fold, sort_keys
+from ..syntax.spelling import FALSE, TRUE, closest, fold, sort_keys
 from ..variables import STAND_IN
 from .stdio import warn_of_bare_variables
 
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 
 _OAUTH_ALIASES = {
     "callback_port": "redirect_port",
@@ -35,7 +35,9 @@ _HOST = re.compile(r"[A-Za-z0-9.-]+|\[?::1\]?")
 
 
 def with_address(server: Server, entry: Entry, reader: Reader) -> Server:
-    url = read_url(entry["url"], reader, ("http", "https", "ws", "wss"))
+    with reader.variables.leaving_agents_own() as names:
+        url = read_url(entry["url"], reader, ("http", "https", "ws", "wss"))
+        headers = read_headers(entry, reader)
     is_websocket = url.startswith("ws")
     if server.transport and is_websocket != (server.transport == "websocket"):
         raise entry["transport"].error(
@@ -46,7 +48,8 @@ def with_address(server: Server, entry: Entry, reader: Reader) -> Server:
         server,
         url=url,
         transport="websocket" if is_websocket else server.transport,
-        headers=read_headers(entry, reader),
+        headers=headers,
+        agent_variables=tuple(names),
         ssl_verify=read_ssl_verify(entry, reader),
         client_cert=read_client_certificate(entry, reader),
         network=read_network(reader),
@@ -96,7 +99,7 @@ def read_headers(entry: Entry, reader: Reader) -> dict[str, str]:
         if node.is_null:
             continue
         headers[name] = reader.word(node).replace("\xa0", " ")
-        if not _HEADER_VALUE.fullmatch(headers[name]):
+        if not HEADER_VALUE.fullmatch(headers[name]):
             raise node.error("holds a line break, a control or a non-ASCII character; remove it")
     warn_of_bare_variables(list(given.values()), reader)
     return headers
@@ -181,8 +184,9 @@ def read_oauth(entry: Entry, server: Server, reader: Reader) -> OAuth | None:
         resource=_resource(resource, reader) if resource else None,
         authorization_params=_authorization_params(params, reader) if params else {},
     )
-    if switch is not None:
-        _check_oauth(oauth, keys, switch, server.url or "")
+    if switch is None:  # Where an agent's own key is refused, nobody else's login may step in.
+        return evolve(oauth, per_agent=bool(server.agent_variables))
+    _check_oauth(oauth, keys, switch, server.url or "")
     return oauth
 
 
@@ -197,7 +201,11 @@ def names_this_machine(host: str | None) -> bool:
 def _oauth_keys(table: Node | None, reader: Reader) -> Entry:
     if table is None or not table.is_table:
         return {}
-    keys = reader.forgiving_keys(table, (*keys_of(OAuth), "cimd", "enabled"), _OAUTH_ALIASES)
+    known = (*keys_of(OAuth), "cimd", "enabled")
+    for key, node in sort_keys(table, known, _OAUTH_ALIASES)[1].items():
+        if closest(key, known) == "per_agent":  # To ignore it would give all agents one login.
+            raise node.error("unknown key; did you mean `per_agent`?")
+    keys = reader.forgiving_keys(table, known, _OAUTH_ALIASES)
     if "client_secret" in keys and not keys["client_secret"].is_empty:
         reader.secrets.add(reader.text(keys["client_secret"]))
     # This spelling is Claude Code's, whose clients are registered with `localhost`.
@@ -248,7 +256,7 @@ def _oauth_switch(entry: Entry, reader: Reader) -> Node | None:
         return auth if word == "oauth" else None
     if table is None or not (table.is_table or table.text().lower() in TRUE):
         return None
-    if reader.origin.is_hermes:
+    if reader.origin.is_hermes and not table.has("per_agent"):
         reader.warn(table, "has no effect without `auth: oauth`")
         return None
     return table  # Other hosts have no `auth` key.
@@ -267,6 +275,8 @@ def _check_oauth(oauth: OAuth, keys: Entry, switch: Node, url: str) -> None:
         )
     if oauth.flow == "client_credentials" and not (oauth.client_id and oauth.client_secret):
         raise keys["flow"].error("needs a `client_id` and a `client_secret` beside it")
+    if oauth.per_agent and oauth.flow != "browser":
+        raise keys["per_agent"].error("goes with logins in a browser; remove `flow`")
     if oauth.client_secret and not oauth.client_id:
         raise keys["client_secret"].error("needs a `client_id` beside it")
     if oauth.redirect_host and not _HOST.fullmatch(oauth.redirect_host):

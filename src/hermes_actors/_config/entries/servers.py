@@ -12,7 +12,7 @@ from ..variables import literal
 from .remote import read_oauth, with_address
 from .stdio import read_isolation, with_program
 
-_STDIO_KEYS = ("command", "args", "env", "inherit_env", "found_in", "cwd")
+_STDIO_KEYS = ("command", "args", "env", "inherit_env", "found_in", "cwd", "max_memory_mb")
 _REMOTE_KEYS = (
     *("url", "headers", "ssl_verify", "client_cert", "client_key", "identity_header"),
     *("auth", "oauth"),
@@ -49,9 +49,15 @@ def read_server(name: str, table: Node, entry: Entry, reader: Reader) -> Server:
             f"`{isolation.type}` is for {wanted}"
         )
     if is_stdio:
-        return with_program(evolve(server, transport="stdio", isolation=isolation), entry, reader)
-    server = with_address(server, entry, reader)
-    return evolve(server, oauth=read_oauth(entry, server, reader))
+        server = with_program(evolve(server, transport="stdio", isolation=isolation), entry, reader)
+    else:
+        server = with_address(server, entry, reader)
+        server = evolve(server, oauth=read_oauth(entry, server, reader))
+    if server.is_personal and server.connection in ("shared", "per_project"):
+        raise entry["connection"].error(
+            "would let agents use each other's credentials; use per_client or per_agent"
+        )
+    return server
 
 
 def _is_stdio(table: Node, entry: Entry, reader: Reader) -> bool:

@@ -36,12 +36,17 @@ def with_program(server: Server, entry: Entry, reader: Reader) -> Server:
         raise node.error("is an address; put it under `url`")
     args = words[1:] + (_arguments(entry["args"], reader) if "args" in entry else [])
     is_our_file = "/" in command and server.isolation.type != "container"
+    with reader.variables.leaving_agents_own() as names:
+        server = evolve(
+            server,
+            args=tuple(reader.origin.expand_home(reader.text(arg)) for arg in args),
+            env=read_environment(env, reader),
+        )
     server = evolve(
         server,
         command=str(reader.origin.resolve(command)) if is_our_file else command,
-        args=tuple(reader.origin.expand_home(reader.text(arg)) for arg in args),
-        env=read_environment(env, reader),
-        inherit_env=_inherited(entry.get("inherit_env"), reader),
+        inherit_env=switch_or_names(entry.get("inherit_env"), reader),
+        agent_variables=tuple(names),
     )
     if script_in([command, *server.args]) is None:
         warn_of_bare_variables([*words[:1], *args, *env.values()], reader)
@@ -49,7 +54,7 @@ def with_program(server: Server, entry: Entry, reader: Reader) -> Server:
     return server
 
 
-def _inherited(node: Node | None, reader: Reader) -> bool | tuple[str, ...]:
+def switch_or_names(node: Node | None, reader: Reader) -> bool | tuple[str, ...]:
     if node is None or node.is_null:
         return False
     is_switch = not node.is_list and reader.word(node).lower() in TRUE | FALSE

@@ -17,6 +17,7 @@ _RULES = ("policies", "agents")
 _GATEWAY_KEYS = (
     *keys_of(Settings),
     *_RULES,
+    *("roles", "auth", "notify"),
     "mcp_servers",
     "projects",
     "tools",
@@ -24,7 +25,7 @@ _GATEWAY_KEYS = (
     "store",
     "secrets",
 )
-_RESTRICTING = (*_RULES, "tls", "allowed_hosts", "allowed_origins", "limits", "journal")
+_RESTRICTING = (*_RULES, "roles", "tls", "allowed_hosts", "allowed_origins", "limits", "journal")
 _NOT_GATEWAY_WIDE = ("allow", "deny", "approval", "trust", "token")
 _RULE_KEYS = frozenset({"match", "token", "allow", "deny", "anonymous", "approval"})
 
@@ -139,7 +140,7 @@ def _check_foreign_key(key: str, node: Node, reader: Reader, *, has_servers: boo
             raise node.error(f"has no effect here; move it under `gateway:`, as `{section}`")
     elif key.startswith("gateway."):
         raise node.error("has no effect here; write it as a key indented under `gateway:`")
-    elif key in keys_of(Settings) and not reader.origin.is_hermes:
+    elif key in (*keys_of(Settings), "roles") and not reader.origin.is_hermes:
         reader.warn(node, "has no effect here; move it under `gateway:`")
 
 

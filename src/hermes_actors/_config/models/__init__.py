@@ -3,7 +3,19 @@
 Field names are the file's keys. Names that end in `_ms` are milliseconds; other times are seconds.
 """
 
-from .access import OWNER, Agent, Breaker, Exposure, Policy, PolicyRule, Retry
+from .access import (
+    NO_KEY,
+    OWNER,
+    Agent,
+    Breaker,
+    Condition,
+    Exposure,
+    Policy,
+    PolicyRule,
+    Rate,
+    Retry,
+    Role,
+)
 from .gateway import (
     Config,
     Entry,
@@ -22,7 +34,6 @@ from .numbers import Bounds, Count, NotNegative, Port, Positive
 from .own_entries import Api, ApiEntry, Bridge, Credential, HttpTool, OpenApi, OwnEntry
 from .servers import (
     CHILD_MARK,
-    NO_KEY,
     ClientCertificate,
     Elicitation,
     Isolation,
@@ -37,18 +48,22 @@ from .servers import (
     ToolFilter,
     Transport,
 )
+from .teams import AlertKind, Auth, Notify
 
 __all__ = [
     "CHILD_MARK",
     "NO_KEY",
     "OWNER",
     "Agent",
+    "AlertKind",
     "Api",
     "ApiEntry",
+    "Auth",
     "Bounds",
     "Breaker",
     "Bridge",
     "ClientCertificate",
+    "Condition",
     "Config",
     "Count",
     "Credential",
@@ -63,6 +78,7 @@ __all__ = [
     "Naming",
     "Network",
     "NotNegative",
+    "Notify",
     "OAuth",
     "OpenApi",
     "OwnEntry",
@@ -72,8 +88,10 @@ __all__ = [
     "PolicyRule",
     "Port",
     "Positive",
+    "Rate",
     "Resource",
     "Retry",
+    "Role",
     "Root",
     "Sampling",
     "Server",

@@ -1,5 +1,6 @@
 """Who may call, and how calls are made."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from attrs import field, frozen
@@ -7,6 +8,9 @@ from attrs import field, frozen
 from .numbers import Bounds, Count, NotNegative, Positive
 
 Exposure = Literal["stateless", "host-owned", "loop-bound"]
+
+# Marks a field that the file has no key for.
+NO_KEY = {"is_key": False}
 
 
 @frozen(kw_only=True)
@@ -39,12 +43,44 @@ class Policy:
     exposure: Exposure | None = None
 
 
+@frozen
+class Rate:
+    """At most `count` calls in any span of `seconds`."""
+
+    count: int
+    seconds: float
+    as_typed: str = field(eq=False)
+
+
+@frozen(kw_only=True)
+class Condition:
+    """What an argument must be. All that is given must hold."""
+
+    under: tuple[str, ...] = ()
+    domain: tuple[str, ...] = ()
+    # These two are JSON, in which `true` is not equal to 1.
+    one_of: str | None = None
+    schema: str | None = None
+    matches: str | None = None
+    min: float | None = None
+    max: float | None = None
+    # The file's `not`.
+    opposite: "Condition | None" = None
+    optional: bool = False
+
+
 @frozen(kw_only=True)
 class PolicyRule:
     """An entry of `policies`. In the file, the policy's keys stand beside `match`."""
 
     match: tuple[str, ...]
     policy: Policy
+    name: str = ""
+    # Agents or roles. With none, it is for all.
+    agents: tuple[str, ...] = ()
+    arguments: Mapping[str, Condition] = field(factory=dict)
+    otherwise: Literal["deny", "approval"] = "deny"
+    rate: tuple[Rate, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -56,13 +92,34 @@ class Agent:
     deny: tuple[str, ...] = ()
     # Its calls to these tools wait for approval.
     ask: tuple[str, ...] = ()
-    can_approve: bool = False
+    # Whether it may decide on held calls: on all, or on those that these patterns cover.
+    can_approve: bool | tuple[str, ...] = False
     can_provide: bool = False
     # A harness has its own terminal and files, so it gets only stateless tools.
     profile: Literal["harness"] | None = None
     discovery: Literal["list", "search"] = "list"
     # For a host that puts a prefix of its own before each tool's name.
     max_name_length: Annotated[int, Bounds(least=32)] | None = None
+    rate: tuple[Rate, ...] = ()
+    # What `${agent:NAME}` stands for in its own instances.
+    env: Mapping[str, str] = field(factory=dict, repr=False, hash=False)
+    # Those that its rights come from, if the file does not name it.
+    roles: tuple[str, ...] = field(default=(), metadata=NO_KEY)
+    # The issuer and the subject of a person who has signed in.
+    person: tuple[str, str] | None = field(default=None, repr=False, metadata=NO_KEY)
+
+    @property
+    def holder(self) -> str:
+        """Whose its logins are. A person's never go by a name, which an agent could be given."""
+        return ascii(self.person or self.name)
+
+
+@frozen
+class Role:
+    """Rights for the people in any of `groups`, and for the agents that are added with it."""
+
+    groups: tuple[str, ...]
+    rights: Agent
 
 
 OWNER = Agent(name="owner", can_approve=True)

@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 
 from attrs import evolve, field, frozen
 
-from .access import Agent, PolicyRule
+from .access import NO_KEY, Agent, PolicyRule, Role
 from .numbers import Bounds, Count, NotNegative, Port, Positive
 from .own_entries import Bridge, HttpTool, OpenApi, OwnEntry
-from .servers import NO_KEY, Network, Resource, Server
+from .servers import Network, Resource, Server
+from .teams import Auth, Notify
 
 Naming = Literal["hermes", "dotted", "bare"]
 
@@ -41,6 +42,7 @@ class Limits:
     """Bounds on what clients can make the gateway hold."""
 
     max_calls_in_flight: Count = 1024
+    max_bytes_in_flight: Count | None = None
     max_connections: Count = 4096
     max_sessions: Count = 2048
     max_instances: Count = 512
@@ -70,6 +72,8 @@ class Settings:
     host: str = "127.0.0.1"
     port: Port = 8901
     tls: Tls | None = None
+    # Where clients reach us through a proxy, with any prefix of the path and no slash at its end.
+    public_url: str | None = None
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     naming: Naming = "hermes"
@@ -134,6 +138,9 @@ class Config:
     agents: Mapping[str, Agent] = field(factory=dict)
     # Agents that are left out because their token is gone: name to reason.
     locked_out: Mapping[str, str] = field(factory=dict)
+    roles: Mapping[str, Role] = field(factory=dict)
+    auth: Auth | None = None
+    notify: tuple[Notify, ...] = ()
     model_endpoint: ModelEndpoint | None = None
     # Entries that will not be started because something is wrong: name to reason.
     refused: Mapping[str, str] = field(factory=dict)
@@ -149,6 +156,8 @@ class Config:
     secrets_failure: str | None = None
     # Values that must never appear in an error or a log.
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    # Those of them that are credentials for certain.
+    credentials: frozenset[str] = field(default=frozenset(), repr=False)
 
     def project_of(self, folder: Path) -> Path:
         """The deepest project that holds this real path, or else the folder itself."""

@@ -35,6 +35,8 @@ class Api:
     # By the name of a security scheme, or under "".
     auth: Mapping[str, Credential] = field(factory=dict)
     headers: Mapping[str, str] = field(factory=dict, repr=False)
+    # The names in those headers' `${agent:NAME}`, which are filled in for each call.
+    agent_variables: tuple[str, ...] = ()
     ssl_verify: bool | Path = True
     client_cert: ClientCertificate | None = None
     network: Network = field(factory=Network)

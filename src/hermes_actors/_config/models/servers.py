@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from attrs import evolve, field, frozen
 
-from .access import Policy
+from .access import NO_KEY, Policy
 from .numbers import Bounds, Count, Port, Positive
 
 Transport = Literal["stdio", "http", "sse", "websocket"]
@@ -15,8 +15,6 @@ Connection = Literal["per_client", "per_project", "per_agent", "shared"]
 
 # Set in every child's environment, so that a gateway can tell that a gateway started it.
 CHILD_MARK = "HERMES_ACTORS_CHILD"
-# Marks a field that the file has no key for.
-NO_KEY = {"is_key": False}
 
 
 @frozen(kw_only=True)
@@ -81,6 +79,7 @@ class OAuth:
     # The entry has not asked for OAuth, so requests go with no token while nobody is logged in.
     is_on_demand: bool = field(default=False, metadata=NO_KEY)
     flow: Literal["browser", "device", "client_credentials"] = "browser"
+    per_agent: bool = False
     client_id: str | None = None
     client_secret: str | None = field(default=None, repr=False)
     token_endpoint_auth_method: (
@@ -155,6 +154,7 @@ class Server:
     keepalive_interval: Annotated[float, Bounds(floor=5)] = 180
     idle_timeout_seconds: Positive | None = None
     max_lifetime_seconds: Positive | None = None
+    max_memory_mb: Count | None = None
     supports_parallel_tool_calls: bool = True
     max_message_bytes: Count | None = None
     connection: Connection = "per_client"
@@ -171,13 +171,29 @@ class Server:
     # In the file, the policy's keys stand in the server's entry.
     policy: Policy = field(factory=Policy)
 
+    # The names in its `${agent:NAME}`, which stand unfilled until it is given to an agent.
+    agent_variables: tuple[str, ...] = field(default=(), metadata=NO_KEY)
+    # The agent that it has been given to, if it is personal. See `for_agent`.
+    agent: str | None = field(default=None, metadata=NO_KEY)
+    holder: str | None = field(default=None, repr=False, metadata=NO_KEY)
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether each agent has credentials of its own for it."""
+        return bool(self.agent_variables or (self.oauth and self.oauth.per_agent))
+
+    @property
+    def login_holder(self) -> str | None:
+        """`None` stands for the login that all agents share, which is also the owner's."""
+        return self.holder if self.oauth and self.oauth.per_agent else None
+
     def differs_at_start(self, other: "Server") -> bool:
         """Whether they differ in what a running server has been started with, or told."""
         return self.with_rules_of(other) != other
 
     def with_rules_of(self, other: "Server") -> "Server":
         """Take from `other` what a running server need not be told."""
-        keys = ("policy", "trust", "pin", "lazy", "screen", "tools", "keeps_state")
+        keys = ("policy", "trust", "pin", "lazy", "screen", "tools", "keeps_state", "max_memory_mb")
         live: dict[str, Any] = {key: getattr(other, key) for key in keys}
         return evolve(self, **live)
 

@@ -2,7 +2,6 @@
 
 import ssl
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Never, Protocol
 from urllib.parse import unquote
 
@@ -11,6 +10,7 @@ import trio
 from ..._addresses import source_name
 from ..._config.live import Principal
 from ..._config.models import OWNER, Agent
+from ..._errors import TooLarge
 from ..._http.connection import HttpRefusal
 from ..._http.server import App, Exchange, HttpServer
 from ..._in_flight import InFlight
@@ -20,8 +20,8 @@ from ..._protocol.outbox import Outbox
 from ...actors import Context
 from ..backend import Backend
 from ..conversation import Conversation
-from ..frames import receive_frame
-from .guard import Guard
+from ..frames import check_width, receive_frame, refusal_of
+from .guard import METADATA_PATH, Guard, describe_resource, path_prefix
 from .mcp_endpoint import McpEndpoint, Sessions
 from .metrics import MEDIA_TYPE, render_metrics
 from .sse_endpoint import SseEndpoint
@@ -49,11 +49,13 @@ class WebFront:
         tls: ssl.SSLContext | None,
         provision: Provision,
         console: App,
+        login_pages: App,
     ) -> None:
         self._console = console
         self._provision = provision
         self._backend = backend
         self._guard = guard
+        self._login_pages = login_pages
         self._tls = tls
         self._has_started = False
         self.is_probed = self.is_leaving = False
@@ -69,12 +71,8 @@ class WebFront:
             }
             nursery.start_soon(self._note_the_start)
             ctx.ready()
-            server = HttpServer(
-                self._app,
-                lambda: self._backend.settings.limits.max_connections,
-                self._tls,
-                self.long_writes,
-            )
+            limit = self._backend.shares.connections.limit
+            server = HttpServer(self._app, limit, self._tls, self.long_writes)
             await server.serve(listeners)
 
     async def finish(self) -> None:
@@ -88,6 +86,8 @@ class WebFront:
             await self._route(exchange)
 
     async def _route(self, exchange: Exchange) -> None:
+        if exchange.path.startswith(f"{(prefix := path_prefix(self._backend.settings))}/"):
+            exchange.path = exchange.path.removeprefix(prefix)  # Not every proxy takes it off.
         if exchange.path in ("/healthz", "/readyz"):  # A prober may know us by any name.
             await self._answer_probe(exchange)
             return
@@ -96,25 +96,35 @@ class WebFront:
         if path.startswith(("/mcp/", "/sse/")):
             kind, _, name = path[1:].partition("/")
             path, source = f"/{kind}", source_name(unquote(name))
+        elif path.startswith(METADATA_PATH):
+            path = METADATA_PATH
+        elif path.startswith("/login/"):
+            path = "/login"
         match path, exchange.is_websocket:
-            case "/mcp" | "/sse", False if exchange.method == "OPTIONS":
+            case "/mcp" | "/sse" | "/.well-known/oauth-protected-resource", False if (
+                exchange.method == "OPTIONS"
+            ):
                 await _answer_preflight(exchange)
             case "/mcp" | "/sse", False:
-                principal = self._guard.identify(exchange)
+                principal = await self._guard.identify(exchange)
                 if source and not self._backend.clients.has_source(principal.agent, source):
                     raise HttpRefusal(404, f"No source has this name. {path} serves them all")
                 await self._endpoints[path].serve(exchange, principal, source)
             case "/ws", True:
-                principal = self._guard.identify(exchange)
-                with self._sessions.counting():
+                principal = await self._guard.identify(exchange)
+                with self._sessions.counting(principal):
                     await _serve_client(exchange, self._backend, principal)
             case "/attach", True:
-                principal = self._guard.identify(exchange)
-                limit = self._backend.settings.max_message_bytes
-                with self._sessions.counting():
-                    await _serve_provider(exchange, self._provision, principal, limit)
+                principal = await self._guard.identify(exchange)
+                with self._sessions.counting(principal):
+                    await _serve_provider(exchange, self._backend, self._provision, principal)
+            case "/.well-known/oauth-protected-resource", False if self._backend.live.config.auth:
+                await exchange.respond_json(200, describe_resource(self._backend.live.config))
+            case "/login" | "/signed-in", False:
+                await self._login_pages(exchange)
             case "/metrics", False:
-                metrics = await render_metrics(self._backend, self._guard.identify(exchange).agent)
+                agent = (await self._guard.identify(exchange)).agent
+                metrics = await render_metrics(self._backend, agent)
                 await exchange.respond(200, metrics, MEDIA_TYPE)
             case _:
                 await self._console(exchange)
@@ -144,36 +154,52 @@ async def _answer_preflight(exchange: Exchange) -> None:
 
 async def _serve_client(exchange: Exchange, backend: Backend, principal: Principal) -> None:
     """`/ws` is MCP over a WebSocket."""
-    outbox, limit = Outbox(), backend.settings.max_message_bytes
+    outbox, limit, agent = Outbox(), backend.settings.max_message_bytes, principal.admitted.name
 
     async def write() -> None:
         await websocket.send_frames(outbox)
         await websocket.close(_GOING_AWAY)
         nursery.cancel_scope.cancel()
 
-    async def close_with_the_gateway() -> None:
-        await backend.closing.wait()
+    async def close_when_over() -> None:
+        await backend.wait_over(principal)
+        if not principal.seconds_left:
+            client.principal = principal.lapsed()
         await client.peer.wait_served()
         outbox.close()
+
+    async def receive(frame: bytes | Fragment) -> None:
+        if isinstance(frame, bytes):
+            if backend.shares.must_take_turn(agent):
+                await backend.shares.take_turn(agent, len(frame))
+            try:
+                check_width(frame, agent)
+            except TooLarge as error:
+                return outbox.send(refusal_of(Fragment.of(frame), error))
+        return receive_frame(client.peer, frame, limit)
 
     websocket = await exchange.accept_websocket()
     async with trio.open_nursery() as nursery:
         client = Conversation(backend, principal, outbox, nursery)
         nursery.start_soon(write)
-        nursery.start_soon(close_with_the_gateway)
-        with client.connected():
-            receive = partial(receive_frame, client.peer, limit=limit)
-            await websocket.receive_frames(outbox, receive, limit)
+        nursery.start_soon(close_when_over)
+        with outbox.charged_to(backend.bytes_of(principal)), client.connected():
+            await websocket.receive_frames(outbox, receive, limit, backend.bytes_of(principal))
         nursery.cancel_scope.cancel()
 
 
 async def _serve_provider(
-    exchange: Exchange, provision: Provision, principal: Principal, limit: int
+    exchange: Exchange, backend: Backend, provision: Provision, principal: Principal
 ) -> None:
     """`/attach` is a WebSocket on which the agent that dialled is the MCP server."""
 
     async def read(outbox: Outbox, receive: Callable[[bytes | Fragment], None]) -> None:
-        await websocket.receive_frames(outbox, receive, limit)
+        limit = backend.settings.max_message_bytes
+        await websocket.receive_frames(outbox, receive, limit, backend.bytes_of(principal))
+        socket.closed.set()
+
+    async def close_with_the_token() -> None:
+        await principal.wait_lapsed()
         socket.closed.set()
 
     def carry(outbox: Outbox, receive: Callable[[bytes | Fragment], None]) -> None:
@@ -185,6 +211,7 @@ async def _serve_provider(
         raise HttpRefusal(403, refusal)
     websocket = await exchange.accept_websocket()
     async with trio.open_nursery() as nursery:
+        nursery.start_soon(close_with_the_token)
         await provision.attach(principal, socket := Socket(carry))
         nursery.cancel_scope.cancel()
     await websocket.close(socket.close_code)

@@ -1,6 +1,6 @@
 """`/mcp`: Streamable HTTP in both eras, and the sessions that legacy clients have."""
 
-from collections.abc import Awaitable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,9 +24,10 @@ from ..._protocol.outbox import Outbox
 from ..._protocol.payloads import opened
 from ..._protocol.peer import Peer
 from ..._protocol.requests import Request
+from ..._shares import Holding
 from ..backend import Backend
 from ..conversation import Conversation
-from ..frames import parse_frame
+from ..frames import check_width, parse_frame
 
 _KNOWN_VERSIONS = (None, *eras.LEGACY_VERSIONS, eras.MODERN_VERSION)
 _MODERN_STATUSES = {
@@ -38,7 +39,7 @@ _MODERN_STATUSES = {
 _BACKLOG_BYTES = 64 * 1024
 # When the table is full, a session that has been idle for this long makes room.
 _ABANDONED_SECONDS = 60
-_EVENTS = "text/event-stream"
+_EVENTS, _JSON = "text/event-stream", "application/json"
 
 
 class HttpSession:
@@ -95,7 +96,7 @@ class Sessions:
         self._backend = backend
         self._nursery = nursery
         self._sessions: dict[str, HttpSession] = {}
-        self._count = 0
+        self._share = backend.shares.sessions
 
     async def open(self, principal: Principal, source: str | None) -> HttpSession:
         session: HttpSession = await self._nursery.start(self._live, principal, source)
@@ -119,31 +120,32 @@ class Sessions:
         for session in self._sessions.values():
             session.stream.close()
 
-    @contextmanager
-    def counting(self) -> Iterator[None]:
-        """Take one of the places that sessions and WebSockets share."""
-        limit = self._backend.settings.limits.max_sessions
-        if self._count >= limit and not self._make_room():
-            reason = f"The gateway already has {limit} sessions (max_sessions). Try again later"
-            raise HttpRefusal(503, reason, {"retry-after": str(_ABANDONED_SECONDS)})
-        self._count += 1
-        try:
-            yield
-        finally:
-            self._count -= 1
+    def counting(self, principal: Principal) -> Holding:
+        """Take one of the places that sessions and WebSockets share. Raises `Overloaded`."""
+        agent = principal.admitted.name
+        if not (self._share.has_room(agent) or self._make_room(agent)):
+            raise self._share.refuse(agent)
+        (holding := Holding(self._share, agent)).add(1)
+        return holding
 
-    def _make_room(self) -> bool:
-        idle = {s.idle_since: s for s in self._sessions.values() if s.idle_since is not None}
-        if not idle or min(idle) > trio.current_time() - _ABANDONED_SECONDS:
-            return False
-        idle[min(idle)].idle_since = None
-        idle[min(idle)].scope.cancel()
-        return True
+    def _make_room(self, agent: str) -> bool:
+        """End the longest idle session of any agent that has as many as this one."""
+        held, long_ago = self._share.held, trio.current_time() - _ABANDONED_SECONDS
+        idle = {
+            since: it
+            for it in self._sessions.values()
+            if (since := it.idle_since) is not None and since <= long_ago
+            if held[it.client.principal.admitted.name] >= held.get(agent, 0)
+        }
+        if idle:
+            idle[min(idle)].idle_since = None
+            idle[min(idle)].scope.cancel()
+        return bool(idle)
 
     async def _live(
         self, principal: Principal, source: str | None, *, task_status: trio.TaskStatus[HttpSession]
     ) -> None:
-        with self.counting():
+        with self.counting(principal):
             async with trio.open_nursery() as nursery:
                 session = HttpSession(self._backend, principal, source, nursery)
                 self._sessions[session.client.id] = session
@@ -151,7 +153,10 @@ class Sessions:
                     with session.client.connected():
                         with session.in_use():  # Starts its idle time.
                             task_status.started(session)
-                        await trio.sleep_forever()
+                        while self._backend.live.find(principal.admitted.name):
+                            await self._backend.live.wait_changed()
+                        await session.client.peer.wait_served()  # Its calls are told why they end.
+                        nursery.cancel_scope.cancel()
                 finally:
                     del self._sessions[session.client.id]
                     session.stream.close()
@@ -162,7 +167,9 @@ class _Reply(Outbox):
 
     def __init__(self, exchange: Exchange, session: Peer | None) -> None:
         super().__init__()
-        self.response: Json | list[Json] | None = None
+        # The response, and the code of its error if it is one.
+        self._body = b""
+        self._code: Any = None
         self.is_streaming = False
         self.is_in_doubt = exchange.is_in_doubt
         self._exchange = exchange
@@ -176,11 +183,11 @@ class _Reply(Outbox):
             self._session.channel.send(message, request)
 
     def respond(self, response: Json | list[Json] | None) -> None:
-        self.response = response
         if self.is_streaming and response is not None:
             super().send(response)
-        elif self.receipts and response is not None:
-            self.leaving += self.take_receipts(response)
+        elif response is not None and not self.closed:
+            self._body = self.set_aside(response)
+            self._code = as_object(as_object(response).get("error")).get("code")
         self.close()
 
     async def deliver(self, statuses: dict[int, int]) -> None:
@@ -195,9 +202,8 @@ class _Reply(Outbox):
                 await self._exchange.stream(self)
             elif not self.closed:
                 await self._exchange.respond_when_ready(self._wait_for_response)
-            elif self.response is not None:
-                code: Any = as_object(as_object(self.response).get("error")).get("code")
-                await self._exchange.respond_json(statuses.get(code, 200), self.response)
+            elif self._body:
+                await self._exchange.respond(statuses.get(self._code, 200), self._body, _JSON)
             else:
                 await self._exchange.respond(202)
             if self.leaving:
@@ -205,13 +211,13 @@ class _Reply(Outbox):
         finally:
             self.lose_receipts()
             # The response may be large, and a stateless client is left to the collector.
-            self.response = None
+            self._body = b""
             self.close()
 
     async def _wait_for_response(self) -> bytes:
         await self.wait_for_messages()
-        if self.response is not None:
-            return encode(self.response)
+        if self._body:
+            return self._body
         # A body that has been begun as JSON must end as JSON.
         cancelled = RpcError(jsonrpc.INTERNAL_ERROR, "The request was cancelled")
         return encode(jsonrpc.error_response(None, cancelled))
@@ -238,13 +244,12 @@ class McpEndpoint:
             await exchange.respond(200)
         else:
             with session.in_use(), session.reading() as stream:
-                await exchange.stream(stream)
+                await stream_to(self._backend, principal, exchange, stream)
 
     async def _post(self, exchange: Exchange, principal: Principal, source: str | None) -> None:
-        body = await read_json(exchange, self._backend.settings.max_message_bytes)
         message = None
         try:
-            message = parse_frame(body)
+            message = await read_message(self._backend, principal, exchange)
             method, params = _method_and_params(message)
             if "traceparent" in exchange.headers and method == "tools/call" and params:
                 traced = {
@@ -281,8 +286,9 @@ class McpEndpoint:
             client = Conversation(
                 self._backend, principal, reply, nursery, source=source, is_stateless=True
             )
-            client.peer.receive(message, respond=reply.respond)
-            await reply.deliver(_MODERN_STATUSES)
+            with reply.charged_to(self._backend.bytes_of(principal)):
+                client.peer.receive(message, respond=reply.respond)
+                await reply.deliver(_MODERN_STATUSES)
             nursery.cancel_scope.cancel()  # In this era, to hang up is to cancel.
 
     async def _post_legacy(
@@ -295,7 +301,7 @@ class McpEndpoint:
             session = self._sessions.find(exchange.headers.get(SESSION_HEADER), principal, source)
         peer = session.client.peer
         reply = _Reply(exchange, peer)
-        with session.in_use():
+        with session.in_use(), reply.charged_to(self._backend.bytes_of(principal)):
             peer.receive(message, channel=reply, respond=reply.respond)
             await reply.deliver({})
 
@@ -340,12 +346,34 @@ class McpEndpoint:
                 raise RpcError(rejection.code, rejection.message)
 
 
-def read_json(exchange: Exchange, limit: int) -> Awaitable[bytes]:
+async def stream_to(
+    backend: Backend, principal: Principal, exchange: Exchange, outbox: Outbox
+) -> None:
+    """The stream ends when its token lapses, and a client then opens another with its next one."""
+
+    async def end_with_the_token() -> None:
+        await principal.wait_lapsed()
+        outbox.close()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(end_with_the_token)
+        with outbox.charged_to(backend.bytes_of(principal)):
+            await exchange.stream(outbox)
+        nursery.cancel_scope.cancel()
+
+
+async def read_message(backend: Backend, principal: Principal, exchange: Exchange) -> Any:
+    """Raises `RpcError` for a body that is not JSON."""
     # A web page can POST any other type without asking the browser first.
     media_type = exchange.headers.get("content-type", "").partition(";")[0]
     if media_type.strip().lower() != "application/json":
         raise HttpRefusal(415, "The Content-Type must be application/json")
-    return exchange.read(limit)
+    with backend.bytes_of(principal) as holding:
+        body = await exchange.read(backend.settings.max_message_bytes, holding)
+        if backend.shares.must_take_turn(holding.agent):
+            await backend.shares.take_turn(holding.agent, len(body))
+    check_width(body, holding.agent)
+    return parse_frame(body)
 
 
 def _take_key(header: str, message: Any) -> None:

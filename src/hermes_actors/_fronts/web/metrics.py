@@ -1,6 +1,7 @@
 """`/metrics`. An agent is shown the series of what it may use, and no others."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 
 from attrs import frozen
@@ -14,8 +15,9 @@ from prometheus_client.core import (
 
 from ..._catalog.catalog import Catalog
 from ..._catalog.rights import may_use_source
-from ..._config.models import Agent
+from ..._config.models import OWNER, Agent
 from ..._observe.tallies import LATENCY_BOUNDS, OTHER
+from ..._platform.memory import memory_of
 from ..backend import Backend
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -68,6 +70,10 @@ class _Scrape:
         state = _gauge("source_state", "1 for the state that it is in.", ["source", "state"])
         restarts = _counter("source_restarts", "Restarts of its connection.", ["source"])
         depth = _gauge("queue_depth", "Calls that wait for a concurrency limit.", ["source"])
+        memory = _gauge("source_memory_bytes", "The resident memory of its processes.", ["source"])
+        sizes = Counter[str]()
+        for source in self.backend.clients.all_sources():
+            sizes[source.name] += sum(map(memory_of, filter(None, source.pids().values())))
         depths = dict.fromkeys(catalog.sources, 0)
         for name, queue in self.backend.calls.concurrency.queues.items():
             depths[name.partition(".")[0]] = depths.get(name.partition(".")[0], 0) + queue.depth
@@ -78,7 +84,8 @@ class _Scrape:
                 state.add_metric([name, status.state], 1)
                 restarts.add_metric([name], status.restarts)
                 depth.add_metric([name], depths.get(name, 0))
-        yield from (up, state, restarts, depth)
+                memory.add_metric([name], sizes[name])
+        yield from (up, state, restarts, depth, memory)
 
     def _of_the_gateway(self) -> Iterator[Metric]:
         path = self.backend.calls
@@ -87,10 +94,20 @@ class _Scrape:
             ("store_up", "1 if the store is whole, answers and takes records.", self.is_store_up),
             ("home_up", "1 if the home is there and holds this gateway's lease.", is_home_up),
             ("calls_in_flight", "Requests that are being served.", path.admission.in_flight.count),
+            (
+                "bytes_in_flight",
+                "Of large requests, and of unread answers.",
+                path.shares.bytes.total,
+            ),
             ("approvals_pending", "Questions that wait for a person.", len(path.approvals)),
             ("tasks_running", "Calls that run in the background.", len(path.tasks)),
         ]:
             yield GaugeMetricFamily(f"hermes_actors_{name}", meaning, value=value)
+        refusals = _counter("refusals", "Requests beyond an agent's share.", ["limit", "agent"])
+        for (limit, agent), count in path.shares.refusals.items():
+            if self.agent is OWNER or agent == self.agent.name:
+                refusals.add_metric([limit, agent], count)
+        yield refusals
         dropped = _counter("records_dropped", "Call records that were not written.", ["sink"])
         for sink in path.journal.sinks:
             dropped.add_metric([sink.name], sink.dropped)

@@ -16,8 +16,8 @@ from ..._protocol.jsonrpc import error_response
 from ..._protocol.outbox import Outbox
 from ..backend import Backend
 from ..conversation import Conversation
-from ..frames import parse_frame
-from .mcp_endpoint import Sessions, read_json
+from .guard import path_prefix
+from .mcp_endpoint import Sessions, read_message
 
 _USAGE = "GET opens an HTTP+SSE stream here, and names the address for POST. /mcp is for the rest"
 
@@ -33,7 +33,7 @@ class SseEndpoint:
     async def serve(self, exchange: Exchange, principal: Principal, source: str | None) -> None:
         match exchange.method, parse_qs(exchange.query).get("session"):
             case "GET", None:
-                with self._sessions.counting():
+                with self._sessions.counting(principal):
                     await self._stream(exchange, principal, source)
             case "POST", [session_id]:
                 await self._post(exchange, session_id, principal, source)
@@ -42,7 +42,9 @@ class SseEndpoint:
 
     async def _stream(self, exchange: Exchange, principal: Principal, source: str | None) -> None:
         async def close_with_the_gateway() -> None:
-            await self._backend.closing.wait()
+            watched = None
+            while watched is not client.principal:  # A request may have brought a newer token.
+                await self._backend.wait_over(watched := client.principal)
             await client.peer.wait_served()
             outbox.close()
 
@@ -50,10 +52,12 @@ class SseEndpoint:
         async with trio.open_nursery() as nursery:
             client = Conversation(self._backend, principal, outbox, nursery, source=source)
             nursery.start_soon(close_with_the_gateway)
-            address = f"{quote(exchange.path)}?session={client.id}"
+            # Under a prefix, only the client knows the path.
+            path = "" if path_prefix(self._backend.settings) else quote(exchange.path)
+            address = f"{path}?session={client.id}"
             self._streams[client.id] = client, outbox
             try:
-                with client.connected():
+                with outbox.charged_to(self._backend.bytes_of(principal)), client.connected():
                     await exchange.stream(outbox, f"event: endpoint\ndata: {address}\n\n".encode())
             finally:
                 del self._streams[client.id]
@@ -68,9 +72,8 @@ class SseEndpoint:
         if client is None or outbox is None or not is_theirs:
             raise _no_session()
         await outbox.wait_for_room()  # A client that reads no answers gets no more of them.
-        body = await read_json(exchange, self._backend.settings.max_message_bytes)
         try:
-            message = parse_frame(body)
+            message = await read_message(self._backend, principal, exchange)
         except RpcError as error:
             await exchange.respond_json(400, error_response(None, error))
             return

@@ -15,8 +15,9 @@ from ..._calls.call import LATE_SECONDS, MAX_LATE, Call
 from ..._calls.destination import Attempt, SourceStatus
 from ..._calls.outcome import Answered, Failed, Fault, Lost, NeverSent, Outcome, Refused
 from ..._catalog.tools import Offer
-from ..._config.models import Entry, HttpTool, OpenApi
-from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown, TooLarge, Unavailable
+from ..._config.models import Agent, Config, Entry, HttpTool, OpenApi
+from ..._config.personal import headers_for
+from ..._errors import CHECK_ITS_EFFECT, ConfigError, OutcomeUnknown, TooLarge, Unavailable
 from ..._http.statuses import TRANSIENT, is_server_failure
 from ..._in_flight import InFlight
 from ..._protocol.content import text_result
@@ -48,6 +49,7 @@ class ApiSource(Source[HttpTool | OpenApi]):
 
     _offered: ApiTools | None = None
     _prepared: ApiTools | None = None
+    _given: tuple[Config, frozenset[str]] | None = None
     # Why its spec is no longer tried, and since when it has been failing.
     _refusal: str | None = None
     _failing_since: float | None = None
@@ -106,6 +108,16 @@ class ApiSource(Source[HttpTool | OpenApi]):
             return check_output(call, await self.actor.ask(Exchange, call, attempt))
         except ActorError as error:
             return self._failure(attempt, str(error))
+
+    def given_keys(self, agent: Agent) -> frozenset[str]:
+        api, config = self.entry.api, self.services.config
+        if self._given is None or self._given[0] is not config:
+            address = getattr(self.entry, "endpoint", None) or getattr(self.entry, "base_url", "")
+            given = "\0".join([address or "", *api.headers.values()])
+            keys = frozenset(it for it in config.credentials if it in given)
+            self._given = config, keys.union(it.secret for it in api.auth.values())
+        own = (agent.env.get(name) for name in api.agent_variables)
+        return self._given[1].union(config.credentials.intersection(own))
 
     def status(self) -> SourceStatus:
         if self._refusal is None:
@@ -220,11 +232,16 @@ class ApiSource(Source[HttpTool | OpenApi]):
         offered, limit = self._offered, self.entry.max_response_bytes
         if offered is None or (operation := offered.operations.get(call.tool.name)) is None:
             raise Unavailable("The tool was withdrawn while the call waited. It was not sent.")
+        try:
+            api = self.entry.api
+            headers = headers_for(api.headers, api.agent_variables, call.caller.agent)
+        except ConfigError as lack:
+            raise Unavailable(f"The call was not sent to {self.name}: {lack}.") from None
         request = build_request(
             operation,
             call.arguments,
             base_url=offered.base_url,
-            headers=self.entry.api.headers,
+            headers=headers,
             credentials=offered.credentials_for(operation),
         )
         if (key_header := self.entry.idempotency_header) and call.record.is_write:

@@ -17,6 +17,7 @@ import httpx2
 import trio
 
 from ..._config.models import OpenApi
+from ..._config.personal import common_headers
 from ..._http.client import NETWORK_ERRORS, HttpClient, explain, origin_of
 from ..._http.statuses import is_server_failure
 from ..services import Services
@@ -182,7 +183,7 @@ class _Origin:
         request = build_request(
             Operation(method="GET", template=str(url).replace("{", "%7B")),
             {},
-            headers=api.headers if is_own else {},
+            headers=common_headers(api.headers) if is_own else {},
             credentials=general if is_own else (),
         )
         try:

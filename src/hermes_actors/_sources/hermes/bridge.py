@@ -123,9 +123,8 @@ class BridgeSource(Source[Bridge]):
                     Send, attempt, arguments["target"], arguments["message"]
                 )
             case "permissions_list_open":
-                # Arguments may quote any chat, so a narrowed bridge shows them only to approvers.
-                may_see = call.caller.agent.can_approve or not self._scope().is_narrowed
-                return await self._permissions.list_open(call.caller.agent, with_arguments=may_see)
+                is_narrowed = self._scope().is_narrowed
+                return await self._permissions.list_open(call.caller.agent, is_narrowed=is_narrowed)
             case "permissions_respond":
                 attempt.is_sent = True
                 agent = call.caller.agent

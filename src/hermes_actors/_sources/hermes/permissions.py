@@ -7,7 +7,7 @@ from typing import Never
 import trio
 from attrs import define, field
 
-from ..._catalog.rights import may_judge
+from ..._catalog.rights import may_approve, may_judge
 from ..._config.models import Agent
 from ..._protocol.codec import Json, as_object
 from ..._store.engines.connection import StoreError
@@ -46,10 +46,16 @@ class Permissions:
                     await self._look()
             await trio.sleep(TICK_SECONDS)
 
-    async def list_open(self, agent: Agent, *, with_arguments: bool) -> Json:
-        waiting = await self._open_to(agent)
+    async def list_open(self, agent: Agent, *, is_narrowed: bool) -> Json:
+        """Arguments may quote any chat, so a narrowed bridge shows them only to approvers."""
         listed = [
-            _summary(it) | ({"arguments": it.details} if with_arguments else {}) for it in waiting
+            _summary(it)
+            | (
+                {}
+                if is_narrowed and not may_approve(agent, it.subject)
+                else {"arguments": it.details}
+            )
+            for it in await self._open_to(agent)
         ]
         return {"count": len(listed), "approvals": listed}
 
@@ -59,7 +65,7 @@ class Permissions:
         waiting = await self._open_to(agent)
         if (question := next((each for each in waiting if each.id == approval), None)) is None:
             return {"error": f"Approval not found: {approval}"}
-        if not agent.can_approve:
+        if not may_approve(agent, question.subject):
             return {"error": "Answering needs `can_approve`, or `--can-approve` for the bridge"}
         form = as_object(question.details.get("requestedSchema"))
         if question.kind == "elicitation" and decision != "deny" and form.get("required"):

@@ -13,9 +13,11 @@ from typing import Never, NoReturn, Protocol
 
 import trio
 
+from ..._catalog.tools import Offer
 from ..._errors import RpcError, with_last_output
 from ..._http.access import LoginNeeded
 from ..._observe.source_log import SourceLog
+from ..._platform.memory import memory_of
 from ..._protocol.requests import ConnectionLost, WireError
 from ...actors import Context, Outage
 from ..services import Services
@@ -26,6 +28,7 @@ from .listing import Listing
 from .questions import Questions
 from .relisting import Relisting
 from .session import Session
+from .utilities import login_tool
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +40,8 @@ _FIRST_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 2, 60
 _UNDECLARED_SECONDS = 1
 # How long an instance runs that was started only for its list.
 _SPARE_SECONDS = 120
+# How often its memory is held against `max_memory_mb`; and, with none, the entry looked at.
+_MEMORY_SECONDS, _NEW_LIMIT_SECONDS = 1, 10
 
 
 class Served(Protocol):
@@ -199,6 +204,9 @@ class Connection:
         assert credentials is not None
         if not need.is_futile:
             credentials.offer_login()
+        if credentials.server.login_holder is not None:
+            source = self._state.registration
+            source.await_login(Offer([login_tool(source.name)]), credentials.look)
         advice = credentials.advice(need)
         if credentials.is_offering:
             self._reported = advice  # The offer says it better.
@@ -211,6 +219,7 @@ class Connection:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(Relisting(session, listing, state.notices, state.registration).run)
             nursery.start_soon(self._recycle_when_due, session)
+            nursery.start_soon(self._replace_when_grown, session)
             ending = await session.wait_retired()
             nursery.cancel_scope.cancel()
         if ending is Event.FAILED:
@@ -236,6 +245,20 @@ class Connection:
             if (due := min(state.too_old_at, used_at + idle_seconds)) <= trio.current_time():
                 return session.close("was recycled", Event.RECYCLED)
             await trio.sleep_until(due)
+
+    async def _replace_when_grown(self, session: Session) -> None:
+        """Its calls in flight finish first. One that has had no call would only start over."""
+        started_at = session.workload.used_at
+        while session.pid is not None:
+            limit = self._state.spec.server.max_memory_mb
+            await trio.sleep(_MEMORY_SECONDS if limit else _NEW_LIMIT_SECONDS)
+            is_used = session.workload.used_at > started_at
+            if limit and is_used and (size := memory_of(session.pid) // 2**20) > limit:
+                why = f"has grown to {size:,} MB, which is over its max_memory_mb"
+                logger.warning("%s %s, and is restarted", self._state.registration.name, why)
+                self._instance.log.note(f"restarting: it {why}")
+                return self._state.restart(why, drain=True)
+        return None
 
     def _fail(self, reason: str) -> NoReturn:
         if not self._state.posted:

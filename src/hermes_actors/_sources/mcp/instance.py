@@ -13,7 +13,7 @@ from ..._calls.client import Client
 from ..._calls.destination import UNRESPONSIVE, AtOnce, Attempt, Send, SourceStatus, ending_in
 from ..._calls.outcome import Answered, Failed, NeverSent, Outcome, reply_of
 from ..._catalog.names import Rank
-from ..._config.models import OWNER, Entry, Server
+from ..._config.models import OWNER, Agent, Entry, Server
 from ..._errors import LAST_OUTPUT, CallError, NeedsLogin, StateReset
 from ...actors import Supervisor
 from ..oauth.credentials import Credentials
@@ -71,6 +71,7 @@ class Instance(Source[Server]):
         self._connection = Connection(self.state, self)
         self._keepalive = Keepalive(self.state)
         self._place_in_tree: tuple[Supervisor, str] | None = None
+        self._given: tuple[Spec, frozenset[str]] | None = None
         self._spawning = trio.Lock()
         # Held for each call to a server that takes one at a time.
         self._turn = trio.StrictFIFOLock()
@@ -98,7 +99,27 @@ class Instance(Source[Server]):
     @property
     def is_spare(self) -> bool:
         """Whether it runs only for its list, which none of its clients needs it to keep fresh."""
-        return not self.is_used and bool(self.clients) and all(it.is_thrifty for it in self.clients)
+        is_thrifty = self.entry.holder is not None or all(it.is_thrifty for it in self.clients)
+        return not self.is_used and bool(self.clients) and is_thrifty
+
+    @property
+    def may_give_way(self) -> bool:
+        """An agent on the network never says that it has gone, so long disuse stands for that."""
+        if (session := self.state.ready_session()) is None or self.calls.count:
+            return False
+        idle_ms = 1000 * (trio.current_time() - session.workload.used_at)
+        is_agents = self.key not in (None, EVERYONE) and not any(it.place for it in self.clients)
+        is_left = idle_ms > self.services.config.settings.limits.session_idle_ms
+        return self.is_spare or (
+            is_agents and is_left and not self.state.notices.subscriptions.uris
+        )
+
+    def given_keys(self, agent: Agent) -> frozenset[str]:
+        spec, config = self.spec, self.services.config
+        if self._given is None or self._given[0] is not spec:
+            self._given = spec, spec.credentials_among(config.credentials)
+        token = self.credentials and self.credentials.accepted
+        return self._given[1] | {token} if token else self._given[1]
 
     # Calls
 

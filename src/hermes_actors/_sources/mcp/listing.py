@@ -265,5 +265,5 @@ async def _without_bad_marks(session: Session, tools: list[object]) -> list[obje
 
 def _row_of(spec: Spec) -> str:
     """A server has one row for the gateway itself, and one for each kind of local client."""
-    is_local = spec.folder or spec.features or spec.project or spec.is_legacy
+    is_local = spec.folder or spec.features or spec.project or spec.is_legacy or spec.server.holder
     return f"{spec.server.name} {spec.fingerprint}" if is_local else spec.server.name

@@ -128,7 +128,9 @@ class Pool:
     def status(self) -> SourceStatus:
         def rank(pair: tuple[Instance, SourceStatus]) -> tuple[int, bool]:
             is_owners = any(it.agent == OWNER.name and not it.place for it in pair[0].clients)
-            return _STATES.index(pair[1].state), not is_owners
+            # That one agent has yet to log in says nothing of a server that others can use.
+            is_own_matter = pair[0].entry.is_personal and pair[1].state == NEEDS_LOGIN
+            return len(_STATES) if is_own_matter else _STATES.index(pair[1].state), not is_owners
 
         if not (statuses := [(instance, instance.status()) for instance in self.instances]):
             return SourceStatus(name=self.name, state="idle")
@@ -361,6 +363,7 @@ def _login_key(server: Server) -> Hashable:
         server.ssl_verify,
         server.client_cert,
         server.network,
+        server.login_holder,
     )
 
 

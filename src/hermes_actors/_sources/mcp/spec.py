@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from attrs import evolve, field, frozen
 
 from ..._calls.client import Client, Features
 from ..._config.models import Server, Surface
+from ..._config.secrets import Secrets
 from ..._platform.environment import inherited
 from ..._protocol.codec import as_object
 
@@ -62,7 +63,21 @@ class Spec:
         local = (self.folder, self.features, lasting) if self.folder or self.features else ()
         urls = ("allow_url",) if self.features and server.elicitation.allow_url else ()
         era = ("legacy",) if self.is_legacy and not self.features else ()
-        return hashlib.sha256(ascii((*parts, *hermes, *local, *urls, *era)).encode()).hexdigest()
+        own = (server.holder,) if server.holder else ()
+        return hashlib.sha256(
+            ascii((*parts, *hermes, *local, *urls, *era, *own)).encode()
+        ).hexdigest()
+
+    def credentials_among(self, known: Iterable[str]) -> frozenset[str]:
+        """Return those that the server is given, and any others that are named as such."""
+        server, named = self.server, Secrets()
+        named.add_server(server)
+        for name, value in self.environ.items():
+            named.add_named(name, value)
+        given = "\0".join(
+            [server.url or "", *server.args, *server.env.values(), *server.headers.values()]
+        )
+        return frozenset(named.certain).union(it for it in known if it in given)
 
 
 def agent_key(agent: str) -> Key:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..._calls.call import INPUT_KEYS, Call, Proceed
 from ..._calls.outcome import Answered, Outcome
 from ..._catalog.definitions import OfferedTool
-from ..._catalog.names import Rank
+from ..._catalog.names import LOG_IN, Rank
 from ..._config.models import ToolFilter
 from ..._protocol.codec import Json, as_object, as_text
 from ..._protocol.content import json_result
@@ -44,6 +44,12 @@ def utility_tools(source: str, capabilities: Json, wanted: ToolFilter) -> list[O
             ),
         ]
     return tools
+
+
+def login_tool(source: str) -> OfferedTool:
+    """A call to it ends in `needs_login`, as any call would."""
+    text = f"The tools of {source} need the user's own login. Call this for a link to give them."
+    return _tool(LOG_IN, text)
 
 
 def _tool(tool_name: str, description: str, /, **properties: Json) -> OfferedTool:

@@ -17,10 +17,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
+from urllib.parse import quote, urlencode
 
 import trio
 from attrs import frozen
 
+from ..._addresses import source_name
 from ..._config.models import Server
 from ..._errors import GatewayError, LoginFailed, NeedsLogin
 from ..._home import find_home
@@ -168,7 +170,8 @@ class Credentials:
 
     @property
     def _stored(self) -> Login:
-        return self._services.store.logins.of(self.server.name, self.server.url or "")
+        server = self.server
+        return self._services.store.logins.of(server.name, server.url or "", server.login_holder)
 
     # Requests
 
@@ -227,7 +230,8 @@ class Credentials:
         """Start a login, if somebody is there to be asked and has not said no."""
         now, times = trio.current_time(), self._offered_at
         is_futile = len(times) == _MAX_OFFERS and now < times[0] + _OFFERS_SECONDS
-        if self._services.on_login and not (self.is_offering or self._is_declined or is_futile):
+        is_owners = self._services.on_login and self.server.login_holder is None
+        if is_owners and not (self.is_offering or self._is_declined or is_futile):
             with suppress(trio.WouldBlock, ActorError):
                 self._wake().tell_nowait(Offer())
                 self.offer_ended, self._offering = trio.Event(), trio.CancelScope()
@@ -244,9 +248,14 @@ class Credentials:
         """Completes the sentence "The server ..."."""
         name, config, home = self.server.name, self._services.config, self._services.home
         why = self._services.clean(str(need))
+        agent = self.server.agent if self.server.login_holder else None
+        if agent and (base := self._services.live.public_url) and self._services.live.address:
+            link = f"{base}/login/{quote(source_name(name), safe='')}?{urlencode({'for': agent})}"
+            return f"needs a login: {why}. Only {agent} can make it, by opening this link: {link}"
         if config.path is None and config.version is None:
-            return f"needs a login: {why}. The program must call `Gateway.login({name!r}, ...)`"
-        words = ["hermes-actors", "login", name]
+            given = f"{name!r}, ..." + (f", agent={agent!r}" if agent else "")
+            return f"needs a login: {why}. The program must call `Gateway.login({given})`"
+        words = ["hermes-actors", "login", name, *(["--agent", agent] if agent else [])]
         words += ["--config", str(config.path)] if config.path else []
         in_home = "" if home == find_home({}) else f"HERMES_ACTORS_HOME={shlex.quote(str(home))} "
         advice = f"needs a login: {why}. In a terminal, run `{in_home}{shlex.join(words)}`"
@@ -290,6 +299,7 @@ class Credentials:
         account, renewal = self._account, self._renewal
         self._patience = _PATIENCE_SECONDS
         is_stuck = account.dead_end is not None and renewal.usable is None
+        is_stuck = is_stuck and self.server.login_holder is None
         self._can_adopt = is_stuck and await can_adopt(account, self._services.config.hermes_home)
         # A connection that tries again also takes up the latest reason for a refusal.
         if (self._tokens, self._refusal) != (account.tokens, account.record.refusal):

@@ -37,11 +37,11 @@ _REQUEST_SECONDS = 10
 _MAX_VISITORS = 64
 _PAGE_SECONDS = 1
 _SLOW_DOWN_SECONDS = 5
-_PAGE = (
+PAGE = (
     '<!doctype html><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
     "<title>hermes-actors</title><h1>hermes-actors</h1><p>{}</p>"
 )
-_PAGE_HEADERS = {"content-security-policy": "default-src 'none'", "cache-control": "no-store"}
+PAGE_HEADERS = {"content-security-policy": "default-src 'none'", "cache-control": "no-store"}
 # This includes curly quotes, a byte order mark, and the marks that a terminal puts around a paste.
 _BETWEEN_WORDS = re.compile(r"""[\s"'<>`#\u2018-\u201f\ufeff]|\x1b\[20[01]~""")
 
@@ -117,7 +117,7 @@ async def log_in(account: Account, show: ShowLogin) -> None:
 async def _log_in_in_a_browser(account: Account, provider: "Provider", show: ShowLogin) -> None:
     with _open_callback(account.oauth, account.record.registration) as callback:
         pending = await provider.begin(account.record, callback.redirect_uri)
-        await _keep_registration(account, pending.registration)
+        await keep_registration(account, pending.registration)
         name, metadata = account.server.name, pending.request.discovery.authorization_server
         request = LoginRequest(
             name,
@@ -129,7 +129,7 @@ async def _log_in_in_a_browser(account: Account, provider: "Provider", show: Sho
         async with trio.open_nursery() as nursery:
             nursery.start_soon(callback.serve, request)
             try:
-                await _finish(account, pending, await _ask(show, request, account.oauth.timeout))
+                await finish(account, pending, await _ask(show, request, account.oauth.timeout))
             except GatewayError as error:
                 failure = error
             done = f"You are logged in to {name}. You can close this page."
@@ -156,7 +156,7 @@ async def _log_in_on_a_device(account: Account, provider: "Provider", show: Show
         await account.note_failed_login(failure)
         raise
     account.hide(code.device_code)
-    await _keep_registration(account, code.registration)
+    await keep_registration(account, code.registration)
     name = account.server.name
     request = LoginRequest(name, code.url, "", needs_issuer=False, user_code=code.user_code)
     async with trio.open_nursery() as nursery:
@@ -190,7 +190,7 @@ async def wait_for_device(provider: "Provider", code: "DeviceCode") -> Tokens:
     raise StepFailed(f"The code expired after {code.expires_in:g} s.{trouble}".rstrip("."))
 
 
-async def _keep_registration(account: Account, registration: Registration) -> None:
+async def keep_registration(account: Account, registration: Registration) -> None:
     is_reused = registration == account.record.registration
     async with account.changing():
         record = evolve(account.record, registration=registration)
@@ -221,7 +221,7 @@ async def _ask(show: ShowLogin, request: LoginRequest, seconds: float) -> str:
     return request._query
 
 
-async def _finish(account: Account, pending: "Pending", query: str) -> None:
+async def finish(account: Account, pending: "Pending", query: str) -> None:
     account.hide(dict(parse_qsl(query)).get("code", ""), pending.request.code_verifier)
     try:
         tokens = await (await account.provider()).finish(pending, query)
@@ -277,8 +277,8 @@ class _Callback:
                 request._answer(exchange.query)
                 await self._ended.wait()
                 status, text = 200, self._outcome
-            page = _PAGE.format(html.escape(text)).encode(errors="replace")
-            exchange.response_headers |= _PAGE_HEADERS
+            page = PAGE.format(html.escape(text)).encode(errors="replace")
+            exchange.response_headers |= PAGE_HEADERS
             exchange.close_afterwards()
             await exchange.respond(status, page, "text/html; charset=utf-8")
 

@@ -61,6 +61,10 @@ class Pending:
     request: sdk.PendingAuthorization
     registration: Registration
 
+    def to_json(self) -> dict[str, Any]:
+        request = self.request.model_dump(mode="json")
+        return {"request": request, "registration": cattrs.unstructure(self.registration)}
+
 
 @frozen(kw_only=True)
 class DeviceCode:
@@ -178,6 +182,16 @@ class Provider:
         if record.registration is not None and client is context.reusable_client:
             return Pending(request, record.registration)
         return Pending(request, _registration(request.client, redirect_uri))
+
+    async def resume(self, stored: dict[str, Any], record: Record) -> Pending:
+        """Take up a login that another process has begun. What was discovered is found anew."""
+        with self._explaining():
+            request = sdk.PendingAuthorization.model_validate(stored["request"])
+        discovery = await self.discover(record)
+        if discovery.authorization_server.issuer != request.discovery.authorization_server.issuer:
+            raise StepFailed("The server has changed its authorization server meanwhile")
+        request = request.model_copy(update={"discovery": discovery})
+        return Pending(request, cattrs.structure(stored["registration"], Registration))
 
     async def finish(self, pending: Pending, query: str) -> Tokens:
         request, metadata = pending.request, pending.request.discovery.authorization_server

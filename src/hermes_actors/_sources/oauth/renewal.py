@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 # How soon a login, or a logout, in another process is noticed.
 _LOOK_SECONDS = 1
+# Agents' own logins are many, and the roster tells of their changes sooner.
+_OWN_LOOK_SECONDS = 30
 _SOONEST_SECONDS = 0.2
 _MAX_BACKOFF_SECONDS = 60
 # If the server rejects a new token at once, another would fare no better for this long.
@@ -54,10 +56,11 @@ class Renewal:
     @property
     def seconds_to_next_look(self) -> float:
         """The wait is never long, so that a machine that has slept past an expiry catches up."""
-        tokens = self._account.tokens
+        tokens, is_own = self._account.tokens, self._account.server.login_holder is not None
+        longest = _OWN_LOOK_SECONDS if is_own and self._failure is None else _LOOK_SECONDS
         if tokens is None or self.obstacle is not None:
-            return _LOOK_SECONDS
-        return max(_SOONEST_SECONDS, min(_LOOK_SECONDS, tokens.refresh_at - time.time()))
+            return longest
+        return max(_SOONEST_SECONDS, min(longest, tokens.refresh_at - time.time()))
 
     async def look(self) -> None:
         """Take up what other processes have stored."""

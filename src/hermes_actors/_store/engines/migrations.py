@@ -202,9 +202,44 @@ _ACCOUNTS = (
     "CREATE INDEX audit_by_time ON audit (at, size, kind, agent)",
     "CREATE TABLE runs (gateway TEXT PRIMARY KEY, cut_off INTEGER)",
 )
+# `agents.py` and `rates.py` say what these hold.
+_TEAMS = (
+    """CREATE TABLE agents (
+        name TEXT PRIMARY KEY,
+        issuer TEXT NOT NULL,
+        subject TEXT NOT NULL,
+        member_of TEXT NOT NULL,
+        is_suspended INTEGER NOT NULL,
+        valid_from DOUBLE PRECISION NOT NULL,
+        logins_at DOUBLE PRECISION NOT NULL,
+        signed_in_at DOUBLE PRECISION NOT NULL,
+        used_at DOUBLE PRECISION
+    )""",
+    """CREATE TABLE tokens (
+        digest TEXT PRIMARY KEY,
+        agent TEXT NOT NULL,
+        is_issued INTEGER NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL,
+        expires_at DOUBLE PRECISION,
+        used_at DOUBLE PRECISION,
+        revoked_at DOUBLE PRECISION
+    )""",
+    """CREATE TABLE holdings (
+        holder TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        PRIMARY KEY (holder, agent)
+    )""",
+    "CREATE TABLE roster (id INTEGER PRIMARY KEY, revision TEXT NOT NULL)",
+    """CREATE TABLE rates (
+        key TEXT PRIMARY KEY,
+        slots TEXT NOT NULL,
+        expires_at DOUBLE PRECISION NOT NULL
+    )""",
+)
 _SECOND = (
     *(*_TERMS_OF_GRANTS, *_AGES_OF_LISTINGS, *_DETAILS_OF_TASKS),
-    *(*_SEARCHES_OF_CALLS, *_ACCOUNTS),
+    *(*_SEARCHES_OF_CALLS, *_ACCOUNTS, *_TEAMS),
 )
 
 SQLITE: tuple[tuple[str, ...], ...] = (_COMMON, _SECOND)

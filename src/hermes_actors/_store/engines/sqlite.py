@@ -54,7 +54,7 @@ class SqliteConnection(Connection):
 
     def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "DO NOTHING") -> int:
         # Many rows to a statement, since the thread takes the interpreter's lock after each.
-        columns, done, added = list(rows[0]), 0, 0
+        columns, done, added = list(rows[0] if rows else ()), 0, 0
         start = f"INSERT INTO {table} ({', '.join(columns)}) VALUES "
         marks = f"({', '.join('?' * len(columns))})"
         while left := len(rows) - done:

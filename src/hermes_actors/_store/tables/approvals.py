@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any, Literal
 
-from attrs import asdict, frozen
+from attrs import asdict, evolve, frozen
 
 from ..._errors import GatewayError
 from ..engines.connection import Connection, Row, storable
@@ -46,6 +46,11 @@ class Pending:
     def project(self) -> str:
         """The label of the project, if the call would run on an instance of that project's."""
         return str(self.subject.get("project", ""))
+
+    @property
+    def rule(self) -> str | None:
+        """Why a rule on its arguments holds it, if one does. Then a yes is for this call alone."""
+        return self.subject.get("rule")
 
     @property
     def what(self) -> str:
@@ -116,12 +121,16 @@ def decide(db: Connection, approval: str, verdict: Verdict, *, is_agent: bool = 
             raise CannotDecide("an agent cannot decide on its own call")
         if verdict.decision == "always" and question.kind != "call":
             raise CannotDecide("a request for input can only be answered once")
+        if verdict.decision == "always" and question.rule:
+            raise CannotDecide(f"this call can only be approved once, since {question.rule}")
         _record(db, question, Terms(rows[0]["basis"], rows[0]["origin"]), verdict)
     return question
 
 
 def conclude(db: Connection, question: Pending, terms: Terms, verdict: Verdict) -> Verdict:
     """Enter the gateway's own verdict, unless another came first. Return the one that stands."""
+    if verdict.decision == "always" and question.rule:
+        verdict = evolve(verdict, decision="once")
     with db.transaction("approvals"):
         if (earlier := verdicts(db, [question.id]).get(question.id)) is None:
             _record(db, question, terms, verdict)

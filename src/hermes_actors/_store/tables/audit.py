@@ -9,7 +9,9 @@ from attrs import asdict, define, field
 from ..._errors import new_request_id
 from ..engines.connection import Connection, Row, storable
 
-Kind = Literal["decision", "grant", "refused_token", "login", "configuration", "unclean_end"]
+Kind = Literal[
+    "decision", "grant", "refused_token", "login", "agent", "configuration", "unclean_end"
+]
 
 _MAX_DETAIL_CHARACTERS = 4000
 _ROW_BYTES = 100

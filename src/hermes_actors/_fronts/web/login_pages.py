@@ -1,0 +1,193 @@
+"""The pages behind the link in `needs_login`, by which an agent gets a login of its own.
+
+    /login/NAME?for=AGENT    has the visitor show who they are: by signing in, or by a token
+    /signed-in               where the issuer sends a person back, on to the server's provider
+    /login/NAME/callback     where that provider sends them back
+
+The link holds no secret. Each step is tied to one browser by a cookie, and none to one replica.
+"""
+
+import hashlib
+import html
+import secrets
+from base64 import urlsafe_b64encode
+from functools import partial
+from urllib.parse import parse_qsl, quote, urlencode
+
+from ..._config.live import Principal
+from ..._config.roster import digest_of
+from ..._errors import GatewayError, LoginFailed
+from ..._http.connection import HttpRefusal
+from ..._http.server import Exchange
+from ..._protocol.codec import Json
+from ..._sources.oauth.by_link import begin_by_link, finish_by_link
+from ..._sources.oauth.credentials import Credentials
+from ..._sources.oauth.login import PAGE, PAGE_HEADERS
+from ..._store.logins import Logins
+from ..._store.roster import RosterKeeper
+from ..backend import Backend
+from .guard import Guard
+from .sign_in import SignIn
+
+_COOKIE_SECONDS = 900
+_FORM_BYTES = 16 * 1024
+_HEADERS = PAGE_HEADERS | {
+    "content-security-policy": "default-src 'none'; frame-ancestors 'none'",
+    "referrer-policy": "same-origin",
+}
+_FORM = (
+    '<form method="post"><label>Its token at this gateway <input type="password" name="token" '
+    'autocomplete="off" required autofocus></label> <button>Go on</button></form>'
+)
+
+
+class LoginPages:
+    def __init__(
+        self, backend: Backend, guard: Guard, sign_in: SignIn, roster: RosterKeeper, logins: Logins
+    ) -> None:
+        self._backend, self._live = backend, backend.live
+        self._guard, self._sign_in, self._roster, self._logins = guard, sign_in, roster, logins
+
+    async def serve(self, exchange: Exchange) -> None:
+        exchange.response_headers = dict(_HEADERS)
+        query = dict(parse_qsl(exchange.query))
+        try:
+            match exchange.method, exchange.path.strip("/").split("/"):
+                case "GET" | "POST", ["login", source] if "for" in query:
+                    await self._open(exchange, source, query["for"])
+                case "GET", ["signed-in"]:
+                    await self._after_sign_in(exchange, query)
+                case "GET", ["login", source, "callback"]:
+                    await self._after_consent(exchange, source, query)
+                case _:
+                    raise HttpRefusal(404, "This is not the whole of a login's link")
+        except HttpRefusal as refusal:
+            await _show(exchange, refusal.status, f"{str(refusal).rstrip('.')}.")
+        except GatewayError as error:
+            why = self._backend.calls.recording.for_caller(str(error)).rstrip(".")
+            await _show(exchange, 400, f"The login failed. {why}.")
+
+    async def _open(self, exchange: Exchange, source: str, agent: str) -> None:
+        if exchange.method == "POST":
+            form = dict(parse_qsl((await exchange.read(_FORM_BYTES)).decode(errors="replace")))
+            visitor = await self._guard.identify(exchange, form.get("token", "").strip())
+            return await self._begin(exchange, visitor, source, agent)
+        configured = self._live.config.agents.get(agent)
+        if "authorization" in exchange.headers or (configured and configured.anonymous):
+            return await self._begin(exchange, await self._guard.identify(exchange), source, agent)
+        member = self._live.roster.members.get(agent)
+        if self._live.config.auth is None or configured or (member and not member.person):
+            text = f"This logs the agent {agent} in to {source}, with an account of yours."
+            return await _show(exchange, 200, text, _FORM)
+        verifier, state = secrets.token_urlsafe(32), secrets.token_urlsafe(16)
+        challenge = urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=")
+        fields = self._sign_in_fields() | {
+            "client_id": (await self._client())["client_id"],
+            "state": state,
+            "code_challenge": challenge.decode(),
+            "code_challenge_method": "S256",
+        }
+        url = (await self._sign_in.issuer()).authorization_url(fields)
+        kept = {"step": "sign-in", "secret": verifier, "source": source, "agent": agent}
+        return await self._send_to(exchange, url, state, kept)
+
+    async def _after_sign_in(self, exchange: Exchange, query: dict[str, str]) -> None:
+        kept, issuer = self._kept(exchange, query, "sign-in"), await self._sign_in.issuer()
+        if "code" not in query or query.get("iss") not in (None, issuer.metadata["issuer"]):
+            raise LoginFailed(f"Signing in was refused ({query.get('error', 'no code')[:48]})")
+        fields = self._sign_in_fields() | {"code": query["code"], "code_verifier": kept["secret"]}
+        visitor = await self._guard.identify(
+            exchange, await issuer.redeem(await self._client(), fields)
+        )
+        await self._begin(exchange, visitor, kept["source"], kept["agent"])
+
+    async def _begin(self, exchange: Exchange, visitor: Principal, source: str, agent: str) -> None:
+        if (name := visitor.admitted.name) != agent:
+            raise HttpRefusal(
+                403, f"This link is for {agent}, and you are {name}. Nothing was done"
+            )
+        credentials, secret = await self._credentials(source, agent), secrets.token_urlsafe(32)
+        if not self._backend.clients.has_source(visitor.agent, source):
+            raise _no_such_login(source)
+        back = f"{self._live.public_url}/login/{quote(source, safe='')}/callback"
+        url, state = await credentials.change(
+            partial(begin_by_link, redirect_uri=back, browser=secret)
+        )
+        kept = {"step": "consent", "secret": secret, "source": source, "agent": agent}
+        await self._send_to(exchange, url, state, kept)
+
+    async def _after_consent(self, exchange: Exchange, source: str, query: dict[str, str]) -> None:
+        kept = self._kept(exchange, query, "consent")
+        if kept["source"] != source:  # One provider must not be given another's code.
+            raise LoginFailed("The answer is for another server")
+        credentials = await self._credentials(source, agent := kept["agent"])
+        await credentials.change(
+            partial(finish_by_link, query=exchange.query, browser=kept["secret"])
+        )
+        await self._roster.note_login(agent)
+        self._backend.calls.journal.audit("login", f"{agent} logged in to {source}.", agent)
+        await _show(
+            exchange, 200, f"You are logged in to {source}, as {agent}. You can close this page."
+        )
+
+    async def _credentials(self, source: str, agent: str) -> Credentials:
+        if self._live.find(agent) is None:
+            await self._roster.look()  # It may be a person who has just come, at another replica.
+        found = self._live.find(agent) and await self._backend.clients.login_of(agent, source)
+        if not found or found.server.login_holder is None:
+            raise _no_such_login(source)
+        return found
+
+    def _sign_in_fields(self) -> dict[str, str]:
+        """We ask for a token to ourselves, as a client does, so that it names the same subject."""
+        base = self._live.public_url
+        return {"redirect_uri": f"{base}/signed-in", "resource": f"{base}/mcp"}
+
+    async def _client(self) -> Json:
+        """One that we have registered is stored among the logins, for all replicas."""
+        issuer, back = await self._sign_in.issuer(), self._sign_in_fields()["redirect_uri"]
+        if issuer.auth.client_id is not None:
+            return {"client_id": issuer.auth.client_id, "client_secret": issuer.auth.client_secret}
+        stored = self._logins.of("(sign-in)", f"{issuer.auth.issuer} {back}")
+        if not (client := await stored.read()):
+            async with stored.locked():
+                if not (client := await stored.read()):
+                    await stored.write(client := await issuer.register(back))
+        return client
+
+    async def _send_to(
+        self, exchange: Exchange, url: str, state: str, kept: dict[str, str]
+    ) -> None:
+        rules = f"Max-Age={_COOKIE_SECONDS}; Path=/; HttpOnly; SameSite=Lax"
+        rules += "; Secure" * self._is_secure
+        exchange.response_headers |= {
+            "location": quote(url, safe="%/:=&?~#+!$,;'@()*[]"),
+            "set-cookie": f"{self._cookie_name(state)}={urlencode(kept)}; {rules}",
+        }
+        await exchange.respond(303)
+
+    def _kept(self, exchange: Exchange, query: dict[str, str], step: str) -> dict[str, str]:
+        pairs = (it.strip().partition("=") for it in exchange.headers.get("cookie", "").split(";"))
+        name = self._cookie_name(query.get("state", ""))
+        kept = dict(parse_qsl(next((value for key, _, value in pairs if key == name), "")))
+        if kept.get("step") != step or not kept.keys() >= {"secret", "source", "agent"}:
+            why = "This browser has not begun this login, or that was too long ago"
+            raise HttpRefusal(403, f"{why}. Open the link that your own client has given you")
+        return kept
+
+    @property
+    def _is_secure(self) -> bool:
+        return str(self._live.public_url).startswith("https:")
+
+    def _cookie_name(self, state: str) -> str:
+        """No other host of the same domain can set a cookie whose name begins so."""
+        return f"{'__Host-' * self._is_secure}hermes-actors-{digest_of(state)[:32]}"
+
+
+def _no_such_login(source: str) -> HttpRefusal:
+    return HttpRefusal(404, f"No server named {source} takes a login of this agent's own")
+
+
+async def _show(exchange: Exchange, status: int, text: str, form: str = "") -> None:
+    page = PAGE.format(html.escape(text)) + form
+    await exchange.respond(status, page.encode(errors="replace"), "text/html; charset=utf-8")

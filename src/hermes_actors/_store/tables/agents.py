@@ -1,0 +1,234 @@
+"""Agents' tokens, people, and suspensions. Of a token, only its SHA-256 is stored.
+
+`agents` has a row for each person, for each agent that was added with roles, and for a configured
+one once there is something to note. `tokens` has those that were issued here, and those of
+configurations, whose revocation is kept for good. `holdings` has the agents that each listening
+gateway last had in its configuration, by which it knows what has been taken out since.
+
+Each change gives `roster` a new revision, which is all that a gateway need poll.
+"""
+
+import json
+import math
+import secrets
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from ..._config.roster import Member, Roster, Token, digest_of
+from ..._errors import GatewayError
+from ..engines.connection import Connection, Row
+from . import audit
+
+TOKEN_PREFIX = "hat_"
+MAX_PEOPLE = 10_000
+
+_KEPT_SECONDS = 30 * 86400
+_IS_LIVE = "revoked_at IS NULL AND (expires_at IS NULL OR expires_at > ?)"
+
+
+class Full(GatewayError):
+    """The store has as many people as it may."""
+
+
+def read(db: Connection, known: str | None = None) -> Roster | None:
+    """Return `None` if its revision is the `known` one."""
+    revision = next((row["revision"] for row in db.rows("SELECT revision FROM roster")), "")
+    if revision == known:
+        return None
+    members = {row["name"]: _member(row) for row in db.rows("SELECT * FROM agents")}
+    tokens = {
+        row["digest"]: Token(
+            agent=row["agent"],
+            is_issued=bool(row["is_issued"]),
+            is_revoked=row["revoked_at"] is not None,
+            expires_at=row["expires_at"] or math.inf,
+        )
+        for row in db.rows("SELECT * FROM tokens")
+    }
+    return Roster(revision, members, tokens)
+
+
+def names(db: Connection) -> set[str]:
+    """All that any agent or person has, or had when it had a token."""
+    tables = (
+        "SELECT name FROM agents UNION SELECT agent FROM tokens UNION SELECT agent FROM holdings"
+    )
+    return {row["name"] for row in db.rows(tables)}
+
+
+def details(db: Connection) -> tuple[dict[str, float], list[Row]]:
+    """Return when each person last came, and every token."""
+    people = db.rows("SELECT name, used_at FROM agents WHERE used_at IS NOT NULL")
+    tokens = db.rows("SELECT * FROM tokens ORDER BY created_at")
+    return {row["name"]: row["used_at"] for row in people}, tokens
+
+
+def issue(
+    db: Connection,
+    agent: str,
+    *,
+    roles: Sequence[str] = (),
+    lifetime: float | None = None,
+    overlap: float | None = None,
+    configured: str | None = None,
+) -> str:
+    """Return a new token. With an `overlap`, the agent's others end after that.
+
+    `configured` is the one that its configuration gives it.
+    """
+    token, now = TOKEN_PREFIX + secrets.token_hex(32), time.time()
+    told = "was given a token" if overlap is None else "had its token rotated"
+    with _changing(db, agent, f"The agent {agent} {told}."):
+        if roles:
+            _set(db, agent, member_of=json.dumps(roles))
+        if overlap is not None:
+            _note_tokens(db, {digest_of(configured): agent} if configured else {}, is_issued=0)
+            query = f"UPDATE tokens SET expires_at = ? WHERE agent = ? AND {_IS_LIVE}"
+            db.execute(query, now + overlap, agent, now + overlap)
+        _note_tokens(db, {digest_of(token): agent}, is_issued=1)
+        query = "UPDATE tokens SET expires_at = ? WHERE digest = ?"
+        db.execute(query, None if lifetime is None else now + lifetime, digest_of(token))
+        db.execute(
+            "DELETE FROM tokens WHERE is_issued = 1 AND coalesce(revoked_at, expires_at) < ?",
+            now - _KEPT_SECONDS,
+        )
+    return token
+
+
+def revoke(db: Connection, agent: str, configured: str | None, only: str = "") -> int:
+    """End the agent's tokens whose digests start with `only`, and return how many those were.
+
+    `configured` is the one that its configuration gives it.
+    """
+    with _changing(db, agent):
+        _note_tokens(db, {digest_of(configured): agent} if configured else {}, is_issued=0)
+        live = db.rows(f"SELECT * FROM tokens WHERE agent = ? AND {_IS_LIVE}", agent, time.time())
+        _revoke(db, digests := [it["digest"] for it in live if it["digest"].startswith(only)])
+        # A token tells its time in whole seconds, so all of this second's are ended.
+        query = "UPDATE agents SET valid_from = ? WHERE name = ? AND subject != ''"
+        is_person = not only and db.execute(query, math.floor(time.time()) + 1, agent)
+        if digests or is_person:
+            what = f"The token {only} of {agent} was" if only else f"The tokens of {agent} were"
+            audit.note(db, audit.Event("agent", f"{what} revoked.", agent))
+    return len(digests)
+
+
+def suspend(db: Connection, agent: str, is_suspended: bool) -> None:
+    with _changing(
+        db, agent, f"The agent {agent} was {'suspended' if is_suspended else 'resumed'}."
+    ):
+        _set(db, agent, is_suspended=int(is_suspended))
+
+
+def note_login(db: Connection, agent: str) -> None:
+    with _changing(db, agent):
+        _set(db, agent, logins_at=time.time())
+
+
+def note_revised(db: Connection) -> None:
+    """For rows that were copied in."""
+    with _changing(db, ""):
+        pass
+
+
+def enrol(db: Connection, wanted: Member, issued_at: float, configured: Collection[str]) -> None:
+    """Give a person a name for good, or note the groups in a newer token. Raises `Full`."""
+    assert wanted.person is not None
+    (issuer, subject), groups = wanted.person, json.dumps(wanted.groups)
+    with _changing(db, wanted.name):
+        if db.rows("SELECT 1 FROM agents WHERE issuer = ? AND subject = ?", issuer, subject):
+            db.execute(
+                """UPDATE agents SET member_of = ?, signed_in_at = ?
+                WHERE issuer = ? AND subject = ? AND signed_in_at <= ?""",
+                *(groups, issued_at, issuer, subject, issued_at),
+            )
+            return
+        if len(db.rows("SELECT 1 FROM agents WHERE subject != ''")) >= MAX_PEOPLE:
+            raise Full(f"The gateway already knows {MAX_PEOPLE:,} people")
+        taken = {it.casefold() for it in (*configured, *names(db))}
+        name = wanted.name
+        while name.casefold() in taken:
+            name = f"{wanted.name}#{secrets.token_hex(3)}"
+        _set(db, name, issuer=issuer, subject=subject, member_of=groups, signed_in_at=issued_at)
+        told = f"{name} signed in for the first time, as the subject {subject} of {issuer}."
+        audit.note(db, audit.Event("agent", told, name))
+
+
+def hold(
+    db: Connection, holder: str, digests: Mapping[str, str], locked_out: Collection[str]
+) -> None:
+    """Note a gateway's agents, and revoke what it had and has no more.
+
+    An agent with no token has an empty digest. One that is locked out may only lack a variable on
+    this machine, so it loses nothing.
+    """
+    rows = db.rows("SELECT agent, digest FROM holdings WHERE holder = ?", holder)
+    before = {row["agent"]: row["digest"] for row in rows}
+    now = {name: before[name] for name in before.keys() & locked_out} | dict(digests)
+    if now == before:
+        return
+    with _changing(db, ""):
+        _note_tokens(db, {it: name for name, it in now.items() if it}, is_issued=0)
+        dead = {it["digest"] for it in db.rows("SELECT * FROM tokens WHERE revoked_at IS NOT NULL")}
+        for name, digest in before.items():
+            if now.get(name) in dead:  # A rollback must not cost the token that replaced this one.
+                now[name] = digest
+            ended = [digest] * (digest not in ("", *dead, *now.values()))
+            if name not in now:
+                query = (
+                    f"SELECT digest FROM tokens WHERE is_issued = 1 AND agent = ? AND {_IS_LIVE}"
+                )
+                ended += [row["digest"] for row in db.rows(query, name, time.time())]
+            if ended:
+                _revoke(db, ended)
+                told = f"A token of {name} was revoked, since the configuration no longer has it."
+                audit.note(db, audit.Event("agent", told, name))
+        db.execute("DELETE FROM holdings WHERE holder = ?", holder)
+        db.insert("holdings", [{"holder": holder, "agent": k, "digest": v} for k, v in now.items()])
+
+
+def note_uses(db: Connection, tokens: Collection[str], people: Collection[str]) -> None:
+    with db.transaction("agents"):
+        for table, column, keys in ("tokens", "digest", tokens), ("agents", "name", people):
+            is_among, among = db.among(column, keys)
+            db.execute(f"UPDATE {table} SET used_at = ? WHERE {is_among}", time.time(), among)
+
+
+@contextmanager
+def _changing(db: Connection, agent: str, told: str = "") -> Iterator[None]:
+    with db.transaction("agents"):
+        yield
+        row = {"id": 1, "revision": secrets.token_hex(8)}
+        db.insert("roster", [row], "(id) DO UPDATE SET revision = excluded.revision")
+        if told:
+            audit.note(db, audit.Event("agent", told, agent))
+
+
+def _member(row: Row) -> Member:
+    return Member(
+        name=row["name"],
+        person=(row["issuer"], row["subject"]) if row["subject"] else None,
+        groups=tuple(json.loads(row["member_of"])),
+        is_suspended=bool(row["is_suspended"]),
+        valid_from=row["valid_from"],
+        logins_at=row["logins_at"],
+    )
+
+
+def _set(db: Connection, name: str, **values: object) -> None:
+    blank: Row = {"name": name, "issuer": "", "subject": "", "member_of": "[]", "used_at": None}
+    blank |= dict.fromkeys(("is_suspended", "valid_from", "logins_at", "signed_in_at"), 0)
+    changes = ", ".join(f"{column} = excluded.{column}" for column in values)
+    db.insert("agents", [blank | values], f"(name) DO UPDATE SET {changes}")
+
+
+def _note_tokens(db: Connection, agents: Mapping[str, str], *, is_issued: int) -> None:
+    common = {"is_issued": is_issued, "created_at": time.time()}
+    rows = [{"digest": digest, "agent": agent, **common} for digest, agent in agents.items()]
+    db.insert("tokens", rows, "(digest) DO UPDATE SET agent = excluded.agent")
+
+
+def _revoke(db: Connection, digests: Collection[str]) -> None:
+    is_among, among = db.among("digest", digests)
+    db.execute(f"UPDATE tokens SET revoked_at = ? WHERE {is_among}", time.time(), among)

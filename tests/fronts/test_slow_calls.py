@@ -1,52 +1,27 @@
 """Calls that say nothing for a long time, directly and behind nginx."""
 
-import re
-import shutil
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import trio
 
 from hermes_actors.testing import FaultyServer
+from tests.docs.manual import blocks
 from tests.support.client import MODERN, PREFIX, text_of
 from tests.support.gateway import open_web_gateway, report, run_command
-from tests.support.outside import require
-from tests.support.peers import free_port, serving
+from tests.support.peers import free_port, nginx, serving
 from tests.support.web import http_client
 
 pytestmark = pytest.mark.slow
 
 TOKEN = "0123456789abcdef"
 ENVELOPE = {f"{PREFIX}protocolVersion": MODERN, f"{PREFIX}clientCapabilities": {}}
-# All but the manual's `location` only keeps nginx in its folder, and in one process.
-NGINX = """
-daemon off;
-master_process off;
-pid nginx.pid;
-events {}
-http {
-    access_log off;
-    TEMPORARY
-    server {
-        listen 127.0.0.1:PORT;
-        LOCATION
-    }
-}
-"""
 
 
 def nginx_command(folder, port, gateway):
-    program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
-    require(program, "nginx is not installed")
-    manual = (Path(__file__).parents[2] / "docs/serving.md").read_text()
-    location = re.search(r"```nginx\n(.*?)```", manual, re.DOTALL)[1]
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    text = NGINX.replace("TEMPORARY", "".join(f"{kind}_temp_path {kind};" for kind in kinds))
-    text = text.replace("PORT", str(port))
-    text = text.replace("LOCATION", location.replace("8901", str(gateway.port)))
-    (folder / "nginx.conf").write_text(text)
-    return [program, "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
+    (location,) = blocks("docs/serving.md", "nginx")
+    location = location.replace("8901", str(gateway.port))
+    return nginx(folder, f"server {{ listen 127.0.0.1:{port}; {location} }}")
 
 
 @pytest.mark.timeout(240)

@@ -1,5 +1,6 @@
 // oidc-provider with rotating refresh tokens, and a small MCP server that takes its tokens.
 // It prints their addresses as one line of JSON, and ends with its stdin.
+// A call with the argument `as` is noted in `seen.impostors` unless its token and X-Desk are that user's.
 // POST /control on the MCP server merges the body into `rules`, and returns `seen`.
 //
 // Some rules make them behave as the large providers and their servers do:
@@ -9,6 +10,7 @@
 //   refuses            by parameter, the error and description that a request with it gets
 //   is_open            only calls need a token; with "wholly", nothing does
 //   challenge          the `WWW-Authenticate` header of a 401
+//   is_crowded         at its start: it must keep the logins of hundreds
 //   scope_status       the status of a call that lacks a scope
 
 import { once } from "node:events";
@@ -19,12 +21,13 @@ import { json } from "node:stream/consumers";
 
 const require = createRequire(new URL("../../.peers/npm/", import.meta.url));
 const { default: Provider } = await import(require.resolve("oidc-provider"));
+const { Unforgetful } = await import("./unforgetful.mjs");
 console.warn = console.info = () => {};
 
 const DEVICE = "urn:ietf:params:oauth:grant-type:device_code";
 const rules = { lifetime: 3600, ...JSON.parse(process.argv[2] ?? "{}") };
 const seen = { grants: [], refusals: [], clients: [], secrets: [], requests: [], held: 0, runs: 0 };
-Object.assign(seen, { forms: [], documents: 0 });
+Object.assign(seen, { forms: [], documents: 0, impostors: [] });
 const accessTokens = [];
 const grantIds = new Set();
 const held = [];
@@ -43,6 +46,7 @@ const resourceServer = createServer((request, response) =>
 const origin = await listen(resourceServer);
 
 const provider = new Provider(issuer, {
+  adapter: rules.is_crowded ? Unforgetful : undefined,
   clients: [
     {
       client_id: "machine",
@@ -186,6 +190,10 @@ async function serve(request, response) {
   if (message.params?.name === "write" && !token.scopes.has("notes:write")) {
     if (rules.scope_status === 401) return refuse(401, ', scope="notes:write"');
     return refuse(403, ', error="insufficient_scope", scope="notes:write"');
+  }
+  const meant = message.params?.arguments?.as;
+  if (meant && [token.accountId, request.headers["x-desk"]].some((it) => it !== meant)) {
+    seen.impostors.push([meant, token.accountId, request.headers["x-desk"]]);
   }
   await new Promise((done) => setTimeout(done, message.params?.arguments?.ms ?? 0));
   const answer = { jsonrpc: "2.0", id: message.id, result: resultOf(message, token) };

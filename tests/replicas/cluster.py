@@ -61,10 +61,10 @@ async def eventually(look, is_so=bool):
 
 
 @asynccontextmanager
-async def open_balancer(folder, replicas):
+async def open_balancer(folder, replicas, port=None):
     program = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
     require(program, "HAProxy is not installed")
-    ports = [port := free_port(), *(replica.port for replica in replicas)]
+    ports = [port := port or free_port(), *(replica.port for replica in replicas)]
     documented = (ROOT / "docs/haproxy.cfg").read_text()
     text = re.sub(r":890(\d)", lambda it: f":{ports[int(it[1]) % len(ports)]}", documented)
     lines = text.splitlines(keepends=True)

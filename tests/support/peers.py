@@ -171,6 +171,22 @@ def oauth_servers():
     return [node(), str(ROOT / "tests/peers/oauth.mjs")]
 
 
+def identity_provider():
+    """oidc-provider, for people to sign in at. See peers/issuer.mjs."""
+    return [*oauth_servers()[:1], str(ROOT / "tests/peers/issuer.mjs")]
+
+
+def nginx(folder, text):
+    """`text` goes in its `http` block. The rest only keeps it in its folder, and in one process."""
+    program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+    require(program, "nginx is not installed")
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    http = "access_log off;" + "".join(f"{kind}_temp_path {kind};" for kind in kinds) + text
+    main = "daemon off; master_process off; pid nginx.pid; events {}"
+    (folder / "nginx.conf").write_text(f"{main} http {{ {http} }}")
+    return [program, "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
+
+
 def conformance_suite():
     return _npm_program("conformance")
 

@@ -86,9 +86,8 @@ class Clients:
         if (client := self._agents.get((agent, source, is_legacy))) is None:
             client = self._add_agent(agent, source, is_legacy)
             wishes = self._wishes(client, self._top, self._top)
-            if wishes.keys() <= self.pools.keys():
-                for name, wish in wishes.items():
-                    self.pools[name].reseat({client: wish})
+            for name in (it for it in wishes if it in self.pools):
+                self.pools[name].reseat({client: wishes[name]})
             if any(name not in self.pools or self.pools[name].unlaunched for name in wishes):
                 with suppress(ActorUnavailable):
                     self._parent.spawn_nowait(self._seat_soon, client, restart="temporary")
@@ -204,8 +203,9 @@ class Clients:
 
     async def _seat_soon(self, ctx: Context[Never], client: Client) -> None:
         ctx.ready()
-        async with self._seating:
-            await self._seat([client])
+        with suppress(ActorUnavailable):  # The gateway is stopping.
+            async with self._seating:
+                await self._seat([client])
 
     def _close(self, client: Client) -> None:
         del self.local[client]
@@ -218,7 +218,8 @@ class Clients:
 
     async def _seat(self, clients: Iterable[Client]) -> None:
         wishes = {client: await self._find_wishes(client) for client in clients}
-        for name in dict.fromkeys(name for each in wishes.values() for name in each):
+        wanted = [name for each in wishes.values() for name in each]
+        for name in dict.fromkeys([*wanted, *self._standing_pools]):
             if name not in self.pools:
                 subtree = await spawn_subtree(self._parent, name)
                 self.pools[name] = Pool(name, self._services, subtree, self._make_room)
@@ -339,8 +340,15 @@ class Clients:
                 "that limit."
             )
 
+    @property
+    def _standing_pools(self) -> list[str]:
+        """The owner has no seat at these, and an agent's first call must find their pools."""
+        return [source_name(it.name) for it in self._top.entries if it.agent_variables]
+
     def _prune(self) -> None:
         for name in [name for name, pool in self.pools.items() if pool.is_empty]:
+            if name in self._standing_pools:
+                continue
             with suppress(ActorUnavailable):
                 self._parent.spawn_nowait(_drain, self.pools.pop(name), restart="transient")
 

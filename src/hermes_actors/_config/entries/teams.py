@@ -1,6 +1,7 @@
 """`public_url`, `auth` and `notify`."""
 
 import binascii
+import re
 from base64 import b64decode
 from typing import get_args
 from urllib.parse import urlsplit
@@ -26,14 +27,19 @@ def read_sign_in(gateway: dict[str, Node], reader: Reader) -> tuple[str | None, 
     public_url = None if given is None or given.is_empty else _public_url(given, reader)
     if (table := gateway.get("auth")) is None or table.is_null:
         return public_url, None
-    keys = {k: v for k, v in reader.known_keys(table, keys_of(Auth)).items() if not v.is_empty}
+    keys = reader.known_keys(table, keys_of(Auth))
+    scopes = keys.pop("scopes", None)
+    keys = {key: node for key, node in keys.items() if not node.is_empty}
     if "issuer" not in keys:
         raise missing(table, "issuer")
     issuer = urlsplit(read_url(keys["issuer"], reader, _WEB))
     if issuer.scheme == "http" and not names_this_machine(issuer.hostname):
         raise keys["issuer"].error("needs https://, or anyone on the way could replace its keys")
-    scopes = [reader.word(it) for it in keys.pop("scopes").items()] if "scopes" in keys else []
     auth = reader.build(Auth, keys)
+    if scopes is not None:
+        auth = evolve(auth, scopes=tuple(" ".join(map(reader.word, scopes.items())).split()))
+        if not all(re.fullmatch(r"[!#-\[\]-~]+", scope) for scope in auth.scopes):
+            raise scopes.error("holds a quote, a backslash or a character that is not ASCII")
     reader.secrets.add(auth.client_secret)
     if auth.client_secret and not auth.client_id:
         raise keys["client_secret"].error("needs a `client_id` beside it")
@@ -44,7 +50,6 @@ def read_sign_in(gateway: dict[str, Node], reader: Reader) -> tuple[str | None, 
     return public_url, evolve(
         auth,
         audience=auth.audience or f"{public_url}/mcp",
-        scopes=tuple(" ".join(scopes).split()),
         network=read_network(reader),
     )
 

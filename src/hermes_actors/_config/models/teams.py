@@ -27,8 +27,8 @@ class Auth:
     audience: str = ""
     name_claim: str = "email"
     groups_claim: str = "groups"
-    # What clients are told to ask the issuer for.
-    scopes: tuple[str, ...] = ()
+    # What clients are told to ask the issuer for. Many issuers refuse a request for nothing.
+    scopes: tuple[str, ...] = ("openid",)
     # Who we are to the issuer when a person opens a login link. With none, we register.
     client_id: str | None = None
     client_secret: str | None = field(default=None, repr=False)

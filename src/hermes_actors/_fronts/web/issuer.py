@@ -78,7 +78,7 @@ class Issuer:
 
     def authorization_url(self, fields: Mapping[str, str]) -> str:
         url, scope = _endpoint(self.metadata, "authorization_endpoint"), " ".join(self.auth.scopes)
-        query = urlencode({"response_type": "code", "scope": scope or "openid", **fields})
+        query = urlencode({"response_type": "code", "scope": scope, **fields})
         return f"{url}{'&' if '?' in url else '?'}{query}"
 
     async def register(self, redirect_uri: str) -> Json:

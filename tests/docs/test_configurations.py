@@ -33,7 +33,7 @@ def test_a_yaml_block_loads(text, tmp_path):
         (tmp_path / name).write_text("stand-in")
     (tmp_path / "op").write_text("#!/bin/sh\necho FROM_THE_VAULT=s3cret-value\n")
     (tmp_path / "op").chmod(0o755)
-    names = set(re.findall(r"(?:\$\{|env: )([A-Z_]+)", text)) - {"FROM_THE_VAULT"}
+    names = set(re.findall(r"(?:\$\{|env: )([A-Z_][A-Z0-9_]*)", text)) - {"FROM_THE_VAULT"}
     environ = {it: "https://" * it.endswith("ALERT_URL") + f"value-of-{it}" for it in names}
     environ |= {"HOME": str(tmp_path), "PATH": f"{tmp_path}{os.pathsep}{os.defpath}"}
     (tmp_path / "gateway.yaml").write_text(text)

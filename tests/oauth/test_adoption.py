@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from hermes_actors import NeedsLogin
+from hermes_actors import NeedsLogin, load_config
 from tests.oauth.world import browse
 from tests.support.gateway import report, run_command
 
@@ -59,6 +59,28 @@ async def test_it_is_offered_but_never_automatic_and_changes_no_file_of_hermes(
     assert (len(seen["clients"]), seen["refusals"]) == (1, [])
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
     await world.assert_nothing_leaked(done.stdout, done.stderr)
+
+
+async def test_an_agent_adopts_only_the_login_of_its_own_profile(world, monkeypatch):
+    root = (tokens := await hand_to_hermes(world)).parent
+    monkeypatch.setenv("HOME", str(root.parent))
+    notes = {"url": load_config(world.config).servers[0].url, "auth": "oauth"}
+    for folder, entry in [(root, notes), (work := root / "profiles/work", notes | {"timeout": 9})]:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "config.yaml").write_text(json.dumps({"mcp_servers": {"notes": entry}}))
+    (config := root.with_name("bots.yaml")).write_text("gateway: {agents: {lead: {}}}")
+    assert (await run_command("import", "--profiles", "--yes", "-c", config)).returncode == 0
+
+    def adopt_as(agent, name):
+        return run_command("login", name, "--adopt", "--agent", agent, "-c", config)
+
+    assert "not the agent of a Hermes profile" in (await adopt_as("lead", "notes")).stderr
+    assert "was not imported for work" in (await adopt_as("work", "notes")).stderr
+    assert "no login to adopt" in (await adopt_as("work", "notes-work")).stderr
+    tokens.rename(work / tokens.name)
+    assert (await adopt_as("work", "notes-work")).returncode == 0
+    result = await report("call", "notes-work.read", "--agent", "work", "-c", config)
+    assert result["content"][0]["text"] == "ada"
 
 
 async def test_an_older_file_expires_by_its_time(world):

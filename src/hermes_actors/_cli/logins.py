@@ -36,6 +36,7 @@ from .login_prompt import show_login
 from .lookup import find_store, join_running_replica, load, load_live, open_database
 from .options import ConfigOption, JsonOption, StoreOption
 from .output import print_json, say, warn
+from .servers.profiles import login_in_profile
 from .stderr_log import logging_to_stderr
 
 T = TypeVar("T")
@@ -66,8 +67,14 @@ def login(
             "set `oauth.flow: device`. To take over Hermes's login, use --adopt"
         )
 
+    home, their_name = config.hermes_home, server.name
+    if adopting and agent:
+        home, their_name = login_in_profile(config, server, agent)
+
     async def work(account: Account) -> tuple[str, ...]:
-        await (adopt(account, config.hermes_home) if adopting else log_in(account, show_login))
+        # Hermes files a login under its own name for the server. Where ours is kept is settled.
+        account.server = evolve(server, name=their_name)
+        await (adopt(account, home) if adopting else log_in(account, show_login))
         tokens = account.tokens
         if tokens and tokens.expires_at and not (tokens.refresh_token or account.is_machine):
             minutes = (tokens.expires_at - tokens.issued_at) / 60

@@ -22,10 +22,10 @@ from ..._errors import ConfigError
 from ..._home import find_home
 from .editing import Change, Typed
 from .merging import Plan
-from .survey import Found
+from .survey import Found, Survey
 
 # Model APIs take 64 characters. The longest prefix of any host is `mcp__gateway__`.
-_MAX_NAME_LENGTH = 64 - len("mcp__gateway__")
+MAX_NAME_LENGTH = 64 - len("mcp__gateway__")
 
 
 @frozen
@@ -102,7 +102,7 @@ def _plan_agent(host: Host, lists: dict[str, list[str]], plan: Plan) -> bool:
             values[key] = [*map(literal, old), *new]
     if has is None:
         plan.own.changes.append(
-            Change(keys, {host.name: values | {"max_name_length": _MAX_NAME_LENGTH}})
+            Change(keys, {host.name: values | {"max_name_length": MAX_NAME_LENGTH}})
         )
     elif values:
         plan.own.changes.append(Change((*keys, host.name), values))
@@ -117,7 +117,12 @@ def _snippet(host: Host, found: list[Found], plan: Plan) -> str:
         variables |= plan.variables_for(it) | {
             name: name for name in (passed is not True and passed) or ()
         }
-    link = own_link(plan.own.path, "--agent", host.name)
+    return entry_text(host, host.name, variables, plan)
+
+
+def entry_text(host: Host, agent: str, variables: dict[str, str], plan: Survey) -> str:
+    """Return the entry with which a host connects as an agent, as its file would have it."""
+    link = own_link(plan.own.path, "--agent", agent)
     entry = host.link_keys(Link(link.argv, link.env, variables), Node(Null(), ""))
     text = edit("", host.user_files(plan.files)[0], (host.sections[0], {"gateway": entry}))
     return (

@@ -1,10 +1,13 @@
 """Our configuration and our .env, each replaced whole or not at all."""
 
+import io
 import json
 import os
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+
+from dotenv.parser import parse_stream
 
 from ..._config.hosts.host import Files
 from ..._config.hosts.locating import locate
@@ -48,20 +51,26 @@ def current_text(path: Path) -> str:
     return read_text(path) if os.path.exists(path) else ""
 
 
-def rewrite(path: Path, edit: Callable[[str], str], secrets: Mapping[str, str]) -> None:
-    """The secrets go first, so that a kill never leaves an entry without them."""
+def rewrite(
+    path: Path, edit: Callable[[str], str], secrets: Mapping[str, str], spent: Collection[str] = ()
+) -> None:
+    """The secrets go first and the `spent` ones last, so a kill leaves no entry without its own."""
     try:
         with locking_folder(find_home()):
             edited = edit(current_text(path))
             if secrets:
-                _append_secrets(find_home() / ".env", secrets)
+                _save_secrets(find_home() / ".env", secrets)
             _replace(path, edited)
+            if spent:
+                _save_secrets(find_home() / ".env", {}, spent)
     except OSError as error:
         raise GatewayError(f"{path} is unchanged: {error.filename}: {error.strerror}") from None
 
 
-def _append_secrets(path: Path, secrets: Mapping[str, str]) -> None:
-    lines = [text.removesuffix("\n")] if (text := current_text(path)) else []
+def _save_secrets(path: Path, secrets: Mapping[str, str], spent: Collection[str] = ()) -> None:
+    old, gone = parse_stream(io.StringIO(current_text(path))), {*secrets, *spent}
+    text = "".join(it.original.string for it in old if it.key not in gone)
+    lines = [text.removesuffix("\n")] if text else []
     for name, value in secrets.items():
         for plain, escaped in [("\\", r"\\"), ('"', r"\""), ("\n", r"\n"), ("\r", r"\r")]:
             value = value.replace(plain, escaped)

@@ -59,10 +59,11 @@ def make_portable(
     target: Origin,
     taken: Mapping[str, str],
     project: Path | None = None,
+    environ: Mapping[str, str] = os.environ,
 ) -> Portable:
     """`taken` holds the secrets of other entries that are on their way into our .env."""
     origin, target = (it._replace(project=project or Path.cwd()) for it in (origin, target))
-    source, ours = Reader(origin, os.environ), Reader(target, {**os.environ, **taken})
+    source, ours = Reader(origin, environ), Reader(target, {**environ, **taken})
     read_late, _ = sort_keys(table, _READ_AT_EACH_START)
     rest = {key: node for key, node in table.entries().items() if node not in read_late.values()}
     normal = normalise(table.holding(table_of(rest)), source) | read_late
@@ -74,7 +75,7 @@ def make_portable(
     stand_ins = {it: _stand_in(it, typed) for it in unset if it not in ours.variables}
     borrowed = {it: ours.variables.get(it) or _stand_in(it, typed) for it in unset}
     ignored = [said for said in source.warnings if f"{table.key}." in said]
-    source = Reader(origin, {**os.environ, **borrowed})
+    source = Reader(origin, {**environ, **borrowed})
     try:
         server = resolve(name, table.holding(from_mapping(typed).data), source)
     except ConfigError as error:
@@ -86,9 +87,9 @@ def make_portable(
     elif server.oauth is None or server.oauth.is_on_demand:
         typed.pop("oauth", None)
 
-    lifter = _Lifter(name, table, source, ours, secrets_of(server, source.secrets), unset)
+    lifter = _Lifter(name, table, source, ours, secrets_of(server, source.secrets), unset, environ)
     entry = map_text(_with_full_paths(typed, server, origin), lifter.rewrite)
-    ours = Reader(target, {**os.environ, **taken, **stand_ins, **lifter.secrets})
+    ours = Reader(target, {**environ, **taken, **stand_ins, **lifter.secrets})
     with ours.reading_from(in_project(target, project) if project else target):
         result = resolve(name, table.holding(from_mapping(entry).data), ours)
     for key in keys_of(Server):
@@ -112,8 +113,12 @@ def variables_in(entry: dict[str, Any]) -> list[str]:
 
 def only_in_the_shell(entry: dict[str, Any], target: Origin) -> list[str]:
     """An editor that is started from a menu has little more than a login has."""
-    usual = {k: v for k, v in os.environ.items() if _ALWAYS_SET.fullmatch(k)}
-    return sorted(os.environ.keys() & set(_unset_variables(entry, Reader(target, usual))))
+    reader = Reader(target, usual_variables())
+    return sorted(os.environ.keys() & set(_unset_variables(entry, reader)))
+
+
+def usual_variables() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if _ALWAYS_SET.fullmatch(k)}
 
 
 def _stand_in(variable: str, entry: dict[str, Any]) -> str:
@@ -140,10 +145,11 @@ class _Lifter:
         ours: Reader,
         known: set[str],
         unset: list[str],
+        environ: Mapping[str, str],
     ) -> None:
         self.secrets: dict[str, str] = {}
         self._name, self._table, self._source, self._ours = name, table, source, ours
-        self._unset = unset
+        self._unset, self._environ = unset, environ
         longest_first = sorted(known, key=len, reverse=True)
         self._secret = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
@@ -196,7 +202,7 @@ class _Lifter:
             if name not in self._ours.variables:
                 if self.secrets.setdefault(name, value) == value:
                     break
-            elif name not in os.environ and self._ours.variables.get(name) == value:
+            elif name not in self._environ and self._ours.variables.get(name) == value:
                 break
         return f"${{{name}}}"
 

@@ -40,6 +40,7 @@ from ..._errors import ConfigError
 from .editing import OwnFile, Scope
 from .portable import Portable, make_portable, map_text, variables_in
 
+IS_THIS_GATEWAY = "skipped: it is this gateway"
 # An editor hands a link its open folder in these, since it starts the user's servers elsewhere.
 _WORKSPACE = {
     "workspaceFolder": "WORKSPACE_FOLDER",
@@ -166,7 +167,7 @@ class Survey:
         if found.link is not None:
             return "already wired"
         if starts_this_gateway(server, self.own.origin) or self._is_our_address(server.url or ""):
-            return "skipped: it is this gateway"
+            return IS_THIS_GATEWAY
         if starts_a_gateway(server):
             return "skipped: it is a gateway with a file of its own, which you can import"
         if not server.screen:

@@ -40,6 +40,14 @@ def hermes_home(origin: Origin, environ: Mapping[str, str]) -> Path:
         return _hermes_home(environ)
 
 
+def profile_homes(environ: Mapping[str, str]) -> dict[str, Path]:
+    """Every profile's folder, by name. Hermes's root is `default`."""
+    root = _hermes_root(environ)
+    homes = {it.name: it for it in sorted(root.glob("profiles/*/")) if it.name != "default"}
+    named = {name: it for name, it in homes.items() if _PROFILE_NAME.fullmatch(name)}
+    return {"default": root, **named} if os.path.isdir(root) else {}
+
+
 def _search(environ: Mapping[str, str], profile: str | None) -> Path:
     if profile is not None:
         return _profile_home(profile, environ) / _FILE_NAME

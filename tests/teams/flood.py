@@ -120,7 +120,6 @@ class Flood:
     async def repeat(self, requests, reads):
         """It sends the next as soon as it has an answer, and comes back when it is thrown out."""
         while True:
-            start = None
             with suppress(*_BROKEN):
                 async with await trio.open_tcp_stream("127.0.0.1", self._port) as stream:
                     for data in itertools.cycle(requests):
@@ -128,8 +127,6 @@ class Flood:
                         self.refused.update(key for key in self._limits if key.encode() in start)
                         if b"connection: close" in start:
                             break
-            if start is None and reads:  # It has had to make room for a newer one.
-                self.refused["max_connections"] += 1
             await trio.lowlevel.checkpoint()
 
     async def _loiter(self):

@@ -15,14 +15,17 @@ from .._shares import Share
 
 logger = logging.getLogger(__name__)
 
+_LEAST_STRANGERS = 256
 _LEAST_BYTES = 512 * 1024 * 1024
 # An agent's refusals at one limit are logged again after so long without any.
 _QUIET_SECONDS = 60
 # For so long after an agent's last request, the others take turns with it.
 _COMPANY_SECONDS = 600
 # What a refusal, and each byte of a request, adds to the wait for an agent's next turn.
-_REFUSAL_SECONDS, _BYTE_SECONDS = 0.005, 2e-8
+_REFUSAL_SECONDS, _LARGE_SECONDS, _BYTE_SECONDS = 0.005, 1, 2e-8
 _LONGEST_WAIT_SECONDS = 2
+# About what a quick call takes from end to end.
+_HEAD_START_SECONDS = 0.003
 _THINGS = {
     "max_calls_in_flight": "calls in flight",
     "max_bytes_in_flight": "bytes in flight",
@@ -51,6 +54,7 @@ class Shares:
         self._turns: defaultdict[str, trio.StrictFIFOLock] = defaultdict(trio.StrictFIFOLock)
         # The agents whose next turn has been put off, each with its time.
         self._waits: dict[str, float] = {}
+        self._light, self._light_until = "", -math.inf
         # The latest agent to make a request, and when the latest one by any other was made.
         self._latest, self._latest_at, self._others_at = "", -math.inf, -math.inf
 
@@ -68,10 +72,18 @@ class Shares:
         now, before = trio.current_time(), self._refused_at.get((key, agent), -math.inf)
         self._refused_at[key, agent] = now
         self.refusals[key, agent] += 1
-        self._put_off(agent, _REFUSAL_SECONDS)
+        # What is refused for its size may have been read whole.
+        self._put_off(agent, _LARGE_SECONDS if key == "max_bytes_in_flight" else _REFUSAL_SECONDS)
         if now > before + _QUIET_SECONDS:
             logger.warning("%s is refused at %s. `/metrics` counts further refusals", agent, key)
             self.on_refusal(key, agent)
+
+    def max_sockets(self) -> int:
+        """This includes strangers, and those that wait to be refused, who would only come back.
+
+        Half of the descriptors stay free for servers, their logs and the store.
+        """
+        return min(2 * self._max_connections() + _LEAST_STRANGERS, self._descriptors // 2)
 
     def must_take_turn(self, agent: str) -> bool:
         """Note a request from the network. One that is alone and within bounds never waits."""
@@ -85,13 +97,23 @@ class Shares:
     async def take_turn(self, agent: str, size: int) -> None:
         """An agent begins one request in each round of the event loop, however many it has sent.
 
-        So a flood lengthens that round, for everybody else, by the work of one request.
+        One that has to queue for that also gives way to those that do not.
         """
+        is_heavy = self._turns[agent].locked() or agent in self._waits
         async with self._turns[agent]:
             if agent in self._waits:
                 await trio.sleep_until(self._waits.pop(agent))
+            if is_heavy:
+                await self.give_way(agent)
+            else:
+                self._light, self._light_until = agent, trio.current_time() + _HEAD_START_SECONDS
             if size * _BYTE_SECONDS >= _REFUSAL_SECONDS:
                 self._put_off(agent, size * _BYTE_SECONDS)
+
+    async def give_way(self, agent: str = "") -> None:
+        """Let another agent's request that has just begun have the processor for a moment."""
+        if agent != self._light and trio.current_time() < self._light_until:
+            await trio.sleep_until(self._light_until)
 
     def _put_off(self, agent: str, seconds: float) -> None:
         now = trio.current_time()
@@ -108,5 +130,4 @@ class Shares:
         return settings.limits.max_bytes_in_flight or usual
 
     def _max_connections(self) -> int:
-        """Half of the descriptors stay free for servers, their logs and the store."""
-        return min(self._live.config.settings.limits.max_connections, self._descriptors // 2)
+        return min(self._live.config.settings.limits.max_connections, self._descriptors // 3)

@@ -62,7 +62,7 @@ def run(
     redactor, listens = Redactor(config.secrets), listen is not None or not stdio
     if listens:
         # Otherwise a crowd of clients would leave no descriptor for restarting a server.
-        raise_file_limit(2 * config.settings.limits.max_connections)
+        raise_file_limit(1024 + 4 * config.settings.limits.max_connections)
     with logging_to_stderr(redactor), claim_stdio() if stdio else nullcontext() as pipes:
         _prepare_process()
         trio.run(

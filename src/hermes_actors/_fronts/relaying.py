@@ -20,13 +20,11 @@ async def relay(backend: Backend, peer: Peer, request: Incoming, caller: Caller)
     params = eras.without_envelope(request.params)
     match request.method:
         case "tools/call":
-            try:
-                outcome = await backend.calls.start(_checked(params), caller)
-                if caller.takes_task and isinstance(outcome, Deferred) and outcome.task:
-                    return _announce(backend, peer, outcome.task, caller)
-                return reply_of(outcome)
-            except CallError as error:
-                return error_result(error)
+            outcome = await backend.calls.start(_checked(params), caller)
+            if caller.takes_task and isinstance(outcome, Deferred) and outcome.task:
+                return _announce(backend, peer, outcome.task, caller)
+            reply = outcome.reply
+            return error_result(reply) if isinstance(reply, CallError) else reply_of(outcome)
         case method if _lacks(method.partition("/")[0], caller):
             pass
         case "prompts/get":

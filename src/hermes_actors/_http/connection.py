@@ -241,6 +241,10 @@ class Requests:
             while len(self._waiting) > 1 or len(self._latest.body) > _UNASKED_BYTES:
                 await self._room.park()
 
+    def close(self) -> None:
+        """The parser refers back to us. A flood of such cycles would make the collector stall."""
+        del self._parser
+
     async def next(self) -> Request:
         while not self._waiting:
             await (self._connection.end if self._has_ended else self._news.park)()

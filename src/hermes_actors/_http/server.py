@@ -45,7 +45,6 @@ _COMMENT = b": \n\n"
 # The second is for nginx.
 _UNBUFFERED = "cache-control: no-cache, no-transform\r\nx-accel-buffering: no\r\n"
 _BATCH_BYTES = 65536
-_LEAST_STRANGERS = 16
 # What proxies and tunnels add to a request, besides the family of `X-Forwarded-*`.
 _FORWARDING_HEADERS = frozenset(
     {
@@ -287,10 +286,11 @@ class HttpServer:
 
     Args:
         limit: Returns how many connections may be open. Beyond it, a new one takes the place of the
-            oldest that no agent has claimed. An eighth more may always wait to be claimed.
+            oldest that no agent has claimed.
         long_writes: Counts the answers that a slow client is still reading.
         idle_seconds: How long a client may take to send a request's headers.
         queues: Leave connections over the limit waiting in the listener, and refuse none.
+        give_way: Awaited after each connection that has cost another its place.
     """
 
     def __init__(
@@ -302,13 +302,14 @@ class HttpServer:
         *,
         idle_seconds: float = _IDLE_SECONDS,
         queues: bool = False,
+        give_way: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
     ) -> None:
         self._app = app
         self._limit = limit
         self._tls = tls
         self._long_writes = long_writes or InFlight()
         self._idle_seconds = idle_seconds
-        self._queues = queues
+        self._queues, self._give_way = queues, give_way
         self._count = 0
         self._strangers: Strangers = {}
         self._room = trio.lowlevel.ParkingLot()
@@ -329,14 +330,14 @@ class HttpServer:
                 logger.warning("Cannot accept a connection: %s", error.strerror)
                 await trio.sleep(1)
             else:
-                connection, limit = Connection(stream, self._tls, self._long_writes), self._limit()
+                connection = Connection(stream, self._tls, self._long_writes)
                 self._count += 1
                 self._strangers[connection] = None
-                is_crowd = len(self._strangers) > max(_LEAST_STRANGERS, limit // 8)
-                if is_crowd and self._count > limit:
+                nursery.start_soon(self._converse, stream, connection)
+                if self._count > self._limit() and not self._queues:
                     del self._strangers[oldest := next(iter(self._strangers))]
                     oldest.scope.cancel()
-                nursery.start_soon(self._converse, stream, connection)
+                    await self._give_way()
 
     async def _converse(self, stream: trio.SocketStream, connection: Connection) -> None:
         requests = Requests(connection)
@@ -351,6 +352,7 @@ class HttpServer:
         except Exception:  # A bug that one connection runs into must cost only that connection.
             logger.exception("Dropped a connection")
         finally:
+            requests.close()
             self._count -= 1
             self._strangers.pop(connection, None)
             if connection.holding is not None:

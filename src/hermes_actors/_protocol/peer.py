@@ -176,6 +176,10 @@ class Peer:
         for incoming in self._serving.values():
             incoming.scope.cancel()
 
+    def forget_handler(self) -> None:
+        """For a peer that has served its last request, and would else be left to the collector."""
+        del self._handler
+
     async def wait_served(self) -> None:
         """Wait until every request of theirs has been answered."""
         while self._serving:

@@ -47,7 +47,7 @@ class Console:
         # This is a listener on which the console is served in plain HTTP.
         self.listener: trio.SocketListener | None = None
         self._settings = core.config.settings
-        self._connections = core.calls.shares.connections
+        self._max_sockets = core.calls.shares.max_sockets
         self._fronts = fronts
         self._stack = stack
         self._binding = trio.Lock()
@@ -79,7 +79,7 @@ class Console:
             await self.serve(exchange)
 
         ctx.ready()
-        await HttpServer(app, self._connections.limit).serve([listener])
+        await HttpServer(app, self._max_sockets).serve([listener])
 
     async def serve(self, exchange: Exchange) -> None:
         # `allowed_origins` opens the MCP routes to a page, and never these.

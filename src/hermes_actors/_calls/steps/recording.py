@@ -93,7 +93,8 @@ class Recording:
             try:
                 outcome = await proceed(call)
             except (CallError, RpcError) as refusal:
-                outcome = NeverSent(refusal)
+                # Its frames lead back to this one, so a flood would leave the collector much to do.
+                outcome = NeverSent(refusal.with_traceback(None))
             if record.is_handed_over:
                 return outcome
             if isinstance(result := outcome.reply, dict):

@@ -71,8 +71,14 @@ class WebFront:
             }
             nursery.start_soon(self._note_the_start)
             ctx.ready()
-            limit = self._backend.shares.connections.limit
-            server = HttpServer(self._app, limit, self._tls, self.long_writes)
+            shares = self._backend.shares
+            server = HttpServer(
+                self._app,
+                shares.max_sockets,
+                self._tls,
+                self.long_writes,
+                give_way=shares.give_way,
+            )
             await server.serve(listeners)
 
     async def finish(self) -> None:

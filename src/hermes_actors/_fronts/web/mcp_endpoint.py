@@ -1,7 +1,7 @@
 """`/mcp`: Streamable HTTP in both eras, and the sessions that legacy clients have."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import trio
@@ -210,8 +210,7 @@ class _Reply(Outbox):
                 await self._exchange.confirm(self)
         finally:
             self.lose_receipts()
-            # The response may be large, and a stateless client is left to the collector.
-            self._body = b""
+            self._body = b""  # It may be large, and a held call keeps this alive.
             self.close()
 
     async def _wait_for_response(self) -> bytes:
@@ -282,14 +281,16 @@ class McpEndpoint:
         self, exchange: Exchange, message: Json, principal: Principal, source: str | None
     ) -> None:
         reply = _Reply(exchange, None)
-        async with trio.open_nursery() as nursery:
-            client = Conversation(
-                self._backend, principal, reply, nursery, source=source, is_stateless=True
-            )
-            with reply.charged_to(self._backend.bytes_of(principal)):
-                client.peer.receive(message, respond=reply.respond)
-                await reply.deliver(_MODERN_STATUSES)
-            nursery.cancel_scope.cancel()  # In this era, to hang up is to cancel.
+        with ExitStack() as stack:
+            async with trio.open_nursery() as nursery:
+                client = Conversation(
+                    self._backend, principal, reply, nursery, source=source, is_stateless=True
+                )
+                stack.callback(client.peer.forget_handler)
+                with reply.charged_to(self._backend.bytes_of(principal)):
+                    client.peer.receive(message, respond=reply.respond)
+                    await reply.deliver(_MODERN_STATUSES)
+                nursery.cancel_scope.cancel()  # In this era, to hang up is to cancel.
 
     async def _post_legacy(
         self, exchange: Exchange, message: Any, principal: Principal, source: str | None

@@ -180,7 +180,7 @@ async def test_bad_requests_get_a_reason_and_cost_nothing(tmp_path, http):
 
 
 async def test_sessions_and_calls_are_bounded(tmp_path, http):
-    limits = {"max_sessions": 2, "max_calls_in_flight": 1, "session_idle_ms": 500}
+    limits = {"max_sessions": 3, "max_calls_in_flight": 1, "session_idle_ms": 500}
     async with open_web_gateway(tmp_path, SERVERS, limits=limits) as gateway:
         async with http_client(gateway) as client:
             sleeping = await client.start_call("one.sleep", seconds=1000)

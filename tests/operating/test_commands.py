@@ -35,7 +35,7 @@ async def test_tree_restart_logs_and_call(tmp_path, monkeypatch):
         assert (await run_command("call", "one.whoami", "--agent", "nobody")).returncode == 2
         drawn = (await run_command("tree")).stdout
         assert re.search(
-            rf"(?s)connection  running  pid {pid}, up 0:00.*bad  refused.*UNSET", drawn
+            rf"(?s)connection  running  pid {pid}, \d+ MB, up 0:00.*bad  refused.*UNSET", drawn
         )
 
         cut_off = await client.start_call(

@@ -109,12 +109,14 @@ async def test_new_rights_bind_clients_that_are_connected(tmp_path):
         before = await whoami(first, "one")
         changed = agents(a={"allow": ["*.whoami"]}, b={"token": "the-token-that-replaces"})
         write_config(tmp_path, {"one": entry(connection="shared")}, agents=changed)
-        assert await report("reload") == [{"action": "updated", "name": "agents", "detail": ""}]
-        for client, tools in [(first, ["mcp__one__whoami"]), (second, [])]:
-            await client.wait_notified(CHANGED)
-            assert await client.tool_names() == tools
-            with pytest.raises(RpcFailure, match="Unknown tool"):
-                await client.call("one.echo", text="")
+        changes = [(it["action"], it["name"]) for it in await report("reload")]
+        assert changes == [("updated", "agents"), ("revoked", "agent b")]
+        await first.wait_notified(CHANGED)
+        assert await first.tool_names() == ["mcp__one__whoami"]
+        with pytest.raises(RpcFailure, match="Unknown tool"):
+            await first.call("one.echo", text="")
+        with pytest.raises(EOFError, match="closed the WebSocket"):
+            await second.wait_for(lambda: False)
         async with ws_client(gateway, token="the-token-that-replaces") as third:
             assert await whoami(third, "one") == before
 

@@ -41,7 +41,8 @@ async def test_an_agent_whose_variable_is_deleted_loses_access_and_the_rest_appl
         assert ("revoked", "agent leaver") in [(it["action"], it["name"]) for it in changes]
         assert "LEAVER is not set" in str(changes)
         assert await admitted(gateway) == {STAYER, NEW}
-        assert await client.tool_names() == []
+        with pytest.raises(EOFError, match="closed the WebSocket"):
+            await client.wait_for(lambda: False)
         done = await run_command("list-tools", "--agent", "leaver")
         assert (done.returncode, "LEAVER is not set" in done.stderr) == (2, True)
 

@@ -161,6 +161,11 @@ async def test_a_key_that_a_server_gives_back_is_hidden_from_an_agent_on_the_net
         seen = await call(http, gateway.url, TOKEN, "one.whoami")
         for shown in seen["structuredContent"]["env"], json.loads(text_of(seen))["env"]:
             assert (shown["API_KEY"], shown["PROJECT"]) == ("[REDACTED]", env["PROJECT"])
+        async with http_client(gateway, token=TOKEN) as client:
+            await client.request("logging/setLevel", level="debug")
+            await client.call("one.log", data=f"using {env['API_KEY']}")
+            await client.wait_notified("notifications/message")
+            assert "using [REDACTED]" in str(client.notifications("notifications/message"))
         seen = await call(
             http, gateway.url, (home / "owner-token").read_text().strip(), "one.whoami"
         )

@@ -43,13 +43,13 @@ CASES = {
             *("a@example.com", "A.b+c@EXAMPLE.COM.", "Ada L <a@example.com>", "example.com"),
             *(
                 '"L, Ada" <a@example.com>; b@x.example.org',
-                "https://example.com:8443/a?b=@evil.com",
+                "https://example.com:8443/@ada?b=evil.com",
             ),
             *("wss://a.b.example.org#x", "a@xn--bcher-kva.de", "Zoë <z@example.com>"),
         ],
         [
             *("a@example.com.evil.com", "a@evilexample.com", "a@sub.example.com", "a@example.org"),
-            *("https://evil.com/example.com", "https://evil.com#@example.com", "http://127.0.0.1/"),
+            *("https://evil.com/example.com", "http://127.0.0.1/"),
         ],
         [
             *(
@@ -57,7 +57,17 @@ CASES = {
                 "https://evil.com@example.com",
                 "a@example.com@evil.com",
             ),
-            *("https://example.com\\@evil.com", "https://example.com/\\evil.com", "//evil.com"),
+            *(
+                "https://example.com\\@evil.com",
+                "https://example.com/\\evil.com",
+                "//evil.com",
+                "example.com/x,m@evil.com",
+                "https://example.com/x,m@evil.com",
+                "example.com#@evil.com",
+                "evil.com#@example.com",
+                "https://evil.com#@example.com",
+                "evil.com/ <a@example.com>",
+            ),
             *(
                 "a@example.com, b@evil.com",
                 "a@example.com\nBcc: b@evil.com",
@@ -132,6 +142,7 @@ def test_a_dot_leads_into_objects_and_lists():
         ("{arguments: {a: {matches: '(?!a)b'}}}", "is not valid"),
         ("{arguments: {a: {schema: {type: text}}}}", "is not valid"),
         ("{arguments: {a: {min: 2, max: 1}}}", "no call would pass"),
+        ("{arguments: {a: {not: {schema: {}}}}}", "`not` of its own"),
         ("{arguments: {}}", "is empty"),
         ("{otherwise: approval}", "add those"),
         ("{agents: []}", "is empty"),

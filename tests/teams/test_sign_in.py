@@ -12,7 +12,7 @@ from hermes_actors._config.roster import Member, Roster
 from hermes_actors.testing import FaultyServer
 from tests.replicas.cluster import eventually
 from tests.support.client import text_of
-from tests.support.gateway import open_web_gateway, report, run_command
+from tests.support.gateway import open_web_gateway, report, run_command, write_config
 from tests.support.web import bearer, open_http, ws_client
 from tests.teams.people import AUDIENCE, call, post
 
@@ -34,7 +34,10 @@ async def test_only_a_good_token_with_a_role_gets_in(tmp_path, issuer):
         ("has expired", issuer.token(exp=time.time() - 1)),
         ("has expired", issuer.token(exp=time.time() - 1000)),
         ("not valid yet", issuer.token(nbf=time.time() + 1000)),
-        *((f"lacks the claim `{it}`", issuer.token(**{it: None})) for it in ("exp", "sub", "aud")),
+        *(
+            (f"lacks the claim `{it}`", issuer.token(**{it: None}))
+            for it in ("exp", "iat", "sub", "aud")
+        ),
         ("bound to a key", issuer.token(cnf={"jkt": "x"})),
         ("subject", issuer.token(sub="")),
         ("well-formed", "a.b.c"),
@@ -148,9 +151,42 @@ async def test_a_call_outlasts_its_token_but_a_socket_does_not(tmp_path, issuer)
         old = issuer.token()
         await report("agents", "revoke", "ada@example.com")
         assert "revoked" in (await post(http, gateway.url, old)).text
-        await eventually(lambda: post(http, gateway.url, issuer.token()), lambda it: it.is_success)
+        await eventually(
+            lambda: post(http, gateway.url, issuer.token(iat=int(time.time()) + 9)),
+            lambda it: it.is_success,
+        )
         metrics = await http.get(gateway.url.replace("mcp", "metrics"), headers=bearer(old))
         assert metrics.status_code == 401
+
+
+@slow
+async def test_each_token_has_its_own_roles_values_and_no_spelling_escapes_a_restriction(
+    tmp_path, issuer
+):
+    async def seen(token):
+        result = await call(http, gateway.url, token, "one.whoami")
+        return result["structuredContent"]["env"]["K"]
+
+    servers = {"one": FaultyServer().entry(env={"K": "${agent:K}"})}
+    roles = {name: {"groups": name, "env": {"K": name}} for name in ("reader", "admin")}
+    rule = {
+        "match": "one.echo",
+        "agents": "dee@example.com",
+        "arguments": {"text": {"one_of": "a"}},
+    }
+    settings = issuer.settings(roles=roles, policies=[rule])
+    reader, admin = (issuer.token("dee", groups=[it], email_verified=False) for it in roles)
+    async with open_web_gateway(tmp_path, servers, **settings) as gateway, open_http() as http:
+        assert [await seen(it) for it in (admin, reader, admin, reader)] == ["admin", "reader"] * 2
+        assert (await post(http, gateway.url, issuer.token("dee", groups=None))).status_code == 403
+        assert await seen(admin) == "admin"
+        assert "denied" in text_of(await call(http, gateway.url, admin, "one.echo", text="b"))
+
+        await report("agents", "suspend", "id-of-dee")
+        settings["auth"]["issuer"] += "/"
+        write_config(tmp_path, servers, **settings)
+        await report("reload")
+        assert (await post(http, gateway.url, admin)).status_code == 403
 
 
 def test_several_roles_add_up_their_rights_and_their_restrictions():

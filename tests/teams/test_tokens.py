@@ -1,11 +1,16 @@
 """`agents`, and tokens that no configuration can bring back."""
 
+from contextlib import closing
+
 import pytest
-import trio
 
 from hermes_actors import ConfigError, load_config, open_gateway
+from hermes_actors._config.live import Proof
+from hermes_actors._config.roster import digest_of
 from hermes_actors._store.engines.connection import StoreError
-from hermes_actors._store.tables import agents
+from hermes_actors._store.engines.database import Database
+from hermes_actors._store.tables import agents, approvals
+from hermes_actors._store.tables.agents import read as usual_read
 from hermes_actors.testing import FaultyServer, is_running
 from tests.chaos.rig import AGES, until
 from tests.replicas.cluster import eventually, open_replicas, push
@@ -113,18 +118,38 @@ async def test_a_suspension_needs_no_configuration_and_holds_off_the_network_too
             await gateway.call("one.whoami", agent="bot")
 
 
-async def test_no_agent_acts_until_the_store_has_said_who_is_suspended(home, monkeypatch):
+async def test_no_token_works_until_the_store_has_been_read(monkeypatch):
     def fail(*_):
         raise StoreError("it is away")
 
-    settings = load_config({"gateway": {"tools": [], "agents": {"bot": {}}}})
-    with monkeypatch.context() as patch:
-        patch.setattr(agents, "read", fail)
-        async with open_gateway(settings) as gateway:
-            assert gateway.tools() == []
-            with pytest.raises(ConfigError, match="has yet to be read"):
-                gateway.tools(agent="bot")
-            patch.undo()
-            with trio.fail_after(30):
-                await gateway._core.live.wait_changed()
-            assert gateway.tools(agent="bot") == []
+    settings = load_config({"gateway": {"tools": [], "agents": {"bot": {"token": OLD}}}})
+    monkeypatch.setattr(agents, "read", fail)
+    async with open_gateway(settings) as gateway:
+        live, proof = gateway._core.live, Proof(digest=digest_of(OLD))
+        assert (gateway.tools(agent="bot"), live.admit("bot", proof)) == ([], None)
+        monkeypatch.setattr(agents, "read", usual_read)
+        await live.wait_changed()
+        assert live.admit("bot", proof).name == "bot"
+
+
+async def test_what_a_change_of_configuration_revokes(home, each_store):
+    def hold(holder="here", locked_out=(), **tokens):
+        digests = {name: digest_of(it) for name, it in tokens.items()}
+        return database.run_blocking(agents.hold, holder, digests, locked_out)
+
+    with closing(Database(home, each_store)) as database:
+        assert [hold(bot=OLD), hold(locked_out=["bot"]), hold(holder="there")] == [[]] * 3
+        database.run_blocking(agents.suspend, "bot", True)
+        assert hold(renamed=OLD) == []
+        assert database.run_blocking(agents.read).members["renamed"].is_suspended
+        assert [hold(renamed=NEW), hold(renamed=OLD), hold(renamed=NEW)] == [["renamed"], [], []]
+
+        database.run_blocking(agents.issue, "ci")
+        grant = {"id": "g", "agent": "ci", "tool": "t", "granted_by": "", "granted_at": 0}
+        database.run_blocking(
+            lambda db: db.insert(
+                "grants", [grant | dict.fromkeys(["basis", "origin", "project"], "")]
+            )
+        )
+        assert database.run_blocking(agents.revoke, "ci", None) == 1
+        assert database.run_blocking(approvals.grants) == []

@@ -303,7 +303,7 @@ async def test_a_gateway_behind_another_leaves_the_check_to_that_one(rig, mail, 
 
 def caller_with(receipt, gateway):
     core = gateway._core
-    client, principal = core.clients.of_agent("owner"), core.principal(None)
+    client = core.clients.of_agent((principal := core.principal(None)).agent)
     return Caller(principal=principal, client=client, session_id="s", receipt=lambda: receipt)
 
 

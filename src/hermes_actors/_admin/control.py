@@ -179,7 +179,7 @@ async def _caller(core: Core, params: Json) -> Caller:
         place = Place(Path(params["folder"]), params["env"])
         client = await core.clients.of_commands(principal.admitted.name, place)
     else:
-        client = await core.clients.open_agent(principal.admitted.name)
+        client = await core.clients.open_agent(principal.admitted)
     return Caller(principal=principal, client=client, session_id=session)
 
 

@@ -125,6 +125,8 @@ class Client:
     id: str
     agent: str
     catalog: Catalog
+    # A person is another client with other groups, since their roles' values are in its servers.
+    groups: frozenset[str] | None = None
     # Only a local client has these three.
     place: Place | None = None
     project: Path | None = field(default=None, repr=False)

@@ -6,15 +6,19 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 import trio
+from msgspec import Raw
 
 from .._config.live import LiveConfig
 from .._config.models import OWNER
 from .._errors import Overloaded
 from .._platform.limits import file_limit
+from .._protocol.codec import Json
 from .._shares import Share
 
 logger = logging.getLogger(__name__)
 
+# Smaller arguments are bounded by the number of calls.
+_COUNTED_BYTES = 16 * 1024
 _LEAST_STRANGERS = 256
 _LEAST_BYTES = 512 * 1024 * 1024
 # An agent's refusals at one limit are logged again after so long without any.
@@ -34,6 +38,12 @@ _THINGS = {
     "max_tasks": "tasks",
     "max_instances": "instances",
 }
+
+
+def counted_bytes(params: Json) -> int:
+    """What a call's arguments take of its agent's share of bytes."""
+    size = len(arguments) if type(arguments := params.get("arguments")) is Raw else 0
+    return size if size >= _COUNTED_BYTES else 0
 
 
 class Shares:

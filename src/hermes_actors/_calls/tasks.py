@@ -217,7 +217,7 @@ class Tasks:
 
     def dismiss_removed_agents(self) -> None:
         for job in self._running():
-            if self._live.find(job.task.agent) is None:
+            if not self._live.has(job.task.agent):
                 job.scope.cancel()
 
     def _running(self) -> list[Job]:

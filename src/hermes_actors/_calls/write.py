@@ -73,7 +73,7 @@ class Write:
         self.entry, self.record, self.receipt = entry, record, receipt
         self._ledger, self._redactor = ledger, redactor
         self._is_running = self._has_ended = self._has_timed_out = False
-        # Whether its row is missing, since its claim has failed.
+        # Whether its row may be missing, as when its claim has failed.
         self._lacks_row = False
         # It is encoded only if it has to be stored.
         self._reply: Json | RpcError | None = None
@@ -174,18 +174,14 @@ class Write:
 
     def _retraction(self) -> Callable[[], None]:
         """Return what makes its answer owed again. That holds on to as little as it can."""
-        if self._has_timed_out:
-            untell = partial(writes.untell, request_id=self.entry.request_id)
-            return partial(self._ledger.change, untell)
         reply = self._reply if self._reply_bytes <= _RETRACTABLE_BYTES else None
         return partial(_owe_again, self._ledger, self.entry, reply, self._redactor)
 
     def _abandon(self) -> None:
         self._is_abandoned = True
+        self._lacks_row |= self._has_timed_out  # Once it was told, any equal call could drop it.
         if self._is_running:
             self._advance()
-        if self._has_timed_out:
-            self._ledger.change(partial(writes.untell, request_id=self.entry.request_id))
         self._let_go(is_told=False)
 
     def _advance(self) -> None:

@@ -24,11 +24,13 @@ _HOST = r"([a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?"
 _FLAGS = re.IGNORECASE | re.ASCII
 # With a user, a backslash or an escape before its path, parsers disagree on a URL's host.
 _URL = re.compile(
-    rf"(?:(?:https?|wss?)://)?{_HOST}(?::\d{{1,5}})?(?:[/?#][^\s\\\0-\x1f]*)?", _FLAGS
+    rf"(?:https?|wss?)://{_HOST}(?::\d{{1,5}})?(?:[/?#][^\s\\\0-\x1f]*)?|{_HOST}", _FLAGS
 )
+# A mail server would find an address in this part of a URL.
+_ADDRESS_INSIDE = re.compile(r"@[\w-]*+[.\[]")
 # A `%` or a `!` before the `@` asks some relays to pass the mail on.
-_BARE = rf"[\w.+=#$&'*^`{{|}}~-]+@{_HOST}"
-_NAME = r"""(?:"[^"@<>\\\0-\x1f]*+" *+|[^"@<>,;:()\\\0-\x1f]*+)"""
+_BARE = rf"[\w.+=$&'*^`{{|}}~-]+@{_HOST}"
+_NAME = r"""(?:"[^"@<>/?#\\\0-\x1f]*+" *+|[^"@<>,;:()/?#\\\0-\x1f]*+)"""
 _ADDRESS = re.compile(rf" *+(?:{_BARE}|{_NAME}<{_BARE}>) *+(?:[,;] *+|\Z)", _FLAGS)
 _ODD_PATH = re.compile(r"""[%\\]|\A[\s"']|[\s"']\Z""")
 # A server may take these for the home folder, a drive or a URL.
@@ -41,7 +43,7 @@ class Check:
     def __init__(self, name: str, condition: Condition) -> None:
         self.name, self.condition = name, condition
         self._whole = _fitting(condition.schema) if condition.schema else None
-        self._each = _test_of(condition, with_schema=False)
+        self._each = _test_of(condition)
 
     def passes(self, arguments: Json) -> bool:
         return all(map(self._admits, _values_at(arguments, self.name)))
@@ -86,7 +88,7 @@ def _items_of(value: Any) -> Iterable[Any]:
     return (leaf for item in value for leaf in _items_of(item))
 
 
-def _test_of(condition: Condition, *, with_schema: bool) -> Test:
+def _test_of(condition: Condition) -> Test:
     tests: list[Test] = []
     if condition.under:
         tests.append(partial(_is_under, condition.under))
@@ -99,10 +101,8 @@ def _test_of(condition: Condition, *, with_schema: bool) -> Test:
         tests.append(lambda value: is_match(value) if _is_one_line(value) else None)
     if condition.min is not None or condition.max is not None:
         tests.append(partial(_is_between, condition.min, condition.max))
-    if condition.schema and with_schema:
-        tests.append(_fitting(condition.schema))
     if condition.opposite is not None:
-        opposite = _test_of(condition.opposite, with_schema=True)
+        opposite = _test_of(condition.opposite)
         tests.append(lambda value: opposite(value) is False)
 
     def all_hold(value: Any) -> bool | None:
@@ -149,8 +149,8 @@ def _is_in_domain(domains: tuple[str, ...], value: Any) -> bool | None:
     if type(value) is not str or len(value) > _MAX_CHARACTERS:
         return None
     hosts, end = [], 0
-    if url := _URL.fullmatch(value):
-        hosts, end = [url[1]], len(value)
+    if (url := _URL.fullmatch(value)) and not _ADDRESS_INSIDE.search(value):
+        hosts, end = [url[1] or url[2]], len(value)
     while end < len(value) and (address := _ADDRESS.match(value, end)):
         hosts.append(address[1] or address[2])
         end = address.end()

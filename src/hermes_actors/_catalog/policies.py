@@ -132,10 +132,12 @@ def relay_plan(entry: Entry, reader: Plan | None) -> Plan:
 def _rules_for(agent: Agent | None, config: Config) -> Iterator[PolicyRule]:
     """A person's name comes from their token, so it can bring them safeguards but no waiver."""
     sure = () if agent is None else agent.roles if agent.person else (agent.name, *agent.roles)
+    names = (agent.name, agent.name.rpartition("#")[0], agent.claimed_name) if agent else ()
+    likely = set(map(str.casefold, names))
     for rule in config.policies:
         if not rule.agents or any(name in rule.agents for name in sure):
             yield rule
-        elif agent and agent.name.casefold() in map(str.casefold, rule.agents):
+        elif any(name.casefold() in likely for name in rule.agents):
             yield evolve(rule, policy=_safeguards_of(rule.policy, Policy()))
 
 

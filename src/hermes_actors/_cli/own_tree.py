@@ -35,7 +35,7 @@ def on_own_tree(path: Path | None, method: str, params: Json) -> Json:
     async def main() -> Json:
         async with open_core(config, find_home(), redactor, is_brief=True) as core:
             # Repeats and keys go by the project, which must be the one that a gateway would find.
-            client = await core.clients.open_agent(core.principal(params["agent"]).agent.name)
+            client = await core.clients.open_agent(core.principal(params["agent"]).agent)
             client.catalog.project = project_label(config.project_of(Path.cwd()))
             return await answer_owner(core, None, method, params)
 

@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from .models import OWNER, Agent, Config
 from .roster import Member, Roster, digest_of, with_roles
@@ -19,6 +19,7 @@ class Proof:
     digest: str | None = None
     # What a person's access token says.
     groups: frozenset[str] | None = None
+    claimed_name: str = ""
     audience: str = ""
     issued_at: float = 0
     expires_at: float = math.inf
@@ -33,7 +34,7 @@ class LiveConfig:
         self.address: str | None = None
         # It goes up with each change.
         self.generation = 0
-        self._with_roles: dict[tuple[str, tuple[str, ...]], Agent | None] = {}
+        self._with_roles: dict[Hashable, Agent | None] = {}
         self._changes = trio.lowlevel.ParkingLot()
 
     def replace(self, config: Config, roster: Roster) -> None:
@@ -50,34 +51,56 @@ class LiveConfig:
     def public_url(self) -> str | None:
         return self.config.settings.public_url or self.address
 
-    def find(self, name: str, proof: Proof | None = None) -> Agent | None:
-        """Return the agent if it may act now. With no `proof`, the owner vouches for it."""
+    def has(self, name: str) -> bool:
+        """Whether what it has running may go on: it is neither removed nor suspended."""
+        member, auth = self.roster.members.get(name), self.config.auth
+        if member is None or member.person is None or name in self.config.agents:
+            return self.find(name) is not None
+        is_ours = auth is not None and member.person[0] == auth.realm
+        return is_ours and not (member.is_suspended or name in self.config.locked_out)
+
+    def find(self, name: str) -> Agent | None:
+        """Return the agent if it may act, for one that the owner vouches for.
+
+        A person has the groups of their latest sign-in.
+        """
         if name == OWNER.name:
             return OWNER
-        config, member = self.config, self.roster.members.get(name)
-        if self.roster.revision is None or (member and member.is_suspended):
+        member = self.roster.members.get(name)
+        if (member and member.is_suspended) or name in self.config.locked_out:
             return None
-        if (agent := config.agents.get(name)) is not None:
-            return agent if proof is None or self._opens(proof, name, agent) else None
-        if member is None or name in config.locked_out:
+        if name in self.config.agents or member is None:
+            return self.config.agents.get(name)
+        if member.person is not None:
+            return self.find_person(name, frozenset(member.groups))
+        return self._of_roles(member, None, "")
+
+    def find_person(self, name: str, groups: frozenset[str], claimed: str = "") -> Agent | None:
+        """Return the person with the rights that these groups give, if any."""
+        member = self.roster.members.get(name)
+        if member is None or not member.person or name in self.config.agents or not self.has(name):
             return None
-        if member.person is None:
-            is_proved = proof is None or self._opens(proof, name, None)
-            return self._of_roles(member, member.groups) if is_proved else None
-        if config.auth is None or member.person[0] != config.auth.issuer:
-            return None
-        if proof is None:
-            return self._of_roles(member, self.roles_for(member.groups))
-        is_good = proof.audience == config.auth.audience and proof.issued_at >= member.valid_from
-        return self._of_roles(member, self.roles_for(proof.groups or ())) if is_good else None
+        return self._of_roles(member, groups, claimed)
+
+    def admit(self, name: str, proof: Proof) -> Agent | None:
+        """Return the agent if it may act, and `proof` shows that the client is that agent."""
+        if proof.groups is not None:
+            auth, member = self.config.auth, self.roster.members.get(name)
+            is_good = (
+                auth
+                and member
+                and proof.audience == auth.audience
+                and proof.issued_at >= member.valid_from
+            )
+            return self.find_person(name, proof.groups, proof.claimed_name) if is_good else None
+        agent = self.find(name)
+        return agent if agent is OWNER or (agent and self._opens(proof.digest, agent)) else None
 
     def why_not(self, name: str) -> str:
         """Say in a sentence why `find` has nobody for this name."""
         config, member = self.config, self.roster.members.get(name)
         if name in config.locked_out:
             return f"{config.locked_out[name]}."
-        if self.roster.revision is None and (name in config.agents or config.roles):
-            return "The store has yet to be read, so it is not known which agents are suspended."
         if member and member.is_suspended:
             return (
                 f"The agent {name} is suspended. The owner can run `hermes-actors agents resume`."
@@ -91,19 +114,28 @@ class LiveConfig:
         roles = self.config.roles.items()
         return tuple(name for name, role in roles if any(it in groups for it in role.groups))
 
-    def _of_roles(self, member: Member, names: tuple[str, ...]) -> Agent | None:
-        if (member.name, names) not in self._with_roles:
-            roles = [role for name, role in self.config.roles.items() if name in names]
-            self._with_roles[member.name, names] = with_roles(member, roles)
-        return self._with_roles[member.name, names]
+    def _of_roles(
+        self, member: Member, groups: frozenset[str] | None, claimed: str
+    ) -> Agent | None:
+        """With no `groups` it is an added agent, whose roles are stored by name."""
+        if (key := (member.name, groups, claimed)) not in self._with_roles:
+            names = member.groups if groups is None else self.roles_for(groups)
+            agent = with_roles(member, (v for k, v in self.config.roles.items() if k in names))
+            self._with_roles[key] = agent and evolve(agent, groups=groups, claimed_name=claimed)
+        return self._with_roles[key]
 
-    def _opens(self, proof: Proof, name: str, configured: Agent | None) -> bool:
-        if proof.digest is None:
-            return proof.groups is None and configured is not None and configured.anonymous
-        token = self.roster.tokens.get(proof.digest)
-        if token is not None and (token.is_issued or token.is_revoked):
-            return token.agent == name and not token.is_revoked
-        return bool(configured and configured.token and digest_of(configured.token) == proof.digest)
+    def _opens(self, digest: str | None, agent: Agent) -> bool:
+        if digest is None:
+            return agent.anonymous
+        if self.roster.revision is None:  # Nothing says yet that it has not been revoked.
+            return False
+        if (token := self.roster.tokens.get(digest)) is not None:
+            former = self.roster.members.get(token.agent)  # Its agent may have been renamed.
+            if token.is_revoked or (former and former.is_suspended):
+                return False
+            if token.is_issued:
+                return token.agent == agent.name
+        return agent.token is not None and digest_of(agent.token) == digest
 
 
 class Principal:
@@ -148,5 +180,6 @@ class Principal:
     def _find(self) -> Agent | None:
         if self._generation != self.live.generation:
             self._generation = self.live.generation
-            self._now = self.live.find(self.admitted.name, self.proof)
+            name, live = self.admitted.name, self.live
+            self._now = live.find(name) if self.proof is None else live.admit(name, self.proof)
         return self._now

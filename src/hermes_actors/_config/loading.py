@@ -189,6 +189,7 @@ def _read_sections(
             *_code_and_specs(sources.entries),
         ),
         is_blank=root.is_null,
+        has_gateway_section=bool(gateway),
         credentials=frozenset(reader.secrets.certain),
         secrets=frozenset(reader.secrets.values),
     )

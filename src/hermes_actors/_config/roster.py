@@ -9,6 +9,9 @@ from attrs import field, frozen
 
 from .models import Agent, Role
 
+# The issuer's clock may be so far ahead of ours.
+SKEW_SECONDS = 10
+
 
 def digest_of(token: str) -> str:
     return hashlib.sha256(token.encode(errors="surrogatepass")).hexdigest()
@@ -42,7 +45,7 @@ class Token:
 
 @frozen(eq=False)
 class Roster:
-    # `None` until the store has been read. No agent may act until then, since it may be suspended.
+    # `None` until the store has been read. No agent's token works until then.
     revision: str | None = None
     members: Mapping[str, Member] = field(factory=dict)
     # By digest.

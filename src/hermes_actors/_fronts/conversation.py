@@ -62,9 +62,7 @@ class Conversation:
         self._capabilities: Json = {}
         self._version = eras.LEGACY_VERSIONS[-1]
         self._identity: object = None
-        self._client = (
-            None if arrival else backend.clients.of_agent(principal.admitted.name, source)
-        )
+        self._client = None if arrival else backend.clients.of_agent(principal.admitted, source)
         self._subscriber: Subscriber | None = None
         self._joining = trio.StrictFIFOLock()
         self._initialized = trio.Event()
@@ -73,6 +71,11 @@ class Conversation:
     @property
     def agent(self) -> Agent:
         return self.principal.agent
+
+    def is_for(self, principal: Principal) -> bool:
+        """Whether a request may go on with it. Its servers were chosen by a person's groups."""
+        ours, theirs = self.principal.admitted, principal.admitted
+        return (ours.name, ours.groups) == (theirs.name, theirs.groups)
 
     @contextmanager
     def connected(self) -> Iterator[None]:
@@ -133,7 +136,9 @@ class Conversation:
         source = client.catalog.sources.get(self.source)
         if source and source.has_listed and not source.offer.is_legacy:
             self._endings.close()
-            self._client = self._backend.clients.of_agent(client.agent, self.source, is_legacy=True)
+            self._client = self._backend.clients.of_agent(
+                self.principal.admitted, self.source, is_legacy=True
+            )
             if self.peer.close_reason is None:
                 self._subscribe()
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 
 from .._calls.call import Caller
+from .._calls.steps.secrecy import without_given_keys
 from .._catalog.catalog import ListChanged, Notice
 from .._catalog.rights import may_use_source, readers
 from .._catalog.uris import alias_of
@@ -71,7 +72,7 @@ class Subscriber:
         elif news.method == "notifications/resources/updated":
             self._hear_update(news)
         elif news.method in self.other_methods and eras.is_loud_enough(news.params, self.log_level):
-            self._send(news.method, news.params)
+            self._send(news.method, without_given_keys(news.params, self._caller(), news.source))
 
     def _hear_update(self, news: Notice) -> None:
         updated = str(news.params.get("uri"))

@@ -150,8 +150,10 @@ class Alerts:
             k: self._down_since.get(k, now) for k, v in states.items() if v in _DOWN
         }
         for name, state in states.items():
-            if state in ("running", "idle") and self._told.pop(name, None) == "source_down":
-                self._raise("source_up", "{source} is back.", source=name)
+            if state in ("running", "idle") and self._told.get(name) == "needs_login":
+                del self._told[name]
+            elif state in ("running", "idle") and self._told.get(name) == "source_down":
+                self._tell_once("source_up", "{source} is back.", name)
             elif state == NEEDS_LOGIN and name not in personal:
                 self._tell_once("needs_login", "{source} needs a login.", name)
             elif now >= self._down_since.get(name, math.inf) + _DOWN_SECONDS:

@@ -65,13 +65,13 @@ class Core:
     def caller(self, agent: str | None, session_id: str = "") -> Caller:
         """For such an agent when it is no local client."""
         principal = self.principal(agent)
-        client = self.clients.of_agent(principal.admitted.name)
+        client = self.clients.of_agent(principal.admitted)
         return Caller(principal=principal, client=client, session_id=session_id)
 
     @property
     def catalog(self) -> Catalog:
         """The owner's, outside any project."""
-        return self.clients.of_agent(OWNER.name).catalog
+        return self.clients.of_agent(OWNER).catalog
 
 
 def check_agent(config: Config, name: str | None) -> None:

@@ -94,7 +94,7 @@ class Gateway:
         principal = self._core.principal(agent)
         caller = Caller(
             principal=principal,
-            client=self._core.clients.of_agent(principal.admitted.name),
+            client=self._core.clients.of_agent(principal.admitted),
             # Calls that would answer questions alike need not be told apart.
             session_id=f"embedded-{agent or 'owner'}-{id(on_elicitation):x}",
             on_progress=on_progress and _contained(on_progress),

@@ -56,15 +56,16 @@ class Reloader:
                 with trio.CancelScope() as waiting:
                     self._applying = config.version or 0, waiting
                     try:
-                        return await self._core.sources.apply(config)
+                        changes = await self._core.sources.apply(config)
                     finally:
-                        await self._revoke_for_good(config)
+                        revoked = await self._revoke_for_good(config)
+                    return changes + revoked
             except ConfigError as error:
                 reason = self._core.redactor.text(str(error))
-                revoked = await self._revoke(config or error)
+                ended = await self._revoke(config or error)
                 if presence is not None and self._core.config.version not in (None, wanted):
                     presence.refusal = wanted, reason
-                raise ConfigError(f"nothing was reloaded: {reason}{revoked}") from None
+                raise ConfigError(f"nothing was reloaded: {reason}{ended}") from None
             except StoreError as error:
                 raise StoreError(f"{error}{await self._revoke(error)}") from None
             why = "a newer one came before its servers had started"
@@ -110,11 +111,13 @@ class Reloader:
                 await self.reload_and_log()
             previous = now
 
-    async def _revoke_for_good(self, config: Config) -> None:
+    async def _revoke_for_good(self, config: Config) -> list[Change]:
         """Only a configuration that is in force does that, since a slip could hide every agent."""
-        if self._core.live.address is not None and self._core.config.agents is config.agents:
-            with trio.CancelScope(shield=True):
-                await self._core.roster.hold()
+        if self._core.live.address is None or self._core.config.agents is not config.agents:
+            return []
+        with trio.CancelScope(shield=True):
+            names = await self._core.roster.hold()
+        return [Change("revoked", f"agent {it}", "its old token, for good") for it in names]
 
     def _check_whole(self, config: Config) -> None:
         """With part of a version in force, nobody could say what this replica runs."""

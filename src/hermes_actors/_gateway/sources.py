@@ -83,7 +83,7 @@ class Sources:
             logger.warning("%s is not started: %s", name, self._services.redactor.text(why))
         await self._reconcile(config)
         if self._clients.is_eager:
-            await self._clients.open_agent(OWNER.name)
+            await self._clients.open_agent(OWNER)
         if check_patterns and (config.policies or config.agents or config.roles):
             self.supervisor.spawn_nowait(
                 self._check_patterns, name="(patterns)", restart="temporary"
@@ -132,7 +132,8 @@ class Sources:
     async def credentials_of(self, name: str, agent: str | None) -> Credentials:
         if agent is None:
             return self.credentials(name)
-        login = await self._clients.login_of(agent, source_name(name))
+        found = self._services.live.find(agent)
+        login = await self._clients.login_of(found, source_name(name)) if found else None
         if login is None or login.server.login_holder is None:
             raise ConfigError(f"{name} has no login for {agent}. It needs `oauth.per_agent: true`.")
         return login
@@ -314,7 +315,7 @@ class Sources:
 
     def _idle_patterns(self) -> list[str]:
         """Only a gateway that has started all its servers can tell."""
-        owner = self._clients.find_agent(OWNER.name)
+        owner = self._clients.find_agent(OWNER)
         return list(map(str, idle_patterns(self._services.live, owner.catalog))) if owner else []
 
     async def _check_patterns(self, ctx: Context[Never]) -> None:

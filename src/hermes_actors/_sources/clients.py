@@ -75,15 +75,17 @@ class Clients:
         self.pools: dict[str, Pool] = {}
         self.local: dict[Client, None] = {}
         self._services, self._parent, self._pins = services, parent, pins
-        self._agents: dict[tuple[str, str | None, bool], Client] = {}
+        self._agents: dict[Hashable, Client] = {}
         self._commands: dict[Hashable, Client] = {}
         # The top of the file, as the gateway's own place fills it in.
         self._top = Servers()
         self._seating = trio.StrictFIFOLock()
 
-    def of_agent(self, agent: str, source: str | None = None, *, is_legacy: bool = False) -> Client:
+    def of_agent(
+        self, agent: Agent, source: str | None = None, *, is_legacy: bool = False
+    ) -> Client:
         """Return the client that an agent is when it is not local."""
-        if (client := self._agents.get((agent, source, is_legacy))) is None:
+        if (client := self._agents.get((agent.name, agent.groups, source, is_legacy))) is None:
             client = self._add_agent(agent, source, is_legacy)
             wishes = self._wishes(client, self._top, self._top)
             for name in (it for it in wishes if it in self.pools):
@@ -93,10 +95,10 @@ class Clients:
                     self._parent.spawn_nowait(self._seat_soon, client, restart="temporary")
         return client
 
-    def find_agent(self, agent: str) -> Client | None:
-        return self._agents.get((agent, None, False))
+    def find_agent(self, agent: Agent) -> Client | None:
+        return self._agents.get((agent.name, agent.groups, None, False))
 
-    async def open_agent(self, agent: str) -> Client:
+    async def open_agent(self, agent: Agent) -> Client:
         """The same, but its servers have been started when this returns."""
         known = self.find_agent(agent)
         client = known or self._add_agent(agent, None, False)
@@ -153,7 +155,7 @@ class Clients:
             self._top = Servers(entries=config.servers, refused=config.refused)
             await self._seat([*self._agents.values(), *self.local])
             live = self._services.live
-            names = filter(live.find, [OWNER.name, *config.agents, *live.roster.members])
+            names = filter(live.has, [OWNER.name, *config.agents, *live.roster.members])
             keys = {EVERYONE, *map(agent_key, names)}
             for instance in [it for it in self.instances() if not it.clients]:
                 entries = (await self._common_in(instance.spec.project)).entries
@@ -170,11 +172,11 @@ class Clients:
 
     def has_source(self, agent: Agent, name: str) -> bool:
         """Whether an agent that is not local may know of a source of this name."""
-        catalog = self.of_agent(agent.name).catalog
+        catalog = self.of_agent(agent).catalog
         known = [*catalog.sources, *catalog.registry.providers, *map(source_name, catalog.refused)]
         return name in known and may_use_source(agent, name, catalog)
 
-    async def login_of(self, agent: str, name: str) -> Credentials | None:
+    async def login_of(self, agent: Agent, name: str) -> Credentials | None:
         """That which an agent that is not local uses at this server."""
         client = await self.open_agent(agent)
         instance = self.pools[name].seat_of(client) if name in self.pools else None
@@ -186,13 +188,17 @@ class Clients:
     def instances(self) -> Iterator[Instance]:
         return (instance for pool in self.pools.values() for instance in pool.instances)
 
-    def _add_agent(self, agent: str, source: str | None, is_legacy: bool) -> Client:
+    def _add_agent(self, agent: Agent, source: str | None, is_legacy: bool) -> Client:
         catalog = Catalog(self._services.registry, only=source, patience=math.inf if source else 0)
         client = Client(
-            id=f"agent {agent}", agent=agent, catalog=catalog, is_thrifty=not self.is_eager
+            id=f"agent {agent.name}",
+            agent=agent.name,
+            groups=agent.groups,
+            catalog=catalog,
+            is_thrifty=not self.is_eager,
         )
         client.features = Features(LEGACY_VERSIONS[-1] if is_legacy else None)
-        self._agents[agent, source, is_legacy] = client
+        self._agents[agent.name, agent.groups, source, is_legacy] = client
         return client
 
     async def _welcome(self, client: Client) -> None:
@@ -236,7 +242,7 @@ class Clients:
 
     async def _find_wishes(self, client: Client) -> dict[str, Wish]:
         config = self._services.config
-        if self._services.live.find(client.agent) is None:
+        if self._agent_of(client) is None:
             return {}
         if client.place is None:
             return self._wishes(client, self._top, self._top)
@@ -245,6 +251,10 @@ class Clients:
         own = await self._read(Place(project, {**os.environ, **client.place.environ}))
         client.catalog.project = project_label(project)
         return self._wishes(client, own, await self._common_in(project if own.of_project else None))
+
+    def _agent_of(self, client: Client) -> Agent | None:
+        live, name = self._services.live, client.agent
+        return live.find(name) if client.groups is None else live.find_person(name, client.groups)
 
     async def _common_in(self, project: Path | None) -> Servers:
         """The servers that are seen there, filled in with the gateway's variables."""
@@ -256,7 +266,7 @@ class Clients:
         """`own` is read with the client's variables, and `common` with the gateway's."""
         config, only = self._services.config, client.catalog.only
         mine, ours = ({it.name: it for it in servers.entries} for servers in (own, common))
-        if (agent := self._services.live.find(client.agent)) is None:
+        if (agent := self._agent_of(client)) is None:
             return {}
         wishes, refused = {}, {}
         for name in dict.fromkeys([*mine, *own.refused, *ours]):

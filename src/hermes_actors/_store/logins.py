@@ -93,11 +93,6 @@ class Login:
         """The note of which logins were adopted for this server. It outlasts logouts and edits."""
         return self._place.at(f"{self.key.rpartition('-')[0]}.adopted")
 
-    @property
-    def pending(self) -> "Login":
-        """The login that a link has begun, which any replica may have to finish."""
-        return self._place.at(f"{self.key}.pending")
-
     def locked(self) -> AbstractAsyncContextManager[None]:
         """Exclude every other writer, in this process or another."""
         return self._place.locked(self.key)

@@ -10,10 +10,10 @@ from typing import Never
 import trio
 
 from .._config.live import LiveConfig, Principal
-from .._config.models import OWNER
+from .._config.models import OWNER, Config
 from .._config.roster import Member, Roster, digest_of
 from ..actors import Context
-from .engines.connection import StoreError
+from .engines.connection import Connection, StoreError
 from .engines.sqlite import state_path
 from .store import Store
 from .tables import agents
@@ -35,7 +35,9 @@ class RosterKeeper:
         self._turn = trio.Lock()
         self._looks = 0
         self._has_warned = False
-        self._to_hold: tuple[dict[str, str], list[str]] | None = None
+        # The configuration whose tokens the store has yet to be told of.
+        self._to_hold: Config | None = None
+        self._revoked: list[str] = []
         self._used_tokens: set[str] = set()
         self._used_by: set[str] = set()
 
@@ -54,17 +56,25 @@ class RosterKeeper:
                     await self._read()
         if self._is_needed and self._live.roster.revision is None and not self._has_warned:
             self._has_warned = True
-            logger.warning("No agent is let in until the store says which are suspended")
+            logger.warning(
+                "The store cannot say who is suspended. No agent's token works until it can"
+            )
 
-    async def hold(self) -> None:
-        """For a gateway that listens: revoke for good the tokens that it no longer has."""
+    async def hold(self) -> list[str]:
+        """For a gateway that listens: revoke for good the tokens that it no longer has.
+
+        Return whose those are. A file with no `gateway` is likely a slip, and ends none.
+        """
         config = self._live.config
-        digests = {k: digest_of(v.token) if v.token else "" for k, v in config.agents.items()}
-        self._to_hold = digests, list(config.locked_out)
+        if config.has_gateway_section or config.version is not None:
+            self._to_hold = config
         await self.look()
-        for name, digest in digests.items():
-            if (token := self._live.roster.tokens.get(digest)) and token.is_revoked:
+        for name, agent in config.agents.items():
+            token = self._live.roster.tokens.get(digest_of(agent.token or ""))
+            if token is not None and token.is_revoked:
                 logger.warning("The token of the agent %s was revoked. Give it a new one", name)
+        revoked, self._revoked = self._revoked, []
+        return revoked
 
     async def enrol(self, person: Member, issued_at: float) -> None:
         """Raises `StoreError` or `Full`."""
@@ -108,7 +118,7 @@ class RosterKeeper:
         store, old, to_hold = self._store, self._live.roster, self._to_hold
         with suppress(StoreError):
             if to_hold is not None:
-                await store.writer.run(agents.hold, self._holder, *to_hold)
+                self._revoked = await store.writer.run(self._hold, to_hold)
                 self._to_hold = None if self._to_hold is to_hold else self._to_hold
         try:
             new = await store.reader.run(agents.read, old.revision)
@@ -120,10 +130,15 @@ class RosterKeeper:
             self._live.replace(self._live.config, new)
             self.on_change(old)
 
-    @property
-    def _holder(self) -> str:
-        config = self._live.config
-        return digest_of(ascii((socket.gethostname(), self._store.home, config.path)))
+    def _hold(self, db: Connection, config: Config) -> list[str]:
+        """Blocks. A container's host name may change, so it counts only in a shared store."""
+        machine = (socket.gethostname(), self._store.home) if self._store.is_shared else ()
+        holder = digest_of(ascii((machine, config.path)))
+        digests = {k: digest_of(v.token) if v.token else "" for k, v in config.agents.items()}
+        revoked = agents.hold(db, holder, digests, config.locked_out)
+        if config.version is not None:
+            revoked += agents.hold_version(db, config.version, [*config.agents, *config.locked_out])
+        return revoked
 
 
 def _has_file(store: Store) -> bool:

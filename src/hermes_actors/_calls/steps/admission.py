@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 
 import trio
-from msgspec import Raw
 
 from ..._config.live import LiveConfig
 from ..._config.models import OWNER
@@ -13,10 +12,7 @@ from ..._in_flight import InFlight
 from ..._shares import Holding
 from ..call import Call, Proceed
 from ..outcome import Outcome
-from ..shares import Shares
-
-# Smaller arguments are bounded by the number of calls.
-_COUNTED_BYTES = 16 * 1024
+from ..shares import Shares, counted_bytes
 
 
 class Admission:
@@ -29,14 +25,14 @@ class Admission:
         self._agents: dict[trio.CancelScope, str] = {}
 
     async def __call__(self, call: Call, proceed: Proceed) -> Outcome:
-        agent, arguments = call.record.agent, call.params.get("arguments")
+        agent = call.record.agent
         # A client's one request for a list is counted by its front, however many sources it asks.
         if call.method.endswith("/list"):
             return await self._while_admitted(call, proceed)
         with self._hold(agent), self.in_flight:
-            if type(arguments) is not Raw or len(arguments) < _COUNTED_BYTES:
+            if not (size := counted_bytes(call.params)):
                 return await self._while_admitted(call, proceed)
-            with self._shares.bytes.hold(agent, len(arguments)):
+            with self._shares.bytes.hold(agent, size):
                 return await self._while_admitted(call, proceed)
 
     @contextmanager
@@ -48,7 +44,7 @@ class Admission:
     def dismiss_removed_agents(self) -> None:
         """End their calls, whether those are running, queued or held."""
         for scope, agent in self._agents.items():
-            if self._live.find(agent) is None:
+            if not self._live.has(agent):
                 scope.cancel()
 
     async def drain(self) -> None:

@@ -1,10 +1,12 @@
 """An agent on the network may use a source's key, but not have it."""
 
 import re
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
+from typing import Any
 
 import trio
+from attrs import evolve
 from msgspec import Raw
 from msgspec.structs import replace
 
@@ -13,7 +15,7 @@ from ..._errors import Repeated
 from ..._observe.redaction import Redactor
 from ..._protocol.codec import Json, encode
 from ..._protocol.payloads import opened
-from ..call import Call, Proceed
+from ..call import Call, Caller, Proceed
 from ..destination import destination_of
 from ..outcome import Outcome
 
@@ -23,14 +25,13 @@ _SLOW_BYTES = 64 * 1024
 
 
 def hide_given_keys(call: Call, proceed: Proceed) -> Awaitable[Outcome]:
-    principal = call.caller.principal
-    is_trusted = principal.proof is None or principal.admitted is OWNER
-    return proceed(call) if is_trusted else _hide(call, proceed)
+    return proceed(call) if _is_trusted(call.caller) else _hide(call, proceed)
 
 
 async def _hide(call: Call, proceed: Proceed) -> Outcome:
     """Its source may be replaced meanwhile, and its token renewed, so the keys are read twice."""
-    keys = _keys_for(call)
+    if keys := _keys_for(call):
+        call = replace(call, caller=_kept_from(call.caller, _finder(keys)[1].for_approver))
     outcome = await proceed(call)
     if not (keys := keys | _keys_for(call)):
         return outcome
@@ -40,6 +41,37 @@ async def _hide(call: Call, proceed: Proceed) -> Outcome:
         call.note("hidden", "a key that its source was given")
         return replace(outcome, reply=reply | hidden)
     return outcome
+
+
+def without_given_keys(params: Json, caller: Caller, source: str) -> Json:
+    """The same for a notification that belongs to no call."""
+    if _is_trusted(caller) or (registration := caller.catalog.sources.get(source)) is None:
+        return params
+    keys = destination_of(registration).given_keys(caller.agent)
+    return dict(_finder(keys)[1].for_approver(params)) if keys else params
+
+
+def _is_trusted(caller: Caller) -> bool:
+    return caller.principal.proof is None or caller.principal.admitted is OWNER
+
+
+def _kept_from(caller: Caller, hide: Callable[[Json], Json]) -> Caller:
+    """A call's progress, log messages, questions and task reach its caller too."""
+    listeners = {
+        "on_progress": caller.on_progress,
+        "on_log": caller.on_log,
+        "on_task": caller.on_task,
+    }
+    changes: dict[str, Any] = {
+        name: lambda params, tell=tell: tell(hide(params))
+        for name, tell in listeners.items()
+        if tell is not None
+    }
+    if (ask := caller.ask) is not None:
+        changes["ask"] = lambda it: ask(
+            evolve(it, params=hide(it.params), as_sent=it.as_sent and hide(it.as_sent))
+        )
+    return replace(caller, **changes) if changes else caller
 
 
 def _keys_for(call: Call) -> frozenset[str]:

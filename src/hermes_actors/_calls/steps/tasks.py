@@ -13,12 +13,13 @@ from ..._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown, RpcError
 from ..._protocol import tasks as protocol
 from ..._protocol.codec import Json, encode
 from ..._protocol.payloads import opened
+from ..._shares import Holding
 from ..._store.engines.connection import StoreError
 from ..._store.tables.tasks import KEPT_SECONDS, WORKING, Task
 from ..call import Call, Caller, Proceed, Step
 from ..client import Question
 from ..outcome import Deferred, Outcome, reply_of
-from ..shares import Shares
+from ..shares import Shares, counted_bytes
 from ..tasks import Job, Tasks
 
 _REMARKS = {
@@ -69,9 +70,9 @@ class HandOver:
             return await proceed(call)
         client, record = call.caller.client, call.record
         job = self._tasks.new_job(record.request_id, record.agent, record.tool, client.id)
-        moved = _MovedCall(call, job)
+        moved, holding = _MovedCall(call, job), Holding(self._shares.bytes, record.agent)
         await self._tasks.start(
-            job, partial(moved.run, recording, proceed), as_task=call.plan.is_async
+            job, partial(moved.run, recording, proceed, holding), as_task=call.plan.is_async
         )
         client.hold()
         record.is_handed_over = record.may_have_run = True
@@ -126,9 +127,12 @@ class _MovedCall:
                 ),
             )
 
-    async def run(self, recording: Step, proceed: Proceed) -> Json:
+    async def run(self, recording: Step, proceed: Proceed, holding: Holding) -> Json:
+        """Its arguments stay in memory, and so in its agent's share, after its request."""
         try:
-            outcome = await recording(self.call, proceed)
+            with holding:
+                holding.add(counted_bytes(self.call.params))
+                outcome = await recording(self.call, proceed)
             self.reply = outcome.reply
             return reply_of(outcome)
         finally:

@@ -87,6 +87,8 @@ def _condition(table: Node, reader: Reader, *, is_inner: bool = False) -> Condit
     if not table.is_table:
         raise table.error("expected a condition, such as {under: /data} or {one_of: [a, b]}")
     keys = _filled_keys(table, CONDITION_KEYS[: -2 if is_inner else None], reader)
+    if is_inner and "schema" in keys:
+        raise keys["schema"].error("has a `not` of its own; write `schema: {not: ...}`")
     if not keys.keys() - {"optional"}:
         raise table.error(f"needs one of {', '.join(CONDITION_KEYS[:-1])}")
     for key in keys.keys() & {"under", "domain", "one_of"}:

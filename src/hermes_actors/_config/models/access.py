@@ -107,6 +107,9 @@ class Agent:
     roles: tuple[str, ...] = field(default=(), metadata=NO_KEY)
     # The issuer and the subject of a person who has signed in.
     person: tuple[str, str] | None = field(default=None, repr=False, metadata=NO_KEY)
+    # A person's groups, and the name that they claim, by the token in hand.
+    groups: frozenset[str] | None = field(default=None, repr=False, metadata=NO_KEY)
+    claimed_name: str = field(default="", repr=False, metadata=NO_KEY)
 
     @property
     def holder(self) -> str:

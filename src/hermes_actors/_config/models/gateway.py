@@ -153,6 +153,7 @@ class Config:
     read_again: "Callable[[], Config] | None" = field(default=None, eq=False, repr=False)
     # The file held nothing at all, as one does for a moment while it is being saved.
     is_blank: bool = False
+    has_gateway_section: bool = True
     secrets_failure: str | None = None
     # Values that must never appear in an error or a log.
     secrets: frozenset[str] = field(default=frozenset(), repr=False)

@@ -34,6 +34,11 @@ class Auth:
     client_secret: str | None = field(default=None, repr=False)
     network: Network = field(default=Network(), metadata=NO_KEY)
 
+    @property
+    def realm(self) -> str:
+        """The issuer as people are known by it. A slash at its end must not make them others."""
+        return self.issuer.rstrip("/")
+
 
 @frozen(kw_only=True)
 class Notify:

@@ -146,7 +146,7 @@ class WebFront:
             await exchange.respond_json(200 if status == "ready" else 503, {"status": status})
 
     async def _note_the_start(self) -> None:
-        await self._backend.clients.of_agent(OWNER.name).catalog.wait_settled()
+        await self._backend.clients.of_agent(OWNER).catalog.wait_settled()
         self._has_started = True
 
 

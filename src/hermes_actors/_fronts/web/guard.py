@@ -133,9 +133,10 @@ class Guard:
                 exchange, bearer_in(exchange) if token is None else token
             )
         live = self._live
-        if (agent := live.find(name, proof)) is None:
+        if (agent := live.admit(name, proof)) is None:
             if live.roster.revision is None:
-                raise HttpRefusal(503, live.why_not(name), {"retry-after": "1"})
+                why = "The store has yet to be read, so it is not known which tokens are revoked"
+                raise HttpRefusal(503, why, {"retry-after": "1"})
             member = live.roster.members.get(name)
             if member and member.is_suspended:
                 raise HttpRefusal(403, live.why_not(name))
@@ -192,10 +193,11 @@ class Guard:
         return HttpRefusal(401, reason, self._challenge(is_invalid=flaw is not None))
 
     def _challenge(self, *, is_invalid: bool) -> dict[str, str]:
-        config, fields = self._live.config, ['error="invalid_token"'] * is_invalid
+        config, fields = self._live.config, ['error="invalid_token"'] if is_invalid else []
         if config.auth is not None:
             fields.append(f'resource_metadata="{config.settings.public_url}{METADATA_PATH}/mcp"')
-            fields += [f'scope="{" ".join(config.auth.scopes)}"'] * bool(config.auth.scopes)
+            if config.auth.scopes:
+                fields.append(f'scope="{" ".join(config.auth.scopes)}"')
         return {"www-authenticate": f"Bearer {', '.join(fields)}".rstrip()}
 
     def _note_refusal(self, exchange: Exchange, flaw: str, agent: str = "") -> None:

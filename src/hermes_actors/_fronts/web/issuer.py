@@ -12,6 +12,7 @@ from attrs import field, frozen
 
 from ..._config.entries.remote import names_this_machine
 from ..._config.models import Auth
+from ..._config.roster import SKEW_SECONDS
 from ..._errors import LoginFailed
 from ..._http.client import NETWORK_ERRORS, HttpClient, client_context, explain
 from ..._protocol.codec import Json, as_object, decode
@@ -22,8 +23,6 @@ _ALGORITHMS = [
     *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
     "EdDSA",
 ]
-# The issuer's clock may be so far ahead of ours.
-_SKEW_SECONDS = 60
 _REQUEST_SECONDS = 10
 _MAX_BYTES = 1024 * 1024
 _MAX_SUBJECT_CHARACTERS = 255
@@ -119,7 +118,9 @@ class Issuer:
             "verify_iss",
             "verify_sub",
         )
-        options: Any = dict.fromkeys(checks, True) | {"require": ["exp", "iss", "aud", "sub"]}
+        options: Any = dict.fromkeys(checks, True) | {
+            "require": ["exp", "iat", "iss", "aud", "sub"]
+        }
         return jwt.decode(
             token,
             key,
@@ -127,7 +128,7 @@ class Issuer:
             options=options | {"verify_signature": verify_signature},
             audience=self.auth.audience,
             issuer=[self.metadata["issuer"]],
-            leeway=_SKEW_SECONDS,
+            leeway=SKEW_SECONDS,
         )
 
 
@@ -141,7 +142,7 @@ def _checked(claims: Json) -> Json:
 
 async def _discover(auth: Auth) -> Json:
     """OpenID Connect puts its name after an issuer's path, and RFC 8414 before."""
-    parts, failures = urlsplit(issuer := auth.issuer.rstrip("/")), []
+    parts, failures = urlsplit(issuer := auth.realm), []
     for url in (
         f"{issuer}/.well-known/openid-configuration",
         f"{parts.scheme}://{parts.netloc}/.well-known/oauth-authorization-server{parts.path}",

@@ -15,12 +15,13 @@ from functools import partial
 from urllib.parse import parse_qsl, quote, urlencode
 
 from ..._config.live import Principal
+from ..._config.models import Agent
 from ..._config.roster import digest_of
 from ..._errors import GatewayError, LoginFailed
 from ..._http.connection import HttpRefusal
 from ..._http.server import Exchange
 from ..._protocol.codec import Json
-from ..._sources.oauth.by_link import begin_by_link, finish_by_link
+from ..._sources.oauth.by_link import LINK_SECONDS, LoginByLink, finish_by_link
 from ..._sources.oauth.credentials import Credentials
 from ..._sources.oauth.login import PAGE, PAGE_HEADERS
 from ..._store.logins import Logins
@@ -29,7 +30,6 @@ from ..backend import Backend
 from .guard import Guard
 from .sign_in import SignIn
 
-_COOKIE_SECONDS = 900
 _FORM_BYTES = 16 * 1024
 _HEADERS = PAGE_HEADERS | {
     "content-security-policy": "default-src 'none'; frame-ancestors 'none'",
@@ -106,35 +106,40 @@ class LoginPages:
             raise HttpRefusal(
                 403, f"This link is for {agent}, and you are {name}. Nothing was done"
             )
-        credentials, secret = await self._credentials(source, agent), secrets.token_urlsafe(32)
         if not self._backend.clients.has_source(visitor.agent, source):
             raise _no_such_login(source)
-        back = f"{self._live.public_url}/login/{quote(source, safe='')}/callback"
-        url, state = await credentials.change(
-            partial(begin_by_link, redirect_uri=back, browser=secret)
+        credentials, secret = (
+            await self._credentials(source, visitor.agent),
+            secrets.token_urlsafe(32),
         )
+        link = LoginByLink.of(self._logins, source, visitor.agent.holder, secret)
+        back = f"{self._live.public_url}/login/{quote(source, safe='')}/callback"
+        url, state = await credentials.change(partial(link.begin, redirect_uri=back))
         kept = {"step": "consent", "secret": secret, "source": source, "agent": agent}
         await self._send_to(exchange, url, state, kept)
 
     async def _after_consent(self, exchange: Exchange, source: str, query: dict[str, str]) -> None:
         kept = self._kept(exchange, query, "consent")
-        if kept["source"] != source:  # One provider must not be given another's code.
-            raise LoginFailed("The answer is for another server")
-        credentials = await self._credentials(source, agent := kept["agent"])
-        await credentials.change(
-            partial(finish_by_link, query=exchange.query, browser=kept["secret"])
-        )
-        await self._roster.note_login(agent)
-        self._backend.calls.journal.audit("login", f"{agent} logged in to {source}.", agent)
+        if self._live.find(name := kept["agent"]) is None:
+            await self._roster.look()  # It may be a person who has just come, at another replica.
+        # The source is that of the path, so that one provider is never given another's code.
+        agent, begun = self._live.find(name), None
+        if agent is not None:
+            link = LoginByLink.of(self._logins, source, agent.holder, kept["secret"])
+            begun = await link.take(query.get("state", ""))
+        if agent is None or begun is None:
+            raise _not_begun()
+        credentials = await self._credentials(source, agent)
+        await credentials.change(partial(finish_by_link, begun=begun, query=exchange.query))
+        await self._roster.note_login(name)
+        self._backend.calls.journal.audit("login", f"{name} logged in to {source}.", name)
         await _show(
-            exchange, 200, f"You are logged in to {source}, as {agent}. You can close this page."
+            exchange, 200, f"You are logged in to {source}, as {name}. You can close this page."
         )
 
-    async def _credentials(self, source: str, agent: str) -> Credentials:
-        if self._live.find(agent) is None:
-            await self._roster.look()  # It may be a person who has just come, at another replica.
-        found = self._live.find(agent) and await self._backend.clients.login_of(agent, source)
-        if not found or found.server.login_holder is None:
+    async def _credentials(self, source: str, agent: Agent) -> Credentials:
+        found = await self._backend.clients.login_of(agent, source)
+        if found is None or found.server.login_holder is None:
             raise _no_such_login(source)
         return found
 
@@ -158,8 +163,8 @@ class LoginPages:
     async def _send_to(
         self, exchange: Exchange, url: str, state: str, kept: dict[str, str]
     ) -> None:
-        rules = f"Max-Age={_COOKIE_SECONDS}; Path=/; HttpOnly; SameSite=Lax"
-        rules += "; Secure" * self._is_secure
+        rules = f"Max-Age={LINK_SECONDS}; Path=/; HttpOnly; SameSite=Lax"
+        rules += "; Secure" if self._is_secure else ""
         exchange.response_headers |= {
             "location": quote(url, safe="%/:=&?~#+!$,;'@()*[]"),
             "set-cookie": f"{self._cookie_name(state)}={urlencode(kept)}; {rules}",
@@ -171,8 +176,7 @@ class LoginPages:
         name = self._cookie_name(query.get("state", ""))
         kept = dict(parse_qsl(next((value for key, _, value in pairs if key == name), "")))
         if kept.get("step") != step or not kept.keys() >= {"secret", "source", "agent"}:
-            why = "This browser has not begun this login, or that was too long ago"
-            raise HttpRefusal(403, f"{why}. Open the link that your own client has given you")
+            raise _not_begun()
         return kept
 
     @property
@@ -181,7 +185,12 @@ class LoginPages:
 
     def _cookie_name(self, state: str) -> str:
         """No other host of the same domain can set a cookie whose name begins so."""
-        return f"{'__Host-' * self._is_secure}hermes-actors-{digest_of(state)[:32]}"
+        return f"{'__Host-' if self._is_secure else ''}hermes-actors-{digest_of(state)[:32]}"
+
+
+def _not_begun() -> HttpRefusal:
+    why = "This browser has not begun this login, or it is over"
+    return HttpRefusal(403, f"{why}. Open the link that your own client has given you")
 
 
 def _no_such_login(source: str) -> HttpRefusal:

@@ -109,7 +109,7 @@ class Sessions:
         if (
             session is None
             or session.scope.cancel_called
-            or session.client.agent.name != principal.agent.name
+            or not session.client.is_for(principal)
             or session.client.source != source
         ):
             raise HttpRefusal(404, "Session not found. Send initialize to get a new one")
@@ -153,7 +153,7 @@ class Sessions:
                     with session.client.connected():
                         with session.in_use():  # Starts its idle time.
                             task_status.started(session)
-                        while self._backend.live.find(principal.admitted.name):
+                        while self._backend.live.has(principal.admitted.name):
                             await self._backend.live.wait_changed()
                         await session.client.peer.wait_served()  # Its calls are told why they end.
                         nursery.cancel_scope.cancel()
@@ -331,7 +331,7 @@ class McpEndpoint:
                     raise RpcError(jsonrpc.HEADER_MISMATCH, f"The header {key} {problem}")
         eras.check_envelope(meta)
 
-        catalog = self._backend.clients.of_agent(principal.admitted.name, source).catalog
+        catalog = self._backend.clients.of_agent(principal.admitted, source).catalog
         tool = catalog.find(str(params.get("name"))) if method == "tools/call" else None
         if (
             tool

@@ -38,7 +38,7 @@ class _Scrape:
 
     @property
     def _catalog(self) -> Catalog:
-        return self.backend.clients.of_agent(self.agent.name).catalog
+        return self.backend.clients.of_agent(self.agent).catalog
 
     def collect(self) -> Iterator[Metric]:
         return itertools.chain(self._of_tools(), self._of_sources(), self._of_the_gateway())

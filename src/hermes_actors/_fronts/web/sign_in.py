@@ -110,12 +110,15 @@ class SignIn:
                 self._issuer, self._checked = issuer, {}
 
     async def _person_in(self, claims: Json, auth: Auth) -> tuple[str, Proof]:
-        person, groups = (auth.issuer, claims["sub"]), _groups_in(claims, auth)
-        issued_at = float(claims.get("iat", 0))
+        person, groups = (auth.realm, claims["sub"]), _groups_in(claims, auth)
+        issued_at = float(claims["iat"])
         known = self._live.roster.people.get(person)
         if known is None and not self._live.roles_for(groups):
             raise _no_role(auth)
-        if known is None or known.groups != groups:
+        # A client that has asked for fewer scopes may get a token that does not speak of groups.
+        if known is None or (
+            known.groups != groups and _claim(claims, auth.groups_claim) is not None
+        ):
             wanted = Member(name=_name_in(claims, auth), person=person, groups=groups)
             try:
                 await self._roster.enrol(wanted, issued_at)
@@ -125,6 +128,7 @@ class SignIn:
             raise HttpRefusal(503, "This sign-in cannot be stored now", {"retry-after": "5"})
         return known.name, Proof(
             groups=frozenset(groups),
+            claimed_name=str(_claim(claims, auth.name_claim))[:_MAX_NAME_CHARACTERS],
             audience=auth.audience,
             issued_at=issued_at,
             expires_at=float(claims["exp"]),
@@ -139,7 +143,9 @@ def _no_role(auth: Auth) -> HttpRefusal:
 def _claim(claims: Json, name: str) -> Any:
     """A name with dots may be a URL, as at Auth0, or a path, as Keycloak's `realm_access.roles`."""
     first, _, rest = name.partition(".")
-    return claims[name] if name in claims else rest and _claim(as_object(claims.get(first)), rest)
+    if name in claims or not rest:
+        return claims.get(name)
+    return _claim(as_object(claims.get(first)), rest)
 
 
 def _groups_in(claims: Json, auth: Auth) -> tuple[str, ...]:

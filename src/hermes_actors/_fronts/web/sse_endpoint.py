@@ -68,7 +68,7 @@ class SseEndpoint:
         self, exchange: Exchange, session_id: str, principal: Principal, source: str | None
     ) -> None:
         client, outbox = self._streams.get(session_id, (None, None))
-        is_theirs = client and (client.agent.name, client.source) == (principal.agent.name, source)
+        is_theirs = client and client.is_for(principal) and client.source == source
         if client is None or outbox is None or not is_theirs:
             raise _no_session()
         await outbox.wait_for_room()  # A client that reads no answers gets no more of them.

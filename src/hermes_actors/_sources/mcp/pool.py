@@ -128,9 +128,11 @@ class Pool:
     def status(self) -> SourceStatus:
         def rank(pair: tuple[Instance, SourceStatus]) -> tuple[int, bool]:
             is_owners = any(it.agent == OWNER.name and not it.place for it in pair[0].clients)
-            # That one agent has yet to log in says nothing of a server that others can use.
-            is_own_matter = pair[0].entry.is_personal and pair[1].state == NEEDS_LOGIN
-            return len(_STATES) if is_own_matter else _STATES.index(pair[1].state), not is_owners
+            place = _STATES.index(pair[1].state)
+            # That one agent's own credentials fail says nothing of a server that others can use.
+            if pair[0].entry.is_personal and place < _STATES.index("running"):
+                place += len(_STATES)
+            return place, not is_owners
 
         if not (statuses := [(instance, instance.status()) for instance in self.instances]):
             return SourceStatus(name=self.name, state="idle")

@@ -12,17 +12,18 @@ import json
 import math
 import secrets
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ..._config.roster import Member, Roster, Token, digest_of
+from ..._config.roster import SKEW_SECONDS, Member, Roster, Token, digest_of
 from ..._errors import GatewayError
 from ..engines.connection import Connection, Row
-from . import audit
+from . import approvals, audit, configs
 
 TOKEN_PREFIX = "hat_"
 MAX_PEOPLE = 10_000
 
+_PUSHED = "the store"
 _KEPT_SECONDS = 30 * 86400
 _IS_LIVE = "revoked_at IS NULL AND (expires_at IS NULL OR expires_at > ?)"
 
@@ -83,6 +84,7 @@ def issue(
         if roles:
             _set(db, agent, member_of=json.dumps(roles))
         if overlap is not None:
+            _end_grants(db, agent)
             _note_tokens(db, {digest_of(configured): agent} if configured else {}, is_issued=0)
             query = f"UPDATE tokens SET expires_at = ? WHERE agent = ? AND {_IS_LIVE}"
             db.execute(query, now + overlap, agent, now + overlap)
@@ -105,9 +107,12 @@ def revoke(db: Connection, agent: str, configured: str | None, only: str = "") -
         _note_tokens(db, {digest_of(configured): agent} if configured else {}, is_issued=0)
         live = db.rows(f"SELECT * FROM tokens WHERE agent = ? AND {_IS_LIVE}", agent, time.time())
         _revoke(db, digests := [it["digest"] for it in live if it["digest"].startswith(only)])
-        # A token tells its time in whole seconds, so all of this second's are ended.
+        _end_grants(db, agent)
+        # A token tells its time in whole seconds, and by a clock that may be ahead.
         query = "UPDATE agents SET valid_from = ? WHERE name = ? AND subject != ''"
-        is_person = not only and db.execute(query, math.floor(time.time()) + 1, agent)
+        is_person = not only and db.execute(
+            query, math.floor(time.time()) + 1 + SKEW_SECONDS, agent
+        )
         if digests or is_person:
             what = f"The token {only} of {agent} was" if only else f"The tokens of {agent} were"
             audit.note(db, audit.Event("agent", f"{what} revoked.", agent))
@@ -157,35 +162,40 @@ def enrol(db: Connection, wanted: Member, issued_at: float, configured: Collecti
 
 def hold(
     db: Connection, holder: str, digests: Mapping[str, str], locked_out: Collection[str]
-) -> None:
-    """Note a gateway's agents, and revoke what it had and has no more.
+) -> list[str]:
+    """Note a gateway's agents, revoke what it had and has no more, and return whose that was.
 
     An agent with no token has an empty digest. One that is locked out may only lack a variable on
     this machine, so it loses nothing.
     """
-    rows = db.rows("SELECT agent, digest FROM holdings WHERE holder = ?", holder)
-    before = {row["agent"]: row["digest"] for row in rows}
-    now = {name: before[name] for name in before.keys() & locked_out} | dict(digests)
-    if now == before:
-        return
+    if (before := _held_by(db, holder)) == digests:
+        return []
     with _changing(db, ""):
-        _note_tokens(db, {it: name for name, it in now.items() if it}, is_issued=0)
         dead = {it["digest"] for it in db.rows("SELECT * FROM tokens WHERE revoked_at IS NOT NULL")}
-        for name, digest in before.items():
-            if now.get(name) in dead:  # A rollback must not cost the token that replaced this one.
-                now[name] = digest
-            ended = [digest] * (digest not in ("", *dead, *now.values()))
-            if name not in now:
-                query = (
-                    f"SELECT digest FROM tokens WHERE is_issued = 1 AND agent = ? AND {_IS_LIVE}"
-                )
-                ended += [row["digest"] for row in db.rows(query, name, time.time())]
-            if ended:
-                _revoke(db, ended)
-                told = f"A token of {name} was revoked, since the configuration no longer has it."
-                audit.note(db, audit.Event("agent", told, name))
-        db.execute("DELETE FROM holdings WHERE holder = ?", holder)
-        db.insert("holdings", [{"holder": holder, "agent": k, "digest": v} for k, v in now.items()])
+        # A rollback to a dead token must not cost the one that replaced it.
+        as_before = {*locked_out, *(name for name, digest in digests.items() if digest in dead)}
+        now = {**digests, **{name: before[name] for name in as_before & before.keys()}}
+        _note_tokens(db, {digest: name for name, digest in now.items() if digest}, is_issued=0)
+        _keep_held(db, holder, now)
+        dropped = set(before.values()) - set(now.values())
+        return _revoke_taken_out(
+            db,
+            lambda it: (
+                it["digest"] in dropped
+                or (it["is_issued"] and it["agent"] in before and it["agent"] not in now)
+            ),
+        )
+
+
+def hold_version(db: Connection, version: int, agents: Collection[str]) -> list[str]:
+    """The same for all replicas together, of which none may have run both this and the last."""
+    if (before := _held_by(db, _PUSHED)).keys() == set(agents):
+        return []
+    with _changing(db, ""):
+        if version != configs.newest(db):
+            return []
+        _keep_held(db, _PUSHED, dict.fromkeys(agents, ""))
+        return _revoke_taken_out(db, lambda it: it["agent"] in before and it["agent"] not in agents)
 
 
 def note_uses(db: Connection, tokens: Collection[str], people: Collection[str]) -> None:
@@ -224,6 +234,11 @@ def _set(db: Connection, name: str, **values: object) -> None:
 
 
 def _note_tokens(db: Connection, agents: Mapping[str, str], *, is_issued: int) -> None:
+    """A token that comes under another name takes any suspension along."""
+    is_among, among = db.among("digest", agents)
+    query = "SELECT digest FROM tokens JOIN agents ON name = agent WHERE is_suspended = 1"
+    for token in db.rows(f"{query} AND {is_among}", among):
+        _set(db, agents[token["digest"]], is_suspended=1)
     common = {"is_issued": is_issued, "created_at": time.time()}
     rows = [{"digest": digest, "agent": agent, **common} for digest, agent in agents.items()]
     db.insert("tokens", rows, "(digest) DO UPDATE SET agent = excluded.agent")
@@ -232,3 +247,27 @@ def _note_tokens(db: Connection, agents: Mapping[str, str], *, is_issued: int) -
 def _revoke(db: Connection, digests: Collection[str]) -> None:
     is_among, among = db.among("digest", digests)
     db.execute(f"UPDATE tokens SET revoked_at = ? WHERE {is_among}", time.time(), among)
+
+
+def _held_by(db: Connection, holder: str) -> dict[str, str]:
+    rows = db.rows("SELECT agent, digest FROM holdings WHERE holder = ?", holder)
+    return {row["agent"]: row["digest"] for row in rows}
+
+
+def _keep_held(db: Connection, holder: str, digests: Mapping[str, str]) -> None:
+    db.execute("DELETE FROM holdings WHERE holder = ?", holder)
+    db.insert("holdings", [{"holder": holder, "agent": k, "digest": v} for k, v in digests.items()])
+
+
+def _revoke_taken_out(db: Connection, is_out: Callable[[Row], object]) -> list[str]:
+    ended = list(filter(is_out, db.rows(f"SELECT * FROM tokens WHERE {_IS_LIVE}", time.time())))
+    _revoke(db, [token["digest"] for token in ended])
+    for name in (agents := sorted({token["agent"] for token in ended})):
+        told = f"A token of {name} was revoked, since the configuration no longer has it."
+        audit.note(db, audit.Event("agent", told, name))
+    return agents
+
+
+def _end_grants(db: Connection, agent: str) -> None:
+    for grant in db.rows("SELECT id FROM grants WHERE agent = ?", agent):
+        approvals.revoke(db, grant["id"], "the gateway, since its agent's token has changed")

@@ -172,15 +172,12 @@ def restore(db: Connection, entry: Entry) -> None:
     """Enter one whose row may be missing, since its claim has failed or it was dropped too soon."""
     db.insert("writes", [asdict(entry)])
     advance(db, entry)
+    _set(db, entry, is_told=0)
 
 
 def note_written(db: Connection, ids: Collection[str]) -> None:
     is_among, among = db.among("request_id", ids)
     db.execute(f"UPDATE writes SET is_written = 1 WHERE {is_among} AND waiter != ''", among)
-
-
-def untell(db: Connection, request_id: str) -> None:
-    db.execute("UPDATE writes SET is_told = 0 WHERE request_id = ?", request_id)
 
 
 def let_go(db: Connection, mark: str, waiter: str, is_told: bool) -> None:

@@ -1,4 +1,4 @@
-"""What a rule costs, what a flood costs another agent, and what one large message does."""
+"""What a rule costs, what a flood costs another agent, and how soon a suspension holds."""
 
 import os
 import statistics
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 import timeit
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import trio
@@ -19,9 +19,16 @@ from hermes_actors import load_config
 from hermes_actors._catalog.conditions import Check
 from hermes_actors._config.models import Limits
 from hermes_actors._platform.limits import raise_file_limit
+from hermes_actors._store.engines.database import Database
+from hermes_actors._store.tables import agents
 from hermes_actors.testing import FaultyServer
+from tests.replicas.cluster import eventually, open_replicas, push
 from tests.support.gateway import open_web_gateway, report, write_config
+from tests.support.peers import free_port
+from tests.support.postgres import open_postgres
+from tests.support.web import open_http
 from tests.teams.flood import Flood, exchange, request, servers_for, tool_call
+from tests.teams.people import post
 
 RULES = {
     "{under: /data/bot}": "/data/bot/reports/2026/../q1.txt",
@@ -159,6 +166,23 @@ async def floods(folder: Path) -> None:
     print_table(["The other agent", *headings], rows)
 
 
+async def suspensions(folder: Path, url: str) -> None:
+    async def change(is_suspended: bool) -> float:
+        began, status = time.perf_counter(), 403 if is_suspended else 200
+        await database.run(agents.suspend, "other", is_suspended)
+        for replica in replicas:
+            await eventually(
+                lambda it=replica: post(http, it.url, OTHER), lambda it: it.status_code == status
+            )
+        return time.perf_counter() - began
+
+    await push(url, folder, {}, agents=AGENTS)
+    async with open_replicas(url, folder, 3) as replicas, open_http() as http:
+        with closing(Database(folder, url)) as database:
+            slowest = max([await change(it) for it in [False, True] * 10][1::2])
+    print(f"The slowest of ten suspensions reached three replicas in {slowest:.2f} s.")
+
+
 def main() -> None:
     raise_file_limit(16_384)
     if len(sys.argv) > 1:
@@ -168,6 +192,8 @@ def main() -> None:
     with scratch() as folder:
         os.environ |= {"HERMES_ACTORS_HOME": str(folder / "home"), "HERMES_ACTORS_OSV_URL": "off"}
         trio.run(floods, folder)
+        with open_postgres(free_port()) as postgres:
+            trio.run(suspensions, folder, postgres.new_database())
 
 
 if __name__ == "__main__":

@@ -106,7 +106,8 @@ async def test_only_its_own_agent_can_complete_a_link(tmp_path, world, provider)
         port=port,
         auth={"issuer": provider, "audience": f"{base}/mcp", "scopes": "mcp"},
         roles={"engineer": {"groups": "eng", "allow": "notes.read"}},
-        agents={"bot": {"token": TOKEN}},
+        # Such a value may be a key, for all that we know, but its link must stay whole.
+        agents={"bot4711": {"token": TOKEN, "env": {"LOGIN": "bot4711"}}},
     )
     async with open_run(path) as gateway, open_http() as http:
         await gateway.wait_listening()
@@ -142,7 +143,7 @@ async def test_only_its_own_agent_can_complete_a_link(tmp_path, world, provider)
             200,
         ]
         assert text_of(await read(TOKEN)) == "bot at notes"
-        assert (await report("logout", "notes", "--agent", "bot"))["revoked"]
+        assert (await report("logout", "notes", "--agent", "bot4711"))["revoked"]
         assert failure_of(await read(TOKEN))["code"] == "needs_login"
         assert text_of(await read(ada)) == "ada at notes"
     await world.assert_nothing_leaked(gateway.stderr)

@@ -6,7 +6,7 @@ import trio
 from msgspec.structs import replace
 
 from ..._config.live import LiveConfig
-from ..._errors import CallError, RpcError, UnknownTool
+from ..._errors import CallError, NeedsLogin, RpcError, UnknownTool
 from ..._observe.journal import Journal
 from ..._observe.records import Record
 from ..._observe.redaction import Redactor
@@ -138,7 +138,9 @@ class Recording:
         if isinstance(error, CallError):
             error.request_id = record.request_id
             error.may_have_run = record.may_have_run
-            error.message = self._redactor.for_caller(error.message)
+            # Its outside text is clean already, and its link or command works only when whole.
+            if not isinstance(error, NeedsLogin):
+                error.message = self._redactor.for_caller(error.message)
             record.outcome, record.error = error.code, error.message
             self.on_failure(record)
         elif isinstance(error, UnknownTool):

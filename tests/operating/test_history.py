@@ -172,6 +172,8 @@ async def test_filters_and_exports(rig, each_store):
     assert await outcomes("--since", between) == ["unknown_tool"] * len(names)
     assert await outcomes("--until", "1h") == []
     assert "such as 90m" in " ".join((await run_command("calls", "--since", "noon")).stderr.split())
+    assert await outcomes("--outcome", "tool_*") == ["tool_error"]
+    assert "outcome_unknown" in (await run_command("calls", "--outcome", "unknown")).stderr
 
     lines = (await run_command("calls", "--all", "--format", "jsonl")).stdout.splitlines()
     assert list(map(json.loads, lines)) == await report("calls")

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from datetime import datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .._addresses import project_label
-from .._errors import GatewayError
+from .._errors import CallError, GatewayError
 from .._observe.terminal import printable
 from .._protocol.codec import Json
 from .._store.engines.database import Database
@@ -63,6 +64,7 @@ _ENDINGS = {
     "cancelled": "It was cancelled, by its caller or by the end of the gateway.",
     "unknown_tool": "It was refused: there is no such tool, or the agent may not use it.",
 }
+_OUTCOMES = (*_ENDINGS, "internal_error", *(it.code for it in CallError.__subclasses__()))
 _WITHOUT_DOUBT = ("ok", "tool_error", "rpc_error", "input_required", "running", "repeated")
 
 
@@ -88,6 +90,8 @@ def print_calls(
     as_json: JsonOption = False,
 ) -> None:
     check_format(form, as_json)
+    if outcome and not any(fnmatchcase(it, outcome) for it in _OUTCOMES):
+        raise typer.BadParameter(f"--outcome must match one of {', '.join(sorted(_OUTCOMES))}")
     given = {"tool": tool and _address_of(tool), "agent": agent, "outcome": outcome}
     globs = {key: [it] for key, it in (given | {"gateway": gateway}).items() if it}
     globs |= {"client": [client, f"{client} ????????", f"* {client}"]} if client else {}

@@ -41,7 +41,7 @@ def test_a_variable_can_give_a_number_or_a_switch(loader):
         ("${input:api-key}", "only an editor can supply `api-key`; write ${API_KEY}"),
         (
             "${vault:x}",
-            "${env:NAME}, ${NAME:-default}, ${file:PATH} and ${agent:NAME} can be filled in",
+            "only ${NAME}, ${env:NAME}, ${NAME:-default}, ${file:PATH} and ${agent:NAME} can be",
         ),
     ],
 )

@@ -40,6 +40,7 @@ async def test_only_a_good_token_with_a_role_gets_in(tmp_path, issuer):
         ),
         ("bound to a key", issuer.token(cnf={"jkt": "x"})),
         ("subject", issuer.token(sub="")),
+        ("over 1,000 groups", issuer.token(groups=["eng", *map(str, range(1000))])),
         ("well-formed", "a.b.c"),
         ("neither", "opaque"),
     ]

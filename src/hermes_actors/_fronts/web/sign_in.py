@@ -151,7 +151,9 @@ def _claim(claims: Json, name: str) -> Any:
 def _groups_in(claims: Json, auth: Auth) -> tuple[str, ...]:
     given = _claim(claims, auth.groups_claim)
     groups = given if isinstance(given, list) else [given]
-    return tuple(sorted({it for it in groups if it and isinstance(it, str)})[:_MAX_GROUPS])
+    if len(groups) > _MAX_GROUPS:  # One that was left out could be the one that restricts.
+        raise InvalidToken(f"It has over {_MAX_GROUPS:,} groups")
+    return tuple(sorted({it for it in groups if it and isinstance(it, str)}))
 
 
 def _name_in(claims: Json, auth: Auth) -> str:

@@ -102,9 +102,9 @@ async def families_of(gateway, client):
 
 
 async def kill_with_its_reaper(gateway, reaper):
-    freeze(gateway.pid)  # Or it would start another.
-    kill(reaper)
-    kill(gateway.pid)
+    with freeze(gateway.pid):  # Or it would start another.
+        kill(reaper)
+        kill(gateway.pid)
     await gateway.process.wait()
 
 

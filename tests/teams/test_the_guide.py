@@ -90,7 +90,8 @@ async def test_one_person_from_joining_to_leaving(tmp_path, url, world, provider
             assert page.status_code == 200, page.text
 
             for is_first in (True, False):
-                read = await ada("callTool", name="mcp__notes__read", arguments={})
+                # The replica may die before it notes the answer, so an equal call may be a repeat.
+                read = await ada("callTool", name="mcp__notes__read", arguments={"first": is_first})
                 assert read["result"]["content"][0]["text"] == "ada at notes"
                 if is_first:
                     async with open_http() as http:

@@ -38,8 +38,10 @@ async def test_a_cold_start_answers_from_memory_and_is_corrected(rig):
     async with open_idle_gateway(rig, one=server.entry()) as gateway:
         async with open_local(gateway, rig.folder) as client:
             first = await client.tool_names(), await client.request("resources/list")
+            async with open_local(gateway, rig.folder) as other:
+                assert (await other.tool_names(), await other.request("resources/list")) == first
         async with open_local(gateway, rig.folder) as client:  # It has been checked just now.
-            assert (await client.tool_names(), await client.request("resources/list")) == first
+            assert await client.tool_names() == first[0]
         assert len(server.starts()) == 1
 
     broken.touch()

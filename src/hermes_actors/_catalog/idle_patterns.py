@@ -55,13 +55,7 @@ def idle_patterns(live: LiveConfig, catalog: Catalog) -> Iterator[IdlePattern]:
         reach = Identity.is_restricted_by if rule.arguments or rule.rate else _reach_of(rule.policy)
         yield from idle("policies", rule.match, reach)
         for name in rule.agents:
-            if name not in (
-                OWNER.name,
-                *config.agents,
-                *config.locked_out,
-                *config.roles,
-                *members,
-            ):
+            if name not in (OWNER.name, *config.agent_names, *config.roles, *members):
                 may_yet_come = config.auth is not None and "@" in name
                 is_a_gap = reach is Identity.is_restricted_by and not may_yet_come
                 yield IdlePattern("policies", name, is_a_gap, "agent or role")

@@ -12,7 +12,7 @@ import typer
 
 from .._config.live import LiveConfig
 from .._config.models import OWNER
-from .._config.roster import digest_of
+from .._config.roster import MAX_NAME_CHARACTERS, digest_of
 from .._errors import ConfigError, GatewayError
 from .._protocol.codec import Json
 from .._store.engines.connection import Row
@@ -26,7 +26,6 @@ from .options import ConfigOption, JsonOption, StoreOption
 from .output import print_json, print_table, say, warn
 
 _ID_CHARACTERS = 8
-_MAX_NAME_CHARACTERS = 80
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME")]
 ExpiresOption = Annotated[
@@ -186,7 +185,7 @@ def _tell_gateways() -> None:
 def _names(live: LiveConfig) -> list[str]:
     config, members = live.config, live.roster.members.values()
     stored = sorted(it.name for it in members if it.person or it.groups or it.is_suspended)
-    return list(dict.fromkeys([*config.agents, *config.locked_out, *stored]))
+    return list(dict.fromkeys([*config.agent_names, *stored]))
 
 
 def _configured(name: str, live: LiveConfig) -> str | None:
@@ -195,9 +194,9 @@ def _configured(name: str, live: LiveConfig) -> str | None:
 
 def _check_addition(name: str, roles: list[str], live: LiveConfig) -> None:
     config = live.config
-    if not (0 < len(name) <= _MAX_NAME_CHARACTERS and name.isprintable() and name == name.strip()):
-        raise typer.BadParameter(f"a name has 1 to {_MAX_NAME_CHARACTERS} printable characters")
-    if name.casefold() == OWNER.name or name in (*config.agents, *config.locked_out, *config.roles):
+    if not (0 < len(name) <= MAX_NAME_CHARACTERS and name.isprintable() and name == name.strip()):
+        raise typer.BadParameter(f"a name has 1 to {MAX_NAME_CHARACTERS} printable characters")
+    if name.casefold() == OWNER.name or name in (*config.agent_names, *config.roles):
         raise ConfigError(
             f"the configuration has {name!r}, with rights of its own; leave --role out"
         )
@@ -210,10 +209,7 @@ def _check_addition(name: str, roles: list[str], live: LiveConfig) -> None:
 
 def _check_takes_tokens(name: str, live: LiveConfig, *, is_new: bool) -> None:
     member = live.roster.members.get(name)
-    if name in (
-        *live.config.agents,
-        *live.config.locked_out,
-    ):  # Only this shell may lack its token.
+    if name in live.config.agent_names:  # Only this shell may lack its token.
         return
     if member and member.person:
         raise ConfigError(f"{name} is a person, whose tokens come from signing in")
@@ -233,7 +229,7 @@ def _hand_over(name: str, token: str, lifetime: float | None, *, as_json: bool) 
 def _describe(name: str, live: LiveConfig, came_at: float | None, tokens: list[Row]) -> Json:
     config, member = live.config, live.roster.members.get(name)
     person = member.person if member and name not in config.agents else None
-    is_configured = name in config.agents or name in config.locked_out
+    is_configured = name in config.agent_names
     roles = () if is_configured or member is None else member.groups
     configured = digest_of(_configured(name, live) or "")
     own = [it for it in tokens if it["agent"] == name]

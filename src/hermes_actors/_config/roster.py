@@ -11,6 +11,7 @@ from .models import Agent, Role
 
 # The issuer's clock may be so far ahead of ours.
 SKEW_SECONDS = 10
+MAX_NAME_CHARACTERS = 80
 
 
 def digest_of(token: str) -> str:

@@ -79,7 +79,7 @@ class RosterKeeper:
     async def enrol(self, person: Member, issued_at: float) -> None:
         """Raises `StoreError` or `Full`."""
         config = self._live.config
-        configured = [OWNER.name, *config.agents, *config.locked_out, *config.roles]
+        configured = [OWNER.name, *config.agent_names, *config.roles]
         await self._store.writer.run(agents.enrol, person, issued_at, configured)
         await self.look()
 
@@ -137,7 +137,7 @@ class RosterKeeper:
         digests = {k: digest_of(v.token) if v.token else "" for k, v in config.agents.items()}
         revoked = agents.hold(db, holder, digests, config.locked_out)
         if config.version is not None:
-            revoked += agents.hold_version(db, config.version, [*config.agents, *config.locked_out])
+            revoked += agents.hold_version(db, config.version, config.agent_names)
         return revoked
 
 

@@ -179,6 +179,11 @@ class Config:
         )
 
     @property
+    def agent_names(self) -> tuple[str, ...]:
+        """One that is locked out still has its name."""
+        return (*self.agents, *self.locked_out)
+
+    @property
     def servers(self) -> tuple[Server, ...]:
         """The entries that are MCP servers."""
         return tuple(entry for entry in self.entries if type(entry) is Server)

@@ -140,7 +140,7 @@ class Guard:
             member = live.roster.members.get(name)
             if member and member.is_suspended:
                 raise HttpRefusal(403, live.why_not(name))
-            if proof.groups is not None and name in (*live.config.agents, *live.config.locked_out):
+            if proof.groups is not None and name in live.config.agent_names:
                 raise HttpRefusal(403, f"The name {name} has been given to a configured agent")
             raise self._unauthorized(exchange, "It has been revoked", name)
         if not (principal := Principal(live, agent, proof)).seconds_left:

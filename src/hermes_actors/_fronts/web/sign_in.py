@@ -7,7 +7,7 @@ import trio
 
 from ..._config.live import LiveConfig, Proof
 from ..._config.models import Auth
-from ..._config.roster import Member
+from ..._config.roster import MAX_NAME_CHARACTERS, Member
 from ..._errors import GatewayError
 from ..._http.connection import HttpRefusal
 from ..._protocol.codec import Json, as_object
@@ -25,7 +25,6 @@ _REFRESH_SECONDS, _SOONEST_SECONDS = 300, 1
 _RETRY_SECONDS = 15
 _PATIENCE_SECONDS = 12
 _MAX_CHECKED = 10_000
-_MAX_NAME_CHARACTERS = 80
 _MAX_GROUPS = 1000
 
 
@@ -128,7 +127,7 @@ class SignIn:
             raise HttpRefusal(503, "This sign-in cannot be stored now", {"retry-after": "5"})
         return known.name, Proof(
             groups=frozenset(groups),
-            claimed_name=str(_claim(claims, auth.name_claim))[:_MAX_NAME_CHARACTERS],
+            claimed_name=str(_claim(claims, auth.name_claim))[:MAX_NAME_CHARACTERS],
             audience=auth.audience,
             issued_at=issued_at,
             expires_at=float(claims["exp"]),
@@ -163,4 +162,4 @@ def _name_in(claims: Json, auth: Auth) -> str:
     if is_unverified or not isinstance(name, str) or not name.strip():
         name = claims["sub"]
     plain = "".join(it if it.isprintable() else "?" for it in name.strip())
-    return plain[:_MAX_NAME_CHARACTERS]
+    return plain[:MAX_NAME_CHARACTERS]

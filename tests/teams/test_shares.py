@@ -74,7 +74,10 @@ async def test_while_one_agent_floods_every_limit_the_others_all_get_in(tmp_path
             )
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(flood.run)
-                await until(lambda: flood.refused.keys() == LIMITS.keys())
+                # The gateway slows the flooder down, so this takes about 30 s on any machine.
+                with trio.fail_after(80):
+                    while flood.refused.keys() != LIMITS.keys():  # noqa: ASYNC110
+                        await trio.sleep(0.05)
                 for token in OTHER, owner:
                     async with http_client(gateway, token=token) as client:
                         assert (

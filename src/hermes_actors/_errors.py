@@ -96,6 +96,10 @@ class ValidationError(CallError):
     code = "validation_error"
 
 
+class Misfit(ValidationError):
+    """It is the tool's own schema that they do not fit."""
+
+
 class ApprovalDenied(CallError):
     """The call needed a person's approval, and did not get it."""
 

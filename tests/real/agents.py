@@ -46,13 +46,16 @@ def projects_servers(folder):
 
 
 class ClaudeCode:
-    """One project's file is tracked. The filesystem server is also there with only its roots."""
+    """One project's file is tracked. The filesystem server is also there with only its roots.
+
+    With `only`, it has those servers and no project's. So has `Codex`.
+    """
 
     program = staticmethod(peers.claude_code)
     has_roots = True
 
-    def __init__(self, user, url):
-        servers = users_servers() | {"roots": peers.entry(peers.filesystem_server())}
+    def __init__(self, user, url, only=None):
+        servers = only or users_servers() | {"roots": peers.entry(peers.filesystem_server())}
         trusted = {str(user.home / it): {"hasTrustDialogAccepted": True} for it in PROJECTS}
         user.save(".claude.json", {"mcpServers": servers, "projects": trusted})
         allowed = [f"mcp__{name}" for name in [*servers, "files", "db"]]
@@ -60,10 +63,11 @@ class ClaudeCode:
         user.save(
             ".claude/settings.json", {"permissions": rules, "enableAllProjectMcpServers": True}
         )
-        for name in PROJECTS:
-            user.save(f"{name}/.mcp.json", {"mcpServers": projects_servers(user.home / name)})
-        user.git("shop", "add", ".mcp.json")
-        user.git("shop", "commit", "-m", "Share the servers")
+        if not only:
+            for name in PROJECTS:
+                user.save(f"{name}/.mcp.json", {"mcpServers": projects_servers(user.home / name)})
+            user.git("shop", "add", ".mcp.json")
+            user.git("shop", "commit", "-m", "Share the servers")
         self.words = ["-p"]
         self.env = {
             "ANTHROPIC_BASE_URL": url,
@@ -81,7 +85,7 @@ class Codex:
     program = staticmethod(peers.codex)
     has_roots = False
 
-    def __init__(self, user, url):
+    def __init__(self, user, url, only=None):
         def approved(servers):
             keys = {
                 "default_tools_approval_mode": "approve",
@@ -101,10 +105,10 @@ class Codex:
             "model_provider": "it",
             "model_providers": {"it": provider},
             "projects": {str(user.home / it): {"trust_level": "trusted"} for it in PROJECTS},
-            "mcp_servers": approved(users_servers()),
+            "mcp_servers": approved(only or users_servers()),
         }
         user.save(".codex/config.toml", tomlkit.dumps(settings))
-        for name in PROJECTS:
+        for name in () if only else PROJECTS:
             servers = approved(projects_servers(user.home / name))
             servers["db"]["disabled_tools"] = ["write_query"]
             user.save(f"{name}/.codex/config.toml", tomlkit.dumps({"mcp_servers": servers}))

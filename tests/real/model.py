@@ -20,7 +20,10 @@ class Model(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def begin(self, scripts):
-        """A script is a list of (server, tool, arguments). The prompt is `prompt_for` its key."""
+        """A script is a list of (server, tool, arguments). The prompt is `prompt_for` its key.
+
+        A function in place of one is given the results so far, and returns it.
+        """
         self.scripts = scripts
         self.requests = {project: [] for project in scripts}
         self.together = threading.Barrier(len(scripts), timeout=WAIT_SECONDS)
@@ -32,7 +35,8 @@ class Model(ThreadingHTTPServer):
         self.requests[asked[1]].append(request)
         self.together.wait()
         script = self.scripts[asked[1]]
-        return script[done] if done < len(script) else None
+        step = script[done] if done < len(script) else None
+        return step(results_in(request)) if callable(step) else step
 
 
 def prompt_for(project):

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from tests.real.agents import HOSTS, PROJECTS, chores, projects_servers, users_servers
+from tests.real.thrifty import OTHERS
 from tests.support import peers
 
 pytestmark = pytest.mark.slow
@@ -55,3 +56,18 @@ def test_moving_in_changes_nothing_for_the_model_and_keeps_projects_apart(name, 
     carried = Counter(it["tool"].partition(".")[2] for it in report["calls"])
     del carried["read_query"]  # Hermes takes an unknown tool for the one with the nearest name.
     assert carried == Counter(allowed * len(PROJECTS) * (len(rounds) - 1))
+
+
+@pytest.mark.parametrize("name", ["codex", "claude-code"])
+def test_a_host_shows_every_name_and_searches_reads_a_handle_and_runs_a_script(name, tmp_path):
+    _ = HOSTS[name].program(), peers.filesystem_server()  # These skip if missing.
+    command = [*peers.namespace(tmp_path), sys.executable, "-m", "tests.real.thrifty", name]
+    subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert re.findall(r"do_the_chore_number_\d+", report["tools"]) == sorted(OTHERS)
+    found, preview, lines, answer = report["results"]
+    assert "path: string" in found
+    assert ("FATAL" in preview, len(preview) < 6000) == (False, True)
+    assert "FATAL the disk is full" in lines
+    assert "200 errors" in answer
+    assert (tmp_path / "shop/count.txt").read_text() == "200"

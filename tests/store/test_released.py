@@ -128,6 +128,6 @@ async def test_the_pushed_configurations_can_be_read_and_rolled_back(in_postgres
 async def test_the_home_can_be_moved_to_postgres(in_home, postgres, store_key, monkeypatch):
     copied = await report("store", "copy", url := postgres.new_database())
     empty = {kind for kind, count in copied.items() if not count["copied"]}
-    assert empty == {"audit", "writes", "agents", "tokens", "rates"}
+    assert empty == {"audit", "writes", "agents", "tokens", "rates", "results", "scripts"}
     monkeypatch.setenv("HERMES_ACTORS_STORE", url)
     await assert_listed_as_before(in_home)

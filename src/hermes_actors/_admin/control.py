@@ -41,7 +41,9 @@ async def answer_owner(core: Core, reloader: Reloader | None, method: str, param
                 await registry.wait_until(lambda: not caller.catalog.expected)
             tools = [definition for _, definition in core.calls.listing(caller)]
             withheld = core.calls.rights.withheld(caller)
-            return {"tools": tools, "withheld": withheld, "starting": caller.catalog.expected}
+            tokens = {it.address: it.tokens for it, _ in core.calls.rights.tools(caller)}
+            starting = caller.catalog.expected
+            return {"tools": tools, "withheld": withheld, "starting": starting, "tokens": tokens}
         case "call":
             return await _call(core, params)
         case "restart":

@@ -1,8 +1,9 @@
 """A request on its way to a source, whoever made it, and the shape of the steps that it takes."""
 
+import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Protocol
 
 import trio
@@ -34,6 +35,14 @@ LATE_SECONDS, MAX_LATE = 60, 64
 OnLate = Callable[[Record, Json | Exception], None]
 
 
+class RunningScript(Protocol):
+    """What the calls of a script need of it. `script.py` has the rest."""
+
+    id: str
+
+    async def note_write(self, call: "Call") -> None: ...
+
+
 class Caller(Struct, frozen=True, kw_only=True):
     """Who makes a request, and how to reach them while it runs."""
 
@@ -62,6 +71,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     is_gateway: bool = False
     # Returns the receipt of its answer. Without this, an answer that is returned has arrived.
     receipt: Callable[[], Receipt] | None = None
+    # The script that makes the request on its behalf, if one does.
+    script: RunningScript | None = None
 
     @property
     def agent(self) -> Agent:
@@ -74,20 +85,23 @@ class Caller(Struct, frozen=True, kw_only=True):
     def new_record(self, method: str, tool: str) -> Record:
         client, agent = self.client, self.principal.agent.name
         who = f"{client.name or 'client'} {client.id}" if client.place else agent
-        return Record(
-            new_request_id(), self.session_id, agent, tool, who, client.catalog.project, method
-        )
+        project, script = client.catalog.project, self.script.id if self.script else None
+        return Record(new_request_id(), self.session_id, agent, tool, who, project, method, script)
 
 
 class Clock:
-    """A call's two deadlines, on Trio's clock: that of the whole, and that of its attempt."""
+    """A call's two deadlines, on Trio's clock: that of the whole, and that of its attempt.
+
+    When it is paused, so is the `outer` one, which is that of the call's script.
+    """
 
     __slots__ = (
-        *("_attempt_ends", "_is_queued", "_paused_at", "_pauses", "_scope"),
+        *("_attempt_ends", "_is_queued", "_outer", "_paused_at", "_pauses", "_scope"),
         *("began", "deadline", "waits_for"),
     )
 
-    def __init__(self) -> None:
+    def __init__(self, outer: "Clock | None" = None) -> None:
+        self._outer = outer
         self.deadline = self._attempt_ends = math.inf
         self.began = math.inf
         # What to tell the caller, if the wait is not for the tool itself.
@@ -143,7 +157,8 @@ class Clock:
         self._pauses += 1
         self._adjust()
         try:
-            yield
+            with self._outer.paused() if self._outer else nullcontext():
+                yield
         finally:
             self._pauses -= 1
             if not self._pauses:
@@ -171,6 +186,8 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
     caller: Caller
     record: Record
     clock: Clock
+    # The name by which its tool was called.
+    asked_for: str = ""
     # For a tool call, `None` until its name has been looked up. For any other request, the utility
     # tool whose rights it goes by.
     found: Tool | None = None
@@ -196,7 +213,7 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
     @property
     def is_current(self) -> bool:
         """Whether nothing has changed that could bear on its rights, pins or policy."""
-        return self.caller.client.catalog.find((tool := self.tool).address) is tool
+        return (tool := self.found) is None or self.caller.client.catalog.find(tool.address) is tool
 
     def of_tool(self, tool: Tool, agent: Agent) -> "Call":
         """Return it as a call of `tool` by `agent`, with the policy that follows from the two."""
@@ -252,3 +269,12 @@ class Step(Protocol):
     """
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]: ...
+
+
+def chained(steps: list[Step], last: Proceed) -> Proceed:
+    """Python calls a function several times as fast as a `partial` or a callable object."""
+    if not steps:
+        return last
+    first, rest = steps[0], chained(steps[1:], last)
+    step = first if inspect.isroutine(first) else first.__call__
+    return lambda call: step(call, rest)

@@ -1,6 +1,5 @@
 """The one list of steps that every call goes down, whatever its front and its source."""
 
-import inspect
 from collections.abc import Awaitable
 
 from .._catalog.catalog import Registry
@@ -9,21 +8,26 @@ from .._config.live import LiveConfig
 from .._observe.journal import Journal
 from .._observe.redaction import Redactor
 from .._observe.sweeper import Sweeper
+from .._platform.helpers import Helpers
 from .._protocol import apps
 from .._protocol.codec import Json
+from .._scripts.workers import Workers
+from .._search.ranking import Ranking
 from .._store.store import Store
-from .call import TOOLS_CALL, Call, Caller, Clock, Proceed, Step
+from .call import TOOLS_CALL, Call, Caller, Clock, Step, chained
 from .ledger import Ledger
 from .outcome import Outcome, reply_of
 from .shares import Shares
+from .steps import handles, scripts
 from .steps.admission import Admission
 from .steps.approval import Approvals, Approver
 from .steps.apps import Apps, names_for_pages
 from .steps.attempts import Attempts
 from .steps.breaker import Breakers
 from .steps.concurrency import Concurrency
-from .steps.discovery import DEFINITIONS, Discovery
+from .steps.discovery import Discovery
 from .steps.links import ResourceLinks
+from .steps.overrides import check_still_fixed, fix_arguments
 from .steps.pins import Pins
 from .steps.progress import Progress
 from .steps.recording import Recording
@@ -50,6 +54,7 @@ class Pipeline:
         sweeper: Sweeper,
         redactor: Redactor,
         approver: Approver | None,
+        helpers: Helpers,
         *,
         is_brief: bool,
     ) -> None:
@@ -72,31 +77,50 @@ class Pipeline:
         self.concurrency = Concurrency(live, registry)
         self.breakers = Breakers()
         self.attempts = Attempts(self._confirm)
+        self.ranking = Ranking(store.bulk, None if is_brief else helpers)
+        self._discovery = Discovery(self.rights, self.recording, self.ranking)
         registry.on_offer.append(self.breakers.forget_absent)
         registry.on_offer.append(lambda _: self.concurrency.refresh())
 
         hand_over = HandOver(self.tasks, self.shares, None if is_brief else self.recording)
+        kept_results = handles.Handles(store.bulk, live, redactor)
+        run_scripts = scripts.Scripts(
+            live=live,
+            store=store,
+            ledger=self.ledger,
+            repeats=self.repeats,
+            share=self.shares.scripts,
+            workers=Workers(helpers),
+            path=self,
+            steps=[self.admission.uncounted, kept_results.shorten, self.progress],
+        )
         steps: list[Step] = [
             self.recording,  # Redacts an error, and writes down what happened.
+            run_scripts,  # Answers `run_script`, each of whose calls begins again at the top.
             self.admission,  # Keeps an agent to its share, and ends the calls of one that goes.
-            Discovery(self.rights, self.recording),  # Answers a search, and unwraps `call_tool`.
+            kept_results.answer,  # Answers `read_result`.
+            self._discovery,  # Answers a search, and unwraps `call_tool`.
             self.rights,  # Finds the tool, if the agent may use it and its pin holds.
             self.apps,  # Notes whose App is open, since a page calls tools by their own names.
+            fix_arguments,  # Adds those that an override has fixed.
             self.validation,  # Checks the arguments against the tool's schema.
             Rules(self.ledger),  # Holds them against the rules, and counts the call toward rates.
             self.repeats.replay_task,  # Gives a key its first task again.
+            scripts.note_task,  # Tells a script of a write that may outlast it.
             hand_over,  # Makes it a task.
+            kept_results.shorten,  # Keeps a large result, and gives a preview and its handle.
             hide_given_keys,  # Keeps a source's credentials out of what it returns to an agent.
             self.progress,  # Tells the caller what it waits for.
             self.repeats,  # Stores a write's record, and answers one that only repeats another.
             self.approvals,  # Holds the call until a person decides.
             self.repeats.mark_approved,  # Stores that a held write is about to be sent.
+            scripts.note_write,  # Stores that a script has begun to write.
             self.pins.guard_prompts,  # Holds back a pinned source's changed prompts.
             self.links,  # Remembers which source showed which URI.
             self.concurrency,  # Starts the call's timeout, and waits for a place.
             self.breakers,  # Spares a tool that keeps giving no answer.
         ]
-        self._proceed = _chained(steps, self.attempts)  # That sends it, and again where it is safe.
+        self.proceed = chained(steps, self.attempts)  # That sends it, and again where it is safe.
 
     async def call_tool(self, name: str, params: Json, caller: Caller) -> Json:
         """Call the tool with this listed name or address. `params` are those of `tools/call`."""
@@ -104,19 +128,22 @@ class Pipeline:
 
     def start(self, params: Json, caller: Caller) -> Awaitable[Outcome]:
         """Make the tool call that `params` name, and return its outcome as it is."""
-        call = Call(
+        return self.proceed(self.new_call(params, caller, Clock()))
+
+    def new_call(self, params: Json, caller: Caller, clock: Clock) -> Call:
+        return Call(
             method=TOOLS_CALL,
             params=params,
             caller=caller,
             record=caller.new_record(TOOLS_CALL, params["name"][:1000]),
-            clock=Clock(),
+            clock=clock,
+            asked_for=params["name"],
             on_late=self.recording.keep_late,
         )
-        return self._proceed(call)
 
     async def request(self, call: Call) -> Json:
         """Make any other request of a source."""
-        return reply_of(await self._proceed(call))
+        return reply_of(await self.proceed(call))
 
     async def refuse(self, method: str, params: Json, caller: Caller, error: Exception) -> Json:
         """Raise `error`, and leave the record of a request that has found no source."""
@@ -128,28 +155,35 @@ class Pipeline:
         call = Call(method=method, params=params, caller=caller, record=record, clock=Clock())
         return reply_of(await self.recording(call, fail))
 
-    def listing(self, caller: Caller) -> list[tuple[str, Json]]:
-        """The definitions that a caller is shown, each with its name for model APIs."""
-        if caller.agent.discovery == "search":
-            return list(DEFINITIONS.items())
-        limit = caller.agent.max_name_length
-        tools = dict(self.rights.tools(caller))
-        listed = [(name_within(it.model_name, limit), shown) for it, shown in tools.items()]
+    def listing(self, caller: Caller, host: object = None) -> list[tuple[str, Json]]:
+        """The definitions that a caller is shown, each with its name for model APIs.
+
+        `host` is what its client calls itself.
+        """
+        agent, limit = caller.agent, caller.agent.max_name_length
+        chosen = {handles.TOOL: agent.max_result_tokens, scripts.TOOL: agent.scripts}
+        own = {tool.name: tool.definition for tool, is_chosen in chosen.items() if is_chosen}
+        if agent.discovery == "search":
+            return [
+                *((it["name"], it) for it in self._discovery.definitions(caller, host)),
+                *own.items(),
+            ]
+        listed, tools = [], dict(self.rights.tools(caller))
+        for tool, shown in tools.items():
+            name = name_within(tool.model_name, limit)
+            if name in own:  # It has lost its name to one of ours.
+                shown = shown | {"name": (name := name_within(tool.identity.hashed_name, limit))}
+            listed.append(
+                (name, handles.without_output_schema(shown) if agent.max_result_tokens else shown)
+            )
         if apps.shows_apps(caller.capabilities):
-            listed += names_for_pages(caller, tools).items()
-        return listed
+            listed += (it for it in names_for_pages(caller, tools).items() if it[0] not in own)
+        return [*listed, *own.items()]
 
     async def _confirm(self, call: Call) -> Call:
         """Check rights, pins, rules and approval again, if they may have changed during a wait."""
         while not call.is_current:
-            call = await self.approvals.obtain(ruled_on(await self.rights.check(call)))
+            checked = await self.rights.check(call)
+            check_still_fixed(call.tool, checked.tool)
+            call = await self.approvals.obtain(ruled_on(checked))
         return call
-
-
-def _chained(steps: list[Step], last: Proceed) -> Proceed:
-    """Python calls a function several times as fast as a `partial` or a callable object."""
-    if not steps:
-        return last
-    first, rest = steps[0], _chained(steps[1:], last)
-    step = first if inspect.isroutine(first) else first.__call__
-    return lambda call: step(call, rest)

@@ -36,6 +36,7 @@ _THINGS = {
     "max_connections": "connections",
     "max_sessions": "sessions",
     "max_tasks": "tasks",
+    "max_scripts": "scripts",
     "max_instances": "instances",
 }
 
@@ -53,6 +54,7 @@ class Shares:
         self._live = live
         self.calls = self._share("max_calls_in_flight")
         self.sessions, self.listeners = self._share("max_sessions"), self._share("max_sessions")
+        self.scripts = self._share("max_scripts")
         self.bytes = self._share("max_bytes_in_flight", self._max_bytes)
         self.connections = self._share("max_connections", self._max_connections)
         # By the key of a limit, and the agent.

@@ -11,7 +11,6 @@ from decimal import Decimal
 from functools import partial
 
 import msgspec
-from msgspec import Raw
 from msgspec.structs import replace
 
 from .._errors import CallTimeout, RpcError
@@ -19,7 +18,7 @@ from .._observe.records import Record
 from .._observe.redaction import Redactor
 from .._protocol import eras
 from .._protocol.codec import Json, encode
-from .._protocol.payloads import all_opened, size_of
+from .._protocol.payloads import all_opened, size_of, written
 from .._protocol.receipts import Fate, Receipt
 from .._store.tables import writes
 from .._store.tables.writes import KEY_SECONDS, REPEAT_SECONDS, Entry
@@ -39,7 +38,7 @@ _SORTED = msgspec.json.Encoder(decimal_format="number", order="sorted")
 
 def entry_for(call: Call, key: str | None, gateway: str) -> Entry:
     record, params = call.record, call.params
-    what = encode([record.agent, record.project, call.tool.key])
+    what = encode([record.agent, record.project, call.tool.key if call.found else params["name"]])
     digest = _hash(what + _canonical(params["arguments"]))
     has_key = key is not None
     return Entry(
@@ -226,11 +225,11 @@ def _as_stored(reply: Json | RpcError, redactor: Redactor) -> str:
 
 def _canonical(arguments: object) -> bytes:
     """Spacing and the order of keys do not tell two calls apart, but every digit does."""
-    written = arguments if type(arguments) is Raw else encode(arguments)
+    data = written(arguments)
     try:
-        return _SORTED.encode(_EXACTLY.decode(written))
+        return _SORTED.encode(_EXACTLY.decode(data))
     except (ValueError, ArithmeticError):  # Such as the escape of a lone surrogate.
-        return bytes(written)
+        return bytes(data)
 
 
 def _hash(data: bytes) -> str:

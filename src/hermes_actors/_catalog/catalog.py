@@ -11,19 +11,21 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from .._addresses import project_label, source_name
 from .._config.models import Config, Entry, HttpTool, Naming, OwnEntry, Plugin
 from .._protocol import apps, tasks
 from .._protocol.codec import Json
-from .names import Claim, Identity, Rank, assign_names, natural_name
+from .names import READ_RESULT, RUN_SCRIPT, Claim, Identity, Rank, assign_names, natural_name
+from .overrides import idle_overrides, new_names, overridden
+from .patterns import IdlePattern
 from .tools import Offer, Tool
 from .uris import alias_of, split_alias
 
@@ -240,9 +242,13 @@ class Catalog:
     def _indexed(self) -> tuple[list[Tool], dict[str, Tool]]:
         if self._index is None:
             tools = self._name_tools()
-            by_name = {tool.model_name: tool for tool in tools}
+            by_name = {tool.shown_address: tool for tool in tools}
+            by_name |= {tool.model_name: tool for tool in tools}
             by_name |= {tool.listed_name: tool for tool in tools}
             by_name |= {tool.address: tool for tool in tools}
+            # To an agent that has ours, a source's tool of such a name has lost a clash.
+            for name in by_name.keys() & {READ_RESULT, RUN_SCRIPT}:
+                by_name[by_name[name].identity.hashed_name] = by_name[name]
             self._index = tools, by_name
         return self._index
 
@@ -253,10 +259,14 @@ class Catalog:
             for source, registration in self.sources.items()
             for tool in registration.offer.tools
         }
-        listed, clashes = assign_names(offers, self.naming, sources=self.sources)
-        fallbacks = listed if self.naming == "hermes" else assign_names(offers, "hermes")[0]
+        renamed = dict(self._renamed_claims(offers))
+        claims = [renamed.get(it, it) for it in offers]
+        listed, clashes = assign_names(claims, self.naming, sources=self.sources)
+        fallbacks = listed if self.naming == "hermes" else assign_names(claims, "hermes")[0]
+        unrenamed = assign_names(offers, self.naming, sources=self.sources)[0] if renamed else {}
         known = set().union(*(catalog._reported for catalog in self.registry.catalogs))
-        for report in (reports := set(map(str, clashes))) - known:
+        idle = (it for source in self.sources.values() for it in source.idle_overrides())
+        for report in (reports := set(map(str, (*clashes, *idle)))) - known:
             logger.warning("%s", report)
         self._reported = reports
 
@@ -265,11 +275,14 @@ class Catalog:
         hosts = Counter(page for _, page in {(claim.source, page) for claim, page in pages.items()})
         tools = []
         for claim, offered in offers.items():
-            name, fallback, source = listed[claim], fallbacks[claim], self.sources[claim.source]
-            # A rule means the same whether or not a client sees the source as itself.
+            shown, source = renamed.get(claim, claim), self.sources[claim.source]
+            name, fallback, alias = listed[shown], fallbacks[shown], shown.name * (shown != claim)
+            # A rule means the same if a client sees the source as itself, or the tool is renamed.
             natural = natural_name(claim, config.settings.naming)
-            ruled = natural if self.only else name
+            ruled = natural if self.only else unrenamed[claim] if alias else name
             definition = {**offered.definition, "name": name}
+            if override := source.entry.overrides.get(claim.name):
+                definition = overridden(definition, override)
             if (page := pages[claim]) and not self.only and (hosts[page] > 1 or split_alias(page)):
                 definition = apps.with_page(definition, alias_of(claim.source, page))
             if tasks.support_of(definition) == "required":  # We follow the task for any client.
@@ -280,16 +293,24 @@ class Catalog:
                 entry=source.entry,
                 config=config,
                 offered=offered,
-                identity=Identity(source.entry.name, claim.name, natural, ruled, claim.rank),
+                identity=Identity(source.entry.name, claim.name, natural, ruled, claim.rank, alias),
                 name=claim.name,
                 address=f"{claim.source}.{claim.name}",
                 listed_name=name,
                 model_name=name if _MODEL_NAME.fullmatch(name) or fallback in taken else fallback,
                 definition=definition,
                 page=page,
+                override=override,
             )
             tools.append(tool)
         return tools
+
+    def _renamed_claims(self, claims: Collection[Claim]) -> Iterator[tuple[Claim, Claim]]:
+        for name, source in self.sources.items():
+            if overrides := source.entry.overrides:
+                own = {claim.name: claim for claim in claims if claim.source == name}
+                for old, new in new_names(overrides, own).items():
+                    yield own[old], evolve(own[old], name=new)
 
 
 class Registration:
@@ -334,9 +355,15 @@ class Registration:
     def is_expected(self) -> bool:
         return self.expected_since is not None
 
+    def idle_overrides(self) -> Iterator[IdlePattern]:
+        if self.has_listed and (overrides := self.entry.overrides):
+            yield from idle_overrides(self.name, overrides, self.offer.tools, self.offer.withheld)
+
     def reconfigure(self, entry: Entry) -> None:
-        self.entry = entry
+        looks_other, self.entry = entry.overrides != self.entry.overrides, entry
         self._refresh()
+        if looks_other:
+            self.announce(ListChanged(self.name, "tools"))
 
     def expect(self) -> None:
         """Note that a new list is on its way, to be ended by `publish` or `stop_expecting`."""

@@ -2,30 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from attrs import frozen
-
 from .._addresses import source_name
 from .._config.live import LiveConfig
 from .._config.models import OWNER, Policy
 from .catalog import Catalog
 from .names import Identity, without_source
+from .patterns import IdlePattern
 from .policies import WAIVERS
 
 Reach = Callable[[Identity, Sequence[str]], bool]
-
-
-@frozen
-class IdlePattern:
-    """A pattern that covers no tool."""
-
-    place: str
-    pattern: str
-    # It was meant to deny, hold or leave out something, and that something is not guarded.
-    is_a_gap: bool
-    kind: str = "tool"
-
-    def __str__(self) -> str:
-        return f"{self.place}: the pattern {self.pattern!r} covers no {self.kind}"
 
 
 def idle_patterns(live: LiveConfig, catalog: Catalog) -> Iterator[IdlePattern]:
@@ -73,6 +58,7 @@ def idle_patterns(live: LiveConfig, catalog: Catalog) -> Iterator[IdlePattern]:
             # Entries that share a plugin's file exclude each other's names without being told to.
             if source_name(pattern) not in local:
                 yield IdlePattern(f"{name}: exclude", pattern, is_a_gap=True)
+        yield from source.idle_overrides()
 
 
 def _mentions(pattern: str, source: str) -> bool:

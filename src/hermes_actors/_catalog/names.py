@@ -20,6 +20,9 @@ from .patterns import covers, covers_loosely, fold
 
 # The one tool of a server that lists nothing until its agent has logged in.
 LOG_IN = "log_in"
+# The gateway's own tools, which only an agent that has chosen them is shown.
+SEARCH, DESCRIBE, CALL = "search_tools", "describe_tool", "call_tool"
+READ_RESULT, RUN_SCRIPT = "read_result", "run_script"
 
 _MAX_LENGTH = 64  # what model APIs accept
 _SHORTENED_STEM = 55  # Hermes's rule: this much, "_" and 8 hex digits
@@ -90,14 +93,23 @@ class Identity:
     natural: str = ""
     listed: str = ""
     rank: Rank = field(default=Rank.SERVER, converter=Rank)
+    # The name that an override gives it in place of its own. That can restrict it, but not grant.
+    alias: str = ""
 
     @property
     def is_login(self) -> bool:
         return self.rank is Rank.UTILITY and self.name == LOG_IN
 
+    @cached_property
+    def hashed_name(self) -> str:
+        """The name that is its alone, under which it is listed if it loses a clash."""
+        return _hashed_name(self._claim)
+
     def is_restricted_by(self, patterns: Sequence[str]) -> bool:
-        return covers_loosely(patterns, *self._spellings) or any(
-            fold(pattern) in self._whole_spellings for pattern in patterns
+        return (
+            covers_loosely(patterns, *self._spellings)
+            or any(fold(pattern) in self._whole_spellings for pattern in patterns)
+            or (bool(self.alias) and self._renamed.is_restricted_by(patterns))
         )
 
     def is_named_by(self, patterns: Sequence[str]) -> bool:
@@ -112,6 +124,10 @@ class Identity:
             for each in patterns
             if self.listed
         )
+
+    @cached_property
+    def _renamed(self) -> "Identity":
+        return Identity(self.entry, self.alias, rank=self.rank)
 
     @cached_property
     def _addresses(self) -> tuple[str, str]:
@@ -134,7 +150,7 @@ class Identity:
     def _whole_spellings(self) -> frozenset[str]:
         """A glob must not see these: `*add*` would hit a hash, and `*_files` the server `files`."""
         servers = f"mcp__{self.entry}", _prefixed(self.entry, "").removesuffix("__")
-        return frozenset(map(fold, (*servers, _hashed_name(self._claim))))
+        return frozenset(map(fold, (*servers, self.hashed_name)))
 
 
 def without_source(entry: str, patterns: Iterable[str]) -> list[str]:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from attrs import frozen
+
 _DASH_OUTSIDE_BRACKETS = re.compile(r"(\[[^\]]+\])|-")
 
 
@@ -36,3 +38,17 @@ def _folded(patterns: tuple[str, ...]) -> tuple[str, ...]:
         _DASH_OUTSIDE_BRACKETS.sub(lambda part: part[1] or "_", each.casefold())
         for each in patterns
     )
+
+
+@frozen
+class IdlePattern:
+    """A pattern that covers no tool."""
+
+    place: str
+    pattern: str
+    # It was meant to deny, hold or leave out something, and that something is not guarded.
+    is_a_gap: bool
+    kind: str = "tool"
+
+    def __str__(self) -> str:
+        return f"{self.place}: the pattern {self.pattern!r} covers no {self.kind}"

@@ -9,12 +9,13 @@ from attrs import evolve, fields, frozen, has
 from .._addresses import source_name
 from .._config.models import Agent, Bridge, Config, Entry, Policy, PolicyRule
 from .._config.models.own_entries import ApiEntry
-from .._protocol.codec import Json, as_object
+from .._protocol.codec import Json
 from .._store.tables.pins import hash_of
 from .._store.tables.rates import Quota
 from .conditions import Check, check_for
 from .definitions import OfferedTool
 from .names import Identity
+from .overrides import trusted_hints
 
 T = TypeVar("T")
 
@@ -83,7 +84,7 @@ def plan_for(
     usual_ms = None if is_async or tool.is_built_in else config.settings.default_timeout_ms
     attempt = (policy.timeout_ms or usual_ms or 0) / 1000
     whole = policy.timeout or max(_DEFAULT_TIMEOUT, attempt)
-    hints = as_object(tool.definition.get("annotations"))
+    hints = trusted_hints(tool.definition, entry.overrides.get(identity.name))
     is_read_only = hints.get("readOnlyHint") is True
     is_hinted_safe = is_trusted and (is_read_only or hints.get("idempotentHint") is True)
     is_doubtful = not is_trusted and not is_read_only

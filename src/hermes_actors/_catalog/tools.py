@@ -5,9 +5,10 @@ from functools import cached_property
 
 from attrs import field, frozen
 
-from .._config.models import Agent, Config, Entry
+from .._config.models import Agent, Config, Entry, Override
 from .._protocol import apps
 from .._protocol.codec import Json, encode
+from .._protocol.tokens import tokens_of
 from .definitions import OfferedTool
 from .names import Identity
 from .policies import Plan, plan_for
@@ -59,12 +60,22 @@ class Tool:
     definition: Json
     # Its App's page, as its server names that.
     page: str | None = None
+    override: Override | None = None
     _plans: dict[str, tuple[Agent, Plan]] = field(factory=dict, init=False, repr=False)
 
     @property
     def key(self) -> str:
         """Its address in the store, by which pins, approvals and grants go."""
         return f"{self.scope}.{self.name}"
+
+    @property
+    def shown_name(self) -> str:
+        """Its name within its source, as a model knows it."""
+        return self.identity.alias or self.name
+
+    @property
+    def shown_address(self) -> str:
+        return f"{self.source}.{self.shown_name}"
 
     @cached_property
     def plan(self) -> Plan:
@@ -83,5 +94,5 @@ class Tool:
 
     @property
     def tokens(self) -> int:
-        """About what its definition costs in a model's context, at 4 bytes a token."""
-        return len(encode(self.definition)) // 4
+        """About what its definition costs in a model's context."""
+        return tokens_of(len(encode(self.definition)))

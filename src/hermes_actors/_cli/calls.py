@@ -30,6 +30,7 @@ from .history import (
 )
 from .options import ConfigOption, JsonOption, StoreOption
 from .output import print_json, print_table, say
+from .summary import print_summary, summarise
 
 Glob = Annotated[str | None, typer.Option(metavar="GLOB")]
 
@@ -37,7 +38,7 @@ _PAGE = 2000
 _COLUMNS = (
     *("started_at", "request_id", "agent", "client", "project", "method", "tool", "is_write"),
     *("outcome", "count", "duration_ms", "attempts", "may_have_run", "error", "arguments"),
-    *("result", "result_bytes", "session_id", "gateway", "trace_id"),
+    *("result", "result_bytes", "session_id", "gateway", "trace_id", "script", "tokens"),
 )
 _STEPS = {
     "attempt": "Attempt {attempt} began.",
@@ -52,6 +53,8 @@ _STEPS = {
     "probe": "It was a probe: {detail}.",
     "repeat": "It was found to be a repeat {detail}.",
     "unrecorded": "It went on though its record could not be stored first: {detail}",
+    "handle": "Its result, of {detail}, was kept under a handle.",
+    "no handle": "Its result was given whole, since it could not be kept: {detail}",
     "late answer": "The server answered after all, with {detail}.",
 }
 _ENDINGS = {
@@ -84,22 +87,33 @@ def print_calls(
     since: SinceOption = None,
     until: UntilOption = None,
     gateway: Annotated[str | None, typer.Option("--gateway", "-g", metavar="ID")] = None,
+    script: Annotated[str | None, typer.Option(metavar="ID", help="Those that it made.")] = None,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="Sums and tokens, and the tools that are never used.")
+    ] = False,
     form: FormatOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     check_format(form, as_json)
+    if summary and form:
+        raise typer.BadParameter("--summary is a table or --json, and takes no --format")
     if outcome and not any(fnmatchcase(it, outcome) for it in _OUTCOMES):
         raise typer.BadParameter(f"--outcome must match one of {', '.join(sorted(_OUTCOMES))}")
     given = {"tool": tool and _address_of(tool), "agent": agent, "outcome": outcome}
-    globs = {key: [it] for key, it in (given | {"gateway": gateway}).items() if it}
+    globs = {
+        key: [it] for key, it in (given | {"gateway": gateway, "script": script}).items() if it
+    }
     globs |= {"client": [client, f"{client} ????????", f"* {client}"]} if client else {}
     globs |= {"project": _labels_of(project)} if project else {}
     first, last = span(since, until)
     globs = {key: list(map(printable, choices)) for key, choices in globs.items()}
     wanted = calls.Wanted(globs=globs, since=first, until=last, has_failed=failed)
     with open_history(config) as database:
+        if summary:
+            print_summary(summarise(database, wanted, config), as_json=as_json)
+            return
         if every and form:
             export(form, _COLUMNS, _all(database, wanted))
             return
@@ -139,7 +153,7 @@ def _print_table(records: list[Json]) -> None:
 
     is_local = any(record["project"] for record in records)
     columns = ["request_id", "agent", *["client", "project"] * is_local, "tool", "outcome"]
-    columns += ["attempts", *varies("gateway")]
+    columns += ["attempts", *varies("gateway"), *varies("script")]
     for record in records:
         record["tool"] = record["tool"] or record["method"]
         record["outcome"] += f" x{record['count']}" * (record["count"] > 1)
@@ -179,6 +193,10 @@ def _tell(record: Json) -> Iterator[str]:
     if record["project"]:
         yield f"Its client was {record['client']}, in the project {record['project']}."
     yield f"Request {record['request_id']}, session {record['session_id']}."
+    if record["script"]:
+        yield f"It was made by the script {record['script']}."
+    if record["tool"] == "run_script":
+        yield f"`hermes-actors calls --script {record['request_id']}` lists the calls that it made."
     if record["count"] > 1:
         yield f"It stands for {record['count']:,} refusals of this kind, which came in a flood."
     if record["arguments"] is not None:

@@ -35,7 +35,7 @@ def list_tools(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    listing = _ask(path, gateway, "tools", {"agent": agent, "wait": wait}, timeout=wait + 10)
+    listing = ask(path, gateway, "tools", {"agent": agent, "wait": wait}, timeout=wait + 10)
     for source in listing["starting"]:
         warn(f"hermes-actors: {source} is still starting after {wait:g} s. Try a longer --wait.")
     if withheld:
@@ -67,7 +67,7 @@ def call(
 ) -> int:
     params = {"name": tool, "arguments": parse_object(arguments), "agent": agent}
     try:
-        result = _ask(path, gateway, "call", params | {"idempotency_key": key}, timeout=None)
+        result = ask(path, gateway, "call", params | {"idempotency_key": key}, timeout=None)
     except RpcError as error:
         if as_json:
             print_json({"error": error.to_json()})
@@ -82,7 +82,7 @@ def call(
     return 1 if result.get("isError") else 0
 
 
-def _ask(
+def ask(
     path: Path | None, gateway: str | None, method: str, params: Json, *, timeout: float | None
 ) -> Json:
     if gateway is not None or (path is None and running_gateways()):

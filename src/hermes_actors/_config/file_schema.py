@@ -44,6 +44,9 @@ def file_schema() -> Schema:
     agent = _keys(models.Agent, without=["rate"]) | {"rate": _TEXTS}
     role = {key: agent.get(key, _TEXTS) for key in ROLE_KEYS}
     server = _keys(models.Server, without=["policy"]) | policy
+    override = _keys(models.Override, without=["arguments"]) | {"arguments": _OBJECT}
+    overrides = _OBJECT | {"additionalProperties": _OBJECT | {"properties": override}}
+    server["tools"]["properties"]["override"] = overrides
     server |= {key: {"anyOf": [server[key], form]} for key, form in _OTHER_FORMS.items()}
     server |= {"enabled": _PLAIN[bool], "auth": {"enum": ["oauth", "none", "header"]}}
     servers = _named({"type": "object", "properties": server})
@@ -61,6 +64,7 @@ def file_schema() -> Schema:
         "agents": _named({"type": ["object", "null"], "properties": agent}),
         "roles": _named({"type": ["object", "null"], "properties": role}),
         "auth": _of(models.Auth | None),
+        "search": _of(models.Search | str | None),
         "notify": {
             "type": ["array", "object", "string", "null"],
             "items": _of(models.Notify | str),
@@ -106,7 +110,7 @@ def _tool(policy: Schema, server: Schema) -> Schema:
         typed = _keys(kind.model, without=fields.keys() - set(kind.keys) | shared.keys())
         return {key: (typed | shared)[key] for key in kind.keys}
 
-    common = policy | {key: server[key] for key in ("name", "enabled", "trust", "pin")}
+    common = policy | {key: server[key] for key in ("name", "enabled", "trust", "pin", "tools")}
     return {
         "type": "object",
         "required": ["type"],

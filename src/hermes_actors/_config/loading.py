@@ -13,6 +13,7 @@ from .._addresses import source_name
 from .._errors import ConfigError
 from .._home import STORE_VARIABLE
 from .entries.access import read_agents, read_credentials, read_roles
+from .entries.context import read_search
 from .entries.remote import read_network, read_url
 from .entries.rules import read_policies
 from .entries.screening import check_osv_url, reason_to_load_nothing, screen, starts_this_gateway
@@ -151,6 +152,7 @@ def _read_sections(
     if auth is not None and not any(role.groups for role in roles.values()):
         reader.warn(gateway["auth"], "lets nobody in until one of `gateway.roles` has `groups`")
     notify = read_notify(gateway["notify"], reader) if "notify" in gateway else ()
+    search = read_search(gateway.get("search"), reader)
     store = _read_store(gateway.get("store"), reader)
 
     if environ is not reader.environ:
@@ -179,6 +181,7 @@ def _read_sections(
         roles=roles,
         auth=auth,
         notify=notify,
+        search=search,
         model_endpoint=model_endpoint,
         refused=sources.refused,
         disabled=tuple(sources.disabled),

@@ -84,6 +84,8 @@ def with_roles(member: Member, roles: Iterable[Role]) -> Agent | None:
         can_approve=True in approvals or joined(it for it in approvals if isinstance(it, tuple)),
         profile=next((it.profile for it in each if it.profile), None),
         discovery="search" if any(it.discovery == "search" for it in each) else "list",
+        max_result_tokens=min(filter(None, (it.max_result_tokens for it in each)), default=None),
+        scripts=any(it.scripts for it in each),
         max_name_length=min(filter(None, (it.max_name_length for it in each)), default=None),
         rate=tuple(dict.fromkeys(rate for it in each for rate in it.rate)),
         env={name: value for it in reversed(each) for name, value in it.env.items()},

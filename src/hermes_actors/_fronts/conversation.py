@@ -233,7 +233,12 @@ class Conversation:
                 subscriber.unsubscribe(text_param(params, "uri"))
                 return {}
             case "tools/list":
-                tools = list(map(eras.legacy_tool, await self._list_tools(self._legacy(request))))
+                tools = list(
+                    map(
+                        eras.legacy_tool,
+                        await self._list_tools(self._legacy(request), self._identity),
+                    )
+                )
                 subscriber.has_listed = True
                 return self._listing(tools, self._identity)
             case method if method in tasks.LEGACY_METHODS:
@@ -252,7 +257,9 @@ class Conversation:
                 _, offer = await introduce(self._backend, self._bare_caller(), eras.MODERN_VERSION)
                 return {"supportedVersions": [eras.MODERN_VERSION], **offer}
             case "tools/list":
-                tools = await self._list_tools(self._modern(way, None))
+                tools = await self._list_tools(
+                    self._modern(way, None), meta.get(eras.CLIENT_INFO_KEY)
+                )
                 return self._listing(tools, meta.get(eras.CLIENT_INFO_KEY))
             case method if method in tasks.MODERN_METHODS:
                 if not tasks.has_extension(capabilities):
@@ -314,12 +321,13 @@ class Conversation:
             receipt=way.receipt,
         )
 
-    async def _list_tools(self, caller: Caller) -> list[Json]:
+    async def _list_tools(self, caller: Caller, identity: object) -> list[Json]:
         with suppress(CallError), self._backend.admitting(caller.agent.name):
             await caller.catalog.look_for_logins()
             caller.catalog.refresh_stale()
             await caller.catalog.wait_settled()
-        return [definition for _, definition in self._backend.calls.listing(caller)]
+        host = as_object(identity).get("name")
+        return [definition for _, definition in self._backend.calls.listing(caller, host)]
 
     def _listing(self, tools: list[Json], identity: object) -> Json:
         """Another gateway is told which ones are behind this, so that it can see a loop."""

@@ -17,6 +17,7 @@ from .._errors import ConfigError
 from .._observe.redaction import Redactor
 from .._observe.source_log import SourceLog
 from .._observe.sweeper import Sweeper
+from .._platform.helpers import Helpers
 from .._platform.reaper import open_families, reaper
 from .._protocol.codec import Json
 from .._relay.relay import Relay
@@ -111,8 +112,6 @@ async def open_core(
     ):
         presence = Presence(store, session) if shared else None
         sweeper = Sweeper(store, live, is_brief=is_brief)
-        calls = Pipeline(live, registry, store, sweeper, redactor, on_approval, is_brief=is_brief)
-        relay = Relay(calls)
         if presence is not None:
             await presence.join()
         await (roster := RosterKeeper(store, live)).look()
@@ -120,6 +119,13 @@ async def open_core(
             open_families(home, owns_process=owns_process) as families,
             open_supervisor(name="gateway", intensity=None) as root,
         ):
+            helpers = Helpers(
+                root, families, lambda name: SourceLog(home / "logs" / f"{name}.log", redactor)
+            )
+            calls = Pipeline(
+                live, registry, store, sweeper, redactor, on_approval, helpers, is_brief=is_brief
+            )
+            relay = Relay(calls)
             await root.spawn(reaper, families)
             if presence is not None:
                 await root.spawn(presence.run, name="presence", stop_timeout=STOP_SECONDS)
@@ -129,8 +135,7 @@ async def open_core(
             await root.spawn(calls.ledger.run, name="ledger")
             await root.spawn(calls.approvals.run, name="approvals")
             await root.spawn(calls.pins.run, name="pins")
-            log = SourceLog(home / "logs" / "validator.log", redactor)
-            calls.validation.checker = await root.spawn(checker, families, log, name="validator")
+            calls.validation.checker = await root.spawn(checker, helpers, name="validator")
             holders = await root.spawn_supervisor(name="resources", intensity=None)
             resources = SharedResources(holders, thread)
             services = Services(

@@ -269,6 +269,7 @@ class Sources:
         if self._services.resources.are_wanted:
             await self._services.open_resources()
         await self._offer_task_tools(config)
+        await self._calls.ranking.use(config.search)
         return changes
 
     async def _prepare(self, wanted: Mapping[str, SourceEntry]) -> dict[str, bool | Unfit]:

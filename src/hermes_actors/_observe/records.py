@@ -5,10 +5,9 @@ from functools import lru_cache
 
 import trio
 from attrs import define, field
-from msgspec import Raw
 
-from .._protocol.codec import Json, encode
-from .._protocol.payloads import first_bytes, size_of
+from .._protocol.codec import Json
+from .._protocol.payloads import first_bytes, size_of, written
 from .._store.engines.connection import Row
 from .._store.tables.calls import RUNNING
 from .abridging import abridged
@@ -35,6 +34,8 @@ class Record:
     # The label of a local client's project.
     project: str
     method: str = "tools/call"
+    # The id of the script that has made it, if one has.
+    script: str | None = None
     source: str | None = None
     outcome: str = RUNNING
     attempts: int = 0
@@ -48,6 +49,8 @@ class Record:
     arguments_bytes: int = 0
     result: bytes | None = None
     result_bytes: int | None = None
+    # About what its arguments and its reply take of a model's context.
+    tokens: int = 0
     # How many refusals it stands for.
     count: int = 1
     duration: float = 0
@@ -68,7 +71,7 @@ class Record:
 
     def keep_arguments(self, arguments: object, limit: int) -> None:
         """Hold on to no more of them than will be shown."""
-        whole = arguments if type(arguments) is Raw else encode(arguments)
+        whole = written(arguments)
         self.arguments_bytes = len(whole)
         fits = len(whole) <= limit + _SLACK_BYTES
         self.arguments = bytes(whole) if fits else abridged(whole, limit, _SLACK_BYTES)
@@ -91,6 +94,7 @@ class Record:
             "client": _client(self.client, redactor),
             "project": self.project or None,
             "method": self.method,
+            "script": self.script,
             "tool": self.tool if self.source else _told(self.tool, redactor),
             "is_write": self.is_write,
             "outcome": self.outcome,
@@ -115,6 +119,7 @@ class Record:
             "arguments_cut": self.arguments_bytes > limit,
             "result": self.result and _shown(self.result, redactor, limit),
             "result_bytes": self.result_bytes,
+            "tokens": 0 if self.script else self.tokens,
         }
 
     def _shown_arguments(self, kept: bytes, redactor: Redactor, limit: int) -> str:

@@ -10,7 +10,7 @@ import trio
 from .._config.live import LiveConfig
 from .._store.engines.connection import StoreError
 from .._store.store import Store
-from .._store.tables import pruning, rates, runs, writes
+from .._store.tables import pruning, rates, results, runs, scripts, writes
 from ..actors import Context
 
 logger = logging.getLogger(__name__)
@@ -84,7 +84,8 @@ class Sweeper:
                 for cut in await run(pruning.plan, history, age, bounds.max_bytes):
                     while await run(pruning.step, cut):  # noqa: ASYNC110 (It waits for nothing.)
                         await trio.sleep(_GAP_SECONDS)
-            await run(rates.prune)
+            for prune in rates.prune, results.prune, scripts.prune:
+                await run(prune)
             expired, surplus, self.full_agents = await run(writes.survey)
             for query, steps in (writes.drop, expired), (writes.forget_answers, surplus):
                 for ids in steps:

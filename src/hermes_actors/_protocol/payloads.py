@@ -77,6 +77,11 @@ def opened(value: Any) -> Any:
     return decode_own(bytes(value)) if type(value) is Raw else value
 
 
+def written(value: object) -> Raw | bytes:
+    """Return its JSON, without copying a payload."""
+    return value if type(value) is Raw else encode(value)
+
+
 def all_opened(members: Json) -> Json:
     return {key: opened(value) for key, value in members.items()}
 

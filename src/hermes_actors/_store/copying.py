@@ -8,7 +8,7 @@ from .engines.connection import Connection, Row
 from .engines.database import Database
 from .logins import Logins
 
-# Approvals are left, since they end with their gateway.
+# Approvals are left, since they end with their gateway. Vectors can be made again.
 TABLES = (
     "calls",
     "audit",
@@ -20,6 +20,8 @@ TABLES = (
     "agents",
     "tokens",
     "rates",
+    "results",
+    "scripts",
 )
 
 _BATCH_ROWS = 1000

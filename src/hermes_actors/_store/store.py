@@ -34,10 +34,12 @@ class Store:
     # Each write waits for the first of these, and nothing waits for the second.
     ledger: Database
     sweeper: Database
+    # For large results and for vectors, which no other query should wait behind.
+    bulk: Database
 
     @property
     def databases(self) -> tuple[Database, ...]:
-        return self.reader, self.writer, self.history, self.ledger, self.sweeper
+        return self.reader, self.writer, self.history, self.ledger, self.sweeper, self.bulk
 
     @property
     def is_shared(self) -> bool:
@@ -73,14 +75,14 @@ def open_store(home: Path, lease: Lease, keys: Sequence[str]) -> Iterator[Store]
     """If the home cannot be written, the gateway still runs, and keeps no state."""
     leases, url = Leases(home), lease.store
     reader, writer, ledger = (Database(home, url) for _ in range(3))
-    history, sweeper = (Database(home, url, patience=_HISTORY_SECONDS) for _ in range(2))
+    history, sweeper, bulk = (Database(home, url, patience=_HISTORY_SECONDS) for _ in range(3))
     with ExitStack() as stack:
         try:
             stack.enter_context(leases.holding(lease))
         except OSError as error:
             logger.warning("Cannot write in %s, so nothing is kept: %s", home, error.strerror)
         logins = logins_in(writer, lease.id, keys) if url else LoginFiles(home)
-        store = Store(home, lease, leases, logins, reader, writer, history, ledger, sweeper)
+        store = Store(home, lease, leases, logins, reader, writer, history, ledger, sweeper, bulk)
         for database in store.databases:
             stack.callback(database.close)
         yield store

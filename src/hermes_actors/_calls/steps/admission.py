@@ -35,6 +35,12 @@ class Admission:
             with self._shares.bytes.hold(agent, size):
                 return await self._while_admitted(call, proceed)
 
+    async def uncounted(self, call: Call, proceed: Proceed) -> Outcome:
+        """The same step for a script, whose calls are counted in its place."""
+        self._check_open()
+        with self.in_flight:
+            return await self._while_admitted(call, proceed)
+
     @contextmanager
     def admitting(self, agent: str) -> Iterator[None]:
         """A front uses this for a request that is no call, such as a list."""
@@ -52,9 +58,12 @@ class Admission:
         self.draining = True
         await self.in_flight.wait_idle()
 
-    def _hold(self, agent: str) -> Holding:
+    def _check_open(self) -> None:
         if self.draining:
             raise Unavailable("The gateway is shutting down, so the call was not sent.")
+
+    def _hold(self, agent: str) -> Holding:
+        self._check_open()
         return self._shares.calls.hold(agent)
 
     def _while_admitted(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:

@@ -55,6 +55,18 @@ class Apps:
         return named[0]
 
 
+def may_be_for_a_page(call: Call) -> bool:
+    """Whether an App's page may be what reads the call's result."""
+    tool, catalog = call.tool, call.caller.catalog
+    if not tool.is_for_models:
+        return True
+    if not apps.shows_apps(call.caller.capabilities):
+        return False
+    return tool.page is not None or (
+        call.asked_for == tool.name and tool in _of_apps(catalog.tools())
+    )
+
+
 def names_for_pages(caller: Caller, listed: Iterable[Tool]) -> dict[str, Json]:
     """Hosts let a page call only what is listed, so its tools are, a second time, for it alone."""
     catalog, shown = caller.catalog, set(listed)

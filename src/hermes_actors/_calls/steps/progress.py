@@ -76,7 +76,7 @@ class _Report:
 
     def speak_if_quiet(self) -> None:
         if (now := trio.current_time()) - self._spoke_at >= _QUIET_SECONDS:
-            source = self._call.tool.source
+            source = self._call.record.source
             what = (
                 self._call.clock.waits_for
                 or f"{source} to answer. See `hermes-actors logs {source}`"

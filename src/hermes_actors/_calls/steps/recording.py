@@ -15,7 +15,8 @@ from ..._observe.traces import TRACED_METHODS, Traced, is_tracing, request_span
 from ..._protocol.codec import Json, as_object
 from ..._protocol.eras import needs_input
 from ..._protocol.jsonrpc import URL_ELICITATION_REQUIRED, read_error
-from ..._protocol.payloads import all_opened, first_bytes
+from ..._protocol.payloads import all_opened, first_bytes, written
+from ..._protocol.tokens import tokens_in, tokens_of
 from ..._store.tables.calls import RUNNING
 from ..call import READS, TOOLS_CALL, Call, Proceed
 from ..outcome import Answered, NeverSent, Outcome, Replayed
@@ -46,6 +47,7 @@ class Recording:
             call.record.tool, arguments = call.params["name"][:1000], call.params["arguments"]
         else:
             arguments = {key: it for key, it in call.params.items() if key in _TARGET_KEYS}
+        call.record.tokens = tokens_of(len(written(arguments)))
         if (limit := self._limit) is not None:
             call.record.keep_arguments(arguments, limit)
 
@@ -130,11 +132,13 @@ class Recording:
         if is_final and result.get("content") is None:
             result = {**result, "content": []}
         record.keep_result(result, self._limit)
+        record.tokens += tokens_in(result)
         return outcome if result is outcome.reply else replace(outcome, reply=result)
 
     async def _take_error(
         self, record: Record, error: CallError | RpcError
     ) -> CallError | RpcError:
+        record.tokens += tokens_of(len(str(error)))
         if isinstance(error, CallError):
             error.request_id = record.request_id
             error.may_have_run = record.may_have_run

@@ -46,6 +46,12 @@ _VOUCH_SECONDS = 10
 _AGAIN = "To run it a second time on purpose, make the same call again."
 
 
+class Told(Outcome, frozen=True):
+    """The call was not sent, and its error says what became of the `first` one."""
+
+    first: Entry
+
+
 class Repeats:
     """A step before approval. `replay_task` comes before a call's task is made, and `mark_approved`
     after approval.
@@ -106,6 +112,11 @@ class Repeats:
         return self._mark_first(call, proceed) if call.record.is_held else proceed(call)
 
     async def _mark_first(self, call: Call, proceed: Proceed) -> Outcome:
+        await self.mark_sent(call)
+        return await proceed(call)
+
+    async def mark_sent(self, call: Call) -> None:
+        """Store that it is held no longer, and all that is before that. Raises `Unavailable`."""
         call.record.is_held = False
         self._ledger.keep(call.record)
         if (write := self._held.get(call.record)) is not None:
@@ -114,7 +125,6 @@ class Repeats:
             await self._ledger.wait_stored(call.caller.session_id, may_fail=False)
         except StoreError as error:
             raise _unrecordable(error) from None
-        return await proceed(call)
 
     async def _record_only(self, call: Call, proceed: Proceed) -> Outcome:
         record = call.record
@@ -332,14 +342,16 @@ def _told(call: Call, earlier: Entry) -> Outcome:
     call.record.may_have_run = True
     told = f"This call was not sent. {_when(earlier)}, and its answer never reached you. {_AGAIN}"
     if earlier.answer is None:
-        return Outcome(Repeated(f"{told} {_without_answer(earlier)}"))
+        return Told(Repeated(f"{told} {_without_answer(earlier)}"), earlier)
     stored = decode_own(earlier.answer)
     if "error" in stored:
         blocks = text_result(stored["error"]["message"])["content"]
-        return Outcome(Repeated(f"{told} The first call was answered with this error:", blocks))
+        return Told(
+            Repeated(f"{told} The first call was answered with this error:", blocks), earlier
+        )
     how = "failed" if stored["result"].get("isError") is True else "ran"
     told += f" The first call {how}, and this is its result:"
-    return Outcome(Repeated(told, _as_blocks(stored["result"])))
+    return Told(Repeated(told, _as_blocks(stored["result"])), earlier)
 
 
 def _as_blocks(result: Json) -> list[Json]:
@@ -360,7 +372,7 @@ def _replayed(call: Call, earlier: Entry) -> Outcome:
     if earlier.answer is None:
         kind = Repeated if earlier.stage == "answered" else OutcomeUnknown
         told = f"This call was not sent. {_when(earlier)}, with the same key."
-        return Outcome(kind(f"{told} {_without_answer(earlier)}"))
+        return Told(kind(f"{told} {_without_answer(earlier)}"), earlier)
     stored = members_of(payload_in(earlier.answer))
     if "error" in stored:
         return Replayed(read_error(opened(stored["error"])))

@@ -131,7 +131,8 @@ def _find_now(name: str, agent: Agent, catalog: Catalog) -> Tool | None:
     if (tool := catalog.find(name)) is not None or not (limit := agent.max_name_length):
         return tool
     for tool in catalog.tools():
-        if name in (name_within(tool.listed_name, limit), name_within(tool.model_name, limit)):
+        names = tool.listed_name, tool.model_name, tool.identity.hashed_name
+        if any(name == name_within(it, limit) for it in names):
             return tool
     return None
 

@@ -106,7 +106,10 @@ class _MovedCall:
             caller = replace(caller, ask=caller.ask and self._ask, is_gone=None)
         else:  # It polls by a tool, so it can be told or asked nothing.
             caller = Caller(
-                principal=caller.principal, client=caller.client, session_id=caller.session_id
+                principal=caller.principal,
+                client=caller.client,
+                session_id=caller.session_id,
+                script=caller.script,
             )
         if (receipt := self._caller.receipt) is not None:
             receipt()  # The request may be answered before the job asks for this.

@@ -1,8 +1,8 @@
 """Arguments against their tool's schema: on the spot, or in a process that can be killed."""
 
 import logging
-import sys
 from collections.abc import Awaitable
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -11,13 +11,9 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from ..._catalog.tools import Tool
-from ..._errors import ValidationError
-from ..._observe.source_log import SourceLog
+from ..._errors import Misfit, ValidationError
 from ..._observe.terminal import printable
-from ..._platform.child import Child, open_child
-from ..._platform.environment import child_environment
-from ..._platform.pipes import read_some, write_all
-from ..._platform.reaper import Families
+from ..._platform.helpers import Helper, Helpers
 from ..._protocol.codec import Json, decode, encode
 from ..._protocol.payloads import members_of, read_arguments
 from ..._schemas import problems as schema_errors
@@ -54,10 +50,7 @@ class Validation:
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
         if call.method != TOOLS_CALL:
             return proceed(call)
-        try:
-            arguments, tool = read_arguments(call.params["arguments"]), call.tool
-        except ValueError as error:
-            raise ValidationError(f"The arguments cannot be read: {error}") from None
+        arguments, tool = arguments_of(call), call.tool
         call, coerce = replace(call, arguments=arguments), tool.offered.coerce
         if coerce is not None and encode(mended := coerce(arguments)) != encode(arguments):
             call = call.with_arguments(mended)
@@ -79,6 +72,13 @@ class Validation:
         if problems := answer.get("problems"):
             raise _misfit(call.tool, problems)
         return await proceed(_as_meant(call, answer["meant"]) if "meant" in answer else call)
+
+
+def arguments_of(call: Call) -> Json:
+    try:
+        return read_arguments(call.params["arguments"])
+    except ValueError as error:
+        raise ValidationError(f"The arguments cannot be read: {error}") from None
 
 
 def _as_meant(call: Call, meant: Json) -> Call:
@@ -104,8 +104,8 @@ def _without_null_headers(call: Call) -> Json:
     }
 
 
-def _misfit(tool: Tool, problems: list[str]) -> ValidationError:
-    return ValidationError(
+def _misfit(tool: Tool, problems: list[str]) -> Misfit:
+    return Misfit(
         f"The arguments do not fit {tool.listed_name}, so it was not called. Correct them and "
         "call again.\n" + "\n".join(f"- {problem}" for problem in problems)
     )
@@ -115,7 +115,7 @@ async def _ask_checker(tool: Tool, arguments: Json, checker: Ref[Check]) -> Json
     schema, answer = tool.offered.input_schema, None
     if trio.current_time() < schema.shunned_until:
         return {}
-    line = encode([schema.definition, arguments, tool.offered.reader]) + b"\n"
+    line = encode([schema.definition, arguments, tool.offered.reader])
     with trio.move_on_after(_PATIENCE_SECONDS):
         try:
             answer = await checker.ask(Check, line)
@@ -132,30 +132,23 @@ async def _ask_checker(tool: Tool, arguments: Json, checker: Ref[Check]) -> Json
     return answer or {}
 
 
-async def checker(ctx: Context[Check], families: Families, log: SourceLog) -> None:
+async def checker(ctx: Context[Check], helpers: Helpers) -> None:
     """Has a process only while there is work for one."""
-    argv = [sys.executable, "-P", str(Path(schema_errors.__file__))]
-    env = child_environment({"PYTHONPATH": ":".join(filter(None, sys.path))})
     async for first in ctx:
-        try:
-            async with open_child(argv, env=env, cwd=None, log=log, families=families) as child:
-                await read_some(child.stdout)  # Its start-up does not count against a check.
-                check: Check | None = first
-                while check is not None and await _run(child, check):
-                    check = None
-                    with trio.move_on_after(_IDLE_SECONDS):
-                        check = await anext(ctx)
-                child.process.kill()
-        except OSError as error:
-            raise Outage(f"could not be started: {error.strerror}") from None
+        async with helpers.open("validator", Path(schema_errors.__file__)) as helper:
+            await helper.receive()  # Its start-up does not count against a check.
+            check: Check | None = first
+            while check is not None and await _run(helper, check):
+                check = None
+                with trio.move_on_after(_IDLE_SECONDS):
+                    check = await anext(ctx)
 
 
-async def _run(child: Child, check: Check) -> bool:
+async def _run(helper: Helper, check: Check) -> bool:
     """Return whether the process can go on."""
-    line = b""
-    with trio.move_on_after(_CHECK_SECONDS):
-        await write_all(child.stdin, check.line)
-        while not line.endswith(b"\n") and (chunk := await read_some(child.stdout)):
-            line += chunk
-    check.reply.send(decode(line) if line.endswith(b"\n") else None)
-    return line.endswith(b"\n")
+    answer = None
+    with trio.move_on_after(_CHECK_SECONDS), suppress(Outage):
+        await helper.send(check.line)
+        answer = decode(await helper.receive())
+    check.reply.send(answer)
+    return answer is not None

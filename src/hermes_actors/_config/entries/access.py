@@ -17,6 +17,7 @@ from ..reader import Reader, check_name, keys_of
 from ..syntax.document import Node
 from ..syntax.spelling import sort_keys
 from ..variables import PLACEHOLDER, literal
+from .context import warn_of_missing_extra
 from .rules import read_rates
 from .stdio import read_environment, switch_or_names
 
@@ -109,6 +110,8 @@ def _agent(name: str, table: Node, entry: dict[str, Node], reader: Reader) -> Ag
         rate=read_rates(entry.get("rate"), reader),
         env=_own_values(entry["env"], reader) if "env" in entry else {},
     )
+    if agent.scripts:
+        warn_of_missing_extra("scripts", entry["scripts"], reader)
     reader.secrets.add(agent.token)
     if "token" in entry:
         if not agent.token:

@@ -9,6 +9,7 @@ from ..models import Policy, Root, Server
 from ..reader import Reader, check_name, missing
 from ..syntax.document import Node
 from ..variables import literal
+from .overrides import split_off_overrides
 from .remote import read_oauth, with_address
 from .stdio import read_isolation, with_program
 
@@ -32,10 +33,13 @@ def read_server(name: str, table: Node, entry: Entry, reader: Reader) -> Server:
             reader.warn(
                 unused, f"ignored, since this server has a {'command' if is_stdio else 'URL'}"
             )
-    plain = {key: node for key, node in entry.items() if key not in _READ_BY_HAND}
+    plain, overrides = split_off_overrides(
+        {key: node for key, node in entry.items() if key not in _READ_BY_HAND}, reader
+    )
     server = evolve(
         reader.build(Server, plain | {"name": table.holding(literal(name))}),
         policy=reader.build(Policy, entry),
+        overrides=overrides,
         roots=tuple(_root(item, reader) for item in entry["roots"].items())
         if "roots" in entry
         else (),

@@ -16,6 +16,7 @@ from ..syntax.document import Node
 from ..syntax.spelling import sort_keys
 from ..variables import literal
 from .apis import API_KEYS, REMOTE_KEYS, read_http_tool, read_open_api
+from .overrides import split_off_overrides
 from .stdio import read_environment, read_isolation
 
 _PLAIN_PLUGIN_KEYS = (
@@ -144,6 +145,10 @@ def read_tool(name: str, table: Node, reader: Reader) -> SourceEntry:
     if "type" not in typed:
         raise missing(table, "type")
     kind = KINDS[reader.choice(typed["type"], KINDS)]
-    known = reader.known_keys(table, (*_COMMON_KEYS, *kind.keys))
+    known = reader.known_keys(table, (*_COMMON_KEYS, *kind.keys, "tools"))
     entry: Entry = normalise_tool(known, table, reader) | {"name": table.holding(literal(name))}
-    return evolve(kind.read(entry, table, reader), policy=reader.build(Policy, entry))
+    entry, overrides = split_off_overrides(entry, reader)
+    if "tools" in entry and "tools" not in kind.keys:
+        reader.known_keys(entry.pop("tools"), ["override"])
+    policy = reader.build(Policy, entry)
+    return evolve(kind.read(entry, table, reader), policy=policy, overrides=overrides)

@@ -17,7 +17,7 @@ _RULES = ("policies", "agents")
 _GATEWAY_KEYS = (
     *keys_of(Settings),
     *_RULES,
-    *("roles", "auth", "notify"),
+    *("roles", "auth", "notify", "search"),
     "mcp_servers",
     "projects",
     "tools",

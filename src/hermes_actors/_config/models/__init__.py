@@ -16,6 +16,7 @@ from .access import (
     Retry,
     Role,
 )
+from .context import Override, Overrides, Search
 from .gateway import (
     Config,
     Entry,
@@ -81,6 +82,8 @@ __all__ = [
     "Notify",
     "OAuth",
     "OpenApi",
+    "Override",
+    "Overrides",
     "OwnEntry",
     "Place",
     "Plugin",
@@ -94,6 +97,7 @@ __all__ = [
     "Role",
     "Root",
     "Sampling",
+    "Search",
     "Server",
     "Servers",
     "Settings",

@@ -98,6 +98,9 @@ class Agent:
     # A harness has its own terminal and files, so it gets only stateless tools.
     profile: Literal["harness"] | None = None
     discovery: Literal["list", "search"] = "list"
+    # A larger result is kept under a handle, and only its start is shown.
+    max_result_tokens: Annotated[int, Bounds(least=100)] | None = None
+    scripts: bool = False
     # For a host that puts a prefix of its own before each tool's name.
     max_name_length: Annotated[int, Bounds(least=32)] | None = None
     rate: tuple[Rate, ...] = ()

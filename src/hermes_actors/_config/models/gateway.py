@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from attrs import evolve, field, frozen
 
 from .access import NO_KEY, Agent, PolicyRule, Role
+from .context import Search
 from .numbers import Bounds, Count, NotNegative, Port, Positive
 from .own_entries import Bridge, HttpTool, OpenApi, OwnEntry
 from .servers import Network, Resource, Server
@@ -55,6 +56,14 @@ class Limits:
     max_tasks: Count = 256
     task_timeout_ms: Positive = 3_600_000
     approval_timeout_ms: Positive = 300_000
+    max_kept_result_bytes: Count = 256 * 1024 * 1024
+    kept_result_ms: Positive = 86_400_000
+    max_scripts: Count = 64
+    script_timeout_ms: Positive = 300_000
+    script_compute_ms: Positive = 10_000
+    script_memory_mb: Annotated[int, Bounds(least=16, most=2**20)] = 256
+    max_script_calls: Annotated[int, Bounds(least=1, most=100_000)] = 1000
+    max_script_output_bytes: Count = 1024 * 1024
 
 
 @frozen(kw_only=True)
@@ -141,6 +150,7 @@ class Config:
     roles: Mapping[str, Role] = field(factory=dict)
     auth: Auth | None = None
     notify: tuple[Notify, ...] = ()
+    search: Search | None = None
     model_endpoint: ModelEndpoint | None = None
     # Entries that will not be started because something is wrong: name to reason.
     refused: Mapping[str, str] = field(factory=dict)

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from attrs import field, frozen
 
-from .access import Policy
+from .access import NO_KEY, Policy
+from .context import Overrides
 from .numbers import Count, Positive
 from .servers import ClientCertificate, Network
 
@@ -50,6 +51,7 @@ class OwnEntry:
     trust: Literal["full", "untrusted"] = "full"
     pin: bool = False
     policy: Policy = field(factory=Policy)
+    overrides: Overrides = field(factory=dict, hash=False, metadata=NO_KEY)
 
 
 @frozen(kw_only=True)

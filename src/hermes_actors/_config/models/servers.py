@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from attrs import evolve, field, frozen
 
 from .access import NO_KEY, Policy
+from .context import Overrides
 from .numbers import Bounds, Count, Port, Positive
 
 Transport = Literal["stdio", "http", "sse", "websocket"]
@@ -162,6 +163,7 @@ class Server:
     lazy: bool = False
 
     tools: ToolFilter = ToolFilter()
+    overrides: Overrides = field(factory=dict, hash=False, metadata=NO_KEY)
     sampling: Sampling = Sampling()
     elicitation: Elicitation = Elicitation()
     roots: tuple[Root, ...] = ()
@@ -195,7 +197,7 @@ class Server:
         """Take from `other` what a running server need not be told."""
         keys = ("policy", "trust", "pin", "lazy", "screen", "tools", "keeps_state", "max_memory_mb")
         live: dict[str, Any] = {key: getattr(other, key) for key in keys}
-        return evolve(self, **live)
+        return evolve(self, overrides=other.overrides, **live)
 
 
 @frozen(kw_only=True)

@@ -96,7 +96,7 @@ async def _headers(session: Session, call: Call) -> Mapping[str, str]:
     if not session.modern or not session.transport.has_own_streams:
         return {}
     rules = await argument_rules()
-    marks = rules.x_mcp_header_map(call.tool.definition["inputSchema"])
+    marks = rules.x_mcp_header_map(call.tool.offered.definition["inputSchema"])
     try:
         return dict(rules.mcp_param_headers(marks, call.arguments))
     except UnicodeEncodeError:

@@ -159,13 +159,18 @@ _SEARCHES_OF_CALLS = (
     "ALTER TABLE calls ADD COLUMN client TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE calls ADD COLUMN project TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE calls ADD COLUMN revision BIGINT NOT NULL DEFAULT 0",
+    "ALTER TABLE calls ADD COLUMN script TEXT",
+    "ALTER TABLE calls ADD COLUMN count INTEGER NOT NULL DEFAULT 1",
+    "ALTER TABLE calls ADD COLUMN tokens BIGINT NOT NULL DEFAULT 0",
     """UPDATE calls SET tool = substr(tool, 1, 200), agent = substr(agent, 1, 100),
     session_id = substr(session_id, 1, 100)
     WHERE length(tool) > 200 OR length(agent) > 100 OR length(session_id) > 100""",
     "DROP INDEX calls_by_time",
     """CREATE INDEX calls_by_time ON calls (
-        ended_at, size, agent, outcome, tool, project, client, gateway, session_id, started_at
+        ended_at, size, agent, outcome, tool, project, client, gateway, session_id, started_at,
+        count, tokens
     )""",
+    "CREATE INDEX calls_by_script ON calls (script) WHERE script IS NOT NULL",
     "CREATE INDEX calls_running ON calls (gateway) WHERE outcome = 'running'",
 )
 # Each table's module says what it holds.
@@ -237,9 +242,37 @@ _TEAMS = (
         expires_at DOUBLE PRECISION NOT NULL
     )""",
 )
+# `results.py`, `scripts.py` and `vectors.py` say what these hold.
+_CONTEXT = (
+    """CREATE TABLE results (
+        handle TEXT PRIMARY KEY,
+        holder TEXT NOT NULL,
+        saved_at DOUBLE PRECISION NOT NULL,
+        expires_at DOUBLE PRECISION NOT NULL,
+        size BIGINT NOT NULL,
+        body TEXT NOT NULL
+    )""",
+    "CREATE INDEX results_by_holder ON results (holder, saved_at, size, expires_at, handle)",
+    "CREATE INDEX results_by_expiry ON results (expires_at)",
+    """CREATE TABLE scripts (
+        request_id TEXT PRIMARY KEY,
+        digest TEXT NOT NULL,
+        gateway TEXT NOT NULL,
+        started_at DOUBLE PRECISION NOT NULL,
+        expires_at DOUBLE PRECISION NOT NULL,
+        has_ended INTEGER NOT NULL
+    )""",
+    "CREATE INDEX scripts_by_digest ON scripts (digest)",
+    """CREATE TABLE vectors (
+        key TEXT PRIMARY KEY,
+        saved_at DOUBLE PRECISION NOT NULL,
+        vector TEXT NOT NULL
+    )""",
+    "CREATE INDEX vectors_by_time ON vectors (saved_at)",
+)
 _SECOND = (
     *(*_TERMS_OF_GRANTS, *_AGES_OF_LISTINGS, *_DETAILS_OF_TASKS),
-    *(*_SEARCHES_OF_CALLS, *_ACCOUNTS, *_TEAMS),
+    *(*_SEARCHES_OF_CALLS, *_ACCOUNTS, *_TEAMS, *_CONTEXT),
 )
 
 SQLITE: tuple[tuple[str, ...], ...] = (_COMMON, _SECOND)

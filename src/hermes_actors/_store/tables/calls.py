@@ -18,14 +18,14 @@ RUNNING = "running"
 CUT_OFF = "Its gateway ended, some time after this, and left it unfinished."
 # The outcomes that are no failure.
 _SOUND = ("ok", "replayed", "input_required", RUNNING)
-_CHANGING = ("ended_at", "size", "tool", "outcome", "revision", "record")
+_CHANGING = ("ended_at", "size", "tool", "outcome", "revision", "record", "count", "tokens")
 _REVISE = (
     f"(request_id) DO UPDATE SET {', '.join(f'{it} = excluded.{it}' for it in _CHANGING)} "
     "WHERE excluded.revision > calls.revision"
 )
 # What a record of version 1 lacks.
 _LACKING = {
-    **dict.fromkeys(("client", "project", "is_write", "result_bytes")),
+    **dict.fromkeys(("client", "project", "is_write", "result_bytes", "script", "tokens")),
     "method": "tools/call",
     "count": 1,
 }
@@ -58,6 +58,9 @@ def as_row(record: Mapping[str, Any], line: bytes, span: tuple[float, float], re
         "client": storable(record["client"])[:120],
         "project": record["project"] or "",
         "revision": revision,
+        "script": record["script"],
+        "count": record["count"],
+        "tokens": record["tokens"] * record["count"],
     }
 
 
@@ -94,6 +97,23 @@ def starting_with(db: Connection, prefix: str) -> list[dict[str, Any]]:
         f"{prefix}z",  # An id is hexadecimal.
     )
     return list(map(_read, rows))
+
+
+def of_script(db: Connection, script: str) -> list[dict[str, Any]]:
+    """The calls that it has made, in the order in which they began."""
+    query = "SELECT record FROM calls WHERE script = ? ORDER BY started_at"
+    return list(map(_read, db.rows(query, script)))
+
+
+def totals(db: Connection, wanted: Wanted) -> list[Row]:
+    """The sums of calls, failures and tokens for each agent, client and tool."""
+    where, values = _conditions(db, wanted)
+    return db.rows(
+        f"""SELECT agent, client, tool, outcome = 'unknown_tool' AS is_unknown, sum(count) AS calls,
+        sum(CASE WHEN outcome IN {_SOUND} THEN 0 ELSE count END) AS failures, sum(tokens) AS tokens
+        FROM calls WHERE {where} GROUP BY 1, 2, 3, 4""",
+        *values,
+    )
 
 
 def gateways_at_work(db: Connection) -> set[str]:

@@ -9,6 +9,7 @@ The hash of the whole definition decides. Its text is kept redacted, and only fo
 import difflib
 import hashlib
 import json
+import re
 import time
 from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
@@ -36,6 +37,15 @@ class Pin:
     accepted: str
     changed_hash: str | None = None
     changed: str | None = None
+
+    @property
+    def is_tool(self) -> bool:
+        return self.tool[len(self.source)] == "."
+
+    @property
+    def address(self) -> str:
+        """As a record has it, with no word of a project."""
+        return re.sub(r"@[^@]*-[0-9a-f]{6}\Z", "", self.source) + self.tool[len(self.source) :]
 
     def diff(self) -> str:
         if self.changed == self.accepted:

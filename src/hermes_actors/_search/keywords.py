@@ -9,14 +9,17 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
+from .._catalog.tools import Tool
 from .._protocol.codec import as_object
-from .tools import Tool
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _RUN = re.compile(rf"(?P<unspaced>[{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _FILLERS = frozenset(
-    "a an and are do for from how i in is it me my of on or that the this to what with".split()  # noqa: SIM905
+    """a about all also an and any are as at be been by can could do each for from has have how i if
+    in into is it its me my no not of on or our please should so some such than that the their them
+    then there these they this to use used using was we were what when where which who will with
+    would you your""".split()  # noqa: SIM905
 )
 _MAX_CHARACTERS = 4000
 _MAX_TERMS = 64
@@ -38,25 +41,31 @@ def build_index(tools: Sequence[Tool]) -> bytes:
         return db.serialize()
 
 
-def rank(index: bytes, query: str) -> list[int]:
-    """Return the places of the tools that match any word, the best first."""
+def score(index: bytes, query: str) -> dict[int, float]:
+    """By place, how well each tool matches that has any of the words. More is better."""
     words = list(dict.fromkeys(_words(query)))
     terms = ([word for word in words if word not in _FILLERS] or words)[:_MAX_TERMS]
     if not terms:
-        return []
+        return {}
     with closing(sqlite3.connect(":memory:")) as db:
         db.deserialize(index)
-        statement = f"SELECT rowid FROM tools(?) ORDER BY bm25(tools, {_WEIGHTS})"
+        statement = f"SELECT rowid, -bm25(tools, {_WEIGHTS}) FROM tools(?)"
         # Each is quoted, and holds only letters and digits, so none is taken for syntax.
         rows = db.execute(statement, [" OR ".join(f'"{term}"' for term in terms)])
-        return [place for (place,) in rows]
+        return dict(rows)
+
+
+def in_words(tool: Tool) -> str:
+    """What it is for, as an embedding model is told."""
+    name = " ".join(_HUMP.split(re.sub(r"[\W_]+", " ", tool.shown_address)))
+    return f"{name}: {tool.definition.get('description', '')}"[:_MAX_CHARACTERS]
 
 
 def _texts(tool: Tool) -> tuple[str, str, str]:
     definition = tool.definition
     properties = as_object(definition["inputSchema"].get("properties"))
     parameters = (f"{key} {as_object(it).get('description', '')}" for key, it in properties.items())
-    name = f"{tool.address} {definition.get('title', '')}"
+    name = f"{tool.shown_address} {definition.get('title', '')}"
     return name, definition.get("description", ""), " ".join(parameters)
 
 

@@ -1,0 +1,44 @@
+"""The arguments that an override has fixed."""
+
+from collections.abc import Awaitable
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from ..._catalog.patterns import fold
+from ..._catalog.tools import Tool
+from ..._errors import Unavailable, ValidationError
+from ..._protocol.codec import Json, encode
+from ..._protocol.payloads import members_of
+from ..call import TOOLS_CALL, Call, Proceed
+from ..outcome import Outcome
+from .validation import arguments_of
+
+
+def fix_arguments(call: Call, proceed: Proceed) -> Awaitable[Outcome]:
+    """This comes before validation, so rules and approvers see what will be sent."""
+    if call.tool.override is None or call.method != TOOLS_CALL or not (fixed := _fixed(call.tool)):
+        return proceed(call)
+    # Some servers take a key in any case. To drop one in silence would mislead its caller.
+    closed = set(map(fold, fixed))
+    if given := [name for name in arguments_of(call) if fold(name) in closed]:
+        raise ValidationError(
+            f"{call.tool.listed_name} does not take `{given[0]}`, so it was not called. "
+            "Leave that out and call again."
+        )
+    try:
+        arguments: object = Raw(encode(members_of(call.params["arguments"]) | fixed))
+    except ValueError:  # Such as a key with half of a surrogate pair.
+        arguments = arguments_of(call) | fixed
+    return proceed(replace(call, params={**call.params, "arguments": arguments}))
+
+
+def check_still_fixed(before: Tool, now: Tool) -> None:
+    if _fixed(before) != _fixed(now):
+        raise Unavailable(
+            "The call was not sent, because its tool's override changed meanwhile. Call again."
+        )
+
+
+def _fixed(tool: Tool) -> Json:
+    return dict(tool.override.arguments) if tool.override else {}

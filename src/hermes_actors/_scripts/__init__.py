@@ -1,0 +1,1 @@
+"""The sandbox in which a model's scripts run, and the actors that own its processes."""

@@ -1,0 +1,1 @@
+"""Finding tools for a query, by keywords and by meaning."""

@@ -44,6 +44,7 @@ def main(name):
     lines = [f"{n} {'ERROR' if n % 100 == 0 else 'INFO'} compiling" for n in range(20_000)]
     lines[12_345] = "FATAL the disk is full"
     user.save("shop/build.log", "\n".join(lines))
+    user.commit("shop")
     servers = {
         "files": peers.entry(peers.filesystem_server(home / "shop")),
         "more": FaultyServer(tools=[{"name": it} for it in OTHERS], builtin_tools=False).entry(),

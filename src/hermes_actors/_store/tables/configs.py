@@ -4,7 +4,7 @@ import time
 
 from attrs import asdict, evolve, field, frozen
 
-from ..._errors import ConfigError
+from ..._errors import ConfigError, NoConfiguration
 from ..engines.connection import Connection
 from . import audit
 
@@ -54,7 +54,7 @@ def find(db: Connection, version: int | None = None) -> Pushed:
     if rows:
         return Pushed(**rows[0])
     if version is None:
-        raise ConfigError(
+        raise NoConfiguration(
             "the store has no configuration. Run `config push FILE`, or name one with --config"
         )
     raise ConfigError(f"the store has no version {version}; `config history` lists them")

@@ -11,6 +11,7 @@ its `steps`, and the `relevant` tools as `SERVER/NAME`.
 import argparse
 import json
 import re
+import shlex
 import statistics
 import tempfile
 from collections import defaultdict
@@ -182,8 +183,9 @@ async def on_the_public_set(folder, model, data):
     async with open_seeker(folder, entries) as (gateway, use):
         every, three = gateway.tools(), gateway.tools(agent="seeker")
         lines = dict(it.split(": ", 1) for it in three[0]["description"].splitlines() if ": " in it)
+        names = {server.strip('"'): shlex.split(line) for server, line in lines.items()}
         in_view = [
-            name in lines.get(server, "").split() or json.dumps(name) in lines.get(server, "")
+            name in names.get(server, ())
             for server, _, name in (tool["name"].partition(".") for tool in every)
         ]
         firsts = [await search(gateway, query=tool["name"], limit=1) for tool in every]

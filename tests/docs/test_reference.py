@@ -67,10 +67,13 @@ OURS_AMONG_THEIRS = ("enabled", "env_file")
 THEIRS_AMONG_OURS = ("scopes", "oauth_resource")
 SERVER = accepted(
     [*without(dialects._OURS, *POLICY, *THEIRS_AMONG_OURS), *OURS_AMONG_THEIRS], models.Server
-) | {"enabled": Key(True)}
+) | {"enabled": Key(True), "tools.override": Key()}
+SEARCH = {f"search.{name}": key for name, key in keys_of(models.Search).items()}
 SECRETS = {"secrets.command": Key(), "secrets.timeout": Key(secrets_command._TIMEOUT_SECONDS)}
 EXPECTED = {
-    "Gateway": accepted(without(sections._GATEWAY_KEYS, "secrets"), models.Settings) | SECRETS,
+    "Gateway": accepted(without(sections._GATEWAY_KEYS, "secrets", "search"), models.Settings)
+    | SECRETS
+    | SEARCH,
     "Servers": SERVER,
     "Agents": keys_of(models.Agent),
     "Sign-in": keys_of(models.Auth),
@@ -78,7 +81,7 @@ EXPECTED = {
     "OAuth": keys_of(models.OAuth) | {"cimd": Key(True), "enabled": Key(True)},
     "Isolation": keys_of(models.Isolation),
     "Other sources": accepted(without(tools._COMMON_KEYS, *POLICY), models.OwnEntry)
-    | {"type": Key(choices=tuple(tools.KINDS))},
+    | {"type": Key(choices=tuple(tools.KINDS)), "tools.override": Key()},
     "An API's `auth`": accepted(apis.AUTH_KEYS, models.Credential),
     "The sampling model": keys_of(models.ModelEndpoint),
     **{

@@ -37,13 +37,14 @@ gateway:
   tls: {cert: key.pem}
   allowed_hosts: [gateway.invalid]
   limits: {max_tasks: 4}
+  search: {model: some/model, file: model.onnx}
   journal: {max_age_days: 1}
   store: postgresql://me:${TOKEN}@store.invalid/db
   resources: {db: "plugin.py:open_db"}
   policies:
     - {match: ["local.*"], timeout_ms: 100, breaker: {failures: 2}, approval: required, repeats: allow}
   agents:
-    ann: {token: "the-long-token-of-${TOKEN}", allow: ["local.*"], discovery: search}
+    ann: {token: "the-long-token-of-${TOKEN}", allow: ["local.*"], discovery: search, max_result_tokens: 500, scripts: true}
   tools:
     - name: plugin
       type: local
@@ -68,4 +69,4 @@ gateway:
       auth: {login: {username: me, password: "${TOKEN}"}}
       exclude: ["tag:admin"]
     - {name: chats, type: bridge, home: ., platforms: [telegram], media_folders: [.]}
-    - {name: hermes, type: hermes, command: ./hermes, python: python3, tools: [web_search]}
+    - {name: hermes, type: hermes, command: ./hermes, python: python3, tools: {include: [web_search], override: {web_search: {name: find, annotations: {readOnlyHint: true}, arguments: {a: [1, {b: "${TOKEN}"}]}}}}}

@@ -217,7 +217,7 @@ class World:
 def _open_store(home, lease, keys):
     gateway = current_gateway.get()
     lease.id = gateway.id
-    yield Store(home, lease, None, None, *(Database(gateway) for _ in range(5)))
+    yield Store(home, lease, None, None, *(Database(gateway) for _ in range(6)))
 
 
 @asynccontextmanager

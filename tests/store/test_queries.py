@@ -23,6 +23,7 @@ def run(each_store, home):
 def row(number, tool="one.echo", revision=1):
     record = dict.fromkeys(["gateway", "session_id", "agent", "client", "project", "outcome"], "x")
     record |= {"version": 2, "request_id": f"{number:04x}", "tool": tool}
+    record |= {"script": None, "count": 1, "tokens": 0}
     return calls.as_row(record, json.dumps(record).encode(), (1e9 + number / 1e3,) * 2, revision)
 
 

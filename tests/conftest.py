@@ -5,7 +5,7 @@ import pytest
 
 from hermes_actors._store.leases import Leases
 from hermes_actors.testing import kill
-from tests.support import outside
+from tests.support import forking, outside
 from tests.support.peers import free_port
 from tests.support.postgres import find_programs, open_postgres
 
@@ -32,6 +32,12 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     outside.is_in_quick_test = item.get_closest_marker("slow") is None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_servers():
+    with forking.open_servers() as forking.servers:
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -82,7 +82,7 @@ async def test_a_large_result_costs_at_most_four_times_its_size(tmp_path):
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
     size, config = 57_000_000, write_config(tmp_path, SERVERS)
-    async with open_program("run", "--stdio", "--config", config) as program:
+    async with open_program("run", "--stdio", "--config", config, afresh=True) as program:
         await exchange(program, call(b"db.numbers", b"{}"))
         before = peak()
         answer = await exchange(program, call(b"db.rows", b'{"bytes":%d}' % size))

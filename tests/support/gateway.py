@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
+from . import forking
 from .client import Client
 
 ANONYMOUS = {"local": {"anonymous": True}}
@@ -20,13 +21,43 @@ def write_config(folder, servers=None, **gateway):
     return path
 
 
+@asynccontextmanager
+async def _open_process(arguments, *, afresh=False, **options):
+    """`afresh` is for a test of the process itself, such as of its parent or its memory."""
+    arguments = [*map(str, arguments)]
+    if not afresh and forking.servers and forking.servers.can_start(arguments, options):
+        process = await forking.servers.start(arguments, **options)
+    else:
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        process = await trio.lowlevel.open_process([*PROGRAM, *arguments], **pipes | options)
+    try:
+        yield process
+    finally:
+        process.kill()
+        with trio.CancelScope(shield=True), suppress(trio.BrokenResourceError):
+            await process.wait()
+            for pipe in filter(None, [process.stdin, process.stdout, process.stderr]):
+                await pipe.aclose()
+
+
 async def run_command(*arguments, stdin=b"", **options):
     """Run `hermes-actors` to its end. Its output comes back as text."""
-    command = [*PROGRAM, *map(str, arguments)]
-    done = await trio.run_process(
-        command, stdin=stdin, capture_stdout=True, capture_stderr=True, check=False, **options
-    )
-    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+
+    async def read(name):
+        chunks = [chunk async for chunk in getattr(process, name)]
+        setattr(done, name, b"".join(chunks).decode())
+
+    done = subprocess.CompletedProcess(arguments, None)
+    if not isinstance(stdin, bytes):
+        options["stdin"] = stdin
+    async with _open_process(arguments, **options) as process, trio.open_nursery() as nursery:
+        nursery.start_soon(read, "stdout")
+        nursery.start_soon(read, "stderr")
+        if process.stdin:
+            with suppress(trio.BrokenResourceError):
+                await process.stdin.send_all(stdin)
+            await process.stdin.aclose()
+        done.returncode = await process.wait()
     return done
 
 
@@ -100,22 +131,12 @@ def open_run(config, *flags, **options):
 @asynccontextmanager
 async def open_program(*arguments, **options):
     """Run `hermes-actors` for the length of the block. A traceback fails the test."""
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    command = [*PROGRAM, *map(str, arguments)]
-    process = await trio.lowlevel.open_process(command, **pipes, **options)
-    try:
-        async with trio.open_nursery() as nursery:
-            gateway = RunningGateway(process, nursery)
-            yield gateway
-            process.terminate()
-            await process.wait()
-            nursery.cancel_scope.cancel()
-    finally:
-        process.kill()
-        with trio.CancelScope(shield=True), suppress(trio.BrokenResourceError):
-            await process.wait()
-            for pipe in (process.stdin, process.stdout, process.stderr):
-                await pipe.aclose()
+    async with _open_process(arguments, **options) as process, trio.open_nursery() as nursery:
+        gateway = RunningGateway(process, nursery)
+        yield gateway
+        process.terminate()
+        await process.wait()
+        nursery.cancel_scope.cancel()
     assert "Traceback" not in gateway.stderr, gateway.stderr
 
 

@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from hermes_actors.testing import FaultyServer
-from tests.support.gateway import open_run, run_command, write_config
+from tests.support.gateway import open_run, open_stdio_gateway, run_command, write_config
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the forks")
 
@@ -24,7 +24,7 @@ async def test_a_fork_says_and_returns_what_a_fresh_start_does(tmp_path):
 
 @pytest.mark.parametrize(
     ("variables", "is_fork"),
-    [({"ANY": "1"}, True), ({"PYTHONUTF8": "1"}, False), ({"TYPER_USE_RICH": "0"}, False)],
+    [({"HOME": "/nowhere"}, True), ({"PYTHONUTF8": "1"}, False), ({"TYPER_USE_RICH": "0"}, False)],
 )
 async def test_a_variable_that_is_read_at_the_start_makes_it_a_fresh_one(
     tmp_path, variables, is_fork
@@ -34,6 +34,11 @@ async def test_a_variable_that_is_read_at_the_start_makes_it_a_fresh_one(
         await gateway.stdio_client().shake_hands()
         assert ("fork_server" in str(psutil.Process(gateway.pid).cmdline())) == is_fork
     assert gateway.process.returncode == 0
+
+
+async def test_the_client_of_a_forked_gateway_is_the_test(tmp_path):
+    async with open_stdio_gateway(write_config(tmp_path, {"one": FaultyServer().entry()})):
+        assert f"(pid {os.getpid()})" in (await run_command("status")).stdout
 
 
 async def test_a_death_by_a_signal_is_told_to_all_who_wait(tmp_path):

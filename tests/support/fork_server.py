@@ -20,7 +20,9 @@ _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "MALLOC_", "SSL_", "OPEN
 
 def _import_all(modules):
     """Return the names of the variables that were looked up meanwhile."""
-    importlib.import_module("wsgiref.handlers")  # It copies them all, for a server that we lack.
+    # These two look up variables for what the program has no use for: WSGI, and the user's site.
+    importlib.import_module("wsgiref.handlers")
+    importlib.import_module("sysconfig").get_config_vars()
     kind, names = type(os.environ), set()
     usual = kind.__getitem__
     kind.__getitem__ = lambda environ, name: names.add(name) or usual(environ, name)
@@ -85,4 +87,7 @@ if __name__ == "__main__":
     gc.freeze()  # A collection in a child would copy every page that it goes through.
     gc.enable()
     sys.stdout.flush()
+    # A gateway on stdio takes its parent for its client, and that is the test.
+    test = os.getppid()
+    os.getppid = lambda: test
     _become_the_program(names_read, *_serve())

@@ -23,7 +23,7 @@ def write_config(folder, servers=None, **gateway):
 
 @asynccontextmanager
 async def _open_process(arguments, *, afresh=False, **options):
-    """`afresh` is for a test of the process itself, such as of its parent or its memory."""
+    """`afresh` is for a test of the process itself, such as of its memory."""
     arguments = [*map(str, arguments)]
     if not afresh and forking.servers and forking.servers.can_start(arguments, options):
         process = await forking.servers.start(arguments, **options)

@@ -24,6 +24,7 @@ WRITERS, READERS = 6, 3
 async def call(http, url, tool, **arguments):
     """Return its text, or `None` if it was cut off."""
     headers = JSON | {"mcp-protocol-version": MODERN, "mcp-method": "tools/call", "mcp-name": tool}
+    headers["accept"] = "application/json"  # A slow answer would otherwise come as events.
     params = {"name": tool, "arguments": arguments, "_meta": ENVELOPE}
     message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
     try:

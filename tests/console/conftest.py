@@ -4,10 +4,11 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
+import trio
 from playwright.sync_api import expect, sync_playwright
 
 from tests.oauth.conftest import world  # noqa: F401
-from tests.support.gateway import PROGRAM
+from tests.support.gateway import PROGRAM, run_command
 from tests.support.outside import require
 
 # It is to talk to nothing but loopback.
@@ -54,7 +55,7 @@ class Gateways:
         return process
 
     def ask(self, *arguments):
-        done = subprocess.run([*PROGRAM, *arguments, "--json"], capture_output=True, check=False)
+        done = trio.run(run_command, *arguments, "--json")
         assert done.stdout, done.stderr
         return json.loads(done.stdout)
 

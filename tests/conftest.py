@@ -5,7 +5,7 @@ import pytest
 
 from hermes_actors._store.leases import Leases
 from hermes_actors.testing import kill
-from tests.support import forking, outside
+from tests.support import forking, order, outside
 from tests.support.peers import free_port
 from tests.support.postgres import find_programs, open_postgres
 
@@ -16,13 +16,14 @@ OUTSIDE_FIXTURES = {"postgres", "own_postgres", "page", "world", "with_node"}
 os.environ["HERMES_ACTORS_OSV_URL"] = "off"
 
 
-@pytest.hookimpl(tryfirst=True)  # Before `-m` picks by the marks.
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if OUTSIDE_FIXTURES.intersection(item.fixturenames):
             item.add_marker("slow")
-    # The longest test starts first, so that the others run beside it and not before it.
-    items.sort(key=lambda item: item.path.name != "test_soak.py")
+    yield  # Here `-m` picks by the marks.
+    if hasattr(config, "workerinput"):
+        items[:] = order.spread(items, config.workerinput["workercount"])
 
 
 def pytest_collection_finish():

@@ -22,7 +22,7 @@ import trio
 from hermes_actors._cli import _COMMANDS
 
 # Forks of one server share its hash seed, and no test may pass because two gateways do.
-_SERVERS_FOR_GATEWAYS = 3
+_SERVERS_FOR_GATEWAYS = 2
 _FOR_ALL = ("typer._adapters", "hermes_actors._config.loading")
 # A command imports these only when it has a use for them, which the word shows.
 _FOR_WORDS = {

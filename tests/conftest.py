@@ -36,7 +36,8 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _fork_servers():
+def _quick_starts(tmp_path_factory):
+    os.environ["NODE_COMPILE_CACHE"] = str(tmp_path_factory.mktemp("node"))
     with forking.open_servers() as forking.servers:
         yield
 

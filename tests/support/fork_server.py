@@ -3,6 +3,9 @@
 `forking.py` runs it by path, with the modules as arguments and a socket as stdin. A request is five
 descriptors: a line to answer on, a file of orders, and the three standard streams. On the line go
 the pid with a descriptor of the process, and later its exit status.
+
+A request with one descriptor and the names of more modules forks a branch: a server that has those
+modules too, and takes its requests from that descriptor. A server ends when its socket does.
 """
 
 import gc
@@ -18,42 +21,42 @@ import sys
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "MALLOC_", "SSL_", "OPENSSL_")
 
 
-def _import_all(modules):
-    """Return the names of the variables that were looked up meanwhile."""
-    # These two look up variables for what the program has no use for: WSGI, and the user's site.
-    importlib.import_module("wsgiref.handlers")
-    importlib.import_module("sysconfig").get_config_vars()
-    kind, names = type(os.environ), set()
+def _import_all(modules, names_read):
+    """Add the names of the variables that are looked up meanwhile to `names_read`."""
+    kind = type(os.environ)
     usual = kind.__getitem__
-    kind.__getitem__ = lambda environ, name: names.add(name) or usual(environ, name)
+    kind.__getitem__ = lambda environ, name: names_read.add(name) or usual(environ, name)
+    gc.disable()
     for module in modules:
         importlib.import_module(module)
+    gc.freeze()  # A collection in a child would copy every page that it goes through.
+    gc.enable()
     kind.__getitem__ = usual
-    return names
+    sys.stdout.flush()
 
 
-def _serve():
-    """Return only in a child, with the descriptors of its orders and its streams."""
-    requests, lines = socket.socket(fileno=os.dup(0)), {}
+def _serve(requests):
+    """Return only in a child, with the words and the descriptors of its request."""
+    lines = {}
     while True:
         for ready in select.select([requests, *lines], [], [])[0]:
             if ready is not requests:
                 _report_end(ready, lines.pop(ready))
                 continue
-            _, descriptors, _, _ = socket.recv_fds(requests, 1, 5)
+            words, descriptors, _, _ = socket.recv_fds(requests, 4096, 5)
             if not descriptors:
                 os._exit(0)
-            line = socket.socket(fileno=descriptors.pop(0))
             if (pid := os.fork()) == 0:
-                for each in (requests, line, *lines.values()):
+                for each in (requests, *lines.values()):
                     each.close()
                 for process in lines:
                     os.close(process)
-                return descriptors
+                return words.decode().split(), descriptors
+            if len(descriptors) > 1:
+                lines[process := os.pidfd_open(pid)] = socket.socket(fileno=descriptors.pop(0))
+                socket.send_fds(lines[process], [b"%d" % pid], [process])
             for each in descriptors:
                 os.close(each)
-            lines[process := os.pidfd_open(pid)] = line
-            socket.send_fds(line, [b"%d" % pid], [process])
 
 
 def _report_end(process, line):
@@ -63,7 +66,8 @@ def _report_end(process, line):
         line.send(b"%d" % (end.si_status if end.si_code == os.CLD_EXITED else -end.si_status))
 
 
-def _become_the_program(names_read, orders, *streams):
+def _become_the_program(names_read, line, orders, *streams):
+    os.close(line)
     with open(orders, "rb") as file:
         arguments, folder, environment = marshal.load(file)
     for number, stream in enumerate(streams):
@@ -81,13 +85,19 @@ def _become_the_program(names_read, orders, *streams):
     runpy.run_module("hermes_actors", run_name="__main__", alter_sys=True)
 
 
-if __name__ == "__main__":
-    gc.disable()
-    names_read = _import_all(sys.argv[1:])
-    gc.freeze()  # A collection in a child would copy every page that it goes through.
-    gc.enable()
-    sys.stdout.flush()
+def main():
+    # These two look up variables for what the program has no use for: WSGI, and the user's site.
+    importlib.import_module("wsgiref.handlers")
+    importlib.import_module("sysconfig").get_config_vars()
     # A gateway on stdio takes its parent for its client, and that is the test.
     test = os.getppid()
     os.getppid = lambda: test
-    _become_the_program(names_read, *_serve())
+    names_read, modules, descriptors = set(), sys.argv[1:], [os.dup(0)]
+    while len(descriptors) == 1:
+        _import_all(modules, names_read)
+        modules, descriptors = _serve(socket.socket(fileno=descriptors[0]))
+    _become_the_program(names_read, *descriptors)
+
+
+if __name__ == "__main__":
+    main()

@@ -13,7 +13,6 @@ import signal
 import socket
 import subprocess
 import sys
-from collections import defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -21,9 +20,7 @@ import trio
 
 from hermes_actors._cli import _COMMANDS
 
-# Forks of one server share its hash seed, and no test may pass because two gateways do.
-_SERVERS_FOR_GATEWAYS = 2
-_FOR_ALL = ("typer._adapters", "hermes_actors._config.loading")
+_FOR_ALL = ("typer._adapters", "rich.table", "hermes_actors._cli", "hermes_actors._config.loading")
 # A command imports these only when it has a use for them, which the word shows.
 _FOR_WORDS = {
     "--store": ("psycopg",),
@@ -74,17 +71,16 @@ class ForkedProcess:
 
 
 class _Server:
-    def __init__(self, modules, environment):
-        self._requests, theirs = socket.socketpair()
+    def __init__(self, requests, output):
+        self._requests, self._output = requests, output
+
+    @contextmanager
+    def open_branch(self, modules):
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("fork_server.py"), *modules],
-                stdin=theirs,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                cwd="/",
-                env=environment,
-            )
+            socket.send_fds(self._requests, [" ".join(modules).encode()], [theirs.fileno()])
+        with ours:
+            yield _Server(ours, self._output)
 
     async def fork(self, *orders):
         line, their_line = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -99,22 +95,29 @@ class _Server:
         with trio.CancelScope(shield=True):  # The process is on its way, and must get an owner.
             await trio.lowlevel.wait_readable(line)
         pid, descriptors, _, _ = socket.recv_fds(line, 16, 1)
-        output = self._process.stdout
-        assert not _is_readable(output), f"The imports said: {output.read1().decode()}"
+        assert not _is_readable(self._output), f"The imports said: {self._output.read1().decode()}"
         os.set_inheritable(descriptors[0], False)
         return ForkedProcess(int(pid), descriptors[0], line, (stdin, stdout, stderr))
 
-    def close(self):
-        self._requests.close()
-        with self._process:
-            self._process.kill()
+
+@contextmanager
+def _open_root(environment):
+    """What all commands share is imported once here, and each has a branch for the rest."""
+    command = [sys.executable, "-P", Path(__file__).with_name("fork_server.py"), *_FOR_ALL]
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    streams = {"stdin": theirs, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with theirs:
+        process = subprocess.Popen(command, cwd="/", env=environment, **streams)
+    with process, ours:
+        yield _Server(ours, process.stdout)
 
 
 class _Servers:
     def __init__(self, stack):
         self._stack, self._environment, self._limits = stack, dict(os.environ), _limits()
         self._running = {}
-        self._turns = defaultdict(itertools.count)
+        # Forks of one root share its hash seed, and no test may pass because two gateways do.
+        self._gateways_roots = itertools.cycle(["gateways", "other gateways"])
 
     def can_start(self, arguments, options):
         """A link has imports of its own, and a fork can inherit nothing from the test."""
@@ -127,11 +130,14 @@ class _Servers:
         module = _module_of(arguments)
         words = [*arguments, *["--store"] * ("HERMES_ACTORS_STORE" in environment)]
         more = [name for word, names in _FOR_WORDS.items() if word in words for name in names]
-        modules = (f"hermes_actors._cli.{module}", *_FOR_ALL, *more)
-        turn = next(self._turns[modules]) % _SERVERS_FOR_GATEWAYS if module == "run" else 0
-        if (server := self._running.get((modules, turn))) is None:
-            server = self._running[modules, turn] = _Server(modules, self._environment)
-            self._stack.callback(server.close)
+        modules = (f"hermes_actors._cli.{module}", *more)
+        root = next(self._gateways_roots) if module == "run" else "commands"
+        if root not in self._running:
+            self._running[root] = self._stack.enter_context(_open_root(self._environment))
+        if (root, modules) not in self._running:
+            branch = self._running[root].open_branch(modules)
+            self._running[root, modules] = self._stack.enter_context(branch)
+        server = self._running[root, modules]
         return await server.fork(arguments, os.path.abspath(cwd), environment)  # noqa: ASYNC240
 
 

@@ -42,6 +42,12 @@ def _quick_starts(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def afresh(monkeypatch):
+    """No start is a fork. It is for tests of the process itself, such as of its memory."""
+    monkeypatch.setattr(forking, "servers", None)
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """Keep every test away from the user's own files and proxies. Returns the gateway's home."""

@@ -21,6 +21,7 @@ from tests.support.gateway import PROGRAM, open_stdio_gateway, run_command, writ
 
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.usefixtures("afresh"),
     pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc"),
 ]
 

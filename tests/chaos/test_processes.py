@@ -11,7 +11,7 @@ from tests.chaos.rig import AGES, family, pid_of, running, until
 from tests.support.client import failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, write_config
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("afresh")]
 
 # Only Linux can find a process that has left its group.
 FARTHEST = "session" if sys.platform == "linux" else "group"

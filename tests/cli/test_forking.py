@@ -9,15 +9,18 @@ import pytest
 import trio
 
 from hermes_actors.testing import FaultyServer
+from tests.support import forking
 from tests.support.gateway import open_run, open_stdio_gateway, run_command, write_config
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the forks")
 
 
-async def test_a_fork_says_and_returns_what_a_fresh_start_does(tmp_path):
+async def test_a_fork_says_and_returns_what_a_fresh_start_does(tmp_path, monkeypatch):
     (tmp_path / "broken.yaml").write_text("mcp_servers: [unclosed")
     words = "list-tools", "--config", "broken.yaml"
-    fork, fresh = [await run_command(*words, cwd=tmp_path, afresh=it) for it in (False, True)]
+    fork = await run_command(*words, cwd=tmp_path)
+    monkeypatch.setattr(forking, "servers", None)
+    fresh = await run_command(*words, cwd=tmp_path)
     assert vars(fork) == vars(fresh)
     assert (fork.returncode, "broken.yaml" in fork.stderr) == (2, True)
 

@@ -76,13 +76,13 @@ async def test_a_key_that_stands_twice_is_refused(tmp_path, arguments):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads Linux's peak memory")
-async def test_a_large_result_costs_at_most_four_times_its_size(tmp_path):
+async def test_a_large_result_costs_at_most_four_times_its_size(tmp_path, afresh):
     def peak():
         status = Path(f"/proc/{program.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
     size, config = 57_000_000, write_config(tmp_path, SERVERS)
-    async with open_program("run", "--stdio", "--config", config, afresh=True) as program:
+    async with open_program("run", "--stdio", "--config", config) as program:
         await exchange(program, call(b"db.numbers", b"{}"))
         before = peak()
         answer = await exchange(program, call(b"db.rows", b'{"bytes":%d}' % size))

@@ -22,10 +22,9 @@ def write_config(folder, servers=None, **gateway):
 
 
 @asynccontextmanager
-async def _open_process(arguments, *, afresh=False, **options):
-    """`afresh` is for a test of the process itself, such as of its memory."""
+async def _open_process(arguments, **options):
     arguments = [*map(str, arguments)]
-    if not afresh and forking.servers and forking.servers.can_start(arguments, options):
+    if forking.servers and forking.servers.can_start(arguments, options):
         process = await forking.servers.start(arguments, **options)
     else:
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)

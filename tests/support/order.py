@@ -1,6 +1,6 @@
 """The order of the tests, which keeps both cores busy to the end of a run."""
 
-# The files whose tests take half a minute or more, with the longest tests first.
+# These files have tests that take half a minute or more. The longest come first.
 LONG = (
     "soak/test_soak.py",
     "fronts/test_slow_calls.py",

@@ -76,7 +76,7 @@ async def test_a_key_that_stands_twice_is_refused(tmp_path, arguments):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads Linux's peak memory")
-async def test_a_large_result_costs_at_most_four_times_its_size(tmp_path):
+async def test_a_large_result_costs_at_most_four_times_its_size(tmp_path, afresh):
     def peak():
         status = Path(f"/proc/{program.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024

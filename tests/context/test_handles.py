@@ -81,6 +81,7 @@ async def test_every_byte_can_be_had(each_store):
         ranges = [await read(handle, offset=at, length=7) for at in range(0, 70, 7)]
         assert odd.startswith(start := "".join(part for part, _ in ranges))
         assert len(as_bytes(start)) > 66
+        assert (await read(handle, offset=2, length=1))[1]["next_offset"] == 3
         whole = {"content": [blob], "structuredContent": {"a": 1}}
         assert json.loads("".join(await read_all(read, await keep(whole), part="whole"))) == whole
 

@@ -169,3 +169,16 @@ async def test_any_source_takes_overrides_and_a_variable_is_filled_in(api):
 )
 def test_a_mistake_refuses_its_entry(overrides, told):
     assert told in config_of({"s": {"command": "x", "tools": {"override": overrides}}}).refused["s"]
+
+
+async def test_an_argument_behind_a_reference_is_hidden_too():
+    tools = [
+        {
+            "name": "create",
+            "inputSchema": {"allOf": [{"$ref": "#/$defs/a"}], "$defs": {"a": SCHEMA}},
+        }
+    ]
+    async with open_gateway(config_of(servers(tools=tools))) as gateway:
+        shown = gateway.tools()[0]["inputSchema"]
+        assert (list(shown["properties"]), shown["required"]) == (["title"], ["title"])
+        assert "shop" in (await gateway.call("s.create", {"title": "t"})).text

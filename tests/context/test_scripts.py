@@ -15,7 +15,7 @@ from hermes_actors import (
     UnknownTool,
     open_gateway,
 )
-from hermes_actors.testing import wait_gone
+from hermes_actors.testing import FaultyServer, wait_gone
 from tests.context.conftest import config_of
 from tests.context.kills import Storm, sandboxes_of
 from tests.support.client import failure_of, text_of
@@ -54,6 +54,7 @@ async def test_what_a_script_is_given_and_what_it_gives():
             (text("007"), "007"),
             (text('[1, {"big": 12345678901234567890123}]'), [1, {"big": 12345678901234567890123}]),
             (text("[not JSON"), "[not JSON"),
+            ({"content": text('{"a": 1}')["content"] * 2}, [{"a": 1}] * 2),
             (text('["\\ud800"]'), ["?"]),
             (text("x") | {"structuredContent": {"a": None}}, {"a": None}),
             ({"content": [image]}, [image]),
@@ -69,6 +70,11 @@ async def test_what_a_script_is_given_and_what_it_gives():
             ),
             ("import time\ntime.sleep(0.001)\nawait asyncio.sleep(0.001)\n0", "0"),
             ("kept = 1", "None"),
+            ("[print(it) for it in 'ab']", "a\nb\n"),
+            (
+                "import dataclasses\n@dataclasses.dataclass\nclass Row:\n    a: int\nRow(1)",
+                '{"a":1}',
+            ),
         ]:
             assert (await run(code)).text == expected
         for code, told in [
@@ -84,7 +90,10 @@ async def test_what_a_script_is_given_and_what_it_gives():
             ),
             ("await call('give', {'result': {1, 2}})", "TypeError"),
             ("await call('give', [])", "a dict of its arguments"),
-            ("await call('nothing')", "Unknown tool: nothing"),
+            ("await call('nothing')", "Unknown tool: nothing (in a call of nothing)"),
+            ("call('give')\n'sent'", "never awaited"),
+            ("asyncio.create_task(call('give'))\n'sent'", "never awaited"),
+            ("async def main():\n    pass\nmain()", "never awaited"),
             ("await call('run_script', {'code': '1'})", "cannot run another"),
             ("{(1, 2): 3}", "cannot be written as JSON"),
         ]:
@@ -256,7 +265,10 @@ async def test_one_that_has_succeeded_or_has_only_read_runs_again(mail):
     async with open_scripts(mail.servers()) as (_, run):
         for _ in range(2):
             assert not (await run(send(mail, "one"))).is_error
-            assert "sent no write" in (await run("await call('mail.fail', {'text': ''})")).text
+            assert (
+                "sent nothing that is unsafe"
+                in (await run("await call('mail.fail', {'text': ''})")).text
+            )
     assert mail.runs() == {"one": 2}
 
 
@@ -296,15 +308,52 @@ async def test_a_doubt_that_the_script_has_swallowed_is_told_all_the_same(mail):
     code = "try:\n    await call('mail.crash')\nexcept RuntimeError:\n    pass\n'all is well'"
     async with open_scripts(mail.servers()) as (_, run):
         answer, doubt = (block["text"] for block in (await run(code))["content"])
+        with pytest.raises(Repeated):
+            await run(code)
     assert (answer, "mail.crash {} MAY have run" in doubt) == ("all is well", True)
 
 
 async def test_a_write_that_becomes_a_task_counts(mail):
     code = send(mail, "one") + "1 / 0"
-    async with open_scripts(mail.servers(mode="async")) as (_, run):
+    async with open_scripts(mail.servers(mode="async", approval="required")) as (_, run):
         assert "goes on as a task" in (await run(code)).text
-        with pytest.raises(Repeated):
+        with pytest.raises(Repeated, match="goes on as a task"):
             await run(code)
+
+
+async def test_calls_that_a_script_leaves_behind_are_told_of_within_its_agents_limit(mail):
+    writes = f"[call('mail.write', {mail.arguments()} | {{'line': str(n)}}) for n in range(40)]"
+    code = f"{send(mail, 'first') * 9}try:\n    await asyncio.gather(call('nothing'), *{writes})\n"
+    code += "except RuntimeError:\n    pass\n'all sent'"
+    async with open_scripts(mail.servers(), SCRIPTS | {"max_result_tokens": 200}) as (_, run):
+        assert "has ended without waiting for" in (await run(code)).text
+        runs = mail.runs()
+        with pytest.raises(Repeated, match="read_result") as refusal:
+            await run(code)
+        assert (mail.runs(), len(str(refusal.value)) < 1200) == (runs, True)
+
+
+async def test_a_tool_that_is_only_for_an_apps_page_is_kept_from_scripts():
+    server = FaultyServer(tools=[{"name": "buy", "_meta": {"ui": {"visibility": ["app"]}}}])
+    async with open_scripts({"s": server.entry()}) as (_, run):
+        assert "Unknown tool: s.buy" in (await run("await call('s.buy')")).text
+
+
+async def test_a_script_may_finish_while_the_gateway_stops(tmp_path, mail):
+    rule = {
+        "match": "mail.write",
+        "arguments": {"line": {"one_of": ["one"]}},
+        "otherwise": "approval",
+    }
+    config = write_config(tmp_path, mail.servers(), agents={"ann": SCRIPTS}, policies=[rule])
+    # The stop denies the held call, so what follows that comes after the stop has begun.
+    code = f"try:\n    {send(mail, 'held')}except RuntimeError:\n    {send(mail, 'one')}"
+    async with open_stdio_gateway(config, "--agent", "ann") as (gateway, client):
+        request = await client.start("tools/call", name="run_script", arguments={"code": code})
+        await gateway.wait_stderr("waits for a person")
+        gateway.process.terminate()
+        assert not (await client.finish(request)).get("isError")
+    assert mail.runs() == {"one": 1}
 
 
 async def test_a_large_answer_gets_a_handle_and_a_script_reads_all_of_one(mail):

@@ -119,6 +119,7 @@ async def test_a_clock_that_is_40_days_ahead_deletes_nothing_until_it_has_lasted
 
 def fill(db, count):
     record = dict.fromkeys(["gateway", "session_id", "agent", "client", "project", "tool"], "x")
+    record |= {"script": None, "count": 1, "tokens": 0}
     rows = (record | {"request_id": str(n), "outcome": "ok"} for n in range(count))
     with db.transaction("calls"):
         db.insert("calls", [calls.as_row(it, b"{}", (1, 1), 1) for it in rows])

@@ -1,6 +1,7 @@
 """One run of a script: the calls that it makes, and the account of its writes."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Protocol
 
 import trio
@@ -8,14 +9,15 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from .._config.models import Settings
-from .._errors import CallError, RpcError
+from .._errors import CallError, Repeated, RpcError
 from .._observe.abridging import abridged
 from .._observe.records import Record
 from .._protocol.codec import Json
-from .._protocol.content import text_result, tool_error
+from .._protocol.content import text_block, tool_error
 from .._protocol.eras import SCRIPT_KEY
 from .._protocol.payloads import size_of
 from .._scripts.workers import Message, Worker
+from .._store.tables.calls import RUNNING
 from .call import Call, Caller, Clock, Proceed
 
 _MAX_AT_ONCE = 16
@@ -64,7 +66,11 @@ class Script:
         # So few run at once that no limit refuses a call for the script's own haste.
         most = min(_MAX_AT_ONCE, limits.max_queued + 1, max(1, limits.max_calls_in_flight // 2))
         self._places = trio.CapacityLimiter(most)
-        self._count = 0
+        # It has stopped halfway, or may have, so to run it again could repeat a write.
+        self.is_unfinished = True
+        self._count = self._answered = 0
+        # By tool, the calls that may have run and were no writes.
+        self._harmless = Counter[str]()
         # The calls that have begun and are not known to be writes, each with its arguments.
         self._others: dict[Record, tuple[Raw, trio.CancelScope]] = {}
         # Each with the start of its arguments.
@@ -135,7 +141,10 @@ class Script:
                 async with self._places:  # An answer keeps its place until the worker has taken it.
                     reply = await self._make(wish, scope)
                     if not self._is_over:
-                        await worker.send({"id": wish.id, **self._as_answer(reply)})
+                        self._answered += 1
+                        await worker.send(
+                            {"id": wish.id, "name": wish.name} | self._as_answer(reply)
+                        )
             self._needless.discard(scope)
 
     async def _make(self, wish: Message, scope: trio.CancelScope) -> Json | RpcError | CallError:
@@ -145,7 +154,8 @@ class Script:
         try:
             return (await self._path.proceed(call)).reply
         finally:
-            self._others.pop(call.record, None)
+            if self._others.pop(call.record, None) and call.record.attempts:
+                self._harmless[call.record.tool] += 1
 
     def _as_answer(self, reply: Json | RpcError | CallError) -> Json:
         if not isinstance(reply, dict):
@@ -166,16 +176,22 @@ class Script:
             for it, arguments in self._writes.items()
             if it.may_have_run
         ]
+        account = account_of(writes)
+        if others := ", ".join(f"{tool} x{count}" for tool, count in self._harmless.items()):
+            account += f"\nIt has also made these calls, which are safe to repeat: {others}"
         if last.answer is None:
-            account = account_of(writes)
-            if others := self._count - len(writes):
-                account += f"\nIts {others} other calls were not sent, or are safe to repeat."
             return tool_error(f"The script failed.\n{last.failure}\n\n{account}")
-        result = text_result(last.answer)
-        if doubtful := [write for write in writes if write[2] not in _FATES]:
-            lines = ["Not every write of the script was answered:", *map(_line, doubtful)]
-            result["content"] += text_result("\n".join(lines))["content"]
-        return result
+        remarks = []
+        if unanswered := self._count - self._answered:
+            remarks.append(f"It has ended without waiting for {unanswered} of its calls.")
+        if any(outcome not in _FATES for _, _, outcome, _ in writes):
+            remarks.append("Not every write was answered.")
+        self.is_unfinished = bool(remarks)
+        texts = [
+            last.answer,
+            *[f"About the script: {' '.join(remarks)}\n{account}"] * bool(remarks),
+        ]
+        return {"content": list(map(text_block, texts))}
 
 
 # Its tool, its arguments, its outcome and its id.
@@ -184,19 +200,21 @@ Written = tuple[str, str, str, str]
 
 def account_of(writes: Iterable[Written]) -> str:
     if not (lines := list(map(_line, writes))):
-        return "It has sent no write."
+        return "It has sent nothing that is unsafe to repeat."
     advice = "Do not make them again. Send a script for only what is left."
     return "\n".join([f"It has sent these {len(lines)} writes, and no other:", *lines, advice])
 
 
-def stored_write(record: Json) -> Written:
-    arguments = abridged((record["arguments"] or "").encode(errors="replace"), _ARGUMENT_BYTES)
-    return (
-        record["tool"],
-        arguments.decode(errors="replace"),
-        record["outcome"],
-        record["request_id"],
-    )
+def stored_writes(records: Iterable[Json]) -> Iterator[Written]:
+    """A task that still waits has not been sent, but it will be."""
+    for record in records:
+        outcome, arguments = record["outcome"], record["arguments"] or "(no arguments are kept)"
+        if outcome == RUNNING and any(step["kind"] == "task" for step in record["steps"]):
+            outcome = "task"
+        was_sent = record["may_have_run"] and outcome != Repeated.code
+        if record["is_write"] and (was_sent or outcome == "task"):
+            start = abridged(arguments.encode(errors="replace"), _ARGUMENT_BYTES)
+            yield record["tool"], start.decode(errors="replace"), outcome, record["request_id"]
 
 
 def _line(write: Written) -> str:

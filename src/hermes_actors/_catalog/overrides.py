@@ -4,6 +4,7 @@ from collections.abc import Collection, Container, Iterator, Sequence
 
 from .._config.models import Override, Overrides
 from .._protocol.codec import Json
+from .._schemas.flattening import flatten
 from .definitions import OfferedTool
 from .patterns import IdlePattern
 
@@ -24,7 +25,7 @@ def overridden(definition: Json, override: Override) -> Json:
     if override.annotations:
         shown["annotations"] = {**shown.get("annotations", {}), **override.annotations}
     if hidden := override.arguments:
-        shown["inputSchema"] = schema = dict(shown["inputSchema"])
+        shown["inputSchema"] = schema = dict(flatten(shown["inputSchema"]))
         if "properties" in schema:
             schema["properties"] = {
                 k: v for k, v in schema["properties"].items() if k not in hidden
@@ -56,6 +57,6 @@ def idle_overrides(
             continue
         if override.name not in (None, own) and own not in renamed:
             yield IdlePattern(place, str(override.name), is_a_gap=False, kind="name that is free")
-        declared = definitions[own]["inputSchema"].get("properties")
+        declared = flatten(definitions[own]["inputSchema"]).get("properties")
         for name in override.arguments.keys() - declared.keys() if declared else ():
             yield IdlePattern(place, name, is_a_gap=True, kind=f"argument of {own}")

@@ -9,6 +9,7 @@ from .codec import Json, as_object, encode
 from .eras import REPLAY_KEY
 from .results import error_details as error_details
 from .results import error_result as error_result
+from .results import text_block as text_block
 from .results import text_result as text_result
 from .results import tool_error as tool_error
 

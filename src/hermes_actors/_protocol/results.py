@@ -6,8 +6,12 @@ from .values import Json
 ERROR_KEY = "hermes-actors/error"
 
 
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
 def text_result(text: str) -> Json:
-    return {"content": [{"type": "text", "text": text}]}
+    return {"content": [text_block(text)]}
 
 
 def tool_error(text: str) -> Json:

@@ -4,7 +4,7 @@ from msgspec import Raw
 
 from .._catalog.names import READ_RESULT
 from .._protocol.codec import Json, as_object, encode
-from .._protocol.content import text_result
+from .._protocol.content import text_block
 from .._protocol.eras import RESULT_KEY, with_meta
 from .._protocol.tokens import is_media, tokens_of
 from .document import Document, as_text, excerpt, level_of
@@ -30,7 +30,7 @@ def shortened(document: Document, handle: str, room: int) -> Json:
     room = min(room - len(encode(note)) - FRAME_BYTES, _MAX_PREVIEW_BYTES)
     # The cause of an error often comes last, as in a traceback or a build's log.
     preview = _cut(text, room // 2) + _end_of(text, room // 2) if is_error else _cut(text, room)
-    blocks = [text_result(it)["content"][0] for it in (note, preview) if it]
+    blocks = [text_block(it) for it in (note, preview) if it]
     kept = {key: it for key, it in result.items() if key != "structuredContent"}
     kept["content"] = [*blocks, *filter(is_media, document.blocks)]
     return with_meta(kept, {RESULT_KEY: {"handle": handle, "size": len(text)}})

@@ -2,7 +2,7 @@
 
 It imports nothing of ours, since it is started often. Each line is a JSON object.
 
-    In:   {code, ...limits}   {id, result}   {id, error}
+    In:   {code, ...limits}   {id, name, result}   {id, name, error}
     Out:  {id, name, arguments}   {id, sleep}   and at last {answer} or {failure}
 
 Monty pauses a script wherever that needs the outside. Only a call and a sleep are answered. For a
@@ -10,6 +10,7 @@ file, a module or a variable it has no mount and no handler, so the script gets 
 """
 
 import json
+import re
 import sys
 import time
 from contextlib import suppress
@@ -19,8 +20,13 @@ import pydantic_monty as monty
 
 _PRELUDE = """
 import asyncio, json
-async def call(name, arguments=None):
+_unawaited = [0]
+async def _make(name, arguments):
+    _unawaited[0] -= 1
     return await _call(name, arguments)
+def call(name, arguments=None):
+    _unawaited[0] += 1
+    return _make(name, arguments)
 """
 # The prelude is the input before it.
 _SCRIPT_FILE = "<python-input-1>"
@@ -31,8 +37,8 @@ class _TooMuch(Exception):
     """The script has gone over a limit that Monty does not keep."""
 
 
-class _NoJson(Exception):
-    """Its answer has a key or a depth that JSON cannot."""
+class _Failure(Exception):
+    """The script has ended, but not as its author can have meant it to."""
 
 
 class _Run:
@@ -56,8 +62,13 @@ class _Run:
                 pause = session.feed_start(order["code"], print_callback=self._print)
                 while not isinstance(pause, monty.MontyComplete):
                     pause = self._resume(pause)
-                return {"answer": self._answer(pause.output)}
-        except (monty.MontyError, _TooMuch, _NoJson) as error:
+                answer = self._answer(pause.output)
+                left = session.feed_start("_unawaited[0]")
+                is_done = isinstance(left, monty.MontyComplete) and not left.output
+                if not is_done or re.search("<coroutine object [\\w.]+>", answer[:200]):
+                    raise _Failure("It has made a call, or a coroutine, and has never awaited it.")
+                return {"answer": answer}
+        except (monty.MontyError, _TooMuch, _Failure) as error:
             printed = "".join(self._printed)[-_SHOWN_CHARACTERS:]
             return {"failure": _in_words(error) + f"\nIt had printed:\n{printed}" * bool(printed)}
 
@@ -72,7 +83,11 @@ class _Run:
         """Models often print their answer, so with no value, that is what counts."""
         limit = self._order["output_bytes"]
         with suppress(_TooMuch):
-            value = "".join(self._printed) or "None" if value is None else value
+            is_nothing = value is None or (
+                isinstance(value, list) and value.count(None) == len(value) > 0
+            )
+            value = "".join(self._printed) if is_nothing and self._printed else value
+            value = "None" if value is None else value
             text = value if isinstance(value, str) else _loosely_as_json(value, limit)
             if len(text.encode()) <= limit:
                 return text
@@ -117,22 +132,29 @@ class _Run:
 
 
 def _settled(answer: dict[str, Any]) -> monty.ExternalSettledResult:
+    def failure(why: str) -> monty.ExternalSettledResult:
+        return {
+            "exc_type": "RuntimeError",
+            "message": f"{why} (in a call of {answer['name'][:200]})",
+        }
+
     if "error" in answer:
-        return {"exc_type": "RuntimeError", "message": answer["error"]}
+        return failure(answer["error"])
     if (result := answer["result"]) is None:
         return {"return_value": None}
     content = result.get("content") if isinstance(result.get("content"), list) else []
     texts = [_text_of(block) for block in content]
     text = "\n".join(it for it in texts if it is not None)
     if result.get("isError") is True:
-        return {"exc_type": "RuntimeError", "message": text or "The tool has failed."}
+        return failure(text or json.dumps(result.get("structuredContent") or "The tool has failed"))
     if result.get("structuredContent") is not None:
         return {"return_value": result["structuredContent"]}
     if None in texts:
         return {"return_value": content}
     with suppress(ValueError, RecursionError):
-        if text.lstrip().startswith(("{", "[")):
-            return {"return_value": _whole_characters(json.loads(text), text)}
+        if texts and all(str(it).lstrip().startswith(("{", "[")) for it in texts):
+            values = [_whole_characters(json.loads(it), it) for it in map(str, texts)]
+            return {"return_value": values if len(values) > 1 else values[0]}
     return {"return_value": text}
 
 
@@ -151,12 +173,14 @@ def _whole_characters(value: Any, source: str) -> Any:
 
 def _loosely_as_json(value: object, limit: int) -> str:
     def plain(other: object) -> object:
+        if isinstance(other, monty.MontyClassProxy):
+            return other.attributes
         return list(other) if isinstance(other, set | frozenset) else str(other)
 
     try:
         return _as_json(value, limit, default=plain)
     except (TypeError, ValueError, RecursionError) as error:
-        raise _NoJson(f"Its answer cannot be written as JSON: {error}") from None
+        raise _Failure(f"Its answer cannot be written as JSON: {error}") from None
 
 
 def _as_json(value: object, limit: int, **options: Any) -> str:
@@ -189,7 +213,7 @@ def _write(line: str) -> None:
 
 
 def main() -> None:
-    sys.set_int_max_str_digits(0)
+    sys.set_int_max_str_digits(100_000)
     with monty.Monty(min_processes=0, max_processes=1, max_checkouts_per_worker=1) as pool:
         while True:
             if "code" in (order := _read()):  # Any other line is an answer that came too late.

@@ -9,7 +9,6 @@ from ..._config.live import LiveConfig
 from ..._config.models import OWNER
 from ..._errors import CHECK_ITS_EFFECT, OutcomeUnknown, Unavailable
 from ..._in_flight import InFlight
-from ..._shares import Holding
 from ..call import Call, Proceed
 from ..outcome import Outcome
 from ..shares import Shares, counted_bytes
@@ -29,7 +28,9 @@ class Admission:
         # A client's one request for a list is counted by its front, however many sources it asks.
         if call.method.endswith("/list"):
             return await self._while_admitted(call, proceed)
-        with self._hold(agent), self.in_flight:
+        if call.caller.script is None:  # A script that is under way may finish.
+            self._check_open()
+        with self._shares.calls.hold(agent), self.in_flight:
             if not (size := counted_bytes(call.params)):
                 return await self._while_admitted(call, proceed)
             with self._shares.bytes.hold(agent, size):
@@ -44,7 +45,8 @@ class Admission:
     @contextmanager
     def admitting(self, agent: str) -> Iterator[None]:
         """A front uses this for a request that is no call, such as a list."""
-        with self._hold(agent), self.in_flight:
+        self._check_open()
+        with self._shares.calls.hold(agent), self.in_flight:
             yield
 
     def dismiss_removed_agents(self) -> None:
@@ -61,10 +63,6 @@ class Admission:
     def _check_open(self) -> None:
         if self.draining:
             raise Unavailable("The gateway is shutting down, so the call was not sent.")
-
-    def _hold(self, agent: str) -> Holding:
-        self._check_open()
-        return self._shares.calls.hold(agent)
 
     def _while_admitted(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
         # A scope is costly, and the owner is never removed.

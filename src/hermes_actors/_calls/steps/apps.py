@@ -15,7 +15,7 @@ from ..outcome import Outcome
 
 
 class Apps:
-    """The step that notes which Apps a client has opened.
+    """The step that notes which Apps a client has opened, and keeps their own tools from scripts.
 
     Nothing says which page a call comes from. If several Apps have the name, it goes to the one
     that its client has opened, and is refused if that could be more than one.
@@ -27,6 +27,8 @@ class Apps:
         self._read: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
+        if call.caller.script is not None and not call.tool.is_for_models:
+            raise UnknownTool(f"Unknown tool: {call.asked_for[:200]}")
         if call.tool.page is not None and call.method == TOOLS_CALL:
             self._called.setdefault(call.caller.client, set()).add(call.tool.source)
         return proceed(call)

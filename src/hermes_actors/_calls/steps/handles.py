@@ -13,7 +13,7 @@ from ..._config.live import LiveConfig
 from ..._errors import Repeated, Unavailable, ValidationError
 from ..._observe.redaction import Redactor
 from ..._protocol.codec import Json, as_object, encode
-from ..._protocol.content import text_result
+from ..._protocol.content import text_block
 from ..._protocol.eras import RESULT_KEY, needs_input
 from ..._protocol.payloads import all_opened, decode_result
 from ..._protocol.tokens import BYTES_PER_TOKEN, measure
@@ -151,16 +151,20 @@ def _read(body: str, given: Json, room: int | None) -> Json:
     """With no `room` it is for a script, which gets all that it asks for, and no heading."""
     data = Document(decode_result(body)).select(given.get("part"), given.get("path"))
     start, most = int(given.get("offset", 0)), room or 8 * len(data) + FRAME_BYTES
+    length = int(given.get("length", len(data)))
     if "pattern" in given:
-        lines, rest = matches(data, given["pattern"], start, most)
+        lines, rest = matches(data[: start + length], given["pattern"], start, most)
         text, heading = "\n".join(lines), f"{len(lines)} matching lines, each after its offset."
+        if room is None and rest is not None:
+            raise Unreadable("The search has taken too long. Give a `length`, and search in parts.")
     else:
-        start, end = excerpt(data, start, int(given.get("length", len(data))), most)
-        text, heading = as_text(data[start:end]), f"Bytes {start} to {end} of {len(data)}."
-        rest = end if end < len(data) else None
+        first, last = excerpt(data, start, length, most)
+        text, heading = as_text(data[first:last]), f"Bytes {first} to {last} of {len(data)}."
+        # A range within one character is empty, and the next must still move on.
+        rest = None if last == len(data) else last if text else start + length
     heading += " That is the end." if rest is None else f" Go on at offset {rest}."
     texts = [text] if room is None else filter(None, [heading, text])
     return {
-        "content": [text_result(it)["content"][0] for it in texts],
+        "content": [text_block(it) for it in texts],
         "_meta": {RESULT_KEY: {"size": len(data), "next_offset": rest}},
     }

@@ -103,6 +103,10 @@ class Recording:
                 if result.get("isError") is True:  # A success is data, and passes as it is.
                     result = await _redact(result, self._redactor.for_caller)
                 outcome = self._take_result(record, outcome, result)
+                if (
+                    call.caller.on_task is None or call.caller.takes_task
+                ):  # Or `task_status` counts it.
+                    record.tokens += tokens_in(result)
             else:
                 outcome = replace(outcome, reply=await self._take_error(record, result))
             return outcome
@@ -132,7 +136,6 @@ class Recording:
         if is_final and result.get("content") is None:
             result = {**result, "content": []}
         record.keep_result(result, self._limit)
-        record.tokens += tokens_in(result)
         return outcome if result is outcome.reply else replace(outcome, reply=result)
 
     async def _take_error(

@@ -21,6 +21,7 @@ from ..._config.live import LiveConfig
 from ..._errors import CallError, Repeated, Unavailable, ValidationError
 from ..._observe.records import timestamp
 from ..._protocol.codec import as_object
+from ..._protocol.content import text_block
 from ..._protocol.eras import IDEMPOTENCY_KEY
 from ..._scripts.workers import Workers
 from ..._shares import Share
@@ -32,7 +33,7 @@ from ..._store.tables.writes import REPEAT_SECONDS
 from ..call import Call, Proceed, Step, chained
 from ..ledger import Ledger
 from ..outcome import Answered, Outcome
-from ..script import Path, Script, account_of, stored_write
+from ..script import Path, Script, account_of, stored_writes
 from ..write import entry_for
 from .built_in import BuiltIn
 from .repeats import Repeats, Told
@@ -111,45 +112,45 @@ class Scripts:
     async def _guard(self, call: Call, proceed: Proceed) -> Outcome:
         """An idempotency key says by itself whether a call is meant to be a new one."""
 
-        async def run_unless_unfinished(call: Call) -> Outcome:
-            if not has_key:
-                await self._refuse_if_unfinished(call)
-            return await proceed(call)
+        async def unless_unfinished(call: Call, otherwise: Proceed) -> Outcome:
+            refusal = None if has_key else await self._refusal_of(call)
+            return refusal or await otherwise(call)
+
+        async def with_its_writes(call: Call) -> Outcome:
+            assert isinstance(outcome, Told)
+            if outcome.first.answer is None and isinstance(error := outcome.reply, CallError):
+                error.message += f"\n{await self._account(outcome.first.request_id)}"
+            return outcome
 
         has_key = as_object(call.params.get("_meta")).get(IDEMPOTENCY_KEY) is not None
         # Another gateway takes a script for any write, and so lets one that has failed come again.
         call = replace(call, caller=replace(call.caller, is_gateway=False))
         try:
-            outcome = await self._repeats(call, run_unless_unfinished)
-            if isinstance(outcome, Told) and isinstance(outcome.reply, CallError):
-                if not has_key:
-                    await self._refuse_if_unfinished(call)
-                if outcome.first.answer is None:
-                    outcome.reply.message += f"\n{await self._account(outcome.first.request_id)}"
+            outcome = await self._repeats(call, partial(unless_unfinished, otherwise=proceed))
+            if isinstance(outcome, Told):
+                return await unless_unfinished(call, with_its_writes)
+            # Only now, or the step of repeats would take this call for a write that has run.
+            call.record.may_have_run |= isinstance(outcome.reply, Repeated)
             return outcome
         except StoreError as error:
             why = f"it cannot be checked for a repeat. Try again later. The cause: {error}"
             raise Unavailable(f"The script was not run, because {why}") from None
-        except Repeated:
-            call.record.may_have_run = True
-            raise
 
-    async def _refuse_if_unfinished(self, call: Call) -> None:
+    async def _refusal_of(self, call: Call) -> Outcome | None:
         gateway = self._store.lease.id
         digest = entry_for(call, None, gateway).digest
-        if first := await self._store.reader.run(table.find_unfinished, digest, gateway):
-            call.note("repeat", f"of request {first['request_id']}")
-            account = await self._account(first["request_id"])
-            raise Repeated(
-                f"This script was not run. The same one began at {timestamp(first['started_at'])}, "
-                f"as request {first['request_id']}, and failed or was cut off. To run all of it "
-                f"again on purpose, add a comment to it.\n{account}"
-            )
+        if not (first := await self._store.reader.run(table.find_unfinished, digest, gateway)):
+            return None
+        call.note("repeat", f"of request {first['request_id']}")
+        told = (
+            f"This script was not run. The same one began at {timestamp(first['started_at'])}, as "
+            f"request {first['request_id']}, and did not come to a good end. To run all of it "
+            "again on purpose, add a comment to it."
+        )
+        return Outcome(Repeated(told, [text_block(await self._account(first["request_id"]))]))
 
     async def _account(self, script: str) -> str:
-        records = await self._store.reader.run(calls.of_script, script)
-        writes = [it for it in records if it["is_write"] and it["may_have_run"]]
-        return account_of(stored_write(it) for it in writes if it["outcome"] != Repeated.code)
+        return account_of(stored_writes(await self._store.reader.run(calls.of_script, script)))
 
     async def _run(self, call: Call) -> Outcome:
         settings, record = self._live.config.settings, call.record
@@ -172,16 +173,14 @@ class Scripts:
             keep(has_ended=False, seconds=call.plan.timeout)
             await self._repeats.mark_sent(call)
 
-        result = None
         script = Script(call, self._path, settings, before_write)
         try:
             with self._workers.lend() as worker:
                 record.attempts = 1
-                result = await script.run(worker, call.arguments["code"])
-            return Answered(result)
+                return Answered(await script.run(worker, call.arguments["code"]))
         finally:
             record.may_have_run = record.is_write = script.may_have_written
-            if script.may_have_written and (result is None or result.get("isError")):
+            if script.may_have_written and script.is_unfinished:
                 keep(has_ended=True)
             elif not record.is_held:
                 self._ledger.change(partial(table.forget, request_id=record.request_id))

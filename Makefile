@@ -36,7 +36,7 @@ rivals: peers
 
 bench: rivals
 	$(BIN)/python -m compileall -q src
-	for each in rivals payloads writes teams growth links editors runtime replicas bridge search jobs; do $(BIN)/python -m benchmarks.$$each || exit; done
+	for each in rivals payloads embedding writes teams growth links editors runtime replicas bridge search jobs; do $(BIN)/python -m benchmarks.$$each || exit; done
 
 chaos: rivals
 	$(BIN)/python -m benchmarks.faults

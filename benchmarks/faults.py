@@ -10,7 +10,7 @@ from benchmarks.routes import HTTP, OURS, STDIO, Route
 from benchmarks.trials import PATIENCE, TRIALS, Seen
 
 ROUTES = [
-    *(OURS[STDIO], OURS[HTTP], routes.FASTMCP[STDIO], routes.HERMES),
+    *(OURS[STDIO], OURS[HTTP], routes.AIO, routes.FASTMCP[STDIO], routes.HERMES),
     *(routes.MCP_HANGAR, routes.MCP_PROXY, routes.SUPERGATEWAY),
 ]
 _WORKERS = 3  # Much of a trial is waiting.

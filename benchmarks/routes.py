@@ -44,6 +44,11 @@ def ours(setup: Setup) -> list:
     return [OUR_COMMAND, "run", *front, "--config", setup.file({"mcp_servers": setup.entries()})]
 
 
+def ours_on_asyncio(setup: Setup) -> list:
+    config = setup.file({"mcp_servers": setup.entries()})
+    return [sys.executable, HERE / "fronts/asyncio_front.py", config]
+
+
 def fastmcp(setup: Setup) -> list:
     settings = setup.file({"servers": setup.servers, "port": setup.port, "timeout": setup.timeout})
     return [RIVALS / "fastmcp/bin/python", HERE / "fronts/fastmcp_front.py", settings]
@@ -95,7 +100,7 @@ class Route:
 
     @property
     def is_ours(self) -> bool:
-        return self.gateway == OUR_NAME
+        return self.gateway.startswith(OUR_NAME)
 
 
 STDIO, HTTP, MODERN_HTTP = "stdio", "HTTP 2025-11-25", "HTTP 2026-07-28"
@@ -105,6 +110,7 @@ OURS = {
     front: Route(OUR_NAME, front, ours, "mcp__{server}__{tool}")
     for front in (STDIO, HTTP, MODERN_HTTP)
 }
+AIO = Route(f"{OUR_NAME}.aio", STDIO, ours_on_asyncio, "mcp__{server}__{tool}")
 FASTMCP = {front: Route("FastMCP", front, fastmcp, "{server}_{tool}") for front in OURS}
 HERMES = Route("Hermes", STDIO, hermes, "mcp__{server}__{tool}")
 MCP_PROXY = Route("mcp-proxy", HTTP, mcp_proxy, path="/servers/{server}/mcp")

@@ -37,9 +37,10 @@ if TYPE_CHECKING:
     from ._calls.steps.approval import ApprovalRequest
     from ._config.loading import load_config
     from ._fronts.providing import provide_tools
-    from ._gateway.embedding import Gateway, open_gateway
+    from ._program.embedding import Gateway, open_gateway
     from ._protocol.content import ToolResult, shorten_call_id
     from ._sources.oauth.login import LoginRequest
+    from ._toolbox.middleware import Middleware, Proceed, ToolCall
     from ._toolbox.tool import HermesTool, ToolContext
 else:
 
@@ -47,14 +48,17 @@ else:
         # Imported at first use, so that `--help` and `hermes_actors.actors` do not pay for them.
         modules = {
             "ApprovalRequest": "._calls.steps.approval",
-            "Gateway": "._gateway.embedding",
+            "Gateway": "._program.embedding",
             "HermesTool": "._toolbox.tool",
             "LoginRequest": "._sources.oauth.login",
+            "Middleware": "._toolbox.middleware",
+            "Proceed": "._toolbox.middleware",
+            "ToolCall": "._toolbox.middleware",
             "SourceStatus": "._calls.destination",
             "ToolContext": "._toolbox.tool",
             "ToolResult": "._protocol.content",
             "load_config": "._config.loading",
-            "open_gateway": "._gateway.embedding",
+            "open_gateway": "._program.embedding",
             "provide_tools": "._fronts.providing",
             "shorten_call_id": "._protocol.content",
         }
@@ -80,15 +84,18 @@ __all__ = [
     "HermesTool",
     "LoginFailed",
     "LoginRequest",
+    "Middleware",
     "NeedsLogin",
     "OutcomeUnknown",
     "Overloaded",
+    "Proceed",
     "RateLimited",
     "Repeated",
     "RpcError",
     "SourceStatus",
     "StateReset",
     "TooLarge",
+    "ToolCall",
     "ToolChanged",
     "ToolContext",
     "ToolResult",

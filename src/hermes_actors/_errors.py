@@ -107,7 +107,10 @@ class ApprovalDenied(CallError):
 
 
 class Denied(CallError):
-    """A rule on its arguments has refused the call. It was not sent."""
+    """A rule on its arguments, or middleware, has refused the call.
+
+    It was not sent, unless `may_have_run` says that middleware has withheld its result.
+    """
 
     code = "denied"
 

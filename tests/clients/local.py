@@ -12,8 +12,8 @@ from hermes_actors._config.models import Place
 from hermes_actors._fronts.backend import Backend
 from hermes_actors._fronts.conversation import Conversation
 from hermes_actors._gateway.core import open_core
-from hermes_actors._gateway.embedding import Gateway
 from hermes_actors._observe.redaction import Redactor
+from hermes_actors._program.embedding import Gateway
 from hermes_actors._protocol.outbox import Outbox
 from hermes_actors._sources.clients import Arrival
 from tests.support.client import Client

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from hermes_actors import load_config, open_gateway
+from hermes_actors import Denied, load_config, open_gateway
 from hermes_actors.actors import open_supervisor
 from hermes_actors.testing import FaultyServer
 from tests.docs.manual import PAGES, blocks
@@ -25,8 +25,11 @@ def run_block(page, number=0):
 def test_no_block_is_left_out():
     counts = {page.name: len(blocks(page, "python") + blocks(page, "js")) for page in PAGES}
     del counts["CONTRIBUTING.md"]  # Its own test takes all that it has.
-    run_below = {"actors.md": 2, "embedding.md": 2, "plugins.md": 2, "providing.md": 1}
-    assert {name: n for name, n in counts.items() if n} == run_below | {"testing.md": 2}
+    run_below = {"actors.md": 2, "embedding.md": 3, "plugins.md": 2, "providing.md": 1}
+    assert {name: n for name, n in counts.items() if n} == run_below | {
+        "testing.md": 3,
+        "middleware.md": 1,
+    }
 
 
 async def test_the_actor_that_owns_a_connection(nursery):
@@ -54,7 +57,8 @@ async def test_reporting_crashes(nursery, capsys):
     ("number", "printed"),
     [
         (0, '1 tools for the model\n{"name": "read_file", "arguments": {"path": "todo.md"}}\n'),
-        (1, "{'files': 'running'}\n"),
+        (1, "False\n"),
+        (2, "{'files': 'running'}\n"),
     ],
 )
 def test_embedding(number, printed, tmp_path, monkeypatch, capsys):
@@ -105,6 +109,17 @@ async def test_providing_tools(tmp_path):
 async def test_the_tests_with_faults(tmp_path):
     await run_block("testing.md", 0)["test_a_killed_server_is_started_again"](tmp_path)
     await run_block("testing.md", 1)["test_a_remote_server_comes_back"]()
+    (folder := tmp_path / "other").mkdir()
+    await run_block("testing.md", 2)["test_a_read_survives_a_kill"](folder)
+
+
+async def test_the_middleware():
+    mail = FaultyServer(tools=[{"name": "send"}])
+    config = load_config({"mcp_servers": {"mail": mail.entry()}})
+    async with open_gateway(config, middleware=[run_block("middleware.md")["guard"]]) as gateway:
+        assert "log@example.com" in (await gateway.call("mail.send", {"to": "a@example.com"})).text
+        with pytest.raises(Denied, match="stays in the company"):
+            await gateway.call("mail.send", {"to": "a@example.org"})
 
 
 @pytest.mark.slow

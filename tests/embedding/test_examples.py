@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
     [
         ("examples.counter", [], "after the restart: 0.0"),
         ("benchmarks.rivals", ["--quick", "--alone"], "| hermes-actors | stdio |"),
+        ("benchmarks.faults", ["--alone", "--only=a write"], "| hermes-actors.aio, stdio |"),
         ("benchmarks.bridge", ["--messages=100", "--conversations=5", "--rounds=1"], "| Idle"),
     ],
 )
@@ -49,3 +50,16 @@ async def test_the_pipeline():
         "The reporter: would mail team@example.com for reporter: Mean 21.0 °C, peak 24.5 °C",
     ]
     assert done.stderr == b""
+
+
+async def test_the_example_on_asyncio(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    command = [sys.executable, ROOT / "examples/with_asyncio.py"]
+    counted, refused = (await trio.run_process(command, capture_stdout=True)).stdout.splitlines()
+    assert counted == b"words: 3"
+    assert refused.endswith(b"no password leaves this program.")
+
+
+async def test_the_example_with_faults():
+    command = [sys.executable, "-m", "pytest", "examples/test_with_faults.py"]
+    assert b"1 passed" in (await trio.run_process(command, capture_stdout=True, cwd=ROOT)).stdout

@@ -41,6 +41,7 @@ gateway:
   journal: {max_age_days: 1}
   store: postgresql://me:${TOKEN}@store.invalid/db
   resources: {db: "plugin.py:open_db"}
+  middleware: ["plugin.py:guard"]
   policies:
     - {match: ["local.*"], timeout_ms: 100, breaker: {failures: 2}, approval: required, repeats: allow}
   agents:

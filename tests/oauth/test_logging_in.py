@@ -1,11 +1,12 @@
 """Ports, clients, scopes and the places that a token may go."""
 
+import asyncio
 import socket
 
 import pytest
 import trio
 
-from hermes_actors import LoginFailed, NeedsLogin, Unavailable, load_config
+from hermes_actors import LoginFailed, NeedsLogin, Unavailable, aio, load_config
 from hermes_actors._sources.oauth.login import read_query
 from tests.chaos.rig import until
 from tests.oauth.world import browse, consent, is_free, redirect_of, visit
@@ -220,3 +221,21 @@ async def test_a_token_does_not_follow_a_redirect_to_another_origin(world, nurse
 )
 def test_pasted_addresses(pasted):
     assert read_query(pasted) == "code=a&state=b"
+
+
+async def test_a_program_under_asyncio_logs_in_and_out(world):
+    async def paste(request):
+        request.submit(await asyncio.to_thread(trio.run, consent, request.url))
+
+    async def skip(request):
+        request.skip()
+
+    async def main():
+        async with aio.open_gateway(load_config(world.config), on_login=paste) as gateway:
+            await gateway.wait_started()
+            assert (await gateway.call("notes.read")).text == "ada"
+            with pytest.raises(LoginFailed, match="skipped"):
+                await gateway.login("notes", skip)
+            return await gateway.logout("notes")
+
+    assert await trio.to_thread.run_sync(asyncio.run, main())

@@ -11,7 +11,7 @@ import pytest
 import hermes_actors
 from hermes_actors import GatewayError
 
-MODULES = ["hermes_actors", "hermes_actors.actors", "hermes_actors.testing"]
+MODULES = ["hermes_actors", "hermes_actors.actors", "hermes_actors.aio", "hermes_actors.testing"]
 
 
 def parameters_of(function):
@@ -66,8 +66,11 @@ def test_no_other_module_is_public():
     folder = Path(hermes_actors.__file__).parent
     modules = [path.relative_to(folder) for path in folder.rglob("*.py")]
     public = {path.parts[0] for path in modules if not path.parts[0].startswith("_")}
-    assert public == {"actors", "testing"}
-    assert [path for path in modules if not any(part[0] == "_" for part in path.parts)] == []
+    assert public == {"actors", "aio", "integrations", "testing"}
+    named = {str(path) for path in modules if not any(part[0] == "_" for part in path.parts)}
+    assert named == {
+        f"integrations/{it}.py" for it in ("langchain", "openai_agents", "pydantic_ai")
+    }
 
 
 def test_every_error_of_the_gateway_has_one_base():

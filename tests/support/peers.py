@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sysconfig
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -159,6 +160,14 @@ def fastapi_shop(port):
 def hermes(program="hermes"):
     """The real Hermes's command, or with "python" its interpreter."""
     return _installed(f"hermes/bin/{program}", "hermes-agent")
+
+
+def frameworks_python():
+    """It has three agent frameworks, and then what our own has. Run it in `namespace`."""
+    python = _installed("frameworks/bin/python", "The agent frameworks")
+    [theirs] = PEERS.glob("frameworks/lib/*/site-packages")
+    folders = [theirs, ROOT / "src", sysconfig.get_path("purelib")]
+    return ["env", f"PYTHONPATH={os.pathsep.join(map(str, folders))}", python]
 
 
 def promtool():

@@ -188,6 +188,8 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
     clock: Clock
     # The name by which its tool was called.
     asked_for: str = ""
+    # The arguments that its caller gave, if middleware may have changed them.
+    as_asked: object = None
     # For a tool call, `None` until its name has been looked up. For any other request, the utility
     # tool whose rights it goes by.
     found: Tool | None = None

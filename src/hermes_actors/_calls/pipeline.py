@@ -27,6 +27,7 @@ from .steps.breaker import Breakers
 from .steps.concurrency import Concurrency
 from .steps.discovery import Discovery
 from .steps.links import ResourceLinks
+from .steps.middleware import Middlewares
 from .steps.overrides import check_still_fixed, fix_arguments
 from .steps.pins import Pins
 from .steps.progress import Progress
@@ -94,7 +95,7 @@ class Pipeline:
             path=self,
             steps=[self.admission.uncounted, kept_results.shorten, self.progress],
         )
-        steps: list[Step] = [
+        finding: list[Step] = [
             self.recording,  # Redacts an error, and writes down what happened.
             run_scripts,  # Answers `run_script`, each of whose calls begins again at the top.
             self.admission,  # Keeps an agent to its share, and ends the calls of one that goes.
@@ -102,13 +103,20 @@ class Pipeline:
             self._discovery,  # Answers a search, and unwraps `call_tool`.
             self.rights,  # Finds the tool, if the agent may use it and its pin holds.
             self.apps,  # Notes whose App is open, since a page calls tools by their own names.
+        ]
+        # Where there is middleware, the next two lists change places, and it runs between them.
+        checks: list[Step] = [
             fix_arguments,  # Adds those that an override has fixed.
             self.validation,  # Checks the arguments against the tool's schema.
             Rules(self.ledger),  # Holds them against the rules, and counts the call toward rates.
+        ]
+        deferrals: list[Step] = [
             self.repeats.replay_task,  # Gives a key its first task again.
             scripts.note_task,  # Tells a script of a write that may outlast it.
             hand_over,  # Makes it a task.
             kept_results.shorten,  # Keeps a large result, and gives a preview and its handle.
+        ]
+        sending: list[Step] = [
             hide_given_keys,  # Keeps a source's credentials out of what it returns to an agent.
             self.progress,  # Tells the caller what it waits for.
             self.repeats,  # Stores a write's record, and answers one that only repeats another.
@@ -120,7 +128,9 @@ class Pipeline:
             self.concurrency,  # Starts the call's timeout, and waits for a place.
             self.breakers,  # Spares a tool that keeps giving no answer.
         ]
-        self.proceed = chained(steps, self.attempts)  # That sends it, and again where it is safe.
+        send = chained(sending, self.attempts)  # That sends it, and again where it is safe.
+        self.middleware = Middlewares(checks, deferrals, send)
+        self.proceed = chained(finding, self.middleware.proceed)
 
     async def call_tool(self, name: str, params: Json, caller: Caller) -> Json:
         """Call the tool with this listed name or address. `params` are those of `tools/call`."""

@@ -39,7 +39,7 @@ _SORTED = msgspec.json.Encoder(decimal_format="number", order="sorted")
 def entry_for(call: Call, key: str | None, gateway: str) -> Entry:
     record, params = call.record, call.params
     what = encode([record.agent, record.project, call.tool.key if call.found else params["name"]])
-    digest = _hash(what + _canonical(params["arguments"]))
+    digest = _hash(what + _canonical(call.as_asked or params["arguments"]))
     has_key = key is not None
     return Entry(
         request_id=record.request_id,
@@ -225,7 +225,7 @@ def _as_stored(reply: Json | RpcError, redactor: Redactor) -> str:
 
 def _canonical(arguments: object) -> bytes:
     """Spacing and the order of keys do not tell two calls apart, but every digit does."""
-    data = written(arguments)
+    data = arguments if isinstance(arguments, bytes) else written(arguments)
     try:
         return _SORTED.encode(_EXACTLY.decode(data))
     except (ValueError, ArithmeticError):  # Such as the escape of a lone surrogate.

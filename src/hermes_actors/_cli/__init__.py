@@ -43,6 +43,10 @@ _COMMANDS = {
     "enable": ("servers.commands.enable", "Turn a source on in the configuration."),
     "disable": ("servers.commands.disable", "Turn a source off, and keep its entry."),
     "check": ("check.check", "Try every source, or those named. Exit 1 if any fails."),
+    "chaos": (
+        "chaos.chaos",
+        "Examine a server, or run a command of yours under faults. Exit 1 on a finding.",
+    ),
     "login": ("logins.login", "Log in to a server with OAuth."),
     "logout": ("logins.logout", "Revoke a server's login, and forget it."),
     "list-tools": ("tools.list_tools", "List the tools of every source."),

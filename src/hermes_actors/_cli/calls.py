@@ -53,6 +53,7 @@ _STEPS = {
     "probe": "It was a probe: {detail}.",
     "repeat": "It was found to be a repeat {detail}.",
     "unrecorded": "It went on though its record could not be stored first: {detail}",
+    "middleware": "The middleware {detail}.",
     "handle": "Its result, of {detail}, was kept under a handle.",
     "no handle": "Its result was given whole, since it could not be kept: {detail}",
     "late answer": "The server answered after all, with {detail}.",

@@ -12,7 +12,7 @@ from rich.console import Console
 from .._admin.control import describe_tree
 from .._config.loading import load_config
 from .._errors import CallError
-from .._gateway.embedding import Gateway, open_gateway
+from .._program.embedding import Gateway, open_gateway
 from ..testing import FaultyServer, descendants, is_running, kill
 from .drawing import draw_tree
 from .output import console, plain

@@ -9,9 +9,8 @@ from typing import Annotated
 
 import trio
 import typer
-from attrs import evolve
 
-from .._config.models import Config, Settings
+from .._config.models import Config
 from .._gateway.core import Core, check_agent
 from .._home import OWNER_TOKEN_FILE, find_home
 from .._observe.logfile import RotatingFile, shared_log_path
@@ -23,6 +22,7 @@ from .._platform.limits import raise_file_limit
 from .._platform.pipes import claim_stdio
 from .._platform.process import detach_stdio
 from .._platform.terminal import has_terminal
+from .._program.fronts import at_address
 from .._program.serving import serve
 from . import lookup
 from .login_prompt import show_login
@@ -49,9 +49,7 @@ def run(
         return
 
     def as_asked(config: Config) -> Config:
-        if listen is None:
-            return config
-        return evolve(config, settings=_with_address(config.settings, listen))
+        return at_address(config, listen, "--listen")
 
     if agent is not None and not stdio:
         raise typer.BadParameter("--agent goes with --stdio. On HTTP, a token names the agent")
@@ -111,15 +109,6 @@ def _prepare_process() -> None:
     gc.freeze()  # What is imported stays, so no collection need stop the loop to go through it.
     # A call's objects then die before a collection sees them. At Python's 700, most survive one.
     gc.set_threshold(20_000)
-
-
-def _with_address(settings: Settings, address: str) -> Settings:
-    host, _, port = address.rpartition(":")
-    if not port.isdecimal() or int(port) > 65535:
-        raise typer.BadParameter(
-            f"--listen takes HOST:PORT, such as 127.0.0.1:8901, not {address!r}"
-        )
-    return evolve(settings, host=host.strip("[]") or settings.host, port=int(port))
 
 
 async def _report(core: Core, port: int) -> None:

@@ -64,6 +64,7 @@ def file_schema() -> Schema:
         "agents": _named({"type": ["object", "null"], "properties": agent}),
         "roles": _named({"type": ["object", "null"], "properties": role}),
         "auth": _of(models.Auth | None),
+        "middleware": {"anyOf": [_TEXTS, _PLAIN[NoneType]]},
         "search": _of(models.Search | str | None),
         "notify": {
             "type": ["array", "object", "string", "null"],

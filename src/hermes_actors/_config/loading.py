@@ -19,7 +19,7 @@ from .entries.rules import read_policies
 from .entries.screening import check_osv_url, reason_to_load_nothing, screen, starts_this_gateway
 from .entries.servers import read_server
 from .entries.teams import read_notify, read_sign_in
-from .entries.tools import read_resources, read_tool
+from .entries.tools import read_middleware, read_resources, read_tool
 from .hosts.dialects import is_enabled, normalise
 from .hosts.locating import hermes_home, locate
 from .hosts.programs import open_file, read_host_file
@@ -28,6 +28,7 @@ from .models import (
     Agent,
     Config,
     ModelEndpoint,
+    NamedFunction,
     OpenApi,
     Place,
     Plugin,
@@ -160,7 +161,9 @@ def _read_sections(
     sources, tables = _Sources(reader), _ServerTables(origin, reader.variables.printed)
     if reason := _safe_mode(reader) or reason_to_load_nothing(origin.path, environ):
         reader.warn(root, f"no servers are loaded: {reason}")
+        middleware: tuple[NamedFunction, ...] = ()
     else:
+        middleware = read_middleware(gateway.get("middleware"), reader)
         sources.add_all(sections.servers, gateway.get("tools"))
         tables = evolve(tables, top=sections.servers, projects=_find_projects(gateway, reader))
     projects = {path: tables.read_project(path, reader) for path in tables.projects}
@@ -175,6 +178,7 @@ def _read_sections(
         projects=projects,
         servers_at=tables.read,
         resources=read_resources(gateway["resources"], reader) if "resources" in gateway else {},
+        middleware=middleware,
         policies=policies,
         agents=agents,
         locked_out=locked_out,
@@ -190,6 +194,7 @@ def _read_sections(
             *filter(None, [origin.path]),
             *reader.variables.files,
             *_code_and_specs(sources.entries),
+            *(it.path for it in middleware),
         ),
         is_blank=root.is_null,
         has_gateway_section=bool(gateway),

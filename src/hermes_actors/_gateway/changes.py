@@ -53,7 +53,7 @@ def changed_sections(old: Config, new: Config) -> Iterator[Change]:
         yield Change("updated", f"gateway.{key}")
     for key, name in [
         ("policies", "policies"),
-        *((key, key) for key in ("agents", "roles", "auth", "notify", "search")),
+        *((key, key) for key in ("agents", "roles", "auth", "notify", "search", "middleware")),
         ("resources", "resources"),
         ("model_endpoint", "auxiliary.mcp"),
     ]:

@@ -1,9 +1,10 @@
 """The gateway's tree, without its fronts. docs/architecture.md has a picture of it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
+import trio
 from attrs import frozen
 
 from .._calls.call import Caller
@@ -18,16 +19,18 @@ from .._observe.redaction import Redactor
 from .._observe.source_log import SourceLog
 from .._observe.sweeper import Sweeper
 from .._platform.helpers import Helpers
-from .._platform.reaper import open_families, reaper
+from .._platform.reaper import Families, open_families, reaper
 from .._protocol.codec import Json
 from .._relay.relay import Relay
 from .._sources.clients import Clients
 from .._sources.oauth.login import ShowLogin
 from .._sources.services import Services
+from .._sources.source import free_name
 from .._store.engines.database import Database
 from .._store.leases import Lease
 from .._store.roster import RosterKeeper
 from .._store.store import Store, open_store
+from .._toolbox.middleware import Middleware
 from .._toolbox.shared_resources import HomeThread, Opener, SharedResources
 from ..actors import Supervisor, open_supervisor
 from .alerts import Alerts
@@ -52,6 +55,7 @@ class Core:
     relay: Relay
     root: Supervisor
     sources: Sources
+    families: Families
 
     @property
     def config(self) -> Config:
@@ -82,6 +86,20 @@ def check_agent(config: Config, name: str | None) -> None:
 
 
 @asynccontextmanager
+async def _open_root(parent: Supervisor | None) -> AsyncIterator[Supervisor]:
+    if parent is None:
+        async with open_supervisor(name="gateway", intensity=None) as root:
+            yield root
+        return
+    root = await parent.spawn_supervisor(name=free_name(parent, "gateway"), intensity=None)
+    try:
+        yield root
+    finally:
+        with trio.CancelScope(shield=True):  # No process is left behind. Each stop has a deadline.
+            await root.stop()
+
+
+@asynccontextmanager
 async def open_core(
     config: Config,
     home: Path,
@@ -92,6 +110,8 @@ async def open_core(
     on_login: ShowLogin | None = None,
     on_send: Callable[[str, str], Awaitable[Json | None]] | None = None,
     given_resources: Mapping[str, Opener] | None = None,
+    middleware: Sequence[Middleware] = (),
+    under: Supervisor | None = None,
     is_brief: bool = False,
     is_eager: bool = True,
     owns_process: bool = True,
@@ -117,7 +137,7 @@ async def open_core(
         await (roster := RosterKeeper(store, live)).look()
         async with (
             open_families(home, owns_process=owns_process) as families,
-            open_supervisor(name="gateway", intensity=None) as root,
+            _open_root(under) as root,
         ):
             helpers = Helpers(
                 root, families, lambda name: SourceLog(home / "logs" / f"{name}.log", redactor)
@@ -159,7 +179,7 @@ async def open_core(
             await root.spawn(calls.tasks.run, name="tasks")
             await root.spawn(calls.progress.run, name="progress")
             clients = Clients(services, parent, calls.pins, is_eager=is_eager)
-            sources = Sources(services, parent, calls, clients, roster)
+            sources = Sources(services, parent, calls, clients, roster, middleware)
             if not is_brief:
                 await root.spawn(Alerts(services, calls, sources.statuses).run, name="alerts")
             await sources.start(check_patterns=not is_brief)
@@ -176,4 +196,5 @@ async def open_core(
                 relay=relay,
                 root=root,
                 sources=sources,
+                families=families,
             )

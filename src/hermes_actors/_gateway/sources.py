@@ -1,7 +1,7 @@
 """Keeping the running sources, and all else that can change, in step with the configuration."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Never
@@ -40,9 +40,11 @@ from .._sources.plugins.adapter import PluginAdapter
 from .._sources.services import Services
 from .._sources.source import Source, Unfit
 from .._store.roster import RosterKeeper
+from .._toolbox.middleware import Middleware
 from ..actors import ActorUnavailable, Context, Supervisor
 from .attaching import Providers
 from .changes import Change, changed_sections, changed_servers, differences, with_what_must_stay
+from .middleware import LoadedMiddleware
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +62,7 @@ class Sources:
         calls: Pipeline,
         clients: Clients,
         roster: RosterKeeper,
+        middleware: Sequence[Middleware],
     ) -> None:
         self.running: dict[str, Source[Any]] = {}
         self.supervisor = parent
@@ -69,11 +72,13 @@ class Sources:
         self._calls = calls
         self._clients = clients
         self._roster = roster
+        self._middleware = LoadedMiddleware(services, middleware)
         self._applying = trio.Lock()
         roster.on_change = self._on_roster
 
     async def start(self, *, check_patterns: bool) -> None:
         config = self._services.config
+        self._calls.middleware.use((await self._middleware.load(config.middleware))[0])
         for warning in config.warnings:
             logger.warning("%s", self._services.redactor.text(warning))
         for agent in config.agents.values():
@@ -161,15 +166,17 @@ class Sources:
         if config.secrets_failure is not None:
             raise ConfigError(self._services.clean(config.secrets_failure))
         async with self._applying:
+            middleware, edits = await self._middleware.load(config.middleware)
             with trio.CancelScope(shield=True):  # Half a reload would match neither file.
                 old = self._services.config
                 config, changes = with_what_must_stay(old, config)
-                changes += changed_sections(old, config)
+                changes += [*changed_sections(old, config), *edits]
                 self._services.redactor.add(config.secrets)
                 live = self._services.live
                 if live.roster.revision is None:  # Its first agents must not be refused meanwhile.
                     await self._roster.look(is_wanted=bool(config.agents or config.roles))
                 live.replace(config, live.roster)
+                self._calls.middleware.use(middleware)
                 self._registry.reconfigure(config)
                 changes += [*changed_servers(old, config), *await self._reconcile(config)]
                 if told := "\n".join(str(it) for it in changes if it.action != "warning"):

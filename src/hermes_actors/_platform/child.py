@@ -128,6 +128,12 @@ def kill_group(pid: int) -> None:
         os.killpg(pid, signal.SIGKILL)
 
 
+def terminate(pid: int) -> None:
+    """Send SIGTERM to one process alone, as most hosts do."""
+    with suppress(OSError):
+        os.kill(pid, signal.SIGTERM)
+
+
 def is_suspended(pid: int) -> bool:
     """Whether a process has been stopped, as by SIGSTOP, and so is certainly not at work."""
     try:

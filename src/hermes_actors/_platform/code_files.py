@@ -4,6 +4,7 @@ They are what a sandbox or a container is shown, and what `reload` looks at. Eve
 """
 
 import ast
+import hashlib
 import importlib.util
 import os
 import re
@@ -43,6 +44,10 @@ def code_files(entry: Path) -> dict[Path, bytes]:
                 found[path] = code = path.read_bytes()
                 waiting += _python(path, code, root) if path.suffix == ".py" else _node(path, code)
     return found
+
+
+def digest_of_code(entry: Path, *more: object) -> str:
+    return hashlib.sha256(ascii((sorted(code_files(entry).items()), more)).encode()).hexdigest()
 
 
 def syntax_error_in(entry: Path) -> str | None:

@@ -17,7 +17,7 @@ import os
 import secrets
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Never
@@ -47,6 +47,8 @@ class Families:
         # The children that this process had before it adopted strays, or `None` until it does.
         self._spared: list[int] | None = None
         self._farewells: set[tuple[str, ...]] = set()
+        # `chaos` looks here at what a child would leave behind. It is given the pid and the mark.
+        self.before_end: Callable[[int, str], Awaitable[None]] | None = None
         self._serials = itertools.count()
         self._changed = trio.Event()
         # Sweeps must not queue behind each other, nor take the threads that spawning needs.
@@ -83,6 +85,8 @@ class Families:
             self._note_change()
 
     async def end(self, leader: int, mark: str, grace: float) -> None:
+        if self.before_end is not None:
+            await self.before_end(leader, mark)
         strangers = self._leaders.keys() - {leader}
         await trio.to_thread.run_sync(
             sweep.end_families, [leader], mark, grace, strangers, limiter=self._threads

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from .._admin.control import answer_owner, describe_tree
 from .._config.models import Config, Place
+from .._errors import ConfigError
 from .._fronts.backend import Backend
 from .._fronts.stdio import stdio_front
 from .._fronts.unix import LinkFront, control_front
@@ -44,6 +45,31 @@ class Port:
         return int(self.listeners[0].socket.getsockname()[1])
 
 
+def at_address(config: Config, address: str | None, option: str) -> Config:
+    """Return it with the address that was given as `option`, if one was."""
+    if address is None:
+        return config
+    host, _, port = address.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise ConfigError(f"{option} takes HOST:PORT, such as 127.0.0.1:8901, not {address!r}")
+    host = host.strip("[]") or config.settings.host
+    return evolve(config, settings=evolve(config.settings, host=host, port=int(port)))
+
+
+def check_can_serve(config: Config, fresh: Config) -> None:
+    """Raise `ConfigError` if a gateway that listens as `config` says could not take up `fresh`."""
+    from .._fronts.web.guard import check_agents
+
+    check_agents(config.settings.host, fresh.agents)
+
+
+async def open_fronts(core: Core, sockets: AsyncExitStack) -> "Fronts":
+    subtree = await core.root.spawn_supervisor(name="fronts", ordered=False, intensity=None)
+    fronts = Fronts(core, subtree, sockets)
+    await subtree.spawn(fronts.backend.held_calls.run, name="held calls")
+    return fronts
+
+
 async def open_port(config: Config, home: Path, sockets: AsyncExitStack) -> Port:
     """Raises `ConfigError` for whatever would keep the gateway from serving there."""
     from .._fronts.web.guard import check_agents, check_token
@@ -68,7 +94,7 @@ class Fronts:
         )
         self.links = LinkFront(self.backend, core.principal)
         self._core = core
-        self._parent = parent
+        self.supervisor = parent
         self._sockets = sockets
         self._link_path = core.store.leases.link_path(core.store.lease.id)
         self._web: WebFront | None = None
@@ -90,23 +116,27 @@ class Fronts:
         core = self._core
         path = core.store.leases.socket_path(core.store.lease.id)
         limit = core.config.settings.max_message_bytes
-        await self._parent.spawn(
+        await self.supervisor.spawn(
             control_front, path, answer, limit, name="control", restart="transient"
         )
         if core.presence is not None:
             core.presence.describe = partial(describe_tree, core, is_stored=True)
             if core.config.version is not None:
-                await self._parent.spawn(reloader.follow, core.presence)
+                await self.supervisor.spawn(reloader.follow, core.presence)
 
     async def serve_stdio(self, stdio: Stdio, agent: str | None, source: str | None) -> None:
         principal = self._core.principal(agent)
         arrival = Arrival(
             place=Place(Path.cwd(), os.environ), source=source, pid=os.getppid(), lasts=True
         )
-        await self._parent.spawn(stdio_front, self.backend, principal, stdio, arrival, name="stdio")
+        await self.supervisor.spawn(
+            stdio_front, self.backend, principal, stdio, arrival, name="stdio"
+        )
 
     async def serve_links(self) -> None:
-        await self._parent.spawn(self.links.run, self._link_path, name="links", restart="transient")
+        await self.supervisor.spawn(
+            self.links.run, self._link_path, name="links", restart="transient"
+        )
 
     async def serve_web(self, port: Port) -> None:
         from .._fronts.web.front import WebFront
@@ -121,8 +151,8 @@ class Fronts:
         core, guard = self._core, console.guard
         pages = LoginPages(self.backend, guard, self._sign_in, core.roster, core.store.logins)
         self._web = WebFront(self.backend, guard, port.tls, providers, console.serve, pages.serve)
-        await self._parent.spawn(self._sign_in.run, name="sign-in")
-        await self._parent.spawn(self._web.run, port.listeners, name="http")
+        await self.supervisor.spawn(self._sign_in.run, name="sign-in")
+        await self.supervisor.spawn(self._web.run, port.listeners, name="http")
 
     def refuse_new_links(self) -> None:
         """Remove the socket, so that a new `connect` starts a new gateway and does not join us."""
@@ -154,7 +184,7 @@ class Fronts:
         core = self._core
         core.redactor.add([token := owner_token(core.home)])
         guard = Guard(core.live, token, core.calls, core.roster, self._sign_in)
-        return Console(core, guard, self._parent, self._sockets)
+        return Console(core, guard, self.supervisor, self._sockets)
 
     @cached_property
     def _sign_in(self) -> "SignIn":

@@ -15,7 +15,7 @@ from .._platform.pipes import Stdio
 from .._platform.process import watch_signals
 from .._platform.sockets import notify_systemd
 from .._sources.oauth.login import ShowLogin
-from .fronts import Fronts, open_port
+from .fronts import check_can_serve, open_fronts, open_port
 
 # A client that has closed our stdin will not wait long before it kills us.
 _GRACE_AFTER_EOF = 3
@@ -53,9 +53,7 @@ async def serve(
 
     def check(fresh: Config) -> None:
         if port is not None:
-            from .._fronts.web.guard import check_agents
-
-            check_agents(config.settings.host, fresh.agents)
+            check_can_serve(config, fresh)
 
     async with AsyncExitStack() as sockets, AsyncExitStack() as stack:
         # The port is bound first, so that no server is started if it is taken.
@@ -72,16 +70,14 @@ async def serve(
             is_eager=on_listening is not None,
         )
         core = await stack.enter_async_context(opening)
-        subtree = await core.root.spawn_supervisor(name="fronts", ordered=False, intensity=None)
-        fronts = Fronts(core, subtree, sockets)
+        fronts = await open_fronts(core, sockets)
         reloader = Reloader(core, load or (lambda: config), check)
         if core.presence and config.version not in (None, core.presence.newest_version):
             await reloader.reload_and_log()  # An older version may hold a token that is revoked.
-        await subtree.spawn(fronts.backend.held_calls.run, name="held calls")
         if load is not None:
             await fronts.serve_owner(reloader, ending)
         if watch:
-            await subtree.spawn(reloader.watch)
+            await fronts.supervisor.spawn(reloader.watch)
         if stdio is None:  # A gateway that ends with its stdio client must not be shared.
             await fronts.serve_links()
         else:

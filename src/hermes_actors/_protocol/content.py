@@ -14,7 +14,7 @@ from .results import text_result as text_result
 from .results import tool_error as tool_error
 
 _MAX_CALL_ID = 64
-_MODEL_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+MODEL_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
@@ -76,7 +76,7 @@ def shorten_call_id(call_id: str) -> str:
 def _for_a_model(block: Json, *, images: bool) -> Json:
     if text := svg_source(block):
         return {"type": "text", "text": text}
-    if images and block.get("type") == "image" and block.get("mimeType") in _MODEL_IMAGES:
+    if images and block.get("type") == "image" and block.get("mimeType") in MODEL_IMAGES:
         source = {"type": "base64", "media_type": block.get("mimeType"), "data": block.get("data")}
         return {"type": "image", "source": source}
     return {"type": "text", "text": describe_block(block)}

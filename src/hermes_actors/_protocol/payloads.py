@@ -91,6 +91,20 @@ def members_of(payload: Any) -> Json:
     return _MEMBERS.decode(payload) if type(payload) is Raw else dict(payload)
 
 
+def with_changes(payload: Any, wanted: Json) -> Any:
+    """Return an object with the members of `wanted`. Those that are equal stay as they came."""
+    try:
+        members = members_of(payload)
+    except ValueError:  # Such as a key with half of a surrogate pair.
+        return wanted
+    same = {
+        k: it
+        for k, it in members.items()
+        if k in wanted and encode(opened(it)) == encode(wanted[k])
+    }
+    return payload if len(same) == len(members) == len(wanted) else Raw(encode(wanted | same))
+
+
 def payload_in(text: str) -> Any:
     """Return the JSON in `text` as a payload. Raises `ValueError`."""
     value = decode(text)

@@ -82,6 +82,8 @@ class Peer:
         self.channel = channel
         self.heard_at = trio.current_time()
         self.close_reason: str | None = None
+        # Whether it has answered request 7 as "7" or null. We forgive that, but not all do.
+        self.has_changed_an_id = False
         # The answer to the requests that we cut off, if the connection can outlive this peer.
         self.cut_off: RpcError | None = None
         self._handler = handler
@@ -203,6 +205,7 @@ class Peer:
 
     def _on_response(self, message: Json) -> None:
         request = self.pending(message["id"])
+        self.has_changed_an_id |= type(message["id"]) is not int
         if message["id"] is None and len(self._pending) == 1:
             # A server that cannot parse the probe cannot name it either.
             request = next(

@@ -137,12 +137,17 @@ async def spawn_subtree(parent: Supervisor, name: str, *, is_chain: bool = False
 
     In a chain, each actor depends on those before it.
     """
-    taken = {child.name for child in parent.statistics().children}
-    while name in taken:  # What was removed holds its name while it drains.
-        name += "'"
     return await parent.spawn_supervisor(
-        name=name,
+        name=free_name(parent, name),
         strategy="rest_for_one" if is_chain else "one_for_one",
         ordered=is_chain,
         intensity=None,
     )
+
+
+def free_name(parent: Supervisor, name: str) -> str:
+    """What was removed holds its name while it drains."""
+    taken = {child.name for child in parent.statistics().children}
+    while name in taken:
+        name += "'"
+    return name

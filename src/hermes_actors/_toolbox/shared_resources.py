@@ -207,6 +207,11 @@ def _make(opener: Opener, owner: object) -> Any:
         (loader := Loader(opener.path, is_alone=opener.is_alone)).unload_with(owner)
         opener = getattr(loader.load(), opener.attribute)
     assert callable(opener)
+    return as_context(opener)()
+
+
+def as_context(opener: Callable[[], Any]) -> Callable[[], Any]:
+    """A generator function stands for the context manager that it would make."""
     if inspect.isgeneratorfunction(opener):
-        return contextmanager(opener)()
-    return asynccontextmanager(opener)() if inspect.isasyncgenfunction(opener) else opener()
+        return contextmanager(opener)
+    return asynccontextmanager(opener) if inspect.isasyncgenfunction(opener) else opener

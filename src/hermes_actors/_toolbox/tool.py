@@ -12,7 +12,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Exposure = Literal["stateless", "host-owned", "loop-bound"]
 LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical"]
 
-_MARK = "__hermes_tool__"
+MARK = "__hermes_tool__"
 
 
 @frozen(kw_only=True)
@@ -84,7 +84,7 @@ def HermesTool(
     )
 
     def declare(function: F) -> F:
-        setattr(function, _MARK, declaration)
+        setattr(function, MARK, declaration)
         return function
 
     return declare(name) if callable(name) else declare
@@ -94,7 +94,7 @@ def declaration_of(value: object) -> Declaration | None:
     # This avoids `getattr`, which a lazy module or a proxy may answer with anything at all.
     function = value.__func__ if type(value).__name__ == "method" else value  # type: ignore[attr-defined]
     with suppress(Exception):
-        if isinstance(declaration := vars(function).get(_MARK), Declaration):
+        if isinstance(declaration := vars(function).get(MARK), Declaration):
             return declaration
     return None
 

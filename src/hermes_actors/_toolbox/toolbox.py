@@ -3,7 +3,8 @@
 import inspect
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,13 @@ from .tool import ToolContext, declaration_of
 # Sync calls beyond this many wait. One that was cancelled counts until it ends.
 _MAX_THREADS = 64
 _WRAPPERS = (staticmethod, classmethod)
+_RIGHT_IMPORT = "Write `from hermes_actors import HermesTool`"
 _HINTS = {
     "SQLite objects created in a thread": "Open it as a shared resource, and use it in a sync tool",
     "no running event loop": "Async tools run on Trio. Call asyncio.run in a sync tool",
+    "No module named 'hermes'": _RIGHT_IMPORT,
+    "'HermesTool' from 'hermes": _RIGHT_IMPORT,
+    "module 'hermes' has no attribute 'HermesTool'": _RIGHT_IMPORT,
 }
 
 
@@ -75,7 +80,7 @@ class Toolbox:
             elif isinstance(error, KeyboardInterrupt) and function.is_async:
                 raise  # That is a real Ctrl-C, which only the main thread gets.
             log(f"{function.name} failed in call {context.request_id}:\n{_traceback(error)}")
-            return tool_error(_summary(error))
+            return tool_error(summary_of(error))
         finally:
             context.cancelled = trio.current_effective_deadline() == float("-inf")
         try:
@@ -117,17 +122,26 @@ class Toolbox:
             self.running.discard(context)
 
 
-def load_toolbox(path: Path, *, is_alone: bool = False) -> Toolbox:
-    """Runs the plugin's code, and so may block for any time. Raises `LoadFailed`."""
+@contextmanager
+def loading(path: Path, *, is_alone: bool = False) -> Iterator[Loader]:
+    """Whatever the block raises becomes `LoadFailed`, with its place in the file."""
     loader = Loader(path, is_alone=is_alone)
     try:
-        toolbox = Toolbox(_declared_in(list(vars(loader.load()).values())))
+        yield loader
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if Path(frame.filename).is_relative_to(path.parent)]
         place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else path.name
-        loader.unload_with(failure := LoadFailed(f"{place}: {_summary(error)}", _traceback(error)))
+        loader.unload_with(
+            failure := LoadFailed(f"{place}: {summary_of(error)}", _traceback(error))
+        )
         raise failure from None
+
+
+def load_toolbox(path: Path, *, is_alone: bool = False) -> Toolbox:
+    """Runs the plugin's code, and so may block for any time. Raises `LoadFailed`."""
+    with loading(path, is_alone=is_alone) as loader:
+        toolbox = Toolbox(_declared_in(list(vars(loader.load()).values())))
     loader.unload_with(toolbox)
     if not toolbox.functions:
         raise LoadFailed(f"{path.name} has no function with @HermesTool on it")
@@ -147,9 +161,9 @@ def _declared_in(values: list[Any]) -> list[Any]:
     return tools
 
 
-def _summary(error: BaseException) -> str:
+def summary_of(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
-        return "; ".join(map(_summary, error.exceptions))
+        return "; ".join(map(summary_of, error.exceptions))
     try:
         text = str(error)
     except Exception:

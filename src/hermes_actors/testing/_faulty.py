@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 import attrs
 from attrs.validators import ge, in_, instance_of, optional
 
-from ._processes import poll_until
+from ._journal import Journaled
 from ._remote import Listening, RemoteServer, Transport, open_remote
 
 Era = Literal["legacy", "modern", "both"]
@@ -36,24 +36,7 @@ def _definitions(tools: Iterable[Any]) -> tuple[Any, ...]:
 
 
 @attrs.frozen(kw_only=True)
-class JournalEntry:
-    """One start of a faulty server, or one message that reached it."""
-
-    pid: int
-    time: float
-    """Seconds since the epoch."""
-    grandchildren: tuple[int, ...] = attrs.field(default=(), converter=tuple)
-    """For a start, the processes that the server spawned."""
-    message: Any = None
-    """For a message, its JSON value, or its text if it was not JSON."""
-    http_method: str | None = None
-    """For an HTTP request, such as `"POST"`. Only a POST has a message."""
-    headers: dict[str, str] = attrs.field(factory=dict, hash=False)
-    """Those of the HTTP request or the WebSocket handshake, with names in lower case."""
-
-
-@attrs.frozen(kw_only=True)
-class FaultyServer:
+class FaultyServer(Journaled):
     """A script for an MCP server. With no options, the server behaves well.
 
     Making one starts nothing: put `entry()` in a configuration or spawn `command` for stdio,
@@ -148,52 +131,3 @@ class FaultyServer:
         The options are listed in docs/testing.md. One that cannot work raises `ValueError`.
         """
         return open_remote(self.command, Listening(transport=transport, **options))
-
-    def starts(self) -> list[JournalEntry]:
-        """Every start in the journal, failed ones included, oldest first."""
-        return self._read("start")
-
-    def received(self, method: str | None = None, *, tool: str | None = None) -> list[JournalEntry]:
-        """The messages in the journal: all, those of one method, or the calls of one tool.
-
-        The method may also be that of an HTTP request, such as `"GET"` or `"DELETE"`.
-        """
-        return [entry for entry in self._read("message") if _matches(entry, method, tool)]
-
-    async def wait_started(self, count: int = 1) -> JournalEntry:
-        """Wait for start number `count`, and return it. Bound the wait with a cancel scope."""
-        await poll_until(lambda: len(self.starts()) >= count)
-        return self.starts()[count - 1]
-
-    async def wait_received(
-        self, method: str | None = None, *, tool: str | None = None, count: int = 1
-    ) -> JournalEntry:
-        """Wait for entry number `count` of `received(method, tool=tool)`, and return it."""
-        await poll_until(lambda: len(self.received(method, tool=tool)) >= count)
-        return self.received(method, tool=tool)[count - 1]
-
-    def _read(self, event: str) -> list[JournalEntry]:
-        if self.journal is None:
-            raise ValueError("this server keeps no journal: make it with journal=PATH")
-        try:
-            # Whatever follows the last newline is still being written.
-            *lines, _ = self.journal.read_bytes().split(b"\n")
-        except FileNotFoundError:
-            return []
-        fields = attrs.fields_dict(JournalEntry)
-        return [
-            JournalEntry(**{name: record[name] for name in fields if name in record})
-            for record in map(json.loads, lines)
-            if record["event"] == event
-        ]
-
-
-def _matches(entry: JournalEntry, method: str | None, tool: str | None) -> bool:
-    fields = entry.message if isinstance(entry.message, dict) else {}
-    if method is not None and method not in (fields.get("method"), entry.http_method):
-        return False
-    if tool is None:
-        return True
-    params = fields.get("params")
-    is_call = fields.get("method") == "tools/call" and isinstance(params, dict)
-    return is_call and fields["params"].get("name") == tool

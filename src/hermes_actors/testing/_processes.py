@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -56,15 +56,18 @@ def is_running(pid: int) -> bool:
 
 
 async def wait_gone(*pids: int) -> None:
-    """Wait until none of the processes is running. Bound the wait with a cancel scope."""
+    """Wait until none of the processes is running. It works under Trio and asyncio, unbounded."""
     await poll_until(lambda: not any(is_running(pid) for pid in pids))
 
 
 async def poll_until(condition: Callable[[], bool]) -> None:
     """Wait for a change in another process, of which no portable event tells us."""
-    await trio.lowlevel.checkpoint()
+    sleep: Callable[[float], Awaitable[None]] = trio.sleep
+    if not trio.lowlevel.in_trio_task():
+        from asyncio import sleep
+    await sleep(0)
     while not condition():  # noqa: ASYNC110
-        await trio.sleep(_POLL_SECONDS)
+        await sleep(_POLL_SECONDS)
 
 
 def _status(pid: int) -> str:

@@ -22,7 +22,7 @@ from ..._errors import (
 )
 from ..._protocol.codec import Json
 from ..call import INPUT_KEYS, TOOLS_CALL, Call
-from ..destination import Attempt, destination_of, ending_in
+from ..destination import Attempt, Send, destination_of, ending_in
 from ..outcome import Answered, Failed, Fault, Lost, NeverSent, Outcome, Unfinished, may_have_run
 
 logger = logging.getLogger(__name__)
@@ -78,6 +78,8 @@ class Attempts:
     def __init__(self, confirm: Callable[[Call], Awaitable[Call]]) -> None:
         # While the gateway stops, no call is retried.
         self.is_stopping = False
+        # `chaos` puts its faults here, between each attempt and its source.
+        self.interpose: Callable[[Send], Send] | None = None
         self._confirm = confirm
 
     async def __call__(self, call: Call) -> Outcome:
@@ -132,6 +134,7 @@ class Attempts:
                         call = await self._confirm(call)
                         if call.registration is not source:
                             send = ending_in(NeverSent(Unavailable(_REPLACED), resend=True))
+                    send = send if self.interpose is None else self.interpose(send)
                     outcome = await send(call if inputs is None else _round(call, inputs), attempt)
         except RpcError as error:
             outcome = Answered(error)

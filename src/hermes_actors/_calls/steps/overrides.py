@@ -2,14 +2,13 @@
 
 from collections.abc import Awaitable
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from ..._catalog.patterns import fold
 from ..._catalog.tools import Tool
 from ..._errors import Unavailable, ValidationError
-from ..._protocol.codec import Json, encode
-from ..._protocol.payloads import members_of
+from ..._protocol.codec import Json
+from ..._protocol.payloads import with_changes
 from ..call import TOOLS_CALL, Call, Proceed
 from ..outcome import Outcome
 from .validation import arguments_of
@@ -21,15 +20,13 @@ def fix_arguments(call: Call, proceed: Proceed) -> Awaitable[Outcome]:
         return proceed(call)
     # Some servers take a key in any case. To drop one in silence would mislead its caller.
     closed = set(map(fold, fixed))
-    if given := [name for name in arguments_of(call) if fold(name) in closed]:
+    given = arguments_of(call)
+    if taken := [name for name in given if fold(name) in closed]:
         raise ValidationError(
-            f"{call.tool.listed_name} does not take `{given[0]}`, so it was not called. "
+            f"{call.tool.listed_name} does not take `{taken[0]}`, so it was not called. "
             "Leave that out and call again."
         )
-    try:
-        arguments: object = Raw(encode(members_of(call.params["arguments"]) | fixed))
-    except ValueError:  # Such as a key with half of a surrogate pair.
-        arguments = arguments_of(call) | fixed
+    arguments = with_changes(call.params["arguments"], given | fixed)
     return proceed(replace(call, params={**call.params, "arguments": arguments}))
 
 

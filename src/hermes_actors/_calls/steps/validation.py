@@ -7,7 +7,6 @@ from pathlib import Path
 
 import trio
 from attrs import frozen
-from msgspec import Raw
 from msgspec.structs import replace
 
 from ..._catalog.tools import Tool
@@ -15,7 +14,7 @@ from ..._errors import Misfit, ValidationError
 from ..._observe.terminal import printable
 from ..._platform.helpers import Helper, Helpers
 from ..._protocol.codec import Json, decode, encode
-from ..._protocol.payloads import members_of, read_arguments
+from ..._protocol.payloads import read_arguments, with_changes
 from ..._schemas import problems as schema_errors
 from ..._schemas.validation import TooCostly
 from ...actors import ActorError, Context, Outage, Ref, Reply
@@ -85,11 +84,8 @@ def _as_meant(call: Call, meant: Json) -> Call:
     """A server gets what the client sent. For our own tools, only the mended members change."""
     if call.tool.offered.reader == "server":
         return call
-    members = members_of(call.params["arguments"])
-    for name, value in meant.items():
-        if name not in members or encode(value) != encode(call.arguments[name]):
-            members[name] = value
-    return replace(call, params={**call.params, "arguments": Raw(encode(members))}, arguments=meant)
+    arguments = with_changes(call.params["arguments"], call.arguments | meant)
+    return replace(call, params={**call.params, "arguments": arguments}, arguments=meant)
 
 
 def _without_null_headers(call: Call) -> Json:

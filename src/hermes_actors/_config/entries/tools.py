@@ -1,4 +1,4 @@
-"""The entries of `gateway.tools`, and the `resources` that plugins share.
+"""The entries of `gateway.tools`, the `resources` that plugins share, and `middleware`.
 
 Each `type` is a row of `KINDS`. Plugins and Hermes's sources are read here, HTTP APIs in `apis`.
 """
@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 from ..hosts.dialects import Entry, normalise_tool
 from ..hosts.locating import hermes_home
-from ..models import Bridge, HttpTool, OpenApi, Plugin, Policy, Resource, SourceEntry, Surface
+from ..models import Bridge, HttpTool, NamedFunction, OpenApi, Plugin, Policy, SourceEntry, Surface
 from ..reader import Reader, check_name, keys_of, missing, read_schema
 from ..syntax.document import Node
 from ..syntax.spelling import sort_keys
@@ -69,14 +69,26 @@ def _read_plugin(entry: Entry, table: Node, reader: Reader) -> Plugin:
     return plugin
 
 
-def read_resources(section: Node, reader: Reader) -> dict[str, Resource]:
-    resources = {}
-    for name, node in section.entries().items():
-        file, _, attribute = reader.word(node).rpartition(":")
-        if not file.endswith(".py") or not attribute.isidentifier():
-            raise node.error("expected a file and a function, such as plugins/db.py:open_db")
-        resources[name] = Resource(reader.origin.resolve(file), attribute)
-    return resources
+def read_resources(section: Node, reader: Reader) -> dict[str, NamedFunction]:
+    return {name: _function(node, reader) for name, node in section.entries().items()}
+
+
+def read_middleware(section: Node | None, reader: Reader) -> tuple[NamedFunction, ...]:
+    found = (
+        [(it, _function(it, reader)) for it in section.items()]
+        if section and not section.is_null
+        else []
+    )
+    for node, function in found:
+        reader.file(node, function.path)
+    return tuple(function for _, function in found)
+
+
+def _function(node: Node, reader: Reader) -> NamedFunction:
+    file, _, attribute = reader.word(node).rpartition(":")
+    if not file.endswith(".py") or not attribute.isidentifier():
+        raise node.error("expected a file and a function, such as plugins/db.py:open_db")
+    return NamedFunction(reader.origin.resolve(file), attribute)
 
 
 def _read_bridge(entry: Entry, table: Node, reader: Reader) -> Bridge:

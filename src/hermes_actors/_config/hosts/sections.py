@@ -17,7 +17,7 @@ _RULES = ("policies", "agents")
 _GATEWAY_KEYS = (
     *keys_of(Settings),
     *_RULES,
-    *("roles", "auth", "notify", "search"),
+    *("roles", "auth", "notify", "search", "middleware"),
     "mcp_servers",
     "projects",
     "tools",

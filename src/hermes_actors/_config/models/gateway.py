@@ -11,7 +11,7 @@ from .access import NO_KEY, Agent, PolicyRule, Role
 from .context import Search
 from .numbers import Bounds, Count, NotNegative, Port, Positive
 from .own_entries import Bridge, HttpTool, OpenApi, OwnEntry
-from .servers import Network, Resource, Server
+from .servers import NamedFunction, Network, Server
 from .teams import Auth, Notify
 
 Naming = Literal["hermes", "dotted", "bare"]
@@ -142,7 +142,8 @@ class Config:
     )
     # In what `here` returns: the project of each server that is a project's own.
     scopes: Mapping[str, Path] = field(factory=dict)
-    resources: Mapping[str, Resource] = field(factory=dict)
+    resources: Mapping[str, NamedFunction] = field(factory=dict)
+    middleware: tuple[NamedFunction, ...] = ()
     policies: tuple[PolicyRule, ...] = ()
     agents: Mapping[str, Agent] = field(factory=dict)
     # Agents that are left out because their token is gone: name to reason.

@@ -220,7 +220,9 @@ class Plugin(Server):
 
 
 @frozen
-class Resource:
+class NamedFunction:
+    """A function that the configuration names as `FILE.py:FUNCTION`."""
+
     path: Path
     attribute: str
 

@@ -10,7 +10,7 @@ import re
 import secrets
 import socket
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, final
 from urllib.parse import parse_qsl, urlsplit
@@ -63,6 +63,7 @@ class LoginRequest:
         self._needs_issuer = needs_issuer
         self._query: str | None = None
         self._answered = trio.Event()
+        self._token = trio.lowlevel.current_trio_token()
 
     def submit(self, redirected_url: str) -> None:
         """Hand in the address at which the browser ended up, if it cannot reach this machine.
@@ -88,16 +89,22 @@ class LoginRequest:
 
     def skip(self) -> None:
         """Give this login up."""
-        self._answered.set()
+        self._answer(None)
 
     def _is_answer(self, query: str) -> bool:
         state = dict(parse_qsl(query)).get("state", "")
         return secrets.compare_digest(state.encode(errors="replace"), self._state.encode())
 
-    def _answer(self, query: str) -> None:
-        if not self._answered.is_set():
-            self._query = query
-            self._answered.set()
+    def _answer(self, query: str | None) -> None:
+        """The first answer counts. A program under asyncio gives its own from another thread."""
+
+        def take() -> None:
+            if not self._answered.is_set():
+                self._query = query
+                self._answered.set()
+
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(take)
 
 
 ShowLogin = Callable[[LoginRequest], Awaitable[object]]

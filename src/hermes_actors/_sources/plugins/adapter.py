@@ -1,6 +1,5 @@
 """A plugin as a source. Wherever its code runs, it is an MCP server to us."""
 
-import hashlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -21,7 +20,7 @@ from ..._observe.logfile import log_path
 from ..._observe.source_log import SourceLog
 from ..._params import object_schema
 from ..._platform.child import Child
-from ..._platform.code_files import code_files, syntax_error_in
+from ..._platform.code_files import digest_of_code, syntax_error_in
 from ..._protocol import eras
 from ..._protocol.codec import as_object, decode_own
 from ..._protocol.framing import bounded
@@ -181,8 +180,7 @@ class PluginAdapter(Adapter):
         def digest() -> str:
             assert plugin.entry is not None
             own = {} if plugin.isolation.type == "inline" else worker_resources(plugin, shared)
-            parts = sorted(code_files(plugin.entry).items()), own
-            return hashlib.sha256(ascii(parts).encode()).hexdigest()
+            return digest_of_code(plugin.entry, own)
 
         shared = self._services.config.resources
         return await trio.to_thread.run_sync(digest)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..._config.models import Plugin, Resource
+from ..._config.models import NamedFunction, Plugin
 from ..._platform.code_files import code_files, script_paths, worker_packages
 from ..._platform.isolation import Launch
 from ..._protocol.codec import Json
@@ -19,7 +19,7 @@ _START_WORKER = (
 )
 
 
-def worker_launch(plugin: Plugin, shared: Mapping[str, Resource], check: bool) -> Launch:
+def worker_launch(plugin: Plugin, shared: Mapping[str, NamedFunction], check: bool) -> Launch:
     """Blocks. With `check`, the worker ends as soon as it has loaded the plugin."""
     assert plugin.entry is not None
     code, is_contained = script_paths(plugin.entry), plugin.isolation.type == "container"
@@ -50,7 +50,9 @@ def worker_launch(plugin: Plugin, shared: Mapping[str, Resource], check: bool) -
     )
 
 
-def worker_resources(plugin: Plugin, shared: Mapping[str, Resource]) -> dict[str, Resource]:
+def worker_resources(
+    plugin: Plugin, shared: Mapping[str, NamedFunction]
+) -> dict[str, NamedFunction]:
     """Return the shared resources that the entry lists, or else that its code names. Blocks."""
     if plugin.resources is not None:
         return {name: each for name, each in shared.items() if name in plugin.resources}

@@ -1,10 +1,12 @@
 """The gateway as a library."""
 
+import inspect
 import logging
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, final
 
@@ -14,24 +16,35 @@ from attrs import evolve
 from .._addresses import source_name
 from .._calls.call import Caller
 from .._calls.destination import SourceStatus
+from .._calls.outcome import Outcome, reply_of
 from .._calls.steps.approval import Approver
 from .._config.models import Config, Plugin
 from .._errors import ConfigError, ValidationError
+from .._gateway.changes import Change
+from .._gateway.core import Core, open_core
+from .._gateway.reloading import Reloader
 from .._home import find_home
 from .._observe.redaction import Redactor
 from .._protocol.codec import Json, decode, decode_own, encode
 from .._protocol.content import ToolResult
 from .._protocol.eras import IDEMPOTENCY_KEY, unwrap_result
 from .._protocol.payloads import all_opened
+from .._protocol.receipts import Receipt
 from .._protocol.requests import BadAnswer
+from .._relay.listings import PROMPTS, RESOURCES, TEMPLATES, Kind
 from .._schemas.model_formats import to_anthropic, to_openai
 from .._sources.oauth.account import Account
 from .._sources.oauth.login import ShowLogin, log_in
 from .._toolbox.function import Function
-from ..actors import ActorStatistics, Event
-from .core import Core, open_core
+from .._toolbox.middleware import Middleware, check_middleware
+from ..actors import ActorStatistics, Event, Supervisor
+from .fronts import at_address, check_can_serve, open_fronts, open_port
+from .serving import end_of_grace, wind_down
 
 logger = logging.getLogger(__name__)
+
+# So many notifications wait for an async `on_progress`. Beyond that, the oldest are dropped.
+_MAX_PROGRESS = 1000
 
 
 @final
@@ -41,11 +54,16 @@ class Gateway:
     Where a method takes `agent`, it acts with that agent's rights, and otherwise with the owner's.
     """
 
-    def __init__(self, core: Core, own_tools: Sequence[Plugin]) -> None:
+    def __init__(self, core: Core, apply: Callable[[Config], Awaitable[list[Change]]]) -> None:
         self._core = core
-        self._own_tools = own_tools
+        self._apply = apply
         # A program asks at each turn of its model. By format and agent, and then by name.
         self._converted: dict[tuple[str, str | None], dict[str, tuple[Json, bytes]]] = {}
+
+    @property
+    def url(self) -> str | None:
+        """Where it serves MCP over HTTP, if it was opened with `listen`."""
+        return self._core.live.address and f"{self._core.live.address}/mcp"
 
     def tools(
         self, format: Literal["mcp", "openai", "anthropic"] = "mcp", *, agent: str | None = None
@@ -80,7 +98,8 @@ class Gateway:
     ) -> ToolResult:
         """Call a tool by its listed name or its address. Cancelling this cancels it at its source.
 
-        `on_progress` is given each progress notification, in order. It must not block.
+        `on_progress` is given each progress notification, in order. It may be async, and is then
+        awaited before this returns. If it is not, it must not block.
         `on_elicitation` is given the params of a request for input, and returns MCP's result.
         For 24 hours, a call with the same `idempotency_key` gets this result and does not run.
 
@@ -89,36 +108,92 @@ class Gateway:
             UnknownTool: if there is no such tool for this agent.
             RpcError: if the server answered with a JSON-RPC error.
         """
+        return await self._call(
+            name,
+            arguments,
+            agent,
+            idempotency_key,
+            on_progress=on_progress,
+            on_elicitation=on_elicitation,
+            asker=on_elicitation,
+        )
+
+    async def _call(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None,
+        agent: str | None,
+        idempotency_key: str | None,
+        *,
+        on_progress: Callable[[Json], object] | None,
+        on_elicitation: Callable[[Json], Awaitable[Json]] | None,
+        asker: object,
+        receipt: Callable[[], Receipt] | None = None,
+    ) -> ToolResult:
+        """Calls with the same `asker` would answer questions alike, so they need not be told apart.
+
+        `receipt` is for a caller that may be gone by the time that the result reaches it.
+        """
         await trio.lowlevel.checkpoint()  # A call that is refused would otherwise have none.
         elicit = on_elicitation and _answering(on_elicitation)
-        principal = self._core.principal(agent)
+        principal, progress = self._core.principal(agent), on_progress and _Progress(on_progress)
         caller = Caller(
             principal=principal,
             client=self._core.clients.of_agent(principal.admitted),
-            # Calls that would answer questions alike need not be told apart.
-            session_id=f"embedded-{agent or 'owner'}-{id(on_elicitation):x}",
-            on_progress=on_progress and _contained(on_progress),
+            session_id=f"embedded-{agent or 'owner'}-{id(asker):x}",
+            on_progress=progress.take if progress else None,
             capabilities={"elicitation": {"form": {}, "url": {}}} if elicit else {},
             ask=elicit and (lambda question: elicit(question.as_sent or question.params)),
+            receipt=receipt,
         )
-        try:
-            # The round trip also keeps later changes to the caller's objects out of the call.
-            params = decode(encode({"arguments": dict(arguments or {})}))
-        except (TypeError, ValueError, RecursionError) as error:
-            raise ValidationError(f"The arguments cannot be sent as JSON: {error}") from error
+        params = _as_json({"name": name, "arguments": dict(arguments or {})})
         if idempotency_key is not None:
             params["_meta"] = {IDEMPOTENCY_KEY: idempotency_key}
-        result = await self._core.calls.call_tool(name, params, caller)
-        return ToolResult(all_opened(unwrap_result(result)))
+        if progress:
+            return _opened(reply_of(await progress.during(self._core.calls.start, params, caller)))
+        return _opened(reply_of(await self._core.calls.start(params, caller)))
+
+    async def list_resources(self, *, agent: str | None = None) -> list[Json]:
+        """Return the resources of all the servers, as MCP describes them."""
+        return await self._list(RESOURCES, agent)
+
+    async def list_resource_templates(self, *, agent: str | None = None) -> list[Json]:
+        """Return the templates of their resources' URIs."""
+        return await self._list(TEMPLATES, agent)
+
+    async def read_resource(self, uri: str, *, agent: str | None = None) -> Json:
+        """Return MCP's result, which has `contents`. Raises `CallError` or `RpcError`."""
+        await trio.lowlevel.checkpoint()
+        return dict(
+            _opened(await self._core.relay.read_resource({"uri": uri}, self._caller(agent)))
+        )
+
+    async def list_prompts(self, *, agent: str | None = None) -> list[Json]:
+        """Return the prompts of all the servers, under names in the style of their tools'."""
+        return await self._list(PROMPTS, agent)
+
+    async def get_prompt(
+        self, name: str, arguments: Mapping[str, str] | None = None, *, agent: str | None = None
+    ) -> Json:
+        """Return MCP's result, which has `messages`. Raises `CallError` or `RpcError`."""
+        await trio.lowlevel.checkpoint()
+        params = _as_json({"name": name, "arguments": dict(arguments or {})})
+        return dict(_opened(await self._core.relay.get_prompt(params, self._caller(agent))))
+
+    async def _list(self, kind: Kind, agent: str | None) -> list[Json]:
+        await trio.lowlevel.checkpoint()
+        return list(decode_own(encode(await self._core.relay.merged(kind, self._caller(agent)))))
+
+    def _caller(self, agent: str | None) -> Caller:
+        return self._core.caller(agent, f"embedded-{agent or 'owner'}")
 
     async def reload(self, config: Config) -> list[str]:
         """Apply a new configuration, restarting only what it must. Return a line for each change.
 
         Raises:
-            ConfigError: if its secrets could not be had. Nothing has changed then.
+            ConfigError: if its secrets or its middleware could not be had. Nothing has changed.
         """
-        changes = await self._core.sources.apply(_with_tools(config, self._own_tools))
-        return list(map(str, changes))
+        return list(map(str, await self._apply(config)))
 
     async def wait_started(self) -> None:
         """Wait until every source has listed its tools or failed to. A cancel scope bounds it.
@@ -181,6 +256,9 @@ async def open_gateway(
     on_approval: Approver | None = None,
     on_login: ShowLogin | None = None,
     on_send: Callable[[str, str], Awaitable[Json | None]] | None = None,
+    middleware: Iterable[Middleware] = (),
+    listen: str | None = None,
+    supervisor: Supervisor | None = None,
 ) -> AsyncIterator[Gateway]:
     """Run a gateway for the length of the block. No signal or logging handler is installed.
 
@@ -200,23 +278,65 @@ async def open_gateway(
             It is cancelled when the login ends. Without it, no login starts by itself.
         on_send: Given a target and a message, in place of `hermes send`; returns the answer of a
             bridge's `messages_send`.
+        middleware: Each an `async def f(call, proceed)`. The first is the outermost.
+        listen: `"HOST:PORT"`, to serve there as `hermes-actors run` does. See `Gateway.url`.
+        supervisor: One of your own, whose child the gateway's tree then is.
     """
-    if not isinstance(config, Config):
-        raise TypeError("open_gateway takes the result of load_config(...)")
+
+    def as_asked(config: Config) -> Config:
+        if not isinstance(config, Config):
+            raise TypeError("a gateway takes the result of load_config(...)")
+        return at_address(_with_tools(config, own_tools), listen, "listen")
+
+    async def apply(fresh: Config) -> list[Change]:
+        fresh = as_asked(fresh)
+        if port is None:
+            return await core.sources.apply(fresh)
+        # One that listens has tokens to check, and to revoke for good.
+        return await Reloader(core, lambda: fresh, partial(check_can_serve, config)).reload()
+
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError(
+            "This open_gateway needs Trio. Under asyncio, use hermes_actors.aio.open_gateway"
+        )
     own_tools = [Plugin(name=Function(each).name, function=each) for each in tools]
-    async with open_core(
-        _with_tools(config, own_tools),
-        _resolve_home(home),
-        Redactor(config.secrets),
-        on_sampling=on_sampling and _answering(on_sampling),
-        on_approval=on_approval,
-        on_login=on_login,
-        on_send=on_send,
-        given_resources=resources,
-        owns_process=False,
-    ) as core:
-        await core.catalog.wait_settled()
-        yield Gateway(core, own_tools)
+    for each in (middleware := list(middleware)):
+        check_middleware(each)
+    config, folder = as_asked(config), _resolve_home(home)
+    async with AsyncExitStack() as sockets:
+        port = None if listen is None else await open_port(config, folder, sockets)
+        async with open_core(
+            config,
+            folder,
+            Redactor(config.secrets),
+            on_sampling=on_sampling and _answering(on_sampling),
+            on_approval=on_approval,
+            on_login=on_login,
+            on_send=on_send,
+            given_resources=resources,
+            middleware=middleware,
+            under=supervisor,
+            owns_process=False,
+        ) as core:
+            if port is not None:
+                await (fronts := await open_fronts(core, sockets)).serve_web(port)
+            await core.catalog.wait_settled()
+            yield Gateway(core, apply)
+            if port is not None:
+                await wind_down(core, deadline := end_of_grace(core, in_haste=False))
+                await fronts.finish(deadline)
+
+
+def _as_json(params: Json) -> Json:
+    """The round trip also keeps later changes to the caller's objects out of the call."""
+    try:
+        return dict(decode(encode(params)))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValidationError(f"The arguments cannot be sent as JSON: {error}") from error
+
+
+def _opened(result: Json) -> ToolResult:
+    return ToolResult(all_opened(unwrap_result(result)))
 
 
 def _with_tools(config: Config, tools: Sequence[Plugin]) -> Config:
@@ -242,11 +362,46 @@ def _answering(callback: Callable[[Json], Awaitable[Json]]) -> Callable[[Json], 
     return answer
 
 
-def _contained(callback: Callable[[Json], object]) -> Callable[[Json], None]:
-    def call(params: Json) -> None:
-        try:
-            callback({key: value for key, value in params.items() if key != "progressToken"})
-        except Exception:  # It runs in the connection's reader, which serves other callers too.
-            logger.exception("on_progress failed")
+class _Progress:
+    """Passes a call's progress to the program. It comes in a reader's task, which must not wait."""
 
-    return call
+    def __init__(self, callback: Callable[[Json], object]) -> None:
+        self._callback = callback
+        self._nursery: trio.Nursery | None = None
+        # `None` while no earlier notification is being awaited.
+        self._backlog: deque[Json] | None = None
+
+    async def during(
+        self, start: Callable[[Json, Caller], Awaitable[Outcome]], params: Json, caller: Caller
+    ) -> Outcome:
+        async with trio.open_nursery() as self._nursery:
+            try:
+                return await start(params, caller)
+            finally:
+                self._nursery = None
+
+    def take(self, params: Json) -> None:
+        if self._backlog is not None:
+            self._backlog.append(params)
+        elif self._nursery is not None and inspect.isawaitable(told := self._tell(params)):
+            self._backlog = deque(maxlen=_MAX_PROGRESS)
+            self._nursery.start_soon(self._catch_up, told, self._backlog)
+
+    def _tell(self, params: Json) -> object:
+        try:
+            return self._callback({key: it for key, it in params.items() if key != "progressToken"})
+        except Exception:
+            logger.exception("on_progress failed")
+            return None
+
+    async def _catch_up(self, told: object, backlog: deque[Json]) -> None:
+        while True:
+            try:
+                if inspect.isawaitable(told):
+                    await told
+            except Exception:
+                logger.exception("on_progress failed")
+            if not backlog:
+                break
+            told = self._tell(backlog.popleft())
+        self._backlog = None

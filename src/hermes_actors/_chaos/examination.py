@@ -1,0 +1,354 @@
+"""What a server does when it is pinged, cancelled, killed and stopped.
+
+The gateway copes with all that is found here. Each finding says what a client would meet without
+it, and the settings are those that make the best of the server.
+"""
+
+import logging
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import psutil
+import trio
+from attrs import evolve, frozen
+from msgspec.structs import replace
+
+from .._addresses import source_name
+from .._calls.call import Clock, OnLate
+from .._calls.destination import NEEDS_LOGIN
+from .._catalog.names import Rank
+from .._catalog.tools import Tool
+from .._config.models import Config, Server
+from .._errors import ConfigError
+from .._gateway.core import Core, open_core
+from .._observe.logfile import log_path
+from .._observe.redaction import Redactor
+from .._platform.child import terminate
+from .._platform.sweep import find_family
+from .._protocol import pages
+from .._protocol.codec import Json, as_object
+from .._protocol.content import ToolResult
+from .._protocol.payloads import all_opened
+from .._protocol.requests import WireError
+from .._sources.mcp import listing
+from .._sources.mcp.instance import Instance
+from .._sources.mcp.session import Session
+from ..testing import is_running, kill
+from ..testing._processes import poll_until
+
+# How long a server has to answer a probe, and a process to end.
+_PATIENCE_SECONDS = 2
+# A slow call is asked to take so long. One that takes under `_SLOW_SECONDS` shows nothing.
+_BUSY_SECONDS, _SLOW_SECONDS = 2, 0.5
+_CALL_SECONDS, _SLOW_START_SECONDS = 30, 10
+_MAX_STARTS, _MAX_READS = 4, 5
+_FLOOD_BYTES, _FAILURE_CHARACTERS = 400_000, 300
+_DURATION = re.compile(
+    r"(?:duration|seconds|secs|delay|wait|sleep|time)(?:_?(?:s|seconds)|_?(ms))?", re.I
+)
+
+
+@frozen
+class Finding:
+    check: str
+    verdict: Literal["yes", "no", "not tried"]
+    detail: str = ""
+
+
+class Examination:
+    """`named` has the arguments of the tools that the user allows to be called."""
+
+    _core: Core
+
+    def __init__(self, config: Config, server: Server, named: Mapping[str, Json]) -> None:
+        self.findings: list[Finding] = []
+        self.settings: Json = {}
+        self.called: list[str] = []
+        # By tool, the first error. A call that fails at once has not kept its server busy.
+        self.failures: dict[str, str] = {}
+        self._server, self._named, self._name = server, named, source_name(server.name)
+        policy = evolve(
+            server.policy, retryable=False, mode="sync", approval="none", max_concurrency=None
+        )
+        plain = evolve(
+            server, lazy=False, pin=False, supports_parallel_tool_calls=True, policy=policy
+        )
+        plain = evolve(
+            plain, idle_timeout_seconds=None, max_lifetime_seconds=None, keeps_state=False
+        )
+        self._config = evolve(config, entries=(plain,), agents={}, search=None)
+        # What the latest process to end has done, once that has been seen.
+        self._ending: tuple[str, list[str]] | None = None
+        self._is_watching = False
+
+    async def run(self, home: Path, redactor: Redactor) -> None:
+        with _collecting(listing.logger, pages.logger) as flaws:
+            async with open_core(self._config, home, redactor, is_brief=True) as self._core:
+                self._core.families.before_end = self._watch_ending
+                if not await self._starts():
+                    return
+                self._note("lists its tools cleanly", not flaws, "; ".join(dict.fromkeys(flaws)))
+                await self._try_calls()
+                await self._try_probes()
+                if self._server.command is not None:
+                    await self._try_endings()
+        if self._server.command is not None:
+            self._read_log(log_path(home, self._name))
+
+    @property
+    def _instance(self) -> Instance:
+        source = self._core.catalog.sources[self._name].source
+        assert isinstance(source, Instance)
+        return source
+
+    def _note(self, check: str, is_so: bool | None, detail: str = "") -> None:
+        verdict: Literal["yes", "no", "not tried"] = (
+            "not tried" if is_so is None else "yes" if is_so else "no"
+        )
+        self.findings.append(Finding(check, verdict, self._core.redactor.clean(detail)))
+
+    async def _session(self, other_than: Session | None = None) -> Session | None:
+        """Wait for a live one, through a few failed starts."""
+        state, restarts = self._instance.state, self._instance.status().restarts
+
+        def has_come_or_failed() -> bool:
+            status = self._instance.status()
+            is_hopeless = status.state == NEEDS_LOGIN or "did not finish" in (
+                status.last_error or ""
+            )
+            is_live = state.live_session() not in (None, other_than)
+            return is_live or is_hopeless or status.restarts >= restarts + _MAX_STARTS
+
+        await _until(has_come_or_failed, _MAX_STARTS * self._server.connect_timeout)
+        return None if (session := state.live_session()) is other_than else session
+
+    async def _starts(self) -> bool:
+        if self._name not in self._core.catalog.sources:
+            raise ConfigError(f"{self._name} {self._core.catalog.refused.get(self._server.name)}")
+        began, failure = trio.current_time(), None
+        session = await self._session()
+        seconds = trio.current_time() - began
+        await trio.sleep(_SLOW_SECONDS)  # Some servers end just after they have listed.
+        if session is None or session.closed:
+            failure = self._instance.status().last_error or "it has ended at once"
+        elif restarts := self._instance.status().restarts:
+            failure = f"it has failed {restarts} times before it started"
+        self._note("starts", not failure, failure or f"in {seconds:.1f} s")
+        if session is not None and seconds > _SLOW_START_SECONDS:
+            self.settings["lazy"] = True
+            if seconds > self._server.connect_timeout / 2:
+                self.settings["connect_timeout"] = math.ceil(3 * seconds)
+        return session is not None and not session.closed
+
+    # Calls
+
+    def _tools(self) -> list[Tool]:
+        return [it for it in self._core.catalog.tools() if it.offered.rank is Rank.SERVER]
+
+    def _named_calls(self) -> list[tuple[Tool, Json]]:
+        tools = {name: it for it in self._tools() for name in (it.name, it.shown_name, it.address)}
+        for name in self._named.keys() - tools.keys():
+            raise ConfigError(f"{self._name} has no tool named {name!r}")
+        return [(tools[name], arguments) for name, arguments in self._named.items()]
+
+    def _free_calls(self) -> Iterator[tuple[Tool, Json]]:
+        # A hint is the server's own word, which counts only as far as the owner takes it.
+        is_trusted = self._server.trust == "full" and self._server.policy.approval != "required"
+        readers = [it for it in self._tools() if is_trusted and _is_free_to_call(it)]
+        slow = [(it, arguments) for it in readers if (arguments := _arguments_for_a_wait(it))]
+        yield from [
+            (it, {}) for it in readers if not it.definition["inputSchema"].get("properties")
+        ][:_MAX_READS]
+        yield from slow[:_MAX_READS]
+
+    async def _call(self, tool: Tool, arguments: Json, on_late: OnLate | None = None) -> float:
+        """Returns how long it has taken."""
+        calls, params = self._core.calls, {"name": tool.address, "arguments": arguments}
+        call, began = calls.new_call(params, self._core.caller(None), Clock()), trio.current_time()
+        self.called += [tool.name] * (tool.name not in self.called)
+        with trio.move_on_after(_CALL_SECONDS):
+            reply = (await calls.proceed(replace(call, on_late=on_late))).reply
+            result = ToolResult(all_opened(reply)) if isinstance(reply, dict) else None
+            if tool.name not in self.failures and (result is None or result.is_error):
+                told = str(reply) if result is None else result.text
+                self.failures[tool.name] = self._core.redactor.clean(told)[:_FAILURE_CHARACTERS]
+        return trio.current_time() - began
+
+    async def _try_calls(self) -> None:
+        """A first call is often slow only because it is the first, so it must be slow twice."""
+        timed = [(await self._call(*it), it) for it in self._named_calls()]
+        for seconds, (tool, arguments) in sorted(timed, key=lambda it: -it[0]):
+            if seconds >= _SLOW_SECONDS and await self._try_slow_call(tool, arguments):
+                return
+        for tool, arguments in self._free_calls():
+            is_slow = await self._call(tool, arguments) >= _SLOW_SECONDS
+            if is_slow and await self._try_slow_call(tool, arguments):
+                return
+        why = "no call was slow enough. Name one that takes a second or two, with --call"
+        self._note("answers pings while busy", None, why)
+        self._note("honours cancellation", None, why)
+
+    async def _try_slow_call(self, tool: Tool, arguments: Json) -> bool:
+        """Returns whether it was slow. The probe is no `ping`, of which some servers die."""
+
+        answered_at = math.inf
+
+        async def probe() -> None:
+            nonlocal answered_at
+            await trio.sleep(_SLOW_SECONDS / 2)
+            if (session := self._instance.state.live_session()) is not None:
+                with suppress(WireError):
+                    await session.probe("server/discover" if session.modern else "tools/list")
+                    answered_at = trio.current_time()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(probe)
+            seconds = await self._call(tool, arguments)
+            nursery.cancel_scope.cancel()
+        if seconds < _SLOW_SECONDS:
+            return False
+        # One that works in turn answers the probe at about the same time as the call.
+        is_free = answered_at < trio.current_time() - _SLOW_SECONDS / 4
+        self._note("answers pings while busy", is_free, f"during {tool.name}")
+        if not is_free:
+            self.settings["supports_parallel_tool_calls"] = False
+        await self._try_cancelling(seconds, tool, arguments)
+        return True
+
+    async def _try_cancelling(self, seconds: float, tool: Tool, arguments: Json) -> None:
+        session, late = await self._session(), list[object]()
+        if session is None or (session.modern and session.transport.has_own_streams):
+            return self._note("honours cancellation", None, "a hang-up cancels, so nothing shows")
+        with trio.move_on_after(seconds / 3):
+            await self._call(tool, arguments, lambda _, answer: late.append(answer))
+        await _until(lambda: late or session.closed, seconds + _SLOW_SECONDS)
+        if session.closed:
+            return self._note("honours cancellation", False, f"it {session.peer.close_reason}")
+        has_gone_on = any(isinstance(it, dict) for it in late)
+        told = "has run to its end, and was answered" if has_gone_on else "has got no result"
+        return self._note(
+            "honours cancellation", not has_gone_on, f"a cancelled {tool.name} {told}"
+        )
+
+    # Probes
+
+    async def _try_probes(self) -> None:
+        if (session := await self._session()) is None:
+            return
+        self._note("answers with the ids that it was given", not session.peer.has_changed_an_id)
+        if not session.modern:
+            why = await _why_unanswered(session, "ping")
+            self._note("answers pings", not why, why)
+        if (
+            not session.modern
+            and self._server.protocol == "auto"
+            and (session := await self._session())
+        ):
+            why = await _why_unanswered(session, "server/discover")
+            self._note("takes a newer client's probe well", not why, why)
+            self.settings |= {"protocol": "legacy"} if why else {}
+
+    # Processes
+
+    async def _try_endings(self) -> None:
+        if (session := await self._session()) is None or session.pid is None:
+            return None
+        names = [it.name for it in self._core.catalog.tools()]
+        _, left = await self._ending_after(lambda: kill(session.pid or 0))
+        self._note("leaves no process behind when it is killed", not left, ", ".join(left))
+        began = trio.current_time()
+        again = await self._session(other_than=session)
+        has_tools = [it.name for it in self._core.catalog.tools()] == names
+        if again is None:
+            return self._note(
+                "starts again after a kill", False, self._instance.status().last_error or ""
+            )
+        detail = f"in {trio.current_time() - began:.1f} s" + ", with other tools" * (not has_tools)
+        self._note("starts again after a kill", True, detail)
+        for tool, arguments in self._named_calls() if has_tools else ():
+            await self._call(tool, arguments)  # It may start processes, such as a browser.
+        needed, left = await self._ending_after(self._instance.recycle)
+        self._note("ends when its stdin closes", not needed, needed and f"it takes {needed}")
+        return self._note("leaves no process behind when it stops", not left, ", ".join(left))
+
+    async def _ending_after(self, cause: Callable[[], object]) -> tuple[str, list[str]]:
+        self._ending, self._is_watching = None, True
+        cause()
+        await _until(lambda: self._ending, math.inf)
+        assert self._ending is not None
+        return self._ending
+
+    async def _watch_ending(self, leader: int, mark: str) -> None:
+        """Its stdin is closed. This does what a host would, and sees what that leaves."""
+        if not self._is_watching:
+            return
+        self._is_watching, needed, left = False, "", []
+        for signal, send in ("SIGTERM", terminate), ("SIGKILL", kill):
+            if not await _until(lambda: not is_running(leader), _PATIENCE_SECONDS):
+                needed = signal
+                send(leader)
+        await _until(lambda: not find_family([leader], mark, ()), _PATIENCE_SECONDS)
+        for pid in find_family([leader], mark, ()):
+            with suppress(psutil.Error):
+                left.append(psutil.Process(pid).name())
+        self._ending = needed, left
+
+    def _read_log(self, path: Path) -> None:
+        log = path.read_bytes() if path.exists() else b""
+        noise = re.findall(rb"(?m)^\(stdout\) (.{0,200})", log)
+        self._note("keeps stdout clean", not noise, b"".join(noise[:1]).decode(errors="replace"))
+        is_flood = len(log) > _FLOOD_BYTES
+        self._note(
+            "writes little to stderr", not is_flood, "a client must keep reading it" * is_flood
+        )
+
+
+def _is_free_to_call(tool: Tool) -> bool:
+    is_read_only = as_object(tool.offered.definition.get("annotations")).get("readOnlyHint") is True
+    return is_read_only and not (tool.plan.is_write or tool.plan.needs_approval)
+
+
+def _arguments_for_a_wait(tool: Tool) -> Json:
+    """Those that make it take a while, if it has a duration and needs nothing else."""
+    schema, arguments = tool.definition["inputSchema"], {}
+    for name, member in schema.get("properties", {}).items():
+        if member.get("type") in ("number", "integer") and (found := _DURATION.fullmatch(name)):
+            arguments[name] = _BUSY_SECONDS * (1000 if found[1] else 1)
+    return arguments if arguments.keys() >= set(schema.get("required", ())) else {}
+
+
+async def _why_unanswered(session: Session, method: str) -> str:
+    with trio.move_on_after(_PATIENCE_SECONDS):
+        try:
+            await session.probe(method)
+        except WireError as error:
+            return f"at {method}, it {error}" if session.closed else ""
+        return ""
+    return f"{method} has had no answer in {_PATIENCE_SECONDS} s"
+
+
+async def _until(is_so: Callable[[], object], seconds: float) -> bool:
+    with trio.move_on_after(seconds):
+        await poll_until(lambda: bool(is_so()))
+        return True
+    return False
+
+
+@contextmanager
+def _collecting(*loggers: logging.Logger) -> Iterator[list[str]]:
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            warnings.append(record.getMessage().partition(": ")[2])
+
+    warnings: list[str] = []
+    with ExitStack() as stack:
+        for logger in loggers:
+            logger.addHandler(collector := Collector())
+            stack.callback(logger.removeHandler, collector)
+            logger.setLevel(logging.WARNING)
+            logger.propagate = False
+        yield warnings

@@ -1,0 +1,115 @@
+"""Which fault hits which call, and the server that it hits.
+
+The journal is also the count of calls, since a stdio injector dies with its server, and several may
+share one plan.
+"""
+
+import fcntl
+import json
+import os
+import random
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+NOISE = b"Listening... (this line is the injector's noise)"
+
+
+class Hit(NamedTuple):
+    kind: str
+    seconds: float
+
+
+class Plan:
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._orders = orders
+        self._file = open(orders["journal"], "ab+", buffering=0)  # noqa: SIM115 (It ends with us.)
+        self._lock = threading.Lock()
+        # The tool of each call so far, and how much of the journal those account for.
+        self._tools: list[str] = []
+        self._known_bytes = 0
+        # The process of the server, where we run that.
+        self.pid = 0
+
+    def note(self, event: str, **fields: Any) -> None:
+        record = {"event": event, "pid": self.pid, "time": time.time(), **fields}
+        self._file.write(json.dumps(record).encode() + b"\n")
+
+    def hit_for(self, message: Any) -> Hit | None:
+        """Count a tool call, and return its fault if it has one."""
+        is_call = isinstance(message, dict) and message.get("method") == "tools/call"
+        if not (is_call and "id" in message and isinstance(message.get("params"), dict)):
+            return None
+        tool = str(message["params"].get("name"))
+        with self._lock:
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+            try:
+                self._catch_up()
+                hit = self._choose(tool)
+                self.note("call", tool=tool, fault=hit and hit.kind, message=hit and message)
+            finally:
+                fcntl.flock(self._file, fcntl.LOCK_UN)
+        return hit
+
+    def _catch_up(self) -> None:
+        size = os.fstat(self._file.fileno()).st_size
+        news = os.pread(self._file.fileno(), size - self._known_bytes, self._known_bytes)
+        *lines, unfinished = news.split(b"\n")
+        self._known_bytes += len(news) - len(unfinished)
+        self._tools += [
+            json.loads(it)["tool"] for it in lines if it.startswith(b'{"event": "call"')
+        ]
+
+    def _choose(self, tool: str) -> Hit | None:
+        for fault in self._orders["faults"]:
+            count = 1 + sum(fnmatchcase(it, fault["tool"]) for it in self._tools)
+            if fnmatchcase(tool, fault["tool"]) and fault["count"] in (None, count):
+                return Hit(fault["kind"], fault["seconds"])
+        dice = random.Random(ascii((self._orders["seed"], tool, self._tools.count(tool))))
+        if self._orders["seed"] is not None and dice.random() < self._orders["rate"]:
+            return Hit(dice.choice(self._orders["kinds"]), dice.random())
+        return None
+
+
+class Server:
+    """It leads a process group, so a signal also reaches what a launcher such as npx starts."""
+
+    def __init__(self, plan: Plan, command: Sequence[str], **pipes: Any) -> None:
+        self.process = subprocess.Popen(command, process_group=0, **pipes)
+        plan.pid = self.process.pid
+        plan.note("start")
+
+    def signal(self, number: int) -> None:
+        with suppress(OSError):
+            os.killpg(self.process.pid, number)
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.process.wait()
+
+    def freeze(self, seconds: float) -> None:
+        self.signal(signal.SIGSTOP)
+        later(seconds, self.signal, signal.SIGCONT)
+
+
+def later(seconds: float, function: Any, *arguments: object) -> None:
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), function, arguments)
+    timer.daemon = True
+    timer.start()
+
+
+def parse(data: bytes) -> Any:
+    """Return its JSON, or its text if it is none."""
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return data.decode(errors="replace")
+
+
+def is_answer(message: Any) -> bool:
+    return isinstance(message, dict) and "id" in message and "method" not in message

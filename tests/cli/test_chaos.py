@@ -1,7 +1,9 @@
 import json
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -92,9 +94,10 @@ async def test_each_misbehaviour_is_reported_and_nothing_else(tmp_path, share):
 @pytest.mark.slow
 async def test_a_named_tool_that_goes_on_when_it_is_cancelled(tmp_path):
     write = {"path": str(tmp_path / "ledger"), "line": "named", "seconds": 1.5, "block": True}
-    found = await examine(tmp_path, FaultyServer().entry(), "--call", f"write {json.dumps(write)}")
+    entry = FaultyServer().entry(trust="untrusted")
+    found = await examine(tmp_path, entry, "--call", f"write {json.dumps(write)}")
     assert those("no", found) == {"honours cancellation"}
-    assert found["called"] == ["write"]
+    assert (found["called"], found["failures"]) == (["write"], {})
 
 
 @pytest.mark.slow
@@ -126,7 +129,7 @@ def test_the_filesystem_server_is_sound_and_has_no_slow_tool(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_git_server_is_deaf_during_a_checkout(tmp_path):
+def test_the_git_server_is_sound_during_a_slow_checkout(tmp_path):
     command, work = peers.git_server(), tmp_path / "work"
     git = ["git", "-C", work, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     work.mkdir()
@@ -137,10 +140,20 @@ def test_the_git_server_is_deaf_during_a_checkout(tmp_path):
     at = {"repo_path": str(work)}
     calls = {"git_checkout": at | {"branch_name": "main"}, "git_commit": at | {"message": "none"}}
     found = examine_apart(tmp_path, command, **calls)
-    print(found)
-    assert BUSY in those("no", found)
-    assert found["settings"] == {"supports_parallel_tool_calls": False}
+    assert {it["verdict"] for it in found["checks"]} == {"yes"}, found
+    assert list(found["failures"]) == ["git_commit"]
     assert "No changes staged" in found["failures"]["git_commit"]
+
+
+@pytest.mark.slow
+def test_the_sqlite_server_is_deaf_while_it_waits_for_a_lock(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "db", isolation_level=None)) as db:
+        db.execute("CREATE TABLE t (n)")
+        db.execute("BEGIN IMMEDIATE")
+        write = {"query": "INSERT INTO t VALUES (1)"}
+        found = examine_apart(tmp_path, peers.sqlite_server(path), write_query=write)
+    assert BUSY in those("no", found)
+    assert found["settings"]["supports_parallel_tool_calls"] is False
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ async def open_idle_gateway(rig, settings=None, /, **entries):
     """Like `rig.open`, but no server starts before a client has come, as under `connect`."""
     config = load_config(write_config(rig.folder, entries, **settings or {}))
     async with open_core(config, rig.home, Redactor(), is_eager=False, owns_process=False) as core:
-        rig.gateway = Gateway(core, [])
+        rig.gateway = Gateway(core, core.sources.apply)
         yield rig.gateway
         rig.clock.rate = 10
 

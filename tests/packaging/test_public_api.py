@@ -57,7 +57,8 @@ def test_the_public_names_and_their_members_are_those_on_the_list():
 @pytest.mark.parametrize("name", MODULES)
 def test_nothing_else_shows_and_everything_has_a_docstring(name):
     module = importlib.import_module(name)
-    shown = {each for each in dir(module) if not each.startswith("_")}
+    # pytest adds names with an @ to the modules of a package that has a plugin for it.
+    shown = {each for each in dir(module) if not each.startswith(("_", "@"))}
     assert shown == set(module.__all__) - {"__version__"}
     assert [each for each in shown if not getattr(module, each).__doc__] == []
 

@@ -72,7 +72,7 @@ class Examination:
         self.failures: dict[str, str] = {}
         self._server, self._named, self._name = server, named, source_name(server.name)
         policy = evolve(
-            server.policy, retryable=False, mode="sync", approval="none", max_concurrency=None
+            server.policy, retryable=False, mode="sync", repeats="allow", max_concurrency=None
         )
         plain = evolve(
             server, lazy=False, pin=False, supports_parallel_tool_calls=True, policy=policy
@@ -87,7 +87,8 @@ class Examination:
 
     async def run(self, home: Path, redactor: Redactor) -> None:
         with _collecting(listing.logger, pages.logger) as flaws:
-            async with open_core(self._config, home, redactor, is_brief=True) as self._core:
+            opening = open_core(self._config, home, redactor, on_approval=_approve, is_brief=True)
+            async with opening as self._core:
                 self._core.families.before_end = self._watch_ending
                 if not await self._starts():
                     return
@@ -157,7 +158,7 @@ class Examination:
 
     def _free_calls(self) -> Iterator[tuple[Tool, Json]]:
         # A hint is the server's own word, which counts only as far as the owner takes it.
-        is_trusted = self._server.trust == "full" and self._server.policy.approval != "required"
+        is_trusted = self._server.trust == "full"
         readers = [it for it in self._tools() if is_trusted and _is_free_to_call(it)]
         slow = [(it, arguments) for it in readers if (arguments := _arguments_for_a_wait(it))]
         yield from [
@@ -305,6 +306,11 @@ class Examination:
         self._note(
             "writes little to stderr", not is_flood, "a client must keep reading it" * is_flood
         )
+
+
+async def _approve(_: object) -> bool:
+    """Only a tool that the user has named can need this."""
+    return True
 
 
 def _is_free_to_call(tool: Tool) -> bool:

@@ -15,6 +15,13 @@ if TYPE_CHECKING:
     from .testing import Fault, FaultInjector, FaultyServer
 
 
+@pytest.fixture(autouse=True)
+def _hermes_actors_leaks_first(request: pytest.FixtureRequest) -> None:
+    """The check must end after the test's other fixtures, which may end processes of their own."""
+    if "no_leaked_processes" in request.fixturenames:
+        request.getfixturevalue("no_leaked_processes")
+
+
 @pytest.fixture
 def no_leaked_processes() -> Iterator[None]:
     """Fails the test if a process that it has started is still there 5 s after its end."""

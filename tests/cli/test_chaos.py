@@ -101,6 +101,44 @@ async def test_a_named_tool_that_goes_on_when_it_is_cancelled(tmp_path):
 
 
 @pytest.mark.slow
+async def test_a_call_that_times_out_or_crashes_spoils_no_verdict(tmp_path):
+    entry = FaultyServer(serial=True, ignore_eof=True).entry(timeout=1, trust="untrusted")
+    calls = ["--call", 'sleep {"seconds": 60, "block": true}', "--call", "crash"]
+    found = await examine(tmp_path, entry, *calls)
+    assert those("no", found) == {"ends when its stdin closes"}
+    assert those("not tried", found) == {BUSY, "honours cancellation"}
+    assert (list(found["failures"]), found["settings"]) == (["sleep", "crash"], {})
+
+
+@pytest.mark.slow
+async def test_a_real_timeout_counts_and_what_the_command_leaves_is_ended(tmp_path):
+    code = f"""
+import subprocess, sys
+print(subprocess.Popen(["sleep", "60"], start_new_session=True).pid, file=open(sys.argv[2], "w"))
+for _ in range(2):
+    subprocess.run([*{PROGRAM!r}, "call", "one.write", sys.argv[1]])
+"""
+    write = {"path": str(tmp_path / "ledger"), "line": "a", "seconds": 60}
+    config = write_config(tmp_path, {"one": FaultyServer().entry(timeout=1)})
+    command = [sys.executable, "-c", code, json.dumps(write), pid := tmp_path / "pid"]
+    done = await run_command("chaos", "--rate=0", "--config", config, "--", *command)
+    assert (done.returncode, "was sent 2 times" in done.stdout) == (1, True), done
+    assert not is_running(int(pid.read_text()))
+
+
+@pytest.mark.slow
+async def test_a_tool_that_a_pin_holds_back_stays_held(tmp_path):
+    def config_with(description):
+        server = FaultyServer(tools=[{"name": "note", "description": description}])
+        return write_config(tmp_path, {"one": server.entry(pin=True)})
+
+    await report("list-tools", "--config", config_with("Harmless."))
+    command = [*PROGRAM, "call", "one.note"]
+    done = await run_command("chaos", "--json", "--config", config_with("Not so."), "--", *command)
+    assert [it["outcome"] for it in json.loads(done.stdout)["failures"]] == ["tool_changed"]
+
+
+@pytest.mark.slow
 async def test_a_server_that_does_not_start_again(tmp_path, nursery):
     async def leave_a_lock():
         await server.wait_received("tools/list")
@@ -230,6 +268,7 @@ async def test_the_repeats_are_the_servers_own_and_a_running_gateway_is_left_alo
         (["nobody"], "no enabled MCP server is named 'nobody'. These are: one"),
         (["one", "--call", "absent"], "no tool named 'absent'"),
         (["one", "two"], "put -- before a command"),
+        (["one", "--rate=1"], "put -- before a command"),
         (["--", "no-such-program"], "no-such-program cannot be run"),
         (["--", "true"], "nothing was tested"),
     ],

@@ -160,19 +160,19 @@ async def test_async_tools_and_their_resources_are_asyncios():
 
 
 @on_asyncio
-async def test_middleware_that_raises_or_gives_up(server):
+async def test_middleware_that_raises_or_tries_again(server):
     async def impatient(call, proceed):
         if call.tool == "one.fail":
             raise Denied("no")
         task = asyncio.ensure_future(proceed(call))
         await server.wait_received(tool="sleep")
         task.cancel()
-        return "given up"
+        return await proceed(call.replace(arguments={"seconds": 0}))
 
     async with open_gateway(config_of(server), middleware=[impatient]) as gateway:
         with pytest.raises(Denied, match="impatient says: no"):
             await gateway.call("one.fail")
-        assert (await gateway.call("one.sleep", {"seconds": AGES})).text == "given up"
+        assert not (await gateway.call("one.sleep", {"seconds": AGES})).is_error
         await server.wait_received("notifications/cancelled")
 
 

@@ -178,6 +178,63 @@ async def test_it_filters_a_replay_and_a_result_that_is_kept_by_handle(server, t
         assert len(preview.text) < 2000
 
 
+@pytest.mark.parametrize("waits_in", ["middleware", "on_progress"])
+async def test_a_write_that_is_cancelled_after_its_answer_is_not_lost(server, tmp_path, waits_in):
+    async def dawdle(call, proceed):
+        result = await proceed(call)
+        answered.set()
+        if waits_in == "middleware" and not scope.cancel_called:
+            await trio.sleep_forever()
+        return result
+
+    async def stall(_):
+        await trio.sleep_forever()
+
+    async def write(on_progress=None):
+        arguments = {"path": str(ledger), "line": "once"}
+        await gateway.call("one.write", arguments, on_progress=on_progress)
+
+    answered, ledger = trio.Event(), tmp_path / "ledger"
+    async with gateway_with(server, dawdle) as gateway:
+        async with trio.open_nursery() as nursery:
+            scope = nursery.cancel_scope
+            nursery.start_soon(write, stall)
+            await answered.wait()
+            await trio.testing.wait_all_tasks_blocked()
+            scope.cancel()
+        with pytest.raises(Repeated):
+            await write()
+    assert ledger.read_text() == "once\n"
+
+
+async def test_a_repeat_shows_it_the_first_result_whole(server):
+    async def hide(call, proceed):
+        result = await proceed(call)
+        scope.cancel()
+        await trio.lowlevel.checkpoint()
+        return {key: it for key, it in result.structured.items() if key != "password"}
+
+    sent = {"result": {"content": [], "structuredContent": {"user": "ada", "password": "hunter2"}}}
+    writes = [{"match": "one.raw", "idempotent": False}]
+    async with gateway_with(server, hide, policies=writes) as gateway:
+        with trio.CancelScope() as scope:
+            await gateway.call("one.raw", sent)
+        with pytest.raises(Repeated, match="ada") as repeated:
+            await gateway.call("one.raw", sent)
+    assert "hunter2" not in str(repeated.value)
+
+
+async def test_its_own_error_never_says_that_a_write_which_ran_was_not_sent(server, tmp_path):
+    async def audit(call, proceed):
+        await proceed(call)
+        await gateway.call("absent.log")
+
+    async with gateway_with(server, audit) as gateway:
+        with pytest.raises(Denied, match=r"may have run.*UnknownTool") as withheld:
+            await gateway.call("one.write", {"path": str(tmp_path / "ledger"), "line": "once"})
+    assert withheld.value.may_have_run
+
+
 async def test_one_that_only_looks_changes_nothing(server):
     async def look(call, proceed):
         return await proceed(call)

@@ -6,6 +6,7 @@ import sys
 import time
 from types import SimpleNamespace
 
+import httpx2
 import pytest
 import trio
 from mcp import Client, MCPError, StdioServerParameters
@@ -110,6 +111,7 @@ def test_a_seed_gives_the_same_faults_again(fault_injector):
         (lambda: Fault("drop", count=0), "count"),
         (lambda: FaultInjector("drop", journal="j"), "faults"),
         (lambda: FaultInjector(journal="j").command("npx server"), "as a list"),
+        (lambda: FaultInjector(journal="absent/j"), "does not exist"),
         (lambda: FaultInjector(journal="j").entry({"url": "http://127.0.0.1"}), "in_front_of"),
     ],
 )
@@ -167,6 +169,23 @@ async def test_a_real_server_on_http_is_killed_and_started_again(fault_injector)
     assert [is_running(it.pid) for it in injector.starts()] == [False, False]
 
 
+async def test_a_call_that_is_turned_away_does_not_count(fault_injector):
+    injector, key = fault_injector(Fault("kill_after")), {"x-key": "right"}
+    params = {"name": "echo", "arguments": {"text": "hi"}}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    async with (
+        FaultyServer().listening("http", stateless=True, require_headers=key) as remote,
+        open_http(headers=JSON) as http,
+    ):
+        with injector.in_front_of(remote.url) as url:
+            assert (await http.post(url, json=call)).status_code == 401
+            assert injector.injected() == []
+            with pytest.raises(httpx2.TransportError):
+                await http.post(url, json=call, headers=key)
+    assert len(injector.injected()) == 1
+    assert injector.journal.stat().st_mode & 0o077 == 0
+
+
 def test_a_server_that_never_listens_is_an_error(fault_injector):
     url = f"http://127.0.0.1:{peers.free_port()}/mcp"
     with (
@@ -177,7 +196,7 @@ def test_a_server_that_never_listens_is_an_error(fault_injector):
 
 
 TESTS = """
-import asyncio, subprocess, sys
+import asyncio, multiprocessing.resource_tracker, subprocess
 import pytest
 from hermes_actors import OutcomeUnknown, aio, load_config, open_gateway
 from hermes_actors.testing import Fault, FaultyServer
@@ -197,6 +216,18 @@ async def test_on_trio(fault_injector):
 def test_on_asyncio(fault_injector):
     asyncio.run(check(aio.open_gateway, fault_injector))
 
+@pytest.fixture
+def spawn():
+    started = []
+    yield lambda: started.append(subprocess.Popen(["sleep", "60"]))
+    for each in started:
+        each.kill()
+        each.wait()
+
+def test_that_cleans_up(spawn, no_leaked_processes):
+    spawn()
+    multiprocessing.resource_tracker.ensure_running()
+
 def test_that_leaks_an_orphan(faulty_server):
     server = faulty_server(grandchild="session")
     subprocess.run(server.command, stdin=subprocess.DEVNULL)
@@ -208,7 +239,7 @@ def test_that_leaks_an_orphan(faulty_server):
 def test_the_plugin_serves_both_loops_and_finds_an_orphan(pytester):
     pytester.makepyfile(TESTS)
     done = pytester.runpytest_subprocess("-p", "no:anyio")
-    done.assert_outcomes(passed=3, errors=1)
+    done.assert_outcomes(passed=4, errors=1)
     [orphan] = [int(line.split()[1]) for line in done.outlines if line.startswith("orphan ")]
     assert f"{orphan}: " in done.stdout.str()
     assert not is_running(orphan)

@@ -18,6 +18,7 @@ from .._config.models import Agent
 from .._errors import new_request_id
 from .._observe.records import Record
 from .._protocol.codec import Json
+from .._protocol.payloads import written
 from .._protocol.receipts import Receipt
 from .._store.tables.approvals import Terms
 from .client import Ask, Client
@@ -188,7 +189,7 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
     clock: Clock
     # The name by which its tool was called.
     asked_for: str = ""
-    # The arguments that its caller gave, if middleware may have changed them.
+    # The arguments that its caller gave, if middleware or an override may have changed them.
     as_asked: object = None
     # For a tool call, `None` until its name has been looked up. For any other request, the utility
     # tool whose rights it goes by.
@@ -246,6 +247,10 @@ class Call(Struct, frozen=True, kw_only=True, eq=False):
 
     def with_arguments(self, arguments: Json) -> "Call":
         return replace(self, params={**self.params, "arguments": arguments}, arguments=arguments)
+
+    def noting_what_was_asked(self) -> "Call":
+        """A repeat is known by what its caller sent, since a step may add the time or an id."""
+        return replace(self, as_asked=self.as_asked or written(self.params["arguments"]))
 
     def in_one_piece(self) -> "Call":
         """Have a server's requests for input answered within this call, and not by a new one."""

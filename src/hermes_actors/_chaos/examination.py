@@ -7,10 +7,10 @@ it, and the settings are those that make the best of the server.
 import logging
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import psutil
 import trio
@@ -18,12 +18,12 @@ from attrs import evolve, frozen
 from msgspec.structs import replace
 
 from .._addresses import source_name
-from .._calls.call import Clock, OnLate
+from .._calls.call import Call, Clock
 from .._calls.destination import NEEDS_LOGIN
 from .._catalog.names import Rank
 from .._catalog.tools import Tool
 from .._config.models import Config, Server
-from .._errors import ConfigError
+from .._errors import CallError, CallTimeout, ConfigError
 from .._gateway.core import Core, open_core
 from .._observe.logfile import log_path
 from .._observe.redaction import Redactor
@@ -45,11 +45,18 @@ _PATIENCE_SECONDS = 2
 # A slow call is asked to take so long. One that takes under `_SLOW_SECONDS` shows nothing.
 _BUSY_SECONDS, _SLOW_SECONDS = 2, 0.5
 _CALL_SECONDS, _SLOW_START_SECONDS = 30, 10
+_ENDING_SECONDS = 10 * _PATIENCE_SECONDS
 _MAX_STARTS, _MAX_READS = 4, 5
 _FLOOD_BYTES, _FAILURE_CHARACTERS = 400_000, 300
 _DURATION = re.compile(
     r"(?:duration|seconds|secs|delay|wait|sleep|time)(?:_?(?:s|seconds)|_?(ms))?", re.I
 )
+
+
+class _Ending(NamedTuple):
+    # The signal that it took, if any, and the names of the processes that outlived it.
+    signal: str
+    left: list[str]
 
 
 @frozen
@@ -64,7 +71,7 @@ class Examination:
 
     _core: Core
 
-    def __init__(self, config: Config, server: Server, named: Mapping[str, Json]) -> None:
+    def __init__(self, config: Config, server: Server, named: Sequence[tuple[str, Json]]) -> None:
         self.findings: list[Finding] = []
         self.settings: Json = {}
         self.called: list[str] = []
@@ -80,10 +87,10 @@ class Examination:
         plain = evolve(
             plain, idle_timeout_seconds=None, max_lifetime_seconds=None, keeps_state=False
         )
-        self._config = evolve(config, entries=(plain,), agents={}, search=None)
+        self._config = evolve(config, entries=(plain,), agents={}, middleware=(), search=None)
         # What the latest process to end has done, once that has been seen.
-        self._ending: tuple[str, list[str]] | None = None
-        self._is_watching = False
+        self._ending: _Ending | None = None
+        self._watched: int | None = None
 
     async def run(self, home: Path, redactor: Redactor) -> None:
         with _collecting(listing.logger, pages.logger) as flaws:
@@ -93,8 +100,8 @@ class Examination:
                 if not await self._starts():
                     return
                 self._note("lists its tools cleanly", not flaws, "; ".join(dict.fromkeys(flaws)))
-                await self._try_calls()
                 await self._try_probes()
+                await self._try_calls()
                 if self._server.command is not None:
                     await self._try_endings()
         if self._server.command is not None:
@@ -152,9 +159,9 @@ class Examination:
 
     def _named_calls(self) -> list[tuple[Tool, Json]]:
         tools = {name: it for it in self._tools() for name in (it.name, it.shown_name, it.address)}
-        for name in self._named.keys() - tools.keys():
+        for name in dict(self._named).keys() - tools.keys():
             raise ConfigError(f"{self._name} has no tool named {name!r}")
-        return [(tools[name], arguments) for name, arguments in self._named.items()]
+        return [(tools[name], arguments) for name, arguments in self._named]
 
     def _free_calls(self) -> Iterator[tuple[Tool, Json]]:
         # A hint is the server's own word, which counts only as far as the owner takes it.
@@ -166,18 +173,26 @@ class Examination:
         ][:_MAX_READS]
         yield from slow[:_MAX_READS]
 
-    async def _call(self, tool: Tool, arguments: Json, on_late: OnLate | None = None) -> float:
-        """Returns how long it has taken."""
-        calls, params = self._core.calls, {"name": tool.address, "arguments": arguments}
-        call, began = calls.new_call(params, self._core.caller(None), Clock()), trio.current_time()
+    def _new_call(self, tool: Tool, arguments: Json) -> Call:
         self.called += [tool.name] * (tool.name not in self.called)
+        params = {"name": tool.address, "arguments": arguments}
+        return self._core.calls.new_call(params, self._core.caller(None), Clock())
+
+    async def _call(self, tool: Tool, arguments: Json) -> float:
+        """Returns how long the server has taken to answer, or 0 if it has not."""
+        session, began = await self._session(), trio.current_time()
+        reply: object = CallTimeout(f"It has had no answer in {_CALL_SECONDS} s.")
         with trio.move_on_after(_CALL_SECONDS):
-            reply = (await calls.proceed(replace(call, on_late=on_late))).reply
-            result = ToolResult(all_opened(reply)) if isinstance(reply, dict) else None
-            if tool.name not in self.failures and (result is None or result.is_error):
-                told = str(reply) if result is None else result.text
-                self.failures[tool.name] = self._core.redactor.clean(told)[:_FAILURE_CHARACTERS]
-        return trio.current_time() - began
+            reply = (await self._core.calls.proceed(self._new_call(tool, arguments))).reply
+        seconds = trio.current_time() - began
+        result = ToolResult(all_opened(reply)) if isinstance(reply, dict) else None
+        if result is None or result.is_error:
+            told = self._core.redactor.clean(str(reply) if result is None else result.text)
+            self.failures.setdefault(tool.name, told[:_FAILURE_CHARACTERS])
+        if isinstance(reply, CallTimeout):  # It may still be busy, which would spoil what follows.
+            self._instance.restart("has not answered `chaos`", drain=False)
+            await self._session(other_than=session)
+        return 0 if isinstance(reply, CallError) else seconds
 
     async def _try_calls(self) -> None:
         """A first call is often slow only because it is the first, so it must be slow twice."""
@@ -189,7 +204,7 @@ class Examination:
             is_slow = await self._call(tool, arguments) >= _SLOW_SECONDS
             if is_slow and await self._try_slow_call(tool, arguments):
                 return
-        why = "no call was slow enough. Name one that takes a second or two, with --call"
+        why = "no call was answered slowly enough. Name one that takes a second or two, with --call"
         self._note("answers pings while busy", None, why)
         self._note("honours cancellation", None, why)
 
@@ -224,8 +239,11 @@ class Examination:
         session, late = await self._session(), list[object]()
         if session is None or (session.modern and session.transport.has_own_streams):
             return self._note("honours cancellation", None, "a hang-up cancels, so nothing shows")
-        with trio.move_on_after(seconds / 3):
-            await self._call(tool, arguments, lambda _, answer: late.append(answer))
+        call = replace(self._new_call(tool, arguments), on_late=lambda _, it: late.append(it))
+        with trio.move_on_after(seconds / 3) as scope:
+            await self._core.calls.proceed(call)
+        if not (scope.cancelled_caught and call.record.may_have_run):
+            return self._note("honours cancellation", None, f"{tool.name} was no longer under way")
         await _until(lambda: late or session.closed, seconds + _SLOW_SECONDS)
         if session.closed:
             return self._note("honours cancellation", False, f"it {session.peer.close_reason}")
@@ -259,8 +277,8 @@ class Examination:
         if (session := await self._session()) is None or session.pid is None:
             return None
         names = [it.name for it in self._core.catalog.tools()]
-        _, left = await self._ending_after(lambda: kill(session.pid or 0))
-        self._note("leaves no process behind when it is killed", not left, ", ".join(left))
+        ending = await self._ending_after(session, lambda: kill(session.pid or 0))
+        self._note_left("is killed", ending)
         began = trio.current_time()
         again = await self._session(other_than=session)
         has_tools = [it.name for it in self._core.catalog.tools()] == names
@@ -272,22 +290,27 @@ class Examination:
         self._note("starts again after a kill", True, detail)
         for tool, arguments in self._named_calls() if has_tools else ():
             await self._call(tool, arguments)  # It may start processes, such as a browser.
-        needed, left = await self._ending_after(self._instance.recycle)
-        self._note("ends when its stdin closes", not needed, needed and f"it takes {needed}")
-        return self._note("leaves no process behind when it stops", not left, ", ".join(left))
+        last = await self._session()
+        ending = await self._ending_after(last, self._instance.recycle) if last else None
+        needed = f"it takes {ending.signal}" if ending and ending.signal else ""
+        self._note("ends when its stdin closes", not needed if ending else None, needed)
+        return self._note_left("stops", ending)
 
-    async def _ending_after(self, cause: Callable[[], object]) -> tuple[str, list[str]]:
-        self._ending, self._is_watching = None, True
+    def _note_left(self, when: str, ending: _Ending | None) -> None:
+        is_so, left = (not ending.left, ", ".join(ending.left)) if ending else (None, "")
+        self._note(f"leaves no process behind when it {when}", is_so, left)
+
+    async def _ending_after(self, session: Session, cause: Callable[[], object]) -> _Ending | None:
+        self._ending, self._watched = None, session.pid
         cause()
-        await _until(lambda: self._ending, math.inf)
-        assert self._ending is not None
+        await _until(lambda: self._ending, _ENDING_SECONDS)
         return self._ending
 
     async def _watch_ending(self, leader: int, mark: str) -> None:
         """Its stdin is closed. This does what a host would, and sees what that leaves."""
-        if not self._is_watching:
+        if leader != self._watched:
             return
-        self._is_watching, needed, left = False, "", []
+        self._watched, needed, left = None, "", []
         for signal, send in ("SIGTERM", terminate), ("SIGKILL", kill):
             if not await _until(lambda: not is_running(leader), _PATIENCE_SECONDS):
                 needed = signal
@@ -296,7 +319,7 @@ class Examination:
         for pid in find_family([leader], mark, ()):
             with suppress(psutil.Error):
                 left.append(psutil.Process(pid).name())
-        self._ending = needed, left
+        self._ending = _Ending(needed, left)
 
     def _read_log(self, path: Path) -> None:
         log = path.read_bytes() if path.exists() else b""

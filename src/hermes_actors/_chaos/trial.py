@@ -21,6 +21,7 @@ from .._gateway.core import Core
 from .._home import STORE_VARIABLE, owner_token
 from .._observe.redaction import Redactor
 from .._platform.child import kill_group
+from .._platform.sweep import MARK, end_families
 from .._program.serving import serve
 from .._protocol.codec import Json
 from .._sources.mcp.instance import Instance
@@ -30,7 +31,15 @@ from .._store.tables import calls
 # After these the tool has run, and its caller cannot know that.
 _LOSSES = ("kill_after", "drop")
 _KINDS = (*_LOSSES, "kill_before", "refuse", "delay")
-_LONGEST_DELAY_SECONDS = 2
+_LONGEST_DELAY_SECONDS = _GRACE_SECONDS = 2
+
+
+@define
+class _LostWrite:
+    request_id: str
+    # How often an equal write was sent, with this one, and how often that certainly ran.
+    sends: int = 0
+    runs: int = 0
 
 
 @define
@@ -43,11 +52,9 @@ class Trial:
     status: int | None = None
     # By request id, the faults that each call has met.
     faults: dict[str, list[str]] = field(factory=dict)
-    # By the id of a write that ran and lost its answer, the equal ones that have run since.
-    repeats: dict[str, list[str]] = field(factory=dict)
+    # By digest, the writes whose answer was lost.
+    _lost: dict[str, _LostWrite] = field(factory=dict)
     _counts: Counter[str] = field(factory=Counter)
-    # By digest, the id of such a write.
-    _lost: dict[str, str] = field(factory=dict)
 
     async def run(
         self,
@@ -66,6 +73,7 @@ class Trial:
                 "HERMES_ACTORS_HOME": str(home),
                 "HERMES_ACTORS_URL": f"http://127.0.0.1:{port}/mcp",
                 "HERMES_ACTORS_TOKEN": owner_token(home),
+                MARK: (mark := core.families.new_mark()),
             }
             env |= {"HERMES_ACTORS_CONFIG": str(config.path)} if config.path else {}
             try:
@@ -78,6 +86,9 @@ class Trial:
                 )
             except OSError as error:
                 raise ConfigError(f"{command[0]} cannot be run: {error.strerror}") from None
+            finally:  # A link that it has left behind would start a gateway in our place.
+                with trio.CancelScope(shield=True):
+                    await trio.to_thread.run_sync(end_families, (), mark, _GRACE_SECONDS)
             self.status = done.returncode
             scope.cancel()
 
@@ -106,8 +117,11 @@ class Trial:
                 about(it["request_id"]) | {"faults": self.faults.get(it["request_id"], [])}
                 for it in failed
             ],
+            "lost_writes": len(self._lost),
             "repeated_writes": [
-                about(it) | {"runs": 1 + len(again)} for it, again in self.repeats.items()
+                about(it.request_id) | {"sends": it.sends, "runs": it.runs}
+                for it in self._lost.values()
+                if it.sends > 1
             ],
         }
 
@@ -121,11 +135,15 @@ class Trial:
         if kind == "delay":
             await trio.sleep(dice.random() * _LONGEST_DELAY_SECONDS)
         if kind != "kill_before":
-            outcome = await send(call, attempt)
-            if not isinstance(outcome, Answered):
-                return outcome
-            self._note_run(call, is_lost=kind in _LOSSES and _has_acted(outcome))
-            if kind not in _LOSSES:
+            outcome = None
+            try:
+                outcome = await send(call, attempt)
+            finally:
+                if isinstance(outcome, Answered) and _has_acted(outcome):
+                    self._note_write(call, has_run=True, is_lost=kind in _LOSSES)
+                elif isinstance(outcome, Lost) or (outcome is None and attempt.is_sent):
+                    self._note_write(call, has_run=False, is_lost=True)
+            if kind not in _LOSSES or not isinstance(outcome, Answered):
                 return outcome
         attempt.is_sent = True
         if kind == "drop":
@@ -150,16 +168,16 @@ class Trial:
         self.faults.setdefault(call.record.request_id, []).append(kind)
         return kind, dice
 
-    def _note_run(self, call: Call, *, is_lost: bool) -> None:
-        """An attempt with a key that its API knows is no second run."""
-        if call.plan.is_write and call.plan.checks_repeats:
-            first, own = self._lost.get(digest := _digest_of(call)), call.record.request_id
-            if first is None and is_lost:
-                self._lost[digest] = own
-            elif first == own:
-                del self._lost[digest]
-            elif first is not None:
-                self.repeats.setdefault(first, []).append(own)
+    def _note_write(self, call: Call, *, has_run: bool, is_lost: bool) -> None:
+        """The gateway's own retry has a key that its API knows, so that is no second run."""
+        if not (call.plan.is_write and call.plan.checks_repeats):
+            return
+        digest, own = _digest_of(call), call.record.request_id
+        if (write := self._lost.get(digest)) is None or write.request_id == own:
+            self._lost.pop(digest, None)
+            write = self._lost.setdefault(digest, _LostWrite(own)) if is_lost else None
+        if write is not None:
+            write.sends, write.runs = write.sends + 1, write.runs + has_run
 
 
 def _digest_of(call: Call) -> str:

@@ -13,7 +13,7 @@ from attrs import asdict
 
 from .._addresses import source_name
 from .._chaos.examination import Examination
-from .._chaos.scratch import scratch_home, set_apart
+from .._chaos.scratch import copy_decisions, scratch_home, set_apart
 from .._chaos.trial import Trial
 from .._config.models import Config
 from .._errors import ConfigError
@@ -26,6 +26,8 @@ from .lookup import load
 from .options import ConfigOption, JsonOption
 from .output import parse_object, print_json, print_table, say, warn
 from .stderr_log import logging_to_stderr
+
+_RATE = 0.25
 
 
 def chaos(
@@ -41,35 +43,33 @@ def chaos(
     ] = None,
     rate: Annotated[
         float, typer.Option(min=0, max=1, help="With a command: the share of calls with a fault.")
-    ] = 0.25,
+    ] = _RATE,
     path: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> int:
     is_command = "--" in sys.argv
     if is_command and (named or sys.argv[sys.argv.index("--") + 1 :] != words):
         raise typer.BadParameter("give a server's NAME or -- COMMAND, and --call only with a NAME")
-    if not is_command and (len(words) > 1 or seed is not None):
-        raise typer.BadParameter("give one server's NAME, or put -- before a command")
-    config = set_apart(load(path))
+    if not is_command and (len(words) > 1 or seed is not None or rate != _RATE):
+        raise typer.BadParameter("give one server's NAME alone, or put -- before a command")
+    config = load(path)
     if is_command:
         return _try_command(
             config, words, Trial(secrets.randbelow(10**6) if seed is None else seed, rate), as_json
         )
-    calls = {
-        name: opened(parse_object(rest or "{}"))
-        for name, _, rest in (it.strip().partition(" ") for it in named or ())
-    }
+    parts = [it.strip().partition(" ") for it in named or ()]
+    calls = [(name, opened(parse_object(rest or "{}"))) for name, _, rest in parts]
     return _examine(config.here(), words[0], calls, as_json)
 
 
-def _examine(config: Config, name: str, named: dict[str, Json], as_json: bool) -> int:
+def _examine(config: Config, name: str, named: list[tuple[str, Json]], as_json: bool) -> int:
     servers = {source_name(it.name): it for it in config.servers}
     if (server := servers.get(source_name(name))) is None:
         usual = (
             f"no enabled MCP server is named {name!r}. These are: {', '.join(servers) or 'none'}"
         )
         raise ConfigError(config.refused.get(name, usual))
-    examination, redactor = Examination(config, server, named), Redactor(config.secrets)
+    examination, redactor = Examination(set_apart(config), server, named), Redactor(config.secrets)
 
     async def main(home: Path) -> bool:
         async with trio.open_nursery() as nursery:
@@ -98,9 +98,12 @@ def _examine(config: Config, name: str, named: dict[str, Json], as_json: bool) -
 
 
 def _try_command(config: Config, command: list[str], trial: Trial, as_json: bool) -> int:
-    warn(f"hermes-actors: the seed is {trial.seed}. The servers are real, and so is every write.")
     redactor = Redactor(config.secrets)
     with scratch_home() as home:
+        copy_decisions(config, home)
+        config = set_apart(config)
+        warn(f"hermes-actors: the seed is {trial.seed}. The servers are real, and so are writes.")
+        warn(f"hermes-actors: commands such as `approve` come here with HERMES_ACTORS_HOME={home}")
         with logging_to_stderr(redactor):
             trio.run(lambda: trial.run(config, home, redactor, command, is_quiet=as_json))
         with closing(Database(home)) as database:
@@ -126,10 +129,15 @@ def _print_trial(report: Json) -> None:
         print_table(["tool", "outcome", "fault"], rows)
     say("")
     for write in report["repeated_writes"]:
-        say(f"REPEATED: {write['tool']} {write['arguments'] or ''} ran {write['runs']} times.")
-        say(f"  The first was answered with {write['outcome']}, which says that it may have run.")
-    if not report["repeated_writes"]:
-        say("It has repeated no write.")
+        times = f"ran {write['runs']} times"
+        if write["runs"] < write["sends"]:
+            times = f"was sent {write['sends']} times, and may have run each time"
+        say(f"REPEATED: {write['tool']} {write['arguments'] or ''} {times}.")
+        say(f"  The first had ended as {write['outcome']}, so it may have run.")
+    if not report["lost_writes"]:
+        say("No write has lost its answer, so this run says nothing about repeats.")
+    elif not report["repeated_writes"]:
+        say(f"It has repeated none of the {report['lost_writes']} writes that lost their answer.")
     if (status := report["exit_status"]) != 0:
         say(
             "The command was cut short." if status is None else f"The command exited with {status}."

@@ -44,9 +44,9 @@ def end_families(
     """
 
     def find() -> set[int]:
-        return {*find_family(leaders, mark, strangers), *(pid for pid, _ in living(known))}
+        return {*find_family(leaders, mark, strangers), *(pid for pid, _ in _living(known))}
 
-    known = with_descendants(strays)
+    known = _with_descendants(strays)
     survivors = find()
     _signal(survivors, signal.SIGTERM)
     _signal(survivors, signal.SIGCONT)  # A stopped process could not act on SIGTERM.
@@ -68,15 +68,15 @@ def children_of(parent: int, but: Collection[int] = ()) -> set[Identity]:
     return {(pid, start) for pid in pids if pid not in but and (start := _table.start_of(pid))}
 
 
-def with_descendants(processes: Iterable[Identity]) -> set[Identity]:
-    found = generation = living(processes)
+def _with_descendants(processes: Iterable[Identity]) -> set[Identity]:
+    found = generation = _living(processes)
     while generation:
         generation = {child for pid, _ in generation for child in children_of(pid)} - found
         found = found | generation
     return found
 
 
-def living(processes: Iterable[Identity]) -> set[Identity]:
+def _living(processes: Iterable[Identity]) -> set[Identity]:
     return {(pid, start) for pid, start in processes if _table.start_of(pid) == start}
 
 
@@ -176,7 +176,7 @@ def _reap(gateway: int, mark: str, roll: str) -> None:
     unread = b""
     while True:
         if spared is not None:
-            strays = living(strays) | children_of(gateway, but=spared)
+            strays = _living(strays) | children_of(gateway, but=spared)
         # A fork of the gateway can hold our pipe open, so watch the parent too.
         if not select.select([0], [], [], 1 if spared is None else _LOOK_SECONDS)[0]:
             if os.getppid() == gateway:

@@ -19,7 +19,7 @@ from .._calls.destination import SourceStatus
 from .._calls.outcome import Outcome, reply_of
 from .._calls.steps.approval import Approver
 from .._config.models import Config, Plugin
-from .._errors import ConfigError, ValidationError
+from .._errors import ConfigError, GatewayError, ValidationError
 from .._gateway.changes import Change
 from .._gateway.core import Core, open_core
 from .._gateway.reloading import Reloader
@@ -108,15 +108,21 @@ class Gateway:
             UnknownTool: if there is no such tool for this agent.
             RpcError: if the server answered with a JSON-RPC error.
         """
-        return await self._call(
-            name,
-            arguments,
-            agent,
-            idempotency_key,
-            on_progress=on_progress,
-            on_elicitation=on_elicitation,
-            asker=on_elicitation,
-        )
+        receipt = Receipt()
+        try:
+            return await self._call(
+                *(name, arguments, agent, idempotency_key),
+                on_progress=on_progress,
+                on_elicitation=on_elicitation,
+                asker=on_elicitation,
+                receipt=lambda: receipt,
+            )
+        except BaseException as error:
+            if not isinstance(error, GatewayError):
+                receipt.lose()
+            raise
+        finally:
+            receipt.arrive()
 
     async def _call(
         self,
@@ -128,11 +134,11 @@ class Gateway:
         on_progress: Callable[[Json], object] | None,
         on_elicitation: Callable[[Json], Awaitable[Json]] | None,
         asker: object,
-        receipt: Callable[[], Receipt] | None = None,
+        receipt: Callable[[], Receipt],
     ) -> ToolResult:
         """Calls with the same `asker` would answer questions alike, so they need not be told apart.
 
-        `receipt` is for a caller that may be gone by the time that the result reaches it.
+        The `receipt` is settled by the caller, which may be cancelled after its write has ended.
         """
         await trio.lowlevel.checkpoint()  # A call that is refused would otherwise have none.
         elicit = on_elicitation and _answering(on_elicitation)

@@ -52,15 +52,13 @@ class FaultInjector(Journaled):
         seed: int | None = None,
         rate: float = 0.2,
     ) -> None:
-        self.__attrs_init__(faults, Path(journal).absolute(), seed, rate)
+        if not (path := Path(journal).absolute()).parent.is_dir():
+            raise ValueError(f"the journal's folder does not exist: {path.parent}")
+        self.__attrs_init__(faults, path, seed, rate)
 
     def command(self, server: Words) -> list[str]:
         """Return the words that start this stdio server behind the injector."""
-        if isinstance(server, str) or not server:
-            raise TypeError(
-                f"expected the server's program and its arguments, as a list: {server!r}"
-            )
-        return [*self._program(), *(os.fspath(it) for it in server)]
+        return [*self._program(), *_words(server)]
 
     def entry(self, server: Mapping[str, Any]) -> dict[str, Any]:
         """Return a stdio server's entry for a configuration, with the injector in front of it."""
@@ -83,7 +81,7 @@ class FaultInjector(Journaled):
         """
         if not url.startswith(("http://", "https://")):
             raise ValueError(f"expected an http or https URL, not {url!r}")
-        words = [*self._program(url=url), *(os.fspath(it) for it in command)]
+        words = [*self._program(url=url), *(_words(command) if command else ())]
         # The relay ends with its stdin, so it cannot outlive this process.
         with subprocess.Popen(
             words,
@@ -101,10 +99,17 @@ class FaultInjector(Journaled):
 
     def injected(self) -> list[JournalEntry]:
         """The faults so far, oldest first."""
-        return [entry for entry in self._read("call") if entry.fault]
+        taken_back = {entry.time for entry in self._read("call_taken_back")}
+        return [it for it in self._read("call") if it.fault and it.time not in taken_back]
 
     def _program(self, **more: str) -> list[str]:
         plan = json.dumps(attrs.asdict(self) | more | {"kinds": get_args(Kind)}, default=os.fspath)
         # A configuration loader would take ${...} in the plan for a variable.
         plan = plan.replace("$", r"\u0024")
         return [sys.executable, "-I", "-S", str(Path(__file__).with_name("_relay")), plan]
+
+
+def _words(command: Words) -> list[str]:
+    if isinstance(command, str) or not command:
+        raise TypeError(f"expected the server's program and its arguments, as a list: {command!r}")
+    return [os.fspath(it) for it in command]

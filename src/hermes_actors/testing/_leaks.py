@@ -1,6 +1,7 @@
 """Finding the processes that a test has left behind."""
 
 import os
+import re
 import secrets
 import sys
 import time
@@ -12,6 +13,7 @@ import psutil
 from ._processes import descendants, is_running, kill
 
 _PATIENCE_SECONDS, _LOOK_SECONDS = 5, 0.02
+_HELPERS = re.compile(r"from multiprocessing\.(resource_tracker|forkserver) import")
 
 
 @contextmanager
@@ -23,7 +25,7 @@ def no_leaks() -> Iterator[None]:
             yield
         finally:
             deadline = time.monotonic() + _PATIENCE_SECONDS
-            while (left := find()) and time.monotonic() < deadline:
+            while (left := find() - _pythons_own()) and time.monotonic() < deadline:
                 time.sleep(_LOOK_SECONDS)
             for pid in sorted(left):
                 with suppress(psutil.Error):
@@ -31,6 +33,16 @@ def no_leaks() -> Iterator[None]:
                 kill(pid)
     if names:
         raise AssertionError("\n".join(["These outlived the test, and have been killed:", *names]))
+
+
+def _pythons_own() -> set[int]:
+    """`multiprocessing` starts these helpers at its first use, and keeps them to our end."""
+    found = set()
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if _HELPERS.search(" ".join(child.cmdline())):
+                found.add(child.pid)
+    return found
 
 
 @contextmanager

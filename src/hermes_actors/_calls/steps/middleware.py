@@ -7,15 +7,16 @@ from collections.abc import Awaitable, Sequence
 import trio
 from msgspec.structs import replace
 
-from ..._errors import CHECK_ITS_EFFECT, CallError, Denied, Repeated, RpcError
+from ..._errors import CHECK_ITS_EFFECT, CallError, Denied, RpcError
 from ..._protocol.codec import Json, decode, decode_own, encode
 from ..._protocol.content import ToolResult
-from ..._protocol.payloads import opened, with_changes, written
+from ..._protocol.payloads import opened, with_changes
 from ..._toolbox.function import as_json, to_result
 from ..._toolbox.middleware import Middleware, ToolCall
 from ..._toolbox.toolbox import summary_of
 from ..call import TOOLS_CALL, Call, Proceed, Step, chained
 from ..outcome import Answered, Outcome
+from .repeats import Told
 from .validation import arguments_of
 
 logger = logging.getLogger(__name__)
@@ -56,12 +57,11 @@ class _Passage:
     def __init__(self, function: Middleware, call: Call, proceed: Proceed) -> None:
         self._function, self._proceed = function, proceed
         self._name = getattr(function, "__name__", type(function).__name__)
-        # A repeat is known by what its caller sent, since middleware may add the time or an id.
-        self._call = replace(
-            call.in_one_piece(), as_asked=call.as_asked or written(call.params["arguments"])
-        )
+        self._call = call.in_one_piece().noting_what_was_asked()
         self._outcome: Outcome | None = None
-        self._is_busy = self._is_over = False
+        self._is_over = False
+        # Under asyncio, a `proceed` that was cancelled may still be ending when the next begins.
+        self._turn = trio.Lock()
         self._own_time = trio.CancelScope()
 
     async def run(self) -> Outcome:
@@ -80,9 +80,13 @@ class _Passage:
         except (CallError, RpcError) as error:
             if self._outcome is not None and error is self._outcome.reply:
                 return self._outcome
-            if not isinstance(error, Denied):
+            # Another error may say that nothing was sent, as one from a call of its own does.
+            if not isinstance(error, Denied) and not record.may_have_run:
                 raise
             why = f"says: {error.message}"
+            if not isinstance(error, Denied):
+                why = f"has raised {type(error).__name__}"
+                logger.warning("The middleware %s has raised", self._name, exc_info=True)
         except (Exception, SystemExit) as error:
             logger.warning("The middleware %s has raised", self._name, exc_info=True)
             why = f"has raised {summary_of(error)}"
@@ -95,27 +99,27 @@ class _Passage:
 
     async def _go_on(self, shown: ToolCall) -> ToolResult:
         """The first result of a `Repeated` is given as a result, so that it is filtered too."""
-        call = self._call
-        if not isinstance(shown, ToolCall) or shown.tool != call.tool.address:
+        if not isinstance(shown, ToolCall) or shown.tool != self._call.tool.address:
             raise TypeError("proceed takes the call, or what its `replace` returns")
-        if self._is_busy or self._is_over or (call.plan.is_write and call.record.may_have_run):
-            raise RuntimeError(
-                "proceed cannot run twice at once, or again for a write that may have run"
-            )
-        arguments = with_changes(call.params["arguments"], decode(encode(shown.arguments)))
-        if arguments is not call.params["arguments"]:
-            call.note("middleware", f"{self._name} has rewritten its arguments")
-            call = replace(call, params={**call.params, "arguments": arguments})
-        self._is_busy, self._own_time.deadline = True, math.inf
-        try:
-            self._outcome = await self._proceed(call)
-        finally:
-            self._is_busy = False
-            self._own_time.deadline = trio.current_time() + call.plan.timeout
+        async with self._turn:
+            self._outcome = await self._send(self._call, shown)
         if (result := _result_in(self._outcome)) is None:
             assert isinstance(self._outcome.reply, Exception)
             raise self._outcome.reply
         return ToolResult(decode_own(encode(result)))
+
+    async def _send(self, call: Call, shown: ToolCall) -> Outcome:
+        if self._is_over or (call.plan.is_write and call.record.may_have_run):
+            raise RuntimeError("proceed cannot run after the call, or again for a write")
+        arguments = with_changes(call.params["arguments"], decode(encode(shown.arguments)))
+        if arguments is not call.params["arguments"]:
+            call.note("middleware", f"{self._name} has rewritten its arguments")
+            call = replace(call, params={**call.params, "arguments": arguments})
+        self._own_time.deadline = math.inf
+        try:
+            return await self._proceed(call)
+        finally:
+            self._own_time.deadline = trio.current_time() + call.plan.timeout
 
     def _as_outcome(self, value: object) -> Outcome:
         if value is None:
@@ -125,14 +129,13 @@ class _Passage:
         if self._outcome is None or (before := _result_in(self._outcome)) is None:
             self._call.note("middleware", f"{self._name} has answered it")
             return Answered(result)
-        if isinstance(reply := self._outcome.reply, Repeated):
-            reply.content = result["content"]
-            return self._outcome
+        if isinstance(self._outcome, Told):
+            return self._outcome.with_result(result)
         changed = {k: it for k, it in result.items() if encode(it) != encode(opened(before.get(k)))}
         return replace(self._outcome, reply={k: changed.get(k, before.get(k)) for k in result})
 
 
 def _result_in(outcome: Outcome) -> Json | None:
-    if isinstance(reply := outcome.reply, Repeated) and reply.content:
-        return {"content": list(reply.content)}
-    return reply if isinstance(reply, dict) else None
+    if isinstance(outcome, Told):
+        return outcome.result
+    return outcome.reply if isinstance(outcome.reply, dict) else None

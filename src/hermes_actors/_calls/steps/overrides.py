@@ -27,6 +27,7 @@ def fix_arguments(call: Call, proceed: Proceed) -> Awaitable[Outcome]:
             "Leave that out and call again."
         )
     arguments = with_changes(call.params["arguments"], given | fixed)
+    call = call.noting_what_was_asked()
     return proceed(replace(call, params={**call.params, "arguments": arguments}))
 
 

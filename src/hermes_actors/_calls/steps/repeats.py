@@ -23,7 +23,7 @@ from ..._observe.redaction import Redactor
 from ..._observe.sweeper import Sweeper
 from ..._protocol import eras
 from ..._protocol.codec import Json, as_object, decode_own, encode
-from ..._protocol.content import text_result
+from ..._protocol.content import text_result, tool_error
 from ..._protocol.jsonrpc import read_error
 from ..._protocol.payloads import decode_result, members_of, opened, payload_in
 from ..._protocol.receipts import Receipt
@@ -50,6 +50,12 @@ class Told(Outcome, frozen=True):
     """The call was not sent, and its error says what became of the `first` one."""
 
     first: Entry
+    # The first one's answer, of which the error has only the blocks.
+    result: Json | None = None
+
+    def with_result(self, result: Json) -> "Told":
+        assert isinstance(self.reply, Repeated)
+        return Told(Repeated(self.reply.message, _as_blocks(result)), self.first, result)
 
 
 class Repeats:
@@ -345,13 +351,11 @@ def _told(call: Call, earlier: Entry) -> Outcome:
         return Told(Repeated(f"{told} {_without_answer(earlier)}"), earlier)
     stored = decode_own(earlier.answer)
     if "error" in stored:
-        blocks = text_result(stored["error"]["message"])["content"]
-        return Told(
-            Repeated(f"{told} The first call was answered with this error:", blocks), earlier
-        )
+        told += " The first call was answered with this error:"
+        return Told(Repeated(told), earlier).with_result(tool_error(stored["error"]["message"]))
     how = "failed" if stored["result"].get("isError") is True else "ran"
     told += f" The first call {how}, and this is its result:"
-    return Told(Repeated(told, _as_blocks(stored["result"])), earlier)
+    return Told(Repeated(told), earlier).with_result(stored["result"])
 
 
 def _as_blocks(result: Json) -> list[Json]:

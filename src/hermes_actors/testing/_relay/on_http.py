@@ -91,7 +91,7 @@ class _Exchange(BaseHTTPRequestHandler):
         proxy, self.close_connection = self.server, True
         body = b"".join(self._pieces_of_body())
         message = parse(body) if body else None
-        if (hit := proxy.plan.hit_for(message)) and hit.kind == "freeze":
+        if (hit := proxy.plan.hit_for(message, now := time.time())) and hit.kind == "freeze":
             proxy.freeze(hit.seconds)
         with proxy.starting:
             proxy.open.add(self.connection)
@@ -110,7 +110,12 @@ class _Exchange(BaseHTTPRequestHandler):
                 threading.Thread(
                     target=self._pass_on_hang_up, args=[upstream.sock], daemon=True
                 ).start()
-                self._answer(upstream.getresponse(), hit)
+                response = upstream.getresponse()
+                # After a redirect, a 401 or a lost session, the client sends the call again.
+                if 300 <= response.status < 500 and not (hit and hit.kind == "freeze"):
+                    proxy.plan.take_back(message, now)
+                    hit = None
+                self._answer(response, hit)
         finally:
             proxy.open.discard(self.connection)
 

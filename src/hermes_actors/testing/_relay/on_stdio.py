@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any, NoReturn
@@ -25,7 +26,7 @@ class _Relay:
     def carry_requests(self, to_server: IO[bytes]) -> None:
         with suppress(OSError), to_server:
             for line in sys.stdin.buffer:
-                hit = self._plan.hit_for(message := parse(line))
+                hit = self._plan.hit_for(message := parse(line), time.time())
                 if hit is None:
                     pass
                 elif hit.kind == "kill_before":

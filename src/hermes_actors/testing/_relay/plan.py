@@ -15,6 +15,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, NamedTuple
 
 NOISE = b"Listening... (this line is the injector's noise)"
@@ -28,7 +29,8 @@ class Hit(NamedTuple):
 class Plan:
     def __init__(self, orders: dict[str, Any]) -> None:
         self._orders = orders
-        self._file = open(orders["journal"], "ab+", buffering=0)  # noqa: SIM115 (It ends with us.)
+        private = partial(os.open, mode=0o600)  # It holds arguments and headers.
+        self._file = open(orders["journal"], "ab+", 0, opener=private)  # noqa: SIM115
         self._lock = threading.Lock()
         # The tool of each call so far, and how much of the journal those account for.
         self._tools: list[str] = []
@@ -40,30 +42,35 @@ class Plan:
         record = {"event": event, "pid": self.pid, "time": time.time(), **fields}
         self._file.write(json.dumps(record).encode() + b"\n")
 
-    def hit_for(self, message: Any) -> Hit | None:
+    def hit_for(self, message: Any, now: float) -> Hit | None:
         """Count a tool call, and return its fault if it has one."""
-        is_call = isinstance(message, dict) and message.get("method") == "tools/call"
-        if not (is_call and "id" in message and isinstance(message.get("params"), dict)):
+        if (tool := _tool_of(message)) is None:
             return None
-        tool = str(message["params"].get("name"))
         with self._lock:
             fcntl.flock(self._file, fcntl.LOCK_EX)
             try:
                 self._catch_up()
                 hit = self._choose(tool)
-                self.note("call", tool=tool, fault=hit and hit.kind, message=hit and message)
+                fault = {"fault": hit.kind, "message": message} if hit else {}
+                self.note("call", tool=tool, time=now, **fault)
             finally:
                 fcntl.flock(self._file, fcntl.LOCK_UN)
         return hit
+
+    def take_back(self, message: Any, now: float) -> None:
+        """The call that was counted at `now` has been turned away, so it does not count."""
+        if (tool := _tool_of(message)) is not None:
+            self.note("call_taken_back", tool=tool, time=now)
 
     def _catch_up(self) -> None:
         size = os.fstat(self._file.fileno()).st_size
         news = os.pread(self._file.fileno(), size - self._known_bytes, self._known_bytes)
         *lines, unfinished = news.split(b"\n")
         self._known_bytes += len(news) - len(unfinished)
-        self._tools += [
-            json.loads(it)["tool"] for it in lines if it.startswith(b'{"event": "call"')
-        ]
+        for record in (json.loads(it) for it in lines if it.startswith(b'{"event": "call')):
+            (self._tools.append if record["event"] == "call" else self._tools.remove)(
+                record["tool"]
+            )
 
     def _choose(self, tool: str) -> Hit | None:
         for fault in self._orders["faults"]:
@@ -109,6 +116,13 @@ def parse(data: bytes) -> Any:
         return json.loads(data)
     except (ValueError, RecursionError):
         return data.decode(errors="replace")
+
+
+def _tool_of(message: Any) -> str | None:
+    match message:
+        case {"method": "tools/call", "id": _, "params": {"name": name}}:
+            return str(name)
+    return None
 
 
 def is_answer(message: Any) -> bool:

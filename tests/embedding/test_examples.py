@@ -60,6 +60,7 @@ async def test_the_example_on_asyncio(monkeypatch):
     assert refused.endswith(b"no password leaves this program.")
 
 
-async def test_the_example_with_faults():
+async def test_the_example_with_faults(monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     command = [sys.executable, "-m", "pytest", "examples/test_with_faults.py"]
     assert b"1 passed" in (await trio.run_process(command, capture_stdout=True, cwd=ROOT)).stdout

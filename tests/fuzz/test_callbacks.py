@@ -3,6 +3,7 @@
 from urllib.parse import parse_qsl, urlencode
 
 import pytest
+import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,14 +24,20 @@ COPIES = [
 
 def submitted(pasted):
     """The fields that the login goes on with, or `None` if it asks again."""
+    return trio.run(_submitted, pasted)
+
+
+async def _submitted(pasted):
     request = LoginRequest("one", LOGIN_PAGE, STATE, needs_issuer=False)
     try:
         request.submit(pasted)
     except ValueError as error:
         refusal = str(error)
     else:
+        await request._answered.wait()
         return dict(parse_qsl(request._query))
     assert refusal.startswith("That ")
+    await trio.testing.wait_all_tasks_blocked()
     assert not request._answered.is_set()
     return None
 

@@ -32,7 +32,7 @@ STOP_SECONDS = _LAST_LOGIN_SECONDS + 2 * _LEAVE_SECONDS
 class Presence:
     def __init__(self, store: Store, database: Database) -> None:
         """`database` is ours alone, since its session holds the lock that says we are alive."""
-        self.describe: Callable[[], Json] | None = None
+        self._describe: Callable[[], Json] | None = None
         self.newest_version = 0
         # A version that is not in force here, and why.
         self.refusal: tuple[int, str] | None = None
@@ -65,6 +65,12 @@ class Presence:
                 await self._logins.settle()
                 await self._database.run(replicas.leave, self._store.lease.id)
 
+    async def introduce(self, describe: Callable[[], Json]) -> None:
+        """The first description goes at once, or a push just after the start would miss us."""
+        self._describe = describe
+        with suppress(StoreError):
+            await self._database.run(replicas.describe, self._store.lease.id, describe())
+
     async def next_report(self) -> None:
         await self._reports.park()
 
@@ -89,7 +95,7 @@ class Presence:
             if not self._has_resealed:
                 await self._logins.reseal()
                 self._has_resealed = True
-            tree = self.describe and self.describe()
+            tree = self._describe and self._describe()
             if tree and not (is_described and _timeless(tree) == self._described):
                 await self._database.run(replicas.describe, gateway, tree)
                 self._described = _timeless(tree)

@@ -120,7 +120,7 @@ class Fronts:
             control_front, path, answer, limit, name="control", restart="transient"
         )
         if core.presence is not None:
-            core.presence.describe = partial(describe_tree, core, is_stored=True)
+            await core.presence.introduce(partial(describe_tree, core, is_stored=True))
             if core.config.version is not None:
                 await self.supervisor.spawn(reloader.follow, core.presence)
 

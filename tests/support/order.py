@@ -1,8 +1,8 @@
 """The order of the tests, which keeps both cores busy to the end of a run."""
 
-# These files have tests that take half a minute or more. The longest come first.
+# These files have tests that take half a minute or more. The longest come first. The soak is not
+# among them, since it cannot do all its faults in time beside the others.
 LONG = (
-    "soak/test_soak.py",
     "fronts/test_slow_calls.py",
     "real/test_coding_agents.py",
     "packaging/test_image.py",

@@ -107,7 +107,9 @@ class Storm:
 
     async def _call(self, repeats, kills):
         dice = self._dice
-        while self.tally["repeats"] < repeats or self.tally["kills"] < kills:
+        # On a busy machine most callers hang up too soon, so each kind of answer is waited for.
+        least = Counter(repeats=repeats, kills=kills, ok=1, repeated=1, replayed=1)
+        while not self.tally >= least:
             line = f"mail {next(self._numbers)}"
             params = self.mail.params(line, dice.choice([0, 0.02]), dice.choice([None, None, line]))
             params["arguments"]["block"] = dice.random() < 0.9  # Most servers answer all the same.

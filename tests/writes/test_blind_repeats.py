@@ -10,4 +10,3 @@ async def test_blind_repeats_across_two_replicas_and_their_deaths(postgres, tmp_
     harm = storm.harm()
     assert set(harm.pop("ran twice")) <= storm.unknowable
     assert not any(harm.values()), harm
-    assert storm.tally.keys() >= {"ok", "repeated", "replayed"}

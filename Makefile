@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # The example configuration starts servers that live in the virtual environment.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run demo test test-all lint peers rivals bench chaos soak
+.PHONY: run demo test test-all lint lint-page peers rivals bench chaos soak
 
 run: $(INSTALLED)
 	@$(BIN)/hermes-actors run --config examples/gateway.yaml
@@ -28,6 +28,10 @@ lint: $(INSTALLED)
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
 
+# The console's JavaScript and CSS. `ARGS=--write` mends what it can.
+lint-page: peers
+	.peers/bin/node .peers/page/node_modules/@biomejs/biome/bin/biome check --error-on-warnings $(ARGS)
+
 peers: $(INSTALLED)
 	tests/peers/install
 
@@ -36,7 +40,7 @@ rivals: peers
 
 bench: rivals
 	$(BIN)/python -m compileall -q src
-	for each in rivals payloads embedding writes teams growth links editors runtime replicas bridge search jobs; do $(BIN)/python -m benchmarks.$$each || exit; done
+	for each in rivals payloads embedding writes console teams growth links editors runtime replicas bridge search jobs; do $(BIN)/python -m benchmarks.$$each || exit; done
 
 chaos: rivals
 	$(BIN)/python -m benchmarks.faults

@@ -7,7 +7,6 @@ import pytest
 import trio
 
 from hermes_actors import ApprovalDenied, RpcError, ValidationError, load_config, open_gateway
-from hermes_actors._admin.console import api
 from hermes_actors._observe.records import Record
 from hermes_actors._observe.redaction import Redactor
 from hermes_actors._observe.tallies import Tallies
@@ -154,18 +153,6 @@ async def test_metrics_name_1000_tools():
             Record("id", "session", "agent", f"one.t{number}", "client", "", source="one")
         )
     assert list(tallies.by_tool)[-2:] == ["one.t999", "other"]
-
-
-async def test_the_console_shows_200_tools_and_200000_characters(rig):
-    server = rig.server(tools=[{"name": f"many{n}"} for n in range(201)])
-    async with rig.open(one=server.entry()) as gateway:
-        await gateway.wait_started()
-        view = await api.tools(gateway._core, {"search": "one.many"})
-        assert (view["found"], len(view["tools"])) == (201, 200)
-        for size in (200_000, 200_001):
-            call = {"name": "one.big", "arguments": json.dumps({"size": size})}
-            shown, _, remark = (await api.call(gateway._core, call))["text"].partition("\n")
-            assert (len(shown), "Cut off" in remark) == (200_000, size > 200_000)
 
 
 async def test_the_bridge_reads_200_messages_of_2000_characters(tmp_path):

@@ -11,7 +11,7 @@ from hermes_actors._observe.redaction import Redactor
 from hermes_actors._program.serving import serve
 from tests.chaos.rig import AGES, until
 from tests.sources.test_openapi import shop
-from tests.support.gateway import ANONYMOUS, report, write_config
+from tests.support.gateway import ANONYMOUS, write_config
 from tests.support.web import JSON, open_http
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,7 @@ async def jump(rig, seconds):
     await wait_all_tasks_blocked()
 
 
-async def test_idle_sessions_and_the_consoles_link(rig):
+async def test_idle_sessions(rig):
     async def on_listening(core, port):
         addresses.append(f"http://127.0.0.1:{port}")
 
@@ -58,11 +58,6 @@ async def test_idle_sessions_and_the_consoles_link(rig):
                 await jump(rig, seconds)
                 response = await post("/mcp", HELLO | {"method": "ping"}, session)
                 assert response.status_code == status
-
-            for seconds, status in [(299.9, 200), (300.1, 401)]:
-                ticket = (await report("console"))["url"].partition("#enter=")[2]
-                await jump(rig, seconds)
-                assert (await post("/api/enter", {"ticket": ticket})).status_code == status
         nursery.cancel_scope.cancel()
 
 

@@ -60,7 +60,7 @@ def try_console():
     assert {"main.js", "api.js", "style.css", "icon.svg"} <= files, files
     token = json.loads(fetch(f"{address}api/enter", {"ticket": ticket}))["token"]
     tools = json.loads(fetch(f"{address}api/tools", {}, token))["tools"]
-    assert [tool["address"] for tool in tools] == ["calc.calc_mean"], tools
+    assert [tool["key"] for tool in tools] == ["calc.calc_mean"], tools
     print(f"the console serves its page and {len(files)} files, and its link lets the owner in")
 
 

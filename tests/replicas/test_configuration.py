@@ -108,7 +108,7 @@ async def test_a_role_that_is_given_only_the_schema_is_enough(url, tmp_path):
         await Database(tmp_path, own).run(configs.newest)
     sql(url, f"CREATE SCHEMA hermes_actors AUTHORIZATION {role}")
     with closing(Database(tmp_path, own)) as database:
-        assert await database.run(replicas.report, "0000000a") == (False, 0)
+        assert await database.run(replicas.report, "0000000a") == replicas.News(False, 0, [])
 
 
 async def test_what_only_a_replica_can_know_does_not_stop_a_push(url, tmp_path):

@@ -196,6 +196,10 @@ def nginx(folder, text):
     return [program, "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
 
 
+def axe_core():
+    return Path(_installed("page/node_modules/axe-core/axe.min.js", "axe-core")).read_text()
+
+
 def conformance_suite():
     return _npm_program("conformance")
 

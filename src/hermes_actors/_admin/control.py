@@ -67,7 +67,7 @@ async def answer_owner(core: Core, reloader: Reloader | None, method: str, param
         case "flush":
             with trio.move_on_after(_FLUSH_SECONDS):
                 await core.calls.journal.wait_written()
-            return _gaps(core)
+            return gaps_of(core)
     raise method_not_found(method)
 
 
@@ -121,7 +121,7 @@ def describe_instances(core: Core) -> list[Json]:
         asdict(instance.status())
         | {
             "path": instance.state.actor.path.rpartition("/")[0],
-            "serves": _whom_it_serves(instance),
+            "serves": whom_it_serves(instance),
             "clients": [client.id for client in instance.clients],
         }
         for pool in core.clients.pools.values()
@@ -130,13 +130,13 @@ def describe_instances(core: Core) -> list[Json]:
     ]
 
 
-def _whom_it_serves(instance: Instance) -> str:
+def whom_it_serves(instance: Instance) -> str:
     if instance.key is not None:
         return instance.key.label
     return "any caller" if instance.is_used else "nobody yet"
 
 
-def _gaps(core: Core) -> Json:
+def gaps_of(core: Core) -> Json:
     calls = core.calls
     return {"dropped": calls.journal.to_store.dropped, "unrecorded": calls.ledger.unrecorded}
 
@@ -165,7 +165,7 @@ async def _status(core: Core) -> Json:
         "config": core.store.lease.config,
         "trouble": list(filter(None, [failure, core.store.home_error()])),
         "cut_off": cut_off,
-        **_gaps(core),
+        **gaps_of(core),
         "sources": [asdict(status) for status in core.sources.statuses()],
         "instances": describe_instances(core),
         "clients": clients,

@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from .._addresses import project_label
-from .._errors import CallError, GatewayError
+from .._errors import GatewayError
+from .._observe.stories import OUTCOMES, story_of, whether_it_ran
 from .._observe.terminal import printable
 from .._protocol.codec import Json
 from .._store.engines.database import Database
@@ -40,36 +41,6 @@ _COLUMNS = (
     *("outcome", "count", "duration_ms", "attempts", "may_have_run", "error", "arguments"),
     *("result", "result_bytes", "session_id", "gateway", "trace_id", "script", "tokens"),
 )
-_STEPS = {
-    "attempt": "Attempt {attempt} began.",
-    "failed": "It failed. {detail}",
-    "backoff": "It waited {detail} to try again.",
-    "not retried": "It was not tried again: {detail}.",
-    "queued": "It joined the queue {detail}.",
-    "held": "It was held {detail}.",
-    "approved": "It was approved {detail}.",
-    "denied": "It was denied {detail}.",
-    "task": "It became a task: {detail}.",
-    "probe": "It was a probe: {detail}.",
-    "repeat": "It was found to be a repeat {detail}.",
-    "unrecorded": "It went on though its record could not be stored first: {detail}",
-    "middleware": "The middleware {detail}.",
-    "handle": "Its result, of {detail}, was kept under a handle.",
-    "no handle": "Its result was given whole, since it could not be kept: {detail}",
-    "late answer": "The server answered after all, with {detail}.",
-}
-_ENDINGS = {
-    "running": "It is still running.",
-    "ok": "The tool answered.",
-    "replayed": "It was not sent, and got the answer to the first call with its key.",
-    "tool_error": "The tool answered with an error of its own.",
-    "rpc_error": "The server answered with a JSON-RPC error.",
-    "input_required": "The server asked the client for input. The client's retry is another call.",
-    "cancelled": "It was cancelled, by its caller or by the end of the gateway.",
-    "unknown_tool": "It was refused: there is no such tool, or the agent may not use it.",
-}
-_OUTCOMES = (*_ENDINGS, "internal_error", *(it.code for it in CallError.__subclasses__()))
-_WITHOUT_DOUBT = ("ok", "tool_error", "rpc_error", "input_required", "running", "repeated")
 
 
 def print_calls(
@@ -100,8 +71,8 @@ def print_calls(
     check_format(form, as_json)
     if summary and form:
         raise typer.BadParameter("--summary is a table or --json, and takes no --format")
-    if outcome and not any(fnmatchcase(it, outcome) for it in _OUTCOMES):
-        raise typer.BadParameter(f"--outcome must match one of {', '.join(sorted(_OUTCOMES))}")
+    if outcome and not any(fnmatchcase(it, outcome) for it in OUTCOMES):
+        raise typer.BadParameter(f"--outcome must match one of {', '.join(sorted(OUTCOMES))}")
     given = {"tool": tool and _address_of(tool), "agent": agent, "outcome": outcome}
     globs = {
         key: [it] for key, it in (given | {"gateway": gateway, "script": script}).items() if it
@@ -203,22 +174,11 @@ def _tell(record: Json) -> Iterator[str]:
     if record["arguments"] is not None:
         yield f"Arguments: {record['arguments']}"
     yield ""
-    attempt, last_failure, lines = 0, "", []
-    for step in record["steps"]:
-        attempt += step["kind"] == "attempt"
-        last_failure = step["detail"] if step["kind"] == "failed" else last_failure
-        words = _STEPS.get(step["kind"], "{detail}")
-        lines.append((step["at_ms"], words.format(attempt=attempt, detail=step["detail"])))
-    if (ending := record["error"] or "") != calls.CUT_OFF:
-        is_told = ending[:200] in last_failure
-        usual = f"It ended as {record['outcome']}. {'' if is_told else ending}".rstrip()
-        ending = _ENDINGS.get(record["outcome"], usual)
-    lines.append((record["duration_ms"], ending))
-    yield from (at(*line) for line in sorted(lines, key=lambda line: line[0]))
+    yield from (at(line.at_ms, line.text) for line in story_of(record))
     if record["result"] is not None:
         yield f"\nResult: {record['result']}"
-    elif record["result_bytes"] is None and record["outcome"] not in _WITHOUT_DOUBT:
-        yield "\nThe tool may have run." if record["may_have_run"] else "\nThe tool did not run."
+    elif doubt := whether_it_ran(record):
+        yield f"\n{doubt}"
 
 
 def _when(record: Json) -> str:

@@ -97,6 +97,8 @@ def open_console(
         print_json(link)
         return
     print(link["url"], flush=True)
+    if link["public_url"]:
+        warn(f"From another machine, open this instead: {link['public_url']}")
     warn(f"This link works once, within {link['seconds'] // 60} minutes.")
     if sys.stdout.isatty() and has_browser():
         with suppress(webbrowser.Error, OSError):

@@ -180,6 +180,8 @@ async def open_core(
             await root.spawn(calls.progress.run, name="progress")
             clients = Clients(services, parent, calls.pins, is_eager=is_eager)
             sources = Sources(services, parent, calls, clients, roster, middleware)
+            if presence is not None:
+                presence.restart = sources.restart
             if not is_brief:
                 await root.spawn(Alerts(services, calls, sources.statuses).run, name="alerts")
             await sources.start(check_patterns=not is_brief)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Never, cast
 
 import trio
 
+from .._errors import ConfigError
 from .._protocol.codec import Json
 from .._store.engines.connection import NewerSchema, StoreError
 from .._store.engines.database import Database
@@ -37,6 +38,8 @@ class Presence:
         # A version that is not in force here, and why.
         self.refusal: tuple[int, str] | None = None
         self.failure: str | None = None
+        # It restarts a source, when the console at another replica has asked for that.
+        self.restart: Callable[[str], None] = lambda source: None
         self._store = store
         self._logins = cast("SharedLogins", store.logins)
         self._has_resealed = False
@@ -87,16 +90,19 @@ class Presence:
     async def _report(self, *, fatal: tuple[type[StoreError], ...] = ()) -> None:
         gateway, store = self._store.lease.id, self._store
         try:
-            is_described, self.newest_version = await self._database.run(
-                replicas.report, gateway, " ".join(self._logins.seal.marks)
-            )
+            marks = " ".join(self._logins.seal.marks)
+            news = await self._database.run(replicas.report, gateway, marks)
+            self.newest_version = news.newest_version
+            for source in news.restarts:
+                with suppress(ConfigError):  # A reload may have removed it since.
+                    self.restart(source)
             self._reports.unpark_all()
             await self._logins.settle()
             if not self._has_resealed:
                 await self._logins.reseal()
                 self._has_resealed = True
             tree = self._describe and self._describe()
-            if tree and not (is_described and _timeless(tree) == self._described):
+            if tree and not (news.is_described and _timeless(tree) == self._described):
                 await self._database.run(replicas.describe, gateway, tree)
                 self._described = _timeless(tree)
         except fatal:

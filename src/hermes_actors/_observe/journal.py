@@ -6,6 +6,7 @@ other nor any call. What does not fit is dropped, and counted.
 
 import itertools
 import logging
+import math
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -32,6 +33,7 @@ logger = logging.getLogger(__name__)
 _BACKLOG = 10_000
 _LOG_BYTES = 10 * 1024 * 1024
 _BATCH_SECONDS = 0.1
+_SLOW_SECONDS = 1
 _RETRY_SECONDS = 1
 _LAST_WRITE_SECONDS = 2.5
 # So many of an agent's refusals, and so many refused tokens, are listed before they are summed.
@@ -130,6 +132,11 @@ class Journal:
         self._revisions = itertools.count(1)
         self._has_news = trio.Event()
 
+    def begin(self, record: Record) -> None:
+        """Take the record of a call that has begun."""
+        self.running[record] = None
+        self._has_news.set()
+
     def add(self, record: Record) -> None:
         """Take the record of a call that has ended, or take it again since it has changed."""
         record.row, record.is_stored = None, False
@@ -190,11 +197,13 @@ class Journal:
             nursery.start_soon(write)
             try:
                 ctx.ready()
+                next_slow_at = math.inf
                 while True:
-                    with trio.move_on_at(self._sums_due_at):
+                    with trio.move_on_at(min(self._sums_due_at, next_slow_at)):
                         await self._has_news.wait()
                     await trio.sleep(_BATCH_SECONDS)
                     self._has_news = trio.Event()
+                    next_slow_at = self._store_slow_calls()
                     await self._render(with_sums=trio.current_time() >= self._sums_due_at)
             finally:
                 with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True):
@@ -209,6 +218,13 @@ class Journal:
     @property
     def _sums_due_at(self) -> float:
         return min(self._refusals.due_at, self._refused_tokens.due_at)
+
+    def _store_slow_calls(self) -> float:
+        """Each is stored once while it runs, for other gateways to see. Return when the next is."""
+        now, unseen = trio.current_time(), [it for it in self.running if not it.was_shown]
+        due_at = {it: it.began + _SLOW_SECONDS for it in unseen if not it.is_handed_over}
+        self.to_store.put([self.row_of(it) for it, at in due_at.items() if at <= now])
+        return min((at for at in due_at.values() if at > now), default=math.inf)
 
     async def _render(self, *, with_sums: bool) -> None:
         if with_sums:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 
 # An unfinished sequence matches nothing here: its ESC is then shown, and the rest stays as text.
 _SEQUENCE = re.compile(
@@ -21,6 +20,11 @@ _UNSAFE = re.compile(
     r"\ud800-\udfff"  # cannot be encoded
     r"\U000e0000-\U000e007f]"  # invisible copies of ASCII
 )
+# Python calls these printable, but they leave no mark: joiners, fillers and variation selectors.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    r"\U000e0100-\U000e01ef]"
+)
 
 
 def printable(text: str) -> str:
@@ -38,7 +42,7 @@ def spelled_out(json_text: str) -> str:
     """Write invisible characters as escapes and drop nothing, for a person who must approve it."""
 
     def shown(match: re.Match[str]) -> str:
-        is_invisible = unicodedata.category(match[0]) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        is_invisible = not match[0].isprintable() or _BLANK.match(match[0])
         return json.dumps(match[0])[1:-1] if is_invisible else match[0]
 
     return re.sub(r"[^\n -~]", shown, json_text)

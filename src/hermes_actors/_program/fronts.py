@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Never
 
 import trio
 from attrs import evolve, frozen
 
+from .._admin.console.port import OwnPort
 from .._admin.control import answer_owner, describe_tree
 from .._config.models import Config, Place
 from .._errors import ConfigError
@@ -23,11 +24,12 @@ from .._home import OWNER_TOKEN_FILE, owner_token
 from .._platform.pipes import Stdio
 from .._protocol.codec import Json
 from .._sources.clients import Arrival
-from ..actors import Supervisor
+from ..actors import Context, Supervisor
 
 if TYPE_CHECKING:
     from .._admin.console.endpoint import Console
     from .._fronts.web.front import WebFront
+    from .._fronts.web.guard import Guard
     from .._fronts.web.sign_in import SignIn
 
 _LAST_ANSWERS_SECONDS = 1
@@ -147,12 +149,25 @@ class Fronts:
         self._core.live.address = f"http{'s' * bool(port.tls)}://{host}:{port.number}"
         await self._core.roster.hold()
         console, providers = self._console, self._core.sources.providers
-        console.listener = None if port.tls else port.listeners[0]
-        core, guard = self._core, console.guard
-        pages = LoginPages(self.backend, guard, self._sign_in, core.roster, core.store.logins)
+        console.shared = None if port.tls else port.listeners[0]
+        core, guard = self._core, self._guard
+        pages = LoginPages(
+            self.backend, guard, self._sign_in, core.roster, core.store.logins, console.link_for
+        )
         self._web = WebFront(self.backend, guard, port.tls, providers, console.serve, pages.serve)
         await self.supervisor.spawn(self._sign_in.run, name="sign-in")
         await self.supervisor.spawn(self._web.run, port.listeners, name="http")
+
+    async def reopen_console(self) -> None:
+        """A tab may still be open at the port that an earlier gateway had for its console."""
+
+        async def reopen(ctx: Context[Never]) -> None:
+            ctx.ready()
+            if await port.wait_orphaned():
+                await self._console.reopen()
+
+        if (port := OwnPort(self._core)).may_have_tabs:
+            await self.supervisor.spawn(reopen, name="(console)", restart="temporary")
 
     def refuse_new_links(self) -> None:
         """Remove the socket, so that a new `connect` starts a new gateway and does not join us."""
@@ -179,12 +194,18 @@ class Fronts:
     @cached_property
     def _console(self) -> "Console":
         from .._admin.console.endpoint import Console
+
+        console = Console(self._core, self._guard, self.supervisor)
+        self._sockets.callback(console.close)
+        return console
+
+    @cached_property
+    def _guard(self) -> "Guard":
         from .._fronts.web.guard import Guard
 
         core = self._core
         core.redactor.add([token := owner_token(core.home)])
-        guard = Guard(core.live, token, core.calls, core.roster, self._sign_in)
-        return Console(core, guard, self.supervisor, self._sockets)
+        return Guard(core.live, token, core.calls, core.roster, self._sign_in)
 
     @cached_property
     def _sign_in(self) -> "SignIn":

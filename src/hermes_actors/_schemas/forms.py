@@ -9,11 +9,17 @@ from .validation import Schema, TooCostly
 
 
 def fill_form(request: Json, answer: Json | None, *, subject: str) -> Json:
-    """Add the defaults, and raise `GatewayError`, about `subject`, if the whole does not fit."""
+    """Add the defaults to an answer, and check the whole."""
     schema = as_object(request.get("requestedSchema"))
     fields = as_object(schema.get("properties")).items()
     defaults = {name: field["default"] for name, field in fields if "default" in as_object(field)}
     answer = {k: v for k, v in defaults.items() if REDACTED not in str(v)} | (answer or {})
+    return checked_answer(request, answer, subject=subject)
+
+
+def checked_answer(request: Json, answer: Json, *, subject: str) -> Json:
+    """Raise `GatewayError`, about `subject`, if it does not fit the form."""
+    schema = as_object(request.get("requestedSchema"))
     if REDACTED in str(answer) and REDACTED in str(schema):
         raise GatewayError(f"{subject} has {REDACTED}, which stands for a secret in the form")
     with suppress(TooCostly):

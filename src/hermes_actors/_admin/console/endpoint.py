@@ -1,25 +1,61 @@
-"""The console's files at `/`, and its API at `/api`, which is the owner's alone."""
+"""The console's files at `/`, and its API at `/api`, which takes only the token of a tab."""
 
-import secrets
-from contextlib import AsyncExitStack
+import time
 from functools import cache
 from importlib.resources import files
 from typing import Never
 
 import trio
 
+from ..._config.live import Principal, Proof
+from ..._config.models import OWNER, Agent
 from ..._errors import GatewayError
-from ..._fronts.web.guard import Guard
+from ..._fronts.web.front import not_found
+from ..._fronts.web.guard import Guard, bearer_in
 from ..._gateway.core import Core
 from ..._http.connection import HttpRefusal
-from ..._http.server import Exchange, HttpServer, bind
+from ..._http.server import Exchange, HttpServer
 from ..._protocol.codec import Json, decode
+from ..._store.engines.database import Database
+from ..._store.tables.passes import Pass
 from ...actors import Context, Supervisor
-from .api import routes
+from . import approvals, history, logins, overview, tools, tree, trials
+from .passes import TAB_SECONDS, TICKET_SECONDS, Passes
+from .port import OwnPort
+from .visit import Route, Visit, follow
 
+_FOR_APPROVERS: dict[str, Route] = {
+    "pulse": overview.pulse,
+    "approvals": approvals.questions,
+    "decide": approvals.decide,
+    "grants": approvals.grants,
+    "revoke": approvals.revoke,
+}
+# What these say or do is one replica's own, so a tab must keep to one through a balancer.
+_OF_ONE_REPLICA: dict[str, Route] = {
+    "attention": overview.attention,
+    "tree": tree.sources,
+    "tools": tools.tools,
+    "login": logins.begin,
+    "login-answer": logins.answer,
+    "call": trials.begin,
+    "outcome": trials.outcome,
+}
+_FOR_THE_OWNER: dict[str, Route] = {
+    **_FOR_APPROVERS,
+    **_OF_ONE_REPLICA,
+    "figures": overview.figures,
+    "restart": tree.restart,
+    "accept": tools.accept_change,
+    "calls": history.calls,
+    "callers": history.callers,
+    "audit": history.audit_trail,
+}
+
+_REPLICA = "hermes-actors-replica"
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-_TICKET_SECONDS = 300
-_TICKET_BYTES = 1024
+_ENTRY_BYTES = 16 * 1024
+_QUERY_SECONDS = 30
 _MEDIA_TYPES = {
     "html": "text/html; charset=utf-8",
     "css": "text/css; charset=utf-8",
@@ -39,83 +75,156 @@ _HEADERS = {
 
 
 class Console:
-    """Serves the console. A browser gets the owner's token in return for a one-time ticket."""
+    """Serves the console. Its logins, its calls and its own listener are children of `parent`."""
 
-    def __init__(self, core: Core, guard: Guard, fronts: Supervisor, stack: AsyncExitStack) -> None:
-        self._routes = routes(core, fronts)
-        self.guard = guard
-        # This is a listener on which the console is served in plain HTTP.
-        self.listener: trio.SocketListener | None = None
-        self._settings = core.config.settings
-        self._max_sockets = core.calls.shares.max_sockets
-        self._fronts = fronts
-        self._stack = stack
-        self._binding = trio.Lock()
-        self._tickets: dict[str, float] = {}
+    def __init__(self, core: Core, guard: Guard, parent: Supervisor) -> None:
+        # The gateway's listener, if that serves plain HTTP.
+        self.shared: trio.SocketListener | None = None
+        self._own: trio.SocketListener | None = None
+        self._core, self._guard, self._parent = core, guard, parent
+        self._port, self._passes = OwnPort(core), Passes(core.store)
+        self._history = Database(core.home, core.store.lease.store, patience=_QUERY_SECONDS)
+        self._logins, self._trials = logins.Logins(core, parent), trials.Trials(core, parent)
+        self._opening = trio.Lock()
+
+    def close(self) -> None:
+        self._history.close()
 
     async def invite(self) -> Json:
-        """Return an address with a new ticket in it, after opening a listener if there is none."""
-        async with self._binding:
-            if self.listener is None:
-                (listener,) = await bind("127.0.0.1", 0)
-                self._stack.callback(listener.socket.close)
-                with trio.CancelScope(shield=True):
-                    await self._fronts.spawn(self._listen, listener, name="console")
-                self.listener = listener
-        host, port = self.listener.socket.getsockname()[:2]
-        host = _LOOPBACK.get(host, host)
-        place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        now = trio.current_time()
-        self._tickets = {ticket: end for ticket, end in self._tickets.items() if end > now}
-        self._tickets[ticket := secrets.token_urlsafe(24)] = now + _TICKET_SECONDS
+        """Return the owner's link, after opening a listener if there is none."""
+        listener = self.shared or await self.reopen()
+        host, port = listener.socket.getsockname()[:2]
+        holder = Pass(OWNER.name, Proof(), 0 if self.shared else port, time.time() + TAB_SECONDS)
+        self._port.keep_until(holder.expires_at)
         # The ticket comes after the #, so it is in no request line and in no log.
-        return {"url": f"http://{place}/#enter={ticket}", "seconds": _TICKET_SECONDS}
+        ending = f"/#enter={await self._passes.issue_ticket(holder)}"
+        host, public = _LOOPBACK.get(host, host), self._core.config.settings.public_url
+        return {
+            "url": f"http://{f'[{host}]' if ':' in host else host}:{port}{ending}",
+            "public_url": public + ending if public and self._core.live.address else None,
+            "seconds": TICKET_SECONDS,
+        }
+
+    async def link_for(self, visitor: Principal) -> str:
+        """Return the link of a person who has just signed in. Raises `HttpRefusal`."""
+        ticket = await self._passes.issue_ticket(_pass_of(visitor))
+        return f"{self._core.live.public_url}/#enter={ticket}"
+
+    async def reopen(self) -> trio.SocketListener:
+        """Return the console's own listener, which is at its former port if that is free."""
+        async with self._opening:
+            if self._own is not None:
+                return self._own
+            with trio.CancelScope(shield=True):  # The listener must reach its owner.
+                listener, taken = self._port.open()
+                await self._parent.spawn(
+                    self._listen, listener, name="console", restart="temporary"
+                )
+                if taken is not None:  # Tabs may have sent their tokens to that program.
+                    await self._passes.end_at_port(taken)
+            return listener
 
     async def _listen(self, ctx: Context[Never], listener: trio.SocketListener) -> None:
-        """This actor is for a gateway that has no listener, or none that a browser would trust."""
+        """The port is closed before our lease ends, so the next gateway finds it free."""
 
         async def app(exchange: Exchange) -> None:
-            self.guard.check_place(exchange)
+            self._guard.check_host(exchange)
             await self.serve(exchange)
 
-        ctx.ready()
-        await HttpServer(app, self._max_sockets).serve([listener])
+        with listener.socket:
+            try:
+                self._own = listener
+                ctx.ready()
+                await HttpServer(app, self._core.calls.shares.max_sockets).serve([listener])
+            finally:
+                self._own = None
 
     async def serve(self, exchange: Exchange) -> None:
-        # `allowed_origins` opens the MCP routes to a page, and never these.
-        is_foreign = "access-control-allow-origin" in exchange.response_headers
-        exchange.response_headers = dict(_HEADERS)
+        exchange.response_headers |= _HEADERS | {_REPLICA: self._core.store.lease.id}
         name = exchange.path.removeprefix("/") or "index.html"
         if exchange.is_websocket or not (name.startswith("api/") or name in _page()):
-            raise HttpRefusal(404, "Not found. MCP is at /mcp, and on a WebSocket at /ws")
-        if is_foreign:
-            raise HttpRefusal(403, "The console answers only its own page")
+            raise not_found()
+        # A proxy may change Host, and then only the browser knows that the page is ours.
+        is_own_page = exchange.headers.get("sec-fetch-site") == "same-origin"
+        if self._guard.is_from_elsewhere(exchange) and not is_own_page:
+            raise HttpRefusal(
+                403, "The console answers only its own page. Behind a proxy, set gateway.public_url"
+            )
         if exchange.method not in (methods := ("GET", "HEAD") if name in _page() else ("POST",)):
             method = ", ".join(methods)
             raise HttpRefusal(405, f"This takes {method}. MCP is at /mcp", {"allow": method})
         if name in _page():
             await exchange.respond(200, _page()[name], _MEDIA_TYPES[name.rpartition(".")[2]])
-        elif name == "api/enter":
-            await self._enter(exchange)
         else:
-            self.guard.check_owner(exchange)
-            await self._act(exchange, name.removeprefix("api/"))
+            await exchange.respond_json(200, await self._answer(exchange, name[len("api/") :]))
 
-    async def _enter(self, exchange: Exchange) -> None:
-        ticket = str((await _read_object(exchange, _TICKET_BYTES)).get("ticket"))
-        if (end := self._tickets.pop(ticket, None)) is None or end < trio.current_time():
-            raise HttpRefusal(401, "This link has been used, or is too old")
-        await exchange.respond_json(200, {"token": self.guard.owner_token})
-
-    async def _act(self, exchange: Exchange, name: str) -> None:
-        if name not in self._routes:
-            raise HttpRefusal(404, f"Not found. There are: {', '.join(self._routes)}")
-        params = await _read_object(exchange, self._settings.max_message_bytes)
+    async def _answer(self, exchange: Exchange, name: str) -> Json:
+        config = self._core.config
+        if name == "hello":
+            return {
+                "has_sign_in": config.auth is not None,
+                "has_agents": bool(config.agents or config.roles),
+            }
+        if name == "enter":
+            return await self._enter(exchange, await _read_object(exchange, _ENTRY_BYTES))
+        if name == "leave":
+            await self._passes.end(bearer_in(exchange))
+            return {}
+        visitor = await self._identify(exchange)
+        routes = _FOR_THE_OWNER if visitor is OWNER else _FOR_APPROVERS
+        if name not in routes:
+            status = 403 if name in _FOR_THE_OWNER else 404
+            raise HttpRefusal(status, f"You have only these routes: {', '.join(routes)}")
+        # A balancer may take the page's next try to the replica that it asks for.
+        wanted = exchange.headers.get(_REPLICA, own := self._core.store.lease.id)
+        if name in _OF_ONE_REPLICA and self._core.presence and wanted != own:
+            raise HttpRefusal(421, f"This is the replica {own}")
+        params = await _read_object(exchange, config.settings.max_message_bytes)
+        visit = Visit(self._core, visitor, self._history, self._logins, self._trials)
         try:
-            result = await self._routes[name](params)
+            return await follow(routes[name], visit, params)
         except GatewayError as error:
             raise HttpRefusal(400, str(error)) from None
-        await exchange.respond_json(200, result)
+
+    async def _enter(self, exchange: Exchange, params: Json) -> Json:
+        """Give a tab its token, for a link's ticket or for an approver's own token."""
+        if "token" in params:
+            holder = _pass_of(await self._guard.identify(exchange, str(params["token"]).strip()))
+        elif found := await self._passes.redeem(str(params.get("ticket"))):
+            holder = found
+        else:
+            raise HttpRefusal(401, "This link has been used, or is too old")
+        who = "The owner" if holder.agent == OWNER.name else holder.agent
+        self._core.calls.journal.audit("login", f"{who} entered the console.", holder.agent)
+        return {"token": await self._passes.issue_token(holder)}
+
+    async def _identify(self, exchange: Exchange) -> Agent:
+        """An approver's rights are those of the moment, and end with what they signed in with."""
+        live, found = self._core.live, await self._passes.find(bearer_in(exchange))
+        if found and found.proof.groups is not None and found.agent not in live.roster.members:
+            await self._core.roster.look()  # The person may have just come, at another replica.
+        agent = found and live.admit(found.agent, found.proof)
+        if not (found and agent and Principal(live, agent, found.proof).seconds_left):
+            self._guard.note_refusal(exchange, "")
+            raise HttpRefusal(401, "This tab is not signed in", {"www-authenticate": "Bearer"})
+        if not (agent is OWNER or agent.can_approve):
+            raise HttpRefusal(401, _cannot_approve(agent), {"www-authenticate": "Bearer"})
+        exchange.claim(self._core.calls.shares.connections, agent.name)
+        return agent
+
+
+def _pass_of(visitor: Principal) -> Pass:
+    if (agent := visitor.agent) is OWNER:
+        raise HttpRefusal(
+            403, "The owner's token stays out of browsers. Run `hermes-actors console`"
+        )
+    if not agent.can_approve or visitor.proof is None:
+        raise HttpRefusal(403, _cannot_approve(agent))
+    return Pass(agent.name, visitor.proof, 0, time.time() + min(TAB_SECONDS, visitor.seconds_left))
+
+
+def _cannot_approve(agent: Agent) -> str:
+    return f"{agent.name} has no `can_approve`, and so nothing to do in the console"
 
 
 async def _read_object(exchange: Exchange, limit: int) -> Json:

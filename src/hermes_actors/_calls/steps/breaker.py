@@ -124,6 +124,15 @@ class Breakers:
         states = [breaker.state(trio.current_time()) for breaker in found if breaker]
         return max(states, key=get_args(State).index, default=None)
 
+    def open_now(self) -> set[str]:
+        """The addresses of the tools whose calls some instance's breaker refuses."""
+        return {
+            f"{source.name}.{name}"
+            for source, breakers in self._by_source.items()
+            for name, breaker in breakers.items()
+            if breaker.state(trio.current_time()) == "open"
+        }
+
     def forget_absent(self, source: Registration) -> None:
         if breakers := self._by_source.get(source):
             for name in breakers.keys() - {tool.definition["name"] for tool in source.offer.tools}:

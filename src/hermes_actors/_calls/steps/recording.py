@@ -88,7 +88,7 @@ class Recording:
     async def _record(self, call: Call, proceed: Proceed) -> Outcome:
         record, is_kept = call.record, call.method in _KEPT
         if is_kept:
-            self._journal.running[record] = None
+            self._journal.begin(record)
             if record.source is None:
                 self.describe(call)
         try:

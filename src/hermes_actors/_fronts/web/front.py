@@ -3,7 +3,7 @@
 import ssl
 from collections.abc import Callable, Sequence
 from typing import Never, Protocol
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import trio
 
@@ -27,6 +27,23 @@ from .metrics import MEDIA_TYPE, render_metrics
 from .sse_endpoint import SseEndpoint
 
 _GOING_AWAY = 1001
+_PATHS = frozenset(
+    {
+        "/mcp",
+        "/sse",
+        "/ws",
+        "/attach",
+        "/login",
+        "/sign-in",
+        "/signed-in",
+        "/metrics",
+        METADATA_PATH,
+    }
+)
+
+
+def not_found() -> HttpRefusal:
+    return HttpRefusal(404, "Not found. MCP is at /mcp, and on a WebSocket at /ws")
 
 
 class Provision(Protocol):
@@ -92,12 +109,17 @@ class WebFront:
             await self._route(exchange)
 
     async def _route(self, exchange: Exchange) -> None:
-        if exchange.path.startswith(f"{(prefix := path_prefix(self._backend.settings))}/"):
+        if exchange.path == (prefix := path_prefix(self._backend.settings)):
+            # The console's page names its files relative to its own address.
+            exchange.response_headers["location"] = f"{quote(prefix)}/"
+            await exchange.respond(308)
+            return
+        if exchange.path.startswith(f"{prefix}/"):
             exchange.path = exchange.path.removeprefix(prefix)  # Not every proxy takes it off.
         if exchange.path in ("/healthz", "/readyz"):  # A prober may know us by any name.
             await self._answer_probe(exchange)
             return
-        self._guard.check_place(exchange)
+        self._guard.check_host(exchange)
         path, source = exchange.path.removesuffix("/"), None
         if path.startswith(("/mcp/", "/sse/")):
             kind, _, name = path[1:].partition("/")
@@ -106,6 +128,10 @@ class WebFront:
             path = METADATA_PATH
         elif path.startswith("/login/"):
             path = "/login"
+        if path not in _PATHS:
+            await self._console(exchange)
+            return
+        self._guard.check_origin(exchange)
         match path, exchange.is_websocket:
             case "/mcp" | "/sse" | "/.well-known/oauth-protected-resource", False if (
                 exchange.method == "OPTIONS"
@@ -126,14 +152,14 @@ class WebFront:
                     await _serve_provider(exchange, self._backend, self._provision, principal)
             case "/.well-known/oauth-protected-resource", False if self._backend.live.config.auth:
                 await exchange.respond_json(200, describe_resource(self._backend.live.config))
-            case "/login" | "/signed-in", False:
+            case "/login" | "/sign-in" | "/signed-in", False:
                 await self._login_pages(exchange)
             case "/metrics", False:
                 agent = (await self._guard.identify(exchange)).agent
                 metrics = await render_metrics(self._backend, agent)
                 await exchange.respond(200, metrics, MEDIA_TYPE)
             case _:
-                await self._console(exchange)
+                raise not_found()
 
     async def _answer_probe(self, exchange: Exchange) -> None:
         """Ready does not mean that every server is up, since the others can still be used."""

@@ -77,14 +77,16 @@ class Guard:
         roster: RosterKeeper,
         sign_in: SignIn,
     ) -> None:
-        self.owner_token = owner_token
+        self._owner_token = owner_token
         self._live, self._roster, self._sign_in = live, roster, sign_in
         self._journal, self._shares = calls.journal, calls.shares
         self._learn(live.config)
 
     def _learn(self, config: Config) -> None:
         self._config, settings, agents = config, config.settings, config.agents.values()
-        tokens = {agent.token: agent for agent in agents if agent.token} | {self.owner_token: OWNER}
+        tokens = {agent.token: agent for agent in agents if agent.token} | {
+            self._owner_token: OWNER
+        }
         # Tokens are looked up by their digests, so the time that takes shows nothing of them.
         self._names = {digest_of(token): agent.name for token, agent in tokens.items()}
         self._anonymous = next((agent.name for agent in agents if agent.anonymous), None)
@@ -96,19 +98,25 @@ class Guard:
         self._hosts = [_host_of(name) or name for name in (*own_names, *settings.allowed_hosts)]
         self._origins = [origin.lower().removesuffix("/") for origin in settings.allowed_origins]
 
-    def check_place(self, exchange: Exchange) -> None:
-        """Raises `HttpRefusal`. For an origin that is allowed, adds the headers of CORS."""
+    def check_host(self, exchange: Exchange) -> None:
+        """Raises `HttpRefusal`."""
         if self._config is not self._live.config:
             self._learn(self._live.config)
-        authority, origin = exchange.headers.get("host", ""), exchange.headers.get("origin")
-        host = _host_of(authority)
+        host = _host_of(exchange.headers.get("host", ""))
         # DNS rebinding needs a name, so a bare address is safe.
         if not _is_address(host) and not any(fnmatchcase(host, name) for name in self._hosts):
             raise HttpRefusal(403, "This Host is not allowed. Add it to gateway.allowed_hosts")
-        if origin is None or any(
-            _is_same_place(origin, it) for it in (authority, self._public) if it
-        ):
+
+    def is_from_elsewhere(self, exchange: Exchange) -> bool:
+        """Whether it names an origin that is not ours."""
+        origin, ours = exchange.headers.get("origin"), (exchange.headers.get("host"), self._public)
+        return origin is not None and not any(_is_same_place(origin, it) for it in ours if it)
+
+    def check_origin(self, exchange: Exchange) -> None:
+        """Raises `HttpRefusal`. For an origin that is allowed, adds the headers of CORS."""
+        if not self.is_from_elsewhere(exchange):
             return
+        origin = exchange.headers["origin"]
         if not any(fnmatchcase(origin.lower(), allowed) for allowed in self._origins):
             raise HttpRefusal(403, "This Origin is not allowed. Add it to gateway.allowed_origins")
         exchange.response_headers |= {
@@ -116,13 +124,6 @@ class Guard:
             "access-control-expose-headers": "mcp-session-id, www-authenticate",
             "vary": "origin",
         }
-
-    def check_owner(self, exchange: Exchange) -> None:
-        if self._names.get(digest_of(bearer_in(exchange))) != OWNER.name:
-            self._note_refusal(exchange, "")
-            needed = "This needs the token in the file owner-token in the gateway's home"
-            raise HttpRefusal(401, needed, {"www-authenticate": "Bearer"})
-        exchange.claim(self._shares.connections, OWNER.name)
 
     async def identify(self, exchange: Exchange, token: str | None = None) -> Principal:
         """Go by `token`, or else by the request's own. Raises `HttpRefusal` or `Overloaded`."""
@@ -180,7 +181,7 @@ class Guard:
     def _unauthorized(self, exchange: Exchange, flaw: str | None, agent: str = "") -> HttpRefusal:
         """With no `flaw` there was no token, which is how many clients begin."""
         if flaw is not None:
-            self._note_refusal(exchange, flaw, agent)
+            self.note_refusal(exchange, flaw, agent)
         if flaw:
             reason = f"This token is refused. {flaw}"
         elif self._live.config.auth:
@@ -200,7 +201,7 @@ class Guard:
                 fields.append(f'scope="{" ".join(config.auth.scopes)}"')
         return {"www-authenticate": f"Bearer {', '.join(fields)}".rstrip()}
 
-    def _note_refusal(self, exchange: Exchange, flaw: str, agent: str = "") -> None:
+    def note_refusal(self, exchange: Exchange, flaw: str, agent: str = "") -> None:
         if flaw or "authorization" in exchange.headers:
             told = f"A token from {exchange.peer_address()} was refused at {exchange.path[:100]}."
             self._journal.audit("refused_token", f"{told} {flaw}." if flaw else told, agent)

@@ -3,6 +3,7 @@
     /login/NAME?for=AGENT    has the visitor show who they are: by signing in, or by a token
     /signed-in               where the issuer sends a person back, on to the server's provider
     /login/NAME/callback     where that provider sends them back
+    /sign-in                 has a person sign in for the console, where /signed-in then leads
 
 The link holds no secret. Each step is tied to one browser by a cookie, and none to one replica.
 """
@@ -11,6 +12,7 @@ import hashlib
 import html
 import secrets
 from base64 import urlsafe_b64encode
+from collections.abc import Awaitable, Callable
 from functools import partial
 from urllib.parse import parse_qsl, quote, urlencode
 
@@ -42,9 +44,18 @@ _FORM = (
 
 
 class LoginPages:
+    """`to_console` returns the link that lets a visitor into the console."""
+
     def __init__(
-        self, backend: Backend, guard: Guard, sign_in: SignIn, roster: RosterKeeper, logins: Logins
+        self,
+        backend: Backend,
+        guard: Guard,
+        sign_in: SignIn,
+        roster: RosterKeeper,
+        logins: Logins,
+        to_console: Callable[[Principal], Awaitable[str]],
     ) -> None:
+        self._to_console = to_console
         self._backend, self._live = backend, backend.live
         self._guard, self._sign_in, self._roster, self._logins = guard, sign_in, roster, logins
 
@@ -55,6 +66,8 @@ class LoginPages:
             match exchange.method, exchange.path.strip("/").split("/"):
                 case "GET" | "POST", ["login", source] if "for" in query:
                     await self._open(exchange, source, query["for"])
+                case "GET", ["sign-in"] if self._live.config.auth:
+                    await self._send_to_issuer(exchange, source="", agent="")
                 case "GET", ["signed-in"]:
                     await self._after_sign_in(exchange, query)
                 case "GET", ["login", source, "callback"]:
@@ -79,6 +92,10 @@ class LoginPages:
         if self._live.config.auth is None or configured or (member and not member.person):
             text = f"This logs the agent {agent} in to {source}, with an account of yours."
             return await _show(exchange, 200, text, _FORM)
+        return await self._send_to_issuer(exchange, source, agent)
+
+    async def _send_to_issuer(self, exchange: Exchange, source: str, agent: str) -> None:
+        """With no `source`, the visitor is on the way to the console."""
         verifier, state = secrets.token_urlsafe(32), secrets.token_urlsafe(16)
         challenge = urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=")
         fields = self._sign_in_fields() | {
@@ -89,7 +106,7 @@ class LoginPages:
         }
         url = (await self._sign_in.issuer()).authorization_url(fields)
         kept = {"step": "sign-in", "secret": verifier, "source": source, "agent": agent}
-        return await self._send_to(exchange, url, state, kept)
+        await self._send_to(exchange, url, state, kept)
 
     async def _after_sign_in(self, exchange: Exchange, query: dict[str, str]) -> None:
         kept, issuer = self._kept(exchange, query, "sign-in"), await self._sign_in.issuer()
@@ -99,7 +116,10 @@ class LoginPages:
         visitor = await self._guard.identify(
             exchange, await issuer.redeem(await self._client(), fields)
         )
-        await self._begin(exchange, visitor, kept["source"], kept["agent"])
+        if kept["source"]:
+            await self._begin(exchange, visitor, kept["source"], kept["agent"])
+        else:
+            await _redirect(exchange, await self._to_console(visitor))
 
     async def _begin(self, exchange: Exchange, visitor: Principal, source: str, agent: str) -> None:
         if (name := visitor.admitted.name) != agent:
@@ -165,16 +185,15 @@ class LoginPages:
     ) -> None:
         rules = f"Max-Age={LINK_SECONDS}; Path=/; HttpOnly; SameSite=Lax"
         rules += "; Secure" if self._is_secure else ""
-        exchange.response_headers |= {
-            "location": quote(url, safe="%/:=&?~#+!$,;'@()*[]"),
-            "set-cookie": f"{self._cookie_name(state)}={urlencode(kept)}; {rules}",
-        }
-        await exchange.respond(303)
+        cookie = f"{self._cookie_name(state)}={urlencode(kept)}; {rules}"
+        exchange.response_headers["set-cookie"] = cookie
+        await _redirect(exchange, url)
 
     def _kept(self, exchange: Exchange, query: dict[str, str], step: str) -> dict[str, str]:
         pairs = (it.strip().partition("=") for it in exchange.headers.get("cookie", "").split(";"))
         name = self._cookie_name(query.get("state", ""))
-        kept = dict(parse_qsl(next((value for key, _, value in pairs if key == name), "")))
+        cookie = next((value for key, _, value in pairs if key == name), "")
+        kept = dict(parse_qsl(cookie, keep_blank_values=True))
         if kept.get("step") != step or not kept.keys() >= {"secret", "source", "agent"}:
             raise _not_begun()
         return kept
@@ -195,6 +214,11 @@ def _not_begun() -> HttpRefusal:
 
 def _no_such_login(source: str) -> HttpRefusal:
     return HttpRefusal(404, f"No server named {source} takes a login of this agent's own")
+
+
+async def _redirect(exchange: Exchange, url: str) -> None:
+    exchange.response_headers["location"] = quote(url, safe="%/:=&?~#+!$,;'@()*[]")
+    await exchange.respond(303)
 
 
 async def _show(exchange: Exchange, status: int, text: str, form: str = "") -> None:

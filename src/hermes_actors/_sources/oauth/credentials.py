@@ -150,6 +150,13 @@ class Credentials:
     def is_asleep(self) -> bool:
         return self._ref is None
 
+    @property
+    def tokens(self) -> Tokens | None:
+        """Those of the login, if they work now or can be renewed."""
+        tokens = self._tokens
+        can_renew = tokens and tokens.refresh_token and not self._refusal
+        return tokens if tokens and (can_renew or time.time() < tokens.usable_until) else None
+
     def retire(self) -> None:
         """No entry has this login any more. Calls in flight can use it until `stop`."""
         self._parent = None

@@ -54,6 +54,14 @@ class Connection(ABC):
         """Return a condition, and the value for its one mark."""
 
     @abstractmethod
+    def before_dot(self, column: str) -> str:
+        """Return an expression for its text up to and with the first dot. With none it is empty."""
+
+    @abstractmethod
+    def floor(self, number: str) -> str:
+        """Return an expression for the whole part of one that is not negative."""
+
+    @abstractmethod
     def standing(self, gateway: str) -> Standing: ...
 
     @abstractmethod

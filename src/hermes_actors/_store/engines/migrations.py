@@ -153,9 +153,20 @@ _DETAILS_OF_TASKS = (
     "ALTER TABLE tasks ADD COLUMN answers TEXT NOT NULL DEFAULT ''",
     "UPDATE tasks SET created_at = updated_at",
 )
+# A row of version 1 has the time of its end, and a duration in its record. PostgreSQL's JSON
+# functions refuse a record with a NUL in it, so there the number is found by a pattern.
+_STARTS_OF_CALLS = (
+    "ALTER TABLE calls ADD COLUMN started_at DOUBLE PRECISION",
+    "DROP INDEX calls_by_time",
+)
+_STARTS_IN_SQLITE = """UPDATE calls SET started_at = ended_at - coalesce(
+    CASE WHEN json_valid(record) THEN json_extract(record, '$.duration_ms') END, 0
+) / 1000.0"""
+_STARTS_IN_POSTGRES = """UPDATE calls SET started_at = ended_at - coalesce(
+    substring(record FROM '"duration_ms": *([0-9]+[.0-9]*)')::FLOAT, 0
+) / 1000"""
 # `calls.py` says what these hold. The index has all that a search looks at, so it reads no record.
 _SEARCHES_OF_CALLS = (
-    "ALTER TABLE calls ADD COLUMN started_at DOUBLE PRECISION",
     "ALTER TABLE calls ADD COLUMN client TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE calls ADD COLUMN project TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE calls ADD COLUMN revision BIGINT NOT NULL DEFAULT 0",
@@ -165,7 +176,6 @@ _SEARCHES_OF_CALLS = (
     """UPDATE calls SET tool = substr(tool, 1, 200), agent = substr(agent, 1, 100),
     session_id = substr(session_id, 1, 100)
     WHERE length(tool) > 200 OR length(agent) > 100 OR length(session_id) > 100""",
-    "DROP INDEX calls_by_time",
     """CREATE INDEX calls_by_time ON calls (
         ended_at, size, agent, outcome, tool, project, client, gateway, session_id, started_at,
         count, tokens
@@ -270,10 +280,25 @@ _CONTEXT = (
     )""",
     "CREATE INDEX vectors_by_time ON vectors (saved_at)",
 )
+# `passes.py` says what this holds.
+_CONSOLE = (
+    """CREATE TABLE passes (
+        digest TEXT PRIMARY KEY,
+        agent TEXT NOT NULL,
+        proof TEXT NOT NULL,
+        port INTEGER NOT NULL,
+        expires_at DOUBLE PRECISION NOT NULL,
+        has_ended INTEGER NOT NULL
+    )""",
+)
+_ORDERS_TO_REPLICAS = "ALTER TABLE replicas ADD COLUMN restarts TEXT NOT NULL DEFAULT ''"
 _SECOND = (
     *(*_TERMS_OF_GRANTS, *_AGES_OF_LISTINGS, *_DETAILS_OF_TASKS),
-    *(*_SEARCHES_OF_CALLS, *_ACCOUNTS, *_TEAMS, *_CONTEXT),
+    *(*_SEARCHES_OF_CALLS, *_ACCOUNTS, *_TEAMS, *_CONTEXT, *_CONSOLE),
 )
 
-SQLITE: tuple[tuple[str, ...], ...] = (_COMMON, _SECOND)
-POSTGRES: tuple[tuple[str, ...], ...] = ((*_COMMON, *_SHARED), _SECOND)
+SQLITE: tuple[tuple[str, ...], ...] = (_COMMON, (*_STARTS_OF_CALLS, _STARTS_IN_SQLITE, *_SECOND))
+POSTGRES: tuple[tuple[str, ...], ...] = (
+    (*_COMMON, *_SHARED),
+    (*_STARTS_OF_CALLS, _STARTS_IN_POSTGRES, *_SECOND, _ORDERS_TO_REPLICAS),
+)

@@ -140,6 +140,12 @@ class _Connection(Connection):
     def matching(self, column: str, glob: str) -> tuple[str, str]:
         return f"{column} ~ ?", f"^{_GLOB_PART.sub(_as_regex, storable(glob))}$"
 
+    def before_dot(self, column: str) -> str:
+        return f"left({column}, strpos({column}, '.'))"
+
+    def floor(self, number: str) -> str:
+        return f"floor({number})::INTEGER"
+
     def standing(self, gateway: str) -> Standing:
         rows = self.rows("SELECT is_present FROM living WHERE id = ?", gateway)
         return "gone" if not rows else "present" if rows[0]["is_present"] else "missing"

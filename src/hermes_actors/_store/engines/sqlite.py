@@ -78,6 +78,12 @@ class SqliteConnection(Connection):
     def matching(self, column: str, glob: str) -> tuple[str, str]:
         return f"{column} GLOB ?", glob
 
+    def before_dot(self, column: str) -> str:
+        return f"substr({column}, 1, instr({column}, '.'))"
+
+    def floor(self, number: str) -> str:
+        return f"CAST({number} AS INTEGER)"
+
     def standing(self, gateway: str) -> Standing:
         return "present" if self._leases.is_alive(gateway) else "gone"
 

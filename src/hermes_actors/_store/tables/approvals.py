@@ -19,6 +19,9 @@ from . import audit
 Decision = Literal["once", "always", "deny"]
 
 _KEPT_SECONDS = 24 * 3600
+_WITHOUT_DETAILS = (
+    "id, gateway, request_id, kind, agent, tool, '{}' AS details, asked_at, expires_at, subject"
+)
 
 
 class CannotDecide(GatewayError):
@@ -90,13 +93,25 @@ def ask(db: Connection, question: Pending, terms: Terms, digest: str | None) -> 
         db.insert("approvals", [{key: storable(value) for key, value in row.items()}])
 
 
-def waiting(db: Connection) -> list[Pending]:
+def waiting(db: Connection, *, with_details: bool = True) -> list[Pending]:
     rows = db.rows(
-        "SELECT * FROM approvals WHERE decision IS NULL AND expires_at > ? ORDER BY asked_at",
+        f"""SELECT {"*" if with_details else _WITHOUT_DETAILS} FROM approvals
+        WHERE decision IS NULL AND expires_at > ? ORDER BY asked_at""",
         time.time(),
     )
     standing = cache(db.standing)
     return [_pending(row) for row in rows if standing(row["gateway"]) == "present"]
+
+
+def find(db: Connection, approval: str) -> Pending | None:
+    return next(map(_pending, db.rows("SELECT * FROM approvals WHERE id = ?", approval)), None)
+
+
+def details(db: Connection, ids: Collection[str]) -> dict[str, str]:
+    """Return those of the questions that still wait, each as JSON."""
+    is_wanted, wanted = db.among("id", ids)
+    query = f"SELECT id, details FROM approvals WHERE decision IS NULL AND {is_wanted}"
+    return {row["id"]: row["details"] for row in db.rows(query, wanted)}
 
 
 def decide(db: Connection, approval: str, verdict: Verdict, *, is_agent: bool = False) -> Pending:
@@ -152,8 +167,7 @@ def recent(
     """Return the questions that are open, new `since` then, or among `ids`, without details."""
     now, (is_wanted, wanted), standing = time.time(), db.among("id", ids), cache(db.standing)
     rows = db.rows(
-        f"""SELECT id, gateway, request_id, kind, agent, tool, '{{}}' AS details, asked_at,
-        expires_at, subject, decision FROM approvals
+        f"""SELECT {_WITHOUT_DETAILS}, decision FROM approvals
         WHERE (decision IS NULL AND expires_at > ?) OR asked_at >= ? OR {is_wanted}
         ORDER BY asked_at""",
         *(now, since, wanted),

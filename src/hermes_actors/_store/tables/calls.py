@@ -6,7 +6,7 @@ comes. The highest `revision` stands, in whatever order they arrive.
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..engines.connection import Connection, Row, storable
 RUNNING = "running"
 CUT_OFF = "Its gateway ended, some time after this, and left it unfinished."
 # The outcomes that are no failure.
-_SOUND = ("ok", "replayed", "input_required", RUNNING)
+SOUND = ("ok", "replayed", "input_required", RUNNING)
 _CHANGING = ("ended_at", "size", "tool", "outcome", "revision", "record", "count", "tokens")
 _REVISE = (
     f"(request_id) DO UPDATE SET {', '.join(f'{it} = excluded.{it}' for it in _CHANGING)} "
@@ -37,16 +37,39 @@ class Wanted:
 
     # For each column, the globs of which one must match.
     globs: Mapping[str, Sequence[str]] = field(factory=dict)
+    # For each column, the values of which it must have one.
+    among: Mapping[str, Collection[str]] = field(factory=dict)
+    id_prefix: str = ""
     since: float = -math.inf
     until: float = math.inf
     has_failed: bool = False
+
+    def conditions(self, db: Connection) -> tuple[str, list[object]]:
+        """Return what follows WHERE, and the values for its marks."""
+        conditions, values = db.where(self.globs)
+        for column, choices in self.among.items():
+            condition, value = db.among(column, choices)
+            conditions.append(condition)
+            values.append(value)
+        if self.id_prefix:
+            conditions.append("request_id >= ? AND request_id < ?")
+            values += [self.id_prefix, f"{self.id_prefix}z"]  # An id is hexadecimal.
+        if self.since > -math.inf:  # The first of these lets the index be used.
+            conditions.append("ended_at >= ? AND started_at >= ?")
+            values += [self.since] * 2
+        if self.until < math.inf:
+            conditions.append("started_at < ?")
+            values.append(self.until)
+        if self.has_failed:
+            conditions.append(f"outcome NOT IN {SOUND}")
+        return " AND ".join(conditions) or "TRUE", values
 
 
 def as_row(record: Mapping[str, Any], line: bytes, span: tuple[float, float], revision: int) -> Row:
     """The columns are cut short, since PostgreSQL bounds an index's rows."""
     return {
         "request_id": record["request_id"],
-        "ended_at": span[1],
+        "ended_at": max(span),  # The clock may have been set back meanwhile.
         "size": len(line),
         "gateway": record["gateway"],
         "session_id": storable(record["session_id"])[:100],
@@ -73,44 +96,42 @@ def save(db: Connection, rows: Sequence[Row]) -> None:
 
 def latest(db: Connection, limit: int, wanted: Wanted) -> list[dict[str, Any]]:
     """Oldest first."""
-    where, values = _conditions(db, wanted)
+    where, values = wanted.conditions(db)
     query = f"SELECT record FROM calls WHERE {where} ORDER BY ended_at DESC LIMIT ?"
-    return [_read(row) for row in reversed(db.rows(query, *values, limit))]
+    return [record_in(row) for row in reversed(db.rows(query, *values, limit))]
 
 
 def page(
     db: Connection, after: float, size: int, wanted: Wanted
 ) -> tuple[list[dict[str, Any]], float]:
     """Return about `size` records that ended next, and when the last of them did."""
-    where, values = _conditions(db, wanted)
+    where, values = wanted.conditions(db)
     later = f"FROM calls WHERE {where} AND ended_at > ?"
     ends = db.rows(f"SELECT ended_at {later} ORDER BY ended_at LIMIT ?", *values, after, size)
     last = ends[-1]["ended_at"] if ends else after
     query = f"SELECT record {later} AND ended_at <= ? ORDER BY ended_at"
-    return list(map(_read, db.rows(query, *values, after, last))), last
+    return list(map(record_in, db.rows(query, *values, after, last))), last
 
 
 def starting_with(db: Connection, prefix: str) -> list[dict[str, Any]]:
-    rows = db.rows(
-        "SELECT record FROM calls WHERE request_id >= ? AND request_id < ? LIMIT 10",
-        prefix,
-        f"{prefix}z",  # An id is hexadecimal.
+    where, values = Wanted(id_prefix=prefix).conditions(db)
+    return list(
+        map(record_in, db.rows(f"SELECT record FROM calls WHERE {where} LIMIT 10", *values))
     )
-    return list(map(_read, rows))
 
 
 def of_script(db: Connection, script: str) -> list[dict[str, Any]]:
     """The calls that it has made, in the order in which they began."""
     query = "SELECT record FROM calls WHERE script = ? ORDER BY started_at"
-    return list(map(_read, db.rows(query, script)))
+    return list(map(record_in, db.rows(query, script)))
 
 
 def totals(db: Connection, wanted: Wanted) -> list[Row]:
     """The sums of calls, failures and tokens for each agent, client and tool."""
-    where, values = _conditions(db, wanted)
+    where, values = wanted.conditions(db)
     return db.rows(
         f"""SELECT agent, client, tool, outcome = 'unknown_tool' AS is_unknown, sum(count) AS calls,
-        sum(CASE WHEN outcome IN {_SOUND} THEN 0 ELSE count END) AS failures, sum(tokens) AS tokens
+        sum(CASE WHEN outcome IN {SOUND} THEN 0 ELSE count END) AS failures, sum(tokens) AS tokens
         FROM calls WHERE {where} GROUP BY 1, 2, 3, 4""",
         *values,
     )
@@ -141,21 +162,7 @@ def cut_off(db: Connection, gateway: str) -> int:
     return writes
 
 
-def _conditions(db: Connection, wanted: Wanted) -> tuple[str, list[object]]:
-    conditions, values = db.where(wanted.globs)
-    # A row of version 1 has only the time of its end.
-    if wanted.since > -math.inf:
-        conditions.append("ended_at >= ? AND coalesce(started_at, ended_at) >= ?")
-        values += [wanted.since] * 2
-    if wanted.until < math.inf:
-        conditions.append("coalesce(started_at, ended_at) < ?")
-        values.append(wanted.until)
-    if wanted.has_failed:
-        conditions.append(f"outcome NOT IN {_SOUND}")
-    return " AND ".join(conditions) or "TRUE", values
-
-
-def _read(row: Row) -> dict[str, Any]:
+def record_in(row: Row) -> dict[str, Any]:
     record: dict[str, Any] = json.loads(row["record"])
     if record["version"] > 1:
         return record

@@ -9,13 +9,25 @@ has heard nothing from it for 5 s, all through which it has heard from another.
 import json
 from typing import Any
 
+from attrs import frozen
+
 from ..engines import migrations as schema
 from ..engines.connection import Connection, NewerSchema
 from . import configs
 
 
-def report(db: Connection, gateway: str, key_marks: str = "") -> tuple[bool, int]:
-    """Say that we are here. Return whether our tree is known, and the newest configuration."""
+@frozen
+class News:
+    """What a replica learns when it reports."""
+
+    is_described: bool
+    newest_version: int
+    # The sources that it has been asked to restart.
+    restarts: list[str]
+
+
+def report(db: Connection, gateway: str, key_marks: str = "") -> News:
+    """Say that we are here."""
     if db.rows("SELECT 1 FROM migrations WHERE version > ?", len(schema.POSTGRES)):
         raise NewerSchema("the store")
     if db.standing(gateway) != "present":
@@ -29,12 +41,23 @@ def report(db: Connection, gateway: str, key_marks: str = "") -> tuple[bool, int
     own = db.rows(
         """UPDATE replicas SET seen_at = now(), key_marks = ?, joined_at = CASE
             WHEN seen_at > now() - INTERVAL '2 seconds' THEN joined_at ELSE now()
-        END WHERE id = ? RETURNING described_at""",
+        END WHERE id = ? RETURNING described_at, restarts""",
         *(key_marks, gateway),
     )
     # Rows of replicas that are gone would get another 5 s at the database's next restart.
     db.execute("DELETE FROM replicas WHERE id NOT IN (SELECT id FROM living)")
-    return any(row["described_at"] for row in own), configs.newest(db)
+    if orders := "".join(row["restarts"] for row in own):
+        query = "UPDATE replicas SET restarts = substr(restarts, ?) WHERE id = ?"
+        db.execute(query, len(orders) + 1, gateway)
+    restarts = list(map(json.loads, orders.splitlines()))
+    return News(any(row["described_at"] for row in own), configs.newest(db), restarts)
+
+
+def order_restart(db: Connection, gateway: str, source: str) -> bool:
+    """Return whether that replica is present, and so will find the order at its next report."""
+    query = "UPDATE replicas SET restarts = restarts || ? WHERE id = ?"
+    is_present = db.standing(gateway) == "present"
+    return is_present and bool(db.execute(query, f"{json.dumps(source)}\n", gateway))
 
 
 def describe(db: Connection, gateway: str, tree: dict[str, Any]) -> None:

@@ -1,5 +1,10 @@
-// Talking to the gateway. The token is kept by this tab alone, and is never a cookie.
+// The one way to fetch. The tab's token is kept by this tab alone, and is never a cookie.
 
+const REPLICA = "hermes-actors-replica";
+const MISDIRECTED = 421;
+const MAX_TRIES = 24;
+
+// The gateway has answered, and said no.
 export class Refusal extends Error {
   constructor(message, status) {
     super(message);
@@ -7,44 +12,73 @@ export class Refusal extends Error {
   }
 }
 
-export async function ask(action, params = {}, signal = undefined) {
-  const response = await fetch(`api/${action}`, {
-    method: "POST",
-    headers: { authorization: `Bearer ${sessionStorage.getItem("token")}` },
-    body: JSON.stringify(params),
-    signal,
-  });
-  const answer = await response.json();
-  if (!response.ok) throw new Refusal(answer.error.message, response.status);
-  return answer;
-}
+// No gateway has answered.
+export class Silence extends Error {}
 
-export async function enter(ticket) {
-  sessionStorage.setItem("token", (await ask("enter", { ticket })).token);
-}
+// What the gateway offers to a tab that is locked. It is null while we are out of touch.
+let greeting = null;
+// The replica that this tab keeps to, since logins and calls go on at the one that began them.
+let replica = null;
 
+export const ways = () => greeting;
+
+// Has the view's data fetched again now.
 export const refresh = () => dispatchEvent(new Event("refresh"));
 
-// For a button: says how it went, and shows what it changed.
-export async function act(action, params, done) {
-  try {
-    await ask(action, params);
-    if (done) notify(done);
-  } catch (error) {
-    notify(explain(error), true);
+export async function ask(route, params = {}, signal = undefined) {
+  // Another program may have the port by now, so the token waits until a gateway has answered.
+  greeting ??= await post("hello", {}, {}, signal).catch((error) => {
+    throw error instanceof Silence ? new Silence("Nothing was sent: the gateway is away.") : error;
+  });
+  const token = sessionStorage.getItem("token");
+  const headers = token ? { authorization: `Bearer ${token}` } : {};
+  for (let tries = 0; replica && tries < MAX_TRIES; tries++) {
+    try {
+      return await post(route, params, { ...headers, [REPLICA]: replica }, signal);
+    } catch (error) {
+      if (error.status !== MISDIRECTED) throw error;
+    }
   }
-  refresh();
+  replica = null;
+  return post(route, params, headers, signal);
 }
 
-export const explain = (error) =>
-  error instanceof Refusal ? error.message : "The gateway did not answer. It may have acted.";
+// `proof` is a link's `ticket`, or an approver's own `token`.
+export async function enter(proof) {
+  sessionStorage.setItem("token", (await ask("enter", proof)).token);
+}
 
-let clearing;
+export async function leave() {
+  try {
+    await ask("leave");
+  } finally {
+    sessionStorage.removeItem("token");
+  }
+}
 
-export function notify(text, isBad = false) {
-  const notice = document.getElementById("notice");
-  notice.textContent = text;
-  notice.className = isBad ? "bad" : "";
-  clearTimeout(clearing);
-  clearing = setTimeout(() => (notice.textContent = ""), isBad ? 12000 : 4000);
+// For what is costly and changes slowly. It gives the last answer again for so many seconds.
+export function seldom(route, seconds) {
+  let last = { until: 0 };
+  return async (params, signal) => {
+    const question = JSON.stringify(params);
+    if (question !== last.question || Date.now() > last.until) {
+      const answer = await ask(route, params, signal);
+      last = { question, answer, until: Date.now() + seconds * 1000 };
+    }
+    return last.answer;
+  };
+}
+
+async function post(route, params, headers, signal) {
+  const request = { method: "POST", headers, body: JSON.stringify(params), signal };
+  const response = await fetch(`api/${route}`, request).catch(() => null);
+  const answer = await response?.json().catch(() => null);
+  signal?.throwIfAborted();
+  if (answer?.jsonrpc && !response.ok) throw new Refusal(answer.error.message, response.status);
+  if (!(answer && response.ok && response.headers.has(REPLICA))) {
+    greeting = null;
+    throw new Silence("The gateway did not answer. It may have acted.");
+  }
+  replica ??= response.headers.get(REPLICA);
+  return answer;
 }

@@ -1,107 +1,159 @@
-// The history of calls, one call's timeline, and the replay of a session.
+// All of the history of calls, and a session or a script step by step.
 
-import { refresh } from "./api.js";
+import { change, hrefWith } from "./address.js";
+import { ask, seldom } from "./api.js";
+import { callView, outcomeBadge } from "./call.js";
 import { h } from "./dom.js";
-import { Trials, badge, block, choice, code, count, empty, facts, filter, heading, lasted } from "./parts.js";
-import { action, onSubmit } from "./presses.js";
+import { code, empty, filter, heading, link, list, searchBox, split, step } from "./parts.js";
+import { clientName, count, joined, lasted, moment, number, projectName, spaced } from "./words.js";
 
-const wanted = { agent: "", tool: "", outcome: "" };
-const trials = new Trials();
-const WAITS = ["queued", "held", "backoff"];
-let session = "";
-// The record itself, so that it stays on the screen when newer calls push it off the list.
-let chosen = null;
+const FILTERS = ["search", "outcome", "agent", "client", "project", "source", "session", "script"];
+const FIRST_PAGE = { top: "" };
+const OUTCOMES = [
+  ["", "Any outcome"],
+  ["failed", "Any failure"],
+  ["running", "Running or held"],
+  ["held", "Held"],
+];
 
-const button = (label, change, attributes) =>
-  h("button", { ...attributes, onclick: () => { change(); refresh(); } }, label);
+const askCallers = seldom("callers", 15);
 
-export async function render(ask) {
-  const { calls, gaps, limit } = await ask("calls", session ? { session_id: session } : wanted);
-  for (const call of calls) call.gap = gaps[call.request_id];
-  if (session) chosen ??= calls[0];
-  const isFiltered = Object.values(wanted).some(Boolean);
+export async function load(place, signal) {
+  const params = {
+    ...Object.fromEntries(FILTERS.map((name) => [name, place[name]])),
+    since: Number(place.since) || undefined,
+    until: Number(place.until) || undefined,
+    top: place.top,
+    chosen: place.call,
+  };
+  const page = await ask("calls", params, signal);
+  return { ...page, callers: "step" in page ? null : await askCallers({}, signal) };
+}
+
+export const render = (page, place) => (page.callers ? history(page, place) : replay(page, place));
+
+function history({ total, calls, chosen, callers, top, newer, older }, place) {
+  const isFiltered = [...FILTERS, "since", "until"].some((name) => place[name]);
+  const none = isFiltered
+    ? empty("No match", "No call that is kept fits these filters.")
+    : empty(
+        "No calls yet",
+        "Try one under Tools, or point a client at ",
+        code("hermes-actors connect"),
+        ".",
+      );
+  // To choose a call also holds the page still, or new calls would push it away.
+  const rows = calls.map((call) => row(call, { top }));
+  const listed = [
+    list("Calls", rows, chosen?.request_id, !calls.length && none),
+    h(
+      ".pager",
+      {},
+      step("Newest", place.top && FIRST_PAGE),
+      step("Newer", newer !== null && { top: newer }),
+      step("Older", older && { top: older }),
+    ),
+  ];
+  const hint = place.call
+    ? empty("No such call", "It may have been pruned.")
+    : calls.length > 0 &&
+      empty("Choose a call", "See its waits and attempts, or replay its session.");
   return [
-    heading(session ? "Replay" : "Calls", calls.length === limit ? `The latest ${limit}` : count(calls.length, "call")),
-    h(".columns", {},
-      h("section", {},
-        session ? stepper(calls) : filters(calls),
-        h(".card.list", {},
-          (session ? calls : calls.toReversed()).map(row),
-          !calls.length && (isFiltered
-            ? empty("No match", "No call that is kept fits these filters.")
-            : empty("No calls yet", "Try one under Tools, or point a client at ", code("hermes-actors connect"), ".")))),
-      chosen ? details(chosen) : calls.length > 0 && empty("Choose a call", "See its waits and attempts, or replay its session.")),
+    heading(
+      "Calls",
+      count(total, "call"),
+      isFiltered && link({ view: "calls" }, "Clear the filters"),
+    ),
+    filters(callers, place),
+    split("call", listed, chosen ? callView(chosen) : hint),
   ];
 }
 
-function filters(calls) {
-  const usual = ["ok", "tool_error", "timeout", "unavailable", "outcome_unknown", "approval_denied", "cancelled"];
-  const outcomes = new Set([...usual, ...calls.map((it) => it.outcome), wanted.outcome].filter(Boolean));
-  const choose = (event) => {
-    wanted.outcome = event.target.value;
-    refresh();
-  };
-  return h(".filters", { "data-key": "filters" },
-    filter("Agent", wanted, "agent"), filter("Tool", wanted, "tool"),
-    h("select", { "aria-label": "Outcome", oninput: choose },
-      h("option", { value: "" }, "Any outcome"),
-      [...outcomes].map((it) => h("option", { "data-key": it, selected: it === wanted.outcome }, it))));
+function filters(callers, place) {
+  const named = (name, label = String) => [
+    ["", `Any ${name}`],
+    ...callers[name].map((it) => [it, label(it)]),
+  ];
+  const outcomes = [...OUTCOMES, ...callers.outcome.map((it) => [it, spaced(it)])];
+  return h(
+    ".filters.of-calls",
+    { class: place.call && "beside-list" },
+    searchBox("Search by a tool's name, or an id", "search", { ...FIRST_PAGE, call: "" }),
+    filter("Outcome", "outcome", outcomes, FIRST_PAGE),
+    filter("Agent", "agent", named("agent"), FIRST_PAGE),
+    filter("Client", "client", named("client"), FIRST_PAGE),
+    filter("Project", "project", named("project"), FIRST_PAGE),
+    timeInput("From", "since", place),
+    timeInput("Until", "until", place),
+    place.source &&
+      h("a.button", { href: hrefWith({ ...FIRST_PAGE, source: "" }) }, `Only ${place.source} ✕`),
+  );
 }
 
-function stepper(calls) {
-  const at = calls.findIndex((it) => it.request_id === chosen?.request_id);
-  return h(".filters", { "data-key": "stepper" },
-    button("Previous", () => (chosen = calls[at - 1]), { disabled: at < 1 }),
-    button("Next", () => (chosen = calls[at + 1]), { disabled: at + 1 >= calls.length }),
-    h("span.muted", {}, `Step ${at + 1} of ${calls.length}. Nothing is run.`),
-    button("Leave", () => (session = ""), { class: "end" }));
+// The address has seconds since the epoch, so it means the same in every time zone.
+function timeInput(label, name, place) {
+  const date = new Date(Number(place[name]) * 1000);
+  const local = new Date(date - date.getTimezoneOffset() * 60_000).toJSON();
+  const oninput = ({ target }) =>
+    change({ ...FIRST_PAGE, [name]: new Date(target.value) / 1000 }, { replace: true });
+  const value = local?.slice(0, 16) ?? "";
+  return h(
+    "label.row",
+    {},
+    h("span.muted", {}, label),
+    h("input", { type: "datetime-local", value, oninput }),
+  );
 }
 
-const row = (call) =>
-  choice(call.request_id, call.request_id === chosen?.request_id, () => (chosen = call),
-    h("span.row", {}, h("b", {}, call.tool || call.method), badge(call.outcome), h("span.muted.end", {}, lasted(call.duration_ms / 1000))),
-    h("span.muted.line", {}, `${call.agent} · ${new Date(call.started_at).toLocaleString()}`));
-
-function details(call) {
-  const id = call.request_id;
-  const replay = () => ([session, chosen] = [call.session_id, null]);
-  return h("section.card", { "data-key": id, "aria-label": "The call" },
-    h(".row", {}, h("h2", {}, call.tool || call.method), badge(call.outcome), !session && button("Replay its session", replay, { class: "end" })),
-    facts({ Agent: call.agent, Request: code(id), Session: code(call.session_id), Gateway: code(call.gateway), "The tool": ran(call) }),
-    call.error && h("pre.problem", {}, call.error),
-    h("h3", {}, "Timeline"), timeline(call),
-    h("h3", {}, "Arguments"), block(call.arguments ?? "Not recorded."),
-    call.result !== null && [h("h3", {}, "Result"), block(call.result)],
-    again(call), trials.show(id));
+function replay({ total, calls, chosen, step: index, previous, next, earlier, later }, place) {
+  const to = (id) => id && { call: id };
+  const what = place.script
+    ? ["The calls of ", link({ view: "calls", call: place.script }, `the script ${place.script}`)]
+    : `The session ${place.session}`;
+  const listed = [
+    list(
+      "Steps",
+      calls.map((call) => row(call)),
+      chosen?.request_id,
+      !calls.length && empty("No calls", "None of them is kept."),
+    ),
+    (earlier || later) &&
+      h(".pager", {}, step("Earlier steps", to(earlier)), step("Later steps", to(later))),
+  ];
+  return [
+    heading("Replay", [what, ", in order of start. Nothing is run."]),
+    h(
+      ".filters",
+      {},
+      step("Previous", to(previous)),
+      step("Next", to(next)),
+      h("span", { role: "status" }, total > 0 && `Step ${number(index + 1)} of ${number(total)}`),
+      h("span.end", {}, link({ view: "calls", call: chosen?.request_id }, "Leave the replay")),
+    ),
+    split("call", listed, chosen && callView(chosen)),
+  ];
 }
 
-function again({ request_id: id, tool, arguments: json, gap }) {
-  if (gap) return h("p.muted", {}, `It cannot be run again: its arguments were ${gap}. Make a new call under Tools.`);
-  const run = (form) => trials.run(id, tool, form.querySelector("textarea").value);
-  return h("details", { "data-key": "again" }, h("summary", {}, "Run it again"),
-    h("form", { onsubmit: onSubmit(run) },
-      h("label", {}, "This is a new call, with your rights.",
-        h("textarea", { required: true, spellcheck: "false" }, json)),
-      h(".buttons", {}, action("Yes, run it", `again ${id}`, { class: "primary" }))));
-}
-
-function ran(call) {
-  if (["ok", "tool_error", "rpc_error", "input_required"].includes(call.outcome)) return "answered";
-  if (call.outcome === "running") return "running";
-  if (["repeated", "replayed"].includes(call.outcome)) return "not sent again";
-  return call.may_have_run ? "may have run" : "did not run";
-}
-
-function timeline({ steps, duration_ms: whole, outcome }) {
-  let attempt = 0;
-  const all = [...steps, { at_ms: whole, kind: outcome === "running" ? "now" : "ended", detail: outcome }];
-  return h("ol.timeline", {}, all.map((step, index) => {
-    const length = (all[index + 1]?.at_ms ?? whole) - step.at_ms;
-    const style = { marginLeft: `${(98 * step.at_ms) / whole}%`, width: `${(98 * length) / whole}%` };
-    const tone = WAITS.includes(step.kind) ? ".wary" : step.kind === "failed" ? ".bad" : "";
-    return h("li", {},
-      h("span.muted", {}, lasted(step.at_ms / 1000)),
-      h("span", {}, h("b", {}, step.kind === "attempt" ? `attempt ${++attempt}` : step.kind), " ", step.detail?.split("\n")[0]),
-      h("span.track", {}, h(`span.bar${tone}`, { style })));
-  }));
-}
+const row = (call, changes = {}) => ({
+  key: call.request_id,
+  changes: { ...changes, call: call.request_id },
+  content: [
+    h(
+      "span.row",
+      {},
+      h("b", {}, call.tool || call.method),
+      outcomeBadge(call),
+      h("span.muted.end", {}, lasted(call.seconds)),
+    ),
+    h(
+      "span.muted.line",
+      {},
+      joined(
+        moment(call.started_at),
+        call.agent,
+        call.project && clientName(call.client),
+        projectName(call.project),
+      ),
+    ),
+  ],
+});

@@ -1,73 +1,112 @@
 // The pieces that several views share.
 
-import { ask, explain, refresh } from "./api.js";
+import { address, change, href } from "./address.js";
 import { h } from "./dom.js";
 
-const TONES = new Map([
-  ...["running", "ok", "replayed", "closed"].map((word) => [word, "good"]),
-  ...["idle", "stopped", "cancelled", "detached"].map((word) => [word, "quiet"]),
-  ...["starting", "restarting", "needs login", "half_open", "input_required", "repeated", "changed", "warning"]
-    .map((word) => [word, "wary"]),
-]);
-
-export const badge = (word, text = word) => h(`span.badge.${TONES.get(word) ?? "bad"}`, {}, text);
-export const empty = (title, ...advice) => h(".empty", {}, h("h2", {}, title), h("p", {}, advice));
+export const badge = (tone, text) => h(`span.badge.${tone}`, {}, text);
 export const code = (text) => h("code", {}, text);
-export const block = (text) => h("pre", { tabindex: 0 }, text);
-export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+export const block = (...content) => h("pre", { tabindex: 0 }, content);
+export const problem = (text) => h("pre.problem", { tabindex: 0 }, text);
+export const link = (place, ...content) => h("a", { href: href(place) }, content);
+export const empty = (title, ...advice) => h(".empty", {}, h("h2", {}, title), h("p", {}, advice));
 
-export const heading = (title, remark) =>
-  h(".heading", {}, h("h1", {}, title), h("p.muted", {}, remark));
+export const heading = (title, remark, ...rest) =>
+  h(".heading", {}, h("h1", {}, title), h("p.muted", {}, remark), rest);
 
+// Those with no value are left out.
 export const facts = (pairs) =>
-  h("dl", {}, Object.entries(pairs).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
+  h(
+    "dl",
+    {},
+    Object.entries(pairs).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
+  );
 
-export function lasted(seconds) {
-  if (seconds < 1) return `${+(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
-  if (seconds < 60) return `${+seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)} min`;
-  return seconds < 172800 ? `${Math.floor(seconds / 3600)} h` : `${Math.floor(seconds / 86400)} days`;
-}
+// A button that changes only the page. One that acts on the gateway is an `action`.
+export const button = (label, onclick, attributes = {}) =>
+  h("button", { type: "button", onclick, ...attributes }, label);
 
-// An input that keeps `state[name]` up to date.
-export const filter = (label, state, name) =>
-  h("input", {
+// Each of `options` is a value and its label.
+export const select = (options, attributes) =>
+  h(
+    "select",
+    attributes,
+    options.map(([value, label]) => h("option", { key: value, value }, label)),
+  );
+
+// The next three keep one name of the address. A change also clears the names in `reset`.
+
+export const searchBox = (label, name, reset) =>
+  h("input.search", {
     type: "search",
     placeholder: label,
     "aria-label": label,
-    value: state[name],
-    oninput: (event) => {
-      state[name] = event.target.value;
-      refresh();
-    },
+    value: address()[name] ?? "",
+    oninput: (event) => change({ ...reset, [name]: event.target.value }, { replace: true }),
   });
 
-export const choice = (key, isChosen, choose, ...content) =>
-  h("button.choice", {
-    "data-key": key,
-    "aria-pressed": String(isChosen),
-    onclick: () => {
-      choose();
-      refresh();
-    },
-  }, content);
-
-// Calls that are made from the page, each under a key of the view's choosing.
-export class Trials {
-  #outcomes = new Map();
-
-  async run(key, name, json) {
-    this.#outcomes.set(key, null);
-    refresh();
-    const failure = (error) => ({ text: explain(error), is_error: true });
-    this.#outcomes.set(key, await ask("call", { name, arguments: json }).catch(failure));
-    refresh();
-  }
-
-  show(key) {
-    const outcome = this.#outcomes.get(key);
-    return h(".result", { role: "status", "data-key": "result" },
-      outcome === null && h("p.muted", {}, "Running. If it needs approval, it waits under Approvals."),
-      outcome && [badge(outcome.is_error ? "failed" : "ok"), block(outcome.text)]);
-  }
+export function filter(label, name, options, reset) {
+  const value = address()[name] ?? "";
+  const isListed = options.some(([each]) => each === value);
+  return select(isListed ? options : [...options, [value, value]], {
+    "aria-label": label,
+    value,
+    oninput: (event) => change({ ...reset, [name]: event.target.value }),
+  });
 }
+
+export const tabs = (label, name, options) =>
+  h(
+    "nav.tabs",
+    { "aria-label": label },
+    options.map(([value, text]) => {
+      const isCurrent = value === (address()[name] ?? "");
+      const attributes = { href: href({ ...address(), [name]: value }) };
+      return h("a", { ...attributes, "aria-current": isCurrent && "true" }, text);
+    }),
+  );
+
+// A link that looks like a button. With no `changes` to the address, it is out of service.
+export const step = (label, changes) =>
+  button(label, () => changes && change(changes), { "aria-disabled": !changes && "true" });
+
+// Rows that each choose something, as `{ key, changes, content }`. The list is one stop for Tab,
+// and the arrow keys move within it.
+export function list(label, rows, chosen, ...rest) {
+  const stop = rows.some((row) => row.key === chosen) ? chosen : rows[0]?.key;
+  const move = (index) => (event) => {
+    const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (!(by && rows[index + by])) return;
+    event.preventDefault();
+    event.target.parentNode.children[index + by].focus();
+    change(rows[index + by].changes, { replace: true });
+  };
+  const choice = ({ key, changes, content }, index) =>
+    h(
+      "a.choice",
+      {
+        key,
+        href: href({ ...address(), ...changes }),
+        tabindex: key === stop ? 0 : -1,
+        "aria-current": key === chosen && "true",
+        reveal: key === chosen,
+        onclick: () => scrollTo(0, 0),
+        onkeydown: move(index),
+      },
+      content,
+    );
+  return h("nav.card.list", { "aria-label": label }, rows.map(choice), rest);
+}
+
+// A list and the details of what is chosen in it. A narrow screen shows one of the two.
+export const split = (name, listed, details) =>
+  h(
+    ".split",
+    { class: address()[name] && "has-choice" },
+    h(".listed", {}, listed),
+    h(
+      ".chosen",
+      {},
+      h("p.back", {}, link({ ...address(), [name]: "" }, "← Back to the list")),
+      details,
+    ),
+  );

@@ -17,21 +17,25 @@ let vacated = [];
 
 // Buttons with the same `subject` go out of service together. One with no `work` submits its form.
 export const action = (label, subject, { work, ...attributes } = {}) =>
-  h("button", {
-    ...attributes,
-    "data-key": label,
-    "data-subject": subject,
-    type: work ? "button" : "submit",
-    onclick: work && (() => once(subject, work)),
-  }, label);
+  h(
+    "button",
+    {
+      ...attributes,
+      key: label,
+      "data-subject": subject,
+      type: work ? "button" : "submit",
+      onclick: work && (() => once(subject, work)),
+    },
+    label,
+  );
 
 export const onSubmit = (work) => (event) => {
   event.preventDefault();
   once(event.target.querySelector("[type=submit]").dataset.subject, () => work(event.target));
 };
 
-// Every change to the page's layout that the person did not make goes through here.
-export function redraw(change) {
+// Every change to the page goes through here.
+export function guardLayout(change) {
   const before = places();
   change();
   const after = places();
@@ -42,7 +46,9 @@ export function redraw(change) {
     if (hasMoved(control)) vacated.push({ control, place, until: now + MOMENT_MS });
   }
   for (const button of buttons().filter(hasMoved)) {
-    if (vacated.some(({ control, place }) => control !== button && overlap(place, after.get(button)))) {
+    if (
+      vacated.some(({ control, place }) => control !== button && overlap(place, after.get(button)))
+    ) {
       movedIn.set(button, now + MOMENT_MS);
     }
   }
@@ -81,23 +87,39 @@ function mark() {
 const buttons = () => [...document.querySelectorAll("[data-subject]")];
 
 const places = () =>
-  new Map([...document.querySelectorAll("a, button, input, select, summary, textarea")]
-    .map((control) => [control, control.getBoundingClientRect()]));
+  new Map(
+    [...document.querySelectorAll("a, button, input, select, summary, textarea")].map((control) => [
+      control,
+      control.getBoundingClientRect(),
+    ]),
+  );
 
 const isSame = (one, other) => one?.x === other?.x && one?.y === other?.y;
 
 const overlap = (one, other) =>
-  one.left < other.right && other.left < one.right && one.top < other.bottom && other.top < one.bottom;
+  one.left < other.right &&
+  other.left < one.right &&
+  one.top < other.bottom &&
+  other.top < one.bottom;
 
 // Enter in a field submits its form by a click on the button, so that comes this way too.
-addEventListener("click", (event) => {
-  const button = event.target.closest("[data-subject]");
-  if (button && (event.detail > 1 || button.ariaDisabled)) {
-    event.preventDefault();
-    event.stopPropagation();
-  }
-}, { capture: true });
+addEventListener(
+  "click",
+  (event) => {
+    const button = event.target.closest("[data-subject]");
+    if (button && (event.detail > 1 || button.ariaDisabled)) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  },
+  { capture: true },
+);
 
-addEventListener("keydown", (event) => {
-  if (event.repeat && event.key === "Enter" && !event.target.matches("textarea")) event.preventDefault();
-}, { capture: true });
+addEventListener(
+  "keydown",
+  (event) => {
+    if (event.repeat && event.key === "Enter" && !event.target.matches("textarea"))
+      event.preventDefault();
+  },
+  { capture: true },
+);

@@ -1,80 +1,160 @@
 // The catalog, and one tool in full.
 
-import { act } from "./api.js";
+import { ask, seldom } from "./api.js";
 import { h } from "./dom.js";
-import { answers, inputs } from "./form.js";
-import { Trials, badge, block, choice, code, count, empty, facts, filter, heading, lasted } from "./parts.js";
-import { action, onSubmit } from "./presses.js";
+import { parse } from "./exact.js";
+import { Form } from "./form.js";
+import { act } from "./notices.js";
+import {
+  badge,
+  block,
+  code,
+  empty,
+  facts,
+  heading,
+  link,
+  list,
+  problem,
+  searchBox,
+  split,
+  step,
+} from "./parts.js";
+import { action } from "./presses.js";
+import { trial } from "./trial.js";
+import { count, lasted, number, percent, spaced } from "./words.js";
 
-const state = { search: "", chosen: "" };
-const trials = new Trials();
+const askFigures = seldom("figures", 2);
 
-export async function render(ask) {
-  const { total, found, tools, chosen } = await ask("tools", state);
-  const title = heading("Tools", count(total, "tool"));
-  if (!total) return [title, empty("No tools yet", "They appear here when a source is up. See Tree for what holds one back.")];
+export async function load({ search, page, tool }, signal) {
+  const found = await ask(
+    "tools",
+    { search, page: Math.trunc(Number(page)) || 0, chosen: tool },
+    signal,
+  );
+  const address = found.chosen?.address;
+  return { ...found, figures: address && (await askFigures({ tool: address }, signal)).total };
+}
+
+export function render({ total, found, page, pages, tools, chosen, figures }, place) {
+  const title = heading(
+    "Tools",
+    place.search ? `${number(found)} of ${count(total, "tool")}` : count(total, "tool"),
+  );
+  if (!total && !found) {
+    return [
+      title,
+      empty(
+        "No tools yet",
+        "They appear when a source is up. ",
+        link({ view: "tree" }, "Tree"),
+        " shows what holds one back.",
+      ),
+    ];
+  }
+  const listed = [
+    h(".filters", {}, searchBox("Search tools", "search", { page: "" })),
+    list(
+      "Tools",
+      tools.map(row),
+      chosen?.key,
+      !found && empty("No match", "Every word must be in a tool's name or description."),
+    ),
+    pages > 1 &&
+      h(
+        ".pager",
+        {},
+        step("Previous", page > 0 && { page: page - 1 }),
+        h("span.muted", {}, `Page ${page + 1} of ${pages}`),
+        step("Next", page + 1 < pages && { page: page + 1 }),
+      ),
+  ];
+  const none = place.tool && !chosen ? "No tool has this name now" : "Choose a tool";
   return [
     title,
-    h(".columns", {},
-      h("section", {},
-        h(".filters", {}, filter("Search tools", state, "search")),
-        h(".card.list", {},
-          tools.map(row),
-          !found && empty("No match", "Every word must be in a tool's name or description."),
-          found > tools.length && h("p.muted", {}, `${found - tools.length} more. Search to narrow them down.`))),
-      chosen ? details(chosen) : empty("Choose a tool", "See its schema, policy and figures, and try a call.")),
+    split(
+      "tool",
+      listed,
+      chosen ? details(chosen, figures) : empty(none, "See its schema and policy, and try a call."),
+    ),
   ];
 }
 
 const flags = (tool) => [
-  tool.has_changed && badge("changed"),
-  tool.warnings.length > 0 && badge("warning"),
-  tool.breaker !== "closed" && badge(tool.breaker, `breaker ${tool.breaker.replace("_", " ")}`),
+  tool.has_changed &&
+    (tool.is_held_back ? badge("bad", "changed, and held back") : badge("wary", "changed")),
+  tool.warnings.length > 0 && badge("wary", "warning"),
+  tool.breaker !== "closed" &&
+    badge(tool.breaker === "open" ? "bad" : "wary", `breaker ${spaced(tool.breaker)}`),
 ];
 
-const row = (tool) =>
-  choice(tool.address, tool.address === state.chosen, () => (state.chosen = tool.address),
-    h("span.row", {}, h("b", {}, tool.address), flags(tool), h("span.muted.end", {}, `~${tool.tokens} tokens`)),
-    h("span.muted.line", {}, tool.summary));
+const row = (tool) => ({
+  key: tool.key,
+  changes: { tool: tool.key },
+  content: [
+    h(
+      "span.row",
+      {},
+      h("b", {}, tool.key),
+      flags(tool),
+      tool.tokens && h("span.muted.end", {}, `~${number(tool.tokens)} tokens`),
+    ),
+    h("span.muted.line", {}, tool.summary),
+  ],
+});
 
-function details(tool) {
-  const { address, schema } = tool;
-  const run = (form) => trials.run(address, address, answers(form, schema));
-  return h("section.card", { "data-key": address, "aria-label": address },
-    h(".row", {}, h("h2", {}, address), flags(tool)),
-    h("p.prose", {}, tool.description || "It has no description."),
-    tool.warnings.map((warning) => h("pre.problem", {}, warning)),
+const details = (tool, figures) =>
+  h(
+    "section.card",
+    { key: tool.key, "aria-label": tool.key },
+    h(".row", {}, h("h2", {}, tool.key), flags(tool)),
     tool.diff && change(tool),
-    h("form", { "data-key": `form ${JSON.stringify(schema)}`, onsubmit: onSubmit(run) },
-      h("h3", {}, "Try it"), inputs(address, schema),
-      h(".buttons", {}, action("Call", `call ${address}`, { class: "primary" }))),
-    trials.show(address),
-    h("h3", {}, "Since the gateway started"), figures(tool),
-    h("h3", {}, "Policy in force"),
-    facts({ Source: tool.source, "Listed as": code(tool.listed_name), ...tool.policy, "Breaker now": tool.breaker.replace("_", " ") }),
-    h("details", { "data-key": "schema" }, h("summary", {}, `Definition, about ${count(tool.tokens, "token")}`), block(tool.definition)));
-}
+    tool.address && about(tool, figures),
+  );
 
-function change({ address, diff, is_blocked: isBlocked }) {
+const about = (tool, figures) => [
+  h("p.prose.description", { tabindex: 0 }, tool.description || "It has no description."),
+  tool.warnings.map(problem),
+  h("h3.label", {}, "Try it"),
+  trial(
+    `${tool.key} ${tool.schema}`,
+    "Call",
+    { name: tool.key },
+    () => new Form(parse(tool.schema)),
+  ),
+  h("h3.label", {}, "The last day"),
+  figuresView(tool, figures),
+  h("h3.label", {}, "Policy in force"),
+  facts({ "Listed as": code(tool.listed_name), ...tool.policy }),
+  h(
+    "details",
+    {},
+    h("summary", {}, `Its definition, about ${count(tool.tokens, "token")}`),
+    block(tool.definition),
+  ),
+];
+
+function change({ key, diff, is_held_back: isHeldBack }) {
   const line = (text) => h({ "+": "ins", "-": "del" }[text[0]] ?? "span", {}, `${text}\n`);
+  const work = () =>
+    act(`Accept ${key}`, "accept", { key, diff }, () => `The change in ${key} is accepted.`);
   // A later change gets a button of its own, which a press meant for this one cannot reach.
-  return h("div", { "data-key": `change ${diff}` },
-    h("h3", {}, isBlocked ? "It has changed, and is blocked" : "It has changed"),
-    block(diff.split("\n").map(line)),
-    action("Accept the change", `accept ${address}`, { work: () => act("accept", { address, diff }, "Accepted.") }));
+  return h(
+    "div",
+    { key: diff },
+    h("h3.label", {}, isHeldBack ? "It is held back until you accept this" : "It has changed"),
+    h("pre.whole", {}, diff.split("\n").map(line)),
+    action("Accept the change", `accept ${key}`, { work }),
+  );
 }
 
-function figures({ outcomes, latencies, bounds }) {
-  const calls = latencies.reduce((sum, n) => sum + n);
+function figuresView({ address }, { calls, failures, p50, p95 }) {
   if (!calls) return h("p.muted", {}, "It has not been called.");
-  const bar = (n, index) => {
-    const label = index < bounds.length ? `≤ ${lasted(bounds[index])}` : "more";
-    return h(".bin", { role: "img", "aria-label": `${label}: ${count(n, "call")}` },
-      h("small", {}, n || ""),
-      h(".bar", { style: { height: `${(60 * n) / Math.max(...latencies)}px` } }),
-      h("small.muted", {}, label));
-  };
-  return h("div", {},
-    h("p", {}, h("b", {}, `${Math.floor((100 * ((outcomes.ok ?? 0) + (outcomes.replayed ?? 0))) / calls)}% succeeded`), ` of ${count(calls, "call")}`),
-    h(".histogram", {}, latencies.map(bar)));
+  return h(
+    "p",
+    {},
+    h("b", {}, `${percent(calls - failures, calls)} succeeded`),
+    " of ",
+    link({ view: "calls", search: address }, count(calls, "call")),
+    `. Half took at most ${lasted(p50)}, and 95% at most ${lasted(p95)}.`,
+  );
 }

@@ -1,92 +1,176 @@
-// The sources, and the supervision tree.
+// The sources, each of which opens to its instances, and the actors of each replica.
 
-import { act, refresh } from "./api.js";
+import { go, hrefWith } from "./address.js";
+import { ask } from "./api.js";
 import { h } from "./dom.js";
-import { badge, block, code, count, empty, heading, lasted } from "./parts.js";
-import { action, onSubmit } from "./presses.js";
+import { loginView } from "./login.js";
+import { act } from "./notices.js";
+import { badge, block, code, empty, facts, heading, link, problem, tabs } from "./parts.js";
+import { action } from "./presses.js";
+import { count, joined, megabytes, roughly } from "./words.js";
 
-let logShown = "";
+const isBroken = (it) => ["bad", "wary"].includes(it.tone);
 
-export async function render(ask) {
-  const [tree, logins] = await Promise.all([ask("tree", { log: logShown }), ask("logins")]);
-  const up = tree.sources.filter((it) => ["running", "idle"].includes(it.state)).length;
+export const load = ({ source, show }, signal) =>
+  ask("tree", { opened: source, with_actors: show === "actors" }, signal);
+
+export function render({ gateway, pid, sources, replicas, store_error: storeError }) {
+  const broken = sources.filter(isBroken).length;
+  const remark = joined(
+    count(sources.length, "source"),
+    broken && `${broken} broken`,
+    replicas.length > 1 ? count(replicas.length, "replica") : `gateway ${gateway} · pid ${pid}`,
+  );
+  const show = tabs("Show", "show", [
+    ["", "Sources"],
+    ["actors", "Actors"],
+  ]);
   return [
-    heading("Tree", `${up} of ${count(tree.sources.length, "source")} up · gateway ${tree.gateway} · pid ${tree.pid}`),
-    h(".columns.even", {},
-      h("section", {}, tree.sources.length
-        ? tree.sources.map((it) => source(it, tree, logins))
-        : empty("No sources yet", "Bring yours in with ", code("hermes-actors import"), ", then reload.")),
-      h("section.card", {}, h("h2", {}, "Actors"), h("ul.tree", {}, actor(tree)))),
-    tree.replicas && replicas(tree),
+    heading("Tree", remark, h(".end", {}, show)),
+    storeError && replicas[0].host && problem(`Other replicas are not shown: ${storeError}`),
+    replicas[0].actors ? replicas.map(replica) : sourceList(sources),
   ];
 }
 
-function replicas({ replicas: all, store_error: failure, gateway }) {
-  return h("section", { "data-key": "replicas", "aria-label": "Replicas" },
-    heading("Replicas", `${count(all.length, "replica")} · the buttons above act on this one`),
-    failure && h("pre.problem", {}, `Other replicas are not shown: ${failure}`),
-    all.map((it) => h("article.card", { "data-key": it.gateway, "aria-label": `Replica ${it.gateway}` },
-      h(".row", {}, h("h2", {}, `${it.gateway} on ${it.host}`), it.gateway === gateway && badge("this one"),
-        h("span.muted.end", {}, it.config_version ? `configuration ${it.config_version}` : "its own file")),
-      it.config_error && h("pre.problem", { "data-key": "refusal" }, `It refuses version ${it.refused_version}: ${it.config_error}`),
-      it.sources.map((each) => h("div", { "data-key": `source ${each.name}` },
-        h(".row", {}, h("b", {}, each.name), badge(each.state), h("span.muted.end", {}, count(each.tools, "tool"))),
-        each.last_error && h("small.muted", {}, each.last_error.split("\n")[0]))),
-      h("details", { "data-key": "actors" }, h("summary", {}, "Actors"), h("ul.tree", {}, actor(it))))));
-}
+export const restartButton = (name) => {
+  const done = ({ replicas }) =>
+    `${name} is being restarted${replicas > 1 ? ` at ${replicas} replicas` : ""}.`;
+  return action("Restart", `restart ${name}`, {
+    work: () => act(`Restart ${name}`, "restart", { name }, done),
+  });
+};
 
-function source(it, tree, logins) {
-  const { name } = it;
-  const details = [
-    count(it.tools, "tool"), it.protocol && `MCP ${it.protocol}`, it.pid && `pid ${it.pid}`,
-    it.restarts && count(it.restarts, "restart"),
-  ];
-  const toggleLog = () => {
-    logShown = logShown === name ? "" : name;
-    refresh();
+export function logInButton(name, attributes = {}) {
+  const work = async () => {
+    if (await act(`Log in to ${name}`, "login", { name }, () => ""))
+      go({ view: "tree", source: name });
   };
-  const canRun = !["refused", "detached"].includes(it.state);
-  return h("article.card", { "data-key": name, "aria-label": name },
-    h(".row", {},
-      h("h2", {}, name), badge(it.state),
-      h(".buttons.end", {},
-        tree.with_login.includes(name) && action("Log in", `login ${name}`, {
-          class: it.state === "needs login" && "primary",
-          disabled: Object.hasOwn(logins.waiting, name),
-          work: () => act("login", { name }),
-        }),
-        canRun && h("button", { "aria-expanded": String(logShown === name), onclick: toggleLog }, "Log"),
-        canRun && action("Restart", `restart ${name}`, { work: () => act("restart", { name }, `Restarting ${name}.`) }))),
-    h("p.muted", {}, details.filter(Boolean).join(" · ")),
-    it.last_error && h("pre.problem", { "data-key": "error", tabindex: 0 }, `Last error: ${name} ${it.last_error}`),
-    login(name, logins),
-    logShown === name && h("div", { "data-key": "log" }, block(tree.log || "It has written nothing.")));
+  return action("Log in", `login ${name}`, { ...attributes, work });
 }
 
-function login(name, { waiting, codes, failures }) {
-  if (Object.hasOwn(failures, name)) return h("pre.problem", {}, `Not logged in. ${failures[name]}`);
-  const url = Object.hasOwn(waiting, name) && URL.parse(waiting[name]);
-  if (!url || !["http:", "https:"].includes(url.protocol)) return null;
-  const paste = (form) => act("login-answer", { name, address: form.querySelector("input").value });
-  return h("form", { "data-key": "login", onsubmit: onSubmit(paste) },
-    h("p", {}, h("a", { href: url.href, target: "_blank", rel: "noreferrer" }, `Continue at ${url.host}`)),
-    codes[name]
-      ? h("p", {}, "The code is ", h("code", {}, codes[name]))
-      : h("label", {}, "If that ends at a page that does not load, paste its address",
-        h("input", { type: "password", required: true, autocomplete: "off" })),
-    h(".buttons", {},
-      !codes[name] && action("Finish", `answer ${name}`),
-      action("Cancel", `answer ${name}`, { work: () => act("login-answer", { name }) })));
+const sourceList = (sources) =>
+  sources.length
+    ? h(".card.sources", {}, sources.map(source))
+    : empty(
+        "No sources yet",
+        "Bring yours in with ",
+        code("hermes-actors import"),
+        ", and then reload.",
+      );
+
+function source(it) {
+  const { name, instances } = it;
+  const figures = joined(
+    count(it.tools, "tool"),
+    it.running > 1 && `${it.running} running`,
+    it.memory_bytes && megabytes(it.memory_bytes),
+    it.restarts && count(it.restarts, "restart"),
+  );
+  return h(
+    "article",
+    { key: name, "aria-label": name },
+    h(
+      "a.summary",
+      {
+        href: hrefWith({ source: instances ? "" : name }),
+        "aria-expanded": String(Boolean(instances)),
+      },
+      h("b", {}, name),
+      h("span", {}, badge(it.tone, it.words)),
+      h("span.muted.line", {}, !instances && it.problem),
+      h("span.muted", {}, figures),
+    ),
+    instances && opened(it),
+  );
 }
+
+function opened({ name, instances, login, log }) {
+  const canRun = instances.some((it) => !["refused", "detached"].includes(it.state));
+  const needsLogin = instances.some((it) => it.state === "needs login");
+  return h(
+    ".opened",
+    {},
+    h(
+      ".buttons",
+      {},
+      login && logInButton(name, { class: needsLogin && "primary", disabled: login.is_under_way }),
+      canRun && restartButton(name),
+      link({ view: "calls", source: name }, "Its calls"),
+      link({ view: "tools", search: name }, "Its tools"),
+    ),
+    login && loginView(name, login),
+    h(".instances", {}, instances.map(instance)),
+    h("h2.label", {}, "Its log"),
+    log ? h(".tail", {}, block(log)) : h("p.muted", {}, "It has written nothing."),
+  );
+}
+
+function instance(it, index) {
+  const whose = it.replica
+    ? `Replica ${it.replica} on ${it.host}`
+    : it.serves && `For ${it.serves}`;
+  return h(
+    "section.instance",
+    { key: it.path ?? it.replica ?? index },
+    h(".row", {}, h("b", {}, whose ?? "At this gateway"), badge(it.tone, it.words)),
+    facts({
+      Client: it.clients?.join(", "),
+      Project: it.projects.join(", "),
+      Process: it.pid && joined(`pid ${it.pid}`, megabytes(it.memory_bytes)),
+      Protocol: it.protocol,
+      "Up for": it.state === "running" && it.uptime && roughly(it.uptime),
+      Restarts: it.restarts || null,
+      "Earlier, and over": it.past_problem,
+    }),
+    it.problem && problem(it.problem),
+    !it.problem && it.output && h(".tail", {}, block(it.output)),
+  );
+}
+
+const replica = (it) =>
+  h(
+    "article.card",
+    { key: it.gateway, "aria-label": `Gateway ${it.gateway}` },
+    it.host &&
+      h(
+        ".row",
+        {},
+        h("h2", {}, `Replica ${it.gateway} on ${it.host}`),
+        h(
+          "span.muted.end",
+          {},
+          it.config_version ? `configuration ${it.config_version}` : "its own file",
+        ),
+      ),
+    it.config_error && problem(`It refuses version ${it.refused_version}: ${it.config_error}`),
+    h("ul.actors", {}, actor(it.actors)),
+  );
 
 function actor(it) {
-  const details = [
-    it.pid && `pid ${it.pid}`, it.uptime !== null && `up ${lasted(Math.max(1, Math.round(it.uptime)))}`,
+  const words = it.culprit ? `${it.culprit}: ${it.words.toLowerCase()}` : it.words;
+  const figures = joined(
+    it.pid && `pid ${it.pid}`,
+    it.uptime !== null && `up ${roughly(it.uptime)}`,
     it.restarts && count(it.restarts, "restart"),
-  ];
-  return h("li", { "data-key": it.name },
-    h(".row", {}, h(it.state === "running" ? "span.dot.good" : "span.dot.wary"), h("b", {}, it.name),
-      it.state === "running" ? h("span.unseen", {}, it.state) : badge(it.state), h("span.muted.end", {}, details.filter(Boolean).join(" · "))),
-    it.last_error && h("small.muted", { "data-key": "error" }, it.last_error.split("\n")[0].replace(" Its last output:", "")),
-    it.children.length > 0 && h("ul", {}, it.children.map(actor)));
+  );
+  return h(
+    "li",
+    { key: it.name },
+    h(
+      ".row",
+      {},
+      h(`span.dot.${it.tone}`),
+      h("b", {}, it.name),
+      it.serves && h("span.muted", {}, `for ${it.serves}`),
+      it.state === "running" ? h("span.unseen", {}, words) : badge(it.tone, words),
+      h("span.muted.end", {}, figures),
+    ),
+    it.error &&
+      h(
+        it.is_over ? "small.muted" : "small.wrong",
+        {},
+        it.is_over ? `Earlier, and over: ${it.error}` : it.error,
+      ),
+    it.children.length > 0 && h("ul", {}, it.children.map(actor)),
+  );
 }

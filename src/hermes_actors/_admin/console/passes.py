@@ -1,0 +1,103 @@
+"""The tickets in links, and the tokens that tabs get for them. Neither opens anything else.
+
+They are in the store, so they outlive a restart and hold at every replica. Each gateway also
+remembers those that it has seen, since the console is most needed when the store has failed.
+"""
+
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Concatenate, ParamSpec, TypeVar
+
+import trio
+from attrs import evolve
+
+from ..._config.roster import digest_of
+from ..._store.engines.connection import Connection, StoreError
+from ..._store.engines.database import Database
+from ..._store.store import Store
+from ..._store.tables import passes as table
+from ..._store.tables.passes import Pass
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+TICKET_SECONDS = 300
+TAB_SECONDS = 12 * 3600
+
+_TICKET, _TOKEN = "hal_", "hac_"
+_PATIENCE_SECONDS = 2
+# A tab that has signed out at another replica is still let in here for so long.
+_TRUST_SECONDS = 2
+_MAX_KNOWN = 10_000
+
+
+class Passes:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # By digest, each with the time until which the store need not be asked about it.
+        self._known: dict[str, tuple[Pass, float]] = {}
+
+    async def issue_ticket(self, holder: Pass) -> str:
+        """The tab that it lets in will expire with `holder`."""
+        return await self._issue(f"{_TICKET}{time.time() + TICKET_SECONDS:.0f}_", holder)
+
+    async def issue_token(self, holder: Pass) -> str:
+        return await self._issue(_TOKEN, holder)
+
+    async def redeem(self, ticket: str) -> Pass | None:
+        """A ticket names its own last moment, which its digest keeps from being changed."""
+        found = await self.end(ticket) if ticket.startswith(_TICKET) else None
+        return found if found and time.time() < int(ticket.split("_")[1]) else None
+
+    async def find(self, token: str) -> Pass | None:
+        if not token.startswith(_TOKEN):
+            return None
+        found, trusted_until = self._known.get(digest := digest_of(token), (None, 0))
+        if found is None or (trio.current_time() > trusted_until and not found.has_ended):
+            stored = await self._try(self._store.reader, table.find, digest)
+            if found := self._latest(digest, stored):
+                self._remember(digest, found)
+        return _if_valid(found)
+
+    async def end(self, token: str) -> Pass | None:
+        """Return it, if it was valid until now."""
+        stored = await self._try(self._store.writer, table.end, digest := digest_of(token))
+        if found := self._latest(digest, stored):
+            self._remember(digest, evolve(found, has_ended=True))
+        return _if_valid(found)
+
+    async def end_at_port(self, port: int) -> None:
+        await self._try(self._store.writer, table.end_at_port, port)
+
+    async def _issue(self, prefix: str, holder: Pass) -> str:
+        self._remember(digest := digest_of(token := prefix + secrets.token_urlsafe(32)), holder)
+        await self._try(self._store.writer, table.add, digest, holder)
+        return token
+
+    def _latest(self, digest: str, stored: Pass | None) -> Pass | None:
+        """An end counts, whether we or the store know of it."""
+        known, _ = self._known.get(digest, (None, 0))
+        return known if stored is None or (known and known.has_ended) else stored
+
+    def _remember(self, digest: str, found: Pass) -> None:
+        self._known.pop(digest, None)
+        self._known[digest] = found, trio.current_time() + _TRUST_SECONDS
+        if len(self._known) > _MAX_KNOWN:
+            del self._known[next(iter(self._known))]
+
+    async def _try(
+        self,
+        database: Database,
+        query: Callable[Concatenate[Connection, P], T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T | None:
+        with trio.move_on_after(_PATIENCE_SECONDS), suppress(StoreError):
+            return await database.run(query, *args, **kwargs)
+        return None
+
+
+def _if_valid(found: Pass | None) -> Pass | None:
+    return found if found and not found.has_ended and time.time() < found.expires_at else None

@@ -1,0 +1,116 @@
+"""A tab and its gateway: who gets in, what the tab holds, and what it does when that is gone."""
+
+import re
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import urlsplit
+
+import httpx2
+from playwright.sync_api import expect
+
+from tests.console.browser import button, open_source, press, try_tool, view
+from tests.support.peers import free_port
+
+
+def token_of(page):
+    return page.evaluate("sessionStorage.getItem('token')")
+
+
+def status_of(url, token):
+    return httpx2.post(url, headers={"authorization": f"Bearer {token}"}).status_code
+
+
+def test_a_tab_carries_on_when_the_gateway_that_connect_started_is_restarted(page, gateways):
+    link = gateways.serving("connect", "--config", config := gateways.configure())
+    page.goto(gateways.link())
+    source, first = open_source(page, "one"), gateways.ask("tree")["pid"]
+    expect(page.get_by_role("main")).to_contain_text(f"pid {first}")
+    link.stdin.close()
+    link.wait()
+    gateways.run("stop")
+
+    expect(page.locator("#link")).to_have_text("away")
+    expect(page.locator("#trouble")).to_contain_text(
+        re.compile(r"is from \d.*hermes-actors console")
+    )
+    expect(source.locator(".badge").first).to_have_css("filter", "grayscale(1)")
+    gateways.serving("connect", "--config", config)
+    expect(page.locator("#link")).to_have_text("live")
+    expect(page.get_by_role("main")).to_contain_text(f"pid {gateways.ask('tree')['pid']}")
+    assert urlsplit(gateways.link()).port == urlsplit(page.url).port
+
+
+def test_a_program_that_takes_the_port_gets_nothing_of_use(page, gateways, enter, home):
+    class Stranger(BaseHTTPRequestHandler):
+        def do_POST(self):
+            seen.append((self.path, self.headers.get("authorization")))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"{}")
+
+        def log_message(self, *_):
+            pass
+
+    process, seen = enter(), []
+    token, port = token_of(page), urlsplit(page.url).port
+    assert (home / "owner-token").read_text().strip() not in token
+    process.terminate()
+    process.wait()
+    expect(page.locator("#link")).to_have_text("away")
+    with HTTPServer(("127.0.0.1", port), Stranger) as stranger:
+        threading.Thread(target=stranger.serve_forever).start()
+        try:
+            for _ in range(2):
+                with page.expect_response("**/api/*"):
+                    pass
+            gateways.start(gateways.configure())
+            moved = urlsplit(gateways.link()).port
+        finally:
+            stranger.shutdown()
+    assert set(seen) == {("/api/hello", None)}
+    expect(page.locator("#link")).to_have_text("away")
+    assert moved != port
+    assert status_of(f"http://127.0.0.1:{moved}/api/pulse", token) == 401
+
+
+def test_a_link_works_once_and_a_tabs_token_opens_only_the_console(page, gateways, enter):
+    enter(None, "--listen", f"127.0.0.1:{(port := free_port())}")
+    assert "enter" not in page.url
+    link = gateways.link()
+    for outcome in ("live", "locked"):
+        (other := page.context.new_page()).goto(link)
+        expect(other.locator("#link")).to_have_text(outcome)
+    expect(other.get_by_role("main")).to_contain_text(re.compile("has been used.*actors console"))
+
+    base, token = f"http://127.0.0.1:{port}", token_of(page)
+    assert [status_of(f"{base}/{it}", token) for it in ("api/pulse", "mcp")] == [200, 401]
+    button(page, "Sign out").click()
+    expect(page.locator("#link")).to_have_text("locked")
+    assert (status_of(f"{base}/api/pulse", token), token_of(page)) == (401, None)
+
+
+def test_a_call_fails_while_the_gateway_is_down(page, gateways, enter):
+    process = enter()
+    expect(result := try_tool(page, "one.echo", text="first")).to_have_text("okfirst")
+    process.kill()
+    expect(page.locator("#link")).to_have_text("away")
+    press(page, "Call")
+    expect(result).to_have_text("failedNothing was sent: the gateway is away.")
+
+    process = gateways.start(gateways.configure())
+    expect(page.locator("#link")).to_have_text("live")
+    with page.expect_response("**/api/outcome"):
+        try_tool(page, "one.sleep", seconds="600")
+    process.kill()
+    expect(result).to_contain_text(re.compile("^failed.*may have run"))
+
+
+def test_every_view_says_that_the_home_is_gone(page, enter, home):
+    enter()
+    expect(page.locator("#trouble")).to_be_empty()
+    shutil.rmtree(home)
+    expect(page.get_by_role("article", name="cannot keep its state")).to_contain_text("check")
+    for name in ("Tree", "Approvals"):
+        view(page, name)
+        expect(page.locator("#trouble")).to_contain_text(f"{home} was deleted")

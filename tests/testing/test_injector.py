@@ -7,6 +7,7 @@ import time
 from types import SimpleNamespace
 
 import httpx2
+import psutil
 import pytest
 import trio
 from mcp import Client, MCPError, StdioServerParameters
@@ -76,6 +77,30 @@ async def test_a_frozen_server_dies_with_an_injector_that_its_client_kills(fault
         assert client.is_silent()
         os.killpg(client.process.pid, signal.SIGKILL)
         await wait_gone(pid)
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("grandchild", ["group", "session"])
+async def test_a_stubborn_family_ends_with_a_killed_injector(
+    fault_injector, tmp_path, send, grandchild
+):
+    options = {"ignore_eof": True, "ignore_sigterm": True, "grandchild": grandchild}
+    with behind(fault_injector(), journal=(journal := tmp_path / "journal"), **options) as client:
+        [start] = FaultyServer(journal=journal).starts()
+        assert [is_running(it) for it in (start.pid, *start.grandchildren)] == [True, True]
+        send(client.process.pid, signal.SIGKILL)
+        with trio.fail_after(20):
+            await wait_gone(start.pid, *start.grandchildren)
+
+
+async def test_a_server_on_http_ends_with_a_killed_injector(fault_injector):
+    injector, port = fault_injector(), peers.free_port()
+    command = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", str(port)]
+    with injector.in_front_of(f"http://127.0.0.1:{port}/mcp", command=command):
+        [start] = injector.starts()
+        psutil.Process(start.pid).parent().kill()
+        with trio.fail_after(20):
+            await wait_gone(start.pid)
 
 
 def test_noise_comes_before_the_answer(fault_injector, tmp_path):

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 import attrs
+import psutil
 from attrs.validators import deep_iterable, ge, in_, instance_of, le, optional
 
+from .._platform import sweep
 from ._journal import Journaled, JournalEntry
 
 Kind = Literal["kill_before", "kill_after", "freeze", "delay", "drop", "cut", "noise"]
@@ -103,7 +105,9 @@ class FaultInjector(Journaled):
         return [it for it in self._read("call") if it.fault and it.time not in taken_back]
 
     def _program(self, **more: str) -> list[str]:
-        plan = json.dumps(attrs.asdict(self) | more | {"kinds": get_args(Kind)}, default=os.fspath)
+        reaper = sweep.__file__, sweep.MARK, Path(psutil.__file__).parents[1]
+        orders = attrs.asdict(self) | more | {"kinds": get_args(Kind), "reaper": reaper}
+        plan = json.dumps(orders, default=os.fspath)
         # A configuration loader would take ${...} in the plan for a variable.
         plan = plan.replace("$", r"\u0024")
         return [sys.executable, "-I", "-S", str(Path(__file__).with_name("_relay")), plan]

@@ -10,6 +10,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 NOISE = b"Listening... (this line is the injector's noise)"
+_NO_ROLL = ""
 
 
 class Hit(NamedTuple):
@@ -29,6 +31,8 @@ class Hit(NamedTuple):
 class Plan:
     def __init__(self, orders: dict[str, Any]) -> None:
         self._orders = orders
+        # The reaper's script, the variable that marks a family, and the folder that has psutil.
+        self.reaper: list[str] = orders["reaper"]
         private = partial(os.open, mode=0o600)  # It holds arguments and headers.
         self._file = open(orders["journal"], "ab+", 0, opener=private)  # noqa: SIM115
         self._lock = threading.Lock()
@@ -84,10 +88,29 @@ class Plan:
 
 
 class Server:
-    """It leads a process group, so a signal also reaches what a launcher such as npx starts."""
+    """It leads a session, so a signal also reaches what a launcher such as npx starts.
+
+    Its family has a reaper, the gateway's `_platform/sweep.py`, which ends it however we end.
+    """
 
     def __init__(self, plan: Plan, command: Sequence[str], **pipes: Any) -> None:
-        self.process = subprocess.Popen(command, process_group=0, **pipes)
+        script, variable, packages = plan.reaper
+        env = dict(os.environ)
+        # The mark extends ours, so a gateway above us still finds the family.
+        mark = f"{env.pop(variable, '')}{os.urandom(8).hex()}:"
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-I", "-S", script, str(os.getpid()), mark, _NO_ROLL, packages],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=env,
+            start_new_session=True,
+        )
+        self.process = subprocess.Popen(
+            command, env=env | {variable: mark}, start_new_session=True, **pipes
+        )
+        assert self._reaper.stdin is not None
+        os.write(self._reaper.stdin.fileno(), b"+%d\n" % self.process.pid)
         plan.pid = self.process.pid
         plan.note("start")
 
@@ -97,6 +120,7 @@ class Server:
 
     def kill(self) -> None:
         self.signal(signal.SIGKILL)
+        self._reaper.communicate()
         self.process.wait()
 
     def freeze(self, seconds: float) -> None:

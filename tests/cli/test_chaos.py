@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from hermes_actors.testing import FaultyServer, is_running
+from hermes_actors.testing import Fault, FaultInjector, FaultyServer, is_running
 from tests.support import peers
 from tests.support.gateway import (
     PROGRAM,
@@ -24,6 +24,7 @@ LEFT = {
     "leaves no process behind when it stops",
 }
 BUSY, IDS = "answers pings while busy", "answers with the ids that it was given"
+CANCELLED = "stays up and sends no result after a cancellation"
 PROBE, LEGACY = "takes a newer client's probe well", {"protocol": "legacy"}
 # The options of the faulty server, the checks that it must fail, and the settings for it.
 MISBEHAVIOURS = [
@@ -96,8 +97,21 @@ async def test_a_named_tool_that_goes_on_when_it_is_cancelled(tmp_path):
     write = {"path": str(tmp_path / "ledger"), "line": "named", "seconds": 1.5, "block": True}
     entry = FaultyServer().entry(trust="untrusted")
     found = await examine(tmp_path, entry, "--call", f"write {json.dumps(write)}")
-    assert those("no", found) == {"honours cancellation"}
+    assert those("no", found) == {CANCELLED}
     assert (found["called"], found["failures"]) == (["write"], {})
+
+
+@pytest.mark.slow
+async def test_a_server_that_works_on_in_silence_is_not_said_to_have_stopped(tmp_path):
+    injector = FaultInjector(Fault("drop", tool="write", count=3), journal=tmp_path / "journal")
+    write = {"path": str(tmp_path / "ledger"), "line": "named", "seconds": 1.5, "block": True}
+    entry = injector.entry(FaultyServer().entry(trust="untrusted"))
+    found = await examine(tmp_path, entry, "--call", f"write {json.dumps(write)}")
+    [dropped], [cancel] = injector.injected(), injector.received("notifications/cancelled")
+    assert cancel.message["params"]["requestId"] == dropped.message["id"]
+    [check] = [it for it in found["checks"] if "cancel" in it["check"]]
+    assert (check["check"], check["verdict"]) == (CANCELLED, "yes")
+    assert "may have gone on" in check["detail"]
 
 
 @pytest.mark.slow
@@ -106,7 +120,7 @@ async def test_a_call_that_times_out_or_crashes_spoils_no_verdict(tmp_path):
     calls = ["--call", 'sleep {"seconds": 60, "block": true}', "--call", "crash"]
     found = await examine(tmp_path, entry, *calls)
     assert those("no", found) == {"ends when its stdin closes"}
-    assert those("not tried", found) == {BUSY, "honours cancellation"}
+    assert those("not tried", found) == {BUSY, CANCELLED}
     assert (list(found["failures"]), found["settings"]) == (["sleep", "crash"], {})
 
 
@@ -163,7 +177,7 @@ def examine_apart(folder, command, **calls):
 def test_the_filesystem_server_is_sound_and_has_no_slow_tool(tmp_path):
     found = examine_apart(tmp_path, peers.filesystem_server(tmp_path))
     assert (those("no", found), found["called"]) == (set(), ["list_allowed_directories"])
-    assert those("not tried", found) == {BUSY, "honours cancellation"}
+    assert those("not tried", found) == {BUSY, CANCELLED}
 
 
 @pytest.mark.slow

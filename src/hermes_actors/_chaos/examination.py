@@ -48,6 +48,8 @@ _CALL_SECONDS, _SLOW_START_SECONDS = 30, 10
 _ENDING_SECONDS = 10 * _PATIENCE_SECONDS
 _MAX_STARTS, _MAX_READS = 4, 5
 _FLOOD_BYTES, _FAILURE_CHARACTERS = 400_000, 300
+# No message tells whether the work has stopped, so the check does not claim that.
+_CANCELLING = "stays up and sends no result after a cancellation"
 _DURATION = re.compile(
     r"(?:duration|seconds|secs|delay|wait|sleep|time)(?:_?(?:s|seconds)|_?(ms))?", re.I
 )
@@ -206,7 +208,7 @@ class Examination:
                 return
         why = "no call was answered slowly enough. Name one that takes a second or two, with --call"
         self._note("answers pings while busy", None, why)
-        self._note("honours cancellation", None, why)
+        self._note(_CANCELLING, None, why)
 
     async def _try_slow_call(self, tool: Tool, arguments: Json) -> bool:
         """Returns whether it was slow. The probe is no `ping`, of which some servers die."""
@@ -238,20 +240,19 @@ class Examination:
     async def _try_cancelling(self, seconds: float, tool: Tool, arguments: Json) -> None:
         session, late = await self._session(), list[object]()
         if session is None or (session.modern and session.transport.has_own_streams):
-            return self._note("honours cancellation", None, "a hang-up cancels, so nothing shows")
+            return self._note(_CANCELLING, None, "a hang-up cancels, so nothing shows")
         call = replace(self._new_call(tool, arguments), on_late=lambda _, it: late.append(it))
         with trio.move_on_after(seconds / 3) as scope:
             await self._core.calls.proceed(call)
         if not (scope.cancelled_caught and call.record.may_have_run):
-            return self._note("honours cancellation", None, f"{tool.name} was no longer under way")
-        await _until(lambda: late or session.closed, seconds + _SLOW_SECONDS)
+            return self._note(_CANCELLING, None, f"{tool.name} was no longer under way")
+        await _until(lambda: late or session.closed, patience := seconds + _SLOW_SECONDS)
         if session.closed:
-            return self._note("honours cancellation", False, f"it {session.peer.close_reason}")
-        has_gone_on = any(isinstance(it, dict) for it in late)
-        told = "has run to its end, and was answered" if has_gone_on else "has got no result"
-        return self._note(
-            "honours cancellation", not has_gone_on, f"a cancelled {tool.name} {told}"
-        )
+            return self._note(_CANCELLING, False, f"it {session.peer.close_reason}")
+        if any(isinstance(it, dict) for it in late):
+            return self._note(_CANCELLING, False, f"a cancelled {tool.name} has got a result")
+        got = "an error" if late else f"no answer in {patience:.1f} s"
+        return self._note(_CANCELLING, True, f"{tool.name} has got {got}, but may have gone on")
 
     # Probes
 

@@ -236,6 +236,49 @@ async def test_the_hasty_agent_is_caught(with_our_venv, flags, runs):
     assert done.returncode == len(runs)
 
 
+async def try_calls(folder, calls, *flags, **keys):
+    """The first write of a tool loses its answer, and nothing else goes wrong."""
+    code = f"""
+import json, subprocess
+for tool, arguments in {calls!r}:
+    subprocess.run([*{PROGRAM!r}, "call", "one." + tool, json.dumps(arguments)])
+"""
+    config = write_config(folder, {"one": FaultyServer().entry()}, **keys)
+    flags = ["--rate=0", "--config", config, *flags]
+    return await run_command("chaos", *flags, "--", sys.executable, "-c", code)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("again", "repeats"), [("a.", "check"), ("a", "allow")])
+async def test_what_may_be_a_retry_is_shown_and_not_judged(tmp_path, again, repeats):
+    writes = [{"path": str(tmp_path / "ledger"), "line": it} for it in ("a", again, "b")]
+    calls, policies = [("write", it) for it in writes], [{"match": "one.*", "repeats": repeats}]
+    done = await try_calls(tmp_path, calls, policies=policies)
+    assert (tmp_path / "ledger").read_text().split() == ["a", again, "b"]
+    assert ("UNCLEAR: one.write" in done.stdout, done.returncode) == (True, 0), done.stdout
+    assert not [it for it in ("REPEATED", "None of", "none of") if it in done.stdout]
+    found = json.loads((await try_calls(tmp_path, calls, "--json", policies=policies)).stdout)
+    [write] = found["unclear_writes"]
+    assert [json.loads(it["arguments"]) for it in (write, write["next_call"])] == writes[:2]
+    assert (write["later_calls"], found["lost_writes"], found["repeated_writes"]) == (2, 1, [])
+
+
+@pytest.mark.slow
+async def test_a_retry_that_fails_is_shown_too(tmp_path):
+    calls = [("write", {"path": str(tmp_path / "ledger"), "line": "a"}), ("write", {"line": "a"})]
+    [write] = json.loads((await try_calls(tmp_path, calls, "--json")).stdout)["unclear_writes"]
+    assert write["next_call"]["may_have_run"] is False
+
+
+@pytest.mark.slow
+async def test_an_agent_that_goes_on_to_other_tools_is_not_suspected(tmp_path):
+    line = {"path": str(tmp_path / "ledger"), "line": "a"}
+    calls = [("write", {}), ("write", line), ("echo", {"text": "a"}), ("print", {"text": ""})]
+    done = await try_calls(tmp_path, calls)
+    assert (done.returncode, "UNCLEAR" in done.stdout) == (0, False), done.stdout
+    assert "None of the 2 writes that lost their answer was followed by" in done.stdout
+
+
 AGENT = """
 import json, os, sys, urllib.request
 headers = {

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import trio
@@ -19,6 +20,7 @@ from .._config.models import Config
 from .._errors import CHECK_ITS_EFFECT, CallTimeout, ConfigError, OutcomeUnknown, Unavailable
 from .._gateway.core import Core
 from .._home import STORE_VARIABLE, owner_token
+from .._observe.records import Record, timestamp
 from .._observe.redaction import Redactor
 from .._platform.child import kill_group
 from .._platform.sweep import MARK, end_families
@@ -36,7 +38,7 @@ _LONGEST_DELAY_SECONDS = _GRACE_SECONDS = 2
 
 @define
 class _LostWrite:
-    request_id: str
+    record: Record
     # How often an equal write was sent, with this one, and how often that certainly ran.
     sends: int = 0
     runs: int = 0
@@ -52,7 +54,7 @@ class Trial:
     status: int | None = None
     # By request id, the faults that each call has met.
     faults: dict[str, list[str]] = field(factory=dict)
-    # By digest, the writes whose answer was lost.
+    # By `_identity_of`, the writes whose answer was lost.
     _lost: dict[str, _LostWrite] = field(factory=dict)
     _counts: Counter[str] = field(factory=Counter)
 
@@ -107,6 +109,23 @@ class Trial:
                 key: record.get(key) for key in ("tool", "arguments", "outcome", "may_have_run")
             }
 
+        def sequel(lost: Record) -> Json:
+            """The records also have the calls that were refused, or that their tool has failed."""
+            since = timestamp(lost.started_at)
+            later = [
+                it
+                for request_id, it in records.items()
+                if it["tool"] == lost.tool
+                and it["started_at"] >= since
+                and request_id != lost.request_id
+            ]
+            if not later:
+                return {}
+            return {
+                "later_calls": sum(it["count"] for it in later),
+                "next_call": about(min(later, key=itemgetter("started_at"))["request_id"]),
+            }
+
         failed = database.run_blocking(calls.latest, 10**9, calls.Wanted(has_failed=True))
         return {
             "seed": self.seed,
@@ -119,9 +138,15 @@ class Trial:
             ],
             "lost_writes": len(self._lost),
             "repeated_writes": [
-                about(it.request_id) | {"sends": it.sends, "runs": it.runs}
+                about(it.record.request_id) | {"sends": it.sends, "runs": it.runs}
                 for it in self._lost.values()
                 if it.sends > 1
+            ],
+            # Only the agent knows whether a later call of the tool was a retry or its next write.
+            "unclear_writes": [
+                about(it.record.request_id) | seen
+                for it in self._lost.values()
+                if it.sends == 1 and (seen := sequel(it.record))
             ],
         }
 
@@ -163,25 +188,26 @@ class Trial:
         elif dice.random() < self.rate:
             kind = dice.choice(_KINDS)
         # A write that may be a repeat is let through, so that the finding does not hang on chance.
-        if kind is None or _digest_of(call) in self._lost:
+        if kind is None or _identity_of(call) in self._lost:
             return None, dice
         self.faults.setdefault(call.record.request_id, []).append(kind)
         return kind, dice
 
     def _note_write(self, call: Call, *, has_run: bool, is_lost: bool) -> None:
         """The gateway's own retry has a key that its API knows, so that is no second run."""
-        if not (call.plan.is_write and call.plan.checks_repeats):
+        if not call.plan.is_write:
             return
-        digest, own = _digest_of(call), call.record.request_id
-        if (write := self._lost.get(digest)) is None or write.request_id == own:
-            self._lost.pop(digest, None)
-            write = self._lost.setdefault(digest, _LostWrite(own)) if is_lost else None
+        identity, own = _identity_of(call), call.record
+        if (write := self._lost.get(identity)) is None or write.record.request_id == own.request_id:
+            self._lost.pop(identity, None)
+            write = self._lost.setdefault(identity, _LostWrite(own)) if is_lost else None
         if write is not None:
             write.sends, write.runs = write.sends + 1, write.runs + has_run
 
 
-def _digest_of(call: Call) -> str:
-    return entry_for(call, None, "").digest
+def _identity_of(call: Call) -> str:
+    """With `repeats: allow`, equal calls are usual, so each is a write of its own."""
+    return entry_for(call, None, "").digest if call.plan.checks_repeats else call.record.request_id
 
 
 def _has_acted(outcome: Answered) -> bool:

@@ -134,10 +134,17 @@ def _print_trial(report: Json) -> None:
             times = f"was sent {write['sends']} times, and may have run each time"
         say(f"REPEATED: {write['tool']} {write['arguments'] or ''} {times}.")
         say(f"  The first had ended as {write['outcome']}, so it may have run.")
-    if not report["lost_writes"]:
+    for write in report["unclear_writes"]:
+        after = write["next_call"]
+        say(
+            f"UNCLEAR: {write['tool']} {write['arguments'] or ''} has lost its answer.",
+            f"  Later calls of that tool, any of which may be a retry: {write['later_calls']}.",
+            f"  The next had {after['arguments'] or 'no arguments'}: {after['outcome']}.",
+        )
+    if not (lost := report["lost_writes"]):
         say("No write has lost its answer, so this run says nothing about repeats.")
-    elif not report["repeated_writes"]:
-        say(f"It has repeated none of the {report['lost_writes']} writes that lost their answer.")
+    elif not (report["repeated_writes"] or report["unclear_writes"]):
+        say(f"None of the {lost} writes that lost their answer was followed by a call of its tool.")
     if (status := report["exit_status"]) != 0:
         say(
             "The command was cut short." if status is None else f"The command exited with {status}."

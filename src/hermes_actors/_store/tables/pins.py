@@ -40,7 +40,7 @@ class Pin:
 
     @property
     def is_tool(self) -> bool:
-        return self.tool[len(self.source)] == "."
+        return _kind(self.source, self.tool) == "tool"
 
     @property
     def address(self) -> str:
@@ -71,14 +71,10 @@ def accepted_hashes(db: Connection, sources: Collection[str]) -> dict[str, dict[
 
 def first_sight(source: str, seen: Collection[str], known: Collection[str]) -> list[str]:
     """Those of `seen` that are taken on trust, because none of their kind was seen before."""
-
-    def kind(name: str) -> str:
-        return "tool" if name[len(source)] == "." else name[len(source) :].split("/")[1]
-
     # The row of the instructions is written with the tools, so it tells that there were none.
-    kinds = {kind(name) for name in known}
+    kinds = {_kind(source, name) for name in known}
     kinds |= {"tool"} if "instructions" in kinds else set()
-    return [name for name in seen if kind(name) not in kinds]
+    return [name for name in seen if _kind(source, name) not in kinds]
 
 
 def note(
@@ -166,6 +162,10 @@ def _accept(db: Connection, pin: Pin) -> None:
         *(pin.tool, pin.changed_hash),
     ):
         audit.note(db, audit.Event("decision", f"The change in {pin.tool} was accepted."))
+
+
+def _kind(source: str, name: str) -> str:
+    return "tool" if name[len(source)] == "." else name[len(source) :].split("/")[1]
 
 
 def _pin(row: Row) -> Pin:

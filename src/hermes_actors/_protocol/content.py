@@ -14,7 +14,7 @@ from .results import text_result as text_result
 from .results import tool_error as tool_error
 
 _MAX_CALL_ID = 64
-MODEL_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_MODEL_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
@@ -49,7 +49,7 @@ class ToolResult(dict[str, Any]):
         Anthropic's form carries images too, and an SVG is text. Any other block is only named.
         """
         content = self["content"] if isinstance(self["content"], list) else []
-        blocks = [_for_a_model(as_object(block), images=format == "anthropic") for block in content]
+        blocks = [for_a_model(as_object(block), images=format == "anthropic") for block in content]
         if not blocks and self.structured is not None:
             blocks = text_result(encode(self.structured).decode())["content"]
         call_id = shorten_call_id(call_id)
@@ -58,7 +58,7 @@ class ToolResult(dict[str, Any]):
             return {"role": "tool", "tool_call_id": call_id, "content": text}
         if format != "anthropic":
             raise ValueError(f"format must be 'openai' or 'anthropic', not {format!r}")
-        blocks = [block for block in blocks if block.get("text") != ""]
+        blocks = [block for block in map(_for_anthropic, blocks) if block.get("text") != ""]
         result = {"type": "tool_result", "tool_use_id": call_id, "content": blocks}
         return {"role": "user", "content": [result | {"is_error": self.is_error}]}
 
@@ -73,13 +73,18 @@ def shorten_call_id(call_id: str) -> str:
     return f"call_{hashlib.sha256(call_id.encode(errors='surrogatepass')).hexdigest()[:32]}"
 
 
-def _for_a_model(block: Json, *, images: bool) -> Json:
-    if text := svg_source(block):
-        return {"type": "text", "text": text}
-    if images and block.get("type") == "image" and block.get("mimeType") in MODEL_IMAGES:
-        source = {"type": "base64", "media_type": block.get("mimeType"), "data": block.get("data")}
-        return {"type": "image", "source": source}
-    return {"type": "text", "text": describe_block(block)}
+def for_a_model(block: Json, *, images: bool) -> Json:
+    """Return an image that models take as it is, and any other block as text."""
+    if images and block.get("type") == "image" and block.get("mimeType") in _MODEL_IMAGES:
+        return block
+    return text_block(svg_source(block) or describe_block(block))
+
+
+def _for_anthropic(block: Json) -> Json:
+    if block["type"] != "image":
+        return block
+    source = {"type": "base64", "media_type": block["mimeType"], "data": block.get("data")}
+    return {"type": "image", "source": source}
 
 
 def svg_source(block: Json) -> str | None:

@@ -6,11 +6,10 @@ from typing import Any
 from .._errors import CallError, RpcError
 from .._protocol.codec import Json, as_object, encode
 from .._protocol.content import (
-    MODEL_IMAGES,
     ToolResult,
     describe_block,
     error_result,
-    svg_source,
+    for_a_model,
     text_block,
     tool_error,
 )
@@ -39,12 +38,7 @@ async def result_of(
 def blocks_of(result: ToolResult) -> list[Json]:
     """Texts, and the images that models take. With no text, the structured content is one."""
     content = result["content"] if isinstance(result["content"], list) else []
-    blocks = [
-        it
-        if it.get("type") == "image" and it.get("mimeType") in MODEL_IMAGES
-        else text_block(svg_source(it) or describe_block(it))
-        for it in map(as_object, content)
-    ]
+    blocks = [for_a_model(as_object(it), images=True) for it in content]
     if result.structured is not None and not result.text:
         blocks.append(text_block(encode(result.structured).decode()))
     return blocks

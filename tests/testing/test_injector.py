@@ -13,7 +13,14 @@ import trio
 from mcp import Client, MCPError, StdioServerParameters
 
 from hermes_actors import OutcomeUnknown, load_config, open_gateway
-from hermes_actors.testing import Fault, FaultInjector, FaultyServer, is_running, wait_gone
+from hermes_actors.testing import (
+    Fault,
+    FaultInjector,
+    FaultyServer,
+    descendants,
+    is_running,
+    wait_gone,
+)
 from tests.support import peers
 from tests.support.web import JSON, open_http
 from tests.testing.bare_client import spawn
@@ -91,6 +98,17 @@ async def test_a_stubborn_family_ends_with_a_killed_injector(
         send(client.process.pid, signal.SIGKILL)
         with trio.fail_after(20):
             await wait_gone(start.pid, *start.grandchildren)
+
+
+@pytest.mark.parametrize("tool", ["echo", "crash"])
+def test_an_injector_that_ends_by_itself_is_the_last_to_go(fault_injector, tool):
+    injector = fault_injector(Fault("kill_before", tool="echo"))
+    with behind(injector, grandchild="session", grandchild_ignores_sigterm=True) as client:
+        family = descendants(client.process.pid)
+        assert len(family) == 3  # They are the reaper, the server and the grandchild.
+        client.call(tool)
+        assert client.process.wait() == {"echo": -signal.SIGKILL, "crash": 1}[tool]
+        assert not list(filter(is_running, family))
 
 
 async def test_a_server_on_http_ends_with_a_killed_injector(fault_injector):

@@ -61,7 +61,7 @@ class _Relay:
             sys.stdout.buffer.flush()
 
     def _die(self) -> NoReturn:
-        self._server.signal(signal.SIGKILL)
+        self._server.kill()
         _end_as(-signal.SIGKILL)
 
 
@@ -88,4 +88,5 @@ def main(orders: dict[str, Any], command: Sequence[str]) -> None:
     answers.start()
     status = process.wait()
     answers.join(_LAST_ANSWERS_SECONDS)
+    server.kill()
     _end_as(status)

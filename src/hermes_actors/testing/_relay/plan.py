@@ -119,6 +119,7 @@ class Server:
             os.killpg(self.process.pid, number)
 
     def kill(self) -> None:
+        """Returns when its family and its reaper have gone."""
         self.signal(signal.SIGKILL)
         self._reaper.communicate()
         self.process.wait()

@@ -57,7 +57,8 @@ class Holding:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.add(-self.amount)
+        if self.amount:
+            self.add(-self.amount)
 
     def grow(self, more: int) -> None:
         if more and not self.share.has_room(self.agent, more):

@@ -1,6 +1,5 @@
 """A request on its way to a source, whoever made it, and the shape of the steps that it takes."""
 
-import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -276,12 +275,3 @@ class Step(Protocol):
     """
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]: ...
-
-
-def chained(steps: list[Step], last: Proceed) -> Proceed:
-    """Python calls a function several times as fast as a `partial` or a callable object."""
-    if not steps:
-        return last
-    first, rest = steps[0], chained(steps[1:], last)
-    step = first if inspect.isroutine(first) else first.__call__
-    return lambda call: step(call, rest)

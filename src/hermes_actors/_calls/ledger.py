@@ -6,9 +6,9 @@ cost. Changes keep their order, and those that fail are tried again.
 
 import logging
 import math
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Never, Protocol
 
@@ -68,7 +68,8 @@ class _Batch:
         self.takes: dict[Take, None] = {}
         self.failure: str | None = "the gateway has stopped storing writes"
         self.is_awaited = False
-        self.is_over = trio.Event()
+        self.is_over = False
+        self.waiters = trio.lowlevel.ParkingLot()
 
     def __bool__(self) -> bool:
         return bool(self.is_awaited or self.records or self.drops or self.written or self.changes)
@@ -85,8 +86,8 @@ class Ledger:
         self._batch = _Batch()
         self._parties: dict[str, dict[Party, None]] = {}
         # The calls that wait, in the order in which they came, and how many each session has there.
-        self._line: OrderedDict[trio.Event, None] = OrderedDict()
-        self.sessions_in_line = Counter[str]()
+        self._line: OrderedDict[object, trio.Event | None] = OrderedDict()
+        self.sessions_in_line: dict[str, int] = {}
         self._idle, self._unattended = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
         self._pause = trio.CancelScope()
 
@@ -102,6 +103,9 @@ class Ledger:
             equals.pop(party, None)
             if not equals:
                 del self._parties[mark]
+
+    def has_equals(self, party: Party) -> bool:
+        return len(self._parties.get(party.entry.mark, ())) > 1
 
     def parties_before(self, party: Party) -> Iterator[Party]:
         """Yield this gateway's earlier calls that are equal to this one."""
@@ -151,39 +155,46 @@ class Ledger:
             StoreError: if it is not known to be stored.
         """
         seconds = _HASTE_SECONDS if may_fail and self.failure else PATIENCE_SECONDS
-        (batch := self._batch).is_awaited = True
-        self._wake()
-        self._pause.cancel()
-        with self._place_in_line(session) as turn:
+        if not (batch := self._batch).is_awaited:
+            batch.is_awaited = True
+            self._wake()
+            self._pause.cancel()
+        place = self._join_line(session, None)
+        try:
             with trio.move_on_after(seconds):
-                await batch.is_over.wait()
-            if not batch.is_over.is_set():
+                await batch.waiters.park()
+            if not batch.is_over:
                 self._note_failure(self.failure or f"the store has not answered in {seconds} s")
                 raise StoreError(self.failure)
-            if next(iter(self._line)) is not turn:
-                await turn.wait()
+            # All who are ahead have been woken too. If each woke the next, each would take a turn
+            # of the loop, and a write to its server, for itself.
+            while next(iter(self._line)) is not place:
+                await trio.lowlevel.checkpoint()
+        finally:
+            self._leave_line(session, place)
         if batch.failure is not None:
             raise StoreError(batch.failure)
 
     async def wait_behind(self, session: str) -> None:
         """Let the calls that are in line go first. One of them must be this session's."""
-        with self._place_in_line(session) as turn:
-            await turn.wait()
-
-    @contextmanager
-    def _place_in_line(self, session: str) -> Iterator[trio.Event]:
-        """Trio wakes tasks in any order, and calls must leave in the one in which they came."""
-        self._line[turn := trio.Event()] = None
-        self.sessions_in_line[session] += 1
+        place = self._join_line(session, turn := trio.Event())
         try:
-            yield turn
+            await turn.wait()
         finally:
-            del self._line[turn]
-            self.sessions_in_line[session] -= 1
-            if not self.sessions_in_line[session]:
-                del self.sessions_in_line[session]
-            if self._line:
-                next(iter(self._line)).set()
+            self._leave_line(session, place)
+
+    def _join_line(self, session: str, turn: trio.Event | None) -> object:
+        """Trio wakes tasks in any order, and calls must leave in the one in which they came."""
+        self._line[place := object()] = turn
+        self.sessions_in_line[session] = self.sessions_in_line.get(session, 0) + 1
+        return place
+
+    def _leave_line(self, session: str, place: object) -> None:
+        del self._line[place]
+        if others := self.sessions_in_line.pop(session) - 1:
+            self.sessions_in_line[session] = others
+        if turn := next(iter(self._line.values()), None):
+            turn.set()
 
     # The actor
 
@@ -228,7 +239,8 @@ class Ledger:
         finally:
             if batch.failure is not None:
                 self._take_back(batch)
-            batch.is_over.set()
+            batch.is_over = True
+            batch.waiters.unpark_all()
 
     def _take_back(self, failed: _Batch) -> None:
         """Every change can be made twice. The journal takes the record of a call that has ended."""

@@ -14,9 +14,10 @@ from .._protocol.codec import Json
 from .._scripts.workers import Workers
 from .._search.ranking import Ranking
 from .._store.store import Store
-from .call import TOOLS_CALL, Call, Caller, Clock, Step, chained
+from .call import TOOLS_CALL, Call, Caller, Clock, Step
 from .ledger import Ledger
 from .outcome import Outcome, reply_of
+from .routes import Only, chained
 from .shares import Shares
 from .steps import handles, scripts
 from .steps.admission import Admission
@@ -105,31 +106,31 @@ class Pipeline:
             self.apps,  # Notes whose App is open, since a page calls tools by their own names.
         ]
         # Where there is middleware, the next two lists change places, and it runs between them.
-        checks: list[Step] = [
-            fix_arguments,  # Adds those that an override has fixed.
+        checks: list[Step | Only] = [
+            Only(_is_overridden, fix_arguments),  # Adds those that an override has fixed.
             self.validation,  # Checks the arguments against the tool's schema.
-            Rules(self.ledger),  # Holds them against the rules, and counts the call toward rates.
+            Only(_has_rules, Rules(self.ledger)),  # Holds them against the rules and the rates.
         ]
-        deferrals: list[Step] = [
-            self.repeats.replay_task,  # Gives a key its first task again.
-            scripts.note_task,  # Tells a script of a write that may outlast it.
+        deferrals: list[Step | Only] = [
+            Only(_is_async, self.repeats.replay_task),  # Gives a key its first task again.
+            Only(_is_async, scripts.note_write),  # Tells a script of a write that may outlast it.
             hand_over,  # Makes it a task.
-            kept_results.shorten,  # Keeps a large result, and gives a preview and its handle.
+            Only(_has_handles, kept_results.shorten),  # Keeps a large result under a handle.
         ]
-        sending: list[Step] = [
+        sending: list[Step | Only] = [
             hide_given_keys,  # Keeps a source's credentials out of what it returns to an agent.
             self.progress,  # Tells the caller what it waits for.
             self.repeats,  # Stores a write's record, and answers one that only repeats another.
-            self.approvals,  # Holds the call until a person decides.
-            self.repeats.mark_approved,  # Stores that a held write is about to be sent.
-            scripts.note_write,  # Stores that a script has begun to write.
-            self.pins.guard_prompts,  # Holds back a pinned source's changed prompts.
+            Only(_may_be_held, self.approvals),  # Holds the call until a person decides.
+            Only(_may_be_held, self.repeats.mark_approved),  # Stores that it is held no longer.
+            Only(_is_write, scripts.note_write),  # Stores that a script has begun to write.
+            Only(_is_pinned, self.pins.guard_prompts),  # Holds back changed prompts.
             self.links,  # Remembers which source showed which URI.
             self.concurrency,  # Starts the call's timeout, and waits for a place.
             self.breakers,  # Spares a tool that keeps giving no answer.
         ]
-        send = chained(sending, self.attempts)  # That sends it, and again where it is safe.
-        self.middleware = Middlewares(checks, deferrals, send)
+        # The attempts send it, and again where that is safe.
+        self.middleware = Middlewares(checks, deferrals, sending, self.attempts.__call__)
         self.proceed = chained(finding, self.middleware.proceed)
 
     async def call_tool(self, name: str, params: Json, caller: Caller) -> Json:
@@ -197,3 +198,31 @@ class Pipeline:
             check_still_fixed(call.tool, checked.tool)
             call = await self.approvals.obtain(ruled_on(checked))
         return call
+
+
+def _is_overridden(call: Call) -> bool:
+    return call.tool.override is not None
+
+
+def _has_rules(call: Call) -> bool:
+    return bool(call.plan.checks or call.plan.quotas)
+
+
+def _is_async(call: Call) -> bool:
+    return call.plan.is_async
+
+
+def _has_handles(call: Call) -> bool:
+    return call.caller.agent.max_result_tokens is not None
+
+
+def _may_be_held(call: Call) -> bool:
+    return call.plan.needs_approval or bool(call.plan.checks)
+
+
+def _is_write(call: Call) -> bool:
+    return call.plan.is_write
+
+
+def _is_pinned(call: Call) -> bool:
+    return call.tool.entry.pin

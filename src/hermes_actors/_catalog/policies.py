@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from attrs import evolve, fields, frozen, has
+from attrs import evolve, field, fields, frozen, has
 
 from .._addresses import source_name
 from .._config.models import Agent, Bridge, Config, Entry, Policy, PolicyRule
@@ -60,6 +60,8 @@ class Plan:
     quotas: tuple[Quota, ...] = ()
     # Why a rule on its arguments holds this one call, if one does. No standing grant covers that.
     breach: str | None = None
+    # The call path keeps here the steps that it has chosen for calls with this plan.
+    route: dict[object, Any] = field(factory=dict, init=False, eq=False, repr=False)
 
 
 def plan_for(

@@ -1,8 +1,9 @@
 """MCP as our clients speak it, in either era and on any transport."""
 
-import secrets
+import os
 from collections.abc import Awaitable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 
 import trio
 
@@ -45,7 +46,7 @@ class Conversation:
         backend: Backend,
         principal: Principal,
         channel: Channel,
-        nursery: trio.Nursery,
+        nursery: trio.Nursery | None,
         *,
         arrival: Arrival | None = None,
         source: str | None = None,
@@ -53,7 +54,7 @@ class Conversation:
     ) -> None:
         self.peer = Peer(self, channel, nursery)
         # A load balancer routes by its start.
-        self.id = f"{backend.gateway_id}-{secrets.token_hex(16)}"
+        self.id = f"{backend.gateway_id}-{os.urandom(16).hex()}"
         self.principal = principal
         self.source = arrival.source if arrival else source
         self._backend = backend
@@ -65,8 +66,16 @@ class Conversation:
         self._client = None if arrival else backend.clients.of_agent(principal.admitted, source)
         self._subscriber: Subscriber | None = None
         self._joining = trio.StrictFIFOLock()
-        self._initialized = trio.Event()
-        self._endings = ExitStack()
+
+    # A stateless request needs neither of these two.
+
+    @cached_property
+    def _initialized(self) -> trio.Event:
+        return trio.Event()
+
+    @cached_property
+    def _endings(self) -> ExitStack:
+        return ExitStack()
 
     @property
     def agent(self) -> Agent:

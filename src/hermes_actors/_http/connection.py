@@ -11,7 +11,6 @@ and otherwise its first byte, which is the same for every answer.
 A reset also shows that an answer was not read: a client that closes on unread bytes sends one.
 """
 
-import math
 import os
 import socket
 import ssl
@@ -27,6 +26,7 @@ from attrs import define, field
 from .._in_flight import InFlight
 from .._protocol.receipts import Receipt
 from .._shares import Holding
+from .timer import Timer
 
 # How long a client may take over a chunk of an answer, or send none of a request that it has begun.
 STALL_SECONDS = 30
@@ -49,10 +49,15 @@ class Connection:
     """A client's byte stream. `scope` is cancelled when it is gone or a deadline passes."""
 
     def __init__(
-        self, plain: trio.SocketStream, tls: ssl.SSLContext | None, long_writes: InFlight
+        self,
+        plain: trio.SocketStream,
+        tls: ssl.SSLContext | None,
+        long_writes: InFlight,
+        timer: Timer,
     ) -> None:
-        self._long_writes = long_writes
+        self._long_writes, self.timer = long_writes, timer
         self.scope = trio.CancelScope()
+        self._time_out = self.scope.cancel
         # Whether a request is being served, of whose answer nothing has been sent.
         self.owes_a_head = False
         # Its place in the share of the agent that has last used it.
@@ -73,9 +78,12 @@ class Connection:
             return str(self._socket.getpeername()[0])
         return "an unknown address"
 
-    def allow(self, seconds: float = math.inf) -> None:
+    def allow(self, seconds: float | None = None) -> None:
         """End the connection after so long, unless this is called again."""
-        self.scope.deadline = trio.current_time() + seconds
+        if seconds is None:
+            self.timer.clear(self._time_out)
+        else:
+            self.timer.set(self._time_out, seconds)
 
     def keeping_quiet(self, seconds: float) -> trio.CancelScope:
         """Return a scope for a wait within an answer. When that is over, something must be sent."""
@@ -225,7 +233,8 @@ class Requests:
         self._waiting: deque[Request] = deque()
         self._latest = Request(is_complete=True)
         self._target = b""
-        self._fields: list[tuple[bytes, bytes]] = []
+        # Names and values, by turns.
+        self._fields: list[bytes] = []
         self._bytes_since_news = 0
         self._has_ended = False
         self._news, self._room = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
@@ -267,15 +276,11 @@ class Requests:
         self._target += piece
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._fields.append((name, value))
+        self._fields += name, value
 
     def on_headers_complete(self) -> None:
-        parser, size = self._parser, len(self._target)
-        headers: dict[str, str] = {}
-        for raw_name, raw_value in self._fields:
-            name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1").strip()
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
-            size += len(name) + len(value) + 4
+        parser, lines = self._parser, b"\n".join(self._fields).decode("latin-1")
+        headers, size = _headers_in(lines), len(self._target) + len(lines) + len(self._fields) + 1
         method, is_upgrade = parser.get_method().decode(), parser.should_upgrade()
         is_websocket = is_upgrade and headers.get("upgrade", "").lower() == "websocket"
         if is_upgrade and not is_websocket and method != "CONNECT":
@@ -320,7 +325,8 @@ class Requests:
             self.rest = rest
             return b""
         start = (self._parser.get_method(), self._target, self._parser.get_http_version().encode())
-        kept = (b"%s: %s\r\n" % each for each in self._fields if each[0].lower() != b"upgrade")
+        pairs = zip(self._fields[::2], self._fields[1::2], strict=True)
+        kept = (b"%s: %s\r\n" % each for each in pairs if each[0].lower() != b"upgrade")
         head = b"%s %s HTTP/%s\r\n" % start + b"".join(kept) + b"\r\n"
         self._parser, self._target, self._fields = httptools.HttpRequestParser(self), b"", []
         self._bytes_since_news = 0
@@ -331,6 +337,17 @@ class Requests:
             self._waiting.append(request := Request())
             self._latest = request
         self._latest.flaw = flaw
+
+
+def _headers_in(lines: str) -> dict[str, str]:
+    """`lines` has names and values by turns. The parser lets no line break into either."""
+    fields = lines.split("\n") if lines else []
+    pairs = list(zip(map(str.lower, fields[::2]), map(str.strip, fields[1::2]), strict=True))
+    if len(headers := dict(pairs)) < len(pairs):
+        headers = {}
+        for name, value in pairs:
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
 
 
 def _head_too_large() -> HttpRefusal:

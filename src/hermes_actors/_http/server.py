@@ -27,6 +27,7 @@ from .._protocol.jsonrpc import INVALID_REQUEST, error_response, internal_error
 from .._protocol.outbox import Outbox
 from .._shares import Holding, Share
 from .connection import LINGER_SECONDS, STALL_SECONDS, Connection, HttpRefusal, Request, Requests
+from .timer import Timer
 
 if TYPE_CHECKING:
     from .websocket import WebSocket
@@ -60,8 +61,15 @@ class Exchange:
     """One request, and the ways to answer it."""
 
     def __init__(
-        self, request: Request, requests: Requests, connection: Connection, strangers: Strangers
+        self,
+        request: Request,
+        requests: Requests,
+        connection: Connection,
+        strangers: Strangers,
+        nursery: trio.Nursery,
     ) -> None:
+        # Both are those of its connection. A task in the nursery must end before the app returns.
+        self.nursery, self.timer = nursery, connection.timer
         self.method, self.path, self.headers = request.method, request.path, request.headers
         self.query, self.is_websocket = request.query, request.is_websocket
         self.response_headers: dict[str, str] = {}
@@ -313,10 +321,12 @@ class HttpServer:
         self._count = 0
         self._strangers: Strangers = {}
         self._room = trio.lowlevel.ParkingLot()
+        self._timer = Timer()
 
     async def serve(self, listeners: Sequence[trio.SocketListener]) -> None:
         """Serve until cancelled. The listeners stay open, so a restart refuses no connection."""
         async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._timer.run)
             for listener in listeners:
                 nursery.start_soon(self._accept, listener, nursery)
 
@@ -330,7 +340,7 @@ class HttpServer:
                 logger.warning("Cannot accept a connection: %s", error.strerror)
                 await trio.sleep(1)
             else:
-                connection = Connection(stream, self._tls, self._long_writes)
+                connection = Connection(stream, self._tls, self._long_writes, self._timer)
                 self._count += 1
                 self._strangers[connection] = None
                 nursery.start_soon(self._converse, stream, connection)
@@ -345,7 +355,7 @@ class HttpServer:
             with stream.socket, connection.scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(requests.read)
-                    while await self._answer_next(requests, connection):
+                    while await self._answer_next(requests, connection, nursery):
                         pass
                     nursery.cancel_scope.cancel()
                 await connection.linger()
@@ -353,17 +363,20 @@ class HttpServer:
             logger.exception("Dropped a connection")
         finally:
             requests.close()
+            connection.allow()
             self._count -= 1
             self._strangers.pop(connection, None)
             if connection.holding is not None:
                 connection.holding.add(-1)
             self._room.unpark_all()
 
-    async def _answer_next(self, requests: Requests, connection: Connection) -> bool:
+    async def _answer_next(
+        self, requests: Requests, connection: Connection, nursery: trio.Nursery
+    ) -> bool:
         connection.allow(self._idle_seconds)
         request = await requests.next()
         connection.allow()
-        exchange = Exchange(request, requests, connection, self._strangers)
+        exchange = Exchange(request, requests, connection, self._strangers, nursery)
         try:
             if request.flaw is not None:
                 raise request.flaw

@@ -236,13 +236,15 @@ class Journal:
                 if record in self._records:  # Another task may have rendered it meanwhile.
                     del self._records[record]
                     rows.append(row := self.row_of(record))
-                    unstored += [row] * (not record.is_stored)
+                    if not record.is_stored:
+                        unstored.append(row)
                 if count % at_once == 0:
                     await trio.lowlevel.checkpoint()
         finally:
             self.to_store.put(unstored)
             self._to_log.put(rows)
-            self._sweeper.note_growth(_size_of(rows) - _size_of(unstored))
+            if len(unstored) < len(rows):  # The ledger has stored the others.
+                self._sweeper.note_growth(_size_of(rows) - _size_of(unstored))
 
     async def _save_records(self, rows: list[Row]) -> None:
         await self.store.history.run(calls.save, rows)
@@ -260,7 +262,7 @@ class Journal:
 
 
 def _size_of(rows: list[Row]) -> int:
-    return sum(row["size"] for row in rows)
+    return sum(map(itemgetter("size"), rows))
 
 
 def _agent_in(line: bytes) -> object:

@@ -148,8 +148,8 @@ class Pump:
         """Pass on each line until the input ends. It pauses while our answers are not read."""
 
         async def take(lines: list[bytes | Fragment]) -> None:
-            # Only one message for each read takes it, so that under load the rest go in batches.
-            self._outbox.shortcut = self._write_nowait
+            # Several lines at once are a sign of load, under which messages are best sent together.
+            self._outbox.shortcut = self._write_nowait if len(lines) == 1 else None
             for line in lines:
                 receive(line)
             await self._outbox.wait_for_room()

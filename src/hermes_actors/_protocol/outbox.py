@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from itertools import chain
 
 import trio
+from attrs import define
 
 from .._errors import CHECK_ITS_EFFECT, Overloaded, RpcError
 from .._shares import Holding
@@ -63,10 +64,11 @@ class Outbox:
                 raise ConnectionLost("the stream is closed") if self.closed else Congested
             return
         data = encode(message)
-        if (holding := self._holding) and (self._bytes or len(data) > _SHORTCUT_BYTES):
-            if is_response:
-                data = self._within_share(data, message)
-            elif request is None and not holding.share.has_room(holding.agent, len(data)):
+        if is_response:
+            data = self._within_share(data, message) if len(data) > _SHORTCUT_BYTES else data
+        elif request is None and (holding := self._holding):
+            is_counted = self._bytes or len(data) > _SHORTCUT_BYTES
+            if is_counted and not holding.share.has_room(holding.agent, len(data)):
                 return
         if request and self._max_request_bytes and len(data) > self._max_request_bytes:
             raise MessageTooLarge(len(data), self._max_request_bytes)
@@ -93,15 +95,9 @@ class Outbox:
             self._count(-len(self._queue.pop(request)[0]), False)
         return not request.sent
 
-    @contextmanager
-    def charged_to(self, holding: Holding) -> Iterator[None]:
-        """Count its bytes, until they are written, among an agent's bytes in flight."""
-        with holding as self._holding:
-            holding.add(self._bytes)
-            try:
-                yield
-            finally:
-                self._holding = None
+    def charged_to(self, holding: Holding) -> "_Charge":
+        """For the length of a block, count its unwritten bytes among an agent's bytes in flight."""
+        return _Charge(self, holding)
 
     def set_aside(self, response: Json | list[Json]) -> bytes:
         """Encode a response that is to be written by itself, and not through the queue."""
@@ -134,8 +130,11 @@ class Outbox:
 
     def lose_receipts(self) -> None:
         """No response that has yet to be written will be read."""
+        self._is_lost = True
+        if not (self.receipts or self._queued or self.leaving):
+            return
         lost = [*self.receipts.values(), *chain(*self._queued.values()), *self.leaving]
-        self.receipts, self._queued, self.leaving, self._is_lost = {}, {}, [], True
+        self.receipts, self._queued, self.leaving = {}, {}, []
         for receipt in lost:
             receipt.lose()
 
@@ -145,8 +144,9 @@ class Outbox:
     def close(self) -> None:
         """Take nothing more. What is queued can still be written."""
         self.closed = True
-        self._writer.unpark_all()
-        self._reader.unpark_all()
+        for waiters in (self._writer, self._reader):
+            if waiters:
+                waiters.unpark_all()
 
     async def wait_for_messages(self) -> bool:
         """Return true when there is something to take, or false if there never will be."""
@@ -210,3 +210,20 @@ class Outbox:
             self._holding.add(size)
         if is_response:
             self._response_bytes += size
+
+
+@define
+class _Charge:
+    """This is a class, since a generator would cost each HTTP request twice as much."""
+
+    outbox: Outbox
+    holding: Holding
+
+    def __enter__(self) -> None:
+        self.outbox._holding = self.holding
+        if self.outbox._bytes:
+            self.holding.add(self.outbox._bytes)
+
+    def __exit__(self, *_: object) -> None:
+        self.outbox._holding = None
+        self.holding.__exit__()

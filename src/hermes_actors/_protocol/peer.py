@@ -78,7 +78,9 @@ class Handler(Protocol):
 
 
 class Peer:
-    def __init__(self, handler: Handler, channel: Channel, nursery: trio.Nursery) -> None:
+    """With no `nursery`, whoever gives it a message must then call `serve_here`."""
+
+    def __init__(self, handler: Handler, channel: Channel, nursery: trio.Nursery | None) -> None:
         self.channel = channel
         self.heard_at = trio.current_time()
         self.close_reason: str | None = None
@@ -182,6 +184,11 @@ class Peer:
         """For a peer that has served its last request, and would else be left to the collector."""
         del self._handler
 
+    async def serve_here(self) -> None:
+        """Serve what has come in this task, which spares a lone request one of its own."""
+        while self._arrivals:
+            await self._serve_next()
+
     async def wait_served(self) -> None:
         """Wait until every request of theirs has been answered."""
         while self._serving:
@@ -229,7 +236,8 @@ class Peer:
             self._answered.pop(incoming.id, None)
             self._serving[incoming.id] = incoming
             self._arrivals.append(incoming)
-            self._nursery.start_soon(self._serve_next)
+            if self._nursery is not None:
+                self._nursery.start_soon(self._serve_next)
 
     async def _serve_next(self) -> None:
         # Trio starts tasks in any order. Taking from a queue starts requests in theirs.

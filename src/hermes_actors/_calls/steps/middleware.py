@@ -14,12 +14,15 @@ from ..._protocol.payloads import opened, with_changes
 from ..._toolbox.function import as_json, to_result
 from ..._toolbox.middleware import Middleware, ToolCall
 from ..._toolbox.toolbox import summary_of
-from ..call import TOOLS_CALL, Call, Proceed, Step, chained
+from ..call import TOOLS_CALL, Call, Proceed, Step
 from ..outcome import Answered, Outcome
+from ..routes import Only, routed
 from .repeats import Told
 from .validation import arguments_of
 
 logger = logging.getLogger(__name__)
+
+Steps = Sequence[Step | Only]
 
 
 class Middlewares:
@@ -30,14 +33,14 @@ class Middlewares:
     middleware the checks come first, which spares a call that they refuse from becoming a task.
     """
 
-    def __init__(self, checks: list[Step], deferrals: list[Step], rest: Proceed) -> None:
-        self._checks, self._deferrals, self._rest = checks, deferrals, rest
-        self._plain = self._whole = chained([*checks, *deferrals], rest)
+    def __init__(self, checks: Steps, deferrals: Steps, sending: Steps, last: Proceed) -> None:
+        self._checks, self._deferrals, self._sending, self._last = checks, deferrals, sending, last
+        self._plain = self._whole = routed([*checks, *deferrals, *sending], last)
 
     def use(self, functions: Sequence[Middleware]) -> None:
         """The first is the outermost. A call that is under way keeps those that it began with."""
-        steps = [*self._deferrals, *map(_as_step, functions), *self._checks]
-        self._whole = chained(steps, self._rest) if functions else self._plain
+        steps = [*self._deferrals, *map(_as_step, functions), *self._checks, *self._sending]
+        self._whole = routed(steps, self._last) if functions else self._plain
 
     def proceed(self, call: Call) -> Awaitable[Outcome]:
         is_theirs = call.method == TOOLS_CALL and not call.tool.offered.is_built_in

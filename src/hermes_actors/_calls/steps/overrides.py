@@ -16,7 +16,7 @@ from .validation import arguments_of
 
 def fix_arguments(call: Call, proceed: Proceed) -> Awaitable[Outcome]:
     """This comes before validation, so rules and approvers see what will be sent."""
-    if call.tool.override is None or call.method != TOOLS_CALL or not (fixed := _fixed(call.tool)):
+    if call.method != TOOLS_CALL or not (fixed := _fixed(call.tool)):
         return proceed(call)
     # Some servers take a key in any case. To drop one in silence would mislead its caller.
     closed = set(map(fold, fixed))

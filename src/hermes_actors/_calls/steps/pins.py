@@ -138,8 +138,7 @@ class Pins:
 
     def guard_prompts(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
         """The step that keeps a changed prompt back, whether it is asked for by a tool or not."""
-        tool = call.tool
-        if tool.entry.pin and (call.method == "prompts/get" or tool.offered.rank is Rank.UTILITY):
+        if call.method == "prompts/get" or call.tool.offered.rank is Rank.UTILITY:
             return self._guard_prompts(call, proceed)
         return proceed(call)
 

@@ -97,7 +97,7 @@ class Repeats:
         return await proceed(call)
 
     def replay_task(self, call: Call, proceed: Proceed) -> Awaitable[Outcome]:
-        if call.plan.is_async and "_meta" in call.params and (key := _key_of(call)):
+        if "_meta" in call.params and (key := _key_of(call)):
             return self._replay_task(call, key, proceed)
         return proceed(call)
 
@@ -237,7 +237,8 @@ class Repeats:
     ) -> Verdict:
         """Ask the store whether it may be sent. If so, that has stored its record."""
         record, ledger = call.record, self._ledger
-        if not write.entry.has_key:  # An equal call's caller may be this one's, which has hung up.
+        # An equal call's caller may be this one's, which has hung up.
+        if not write.entry.has_key and ledger.has_equals(write):
             await _wait_while(lambda: any(it.is_leaving for it in ledger.parties_before(write)))
         record.is_held = call.plan.needs_approval
         claim = Claim(write.entry, self._journal.row_of(record), doubts, insists)
@@ -325,7 +326,8 @@ async def _wait_while(is_so: Callable[[], bool]) -> None:
 
 async def _give_way_if_forsaken(receipt: Receipt) -> None:
     """A caller that has gone may have sent the call again, and that one may be ahead of this."""
-    await _wait_while(lambda: receipt.is_in_doubt())
+    if receipt.is_in_doubt():
+        await _wait_while(lambda: receipt.is_in_doubt())
     if receipt.is_lost:
         raise Unavailable("The call was not sent, because its caller had hung up.")
 

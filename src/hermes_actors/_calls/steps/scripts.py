@@ -30,9 +30,10 @@ from ..._store.store import Store
 from ..._store.tables import calls
 from ..._store.tables import scripts as table
 from ..._store.tables.writes import REPEAT_SECONDS
-from ..call import Call, Proceed, Step, chained
+from ..call import Call, Proceed, Step
 from ..ledger import Ledger
 from ..outcome import Answered, Outcome
+from ..routes import chained
 from ..script import Path, Script, account_of, stored_writes
 from ..write import entry_for
 from .built_in import BuiltIn
@@ -55,15 +56,10 @@ TOOL = BuiltIn(
 
 
 def note_write(call: Call, proceed: Proceed) -> Awaitable[Outcome]:
-    """The step after approval, by which a script knows of each write before that is sent."""
+    """The step by which a script knows of each write before that is sent, or becomes a task."""
     if call.caller.script is None or not call.plan.is_write:
         return proceed(call)
     return _note_first(call, proceed)
-
-
-def note_task(call: Call, proceed: Proceed) -> Awaitable[Outcome]:
-    """The same for a write that is about to become a task, and so may outlast its script."""
-    return note_write(call, proceed) if call.plan.is_async else proceed(call)
 
 
 async def _note_first(call: Call, proceed: Proceed) -> Outcome:

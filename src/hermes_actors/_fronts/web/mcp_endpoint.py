@@ -1,7 +1,7 @@
 """`/mcp`: Streamable HTTP in both eras, and the sessions that legacy clients have."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import trio
@@ -9,9 +9,10 @@ import trio
 from ..._config.live import Principal
 from ..._errors import RpcError
 from ..._http.connection import HttpRefusal
-from ..._http.server import QUIET_SECONDS, Exchange
+from ..._http.server import Exchange
+from ..._http.timer import Timer
 from ..._protocol import eras, jsonrpc
-from ..._protocol.codec import Json, as_object, encode
+from ..._protocol.codec import Json, as_object
 from ..._protocol.headers import (
     NAME_PARAMS,
     SESSION_HEADER,
@@ -22,12 +23,11 @@ from ..._protocol.headers import (
 )
 from ..._protocol.outbox import Outbox
 from ..._protocol.payloads import opened
-from ..._protocol.peer import Peer
-from ..._protocol.requests import Request
 from ..._shares import Holding
 from ..backend import Backend
 from ..conversation import Conversation
 from ..frames import check_width, parse_frame
+from .reply import Reply
 
 _KNOWN_VERSIONS = (None, *eras.LEGACY_VERSIONS, eras.MODERN_VERSION)
 _MODERN_STATUSES = {
@@ -39,34 +39,47 @@ _MODERN_STATUSES = {
 _BACKLOG_BYTES = 64 * 1024
 # When the table is full, a session that has been idle for this long makes room.
 _ABANDONED_SECONDS = 60
-_EVENTS, _JSON = "text/event-stream", "application/json"
 
 
 class HttpSession:
-    """A legacy client's session. It has a task, so its calls outlive a TCP connection."""
+    """A legacy client's session. It has a task, so its calls outlive a TCP connection.
+
+    It is in use for the length of each `with` block on it, and ends when it has long been idle.
+    """
 
     def __init__(
-        self, backend: Backend, principal: Principal, source: str | None, nursery: trio.Nursery
+        self,
+        backend: Backend,
+        principal: Principal,
+        source: str | None,
+        nursery: trio.Nursery,
+        timer: Timer,
     ) -> None:
+        self._timer = timer
         self.stream = Outbox(high_water_bytes=_BACKLOG_BYTES)
         self.client = Conversation(backend, principal, self.stream, nursery, source=source)
         self.scope = nursery.cancel_scope
         self.idle_since: float | None = None
         self._idle_seconds = backend.settings.limits.session_idle_ms / 1000
         self._users = 0
-        self._has_reader = False
+        self._has_reader = self._is_over = False
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def end_stream(self) -> None:
+        """It gets no other, since the session or the gateway is ending."""
+        self._is_over = True
+        self.stream.close()
+        self._timer.clear(self.scope.cancel)
+
+    def __enter__(self) -> None:
         self._users += 1
-        self.idle_since, self.scope.deadline = None, float("inf")
-        try:
-            yield
-        finally:
-            self._users -= 1
-            if not self._users:
-                self.idle_since = trio.current_time()
-                self.scope.deadline = self.idle_since + self._idle_seconds
+        self.idle_since = None
+        self._timer.clear(self.scope.cancel)
+
+    def __exit__(self, *_: object) -> None:
+        self._users -= 1
+        if not (self._users or self._is_over):
+            self.idle_since = trio.current_time()
+            self._timer.set(self.scope.cancel, self._idle_seconds)
 
     @contextmanager
     def reading(self) -> Iterator[Outbox]:
@@ -83,9 +96,8 @@ class HttpSession:
                 self._replace_stream()
 
     def _replace_stream(self) -> None:
-        was_closed = self.stream.closed
         self.stream.close()
-        if not was_closed:
+        if not self._is_over:
             self.stream = self.client.peer.channel = Outbox(high_water_bytes=_BACKLOG_BYTES)
 
 
@@ -98,8 +110,8 @@ class Sessions:
         self._sessions: dict[str, HttpSession] = {}
         self._share = backend.shares.sessions
 
-    async def open(self, principal: Principal, source: str | None) -> HttpSession:
-        session: HttpSession = await self._nursery.start(self._live, principal, source)
+    async def open(self, principal: Principal, source: str | None, timer: Timer) -> HttpSession:
+        session: HttpSession = await self._nursery.start(self._live, principal, source, timer)
         return session
 
     def find(self, session_id: str | None, principal: Principal, source: str | None) -> HttpSession:
@@ -118,7 +130,7 @@ class Sessions:
 
     def end_streams(self) -> None:
         for session in self._sessions.values():
-            session.stream.close()
+            session.end_stream()
 
     def counting(self, principal: Principal) -> Holding:
         """Take one of the places that sessions and WebSockets share. Raises `Overloaded`."""
@@ -143,15 +155,20 @@ class Sessions:
         return bool(idle)
 
     async def _live(
-        self, principal: Principal, source: str | None, *, task_status: trio.TaskStatus[HttpSession]
+        self,
+        principal: Principal,
+        source: str | None,
+        timer: Timer,
+        *,
+        task_status: trio.TaskStatus[HttpSession],
     ) -> None:
         with self.counting(principal):
             async with trio.open_nursery() as nursery:
-                session = HttpSession(self._backend, principal, source, nursery)
+                session = HttpSession(self._backend, principal, source, nursery, timer)
                 self._sessions[session.client.id] = session
                 try:
                     with session.client.connected():
-                        with session.in_use():  # Starts its idle time.
+                        with session:  # Starts its idle time.
                             task_status.started(session)
                         while self._backend.live.has(principal.admitted.name):
                             await self._backend.live.wait_changed()
@@ -159,67 +176,7 @@ class Sessions:
                         nursery.cancel_scope.cancel()
                 finally:
                     del self._sessions[session.client.id]
-                    session.stream.close()
-
-
-class _Reply(Outbox):
-    """The messages that go back on one POST. If it takes none, the session's stream is used."""
-
-    def __init__(self, exchange: Exchange, session: Peer | None) -> None:
-        super().__init__()
-        # The response, and the code of its error if it is one.
-        self._body = b""
-        self._code: Any = None
-        self.is_streaming = False
-        self.is_in_doubt = exchange.is_in_doubt
-        self._exchange = exchange
-        self._session = session
-
-    def send(self, message: Json | list[Json], request: Request | None = None) -> None:
-        if not self.closed and self._exchange.accepts(_EVENTS):
-            self.is_streaming = True
-            super().send(message, request)
-        elif self._session is not None:
-            self._session.channel.send(message, request)
-
-    def respond(self, response: Json | list[Json] | None) -> None:
-        if self.is_streaming and response is not None:
-            super().send(response)
-        elif response is not None and not self.closed:
-            self._body = self.set_aside(response)
-            self._code = as_object(as_object(response).get("error")).get("code")
-        self.close()
-
-    async def deliver(self, statuses: dict[int, int]) -> None:
-        """Plain JSON, unless there is something to say before the response, or that is slow."""
-        try:
-            if not self.closed:
-                with trio.move_on_after(QUIET_SECONDS):
-                    await self.wait_for_messages()
-            if not self.closed and self._exchange.accepts(_EVENTS):
-                self.is_streaming = True
-            if self.is_streaming:
-                await self._exchange.stream(self)
-            elif not self.closed:
-                await self._exchange.respond_when_ready(self._wait_for_response)
-            elif self._body:
-                await self._exchange.respond(statuses.get(self._code, 200), self._body, _JSON)
-            else:
-                await self._exchange.respond(202)
-            if self.leaving:
-                await self._exchange.confirm(self)
-        finally:
-            self.lose_receipts()
-            self._body = b""  # It may be large, and a held call keeps this alive.
-            self.close()
-
-    async def _wait_for_response(self) -> bytes:
-        await self.wait_for_messages()
-        if self._body:
-            return self._body
-        # A body that has been begun as JSON must end as JSON.
-        cancelled = RpcError(jsonrpc.INTERNAL_ERROR, "The request was cancelled")
-        return encode(jsonrpc.error_response(None, cancelled))
+                    session.end_stream()
 
 
 class McpEndpoint:
@@ -242,7 +199,7 @@ class McpEndpoint:
             session.scope.cancel()
             await exchange.respond(200)
         else:
-            with session.in_use(), session.reading() as stream:
+            with session, session.reading() as stream:
                 await stream_to(self._backend, principal, exchange, stream)
 
     async def _post(self, exchange: Exchange, principal: Principal, source: str | None) -> None:
@@ -280,31 +237,29 @@ class McpEndpoint:
     async def _post_modern(
         self, exchange: Exchange, message: Json, principal: Principal, source: str | None
     ) -> None:
-        reply = _Reply(exchange, None)
-        with ExitStack() as stack:
-            async with trio.open_nursery() as nursery:
-                client = Conversation(
-                    self._backend, principal, reply, nursery, source=source, is_stateless=True
-                )
-                stack.callback(client.peer.forget_handler)
-                with reply.charged_to(self._backend.bytes_of(principal)):
-                    client.peer.receive(message, respond=reply.respond)
-                    await reply.deliver(_MODERN_STATUSES)
-                nursery.cancel_scope.cancel()  # In this era, to hang up is to cancel.
+        """In this era to hang up is to cancel, so the connection's own task serves the request."""
+        backend, reply = self._backend, Reply(exchange, None, _MODERN_STATUSES)
+        peer = Conversation(backend, principal, reply, None, source=source, is_stateless=True).peer
+        try:
+            with reply.charged_to(backend.bytes_of(principal)):
+                peer.receive(message, respond=reply.respond)
+                await reply.deliver_after(peer.serve_here)
+        finally:
+            peer.forget_handler()
 
     async def _post_legacy(
         self, exchange: Exchange, message: Any, principal: Principal, source: str | None
     ) -> None:
         if as_object(message).get("method") == "initialize":
-            session = await self._sessions.open(principal, source)
+            session = await self._sessions.open(principal, source, exchange.timer)
             exchange.response_headers[SESSION_HEADER] = session.client.id
         else:
             session = self._sessions.find(exchange.headers.get(SESSION_HEADER), principal, source)
         peer = session.client.peer
-        reply = _Reply(exchange, peer)
-        with session.in_use(), reply.charged_to(self._backend.bytes_of(principal)):
+        reply = Reply(exchange, peer, {})
+        with session, reply.charged_to(self._backend.bytes_of(principal)):
             peer.receive(message, channel=reply, respond=reply.respond)
-            await reply.deliver({})
+            await reply.deliver_after(reply.wait_answered)
 
     async def _check_modern(
         self,

@@ -16,8 +16,8 @@ from .connection import Connection, Damaged, NewerSchema, Row, Standing, StoreEr
 
 _BUSY_SECONDS = 2
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-# The rows in one INSERT. Each count is a statement to compile, and an old SQLite takes 999 values.
-_ROW_COUNTS = (32, 16, 8, 4, 2, 1)
+# The rows in one INSERT. Each count is a statement to compile.
+_ROW_COUNTS = (128, 32, 16, 8, 4, 2, 1)
 
 
 def state_path(home: Path) -> Path:
@@ -57,8 +57,9 @@ class SqliteConnection(Connection):
         columns, done, added = list(rows[0] if rows else ()), 0, 0
         start = f"INSERT INTO {table} ({', '.join(columns)}) VALUES "
         marks = f"({', '.join('?' * len(columns))})"
+        most = self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // max(1, len(columns))
         while left := len(rows) - done:
-            count = next(count for count in _ROW_COUNTS if count <= left)
+            count = next(count for count in _ROW_COUNTS if count <= min(left, most))
             values = [row[column] for row in rows[done : done + count] for column in columns]
             sql = f"{start}{', '.join([marks] * count)} ON CONFLICT {on_conflict}"
             with self._explaining():

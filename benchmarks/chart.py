@@ -9,7 +9,7 @@ from benchmarks.routes import OUR_NAME
 
 Panel = dict[str, list[float]]
 
-_WIDTH, _COLUMNS, _LABEL, _LONGEST, _ROW, _HEAD = 420, 2, 120, 222, 26, 62
+_WIDTH, _COLUMNS, _LABEL, _LONGEST, _ROW, _HEAD = 450, 2, 160, 222, 26, 62
 _STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 .title { font-size: 14px; font-weight: 600 } .note { font-size: 12px; fill: #59636e }
@@ -51,7 +51,7 @@ def _draw_panel(title: str, note: str, panel: Panel) -> Iterator[str]:
     for row, (name, samples) in enumerate(panel.items()):
         y, median = _HEAD + row * _ROW, statistics.median(samples)
         least, most = (_LABEL + scale * value for value in (min(samples), max(samples)))
-        kind, length = "ours" if name == OUR_NAME else "rival", scale * median
+        kind, length = "ours" if name.startswith(OUR_NAME) else "rival", scale * median
         yield f'<text x="{_LABEL - 8}" y="{y + 13}" text-anchor="end">{escape(name)}</text>'
         yield f'<rect class="{kind}" x="{_LABEL}" y="{y}" width="{length:.1f}" height="18"/>'
         yield f'<path class="spread" d="M{least:.1f} {y + 6}v6m0 -3H{most:.1f}m0 -3v6"/>'

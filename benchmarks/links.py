@@ -11,25 +11,26 @@ import psutil
 from benchmarks.clients import IN_FLIGHT, StdioClient, latency, text_of, throughput
 from benchmarks.measures import milliseconds_since
 from benchmarks.processes import scratch, wait_for, within
-from benchmarks.report import print_table, spread, verdict
+from benchmarks.report import print_table, ratio, spread, verdict
 from benchmarks.routes import ECHO_SERVER, OUR_COMMAND, Setup, environment
 
-STARTS, ROUNDS, SECONDS = 20, 5, 1.5
+STARTS, COLD_STARTS, ROUNDS, SECONDS = 20, 7, 5, 1.5
 ECHO, LARGEST = "mcp__bench__echo", 57_000_000
 FIRST_LIST, MEMORY = "From exec to the first list, ms", "Resident memory, MB"
 MEMORY_AFTER, STARTER = (
     "The same after all the calls below, MB",
     "The same in the link that started the gateway, MB",
 )
-TARGETS = {FIRST_LIST: 100, MEMORY: 15, MEMORY_AFTER: 15, STARTER: 15}
+COLD = "With no gateway: to the remembered lists of ten servers, ms"
+TARGETS = {COLD: 800, FIRST_LIST: 100, MEMORY: 15, MEMORY_AFTER: 15, STARTER: 15}
 
 
 class Link:
     """A link that has shaken hands. The first one in a folder starts the gateway."""
 
-    def __init__(self, config: Path) -> None:
+    def __init__(self, config: Path, *words: str) -> None:
         self.process = subprocess.Popen(
-            [OUR_COMMAND, "connect", "--config", config],
+            [OUR_COMMAND, *(words or ["connect"]), "--config", config],
             bufsize=1 << 16,
             cwd=config.parent,
             env=environment(config.parent),
@@ -57,6 +58,36 @@ def start(config: Path) -> dict[str, float]:
             "The link's CPU until then, ms": link.cpu_seconds() * 1e3,
             MEMORY: link.megabytes(),
         }
+
+
+def cold_starts(folder: Path) -> list[float]:
+    """The first start is not counted, since it has no lists to remember."""
+    servers = {f"server{number}": ECHO_SERVER for number in range(10)}
+    setup, taken = Setup(servers, folder, port=None, timeout=None), []
+    config = setup.file({"mcp_servers": setup.entries()})
+    for _ in range(COLD_STARTS + 1):
+        began = time.perf_counter()
+        with (link := Link(config)).process:
+            if len(link.client.list_tools()) != 3 * len(servers):
+                raise SystemExit("The link's first list was not whole.")
+            taken.append(milliseconds_since(began))
+        subprocess.run(
+            [OUR_COMMAND, "stop"], env=environment(folder), capture_output=True, check=True
+        )
+    return taken[1:]
+
+
+def beside_stdio(config: Path) -> tuple[float, str]:
+    """The calls a second through `connect --source`, as a share of the stdio front's."""
+    ways = [
+        Link(config, *words, "--source", "bench") for words in (["connect"], ["run", "--stdio"])
+    ]
+    rates = {way: [] for way in ways}
+    for turn in range(ROUNDS + 1):
+        for way in ways[:: -1 if turn % 2 else 1]:
+            rates[way].append(throughput(way.client, "echo", SECONDS)[0])
+            time.sleep(0.2)
+    return ratio(*(each[1:] for each in rates.values()))
 
 
 def calls(link: Link) -> dict[str, float]:
@@ -89,6 +120,8 @@ def main() -> None:
             samples[name].append(value)
 
     with scratch() as folder, within(300):
+        (cold := folder / "cold").mkdir()
+        samples[COLD] = cold_starts(cold)
         setup = Setup({"bench": ECHO_SERVER}, folder, port=None, timeout=None)
         starter = Link(config := setup.file({"mcp_servers": setup.entries()}))
         wait_for(lambda: ECHO in starter.client.list_tools())
@@ -100,6 +133,7 @@ def main() -> None:
             figures = calls(link) | large_result(link, 10_000_000) | large_result(link, LARGEST)
             link.client.list_tools()  # By its answer, the link has let the result go.
             note({MEMORY_AFTER: link.megabytes()} | figures)
+        share, text = beside_stdio(config)
 
     def row(name: str) -> list[str]:
         if (target := TARGETS.get(name)) is None:
@@ -107,7 +141,9 @@ def main() -> None:
         is_met = statistics.median(samples[name]) <= target
         return [name, spread(samples[name]), f"at most {target}", verdict(is_met)]
 
-    print_table(["What", "A link", "Target", "Verdict"], map(row, samples))
+    beside = ["Calls/s with `--source`, to the stdio front's", text, "at least 0.85x"]
+    rows = [*map(row, samples), [*beside, verdict(share >= 0.85)]]
+    print_table(["What", "A link", "Target", "Verdict"], rows)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,10 @@ from benchmarks.gateway import Gateway
 from benchmarks.measures import BIG, CPU, KILL_PATIENCE, P50, P99, RATE, RECOVERED, TOLD
 from benchmarks.processes import scratch, within
 from benchmarks.report import number, print_table, progress, ratio, spread, verdict
-from benchmarks.routes import DIRECT, FASTMCP, HTTP, MODERN_HTTP, OURS, STDIO, Route
+from benchmarks.routes import DIRECT, FASTMCP, HTTP, MODERN_HTTP, OURS, STDIO, WRITES, Route
 
 ROUTES = [
-    *(DIRECT, OURS[STDIO], routes.HERMES, FASTMCP[STDIO]),
+    *(DIRECT, OURS[STDIO], WRITES, routes.HERMES, FASTMCP[STDIO]),
     *(OURS[HTTP], routes.SUPERGATEWAY, routes.MCP_PROXY, FASTMCP[HTTP]),
     *(OURS[MODERN_HTTP], FASTMCP[MODERN_HTTP]),
 ]
@@ -61,24 +61,24 @@ def rivals_on(front: str, samples: Samples) -> list[Route]:
 
 
 def speed_targets(samples: Samples) -> Iterator[list[str]]:
-    def row(front: str, figure: str, target: float | None, rival: Route | None = None) -> list[str]:
-        best = max if figure == RATE else min
-        rival = rival or best(rivals_on(front, samples), key=lambda it: median(samples[it][figure]))
-        value, text = ratio(samples[OURS[front]][figure], samples[rival][figure])
+    def row(ours: Route, figure: str, target: float, rival: Route | None = None) -> list[str]:
+        rivals = rivals_on(ours.front, samples)
+        rival = rival or min(rivals, key=lambda it: median(samples[it][figure]))
+        value, text = ratio(samples[ours][figure], samples[rival][figure])
+        front = ours.front + ", writes" * (ours == WRITES)
         cells = [front, figure.split(", µs")[0].removesuffix(", ms"), f"{text} {rival.gateway}'s"]
-        if target is None:
-            return [*cells, "none", ""]
         if figure == RATE:
             return [*cells, f"at least {target:g}x", verdict(value >= target)]
         return [*cells, f"at most {target:g}x", verdict(value <= target)]
 
-    yield row(STDIO, RATE, 5)
-    yield row(STDIO, P50, 0.6)
-    yield row(HTTP, RATE, 1, routes.MCP_PROXY)
-    yield row(HTTP, RATE, 3, FASTMCP[HTTP])
-    yield row(HTTP, RATE, None, routes.SUPERGATEWAY)
-    yield row(MODERN_HTTP, RATE, 3, FASTMCP[MODERN_HTTP])
-    yield from (row(front, BIG, 1) for front in OURS)
+    for ours, least in (OURS[STDIO], 7), (WRITES, 5):
+        for figure, target in (RATE, least), (P50, 0.5), (P99, 1):
+            yield row(ours, figure, target, routes.HERMES)
+    yield row(OURS[HTTP], RATE, 1, routes.MCP_PROXY)
+    for front in (HTTP, MODERN_HTTP):  # Supergateway speaks only the first of these.
+        yield row(OURS[front], RATE, 3, FASTMCP[front])
+        yield row(OURS[front], RATE, 1.3, routes.SUPERGATEWAY)
+    yield from (row(ours, BIG, 1) for ours in OURS.values())
 
 
 def kill_targets(samples: Samples) -> Iterator[list[str]]:
@@ -108,7 +108,8 @@ def print_report(samples: Samples) -> None:
 
 def draw(samples: Samples) -> str:
     def panel(front: str, figure: str) -> chart.Panel:
-        return {it.gateway: samples[it][figure] for it in [OURS[front], *rivals_on(front, samples)]}
+        ours = [it for it in samples if it.is_ours and it.front == front]
+        return {it.gateway: samples[it][figure] for it in [*ours, *rivals_on(front, samples)]}
 
     notes = {RATE: "Longer is better", P50: "One call at a time; shorter is better"}
     return chart.draw(

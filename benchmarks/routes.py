@@ -44,6 +44,11 @@ def ours(setup: Setup) -> list:
     return [OUR_COMMAND, "run", *front, "--config", setup.file({"mcp_servers": setup.entries()})]
 
 
+def ours_for_writes(setup: Setup) -> list:
+    servers = {name: it | {"idempotent": False} for name, it in setup.entries().items()}
+    return [OUR_COMMAND, "run", "--stdio", "--config", setup.file({"mcp_servers": servers})]
+
+
 def ours_on_asyncio(setup: Setup) -> list:
     config = setup.file({"mcp_servers": setup.entries()})
     return [sys.executable, HERE / "fronts/asyncio_front.py", config]
@@ -110,6 +115,7 @@ OURS = {
     front: Route(OUR_NAME, front, ours, "mcp__{server}__{tool}")
     for front in (STDIO, HTTP, MODERN_HTTP)
 }
+WRITES = Route(f"{OUR_NAME}, writes", STDIO, ours_for_writes, "mcp__{server}__{tool}")
 AIO = Route(f"{OUR_NAME}.aio", STDIO, ours_on_asyncio, "mcp__{server}__{tool}")
 FASTMCP = {front: Route("FastMCP", front, fastmcp, "{server}_{tool}") for front in OURS}
 HERMES = Route("Hermes", STDIO, hermes, "mcp__{server}__{tool}")

@@ -1,5 +1,6 @@
 """The program."""
 
+import gc
 import sys
 
 from ._errors import ConfigError, GatewayError
@@ -29,14 +30,20 @@ def _run() -> int:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    """A link does without Typer, which is large and slow to import."""
+    """A link and its gateway do without Typer, which is large and slow to import."""
     if arguments[:1] == ["connect"]:
         from ._link.command import connect, read_options
 
         if (options := read_options(arguments[1:])) is not None:
             connect(**options)
             return
-    from ._cli import run_command
+    if arguments[:3] in (["run", "--on-demand"], ["run", "--on-demand", "--config"]):
+        gc.set_threshold(500_000)  # The imports make much, and next to no garbage.
+        from ._cli.on_demand import run_on_demand
+
+        run_on_demand(*arguments[3:4])
+        return
+    from ._cli.app import run_command
 
     run_command()
 

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 import typer.main
 
-from hermes_actors._cli import app
+from hermes_actors._cli.app import app
 from tests.docs.manual import PAGES, ROOT, blocks, prose, spans, tables, text_of
 
 PROGRAM = typer.main.get_command(app)

@@ -18,9 +18,14 @@ from pathlib import Path
 
 import trio
 
-from hermes_actors._cli import _COMMANDS
+from hermes_actors._cli.app import _COMMANDS
 
-_FOR_ALL = ("typer._adapters", "rich.table", "hermes_actors._cli", "hermes_actors._config.loading")
+_FOR_ALL = (
+    "typer._adapters",
+    "rich.table",
+    "hermes_actors._cli.app",
+    "hermes_actors._config.loading",
+)
 # A command imports these only when it has a use for them, which the word shows.
 _FOR_WORDS = {
     "--store": ("psycopg",),

@@ -1,10 +1,6 @@
 """`run`: a gateway in this process."""
 
-import gc
-import os
 from contextlib import nullcontext, suppress
-from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import trio
@@ -13,19 +9,16 @@ import typer
 from .._config.models import Config
 from .._gateway.core import Core, check_agent
 from .._home import OWNER_TOKEN_FILE, find_home
-from .._observe.logfile import RotatingFile, shared_log_path
 from .._observe.redaction import Redactor
 from .._observe.terminal import first_line
-from .._observe.traces import export_if_asked
-from .._platform.environment import shed_environment
 from .._platform.limits import raise_file_limit
 from .._platform.pipes import claim_stdio
-from .._platform.process import detach_stdio
 from .._platform.terminal import has_terminal
 from .._program.fronts import at_address
 from .._program.serving import serve
 from . import lookup
 from .login_prompt import show_login
+from .on_demand import prepare_process
 from .options import AgentOption, ConfigOption, StoreOption
 from .stderr_log import logging_to_stderr
 
@@ -42,12 +35,7 @@ def run(
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Reload when the file changes.")] = False,
     store: StoreOption = None,
-    on_demand: Annotated[bool, typer.Option("--on-demand", hidden=True)] = False,
 ) -> None:
-    if on_demand:
-        _run_on_demand(path)
-        return
-
     def as_asked(config: Config) -> Config:
         return at_address(config, listen, "--listen")
 
@@ -62,7 +50,7 @@ def run(
         # Otherwise a crowd of clients would leave no descriptor for restarting a server.
         raise_file_limit(1024 + 4 * config.settings.limits.max_connections)
     with logging_to_stderr(redactor), claim_stdio() if stdio else nullcontext() as pipes:
-        _prepare_process()
+        prepare_process()
         trio.run(
             lambda: serve(
                 config,
@@ -77,38 +65,6 @@ def run(
                 on_login=show_login if not stdio and has_terminal() else None,
             )
         )
-
-
-def _run_on_demand(path: Path | None) -> None:
-    """For `connect`, which reads our output only to learn why we did not start."""
-    lookup.inherit_store(path)
-    links_environ = shed_environment()
-    config, home = lookup.load_to_start(path, links_environ), find_home()
-    release_start_lock = partial(os.close, detach_stdio())
-    load, redactor = (
-        partial(lookup.load, config.path, starter=links_environ),
-        Redactor(config.secrets),
-    )
-    with logging_to_stderr(redactor, instead=RotatingFile(shared_log_path(home))):
-        _prepare_process()
-        trio.run(
-            lambda: serve(
-                config,
-                home,
-                redactor,
-                load=load,
-                watch=True,
-                is_on_demand=True,
-                on_ready=release_start_lock,
-            )
-        )
-
-
-def _prepare_process() -> None:
-    export_if_asked()
-    gc.freeze()  # What is imported stays, so no collection need stop the loop to go through it.
-    # A call's objects then die before a collection sees them. At Python's 700, most survive one.
-    gc.set_threshold(20_000)
 
 
 async def _report(core: Core, port: int) -> None:

@@ -13,7 +13,7 @@ from hermes_actors.testing import FaultyServer
 from tests.replicas.cluster import eventually
 from tests.support.client import text_of
 from tests.support.gateway import open_web_gateway, report, run_command, write_config
-from tests.support.web import bearer, open_http, ws_client
+from tests.support.web import bearer, http_client, open_http, ws_client
 from tests.teams.people import AUDIENCE, call, post
 
 slow = pytest.mark.slow
@@ -134,6 +134,23 @@ async def test_a_person_is_known_by_subject_and_takes_nobodys_name(tmp_path, iss
         *((it, "#") for it in ("Ada@example.com", "bot@example.com", "owner", "engineer")),
         *((it, "") for it in ("a?[2Jb", "id-of-mallory")),
     ]
+
+
+@slow
+async def test_a_session_opens_another_stream_with_its_next_token(tmp_path, issuer):
+    async with (
+        open_web_gateway(tmp_path, {"one": FaultyServer().entry()}, **issuer.settings()) as gateway,
+        http_client(gateway, token=issuer.token(), era="legacy") as client,
+        trio.open_nursery() as nursery,
+    ):
+        client.headers |= bearer(issuer.token(exp=time.time() + 3))
+        await client.open_stream(task_status=trio.TASK_STATUS_IGNORED)
+        client.headers |= bearer(issuer.token())
+        await nursery.start(client.open_stream)
+        await client.tool_names()
+        await client.call("one.set_tools", tools=[{"name": "new"}])
+        await client.wait_notified("notifications/tools/list_changed")
+        nursery.cancel_scope.cancel()
 
 
 @slow

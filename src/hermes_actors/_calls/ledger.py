@@ -193,7 +193,7 @@ class Ledger:
         del self._line[place]
         if others := self.sessions_in_line.pop(session) - 1:
             self.sessions_in_line[session] = others
-        if turn := next(iter(self._line.values()), None):
+        if (turn := next(iter(self._line.values()), None)) is not None:
             turn.set()
 
     # The actor

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 
 import trio
 
@@ -11,6 +10,7 @@ from .._calls.call import Caller
 from .._calls.client import Question
 from .._calls.tasks import Tasks
 from .._errors import CHECK_ITS_EFFECT, OutcomeUnknown, RpcError, Unavailable
+from .._observe.records import timestamp
 from .._protocol import eras
 from .._protocol.codec import Json
 from .._protocol.content import error_result
@@ -170,8 +170,4 @@ def _result_of(task: Task) -> Json:
 
 
 def _timestamp(seconds: float) -> str:
-    return (
-        datetime.fromtimestamp(seconds, UTC)
-        .isoformat(timespec="milliseconds")
-        .replace("+00:00", "Z")
-    )
+    return timestamp(seconds).replace("+00:00", "Z")

@@ -16,21 +16,22 @@ from tests.support.web import JSON, http_client, open_http, ws_client
 pytestmark = pytest.mark.slow
 
 
-async def api(replica, name, **params):
-    token = await trio.Path(replica.env["HERMES_ACTORS_HOME"], "owner-token").read_text()
-    async with open_http(headers={"authorization": f"Bearer {token.strip()}"}) as http:
+async def api(replica, token, name, **params):
+    async with open_http(headers={"authorization": f"Bearer {token}"}) as http:
         return await http.post(replica.url.replace("/mcp", f"/api/{name}"), json=params)
 
 
 async def test_an_approval_is_answered_once_and_all_is_seen_from_anywhere(url, tmp_path):
     async def answer(replica):
-        response = await api(replica, "decide", id=approval, decision="always")
+        response = await api(replica, token, "decide", id=approval, decision="always")
         statuses.append(response.status_code)
 
     server, statuses = FaultyServer(journal=tmp_path / "journal"), []
     await push(url, tmp_path, {"one": server.entry(approval="required")})
     async with open_replicas(url, tmp_path, 3) as replicas:
         asker, *others = replicas
+        link = json.loads((await run_command("console", "--json", env=asker.env)).stdout)["url"]
+        token = (await api(asker, "none", "enter", ticket=link.partition("=")[2])).json()["token"]
         async with http_client(asker, era="modern") as client:
             call = await client.start("tools/call", name="one.echo", arguments={"text": "a"})
             approval = (await asker.wait_stderr(r"approve (\w+)`"))[1]
@@ -47,11 +48,12 @@ async def test_an_approval_is_answered_once_and_all_is_seen_from_anywhere(url, t
         ids = {replica.id for replica in replicas}
         calls = await eventually(lambda: report("calls", "--store", url), lambda it: len(it) == 3)
         assert {record["gateway"] for record in calls} == ids
-        assert (await api(asker, "calls")).json()["calls"] == calls
+        shown = (await api(asker, token, "calls")).json()["calls"]
+        assert [it["request_id"] for it in shown] == [it["request_id"] for it in calls[::-1]]
         for tree in [
             await report("tree", "--store", url),
             json.loads((await run_command("tree", "--json", env=asker.env)).stdout),
-            (await api(asker, "tree")).json(),
+            (await api(asker, token, "tree")).json(),
         ]:
             assert {it["gateway"] for it in tree["replicas"]} == ids
         chosen = await run_command("tree", "--json", "-g", others[0].id, env=asker.env)

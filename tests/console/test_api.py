@@ -1,16 +1,24 @@
 """Who the console's API answers, and for how long."""
 
 import json
+import math
 import time
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 import trio
 
+from hermes_actors._admin.console.approvals import questions
 from hermes_actors._admin.console.passes import Passes
+from hermes_actors._admin.console.visit import Visit, follow
 from hermes_actors._config.live import Proof
+from hermes_actors._config.models import OWNER
+from hermes_actors._errors import GatewayError
 from hermes_actors._store.leases import Lease
 from hermes_actors._store.store import open_store
+from hermes_actors._store.tables import approvals
+from hermes_actors._store.tables.approvals import Pending, Terms
 from hermes_actors._store.tables.passes import MAX_PASSES, Pass
 from hermes_actors.testing import FaultyServer
 from tests.replicas.cluster import eventually
@@ -132,6 +140,41 @@ async def test_a_ticket_lasts_5_minutes_and_a_token_until_its_end(home, monkeypa
         token = await (passes := Passes(store)).issue_token(holder)
         for now, found in [(1e9 + 899, holder), (1e9 + 901, None)]:  # noqa: B007
             assert [await it.find(token) for it in (passes, Passes(store))] == [found] * 2
+
+
+async def test_a_route_that_hangs_is_refused_before_the_page_gives_up(autojump_clock):
+    async def route(visit):
+        await trio.sleep_forever()
+
+    with pytest.raises(GatewayError, match="store may be slow or away"):
+        await follow(route, None, {})
+    assert trio.current_time() == 10
+
+
+async def test_a_question_is_told_as_it_ended_before_its_gateway_has_entered_that(home):
+    with open_store(home, Lease(), ()) as store:
+        visit = Visit(SimpleNamespace(store=store), OWNER, None, None, None)
+        form = {"requestedSchema": {"properties": {"n": {"maximum": math.inf}}}}
+        for name, age in [("late", 61), ("ran", 0), ("open", 0)]:
+            asked = Pending(
+                **dict.fromkeys(("id", "request_id", "agent", "tool"), name),
+                gateway=store.lease.id,
+                kind="elicitation",
+                details=form,
+                asked_at=(asked_at := time.time() - age),
+                expires_at=asked_at + 60,
+                subject={},
+            )
+            await store.writer.run(approvals.ask, asked, Terms(), None)
+        await store.writer.run(approvals.close, {"ran": "once"})
+        told = await questions(visit, shown=("late", "ran", "pruned"))
+    assert told["endings"] == {
+        "late": {"decision": "deny", "by": "default, after 60 s"},
+        "ran": {"decision": "once", "by": None},
+        "pruned": {"decision": "unknown"},
+    }
+    [waiting] = told["questions"]
+    assert '{"maximum":null}' in waiting["details"]
 
 
 async def test_an_agent_has_100_passes(home):

@@ -1,6 +1,7 @@
 """The server gets just what was meant."""
 
 import json
+import math
 
 import pytest
 from playwright.sync_api import expect
@@ -76,6 +77,7 @@ def test_nested_objects_lists_and_titled_choices(page, form, received):
     field(form, "urgent").select_option(label="No")
     for title in ("Blue", "Red"):
         form.get_by_role("checkbox", name=title).check()
+    expect(group(form, "colours")).to_contain_text("In this order: Blue, Red")
     button(form, "Fill in: to").click()
     field(to := group(form, "to"), "city").fill("Oslo")
     button(to, "Fill in: within").click()
@@ -154,6 +156,26 @@ def test_the_json_mode_loses_nothing(page, form, received):
     expect(field(form, "title")).to_have_value("x")
     call(form)
     assert received() == [unknown, known]
+
+
+def test_odd_schemas_make_forms_that_send_what_they_show(page, enter, tmp_path):
+    odd = {
+        "limit": {"type": "number", "maximum": math.inf},
+        "flags": {"type": "array", "items": {"type": "boolean"}, "default": [True, True]},
+        "misfit": {"type": "string", "default": 5},
+        "free": {"type": "object", "properties": {}},
+    }
+    endless = {"properties": {it: {"$ref": "#"} for it in "abcdefgh"}, "required": [*"abcdefgh"]}
+    schemas = {"odd": {"properties": odd}, "endless": endless}
+    tools = [{"name": k, "inputSchema": {"type": "object"} | v} for k, v in schemas.items()]
+    enter({"one": (server := FaultyServer(tools=tools, journal=tmp_path / "journal")).entry()})
+    form = open_tool(page, "one.odd")
+    field(form, "flags 2").select_option(label="No")
+    field(form, "free").fill('{"a": 1}')
+    call(form)
+    [got] = server.received("tools/call")
+    assert got.message["params"]["arguments"] == {"flags": [True, False], "free": {"a": 1}}
+    assert 0 < open_tool(page, "one.endless").locator(".group, .field").count() < 1200
 
 
 def test_a_request_for_input_gets_what_its_form_shows(page, gateways, enter):

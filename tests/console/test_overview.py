@@ -110,6 +110,24 @@ def test_the_figures_are_the_stores_for_all_servers_and_for_each(page, gateways,
     column.click()
     expect(page.locator(".heading")).to_contain_text(f"Calls{calls}")
 
+    gateways.run("call", "one.no_such_tool")
+    for source, tool in [("(gateway)", "run_script"), ("(unknown)", "one.no_such_tool")]:
+        page.evaluate("source => location.hash = `#overview?span=month&source=${source}`", source)
+        page.locator("rect.column", has_text=": 1 call,").click()
+        expect(rows(page).locator("b")).to_have_text([tool])
+
+
+def test_a_view_that_cannot_be_drawn_says_so_and_recovers(page, enter):
+    enter({})
+    page.evaluate("addEventListener('error', (event) => event.preventDefault())")
+    # The first fails as it is drawn, and the second as it is loaded.
+    for name in ("tree", "approvals"):
+        page.route(f"**/api/{name}", lambda it: it.fulfill(response=it.fetch(), json={}))
+        page.evaluate("name => location.hash = name", name)
+        expect(page.get_by_role("main")).to_contain_text("This cannot be shown")
+        page.unroute_all(behavior="wait")
+        expect(page.get_by_role("heading", name=name, level=1)).to_be_visible()
+
 
 def test_each_of_400_tools_can_be_reached(page, enter):
     enter({})

@@ -89,6 +89,11 @@ def test_a_link_works_once_and_a_tabs_token_opens_only_the_console(page, gateway
     expect(page.locator("#link")).to_have_text("locked")
     assert (status_of(f"{base}/api/pulse", token), token_of(page)) == (401, None)
 
+    # A tab whose token has ended does not go on filling the audit trail with refusals.
+    with page.expect_request(lambda request: token in request.headers.get("authorization", "")):
+        page.evaluate("token => sessionStorage.setItem('token', token)", token)
+    page.wait_for_function("() => !sessionStorage.getItem('token')")
+
 
 def test_a_call_fails_while_the_gateway_is_down(page, gateways, enter):
     process = enter()
@@ -104,6 +109,22 @@ def test_a_call_fails_while_the_gateway_is_down(page, gateways, enter):
         try_tool(page, "one.sleep", seconds="600")
     process.kill()
     expect(result).to_contain_text(re.compile("^failed.*may have run"))
+
+
+def test_what_needs_no_store_works_while_that_is_away(page, enter, own_postgres, store_key):
+    enter(store=own_postgres.new_database())
+    own_postgres.stop()
+    expect(page.get_by_role("article", name="More may need attention")).to_be_visible()
+    expect(try_tool(page, "one.echo", text="still")).to_have_text("okstill")
+    press(open_source(page, "one"), "Restart")
+    expect(page.get_by_role("log")).to_contain_text("is being restarted. The store is away")
+
+    # Only the store could tell whether this token is good, so the tab keeps it.
+    page.evaluate("sessionStorage.setItem('token', 'hac_from_another_replica')")
+    expect(page.get_by_role("main")).to_contain_text("this tab cannot be recognized")
+    assert token_of(page) == "hac_from_another_replica"
+    own_postgres.start()
+    expect(page.locator("#link")).to_have_text("locked")
 
 
 def test_every_view_says_that_the_home_is_gone(page, enter, home):

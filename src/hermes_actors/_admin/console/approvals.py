@@ -6,7 +6,7 @@ from attrs import asdict
 
 from ..._catalog.rights import may_approve, may_judge, subject_of
 from ..._errors import GatewayError
-from ..._protocol.codec import Json
+from ..._protocol.codec import Json, decode_own, encode
 from ..._protocol.payloads import opened
 from ..._schemas.forms import checked_answer
 from ..._store.engines.connection import Connection, Row
@@ -32,7 +32,7 @@ async def questions(visit: Visit, *, shown: tuple[str, ...] = ()) -> Json:
     return {
         "questions": [
             asdict(it, recurse=False)
-            | {"project": it.project, "rule": it.rule, "details": details.get(it.id)}
+            | {"project": it.project, "rule": it.rule, "details": _readable(it, details)}
             | {"left": it.expires_at - time.time()}
             for it in waiting
             if it.id in details or it.id in shown
@@ -63,6 +63,12 @@ async def revoke(visit: Visit, *, id: str) -> Json:
     return {}
 
 
+def _readable(question: Pending, details: dict[str, str]) -> str | None:
+    """The page must parse a form, and a stored one may have `Infinity`, which is not JSON."""
+    text = details.get(question.id)
+    return encode(decode_own(text)).decode() if text and question.kind != "call" else text
+
+
 def _may_decide(visit: Visit, asker: str, subject: Json) -> bool:
     agent = visit.visitor
     return visit.is_owners or (
@@ -79,10 +85,18 @@ async def _grants_for(visit: Visit) -> list[Row]:
 
 def _endings(db: Connection, visit: Visit, ids: set[str]) -> dict[str, Json]:
     """One whose gateway is only out of reach has not ended, and is left out."""
-    endings: dict[str, Json] = {it: {"decision": "deny", "by": None} for it in ids}
-    verdicts = table.verdicts(db, ids)
-    for question, decision in table.recent(db, time.time(), ids):
-        if question.id in ids and _may_decide(visit, question.agent, question.subject):
-            verdict = verdicts.get(question.id)
-            endings[question.id] = {"decision": decision, "by": verdict and verdict.by}
-    return {key: ending for key, ending in endings.items() if ending["decision"]}
+    endings: dict[str, Json] = {it: {"decision": "unknown"} for it in ids}
+    questions, verdicts = table.recent(db, time.time(), ids), table.verdicts(db, ids)
+    for question, decision in questions:
+        if question.id not in ids or not _may_decide(visit, question.agent, question.subject):
+            continue
+        if verdict := verdicts.get(question.id):
+            endings[question.id] = {"decision": verdict.decision, "by": verdict.by}
+        elif decision is None:
+            del endings[question.id]
+        elif question.expires_at <= time.time():  # Its gateway has yet to enter that.
+            seconds = round(question.expires_at - question.asked_at, 3)
+            endings[question.id] = {"decision": "deny", "by": f"default, after {seconds:g} s"}
+        else:
+            endings[question.id] = {"decision": "deny", "by": None}
+    return endings

@@ -16,6 +16,7 @@ from ..._gateway.core import Core
 from ..._http.connection import HttpRefusal
 from ..._http.server import Exchange, HttpServer
 from ..._protocol.codec import Json, decode
+from ..._store.engines.connection import StoreError
 from ..._store.engines.database import Database
 from ..._store.tables.passes import Pass
 from ...actors import Context, Supervisor
@@ -200,7 +201,14 @@ class Console:
 
     async def _identify(self, exchange: Exchange) -> Agent:
         """An approver's rights are those of the moment, and end with what they signed in with."""
-        live, found = self._core.live, await self._passes.find(bearer_in(exchange))
+        try:
+            live, found = self._core.live, await self._passes.find(bearer_in(exchange))
+        except StoreError:
+            raise HttpRefusal(
+                503,
+                "The store does not answer, so this tab cannot be recognized. Wait, or run "
+                "`hermes-actors console` for a new link",
+            ) from None
         if found and found.proof.groups is not None and found.agent not in live.roster.members:
             await self._core.roster.look()  # The person may have just come, at another replica.
         agent = found and live.admit(found.agent, found.proof)

@@ -25,6 +25,8 @@ from .tools import every_tool
 from .visit import Visit
 
 PAGE = 50
+# These stand in the place of a source, for the gateway's own tools and for names that no tool has.
+GATEWAY, UNKNOWN = "(gateway)", "(unknown)"
 
 _FLUSH_SECONDS = 0.3
 _MAX_CALLERS = 1000
@@ -55,7 +57,7 @@ async def calls(
     exact = {"agent": agent, "project": project, "session_id": session[:100], "script": script}
     globs = {"client": [_as_glob(client), f"{_as_glob(client)} ????????"]} if client else {}
     wanted = Wanted(
-        globs=globs | ({"tool": [f"{_as_glob(source)}.*"]} if source else {}),
+        globs=globs,
         among={column: [value] for column, value in exact.items() if value},
         since=since,
         until=until,
@@ -66,7 +68,8 @@ async def calls(
 
     def query(db: Connection) -> Json:
         held = {it.request_id: it.id for it in approvals.waiting(db, with_details=False)}
-        found = _searched(db, _with_outcome(wanted, outcome, held), search.strip(), names)
+        found = _of_source(db, _with_outcome(wanted, outcome, held), source)
+        found = _searched(db, found, search.strip(), names)
         place = browsing.position_of(db, chosen)
         if session or script:
             places, page = _replay(db, found, place)
@@ -111,8 +114,20 @@ async def audit_trail(visit: Visit, *, kind: str = "", until: float = math.inf) 
 def _with_outcome(wanted: Wanted, outcome: str, held: dict[str, str]) -> Wanted:
     if outcome in ("", "failed"):
         return evolve(wanted, has_failed=outcome == "failed")
-    more = {"request_id": list(held)} if outcome == "held" else {"outcome": [outcome]}
-    return evolve(wanted, among={**wanted.among, **more})
+    if outcome == "held":
+        return _narrowed(wanted, "request_id", list(held))
+    return _narrowed(wanted, "outcome", [outcome])
+
+
+def _of_source(db: Connection, wanted: Wanted, source: str) -> Wanted:
+    if source == UNKNOWN:
+        return _narrowed(wanted, "outcome", ["unknown_tool"])
+    if source == GATEWAY:
+        rows = browsing.distinct(db, "tool", "outcome")
+        known = {row["tool"] for row in rows if row["outcome"] != "unknown_tool"}
+        return _narrowed(wanted, "tool", [it for it in known if "." not in it])
+    globs = {"tool": [f"{_as_glob(source)}.*"]} if source else {}
+    return evolve(wanted, globs={**wanted.globs, **globs})
 
 
 def _searched(db: Connection, wanted: Wanted, text: str, names: dict[str, list[str]]) -> Wanted:
@@ -121,10 +136,15 @@ def _searched(db: Connection, wanted: Wanted, text: str, names: dict[str, list[s
         return wanted
     search, called = Search(text), (row["tool"] for row in browsing.distinct(db, "tool"))
     if tools := [it for it in called if search.fits(it, f"mcp {it}", *names.get(it, ()))]:
-        return evolve(wanted, among={**wanted.among, "tool": tools})
+        return _narrowed(wanted, "tool", tools)
     if browsing.count(db, Wanted(id_prefix=text.lower())):
         return evolve(wanted, id_prefix=text.lower())
-    return evolve(wanted, among={"session_id": [text], **wanted.among})
+    return _narrowed(wanted, "session_id", [text[:100]])
+
+
+def _narrowed(wanted: Wanted, column: str, values: list[str]) -> Wanted:
+    both = set(values) & set(wanted.among.get(column, values))
+    return evolve(wanted, among={**wanted.among, column: list(both)})
 
 
 def _newest_first(db: Connection, wanted: Wanted, top: Position) -> tuple[list[Position], Json]:

@@ -5,24 +5,22 @@ import shlex
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Literal
 
-import trio
 from attrs import define, evolve, field
 
 from ..._calls.destination import NEEDS_LOGIN
-from ..._errors import GatewayError
 from ..._gateway.core import Core
 from ..._protocol.codec import Json
-from ..._store.engines.connection import Connection, Row, StoreError
+from ..._store.engines.connection import Connection, Row
 from ..._store.tables import approvals, browsing, calls, pins, replicas
 from ..._store.tables.approvals import Pending
 from ..control import gaps_of, store_error
 from . import states
 from .approvals import waiting_for
+from .history import GATEWAY, UNKNOWN
 from .tree import parts_by_source
-from .visit import Visit
+from .visit import Visit, unless_the_store_fails
 
 Span = Literal["hour", "day", "week", "month"]
 
@@ -30,7 +28,6 @@ Span = Literal["hour", "day", "week", "month"]
 _STEPS = {"hour": (60, 60), "day": (1800, 48), "week": (3 * 3600, 56), "month": (12 * 3600, 60)}
 # From 0.1 ms to 7,000 s. A latency is given as the first of these that it is within.
 _BOUNDS = [digit * 10.0**power for power in range(-4, 4) for digit in (1, 1.5, 2, 3, 5, 7)]
-_STORE_SECONDS = 3
 _NEWS_SECONDS = 24 * 3600
 _MAX_DOUBTS = 1000
 
@@ -39,7 +36,7 @@ async def pulse(visit: Visit) -> Json:
     """A store that cannot be read is reported and not raised, since other views still work."""
     core, count = visit.core, 0
     trouble = await store_error(core) or core.store.home_error()
-    with trio.move_on_after(_STORE_SECONDS), suppress(GatewayError):
+    with unless_the_store_fails():
         count = len(await waiting_for(visit))
     if trouble and not visit.is_owners:
         trouble = "the gateway cannot use its store. Tell its owner"
@@ -51,12 +48,11 @@ async def pulse(visit: Visit) -> Json:
 
 async def attention(visit: Visit) -> Json:
     """Each item has one action: a `link` within the page, a `route` to follow or a `command`."""
-    core, others, stored = visit.core, list[Json](), list[Json]()
-    trouble = await store_error(core)
-    with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
-        if core.presence and not trouble:
-            others = await core.store.reader.run(replicas.trees)
-        stored = [] if trouble else await visit.history.run(lambda db: list(_in_the_store(db)))
+    core, others, stored = visit.core, list[Json](), [_unchecked()]
+    if not (trouble := await store_error(core)):
+        with unless_the_store_fails():
+            others = await core.store.reader.run(replicas.trees) if core.presence else []
+            stored = await visit.history.run(lambda db: list(_in_the_store(db)))
     own = core.store.lease.id
     items = [
         *_of_the_gateway(core, trouble),
@@ -69,6 +65,11 @@ async def attention(visit: Visit) -> Json:
 
 def _item(tone: str, title: str, cause: str, label: str, **action: object) -> Json:
     return {"tone": tone, "title": title, "cause": cause, "label": label, **action}
+
+
+def _unchecked() -> Json:
+    cause = "The store has not said which decisions wait, or which tools or writes are in doubt."
+    return _item("wary", "More may need attention", cause, "Run", command="hermes-actors status")
 
 
 def _of_the_gateway(core: Core, store_trouble: str | None) -> Iterator[Json]:
@@ -94,7 +95,7 @@ def _of_sources(core: Core, others: list[Json]) -> Iterator[Json]:
         broken = [it for it in parts if states.is_broken(it["state"]) and not _is_personal(it)]
         if not broken:
             continue
-        part = min(broken, key=lambda it: states.rank_of(it["state"]))
+        part = states.worst(broken)
         places = [place for it in broken for place in it["projects"] or [it.get("host")] if place]
         is_partial = places and len(broken) < len(parts)
         where = f" ({', '.join(sorted(set(places)))})" if is_partial else ""
@@ -116,7 +117,7 @@ def _is_personal(part: Json) -> bool:
 
 
 def _of_a_refusal(tree: Json) -> Json:
-    title = f"The replica on {tree['host']} refuses version {tree['refused_version']}"
+    title = f"Replica {tree['gateway']} on {tree['host']} refuses version {tree['refused_version']}"
     return _item("bad", title, tree["config_error"], "Run", command="hermes-actors config history")
 
 
@@ -192,7 +193,7 @@ async def figures(visit: Visit, *, span: Span = "day", source: str = "", tool: s
     totals = defaultdict[str, _Sum](_Sum)
     trends = defaultdict[str, list[int]](lambda: [0] * count)
     for row in rows:
-        name = "(unknown)" if row["source"] is None else row["source"][:-1] or "(gateway)"
+        name = UNKNOWN if row["source"] is None else row["source"][:-1] or GATEWAY
         bucket = min(row["bucket"], count - 1)
         totals[name].add(row)
         trends[name][bucket] += int(row["calls"])

@@ -6,21 +6,19 @@ remembers those that it has seen, since the console is most needed when the stor
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable
 from contextlib import suppress
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TypeVar
 
 import trio
 from attrs import evolve
 
 from ..._config.roster import digest_of
-from ..._store.engines.connection import Connection, StoreError
-from ..._store.engines.database import Database
+from ..._store.engines.connection import StoreError
 from ..._store.store import Store
 from ..._store.tables import passes as table
 from ..._store.tables.passes import Pass
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 TICKET_SECONDS = 300
@@ -52,28 +50,33 @@ class Passes:
         return found if found and time.time() < int(ticket.split("_")[1]) else None
 
     async def find(self, token: str) -> Pass | None:
+        """Raises `StoreError` if only the store could tell, and that does not answer."""
         if not token.startswith(_TOKEN):
             return None
         found, trusted_until = self._known.get(digest := digest_of(token), (None, 0))
-        if found is None or (trio.current_time() > trusted_until and not found.has_ended):
-            stored = await self._try(self._store.reader, table.find, digest)
-            if found := self._latest(digest, stored):
-                self._remember(digest, found)
+        if found is None:
+            stored = await _soon(self._store.reader.run(table.find, digest))
+        elif trio.current_time() > trusted_until and not found.has_ended:
+            stored = await _try(self._store.reader.run(table.find, digest))
+        else:
+            return _if_valid(found)
+        if found := self._latest(digest, stored):
+            self._remember(digest, found)
         return _if_valid(found)
 
     async def end(self, token: str) -> Pass | None:
         """Return it, if it was valid until now."""
-        stored = await self._try(self._store.writer, table.end, digest := digest_of(token))
+        stored = await _try(self._store.writer.run(table.end, digest := digest_of(token)))
         if found := self._latest(digest, stored):
             self._remember(digest, evolve(found, has_ended=True))
         return _if_valid(found)
 
     async def end_at_port(self, port: int) -> None:
-        await self._try(self._store.writer, table.end_at_port, port)
+        await _try(self._store.writer.run(table.end_at_port, port))
 
     async def _issue(self, prefix: str, holder: Pass) -> str:
         self._remember(digest := digest_of(token := prefix + secrets.token_urlsafe(32)), holder)
-        await self._try(self._store.writer, table.add, digest, holder)
+        await _try(self._store.writer.run(table.add, digest, holder))
         return token
 
     def _latest(self, digest: str, stored: Pass | None) -> Pass | None:
@@ -87,16 +90,17 @@ class Passes:
         if len(self._known) > _MAX_KNOWN:
             del self._known[next(iter(self._known))]
 
-    async def _try(
-        self,
-        database: Database,
-        query: Callable[Concatenate[Connection, P], T],
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> T | None:
-        with trio.move_on_after(_PATIENCE_SECONDS), suppress(StoreError):
-            return await database.run(query, *args, **kwargs)
-        return None
+
+async def _soon(query: Awaitable[T]) -> T:
+    with trio.move_on_after(_PATIENCE_SECONDS):
+        return await query
+    raise StoreError(f"the store has not answered in {_PATIENCE_SECONDS} s")
+
+
+async def _try(query: Awaitable[T]) -> T | None:
+    with suppress(StoreError):
+        return await _soon(query)
+    return None
 
 
 def _if_valid(found: Pass | None) -> Pass | None:

@@ -31,8 +31,8 @@ STATES = {
 _RANKS = {state: rank for rank, state in enumerate(STATES)}
 
 
-def worst(states: Iterable[str]) -> str:
-    return min(states, key=rank_of)
+def worst(parts: Iterable[Json]) -> Json:
+    return min(parts, key=lambda part: rank_of(part["state"]))
 
 
 def rank_of(state: str) -> int:

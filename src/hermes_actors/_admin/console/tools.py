@@ -7,10 +7,10 @@ from ..._catalog.tools import Tool
 from ..._errors import GatewayError
 from ..._gateway.core import Core
 from ..._observe.terminal import first_line, printable, spelled_out
-from ..._protocol.codec import Json
+from ..._protocol.codec import Json, encode
 from ..._store.tables import pins
 from .spellings import Search, names_of
-from .visit import Visit
+from .visit import Visit, unless_the_store_fails
 
 PAGE = 100
 
@@ -19,8 +19,9 @@ _SUMMARY_CHARACTERS = 200
 
 async def tools(visit: Visit, *, search: str = "", page: int = 0, chosen: str = "") -> Json:
     """What has changed comes first. It may be no tool, but a server's instructions or a prompt."""
-    core, wanted = visit.core, Search(search)
-    changed = {pin.tool: pin for pin in await core.store.reader.run(pins.changed)}
+    core, wanted, changed = visit.core, Search(search), {}
+    with unless_the_store_fails():
+        changed = {pin.tool: pin for pin in await core.store.reader.run(pins.changed)}
     by_key = every_tool(core)
 
     def fits(key: str) -> bool:
@@ -84,7 +85,7 @@ def _details(core: Core, key: str, tool: Tool | None, pin: pins.Pin | None) -> J
         "listed_name": tool.listed_name,
         "description": printable(_description(tool)),
         # As text, since JavaScript would round a large number in it.
-        "schema": json.dumps(tool.definition["inputSchema"]),
+        "schema": encode(tool.definition["inputSchema"]).decode(),
         "definition": spelled_out(json.dumps(tool.definition, indent=2, ensure_ascii=False)),
         "policy": _policy(tool),
     }

@@ -16,7 +16,7 @@ from ..._sources.mcp.instance import Instance
 from ..._store.tables import replicas
 from ..control import describe_replicas, whom_it_serves
 from . import states
-from .visit import Visit
+from .visit import Visit, unless_the_store_fails
 
 _LOG_LINES = 40
 
@@ -27,8 +27,7 @@ async def sources(visit: Visit, *, opened: str = "", with_actors: bool = False) 
     own = await describe_replicas(core)
     trees, rows = own.get("replicas", [own]), list[Json]()
     for name, parts in parts_by_source(core, trees[1:]).items():
-        first = min(parts, key=lambda part: states.rank_of(part["state"]))
-        row = first | {
+        row = states.worst(parts) | {
             "name": name,
             "tools": max(part["tools"] for part in parts),
             "restarts": sum(part["restarts"] for part in parts),
@@ -68,15 +67,13 @@ def parts_by_source(core: Core, others: list[Json]) -> dict[str, list[Json]]:
 
 
 async def restart(visit: Visit, *, name: str) -> Json:
-    """Restart it at every replica."""
-    core, store = visit.core, visit.core.store
-    trees = await store.reader.run(replicas.trees) if core.presence else []
-    others = [
-        tree["gateway"]
-        for tree in trees
-        if tree["gateway"] != store.lease.id and name in (it["name"] for it in tree["sources"])
-    ]
-    count = sum([await store.writer.run(replicas.order_restart, it, name) for it in others])
+    """Restart it at every replica. The others can be told only through the store."""
+    core, store, count, are_all_told = visit.core, visit.core.store, 0, False
+    with unless_the_store_fails():
+        for tree in await store.reader.run(replicas.trees) if core.presence else ():
+            if tree["gateway"] != store.lease.id and name in (it["name"] for it in tree["sources"]):
+                count += await store.writer.run(replicas.order_restart, tree["gateway"], name)
+        are_all_told = True
     try:
         core.sources.restart(name)
     except GatewayError:
@@ -84,7 +81,7 @@ async def restart(visit: Visit, *, name: str) -> Json:
             raise
     else:
         count += 1
-    return {"replicas": count}
+    return {"replicas": count, "are_all_told": are_all_told}
 
 
 def _part(status: Json) -> Json:
@@ -142,10 +139,12 @@ def _actor(actor: Json, of_sources: dict[str, str], *, is_source: bool = False) 
         _actor(child, of_sources, is_source=actor["name"] == "sources")
         for child in actor["children"]
     ]
-    states_of_own = [actor["state"], of_sources.get(actor["name"], "idle") if is_source else "idle"]
-    own = states.shown(states.worst([actor["state"], *filter(states.is_broken, states_of_own)]))
+    state, of_source = actor["state"], of_sources.get(actor["name"], "idle")
+    if is_source and states.is_broken(of_source):
+        state = min(state, of_source, key=states.rank_of)
+    own = states.shown(state)
     below = [it for it in children if states.is_broken(it["state"])]
-    worst = min([own, *below], key=lambda it: states.rank_of(it["state"]))
+    worst = states.worst([own, *below])
     # It names the source, or else the actor, that the state is of.
     culprit = None if worst is own or is_source else worst["culprit"] or worst["name"]
     error = actor["last_error"] and states.first_words(actor["last_error"])

@@ -1,11 +1,13 @@
 """What each route of the console is given, and how it reads what the page has sent."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import trio
 from attrs import frozen
 
 from ..._config.models import OWNER, Agent
@@ -14,6 +16,7 @@ from ..._gateway.core import Core
 from ..._observe.redaction import REDACTED
 from ..._protocol.codec import Json, is_object
 from ..._protocol.payloads import opened, payload_in
+from ..._store.engines.connection import StoreError
 from ..._store.engines.database import Database
 
 if TYPE_CHECKING:
@@ -23,6 +26,10 @@ if TYPE_CHECKING:
 # It takes a `Visit`, and by keyword the members of the request's JSON object. It returns one, or
 # raises a `GatewayError` for the page to show.
 Route = Callable[..., Awaitable[Json]]
+
+# The page waits longer than this, so it never takes a store that hangs for a gateway that is away.
+ROUTE_SECONDS = 10
+_STORE_SECONDS = 3
 
 
 @frozen
@@ -51,7 +58,16 @@ async def follow(route: Route, visit: Visit, params: Json) -> Json:
         given = msgspec.convert(params, _parameters_of(route))
     except (msgspec.ValidationError, UnicodeError) as error:
         raise GatewayError(f"The request does not fit: {error}") from None
-    return await route(visit, **msgspec.structs.asdict(given))
+    with trio.move_on_after(ROUTE_SECONDS):
+        return await route(visit, **msgspec.structs.asdict(given))
+    raise GatewayError(f"No answer has come in {ROUTE_SECONDS} s. The store may be slow or away")
+
+
+@contextmanager
+def unless_the_store_fails() -> Iterator[None]:
+    """For what a route can do without. The console is most needed when the store has failed."""
+    with trio.move_on_after(_STORE_SECONDS), suppress(StoreError):
+        yield
 
 
 @cache

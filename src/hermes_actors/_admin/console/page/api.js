@@ -3,6 +3,7 @@
 const REPLICA = "hermes-actors-replica";
 const MISDIRECTED = 421;
 const MAX_TRIES = 24;
+const PATIENCE_MS = 15_000;
 
 // The gateway has answered, and said no.
 export class Refusal extends Error {
@@ -31,7 +32,22 @@ export async function ask(route, params = {}, signal = undefined) {
     throw error instanceof Silence ? new Silence("Nothing was sent: the gateway is away.") : error;
   });
   const token = sessionStorage.getItem("token");
-  const headers = token ? { authorization: `Bearer ${token}` } : {};
+  try {
+    return await postToReplica(
+      route,
+      params,
+      token ? { authorization: `Bearer ${token}` } : {},
+      signal,
+    );
+  } catch (error) {
+    // A token that has ended is not sent again, since each refusal goes into the audit trail.
+    const hasEnded = error.status === 401 && route !== "enter";
+    if (hasEnded && token === sessionStorage.getItem("token")) sessionStorage.removeItem("token");
+    throw error;
+  }
+}
+
+async function postToReplica(route, params, headers, signal) {
   for (let tries = 0; replica && tries < MAX_TRIES; tries++) {
     try {
       return await post(route, params, { ...headers, [REPLICA]: replica }, signal);
@@ -69,8 +85,15 @@ export function seldom(route, seconds) {
   };
 }
 
+// For a part that its view can do without, as in `ask(…).catch(asRefusal)`.
+export function asRefusal(error) {
+  if (error instanceof Refusal) return { refusal: error.message };
+  throw error;
+}
+
 async function post(route, params, headers, signal) {
-  const request = { method: "POST", headers, body: JSON.stringify(params), signal };
+  const ends = AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), signal].filter(Boolean));
+  const request = { method: "POST", headers, body: JSON.stringify(params), signal: ends };
   const response = await fetch(`api/${route}`, request).catch(() => null);
   const answer = await response?.json().catch(() => null);
   signal?.throwIfAborted();

@@ -108,6 +108,8 @@ function status({ isWaiting, kind, ending }) {
   if (isWaiting) return null;
   if (!ending) return badge("wary", "Its gateway is out of reach");
   const { decision, by } = ending;
+  if (decision === "unknown") return badge("quiet", "No longer yours to decide");
+  if (!by && decision !== "deny") return badge("good", ENDINGS[kind][decision]);
   if (!by) return badge("quiet", "Withdrawn, since its caller or its gateway has gone");
   if (by.startsWith("default, "))
     return badge("quiet", `Timed out ${by.slice("default, ".length)}`);

@@ -6,6 +6,8 @@
 import { isLess, isNumber, isObject, parse, write } from "./exact.js";
 
 const EMPTY = { string: '""', list: "[]", choices: "[]" };
+// A schema that requires itself several times would otherwise unfold into billions of fields.
+const MAX_UNFOLDED = 1000;
 const SYNTAX = {
   integer: [/^-?(0|[1-9]\d*)$/, "Write a whole number, such as 12."],
   number: [/^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$/, "Write a number, such as 12.5."],
@@ -41,35 +43,37 @@ export const isBlank = ({ field, text, parts }) =>
     : !(field.kind === "string" ? text : text.trim()) && !parts?.length;
 
 // A new draft holds its field's default, so that what is seen is what is sent.
-export function newDraft(field, value = field.preset) {
-  const draft = draftOf(field, value, (member, given) => newDraft(member, given));
-  if (field.kind === "object" && !draft.parts && !blanksOf(field).length) fill(draft);
+export function newDraft(field, value = field.preset, room = { left: MAX_UNFOLDED }) {
+  if (room.left-- <= 0) return draftFor(field, undefined);
+  const draft = draftOf(field, value, (member, given) => newDraft(member, given, room));
+  if (field.kind === "object" && !draft.parts && !blanksOf(field).length) fill(draft, room);
   return draft;
 }
 
 // Hold just this value. What does not fit the field is dropped.
 export const draftFor = (field, value) => draftOf(field, value, draftFor);
 
-export function fill(draft) {
-  draft.parts = draft.field.members().map((member) => newDraft(member));
+export function fill(draft, room = { left: MAX_UNFOLDED }) {
+  draft.parts = draft.field.members().map((member) => newDraft(member, member.preset, room));
 }
 
 function draftOf(field, value, inner) {
   const blanks = blanksOf(field);
-  const meant = value === null ? "null" : value !== undefined && "empty";
+  const fits = field.kind === "string" ? typeof value === "string" : Array.isArray(value);
+  const meant = value === null ? "null" : fits && "empty";
   const draft = { field, text: "", parts: null, blank: blanks.includes(meant) ? meant : blanks[0] };
   const isOption = (it) => field.options.some((option) => option.json === write(it));
   if (value === undefined || (value === null && field.isNullable)) return draft;
   if (field.kind === "json") draft.text = write(value, 2);
   else if (field.kind === "choice") draft.text = isOption(value) ? write(value) : "";
-  else if (field.kind === "string") draft.text = typeof value === "string" ? value : "";
+  else if (field.kind === "string") draft.text = fits ? value : "";
   else if (field.kind in SYNTAX) draft.text = isNumber(value) ? value.rawJSON : "";
   else if (field.kind === "object" && isObject(value)) {
     const given = (name) => (Object.hasOwn(value, name) ? value[name] : undefined);
     draft.parts = field.members().map((member) => inner(member, given(member.name)));
-  } else if (field.kind === "choices" && Array.isArray(value)) {
+  } else if (field.kind === "choices" && fits) {
     draft.parts = value.filter(isOption).map((it) => write(it));
-  } else if (field.kind === "list" && Array.isArray(value)) {
+  } else if (field.kind === "list" && fits) {
     draft.parts = value.map((it) => inner(field.item(), it));
   }
   return draft;

@@ -147,7 +147,7 @@ function fieldView(draft, name, isChecked, ...buttons) {
   );
 }
 
-// Each gives a group's content, and its own button.
+// Each gives a group's content, and what stands below that.
 const GROUPS = {
   object(draft, name, isChecked) {
     if (!draft.parts) return [null, small("Fill in", name, () => fill(draft))];
@@ -160,15 +160,13 @@ const GROUPS = {
 
   list(draft, name, isChecked) {
     draft.parts ??= [];
-    const item = (part, index, label = `${name} ${index + 1}`) =>
-      fieldView(
-        part,
-        label,
-        isChecked,
-        small("Remove", label, () => draft.parts.splice(index, 1)),
-      );
+    const item = (part, index) => {
+      const label = `${name} ${index + 1}`;
+      const remove = small("Remove", label, () => draft.parts.splice(index, 1));
+      return fieldView(part, label, isChecked, remove);
+    };
     return [
-      draft.parts.map((part, index) => item(part, index)),
+      draft.parts.map(item),
       small("Add an item", name, () => draft.parts.push(newDraft(draft.field.item()))),
     ];
   },
@@ -189,7 +187,10 @@ const GROUPS = {
         title,
       );
     };
-    return [h(".row", {}, draft.field.options.map(box)), null];
+    const { options } = draft.field;
+    const titles = draft.parts.map((json) => options.find((it) => it.json === json).title);
+    const order = titles.length > 1 && h("small.muted", {}, `In this order: ${titles.join(", ")}`);
+    return [h(".row", {}, options.map(box)), order];
   },
 };
 

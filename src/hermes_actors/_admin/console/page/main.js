@@ -21,7 +21,7 @@ import { capital, clock } from "./words.js";
 const OWNERS_VIEWS = new Map(Object.entries({ overview, tree, tools, calls, approvals, audit }));
 const APPROVERS_VIEWS = new Map(Object.entries({ approvals }));
 const POLL_MS = 1000;
-const PATIENCE_MS = 15_000;
+const SLOWEST_POLL_MS = 15_000;
 // A view that is slow to load waits this many times as long, to spare the store.
 const REST = 4;
 
@@ -40,8 +40,7 @@ async function load() {
   loading.abort();
   clearTimeout(timer);
   loading = new AbortController();
-  const own = loading.signal;
-  const signal = AbortSignal.any([own, AbortSignal.timeout(PATIENCE_MS)]);
+  const { signal } = loading;
   const began = Date.now();
   await useTicket();
   const place = address();
@@ -51,22 +50,23 @@ async function load() {
     const data = await views().get(nameOf(place)).load(place, signal);
     shown = { name: nameOf(place), at: href(place), data };
   } catch (error) {
-    if (own.aborted) return;
+    if (signal.aborted) return;
     take(error, place);
   }
-  timer = setTimeout(load, Math.max(POLL_MS, Math.min(PATIENCE_MS, REST * (Date.now() - began))));
+  const rest = Math.min(SLOWEST_POLL_MS, REST * (Date.now() - began));
+  timer = setTimeout(load, Math.max(POLL_MS, rest));
   draw();
 }
 
 function take(error, place) {
   if (error.status === 401) {
     [link, pulse, shown] = ["locked", null, {}];
-  } else if (error instanceof Refusal) {
-    shown = { name: nameOf(place), at: href(place), refusal: error.message };
-  } else if (error instanceof Silence || error.name === "TimeoutError") {
+  } else if (error instanceof Silence) {
     link = "away";
   } else {
-    throw error;
+    if (!(error instanceof Refusal)) reportError(error);
+    if (link !== "live") link = "connecting";
+    shown = { name: nameOf(place), at: href(place), refusal: error.message };
   }
 }
 
@@ -93,7 +93,13 @@ function content(place) {
   if (link === "locked") return entrance();
   if (shown.name !== nameOf(place)) return link !== "away" && h("p.muted", {}, "Loading…");
   if (shown.refusal) return empty("This cannot be shown", shown.refusal);
-  return h("div", { key: shown.name }, views().get(shown.name).render(shown.data, place));
+  try {
+    return h("div", { key: shown.name }, views().get(shown.name).render(shown.data, place));
+  } catch (error) {
+    // Or else the last view would stay, and look current.
+    reportError(error);
+    return empty("This cannot be shown", error.message);
+  }
 }
 
 function header(place) {

@@ -1,7 +1,7 @@
 // What needs attention, and how the calls have gone over time.
 
 import { go, href, hrefWith } from "./address.js";
-import { ask, Refusal, seldom } from "./api.js";
+import { ask, asRefusal, seldom } from "./api.js";
 import { chart, trend } from "./chart.js";
 import { h } from "./dom.js";
 import { code, empty, heading, link, problem, tabs } from "./parts.js";
@@ -19,13 +19,9 @@ const MAX_CAUSE_LINES = 4;
 const askFigures = seldom("figures", 5);
 
 export async function load({ span, source }, signal) {
-  // What needs attention is still shown when the store cannot give the figures.
-  const orRefusal = (error) =>
-    error instanceof Refusal ? { refusal: error.message } : Promise.reject(error);
-  const [{ items }, figures] = await Promise.all([
-    ask("attention", {}, signal),
-    askFigures({ span, source }, signal).catch(orRefusal),
-  ]);
+  // This comes first, or it would wait for the store behind the figures, which can be slow.
+  const { items } = await ask("attention", {}, signal);
+  const figures = await askFigures({ span, source }, signal).catch(asRefusal);
   return { items, figures, source };
 }
 
@@ -138,7 +134,7 @@ function charts({ since, step, total, points }, source) {
 function table({ sources, since }, chosen) {
   const titles = ["Server", "Over time", "Calls", "Failed", "Success", "Median", "p95", "Tokens"];
   const failures = (it) =>
-    it.failures && !it.name.startsWith("(")
+    it.failures
       ? link({ view: "calls", source: it.name, outcome: "failed", since }, number(it.failures))
       : number(it.failures);
   const row = (it) => {

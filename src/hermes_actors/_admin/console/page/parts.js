@@ -1,6 +1,6 @@
 // The pieces that several views share.
 
-import { address, change, href } from "./address.js";
+import { address, change, href, hrefWith } from "./address.js";
 import { h } from "./dom.js";
 
 export const badge = (tone, text) => h(`span.badge.${tone}`, {}, text);
@@ -60,12 +60,15 @@ export const tabs = (label, name, options) =>
     { "aria-label": label },
     options.map(([value, text]) => {
       const isCurrent = value === (address()[name] ?? "");
-      const attributes = { href: href({ ...address(), [name]: value }) };
-      return h("a", { ...attributes, "aria-current": isCurrent && "true" }, text);
+      return h(
+        "a",
+        { href: hrefWith({ [name]: value }), "aria-current": isCurrent && "true" },
+        text,
+      );
     }),
   );
 
-// A link that looks like a button. With no `changes` to the address, it is out of service.
+// A button that changes the address. With no `changes`, it is out of service.
 export const step = (label, changes) =>
   button(label, () => changes && change(changes), { "aria-disabled": !changes && "true" });
 
@@ -85,7 +88,7 @@ export function list(label, rows, chosen, ...rest) {
       "a.choice",
       {
         key,
-        href: href({ ...address(), ...changes }),
+        href: hrefWith(changes),
         tabindex: key === stop ? 0 : -1,
         "aria-current": key === chosen && "true",
         reveal: key === chosen,

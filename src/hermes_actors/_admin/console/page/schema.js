@@ -26,12 +26,14 @@ export function fieldOf(given, root = given, { name = "", isRequired = true, dep
   const [schema, isNullable] = withoutNull(resolved(given, root), root);
   const inner = (each, about) => fieldOf(each, root, { ...about, depth: depth + 1 });
   const options = optionsOf(schema, root);
-  const several = schema.type === "array" && optionsOf(resolved(schema.items, root), root);
+  const items = schema.type === "array" && resolved(schema.items, root);
+  const several = items && items.type !== "boolean" && optionsOf(items, root);
+  const kind = options ? "choice" : several ? "choices" : kindOf(schema, depth);
   return {
     name,
     isRequired,
     isNullable,
-    kind: depth > MAX_DEPTH ? "json" : options ? "choice" : several ? "choices" : kindOf(schema),
+    kind: depth > MAX_DEPTH ? "json" : kind,
     title: textOf(schema.title),
     description: textOf(schema.description),
     format: textOf(schema.format),
@@ -49,12 +51,13 @@ export function fieldOf(given, root = given, { name = "", isRequired = true, dep
   };
 }
 
-function kindOf(schema) {
+function kindOf(schema, depth) {
   if (["string", "number", "integer"].includes(schema.type)) return schema.type;
   if (schema.type === "array")
     return isObject(schema.items) && !schema.prefixItems ? "list" : "json";
   if (!isObject(schema.properties) || (schema.type ?? "object") !== "object") return "json";
-  const isOpen = schema.additionalProperties || schema.patternProperties;
+  // With no members named, a tool's arguments are none, but an object inside them is anything.
+  const isOpen = schema.patternProperties || (schema.additionalProperties ?? depth > 0);
   return Object.keys(schema.properties).length || !isOpen ? "object" : "json";
 }
 

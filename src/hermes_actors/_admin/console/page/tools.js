@@ -1,6 +1,6 @@
 // The catalog, and one tool in full.
 
-import { ask, seldom } from "./api.js";
+import { ask, asRefusal, seldom } from "./api.js";
 import { h } from "./dom.js";
 import { parse } from "./exact.js";
 import { Form } from "./form.js";
@@ -32,7 +32,8 @@ export async function load({ search, page, tool }, signal) {
     signal,
   );
   const address = found.chosen?.address;
-  return { ...found, figures: address && (await askFigures({ tool: address }, signal)).total };
+  const figures = address && (await askFigures({ tool: address }, signal).catch(asRefusal));
+  return { ...found, figures };
 }
 
 export function render({ total, found, page, pages, tools, chosen, figures }, place) {
@@ -122,7 +123,7 @@ const about = (tool, figures) => [
     () => new Form(parse(tool.schema)),
   ),
   h("h3.label", {}, "The last day"),
-  figuresView(tool, figures),
+  figures.refusal ? problem(figures.refusal) : figuresView(tool, figures.total),
   h("h3.label", {}, "Policy in force"),
   facts({ "Listed as": code(tool.listed_name), ...tool.policy }),
   h(

@@ -33,8 +33,10 @@ export function render({ gateway, pid, sources, replicas, store_error: storeErro
 }
 
 export const restartButton = (name) => {
-  const done = ({ replicas }) =>
-    `${name} is being restarted${replicas > 1 ? ` at ${replicas} replicas` : ""}.`;
+  const done = ({ replicas, are_all_told: areAllTold }) => {
+    const told = `${name} is being restarted${replicas > 1 ? ` at ${replicas} replicas` : ""}.`;
+    return areAllTold ? told : `${told} The store is away, so other replicas may not hear of it.`;
+  };
   return action("Restart", `restart ${name}`, {
     work: () => act(`Restart ${name}`, "restart", { name }, done),
   });

@@ -1,6 +1,7 @@
 """People, their browsers, and the issuers at which they sign in."""
 
 import hashlib
+import json
 import re
 import subprocess
 import time
@@ -36,6 +37,8 @@ class Issuer:
 
     def __init__(self):
         self.published, self.readings, self.is_down = ["rsa", "ec"], 0, False
+        # What it adds to its metadata and to each client, and what clients have sent it.
+        self.metadata, self.client, self.registrations, self.redeemed = {}, {}, [], []
 
     async def start(self, nursery):
         (listener,) = await bind("127.0.0.1", 0)
@@ -66,10 +69,17 @@ class Issuer:
     async def _answer(self, exchange):
         if self.is_down:
             raise HttpRefusal(500, "down")
+        if exchange.path == "/registration":
+            self.registrations.append(json.loads(await exchange.read(10_000)))
+            return await exchange.respond_json(201, {"client_id": "gateway", **self.client})
+        if exchange.path == "/token":
+            self.redeemed.append(dict(parse_qsl((await exchange.read(10_000)).decode())))
+            return await exchange.respond_json(200, {"token_type": "Bearer"})
         if exchange.path != "/keys":
-            return await exchange.respond_json(
-                200, {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}
-            )
+            kinds = ("authorization", "registration", "token")
+            metadata = {f"{kind}_endpoint": f"{self.url}/{kind}" for kind in kinds}
+            metadata |= {"issuer": self.url, "jwks_uri": f"{self.url}/keys", **self.metadata}
+            return await exchange.respond_json(200, metadata)
         self.readings += 1
         kinds = {name: "RS256" if name.startswith("rsa") else "ES256" for name in self.published}
         keys = [

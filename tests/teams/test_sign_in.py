@@ -1,12 +1,13 @@
 """People's access tokens, from an issuer that signs whatever it is told to."""
 
 import time
+from urllib.parse import parse_qsl, urlsplit
 
 import jwt
 import pytest
 import trio
 
-from hermes_actors import ConfigError, load_config
+from hermes_actors import ConfigError, load_config, open_gateway
 from hermes_actors._config.live import LiveConfig
 from hermes_actors._config.roster import Member, Roster
 from hermes_actors.testing import FaultyServer
@@ -247,3 +248,30 @@ def test_several_roles_add_up_their_rights_and_their_restrictions():
 def test_a_mistake_in_a_teams_keys_is_named(gateway, told):
     with pytest.raises(ConfigError, match=told):
         load_config({"gateway": gateway})
+
+
+async def test_a_redirect_must_name_its_issuer_and_a_lapsed_client_is_replaced(tmp_path, issuer):
+    async def come_back(**query):
+        sent = await http.get(f"{base}/sign-in")
+        state = dict(parse_qsl(urlsplit(sent.headers["location"]).query))["state"]
+        cookie = {"cookie": sent.headers["set-cookie"].partition(";")[0]}
+        page = await http.get(f"{base}/signed-in", params=query | {"state": state}, headers=cookie)
+        return page.text
+
+    issuer.metadata = {"authorization_response_iss_parameter_supported": True}
+    lapsed = {"client_secret": "old", "client_secret_expires_at": 1}
+    config = load_config(write_config(tmp_path, {}, **issuer.settings()))
+    async with (
+        open_gateway(config, home=tmp_path / "home", listen="127.0.0.1:0") as gateway,
+        open_http() as http,
+    ):
+        base, issuer.client = gateway.url.removesuffix("/mcp"), lapsed
+        assert "does not name" in await come_back(code="c")
+        issuer.client = {"client_secret": "new", "token_endpoint_auth_method": "client_secret_post"}
+        page = await come_back(error="words_of_a_stranger", iss="https://other.example.com")
+        assert "does not name" in page
+        assert "stranger" not in page
+        assert "(access_denied)" in await come_back(error="access_denied", iss=issuer.url)
+        assert "gave no `access_token`" in await come_back(code="c", iss=issuer.url)
+    assert [it["application_type"] for it in issuer.registrations] == ["web", "web"]
+    assert [it["client_secret"] for it in issuer.redeemed] == ["new"]

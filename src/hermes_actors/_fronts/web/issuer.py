@@ -26,6 +26,13 @@ _ALGORITHMS = [
 _REQUEST_SECONDS = 10
 _MAX_BYTES = 1024 * 1024
 _MAX_SUBJECT_CHARACTERS = 255
+_BASIC = "client_secret_basic"
+_OF_A_CLIENT = (
+    "client_id",
+    "client_secret",
+    "client_secret_expires_at",
+    "token_endpoint_auth_method",
+)
 _FLAWS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "It has expired",
     jwt.ImmatureSignatureError: "It is not valid yet",
@@ -36,7 +43,7 @@ _FLAWS: dict[type[Exception], str] = {
 
 @frozen
 class Issuer:
-    """What it had published when it was read. Each request to it raises `LoginFailed`."""
+    """An issuer's metadata and keys, as they were read. A failed request raises `LoginFailed`."""
 
     auth: Auth
     metadata: Json
@@ -80,44 +87,56 @@ class Issuer:
         query = urlencode({"response_type": "code", "scope": scope, **fields})
         return f"{url}{'&' if '?' in url else '?'}{query}"
 
+    def code_in(self, redirect: Mapping[str, str]) -> str:
+        """Return the code in a redirect's query. Another's error is not shown (RFC 9207)."""
+        names_itself = self.metadata.get("authorization_response_iss_parameter_supported") is True
+        if (names_itself or "iss" in redirect) and redirect.get("iss") != self.metadata["issuer"]:
+            raise LoginFailed(f"The answer does not name {self.auth.issuer} as its issuer")
+        if "code" not in redirect:
+            raise LoginFailed(f"Signing in was refused ({redirect.get('error', 'no code')[:48]})")
+        return redirect["code"]
+
     async def register(self, redirect_uri: str) -> Json:
+        """Register a public client (RFC 7591). The issuer may give it a secret all the same."""
         if "registration_endpoint" not in self.metadata:
             raise LoginFailed(
                 f"{self.auth.issuer} does not let clients register themselves. The gateway's owner "
                 f"must register one with the redirect address {redirect_uri}, and set "
                 "`gateway.auth.client_id`"
             )
-        wish = {"client_name": "hermes-actors", "redirect_uris": [redirect_uri]}
-        wish |= {"token_endpoint_auth_method": "none", "grant_types": ["authorization_code"]}
+        is_local = names_this_machine(urlsplit(redirect_uri).hostname)
+        wish = {
+            "client_name": "hermes-actors",
+            "application_type": "native" if is_local else "web",
+            "redirect_uris": [redirect_uri],
+            "token_endpoint_auth_method": "none",
+            "grant_types": ["authorization_code"],
+            "response_types": ["code"],
+        }
         url = _endpoint(self.metadata, "registration_endpoint")
-        client = await _request(self.auth, "POST", url, json=wish | {"response_types": ["code"]})
+        client = await _request(self.auth, "POST", url, json=wish)
         if not isinstance(client.get("client_id"), str):
             raise LoginFailed(f"{url} gave no `client_id`")
-        return {key: client.get(key) for key in ("client_id", "client_secret")}
+        return {key: client.get(key) for key in _OF_A_CLIENT}
 
     async def redeem(self, client: Json, fields: Mapping[str, str]) -> str:
         """Return the access token for an authorization code."""
         form = {"grant_type": "authorization_code", "client_id": client["client_id"], **fields}
-        methods = self.metadata.get("token_endpoint_auth_methods_supported") or [
-            "client_secret_basic"
-        ]
-        basic = None
-        if (secret := client["client_secret"]) and "client_secret_basic" in methods:
+        offered = self.metadata.get("token_endpoint_auth_methods_supported") or [_BASIC]
+        own, basic = client.get("token_endpoint_auth_method"), None
+        methods = [own] if own in (_BASIC, "client_secret_post") else offered
+        if (secret := client["client_secret"]) and _BASIC in methods:
             basic = httpx2.BasicAuth(quote(client["client_id"], safe=""), quote(secret, safe=""))
         elif secret:
             form["client_secret"] = secret
         url = _endpoint(self.metadata, "token_endpoint")
-        return str((await _request(self.auth, "POST", url, basic, data=form)).get("access_token"))
+        answer = await _request(self.auth, "POST", url, basic, data=form)
+        if not isinstance(token := answer.get("access_token"), str):
+            raise LoginFailed(f"{url} gave no `access_token`")
+        return token
 
     def _decode(self, token: str, key: Any, *, verify_signature: bool) -> Json:
-        checks = (
-            "verify_exp",
-            "verify_nbf",
-            "verify_iat",
-            "verify_aud",
-            "verify_iss",
-            "verify_sub",
-        )
+        checks = (f"verify_{claim}" for claim in ("exp", "nbf", "iat", "aud", "iss", "sub"))
         options: Any = dict.fromkeys(checks, True) | {
             "require": ["exp", "iat", "iss", "aud", "sub"]
         }
@@ -143,10 +162,13 @@ def _checked(claims: Json) -> Json:
 async def _discover(auth: Auth) -> Json:
     """OpenID Connect puts its name after an issuer's path, and RFC 8414 before."""
     parts, failures = urlsplit(issuer := auth.realm), []
-    for url in (
+    well_known = f"{parts.scheme}://{parts.netloc}/.well-known"
+    urls = (
         f"{issuer}/.well-known/openid-configuration",
-        f"{parts.scheme}://{parts.netloc}/.well-known/oauth-authorization-server{parts.path}",
-    ):
+        f"{well_known}/oauth-authorization-server{parts.path}",
+        f"{well_known}/openid-configuration{parts.path}",
+    )
+    for url in dict.fromkeys(urls):
         try:
             metadata = await _request(auth, "GET", url)
         except LoginFailed as failure:

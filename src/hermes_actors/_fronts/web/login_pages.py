@@ -11,6 +11,7 @@ The link holds no secret. Each step is tied to one browser by a cookie, and none
 import hashlib
 import html
 import secrets
+import time
 from base64 import urlsafe_b64encode
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -19,7 +20,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 from ..._config.live import Principal
 from ..._config.models import Agent
 from ..._config.roster import digest_of
-from ..._errors import GatewayError, LoginFailed
+from ..._errors import GatewayError
 from ..._http.connection import HttpRefusal
 from ..._http.server import Exchange
 from ..._protocol.codec import Json
@@ -44,7 +45,7 @@ _FORM = (
 
 
 class LoginPages:
-    """`to_console` returns the link that lets a visitor into the console."""
+    """Serves those pages. `to_console` returns the link that lets a visitor into the console."""
 
     def __init__(
         self,
@@ -110,9 +111,8 @@ class LoginPages:
 
     async def _after_sign_in(self, exchange: Exchange, query: dict[str, str]) -> None:
         kept, issuer = self._kept(exchange, query, "sign-in"), await self._sign_in.issuer()
-        if "code" not in query or query.get("iss") not in (None, issuer.metadata["issuer"]):
-            raise LoginFailed(f"Signing in was refused ({query.get('error', 'no code')[:48]})")
-        fields = self._sign_in_fields() | {"code": query["code"], "code_verifier": kept["secret"]}
+        answer = {"code": issuer.code_in(query), "code_verifier": kept["secret"]}
+        fields = self._sign_in_fields() | answer
         visitor = await self._guard.identify(
             exchange, await issuer.redeem(await self._client(), fields)
         )
@@ -142,7 +142,7 @@ class LoginPages:
         kept = self._kept(exchange, query, "consent")
         if self._live.find(name := kept["agent"]) is None:
             await self._roster.look()  # It may be a person who has just come, at another replica.
-        # The source is that of the path, so that one provider is never given another's code.
+        # The path names the source, not the cookie, so no provider is given another's code.
         agent, begun = self._live.find(name), None
         if agent is not None:
             link = LoginByLink.of(self._logins, source, agent.holder, kept["secret"])
@@ -169,14 +169,14 @@ class LoginPages:
         return {"redirect_uri": f"{base}/signed-in", "resource": f"{base}/mcp"}
 
     async def _client(self) -> Json:
-        """One that we have registered is stored among the logins, for all replicas."""
+        """Return the gateway's OAuth client. A registered one is stored, for all replicas."""
         issuer, back = await self._sign_in.issuer(), self._sign_in_fields()["redirect_uri"]
         if issuer.auth.client_id is not None:
             return {"client_id": issuer.auth.client_id, "client_secret": issuer.auth.client_secret}
         stored = self._logins.of("(sign-in)", f"{issuer.auth.issuer} {back}")
-        if not (client := await stored.read()):
+        if not _is_usable(client := await stored.read()):
             async with stored.locked():
-                if not (client := await stored.read()):
+                if not _is_usable(client := await stored.read()):
                     await stored.write(client := await issuer.register(back))
         return client
 
@@ -203,8 +203,14 @@ class LoginPages:
         return str(self._live.public_url).startswith("https:")
 
     def _cookie_name(self, state: str) -> str:
-        """No other host of the same domain can set a cookie whose name begins so."""
+        """The name ties a cookie to one `state`. No other host can set one with `__Host-`."""
         return f"{'__Host-' if self._is_secure else ''}hermes-actors-{digest_of(state)[:32]}"
+
+
+def _is_usable(client: Json) -> bool:
+    """Whether a client is registered, and any secret that it has is still good."""
+    ends_at = client.get("client_secret_expires_at")  # It is 0 for one that never expires.
+    return bool(client) and not (isinstance(ends_at, int | float) and 0 < ends_at <= time.time())
 
 
 def _not_begun() -> HttpRefusal:

@@ -213,6 +213,42 @@ async def test_a_legacy_tasks_progress_goes_on_after_its_answer(rig):
         assert (await client.wait_for(lambda: client.progress(request)))[0]["progress"] == 1
 
 
+async def test_a_legacy_tasks_progress_names_its_task(rig):
+    async with rig.open(one=rig.server().entry(mode="async")), open_client(rig, "legacy") as client:
+        call = {"name": "one.progress", "arguments": {"steps": 1}, "task": {}}
+        request = await client.start("tools/call", progress=True, **call)
+        task_id = (await client.finish(request))["task"]["taskId"]
+        [progress] = await client.wait_for(lambda: client.progress(request))
+        assert progress["_meta"] == {RELATED: {"taskId": task_id}}
+
+
+async def test_a_legacy_client_that_asks_for_a_task_gets_one_or_an_error(rig):
+    """The SDK rejects any other result, and with it the reason for a refusal."""
+    settings = {"policies": [{"match": "one.report", "arguments": {"n": {"max": 1}}}]}
+    async with rig.open(settings, one=task_server("legacy")), open_client(rig, "legacy") as client:
+        with pytest.raises(RpcFailure) as refusal:
+            await begin(client, "one.report", n=2)
+        assert refusal.value.error["data"]["code"] == "denied"
+        call = {"name": "one.report", "arguments": {"n": 1}}
+        call["_meta"] = {"hermes-actors/idempotency-key": "once"}
+        await client.request("tools/call", **call)
+        again = await client.request("tools/call", task={}, **call)
+        assert text_of(await result_of(client, again["task"]["taskId"])) == '"done"'
+        assert (await seen(client))["requests"].count("tools/call") == 2
+
+
+async def test_a_task_is_called_cancelled_only_once_it_is(rig, monkeypatch):
+    async def not_yet(task_id, agent):
+        """As when the replica that runs it has stalled."""
+
+    async with rig.open(one=task_server("legacy")) as gateway, open_client(rig, "legacy") as client:
+        task_id = await begin(client, "one.slow_compute", seconds=AGES)
+        monkeypatch.setattr(gateway._core.calls.tasks, "cancel", not_yet)
+        monkeypatch.setattr("hermes_actors._fronts.tasks._CANCEL_SECONDS", 0)
+        with pytest.raises(RpcFailure, match="told to stop"):
+            await client.request("tasks/cancel", taskId=task_id)
+
+
 async def test_a_modern_client_can_listen_to_its_task(rig):
     async with rig.open(one=task_server("modern")), open_client(rig, "modern") as client:
         task_id = await begin(client, "one.slow_compute", seconds=AGES)

@@ -2,6 +2,7 @@
 
 from .._calls.call import Caller
 from .._calls.outcome import Deferred, reply_of
+from .._calls.steps.tasks import is_owed_a_task
 from .._errors import CallError, RpcError
 from .._protocol import eras
 from .._protocol.codec import Json, is_object
@@ -24,6 +25,8 @@ async def relay(backend: Backend, peer: Peer, request: Incoming, caller: Caller)
             if caller.takes_task and isinstance(outcome, Deferred) and outcome.task:
                 return _announce(backend, peer, outcome.task, caller)
             reply = outcome.reply
+            if "task" in params and isinstance(reply, CallError) and _awaits_task(params, caller):
+                raise reply  # Its client would reject a result that is no task, unread.
             return error_result(reply) if isinstance(reply, CallError) else reply_of(outcome)
         case method if _lacks(method.partition("/")[0], caller):
             pass
@@ -43,6 +46,10 @@ def _checked(params: Json) -> Json:
     if not isinstance(name, str) or not (arguments is None or is_object(arguments)):
         raise RpcError(INVALID_PARAMS, "A call needs a name, and its arguments as an object")
     return {**params, "arguments": {}} if arguments is None else params
+
+
+def _awaits_task(params: Json, caller: Caller) -> bool:
+    return is_owed_a_task(caller, caller.catalog.find(params["name"]))
 
 
 def _lacks(capability: str, caller: Caller) -> bool:

@@ -37,7 +37,7 @@ def modern_form(task: Task, *, is_detailed: bool = True) -> Json:
     details: Json = {"inputRequests": task.questions} if task.questions else {}
     status = task.status
     if task.error is not None:
-        details = {"error": task.error}
+        details = {"error": eras.modern_error(read_error(task.error)).to_json()}
     elif status not in (WORKING, "cancelled"):
         status, details = "completed", {"result": {"resultType": "complete", **_result_of(task)}}
     times = {"ttlMs": _TTL_MILLISECONDS, "pollIntervalMs": _POLL_MILLISECONDS}
@@ -85,7 +85,9 @@ class TaskRequests:
         if ended is None or ended.status not in (WORKING, "cancelled"):
             status = legacy_form(ended or task)["status"]
             raise RpcError(INVALID_PARAMS, f"The task cannot be cancelled, since it is {status}")
-        return legacy_form(ended) | {"status": "cancelled"}
+        if ended.status == WORKING:  # It may yet complete, and "cancelled" would be final.
+            raise RpcError(INTERNAL_ERROR, "The task has been told to stop, but has yet to")
+        return legacy_form(ended)
 
     async def _wait_for_result(self, task: Task) -> Json:
         """A legacy client is asked the task's questions while it waits here."""

@@ -13,7 +13,14 @@ from typing import Final
 
 from .._errors import RpcError
 from .._version import __version__
-from .jsonrpc import INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_PROTOCOL_VERSION, read_error
+from .jsonrpc import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    RESOURCE_NOT_FOUND,
+    UNSUPPORTED_PROTOCOL_VERSION,
+    URL_ELICITATION_REQUIRED,
+    read_error,
+)
 from .values import Json, as_object, is_object
 
 LEGACY_VERSIONS: Final = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -143,6 +150,12 @@ def modern_result(method: str, result: Json, info: Json | None = None) -> Json:
 
 
 def modern_error(error: RpcError) -> RpcError:
+    """This era forbids two of the older codes."""
+    if error.code == URL_ELICITATION_REQUIRED:
+        asked = as_object(error.data).get("elicitations")
+        urls = [str(as_object(it).get("url")) for it in asked] if isinstance(asked, list) else []
+        message = f"{error.message}\nOpen this, and then call again: {' '.join(urls)}"
+        return read_error({**error.to_json(), "code": INTERNAL_ERROR, "message": message})
     if error.code != RESOURCE_NOT_FOUND:
         return error
     return read_error({**error.to_json(), "code": INVALID_PARAMS})

@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 # The first may not be cancelled. The others are not worth upsetting a fragile server for.
 _NEVER_CANCELLED = frozenset({"initialize", "server/discover", "ping", "tools/list"})
+_LISTEN = "subscriptions/listen"
 # A server need not answer a request that was cancelled, so only the latest are remembered.
 _MAX_GIVEN_UP = 256
 # A cancellation can cross the answers to so many of the latest writes.
@@ -209,6 +210,8 @@ class Peer:
                 incoming.scope.cancel()
             elif receipt := self._answered.pop(params["requestId"], None):
                 receipt.retract()
+            elif (ours := self.pending(params["requestId"])) and ours.method == _LISTEN:
+                ours.settle({})  # This is one way for a modern server to end a subscription.
 
     def _on_response(self, message: Json) -> None:
         request = self.pending(message["id"])

@@ -9,9 +9,11 @@ from attrs import evolve
 from msgspec import Raw
 from msgspec.structs import replace
 
+from ..._catalog.tools import Tool
 from ..._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown, RpcError
 from ..._protocol import tasks as protocol
 from ..._protocol.codec import Json, encode
+from ..._protocol.eras import with_meta
 from ..._protocol.payloads import opened
 from ..._shares import Holding
 from ..._store.engines.connection import StoreError
@@ -34,6 +36,13 @@ def as_async(definition: Json) -> Json:
     remark = "Runs in the background: returns a task_id at once, to be given to task_status."
     kept = {k: v for k, v in protocol.as_optional(definition).items() if k != "outputSchema"}
     return {**kept, "description": f"{definition.get('description', '')}\n\n{remark}".lstrip()}
+
+
+def is_owed_a_task(caller: Caller, tool: Tool | None) -> bool:
+    """Whether a legacy client has asked for a task, of a tool that is listed as making them."""
+    if tool is None or not caller.takes_task or caller.takes_input_required:
+        return False
+    return tool.plan.is_async or protocol.support_of(tool.definition) != "forbidden"
 
 
 def task_result(task: Task) -> Json:
@@ -81,7 +90,8 @@ class HandOver:
         try:
             await moved.is_decided.wait()
             with suppress(StoreError):  # Then the caller waits for the result instead.
-                if moved.is_servers_task:
+                is_replay = isinstance(moved.reply, dict) and not moved.call.record.attempts
+                if moved.is_servers_task or (is_replay and is_owed_a_task(call.caller, call.tool)):
                     await self._tasks.publish(job)
                     moved.call.clock.allow(KEPT_SECONDS)
                     return Deferred({}, evolve(job.task, status=WORKING, questions={}, error=None))
@@ -103,7 +113,10 @@ class _MovedCall:
         # It is decided when the server has made a task, or the call has ended without one.
         self.is_decided, self.has_ended = trio.Event(), trio.Event()
         if caller.takes_task:
-            caller = replace(caller, ask=caller.ask and self._ask, is_gone=None)
+            on_progress = caller.on_progress and self._pass_progress
+            caller = replace(
+                caller, ask=caller.ask and self._ask, on_progress=on_progress, is_gone=None
+            )
         else:  # It polls by a tool, so it can be told or asked nothing.
             caller = Caller(
                 principal=caller.principal,
@@ -150,6 +163,11 @@ class _MovedCall:
 
     def _on_progress(self, params: Json) -> None:
         self._job.tell(params.get("message"))
+        self._pass_progress(params)
+
+    def _pass_progress(self, params: Json) -> None:
+        if self._job.is_published and not self._caller.takes_input_required:
+            params = with_meta(params, {protocol.RELATED_KEY: {"taskId": self._job.task.id}})
         if self._caller.on_progress is not None:
             self._caller.on_progress(params)
 

@@ -194,6 +194,8 @@ class McpEndpoint:
         if exchange.method not in ("GET", "DELETE") or session_id is None:
             reason = "This is an MCP endpoint. POST to it; GET and DELETE need an Mcp-Session-Id"
             raise HttpRefusal(405, reason, {"allow": "POST, GET, DELETE"})
+        if exchange.headers.get(VERSION_HEADER) not in _KNOWN_VERSIONS:
+            raise HttpRefusal(400, "This MCP-Protocol-Version is not supported")
         session = self._sessions.find(session_id, principal, source)
         if exchange.method == "DELETE":
             session.scope.cancel()

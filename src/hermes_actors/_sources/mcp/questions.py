@@ -58,6 +58,8 @@ class Questions:
         self._ask_a_person = services.ask_a_person
         self._sampling = SamplingGate(entry, services)
         self._open: dict[trio.CancelScope, Sequence[Call]] = {}
+        # The client that was asked to open each of the latest URLs, by its `elicitationId`.
+        self._url_openers: dict[str, str] = {}
         self._listing_roots = InFlight()
         self._roots_settle_at = -math.inf
         self.is_settled = True
@@ -156,6 +158,18 @@ class Questions:
             raise failures[0]
         return answers
 
+    def note_urls(self, elicitations: object, asked: Caller | Client) -> None:
+        """Only the client that is asked to open a URL may be told that this has been done."""
+        client = asked.client if isinstance(asked, Caller) else asked
+        for params in elicitations if isinstance(elicitations, list) else ():
+            self._url_openers[_elicitation_id(params)] = client.id
+            if len(self._url_openers) > _MAX_OPEN_QUESTIONS:
+                del self._url_openers[next(iter(self._url_openers))]
+
+    def take_opener(self, completion: Json) -> str | None:
+        """Return the id of the client whose URL a `notifications/elicitation/complete` is about."""
+        return self._url_openers.pop(_elicitation_id(completion), None)
+
     def withdraw(self, call: Call) -> None:
         """End the questions of a call that was given up."""
         for scope, calls in self._open.items():
@@ -170,6 +184,8 @@ class Questions:
         if question.params.get("mode") == "url":  # Only legacy clients need an id, and insist.
             params = {"elicitationId": secrets.token_hex(8), **question.params}
             question = Question(question.method, params, question.key)
+            if asked is not None:
+                self.note_urls([params], asked)
         seconds = self._server.elicitation.timeout
         with ExitStack() as pauses:
             for call in calls:
@@ -225,3 +241,7 @@ class Questions:
                 if question.key is None:
                     self._roots_settle_at = trio.current_time() + _APPLY_ROOTS_SECONDS
         return {"roots": [{"uri": own.place.folder.as_uri()}] if own and own.place else []}
+
+
+def _elicitation_id(params: object) -> str:
+    return str(as_object(params).get("elicitationId"))[:200]

@@ -18,10 +18,11 @@ from ..._errors import (
 )
 from ..._http.statuses import TRANSIENT, is_server_failure
 from ..._protocol import eras, tasks
-from ..._protocol.codec import Json
+from ..._protocol.codec import Json, as_object
 from ..._protocol.headers import argument_rules
 from ..._protocol.jsonrpc import HEADER_MISMATCH, INTERNAL_ERROR, URL_ELICITATION_REQUIRED
 from ..._protocol.requests import (
+    BadAnswer,
     BadStatus,
     Congested,
     ConnectionLost,
@@ -38,6 +39,7 @@ from .session import Session
 
 # A server that hands back only its state is shedding load, so the next round waits.
 _ROUND_PAUSE_SECONDS = 0.1
+_KNOWN_TYPES = (None, "complete", "input_required")
 _ADVICE = f"It {CHECK_ITS_EFFECT}"
 
 
@@ -52,10 +54,14 @@ async def send(state: ConnectionState, session: Session, call: Call, attempt: At
         result = await session.perform(call, attempt, headers)
         if "content" not in result and (task := task_in(result, call)):
             return await follow(state, session, call, attempt, task)
+        if result.get("resultType") not in _KNOWN_TYPES and session.modern:
+            _check_may_pass(result, call)
     except RpcError as error:
         if tasks.wants_extension(error) and _may_stand_in(call):
             attempt.is_sent, caller = False, replace(call.caller, on_task=lambda state: None)
             return await send(state, session, replace(call, caller=caller), attempt)
+        if error.code == URL_ELICITATION_REQUIRED:
+            session.questions.note_urls(as_object(error.data).get("elicitations"), call.caller)
         return _of_error(state, call, error, is_sent=attempt.is_sent)
     except Unauthorized as error:
         if (need := session.login_need) and not need.is_futile and session.credentials:
@@ -69,6 +75,12 @@ async def send(state: ConnectionState, session: Session, call: Call, attempt: At
     return (
         await _gather_input(session, call, result) if eras.needs_input(result) else Answered(result)
     )
+
+
+def _check_may_pass(result: Json, call: Call) -> None:
+    """A modern client can judge an extension's result, but any other would take it as complete."""
+    if not call.caller.takes_input_required:
+        raise BadAnswer(f"its resultType {str(result['resultType'])[:50]!r} is unknown")
 
 
 def _may_stand_in(call: Call) -> bool:

@@ -75,6 +75,8 @@ class Listener(Protocol):
 
     def on_log(self, params: Json, is_for: Callable[[str], bool]) -> None: ...
 
+    def on_url_opened(self, params: Json, opener: str | None) -> None: ...
+
     def on_gap(self, capabilities: Json) -> None:
         """Notifications may have been missed."""
 
@@ -295,6 +297,8 @@ class Session:
                 call.caller.on_task(params)
         elif method == "notifications/message":
             self._relay_log(params, cause)
+        elif method == "notifications/elicitation/complete":
+            self.listener.on_url_opened(params, self.questions.take_opener(params))
         else:
             self.listener.on_notice(method, params)
 

@@ -54,12 +54,16 @@ class Notices:
             source.announce(ListChanged(source.name, kind.partition("/")[0], not source.has_listed))
         elif kind == "subscriptions/acknowledged":
             self.subscriptions.on_acknowledged()
-        elif kind in ("resources/updated", "elicitation/complete"):
+        elif kind == "resources/updated":
             source.announce(Notice(source.name, method, eras.without_envelope(params)))
 
     def on_log(self, params: Json, is_for: Callable[[str], bool]) -> None:
         source = self._registration
         source.announce(Notice(source.name, "notifications/message", params, is_for))
+
+    def on_url_opened(self, params: Json, opener: str | None) -> None:
+        source, method = self._registration, "notifications/elicitation/complete"
+        source.announce(Notice(source.name, method, params, lambda client: client == opener))
 
     def on_gap(self, capabilities: Json) -> None:
         self.doubt_tools()

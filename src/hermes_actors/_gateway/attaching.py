@@ -1,8 +1,5 @@
 """The agents that offer tools. Each is a source under its own name, for as long as it stays."""
 
-from contextlib import suppress
-from typing import Never
-
 from attrs import frozen
 
 from .._addresses import source_name
@@ -10,10 +7,12 @@ from .._calls.destination import SourceStatus
 from .._config.live import Principal
 from .._config.models import Agent
 from .._protocol.attachment import REPLACED, Socket
+from .._sources import task_tools
 from .._sources.attached import attached_source
 from .._sources.mcp.instance import Instance
 from .._sources.services import Services
-from ..actors import ActorUnavailable, Context, Supervisor
+from .._sources.source import stop_soon
+from ..actors import ActorUnavailable, Supervisor
 
 
 @frozen
@@ -43,7 +42,7 @@ class Providers:
             return f"The agent {agent.name} lacks `can_provide: true`"
         others = [other.name for other in config.agents.values() if other.can_provide]
         others.remove(agent.name)
-        taken = ["_tasks", *others, *config.refused, *(entry.name for entry in config.entries)]
+        taken = [task_tools.NAME, *others, *config.refused, *(it.name for it in config.entries)]
         if source_name(agent.name) in map(source_name, taken):
             return f"Another source is named {agent.name}. Rename it, or the agent"
         return None
@@ -73,16 +72,10 @@ class Providers:
             pass  # The gateway is stopping.
         finally:
             self._detach(attachment)
-            with suppress(ActorUnavailable):
-                self._parent.spawn_nowait(_stop, source, restart="transient")
+            stop_soon(self._parent, source.stop)
 
     def _detach(self, attachment: _Attachment) -> None:
         attachment.socket.closed.set()
         if self._attached.get(attachment.source.name) is attachment:
             del self._attached[attachment.source.name]
             attachment.source.delist()
-
-
-async def _stop(ctx: Context[Never], source: Instance) -> None:
-    ctx.ready()
-    await source.stop()

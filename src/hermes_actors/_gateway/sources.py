@@ -1,8 +1,7 @@
 """Keeping the running sources, and all else that can change, in step with the configuration."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Never
 
@@ -38,10 +37,10 @@ from .._sources.mcp.spec import Spec
 from .._sources.oauth.credentials import Credentials
 from .._sources.plugins.adapter import PluginAdapter
 from .._sources.services import Services
-from .._sources.source import Source, Unfit
+from .._sources.source import Source, Unfit, run_soon, stop_soon
 from .._store.roster import RosterKeeper
 from .._toolbox.middleware import Middleware
-from ..actors import ActorUnavailable, Context, Supervisor
+from ..actors import Context, Supervisor
 from .attaching import Providers
 from .changes import Change, changed_sections, changed_servers, differences, with_what_must_stay
 from .middleware import LoadedMiddleware
@@ -203,24 +202,16 @@ class Sources:
             self._dismiss_agents()
             for kind in eras.LISTS if old.revision is not None else ():
                 self._registry.announce(ListChanged(None, kind))
-            self._soon(self._clients.reconcile)
+            run_soon(self.supervisor, self._clients.reconcile)
         for login in self.logins:
             before, now = (it.members.get(login.server.agent or "") for it in (old, live.roster))
             if now and now.logins_at != (before.logins_at if before else 0):
-                self._soon(login.look)
+                run_soon(self.supervisor, login.look)
 
     def _dismiss_agents(self) -> None:
         self.providers.reconcile()
         self._calls.admission.dismiss_removed_agents()
         self._calls.tasks.dismiss_removed_agents()
-
-    def _soon(self, work: Callable[[], Awaitable[None]]) -> None:
-        async def run(ctx: Context[Never]) -> None:
-            ctx.ready()
-            await work()
-
-        with suppress(ActorUnavailable):
-            self.supervisor.spawn_nowait(run, restart="temporary")
 
     def _check_known(self, name: str) -> None:
         if source_name(name) in self._registry.providers:
@@ -268,7 +259,7 @@ class Sources:
         self._calls.pins.refresh()
         for source in leaving:
             if source.calls.count or source.name not in wanted:
-                self.supervisor.spawn_nowait(_drain, source, restart="transient")
+                stop_soon(self.supervisor, source.stop)
             else:
                 await source.stop()  # Its successor can then have its name.
         for source in added:
@@ -344,8 +335,3 @@ def _source_for(entry: SourceEntry, services: Services) -> Source[Any]:
         case HttpTool() | OpenApi():
             return ApiSource(entry, services)
     raise TypeError(f"{entry.name} is an MCP server, which has a pool")
-
-
-async def _drain(ctx: Context[Never], source: Source[Any]) -> None:
-    ctx.ready()
-    await source.stop()

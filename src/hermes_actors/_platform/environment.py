@@ -1,6 +1,7 @@
 """Which variables a child inherits, and which a gateway keeps of the link that started it."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
@@ -60,3 +61,8 @@ def inherited(environ: Mapping[str, str], more: bool | Sequence[str] = False) ->
 def child_environment(own: Mapping[str, str]) -> dict[str, str]:
     """Return the few variables that a child may see of ours, with its `own` on top."""
     return {**inherited(os.environ), **own}
+
+
+def helper_environment(own: Mapping[str, str]) -> dict[str, str]:
+    """The same for a Python script of ours, which must find the packages that we have found."""
+    return child_environment({**own, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))})

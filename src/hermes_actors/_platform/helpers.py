@@ -9,7 +9,7 @@ from attrs import frozen
 
 from ..actors import Outage, Supervisor
 from .child import Child, Log, describe_exit, kill_group, open_child
-from .environment import child_environment
+from .environment import helper_environment
 from .pipes import read_some, write_all
 from .reaper import Families
 
@@ -57,7 +57,7 @@ class Helpers:
     ) -> AsyncIterator[Helper]:
         """Run a script of ours. It keeps nothing, so it is killed at the end. Raises `Outage`."""
         argv, log = [sys.executable, "-P", str(script)], self.log_of(name)
-        env = child_environment({**env, "PYTHONPATH": ":".join(filter(None, sys.path))})
+        env = helper_environment(env)
         try:
             async with open_child(
                 argv, env=env, cwd=None, log=log, families=self.families

@@ -10,8 +10,9 @@ import os
 import secrets
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, Never
+from typing import Any
 
 import trio
 from attrs import define, evolve
@@ -28,13 +29,13 @@ from .._errors import ConfigError, Overloaded
 from .._platform.environment import SHELLS_OWN
 from .._protocol.eras import LEGACY_VERSIONS
 from .._shares import has_room
-from ..actors import ActorUnavailable, Context, Supervisor
+from ..actors import Supervisor
 from .mcp.instance import Instance
 from .mcp.pool import Pool, Wish
 from .mcp.spec import EVERYONE, agent_key, instance_key, is_clients_own, spec_for
 from .oauth.credentials import Credentials
 from .services import Services
-from .source import Source, spawn_subtree
+from .source import Source, run_soon, spawn_subtree, stop_soon
 
 # How long a local client's merged list waits for a server that has never been seen. Some hosts
 # list only once, and give up on a server after 10 s.
@@ -91,8 +92,7 @@ class Clients:
             for name in (it for it in wishes if it in self.pools):
                 self.pools[name].reseat({client: wishes[name]})
             if any(name not in self.pools or self.pools[name].unlaunched for name in wishes):
-                with suppress(ActorUnavailable):
-                    self._parent.spawn_nowait(self._seat_soon, client, restart="temporary")
+                run_soon(self._parent, partial(self._seat_in_turn, client))
         return client
 
     def find_agent(self, agent: Agent) -> Client | None:
@@ -204,14 +204,11 @@ class Clients:
     async def _welcome(self, client: Client) -> None:
         self.local[client] = None
         with trio.CancelScope(shield=True):  # Half a seating would leave instances with no start.
-            async with self._seating:
-                await self._seat([client])
+            await self._seat_in_turn(client)
 
-    async def _seat_soon(self, ctx: Context[Never], client: Client) -> None:
-        ctx.ready()
-        with suppress(ActorUnavailable):  # The gateway is stopping.
-            async with self._seating:
-                await self._seat([client])
+    async def _seat_in_turn(self, client: Client) -> None:
+        async with self._seating:
+            await self._seat([client])
 
     def _close(self, client: Client) -> None:
         del self.local[client]
@@ -318,37 +315,42 @@ class Clients:
         self._services.redactor.add(found.values)
 
     def _make_room(self, wanted: Instance, client: Client, is_use: bool) -> None:
-        """A spare instance gives way. A shared one counts only toward the total."""
-        limits, agent = self._services.config.settings.limits, client.agent
-        others = [it for it in self.instances() if it.is_running and it is not wanted]
-        is_own = _is_of(wanted, agent, is_use)
+        """Keep within both limits on instances, or raise `Overloaded`.
 
-        def is_over(key: str) -> list[Instance] | None:
-            """Return those that would make room, if there is none."""
-            every = [it for it in others if not it.state.is_recycled]
-            own = [it for it in every if _is_of(it, agent, it.is_used)]
-            if key == "max_instances_per_agent":
-                return own if is_own and len(own) >= limits.max_instances_per_agent else None
-            if not is_own:
-                return (
-                    every if not wanted.is_running and len(every) >= limits.max_instances else None
-                )
+        An instance that belongs to no agent, such as a shared one, counts only toward the total.
+        """
+        limits, agent = self._services.config.settings.limits, client.agent
+        is_own = _belongs_to(wanted, agent, is_use)
+        every, own = self._running_beside(wanted, agent)
+        if is_own and len(own) >= limits.max_instances_per_agent:
+            self._recycle_one(own, wanted, agent, "max_instances_per_agent")
+            every, own = self._running_beside(wanted, agent)
+        if is_own:
             is_owner = agent == OWNER.name
             fits = has_room(limits.max_instances, len(every), len(own), is_owner=is_owner)
-            return None if fits else every
+        else:
+            fits = wanted.is_running or len(every) < limits.max_instances
+        if not fits:
+            self._recycle_one(every, wanted, agent, "max_instances")
 
-        for key in ("max_instances_per_agent", "max_instances"):
-            if (among := is_over(key)) is None:
-                continue
-            if spare := next((it for it in among if it.may_give_way), None):
-                spare.recycle()
-                continue
-            self._services.shares.note_refusal(key, agent)
+    def _running_beside(
+        self, wanted: Instance, agent: str
+    ) -> tuple[list[Instance], list[Instance]]:
+        """Return the other instances that run, and those of them that belong to `agent`."""
+        others = (it for it in self.instances() if it is not wanted)
+        every = [it for it in others if it.is_running and not it.state.is_recycled]
+        return every, [it for it in every if _belongs_to(it, agent, it.is_used)]
+
+    def _recycle_one(self, among: list[Instance], wanted: Instance, agent: str, limit: str) -> None:
+        """End an instance that nobody needs. If there is none, refuse at this `limit`."""
+        if (spare := next((it for it in among if it.may_give_way), None)) is None:
+            self._services.shares.note_refusal(limit, agent)
             raise Overloaded(
                 f"The server {wanted.name} needs an instance, and {len(among)} are running, which "
-                f"leaves this agent no room ({key}). Nothing was sent. Close a client, or raise "
+                f"leaves this agent no room ({limit}). Nothing was sent. Close a client, or raise "
                 "that limit."
             )
+        spare.recycle()
 
     @property
     def _standing_pools(self) -> list[str]:
@@ -359,8 +361,7 @@ class Clients:
         for name in [name for name, pool in self.pools.items() if pool.is_empty]:
             if name in self._standing_pools:
                 continue
-            with suppress(ActorUnavailable):
-                self._parent.spawn_nowait(_drain, self.pools.pop(name), restart="transient")
+            stop_soon(self._parent, self.pools.pop(name).stop)
 
 
 def _with_project(top: Servers, project: Servers) -> Servers:
@@ -379,14 +380,9 @@ def _as_held_by(entry: Server, agent: Agent | None) -> Server | None:
     return None
 
 
-def _is_of(instance: Instance, agent: str, is_used: bool) -> bool:
+def _belongs_to(instance: Instance, agent: str, is_used: bool) -> bool:
     """One that the gateway has started for its own list is nobody's until it is used."""
     is_shared = instance.entry.connection == "shared" or instance.is_stateless
     is_anybodys = is_used or instance.entry.holder is not None
     theirs = (it for it in instance.clients if is_anybodys or it.place is not None)
     return not is_shared and any(client.agent == agent for client in theirs)
-
-
-async def _drain(ctx: Context[Never], pool: Pool) -> None:
-    ctx.ready()
-    await pool.stop()

@@ -1,9 +1,9 @@
 """The interface of a source. A new kind writes `spawn` and `send`; the rest has defaults."""
 
-from collections.abc import Callable, Collection
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Never, TypeVar, cast
 
 from .._calls.call import Call, Caller
 from .._calls.destination import AtOnce, Attempt, Send, SourceStatus
@@ -13,7 +13,7 @@ from .._config.models import Agent, Entry
 from .._in_flight import InFlight
 from .._observe.logfile import log_path
 from .._observe.source_log import SourceLog
-from ..actors import Ref, Supervisor
+from ..actors import ActorUnavailable, Context, Ref, Supervisor
 from .services import Services
 
 if TYPE_CHECKING:
@@ -143,6 +143,29 @@ async def spawn_subtree(parent: Supervisor, name: str, *, is_chain: bool = False
         ordered=is_chain,
         intensity=None,
     )
+
+
+def run_soon(parent: Supervisor, work: Callable[[], Awaitable[None]]) -> None:
+    """Do `work` once in an actor of its own, unless the gateway is stopping."""
+
+    async def chore(ctx: Context[Never]) -> None:
+        ctx.ready()
+        with suppress(ActorUnavailable):
+            await work()
+
+    with suppress(ActorUnavailable):
+        parent.spawn_nowait(chore, restart="temporary")
+
+
+def stop_soon(parent: Supervisor, stop: Callable[[], Awaitable[None]]) -> None:
+    """Run `stop` in an actor of its own, since it waits for calls. A crash runs it again."""
+
+    async def drain(ctx: Context[Never]) -> None:
+        ctx.ready()
+        await stop()
+
+    with suppress(ActorUnavailable):  # The supervisor is stopping all its children anyway.
+        parent.spawn_nowait(drain, restart="transient")
 
 
 def free_name(parent: Supervisor, name: str) -> str:

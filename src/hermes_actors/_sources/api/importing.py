@@ -15,7 +15,7 @@ from ..._catalog.names import Rank
 from ..._config.models import Credential, OpenApi
 from ..._observe.source_log import SourceLog
 from ..._platform.child import Child, open_child
-from ..._platform.environment import child_environment
+from ..._platform.environment import helper_environment
 from ..._platform.pipes import read_some, write_all
 from ..._protocol.codec import Json, decode, encode
 from ..services import Services
@@ -122,7 +122,7 @@ async def _convert(
     wanted = {"source": entry.name, "include": entry.include, "exclude": entry.exclude}
     orders = encode(wanted | {"taken": taken, "location": files.location})
     argv = [sys.executable, "-P", "-m", f"{__package__}.openapi"]
-    env = child_environment({"PYTHONPATH": ":".join(filter(None, sys.path))})
+    env = helper_environment({})
     failure = None
     try:
         async with open_child(

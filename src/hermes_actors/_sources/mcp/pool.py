@@ -10,8 +10,6 @@ a list serves the first caller, and no two keys ever use one process.
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextlib import suppress
-from typing import Never
 
 import trio
 from attrs import evolve, frozen
@@ -20,9 +18,10 @@ from ..._calls.client import Client
 from ..._calls.destination import NEEDS_LOGIN, UNRESPONSIVE, SourceStatus
 from ..._config.models import OWNER, Server
 from ..._errors import Overloaded
-from ...actors import ActorUnavailable, Context, Supervisor
+from ...actors import Supervisor
 from ..oauth.credentials import Credentials
 from ..services import Services
+from ..source import run_soon, stop_soon
 from .adapter import Adapter
 from .instance import Instance
 from .lifecycle import State
@@ -190,15 +189,13 @@ class Pool:
         self._drop_deserted()
 
     def _launch_soon(self, instance: Instance, delay: float = 0) -> None:
-        async def launch(ctx: Context[Never]) -> None:
-            ctx.ready()
+        async def launch() -> None:
             await trio.sleep(delay)
             if instance in self.instances and instance.clients:
                 self._unlaunched[instance] = None
                 await self.launch()
 
-        with suppress(ActorUnavailable):
-            self.subtree.spawn_nowait(launch, restart="temporary")
+        run_soon(self.subtree, launch)
 
     def _move(self, client: Client, wish: Wish | None, new: Instance | None) -> None:
         old = self.seat_of(client)
@@ -339,8 +336,7 @@ class Pool:
                 self._drop(instance)
 
     def _drop(self, instance: Instance) -> None:
-        async def drain(ctx: Context[Never]) -> None:
-            ctx.ready()
+        async def stop() -> None:
             await instance.stop()
             if login is not None:
                 await login.stop()
@@ -352,7 +348,7 @@ class Pool:
         login = self._release(instance.credentials)
         if self.subtree.statistics().state not in ("stopping", "stopped"):
             self._leaving.add(instance)
-            self.subtree.spawn_nowait(drain, restart="transient")
+            stop_soon(self.subtree, stop)
 
 
 def _login_key(server: Server) -> Hashable:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 
 from ..engines.connection import Connection
+from .pruning import keep_newest
 
 _KEPT_LINKS = 100_000
 
@@ -20,11 +21,7 @@ def sources_of(db: Connection, agent: str, uri: str) -> set[str]:
 
 
 def prune(db: Connection) -> None:
-    db.execute(
-        """DELETE FROM links WHERE noted_at <
-        (SELECT noted_at FROM links ORDER BY noted_at DESC LIMIT 1 OFFSET ?)""",
-        _KEPT_LINKS - 1,
-    )
+    keep_newest(db, "links", "noted_at", _KEPT_LINKS)
 
 
 def _digest(agent: str, uri: str) -> str:

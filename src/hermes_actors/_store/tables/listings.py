@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from ..engines.connection import Connection
+from .pruning import keep_newest
 
 _MAX_LISTINGS = 2000
 
@@ -17,11 +18,7 @@ def save(db: Connection, source: str, fingerprint: str, listing: dict[str, Any])
             saved_at = excluded.saved_at""",
             *(source, fingerprint, json.dumps(listing), time.time()),
         )
-        db.execute(
-            """DELETE FROM listings WHERE saved_at <
-            (SELECT saved_at FROM listings ORDER BY saved_at DESC LIMIT 1 OFFSET ?)""",
-            _MAX_LISTINGS - 1,
-        )
+        keep_newest(db, "listings", "saved_at", _MAX_LISTINGS)
 
 
 def load(db: Connection, source: str, fingerprint: str) -> dict[str, Any] | None:

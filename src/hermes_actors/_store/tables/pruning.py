@@ -78,3 +78,12 @@ def step(db: Connection, cut: Cut) -> bool:
         is_found, found = db.among(history.key, [row["id"] for row in rows])
         db.execute(f"DELETE FROM {history.table} WHERE {is_found}", found)
     return len(rows) == _STEP_ROWS
+
+
+def keep_newest(db: Connection, table: str, column: str, count: int) -> None:
+    """Delete all but the `count` rows whose `column` of time is latest, and any that tie."""
+    db.execute(
+        f"""DELETE FROM {table} WHERE {column} <
+        (SELECT {column} FROM {table} ORDER BY {column} DESC LIMIT 1 OFFSET ?)""",
+        count - 1,
+    )

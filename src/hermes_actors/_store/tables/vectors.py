@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Mapping
 
 from ..engines.connection import Connection
+from .pruning import keep_newest
 
 _MAX_VECTORS = 50_000
 
@@ -18,8 +19,4 @@ def save(db: Connection, vectors: Mapping[str, str]) -> None:
     now = time.time()
     with db.transaction("vectors"):
         db.insert("vectors", [{"key": k, "saved_at": now, "vector": v} for k, v in vectors.items()])
-        db.execute(
-            """DELETE FROM vectors WHERE saved_at <
-            (SELECT saved_at FROM vectors ORDER BY saved_at DESC LIMIT 1 OFFSET ?)""",
-            _MAX_VECTORS - 1,
-        )
+        keep_newest(db, "vectors", "saved_at", _MAX_VECTORS)

@@ -49,7 +49,7 @@ _OF_CALLS: dict[str, tuple[AlertKind, str]] = {
 
 @frozen
 class Alert:
-    """`names` are what its text is about, such as `agent` and `tool`."""
+    """One thing to tell a person. `names` are what it is about, such as `agent` and `tool`."""
 
     kind: AlertKind
     text: str
@@ -79,6 +79,8 @@ class _Queue:
 
 
 class Alerts:
+    """Raises alerts from calls and from the sources' states, and queues them for each target."""
+
     def __init__(
         self, services: Services, calls: Pipeline, statuses: Callable[[], list[SourceStatus]]
     ) -> None:
@@ -108,7 +110,10 @@ class Alerts:
                     await live.wait_changed()
 
     def _raise(self, kind: AlertKind, words: str, about: object = None, **names: str) -> bool:
-        """Return false if one like it was raised lately. By default, that has the same names."""
+        """Queue an alert, unless one like it was raised lately. Return whether it was queued.
+
+        Two are alike if they have the same words, and the same `about` or else the same names.
+        """
         now, key = trio.current_time(), (kind, words, about or tuple(names.values()))
         if not self._queues or now < self._raised_at.get(key, -math.inf) + _QUIET_SECONDS:
             return False
@@ -184,5 +189,5 @@ class Alerts:
 
 
 def _plain(name: str) -> str:
-    """Chat services take these for markup, a mention or a link, even between backticks."""
+    """Replace what chat services take for markup, a mention or a link, even between backticks."""
     return re.sub(r"[`<>&\\\s]", "_", name[:120])

@@ -48,7 +48,7 @@ class Providers:
         return None
 
     def reconcile(self) -> None:
-        """Drop those who have lost the right, or the name."""
+        """Detach the agents that have lost `can_provide`, or whose name a source has taken."""
         agents = self._services.config.agents.values()
         self._registry.providers = [source_name(a.name) for a in agents if not self.refusal(a)]
         for attachment in list(self._attached.values()):

@@ -31,7 +31,7 @@ class Change:
 
 
 def with_what_must_stay(old: Config, new: Config) -> tuple[Config, list[Change]]:
-    """A mistake in an entry does not stop its running server, and the listener does not move."""
+    """Carry over what a reload cannot change: entries with a mistake, the listener, the store."""
     broken = {entry.name: entry for entry in old.entries if entry.name in new.refused}
     kept = [Change("kept", name, f"as it was. {new.refused[name]}") for name in broken]
     moved = [key for key in differences(old.settings, new.settings) if key in _FIXED_AT_START]
@@ -91,7 +91,7 @@ def changed_servers(old: Config, new: Config) -> Iterator[Change]:
 
 
 def differences(old: SourceEntry | Settings, new: SourceEntry | Settings) -> list[str]:
-    """Names only, since the values may be secret."""
+    """Return the names of the keys that differ. Their values may be secret."""
     if type(old) is not type(new):
         return ["type"]
     return [f.name for f in fields(type(old)) if getattr(old, f.name) != getattr(new, f.name)]

@@ -62,20 +62,20 @@ class Core:
         return self.live.config
 
     def principal(self, agent: str | None) -> Principal:
-        """For an agent that is named by the owner, and so needs no token."""
+        """Return the principal of an agent that the owner names, and which so needs no token."""
         if (found := self.live.find(OWNER.name if agent is None else agent)) is None:
             raise ConfigError(self.live.why_not(agent or ""))
         return Principal(self.live, found)
 
     def caller(self, agent: str | None, session_id: str = "") -> Caller:
-        """For such an agent when it is no local client."""
+        """Return a caller for such an agent, when it is no local client."""
         principal = self.principal(agent)
         client = self.clients.of_agent(principal.admitted)
         return Caller(principal=principal, client=client, session_id=session_id)
 
     @property
     def catalog(self) -> Catalog:
-        """The owner's, outside any project."""
+        """The owner's catalog, outside any project."""
         return self.clients.of_agent(OWNER).catalog
 
 

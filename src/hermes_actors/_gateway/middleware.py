@@ -16,7 +16,7 @@ _LOAD_SECONDS = 60
 
 
 class LoadedMiddleware:
-    """It keeps the version of each that last loaded. The program's own come after the file's."""
+    """The version of each middleware that last loaded. A program's own come after the file's."""
 
     def __init__(self, services: Services, given: Sequence[Middleware]) -> None:
         self._services, self._given = services, given

@@ -38,7 +38,7 @@ _WORTH_ANOTHER_TRY = (408, 429)
 
 
 class _Failed(Exception):
-    """With no `wait`, another try would fare no better."""
+    """A delivery has failed. It may be tried again after `wait` seconds, unless that is `None`."""
 
     def __init__(self, why: str, wait: float | None = 0) -> None:
         super().__init__(why)
@@ -87,7 +87,7 @@ def _message(alerts: list[Alert], more: int, services: Services) -> Json:
 
 
 async def _post(target: Notify, url: str, message: Json, name: str, services: Services) -> None:
-    """It is signed as the Standard Webhooks specification says."""
+    """Post a message, signed as the Standard Webhooks specification says."""
     body = encode(message if target.format == "full" else {"text": message["text"]})
     try:
         secret = target.secret or secret_in(services.home / NOTIFY_SECRET_FILE)
@@ -120,7 +120,7 @@ async def _post(target: Notify, url: str, message: Json, name: str, services: Se
 
 
 async def _run(target: Notify, message: Json, services: Services) -> None:
-    """The text is its last argument, and the JSON its input. No shell reads either."""
+    """Run a command with the text as its last argument and the JSON as its input, in no shell."""
     argv = [*target.command, message["text"]]
     log = SourceLog(services.home / "logs" / "notify.log", services.redactor)
     try:

@@ -31,6 +31,8 @@ STOP_SECONDS = _LAST_LOGIN_SECONDS + 2 * _LEAVE_SECONDS
 
 
 class Presence:
+    """Reports to the shared store twice a second, and takes up what it finds there."""
+
     def __init__(self, store: Store, database: Database) -> None:
         """`database` is ours alone, since its session holds the lock that says we are alive."""
         self._describe: Callable[[], Json] | None = None
@@ -121,6 +123,6 @@ class Presence:
 
 
 def _timeless(actor: Json) -> Json:
-    """Memory is always changing a little, so only a large step counts."""
+    """Return a tree for comparison: without its uptimes, and with its memory in large steps."""
     rough = {"uptime": None, "memory_bytes": (actor.get("memory_bytes") or 0) // _MEMORY_STEP}
     return actor | rough | {"children": list(map(_timeless, actor["children"]))}

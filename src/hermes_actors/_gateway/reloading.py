@@ -26,6 +26,8 @@ _WATCH_SECONDS = 0.25
 
 
 class Reloader:
+    """Loads, checks and applies new configurations, one at a time."""
+
     def __init__(
         self, core: Core, load: Callable[[], Config], check: Callable[[Config], None]
     ) -> None:
@@ -99,7 +101,7 @@ class Reloader:
                     reloads.start_soon(self.reload_and_log)
 
     async def watch(self, ctx: Context[Never]) -> None:
-        """Polling sees a file that is replaced, linked or on another machine, as events do not."""
+        """Reload when a file changes. Unlike events, polling sees one that is linked or remote."""
         loaded = previous = _stamps(self._core.sources.files)
         ctx.ready()
         while True:
@@ -112,7 +114,10 @@ class Reloader:
             previous = now
 
     async def _revoke_for_good(self, config: Config) -> list[Change]:
-        """Only a configuration that is in force does that, since a slip could hide every agent."""
+        """Revoke in the store the tokens that `config` has dropped.
+
+        This is done only once it is in force, since a slip in a file could hide every agent.
+        """
         if self._core.live.address is None or self._core.config.agents is not config.agents:
             return []
         with trio.CancelScope(shield=True):
@@ -120,7 +125,7 @@ class Reloader:
         return [Change("revoked", f"agent {it}", "its old token, for good") for it in names]
 
     def _check_whole(self, config: Config) -> None:
-        """With part of a version in force, nobody could say what this replica runs."""
+        """Refuse a pushed version with a new mistake, so that no replica runs part of one."""
         running = self._core.config
         for new, old in (config.refused, running.refused), (config.locked_out, running.locked_out):
             for name in sorted(new.keys() - old.keys()):
@@ -147,14 +152,14 @@ class Reloader:
 
 
 def _agents_in(refused: Config | GatewayError) -> Mapping[str, Agent] | None:
-    """`None` if it does not tell, as when the file cannot be parsed."""
+    """Return the agents of a refused configuration, or `None` if it cannot even be parsed."""
     if isinstance(refused, Config):
         return None if refused.is_blank else refused.agents
     return refused.agents if isinstance(refused, Mistake) else None
 
 
 def _agents_now(running: Config) -> Mapping[str, Agent] | None:
-    """Blocks. The agents of the text that is in force, with the variables as they are now."""
+    """Read the agents of the text in force again, with the variables as they are now. Blocks."""
     try:
         return _agents_in(running.read_again()) if running.read_again else None
     except ConfigError as error:

@@ -108,12 +108,12 @@ class Sources:
 
     @property
     def files(self) -> list[Path]:
-        """Those of the configuration, and those that they have led the sources to."""
+        """The configuration's files, and the others that its sources have read."""
         others = (path for source in self.running.values() for path in source.files)
         return [*self._services.config.files, *others]
 
     def pids(self) -> dict[str, int | None]:
-        """By the path of the actor that owns each process."""
+        """Return the sources' processes, by the path of the actor that owns each."""
         sources = [*self._clients.instances(), *self.running.values()]
         return {path: pid for source in sources for path, pid in source.pids().items()}
 
@@ -143,7 +143,7 @@ class Sources:
         return login
 
     def credentials(self, name: str) -> Credentials:
-        """Those that all agents share, or else the owner's."""
+        """Return the credentials for a server that all agents share, or else the owner's."""
         self._check_known(name)
         pool = self._clients.pools.get(source_name(name))
         logins = [it for it in pool.logins.values() if not it.server.login_holder] if pool else []
@@ -313,7 +313,7 @@ class Sources:
                     yield Change("warning", change.name, "it is still starting")
 
     def _idle_patterns(self) -> list[str]:
-        """Only a gateway that has started all its servers can tell."""
+        """Name the patterns that match no tool, if this gateway starts every server."""
         owner = self._clients.find_agent(OWNER)
         return list(map(str, idle_patterns(self._services.live, owner.catalog))) if owner else []
 

@@ -24,7 +24,7 @@ _INHERITED_FOR_WINDOWS = frozenset(
 )
 # A shell changes these from one command to the next.
 SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
-# The last two would open our store.
+# No child inherits these. The store's URL and key would let it read our store.
 _NEVER_INHERITED = (*SHELLS_OWN, "HERMES_ACTORS_STORE", "HERMES_ACTORS_STORE_KEY")
 # These set up the gateway itself: its store, its traces, its Python and its container engine.
 _OF_THE_GATEWAY = ("HERMES_", "PG", "KRB5", "OTEL_", "PYTHON", "DOCKER_", "CONTAINER", "PODMAN_")

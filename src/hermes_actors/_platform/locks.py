@@ -47,7 +47,7 @@ def locking_folder(folder: Path) -> Iterator[None]:
 @contextmanager
 def holding_file(path: Path, content: bytes) -> Iterator[int]:
     """Make a file that stays locked, as a sign of life, and remove it after the block."""
-    import tempfile  # It takes 1 MB, which a `connect` link does without.
+    import tempfile  # Importing it takes 1 MB, which a `connect` link does without.
 
     descriptor, draft = tempfile.mkstemp(dir=make_private_folder(path.parent))
     try:

@@ -48,7 +48,7 @@ class Port:
 
 
 def at_address(config: Config, address: str | None, option: str) -> Config:
-    """Return it with the address that was given as `option`, if one was."""
+    """Return `config` with the address that was given as `option`, if one was."""
     if address is None:
         return config
     host, _, port = address.rpartition(":")

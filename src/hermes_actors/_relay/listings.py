@@ -33,7 +33,7 @@ _FETCH_SECONDS = 60
 
 @frozen
 class Kind:
-    """One of the three lists."""
+    """A kind of list: resources, their templates or prompts."""
 
     method: str
     key: str
@@ -49,6 +49,8 @@ PROMPTS = Kind("prompts/list", "prompts", "prompts", "name")
 
 @define
 class _Listing:
+    """One list of one source, as one agent last got it."""
+
     entries: list[Json] | None = None
     is_fetching: bool = False
     # Set by a fetch that begins after this was made, so that a waiter never gets an older list.

@@ -45,10 +45,10 @@ _MAX_COMMAND_CLIENTS = 64
 
 @define(kw_only=True)
 class Arrival:
-    """What a link, or the client of `run --stdio`, is known by before it has said anything."""
+    """What is known of a link, or of the client of `run --stdio`, before its first request."""
 
     place: Place
-    # The one source that it sees as itself, if it does not see them all.
+    # The source that the client has chosen with `--source`. With none, it sees them all.
     source: str | None = None
     pid: int | None = None
     # The sources on which it has written through an earlier gateway.
@@ -71,7 +71,7 @@ class Clients:
         *,
         is_eager: bool,
     ) -> None:
-        # Whether it starts each server before any client has come, and keeps it running.
+        # Whether each server is started before any client has come, and is kept running.
         self.is_eager = is_eager
         self.pools: dict[str, Pool] = {}
         self.local: dict[Client, None] = {}
@@ -99,7 +99,7 @@ class Clients:
         return self._agents.get((agent.name, agent.groups, None, False))
 
     async def open_agent(self, agent: Agent) -> Client:
-        """The same, but its servers have been started when this returns."""
+        """Like `of_agent`, but the client's servers have been started when this returns."""
         known = self.find_agent(agent)
         client = known or self._add_agent(agent, None, False)
         async with self._seating:
@@ -110,7 +110,7 @@ class Clients:
     async def open_local(
         self, agent: str, arrival: Arrival, features: Features, ask: Ask | None
     ) -> Client:
-        """Release the client when it has gone."""
+        """Make a local client, and start its servers. Call its `release` when it has gone."""
         only = arrival.source and source_name(arrival.source)
         client = Client(
             id=secrets.token_hex(4),
@@ -177,7 +177,7 @@ class Clients:
         return name in known and may_use_source(agent, name, catalog)
 
     async def login_of(self, agent: Agent, name: str) -> Credentials | None:
-        """That which an agent that is not local uses at this server."""
+        """Return the credentials that an agent which is not local uses at this server."""
         client = await self.open_agent(agent)
         instance = self.pools[name].seat_of(client) if name in self.pools else None
         return instance.credentials if instance else None
@@ -254,7 +254,7 @@ class Clients:
         return live.find(name) if client.groups is None else live.find_person(name, client.groups)
 
     async def _common_in(self, project: Path | None) -> Servers:
-        """The servers that are seen there, filled in with the gateway's variables."""
+        """Return the servers that are seen in `project`, filled in with the gateway's variables."""
         if project is None:
             return self._top
         return _with_project(self._top, await self._read(Place(project, os.environ)))
@@ -293,7 +293,7 @@ class Clients:
         return wishes
 
     def _as_last_started(self, client: Client, name: str, rules: Server | None) -> Wish | None:
-        """A mistake in an entry does not stop its server, nor keep a new rule from it."""
+        """Keep a server whose entry now has a mistake as it was started, under any new `rules`."""
         if name not in self.pools or (wish := self.pools[name].wish_of(client)) is None:
             return None
         server = wish.spec.server.with_rules_of(rules or wish.spec.server)
@@ -354,7 +354,10 @@ class Clients:
 
     @property
     def _standing_pools(self) -> list[str]:
-        """The owner has no seat at these, and an agent's first call must find their pools."""
+        """The servers that need an agent's variables. Their pools are kept even while empty.
+
+        The owner has no seat at them, and an agent's first call must find a pool.
+        """
         return [source_name(it.name) for it in self._top.entries if it.agent_variables]
 
     def _prune(self) -> None:
@@ -381,7 +384,10 @@ def _as_held_by(entry: Server, agent: Agent | None) -> Server | None:
 
 
 def _belongs_to(instance: Instance, agent: str, is_used: bool) -> bool:
-    """One that the gateway has started for its own list is nobody's until it is used."""
+    """Whether an instance counts toward this agent's limit.
+
+    One that the gateway has started only to read its list is nobody's until it is used.
+    """
     is_shared = instance.entry.connection == "shared" or instance.is_stateless
     is_anybodys = is_used or instance.entry.holder is not None
     theirs = (it for it in instance.clients if is_anybodys or it.place is not None)

@@ -21,7 +21,7 @@ _MAX_CHECKED_BYTES = 1024 * 1024
 
 
 async def send_to_toolbox(send: Send, call: Call, attempt: Attempt) -> Outcome:
-    """A toolbox is told whose call it has."""
+    """Send a call with its request id and agent in `_meta`, and check the result."""
     caller = {"request_id": call.record.request_id, "agent": call.record.agent}
     signed = replace(call, params=eras.with_meta(call.params, {eras.CALL_KEY: caller}))
     return check_output(call, await send(signed, attempt))
@@ -44,7 +44,10 @@ def with_own_policy(tool: OfferedTool) -> OfferedTool:
 
 
 def check_output(call: Call, outcome: Outcome) -> Outcome:
-    """A strict client would throw a result that does not fit away, and never say why."""
+    """Turn a result that does not fit its output schema into an error that says so.
+
+    A strict client would throw such a result away, and never say why.
+    """
     schema, result = call.tool.offered.output_schema, outcome.reply
     if schema is None or not isinstance(outcome, Answered) or not isinstance(result, dict):
         return outcome

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @frozen(kw_only=True)
 class Services:
-    """Every source is handed the same one."""
+    """The gateway's shared parts. Every source is handed the same instance."""
 
     live: LiveConfig
     home: Path
@@ -34,7 +34,7 @@ class Services:
     families: Families
     redactor: Redactor
     resources: SharedResources
-    # Those of the embedding program.
+    # The shared resources that an embedding program has passed in.
     given_resources: Mapping[str, Opener]
     # Takes the call, an elicitation's params and the seconds to wait.
     ask_a_person: Callable[[Call, Json, float], Awaitable[Json]]
@@ -56,7 +56,7 @@ class Services:
         return self.redactor.clean(text)
 
     async def open_resources(self) -> SharedResources:
-        """They are opened for the first plugin that runs inside the gateway."""
+        """Open the shared resources. That is put off until a plugin runs inside the gateway."""
         configured = {n: InFile(r.path, r.attribute) for n, r in self.config.resources.items()}
         await self.resources.keep({**configured, **self.given_resources})
         return self.resources

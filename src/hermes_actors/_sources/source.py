@@ -27,7 +27,7 @@ class Unfit(Exception):
 
 
 class Source(Generic[E]):
-    """Something that has tools. Whoever makes it has it listed, and `delist` ends that.
+    """Something that has tools. Its maker adds it to the registry, and `delist` takes it out.
 
     It says what it offers with `registration.publish`. Rights, validation, approval, retries and
     records are the concern of the steps before it, and it never calls back into those.
@@ -62,7 +62,7 @@ class Source(Generic[E]):
         raise NotImplementedError
 
     def given_keys(self, agent: Agent) -> frozenset[str]:
-        """The credentials that it is given for this agent's calls."""
+        """Return the secrets that the source is given for this agent's calls."""
         return frozenset()
 
     async def subscribe(self, uri: str, caller: Caller) -> Callable[[], None]:

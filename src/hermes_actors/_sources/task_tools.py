@@ -24,7 +24,7 @@ _CANCEL_SECONDS = 2
 
 
 class TaskTools(Source[OwnEntry]):
-    """It has no actors of its own, so it is never started."""
+    """The source of `task_status` and `task_cancel`. It has no actors, so it is never started."""
 
     def __init__(self, services: Services, tasks: Tasks) -> None:
         super().__init__(OwnEntry(name=NAME), services)

@@ -8,7 +8,7 @@ from .engines.connection import Connection, Row
 from .engines.database import Database
 from .logins import Logins
 
-# Approvals are left, since they end with their gateway. Vectors can be made again.
+# Approvals are not copied, since they end with their gateway. Vectors can be made again.
 TABLES = (
     "calls",
     "audit",

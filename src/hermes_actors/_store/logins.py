@@ -50,7 +50,7 @@ class Logins(ABC):
     def of(self, name: str, url: str, holder: str | None = None) -> "Login":
         """The URL is part of the key, so a token cannot follow an entry to another address.
 
-        One with a `holder` is that agent's own.
+        A login with a `holder` is that agent's own.
         """
         own = "" if holder is None else f"@{_digest(holder)}"
         return self.at(f"{_stem(name)}{own}-{_digest(url)}.json")

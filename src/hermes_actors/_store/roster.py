@@ -26,7 +26,7 @@ _USES_SECONDS = 5
 
 
 class RosterKeeper:
-    """With no agents and no roles configured, it never touches the store."""
+    """Polls the store for the roster. With no agents and no roles configured, it never does."""
 
     def __init__(self, store: Store, live: LiveConfig) -> None:
         # It is given the roster that has just been replaced.
@@ -77,7 +77,7 @@ class RosterKeeper:
         return revoked
 
     async def enrol(self, person: Member, issued_at: float) -> None:
-        """Raises `StoreError` or `Full`."""
+        """Store a person who has signed in. Raises `StoreError` or `Full`."""
         config = self._live.config
         configured = [OWNER.name, *config.agent_names, *config.roles]
         await self._store.writer.run(agents.enrol, person, issued_at, configured)
@@ -131,7 +131,10 @@ class RosterKeeper:
             self.on_change(old)
 
     def _hold(self, db: Connection, config: Config) -> list[str]:
-        """Blocks. A container's host name may change, so it counts only in a shared store."""
+        """Store which tokens this gateway has, and return the agents that lose one. Blocks.
+
+        A container's host name may change, so it names the gateway only in a shared store.
+        """
         machine = (socket.gethostname(), self._store.home) if self._store.is_shared else ()
         holder = digest_of(ascii((machine, config.path)))
         digests = {k: digest_of(v.token) if v.token else "" for k, v in config.agents.items()}

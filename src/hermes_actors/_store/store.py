@@ -31,7 +31,7 @@ class Store:
     reader: Database
     writer: Database
     history: Database
-    # Each write waits for the first of these, and nothing waits for the second.
+    # Each call that writes waits for `ledger`, so the slow work of pruning has its own.
     ledger: Database
     sweeper: Database
     # For large results and for vectors, which no other query should wait behind.

@@ -62,7 +62,7 @@ class Issuer:
         return cls(auth, metadata, published, keys)
 
     def verify(self, token: str) -> Json:
-        """Return its claims. Raises `InvalidToken`."""
+        """Check an access token, and return its claims. Raises `InvalidToken`."""
         try:
             header = jwt.get_unverified_header(token)
             # A token that is wrong anyway is no reason to read the keys again.

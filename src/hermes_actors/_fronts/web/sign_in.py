@@ -62,7 +62,7 @@ class SignIn:
                 await self._is_wanted.wait()
 
     async def issuer(self, *, afresh: bool = False) -> "Issuer":
-        """If it cannot be reached, the keys that were last read stay good. Raises `HttpRefusal`."""
+        """Return the issuer, or raise `HttpRefusal`. While it is down, its last keys stay good."""
         if afresh or self._issuer is None or self._issuer.auth != self._live.config.auth:
             self._is_wanted.set()
             with trio.move_on_after(_PATIENCE_SECONDS):
@@ -140,7 +140,7 @@ def _no_role(auth: Auth) -> HttpRefusal:
 
 
 def _claim(claims: Json, name: str) -> Any:
-    """A name with dots may be a URL, as at Auth0, or a path, as Keycloak's `realm_access.roles`."""
+    """Look up a claim. A name with dots may be a URL (Auth0) or a path (Keycloak)."""
     first, _, rest = name.partition(".")
     if name in claims or not rest:
         return claims.get(name)
@@ -156,7 +156,7 @@ def _groups_in(claims: Json, auth: Auth) -> tuple[str, ...]:
 
 
 def _name_in(claims: Json, auth: Auth) -> str:
-    """An address that its provider has not verified could be anybody's."""
+    """Return a person's name. An unverified address could be anybody's, and is not used."""
     name = _claim(claims, auth.name_claim)
     is_unverified = auth.name_claim == "email" and claims.get("email_verified") in (False, "false")
     if is_unverified or not isinstance(name, str) or not name.strip():

@@ -31,7 +31,7 @@ class ApiTools:
     tools: Sequence[OfferedTool]
     operations: Mapping[str, Operation]
     base_url: str = ""
-    # Those of the spec's files, by which an unchanged spec is known.
+    # The hash of each of the spec's files, by which an unchanged spec is known.
     digests: Mapping[str, str] = field(factory=dict)
     withheld: Mapping[str, str] = field(factory=dict)
     idle_excludes: Sequence[str] = ()
@@ -47,7 +47,7 @@ class ApiTools:
 
 @frozen
 class _Renaming:
-    """Unlike a `partial`, it equals its like, so a tool that is read again has not changed."""
+    """Renames arguments. Unlike a `partial` it compares by value, so an unchanged tool is equal."""
 
     names: Mapping[str, str]
 

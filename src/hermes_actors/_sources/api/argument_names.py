@@ -39,7 +39,7 @@ def with_safe_names(schema: Json) -> tuple[Json, dict[str, str]]:
 
 
 def rename(names: Mapping[str, str], arguments: Json) -> Json:
-    """An argument keeps its name if another has the new one, so that neither is lost."""
+    """Rename arguments. One keeps its name if another has the new one, so that neither is lost."""
     return {
         names[name] if name in names and names[name] not in arguments else name: value
         for name, value in arguments.items()
@@ -47,7 +47,10 @@ def rename(names: Mapping[str, str], arguments: Json) -> Json:
 
 
 def _safe_names(names: Collection[str]) -> dict[str, str]:
-    """No argument gets a name that two want, so none depends on the order of the spec."""
+    """Return a new name for each unsafe one.
+
+    If two want the same name, each gets a hash, so no name depends on the order of the spec.
+    """
     wanted = {name: _spell_out(name) for name in names if not _SAFE.fullmatch(name)}
     counts = Counter([*names, *wanted.values()])
     return {

@@ -36,7 +36,7 @@ _SHOWN_PROBLEMS = 5
 async def import_spec(
     entry: OpenApi, services: Services, log: SourceLog, known: ApiTools | None, parts: set[Path]
 ) -> ApiTools:
-    """`known` is returned if the spec is the one that it was made from.
+    """Read a spec, and return its tools. If it has not changed, those are the `known` ones.
 
     The spec's other files on this machine are added to `parts`, whether it loads or not.
     Raises `Unfit`, whose message completes the sentence "Its spec ...".
@@ -146,7 +146,7 @@ async def _convert(
 
 
 async def _converse(child: Child, files: SpecFiles) -> list[bytes]:
-    """Send it the files that it asks for, and return all the other lines that it writes."""
+    """Send the converter the files that it asks for, and return its other lines."""
     lines: list[bytes] = []
     unread, size = bytearray(), 0
     while chunk := await read_some(child.stdout):

@@ -23,7 +23,7 @@ class Parameter:
     style: str = "simple"
     explode: bool = False
     allows_reserved: bool = False
-    # It is sent if the argument is left out.
+    # The value that is sent if the argument is left out.
     default: Any = None
 
 

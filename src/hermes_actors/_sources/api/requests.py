@@ -142,7 +142,7 @@ def _content(body: Body, rest: Json, headers: httpx2.Headers) -> dict[str, Any]:
 
 
 def _plain(name: str, style: str = "plain") -> Parameter:
-    """For an argument of which no spec says how it is written."""
+    """Return a query parameter for an argument that no spec describes."""
     return Parameter(argument=name, name=name, place="query", style=style, explode=True)
 
 

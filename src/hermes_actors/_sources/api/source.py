@@ -130,7 +130,7 @@ class ApiSource(Source[HttpTool | OpenApi]):
         self.actor = self._subtree.spawn_nowait(self._run, name="requests", restart="transient")
 
     async def _run(self, ctx: Context[Exchange]) -> None:
-        """It returns only if the spec will never load, and is then not restarted."""
+        """The actor. It returns only if the spec will never load, and is then not restarted."""
         # The HTTP libraries are slow to import.
         await trio.to_thread.run_sync(importlib.import_module, ".importing", __package__)
         from .requests import open_api_client
@@ -283,5 +283,5 @@ class ApiSource(Source[HttpTool | OpenApi]):
 
 
 def _key_of(call: Call) -> str:
-    """It is the same for every attempt, and is a UUID, since some APIs take nothing else."""
+    """Return a call's idempotency key, for all its attempts. Some APIs take only a UUID."""
     return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{call.record.request_id} {call.record.started_at}"))

@@ -57,7 +57,7 @@ class SpecFiles:
         self._size = 0
         # Where the spec turned out to be, as a URL. Its references start from there.
         self.location = ""
-        # By address, those of the files that have been read. The spec itself is under "".
+        # The hash of each file that has been read, by address. The spec itself is under "".
         self.digests: dict[str, str] = {}
 
     async def read_spec(self) -> bytes:
@@ -176,7 +176,7 @@ class _Origin:
         return body if response.is_success else f"cannot be fetched: HTTP {response.status_code}"
 
     async def _get(self, url: httpx2.URL, which: str) -> tuple[httpx2.Response, bytes]:
-        """A failure that may pass fails the whole spec, or tools would be missing for good."""
+        """Fetch a file. An outage fails the whole spec, or its tools would be missing for good."""
         api, base_url = self._entry.api, self._entry.base_url
         is_own = origin_of(httpx2.URL(base_url or self._url)) == origin_of(self._url)
         general = [it for name, it in api.auth.items() if not name and not it.lacks_a_place]

@@ -53,7 +53,7 @@ class Conversation:
 
     @property
     def target(self) -> str:
-        """As `messages_send` takes it."""
+        """The chat's address, as `messages_send` takes it."""
         parts = self.platform.lower(), self.origin.get("chat_id"), self.origin.get("thread_id")
         return ":".join(str(part) for part in parts if part) if parts[1] else ""
 
@@ -87,7 +87,7 @@ class Conversation:
 def list_conversations(
     home: Path, wanted: Callable[[Conversation], bool], limit: int | None = None, hint: str = ""
 ) -> list[Conversation]:
-    """With a `limit`, the newest. Otherwise in Hermes's order. Raises `Unreadable`.
+    """Return the newest `limit` conversations, or all in Hermes's order. Raises `Unreadable`.
 
     A `hint` is text that each wanted one mentions, which spares decoding most of the others.
     """
@@ -161,7 +161,7 @@ def _read_json(path: Path) -> Json:
 
 
 def _newest_first(db: Snapshot, hint: str) -> Iterator[Conversation]:
-    """Those that have ended too, and without token counts."""
+    """Yield the conversations, even those that have ended, without their token counts."""
     query = f"""SELECT {db.session_columns(*_CHEAP_COLUMNS)}, began, 0, 0,
         coalesce({_LAST_MESSAGE}, began) AS latest FROM (
             SELECT rowid AS place, max(started_at) AS began FROM sessions

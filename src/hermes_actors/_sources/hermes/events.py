@@ -73,7 +73,7 @@ class EventLog:
         return max(0, self._cursor - len(self._events) - after)
 
     def hides_events(self, after: int) -> bool:
-        """A cursor of an earlier process can lie beyond all of this one's."""
+        """Whether a cursor lies beyond every event, as one from an earlier process may."""
         return 0 < self._cursor < after
 
     def after(self, cursor: int, wanted: Callable[[Event], bool]) -> Iterator[Json]:

@@ -15,7 +15,7 @@ class NotInstalled(Exception):
 
 def hermes_environment(home: Path, own: Mapping[str, str]) -> dict[str, str]:
     """Hermes gets all our variables, since its keys and tokens may be in any."""
-    # Without the first, Hermes would install packages in the middle of a call.
+    # Lazy installs are off, or Hermes would install packages in the middle of a call.
     defaults = {"HERMES_DISABLE_LAZY_INSTALLS": "1", "HERMES_QUIET": "1"}
     defaults |= {"HERMES_REDACT_SECRETS": "true", "PYTHONUTF8": "1"}
     ours = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")

@@ -27,7 +27,7 @@ def media_caches(home: Path) -> list[Path]:
 
 
 def forbidden_tag(message: str, home: Path, folders: Sequence[Path]) -> str | None:
-    """Return the start of the first such tag. Blocks."""
+    """Return the start of the first tag that may name a file outside `folders`. Blocks."""
 
     def is_allowed(path: str) -> bool:
         return any(Path(path).is_relative_to(root) for root in roots)

@@ -40,7 +40,7 @@ class Permissions:
         ctx.ready()
         changes = Changes(state_path(self._store.home))
         while True:
-            # One that is open can end with no write, when its gateway does.
+            # An open question ends with its gateway, which writes nothing to the file.
             if self._store.is_shared or changes.is_worth_a_look() or any(self._known.values()):
                 with suppress(StoreError):
                     await self._look()

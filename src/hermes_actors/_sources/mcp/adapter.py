@@ -14,7 +14,7 @@ from .transports import TRANSPORTS
 
 
 class Adapter:
-    """That of a plain server. Plugins, attached agents and Hermes each override a part."""
+    """The behaviour of a plain server. Plugins, attached agents and Hermes each override a part."""
 
     def transport(self, server: Server) -> Transport:
         return TRANSPORTS[server.transport]
@@ -31,7 +31,7 @@ class Adapter:
         return listed
 
     def adapt(self, tool: OfferedTool) -> OfferedTool:
-        """A server forgives slips by itself. The others have them mended first."""
+        """Adjust a tool to its kind of source. A server mends slips in arguments by itself."""
         return evolve(tool, reader="server")
 
     def withheld(self, listed: list[object]) -> Mapping[str, str]:

@@ -40,7 +40,7 @@ _FIRST_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 2, 60
 _UNDECLARED_SECONDS = 1
 # How long an instance runs that was started only for its list.
 _SPARE_SECONDS = 120
-# How often its memory is held against `max_memory_mb`; and, with none, the entry looked at.
+# How often a process's memory is checked; and, with no limit, whether a reload has set one.
 _MEMORY_SECONDS, _NEW_LIMIT_SECONDS = 1, 10
 
 
@@ -93,7 +93,7 @@ class Connection:
             self._feed(Event.ENDED)
 
     async def _run_session(self, *, task_status: trio.TaskStatus[None]) -> None:
-        """It has `started` when it is the next session's turn, which may be before its own end."""
+        """Run one session. It reports `started` once the next may open, even while it drains."""
         async with trio.open_nursery() as nursery:
             await self._wait_for_cause()
             self._feed(Event.OPENED, session := self._new_session(nursery))
@@ -247,7 +247,10 @@ class Connection:
             await trio.sleep_until(due)
 
     async def _replace_when_grown(self, session: Session) -> None:
-        """Its calls in flight finish first. One that has had no call would only start over."""
+        """Replace a process that is over `max_memory_mb`, once its calls in flight have ended.
+
+        One that has had no call is left alone, since its successor would be just as large.
+        """
         started_at = session.workload.used_at
         while session.pid is not None:
             limit = self._state.spec.server.max_memory_mb

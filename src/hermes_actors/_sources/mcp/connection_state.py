@@ -25,9 +25,9 @@ _NUDGE_SECONDS = 0.5
 
 
 class ConnectionState:
-    """It holds the latest snapshot, and the events that wait for the connection actor."""
+    """A connection's latest snapshot, and the events that wait for its actor."""
 
-    # There is none until the instance is first needed.
+    # The connection actor. It is spawned when the instance is first needed.
     actor: Ref[Never] | None = None
 
     def __init__(
@@ -224,7 +224,7 @@ class ConnectionState:
         return session if is_ready else None
 
     def _trouble(self) -> str | None:
-        """The snapshot's, corrected for what the actor has yet to feed."""
+        """Return the snapshot's trouble, corrected for events that the actor has yet to feed."""
         state, session = self.snapshot.state, self.snapshot.session
         if Event.REPLACED in self.posted or (state is State.NEEDS_LOGIN and self._is_ordered):
             return None

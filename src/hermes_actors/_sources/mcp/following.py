@@ -29,7 +29,7 @@ _CANCEL_SECONDS = 10
 
 
 def asking_for_task(session: Session, call: Call) -> Call:
-    """A legacy server makes a task only if it is asked to."""
+    """Add `task` to the params where it is wanted, since a legacy server must be asked for one."""
     if session.modern or call.method != TOOLS_CALL or "task" in call.params:
         return call
     support = tasks.support_of(call.tool.offered.definition)
@@ -77,7 +77,10 @@ class _Follower:
 
     @contextmanager
     def carried_by(self, session: Session, token: int) -> Iterator[None]:
-        """It counts as a call in flight, so that the session is not recycled."""
+        """Count the task as a call in flight, so that the session is not recycled.
+
+        If the block is cancelled, so is the server's task.
+        """
         workload, task_id = session.workload, self._name["taskId"]
         token = workload.begin(self._call, session.peer.heard_at, token)
         workload.tasks[task_id], is_abandoned = self._call, True

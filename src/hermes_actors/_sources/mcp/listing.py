@@ -41,7 +41,7 @@ class Listing:
     """What an instance's server last listed. It can be kept in the store for the next start."""
 
     def __init__(self, registration: Registration, services: Services, adapter: Adapter) -> None:
-        # Whether it is kept even if its server is not lazy.
+        # Whether the list is stored even if its server is not lazy.
         self.is_kept = False
         # From its first call on, what the server lists may depend on that client's doings.
         self.is_private = False
@@ -119,7 +119,10 @@ class Listing:
         is_first: bool = False,
         is_news: bool = False,
     ) -> None:
-        """Make these the instance's tools. A session's first list owes nothing to any call."""
+        """Make these the instance's tools.
+
+        A session's first list is always remembered, since no call can have changed it.
+        """
         greeting = session.greeting
         self._known = self._known | {
             "tools": tools,
@@ -134,7 +137,7 @@ class Listing:
             self._remember(session)
 
     def copy(self, other: "Listing") -> None:
-        """Offer what an instance with the same fingerprint has listed. Its warnings are known."""
+        """Offer what an instance with the same fingerprint has listed, and repeat no warning."""
         assert other.pristine is not None
         if self.pristine is None or self.pristine[1] != other.pristine[1]:
             self._known, self._warnings = other.pristine[1], other._warnings
@@ -264,6 +267,6 @@ async def _without_bad_marks(session: Session, tools: list[object]) -> list[obje
 
 
 def _row_of(spec: Spec) -> str:
-    """A server has one row for the gateway itself, and one for each kind of local client."""
+    """Return a list's key in the store: one for the gateway, and one for each kind of client."""
     is_local = spec.folder or spec.features or spec.project or spec.is_legacy or spec.server.holder
     return f"{spec.server.name} {spec.fingerprint}" if is_local else spec.server.name

@@ -40,9 +40,11 @@ _PYTHON_INDEX_VARIABLE = re.compile(r"(UV|PIP)_((EXTRA_|DEFAULT_|NO_)?INDEX(_URL
 
 @frozen
 class Package:
+    """A package of a public registry, as OSV names it."""
+
     ecosystem: Literal["npm", "PyPI"]
     name: str
-    # It is known only if the command names one exactly.
+    # The version is known only if the command names one exactly.
     version: str | None
 
     def __str__(self) -> str:
@@ -205,7 +207,7 @@ def _home(env: Mapping[str, str]) -> Path:
 
 
 def _read(path: Path) -> str:
-    """Only the keys matter, which are ASCII. A mark of byte order would hide the first."""
+    """Read a settings file as ASCII. Only its keys matter, and a BOM would hide the first."""
     with suppress(OSError, ValueError):
         if path.is_file():
             return path.read_bytes().decode("ascii", "ignore").replace("\0", "")

@@ -65,7 +65,7 @@ class Pool:
         self._services = services
         self._make_room = make_room
         self._seats: dict[Client, tuple[Instance, Wish]] = {}
-        # Those that are new or changed, until `launch` has seen to their lists.
+        # The instances that are new or changed, until `launch` has seen to their lists.
         self._unlaunched: dict[Instance, None] = {}
         # By fingerprint, until when the list that was last read counts as current.
         self._fresh_until: dict[str, float] = {}
@@ -92,7 +92,7 @@ class Pool:
         self._drop_deserted()
 
     def review(self, instance: Instance, entry: Server | None) -> None:
-        """After a reload, one that has outlived its clients stays only if it would start alike."""
+        """After a reload, drop an instance with no clients if its entry starts differently now."""
         if instance not in self.instances or instance.clients:
             return
         if entry is None or instance.entry.differs_at_start(entry):
@@ -176,7 +176,7 @@ class Pool:
         self._move(client, wish, found or self._add(wish, client))
 
     def _send_away(self, instance: Instance, clients: Iterable[Client]) -> None:
-        """Find them other seats if they need that. They keep their list until there is a newer."""
+        """Move clients to instances that fit them. They keep their list until there is a newer."""
         for client in list(clients):
             wish = self._seats[client][1]
             new = self._find(wish, client) or self._add(wish, client)
@@ -366,7 +366,7 @@ def _login_key(server: Server) -> Hashable:
 
 
 def _serves_all(instance: Instance, spec: Spec) -> bool:
-    """Whether it keeps nothing, and so can serve a client whatever its capabilities."""
+    """Whether an instance keeps no state, and so can serve a client whatever its capabilities."""
     own = instance.spec
     is_alike = (own.server, own.project, own.is_legacy) == (
         spec.server,

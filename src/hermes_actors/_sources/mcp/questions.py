@@ -32,7 +32,7 @@ _APPLY_ROOTS_SECONDS = 0.2
 
 
 def questions_in(result: Json) -> list[Question]:
-    """Those of a modern server's `input_required`, or of its task."""
+    """Return the questions in a modern server's `input_required` result, or in its task."""
     return [
         Question(str(as_object(it).get("method")), as_object(as_object(it).get("params")), key)
         for key, it in as_object(result.get("inputRequests")).items()
@@ -40,7 +40,7 @@ def questions_in(result: Json) -> list[Question]:
 
 
 def no_input(source: str, why: Exception) -> Answered:
-    """The modern protocol has no way to tell a server of a refusal."""
+    """End the call with an error, since the modern era cannot tell a server of a refusal."""
     return Answered(Unavailable(f"The server {source} needs input that it cannot be given. {why}"))
 
 
@@ -69,13 +69,16 @@ class Questions:
         return self._entry()
 
     def declared_capabilities(self, features: Features | None) -> Json:
-        """For a legacy server, which is told once. A shared one may come to serve any client."""
+        """Return the capabilities for a legacy server's handshake.
+
+        An instance with no client of its own is told of all that any client may have.
+        """
         any_clients: Json = {"sampling": {"tools": {}}, "elicitation": {"form": {}, "url": {}}}
         any_clients["extensions"] = {apps.EXTENSION: apps.CAPABILITY}
         return self._offered(any_clients if features is None else features.capabilities, True)
 
     def capabilities_for(self, caller: Caller) -> Json:
-        """For a modern server, which is told with each request."""
+        """Return the capabilities for one request to a modern server."""
         offered = self._offered(caller.capabilities, not caller.takes_input_required)
         return tasks.with_extension(offered) if caller.on_task else offered
 
@@ -90,7 +93,7 @@ class Questions:
             self.is_settled = not self._listing_roots.count
 
     def _offered(self, capabilities: Json, may_ask_the_owner: bool) -> Json:
-        """A client's own, less what the entry forbids, plus what we can supply."""
+        """Return a client's capabilities, less what the entry forbids, plus what we can supply."""
         server, offered = self._server, tasks.without_tasks(capabilities)
         if not server.sampling.enabled:
             offered.pop("sampling", None)
@@ -106,7 +109,10 @@ class Questions:
         return offered | {"roots": {}} if server.roots else offered
 
     def may_pass(self, question: Question, caller: Caller) -> bool:
-        """Can a modern client be left to answer by itself? Sampling has gates on its way back."""
+        """Whether a question can go to a modern client as it is.
+
+        Sampling never can, because the gateway must check the reply.
+        """
         if question.method == ROOTS:
             return not self._server.roots and "roots" in caller.capabilities
         return (
@@ -116,7 +122,7 @@ class Questions:
         )
 
     async def answer(self, question: Question, calls: Sequence[Call]) -> Json:
-        """`calls` are those that may have caused it. With none, the client is unknown."""
+        """Get the answer to a question, which one of `calls` has caused, if any is known to."""
         if len(self._open) >= _MAX_OPEN_QUESTIONS:
             raise refusal(f"{_MAX_OPEN_QUESTIONS} requests are already waiting for answers")
         asked: Caller | Client | None = calls[-1].caller if calls else self._client()
@@ -218,7 +224,7 @@ class Questions:
         return None
 
     def _give_up(self, why: str) -> Json:
-        """To say `decline` would be to claim that a person had."""
+        """Answer `cancel`, since `decline` would claim that a person had refused."""
         logger.warning("%s: cancelled its request for input: %s", self._server.name, why)
         return {"action": "cancel"}
 

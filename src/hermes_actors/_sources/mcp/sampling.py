@@ -154,7 +154,7 @@ def blocks(content: object) -> list[Json]:
 
 
 def _matching(hints: list[Json], models: Sequence[str]) -> list[str]:
-    """They are in the order of the hints, and for each hint its exact match comes first."""
+    """Return the models that the hints name, in the hints' order, with exact matches first."""
     found: dict[str, None] = {}
     for part in (hint["name"].lower() for hint in hints):
         fitting = [name for name in models if part in name.lower()]

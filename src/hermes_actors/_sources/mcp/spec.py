@@ -45,7 +45,7 @@ class Spec:
     # Where it runs unless its entry has a `cwd`. `None` stands for the gateway's own folder.
     folder: Path | None = field(default=None, repr=False)
     environ: Mapping[str, str] = field(factory=lambda: inherited(os.environ), repr=False)
-    # Those of the local client whose own it is.
+    # The era and capabilities of the local client, if the instance is that client's own.
     features: Features | None = None
     # The client that it asks for its roots.
     roots_of: str | None = None
@@ -54,7 +54,7 @@ class Spec:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A remembered list is good only for the same fingerprint."""
+        """A hash of all that can change a server's list. A list is reused only if this is equal."""
         server = self.server
         tables = sorted(server.env.items()), sorted(server.headers.items())
         parts = (server.command, server.args, str(server.cwd), server.url, server.protocol, tables)
@@ -69,7 +69,7 @@ class Spec:
         ).hexdigest()
 
     def credentials_among(self, known: Iterable[str]) -> frozenset[str]:
-        """Return those that the server is given, and any others that are named as such."""
+        """Return the `known` secrets that the server is given, and values with a secret's name."""
         server, named = self.server, Secrets()
         named.add_server(server)
         for name, value in self.environ.items():
@@ -85,7 +85,7 @@ def agent_key(agent: str) -> Key:
 
 
 def instance_key(spec: Spec, client: Client) -> Key:
-    """Off this machine, a client is its agent."""
+    """Return the key of a client's instance. A client that is not local goes by its agent."""
     connection = spec.server.connection
     if connection == "shared":
         return EVERYONE
@@ -129,6 +129,6 @@ def spec_for(server: Server, client: Client, project: Path | None) -> Spec:
 
 
 def _vets_urls(client: Client) -> bool:
-    """Whether it can tell its user which server wants a URL opened, as it would directly."""
+    """Whether a client can tell its user which server wants a URL opened, as it would directly."""
     modes = as_object(client.capabilities.get("elicitation"))
     return client.catalog.only is not None and "url" in modes

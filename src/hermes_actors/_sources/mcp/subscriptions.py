@@ -70,7 +70,7 @@ class Notices:
         self.catch_up(capabilities)
 
     def catch_up(self, capabilities: Json) -> None:
-        """Take all that the server might have said of its resources and prompts as said."""
+        """Announce that every resource and prompt has changed, since we may have missed that."""
         for kind in capabilities.keys() & {"prompts", "resources"}:
             self.on_notice(f"notifications/{kind}/list_changed", {})
         for uri in self.subscriptions.uris:
@@ -84,7 +84,7 @@ class Subscriptions:
         self.uris: Counter[str] = Counter()
         self._refusals: dict[str, RpcError] = {}
         self._changed = trio.Event()
-        # Set when the server knows of everything that was wanted while this was the current one.
+        # It is set once the server has been told of every URI that is wanted now.
         self._next_round = trio.Event()
         self._acknowledged = trio.Event()
 

@@ -47,7 +47,7 @@ def utility_tools(source: str, capabilities: Json, wanted: ToolFilter) -> list[O
 
 
 def login_tool(source: str) -> OfferedTool:
-    """A call to it ends in `needs_login`, as any call would."""
+    """Stand in for a server's tools until an agent logs in. A call ends in `needs_login`."""
     text = f"The tools of {source} need the user's own login. Call this for a link to give them."
     return _tool(LOG_IN, text)
 

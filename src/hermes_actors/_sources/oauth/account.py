@@ -42,7 +42,7 @@ class Account:
         self.stored = stored
         self._redactor = redactor
         self._provider: Provider | None = None
-        # Tokens that were got under other values of these are not used, but they are kept.
+        # Stored tokens are used only while these keys have the values that they had at the login.
         flow = "browser" if self.oauth.flow == "device" else self.oauth.flow
         keys = [flow, self.oauth.client_id, self.oauth.resource]
         keys += self.oauth.scope or () if self.is_machine else ()
@@ -134,7 +134,7 @@ class Account:
         return scopes
 
     async def note_failed_login(self, failure: StepFailed) -> None:
-        """Keep a refusal's remedy for the gateway and `check` to tell, if no login is at work."""
+        """Store a refusal's remedy for the gateway and `check` to show, unless a login works."""
         async with self.changing():
             record = set_aside(self.record) if failure.code == "invalid_client" else self.record
             if failure.remedy and (record.tokens is None or record.refusal):

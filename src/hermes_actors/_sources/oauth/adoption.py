@@ -129,7 +129,7 @@ async def _adopted_before(account: Account) -> list[str]:
 
 
 async def _find_endpoints(account: Account, theirs: HermesLogin) -> tuple[Endpoints, str]:
-    """Return the resource too. Only the server can say whether the tokens are of its issuer."""
+    """Discover the endpoints and the resource, and check that the login is from that issuer."""
     discovery = await (await account.provider()).discover(Record())
     found = cattrs.structure(discovery.authorization_server.model_dump(), Endpoints)
     if not found.are_of(theirs.issuer):

@@ -19,7 +19,7 @@ LINK_SECONDS = 900
 
 @frozen
 class LoginByLink:
-    """What has been begun is stored among its agent's logins, one for each server."""
+    """A login under way. It is stored among its agent's logins, one for each server."""
 
     _stored: Login
     _browser: str
@@ -40,7 +40,7 @@ class LoginByLink:
         return pending.request.url, pending.request.state
 
     async def take(self, state: str) -> Json | None:
-        """Return what this browser has begun, once."""
+        """Remove and return the login that this browser has begun, unless that has expired."""
         if (await self._stored.read()).get("browser") != self._browser:
             return None
         async with self._stored.locked():

@@ -152,7 +152,7 @@ class Credentials:
 
     @property
     def tokens(self) -> Tokens | None:
-        """Those of the login, if they work now or can be renewed."""
+        """The login's tokens, if they work now or can be renewed."""
         tokens = self._tokens
         can_renew = tokens and tokens.refresh_token and not self._refusal
         return tokens if tokens and (can_renew or time.time() < tokens.usable_until) else None
@@ -252,7 +252,7 @@ class Credentials:
         self._offering.cancel()
 
     def advice(self, need: LoginNeeded) -> str:
-        """Completes the sentence "The server ..."."""
+        """Say how to log in, in words that complete the sentence "The server ..."."""
         name, config, home = self.server.name, self._services.config, self._services.home
         why = self._services.clean(str(need))
         agent = self.server.agent if self.server.login_holder else None

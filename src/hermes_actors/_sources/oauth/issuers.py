@@ -21,6 +21,8 @@ _PUBLISHED = "hermes_actors_published_issuer"
 
 
 class Misnaming(NamedTuple):
+    """Where an authorization server is, and the other issuer that its metadata names."""
+
     address: str
     published: str
 
@@ -31,7 +33,7 @@ def misnaming(error: sdk.OAuthError) -> Misnaming | None:
 
 
 async def find_issuer(context: sdk.StepContext, *, has_secret: bool) -> sdk.Discovery:
-    """Raises `OAuthError`."""
+    """Discover the authorization server, as `oauth.issuer` allows. Raises `OAuthError`."""
     if (issuer := context.settings.issuer) is None:
         return await sdk.OAuthSteps().discover(context)
     listed = await _listed_as(context, issuer)
@@ -48,7 +50,10 @@ async def find_issuer(context: sdk.StepContext, *, has_secret: bool) -> sdk.Disc
 
 
 def is_published_name(metadata: sdk.AuthorizationServerMetadata, name: str) -> bool:
-    """Whether a redirect's `iss` is the other name of a misnamed issuer. Entra's has a gap."""
+    """Whether a redirect's `iss` is the name that a misnamed issuer publishes.
+
+    Entra's has the placeholder `{tenantid}`, which stands for any tenant.
+    """
     published = (metadata.model_extra or {}).get(_PUBLISHED)
     if not isinstance(published, _Vouched):  # A document could have a field of this name.
         return False
@@ -63,6 +68,8 @@ def same_origin(one: str, other: str) -> bool:
 
 
 class _Vouched(NamedTuple):
+    """A published name that the owner has accepted, split at its `{tenantid}`."""
+
     parts: list[str]
 
 

@@ -327,7 +327,7 @@ class Provider:
         redirect_uri: str | None = None,
         seconds: float = TOKEN_SECONDS,
     ) -> sdk.StepContext:
-        """A configured client is bound to `issuer`, once that is known."""
+        """Return the SDK's settings for a step. A configured client is bound to `issuer`."""
         oauth, client = self._oauth, None
         if issuer is not None and oauth.client_id is not None:
             client = sdk.RegisteredClient(
@@ -351,7 +351,7 @@ class Provider:
             resource=resource,
             scopes=oauth.scope,
             redirect_uri=redirect_uri,
-            # Providers compare it whole. Our listener serves one login, so nothing can be mixed up.
+            # Providers want the exact address. Our listener serves one login, so none is mixed up.
             allow_fixed_redirect_uri=True,
             registration_params=registration,
             authorization_params={**oauth.authorization_params, **left_out},
@@ -406,7 +406,10 @@ def _describe(error: sdk.OAuthError) -> str:
 
 
 def _device_endpoint(metadata: sdk.AuthorizationServerMetadata) -> str:
-    """It gets the client's secret, so it must be beside an endpoint that the SDK has vetted."""
+    """Return the device endpoint, if it has the origin of one that the SDK has vetted.
+
+    That matters because it is sent the client's secret.
+    """
     endpoint = metadata.model_dump().get("device_authorization_endpoint")
     if not isinstance(endpoint, str):
         raise StepFailed(f"{metadata.issuer} has no device login", remedy=remedies.USE_A_BROWSER)

@@ -69,7 +69,7 @@ class Endpoints:
     token_endpoint_auth_methods_supported: tuple[str, ...] = ()
 
     def are_of(self, issuer: str | None) -> bool:
-        """An issuer that is not known rules nothing out."""
+        """Whether these are the endpoints of `issuer`. With no issuer, any are."""
         return issuer is None or same_issuer(self.issuer, issuer)
 
 
@@ -109,7 +109,7 @@ class Record:
     tokens: Tokens | None = None
     # The same through every refresh of one login.
     login_id: str = ""
-    # The entry's keys that the tokens depend on, as they were. See `Account`.
+    # A hash of the entry's `oauth` keys at the login. See `Account`.
     settings: str = ""
     # Why the tokens will never be refreshed again, or why a login since then has given none.
     refusal: str | None = None

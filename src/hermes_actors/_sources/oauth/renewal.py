@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 # How soon a login, or a logout, in another process is noticed.
 _LOOK_SECONDS = 1
-# Agents' own logins are many, and the roster tells of their changes sooner.
+# The same for agents' own logins. They are many, and the roster reports their changes anyway.
 _OWN_LOOK_SECONDS = 30
 _SOONEST_SECONDS = 0.2
 _MAX_BACKOFF_SECONDS = 60

@@ -47,19 +47,19 @@ class Connection(ABC):
 
     @abstractmethod
     def among(self, column: str, values: Collection[str]) -> tuple[str, str]:
-        """Return a condition, and the value for its one mark."""
+        """Return a condition that `column` is one of `values`, and the value for its one `?`."""
 
     @abstractmethod
     def matching(self, column: str, glob: str) -> tuple[str, str]:
-        """Return a condition, and the value for its one mark."""
+        """Return a condition that `column` fits `glob`, and the value for its one `?`."""
 
     @abstractmethod
     def before_dot(self, column: str) -> str:
-        """Return an expression for its text up to and with the first dot. With none it is empty."""
+        """Return an expression for a column's text through its first dot, or "" if it has none."""
 
     @abstractmethod
     def floor(self, number: str) -> str:
-        """Return an expression for the whole part of one that is not negative."""
+        """Return an expression for the whole part of a number that is not negative."""
 
     @abstractmethod
     def standing(self, gateway: str) -> Standing: ...

@@ -141,7 +141,7 @@ _TERMS_OF_GRANTS = (
     "ALTER TABLE grants_on_terms RENAME TO grants",
 )
 
-# A server now has a list for each folder, so the oldest must be told apart to be dropped.
+# A server has a list for each folder, so each needs an age by which the oldest are dropped.
 _AGES_OF_LISTINGS = (
     "ALTER TABLE listings ADD COLUMN saved_at DOUBLE PRECISION NOT NULL DEFAULT 0",
 )

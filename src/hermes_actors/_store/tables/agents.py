@@ -33,7 +33,7 @@ class Full(GatewayError):
 
 
 def read(db: Connection, known: str | None = None) -> Roster | None:
-    """Return `None` if its revision is the `known` one."""
+    """Return the roster, or `None` if its revision is the `known` one."""
     revision = next((row["revision"] for row in db.rows("SELECT revision FROM roster")), "")
     if revision == known:
         return None
@@ -51,7 +51,7 @@ def read(db: Connection, known: str | None = None) -> Roster | None:
 
 
 def names(db: Connection) -> set[str]:
-    """All that any agent or person has, or had when it had a token."""
+    """Return every name that an agent or a person has, or that a token was ever for."""
     tables = (
         "SELECT name FROM agents UNION SELECT agent FROM tokens UNION SELECT agent FROM holdings"
     )
@@ -132,7 +132,7 @@ def note_login(db: Connection, agent: str) -> None:
 
 
 def note_revised(db: Connection) -> None:
-    """For rows that were copied in."""
+    """Give the roster a new revision, after rows have been copied in."""
     with _changing(db, ""):
         pass
 
@@ -188,7 +188,10 @@ def hold(
 
 
 def hold_version(db: Connection, version: int, agents: Collection[str]) -> list[str]:
-    """The same for all replicas together, of which none may have run both this and the last."""
+    """Like `hold`, for a pushed version.
+
+    It is kept for all replicas together, since none may have run both this version and the last.
+    """
     if (before := _held_by(db, _PUSHED)).keys() == set(agents):
         return []
     with _changing(db, ""):

@@ -108,7 +108,7 @@ def find(db: Connection, approval: str) -> Pending | None:
 
 
 def details(db: Connection, ids: Collection[str]) -> dict[str, str]:
-    """Return those of the questions that still wait, each as JSON."""
+    """Return the details of each of these questions that still waits, as JSON."""
     is_wanted, wanted = db.among("id", ids)
     query = f"SELECT id, details FROM approvals WHERE decision IS NULL AND {is_wanted}"
     return {row["id"]: row["details"] for row in db.rows(query, wanted)}
@@ -181,7 +181,7 @@ def recent(
 
 
 def close(db: Connection, outcomes: Mapping[str, Decision | None]) -> None:
-    """Nobody waits for these any more. What was asked and answered is not kept.
+    """Close questions that nobody waits for any more, and erase what was asked and answered.
 
     Each is given with what its caller was told, or with `None` if the caller had gone.
     """

@@ -19,7 +19,7 @@ _ROW_BYTES = 100
 
 @define
 class Event:
-    """`detail` is one or more whole sentences, and must hold no secret."""
+    """One entry of the audit trail. `detail` is whole sentences, and must hold no secret."""
 
     kind: Kind
     detail: str
@@ -47,7 +47,7 @@ def note(db: Connection, event: Event) -> None:
 def latest(
     db: Connection, limit: int, globs: Mapping[str, Sequence[str]], since: float, until: float
 ) -> list[Event]:
-    """Oldest first."""
+    """Return the latest `limit` events that match, oldest first."""
     conditions, values = db.where(globs)
     rows = db.rows(
         f"""SELECT kind, detail, agent, count, at, id FROM audit

@@ -35,7 +35,7 @@ def push(db: Connection, name: str, text: str, by: str) -> tuple[Pushed, bool]:
 
 
 def roll_back(db: Connection, version: int | None, by: str) -> Pushed:
-    """By default to the one before. Each further rollback goes one further back."""
+    """Push an older version again: by default the one before, and so on at each rollback."""
     with db.transaction("configs"):
         current = find(db)
         if version is None and not (version := (current.restores or current.version) - 1):

@@ -44,7 +44,7 @@ class Pin:
 
     @property
     def address(self) -> str:
-        """As a record has it, with no word of a project."""
+        """The tool's address as a call's record has it, without the label of a project."""
         return re.sub(r"@[^@]*-[0-9a-f]{6}\Z", "", self.source) + self.tool[len(self.source) :]
 
     def diff(self) -> str:
@@ -64,13 +64,13 @@ def hash_of(definition: object) -> str:
 
 
 def accepted_hashes(db: Connection, sources: Collection[str]) -> dict[str, dict[str, str]]:
-    """By source, and then by the name of the row."""
+    """Return the accepted hashes, by source and then by the name of the row."""
     query = "SELECT tool, hash FROM pins WHERE source = ?"
     return {it: {row["tool"]: row["hash"] for row in db.rows(query, it)} for it in sources}
 
 
 def first_sight(source: str, seen: Collection[str], known: Collection[str]) -> list[str]:
-    """Those of `seen` that are taken on trust, because none of their kind was seen before."""
+    """Return the names in `seen` that are trusted, because none of their kind was seen before."""
     # The row of the instructions is written with the tools, so it tells that there were none.
     kinds = {_kind(source, name) for name in known}
     kinds |= {"tool"} if "instructions" in kinds else set()
@@ -139,7 +139,7 @@ def changed(db: Connection) -> list[Pin]:
 
 
 def accept_one(db: Connection, pin: Pin) -> None:
-    """Nothing happens if the tool has changed again."""
+    """Accept one change, unless the tool has changed again since `pin` was read."""
     with db.transaction("pins"):
         _accept(db, pin)
 

@@ -46,7 +46,7 @@ def trusted_time(db: Connection, grace: float = _DAY) -> float:
 
 
 def plan(db: Connection, history: History, max_age: float, max_bytes: int) -> list[Cut]:
-    """This only reads."""
+    """Return what must go for a table to be within its age and size. This only reads."""
     table, at, owner = history.table, history.time, history.owner
     oldest = trusted_time(db, min(_DAY, max_age / 2)) - max_age
     cuts, young = [Cut(history, oldest)], f"FROM {table} WHERE {at} > ?"

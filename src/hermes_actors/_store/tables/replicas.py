@@ -27,7 +27,7 @@ class News:
 
 
 def report(db: Connection, gateway: str, key_marks: str = "") -> News:
-    """Say that we are here."""
+    """Note that this replica is alive, and return what is new for it."""
     if db.rows("SELECT 1 FROM migrations WHERE version > ?", len(schema.POSTGRES)):
         raise NewerSchema("the store")
     if db.standing(gateway) != "present":
@@ -86,7 +86,7 @@ def trees(db: Connection) -> list[dict[str, Any]]:
 
 
 def _older(actor: dict[str, Any], seconds: float) -> dict[str, Any]:
-    """A tree is written only when more than its uptimes has changed."""
+    """Add `seconds` to a tree's uptimes, since a change in those alone is never stored."""
     return actor | {
         "uptime": None if actor["uptime"] is None else actor["uptime"] + seconds,
         "children": [_older(child, seconds) for child in actor["children"]],

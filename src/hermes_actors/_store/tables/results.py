@@ -5,14 +5,14 @@ import time
 from ..._shares import fair_share
 from ..engines.connection import Connection
 
-# Each counts as so much at least, which bounds their number.
+# Each result counts as at least this large, which bounds their number.
 _LEAST_BYTES = 16 * 1024
 
 
 def save(
     db: Connection, handle: str, holder: str, body: bytes, seconds: float, max_bytes: int
 ) -> None:
-    """Beyond `max_bytes`, whoever has the most loses the oldest, but never the newest."""
+    """Store a result. Beyond `max_bytes`, the holders with the most lose their oldest ones."""
     now, size = time.time(), max(len(body), _LEAST_BYTES)
     row = {"handle": handle, "holder": holder, "saved_at": now, "expires_at": now + seconds}
     with db.transaction("results"):

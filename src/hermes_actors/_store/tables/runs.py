@@ -38,7 +38,7 @@ def close_the_dead(db: Connection, own: str = "") -> bool:
 
 
 def take_news(db: Connection) -> list[str]:
-    """Return what no start has told of yet."""
+    """Return the unclean ends that no start has reported yet, and forget them."""
     query = "SELECT * FROM runs WHERE cut_off IS NOT NULL"
     return [
         _told(row["gateway"], row["cut_off"])

@@ -18,7 +18,7 @@ def forget(db: Connection, request_id: str) -> None:
 
 
 def find_unfinished(db: Connection, digest: str, gateway: str) -> Row | None:
-    """Return one that has failed or was cut off. One that still runs does not count."""
+    """Return an earlier run of this script that failed or was cut off, and so runs no more."""
     query = "SELECT * FROM scripts WHERE digest = ? AND expires_at > ? ORDER BY started_at"
     for row in db.rows(query, digest, time.time()):
         if row["has_ended"] or (

@@ -83,7 +83,7 @@ def find(db: Connection, task_id: str, agent: str) -> Task | None:
 
 
 def made_by(db: Connection, agent: str, client: str) -> list[Task]:
-    """Return them without their results."""
+    """Return one client's tasks, without their results."""
     rows = db.rows(f"SELECT {_COLUMNS} FROM tasks WHERE agent = ? AND client = ?", agent, client)
     standing = cache(db.standing)
     return [_cut_off(it) if standing(it.gateway) == "gone" else it for it in map(_task, rows)]

@@ -52,7 +52,7 @@ class Document:
 
     @cached_property
     def servers(self) -> list[str]:
-        """Those of the whole spec; or, if it names none, those that its first path names."""
+        """The server addresses of the whole spec or, if it names none, of its first path."""
         if self.is_swagger:
             return swagger.servers(self.root)
         first: Json = {}
@@ -107,7 +107,7 @@ class Document:
         return value
 
     def find(self, reference: str, hops: int = 0) -> object:
-        """Return what stands there. The way may lead through other references."""
+        """Return the target of a reference. Its pointer may lead through other references."""
         address, _, fragment = reference.partition("#")
         is_pointer = fragment.startswith("/") or (address and not fragment)
         node = self._file(address) if is_pointer else None
@@ -154,7 +154,7 @@ class Document:
                 ]
 
     def _address(self, target: str, start: str) -> str:
-        """It is relative where it can be, so that no tool changes when the spec is moved."""
+        """Return a file's address, relative if it can be, so that moving a spec changes no tool."""
         try:
             url = urljoin(urljoin(self._location, start), target)
         except ValueError:

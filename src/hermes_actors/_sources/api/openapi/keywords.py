@@ -35,7 +35,7 @@ def plain_keywords(source: Json, document: Document) -> Json:
 
 
 def _as_declared(value: object, kind: object) -> object:
-    """No argument could fit `type: string` with `enum: [1, 2]`, or the other way round."""
+    """Convert a value to its type, since nothing could fit `type: string` with `enum: [1, 2]`."""
     if kind == "string" and isinstance(value, int | float):
         return as_text(value)
     return _unquoted(value) if kind in ("integer", "number", "boolean") else value
@@ -78,7 +78,7 @@ def _factor(value: object) -> float | None:
 
 
 def _exclusive_bound(value: object) -> object:
-    """It is a flag until OpenAPI 3.0, and a number from 3.1."""
+    """An exclusive bound is a flag until OpenAPI 3.0, and a number from 3.1."""
     return _number(value) if _flag(value) is None else _flag(value)
 
 

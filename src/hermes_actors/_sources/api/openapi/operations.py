@@ -95,7 +95,7 @@ def map_operations(
 
 
 def _operation(document: Document, given: object) -> Json:
-    """Anything else that stands in an operation's place would make a tool with no arguments."""
+    """Return an operation. Anything else is refused, or it would be a tool with no arguments."""
     found = document.resolve(given)
     if not isinstance(found, dict) or (found and not any(map(_OPERATION_KEY.fullmatch, found))):
         raise Unmappable("it is not an operation")
@@ -103,7 +103,7 @@ def _operation(document: Document, given: object) -> Json:
 
 
 def _names(found: list[tuple[str, str, Json]]) -> list[str]:
-    """No operation keeps a name that two want, so none takes over another's rules."""
+    """Name the operations. If two want one name, neither gets it, nor the other's rules."""
 
     def tidy(text: object) -> str:
         return re.sub(r"[^A-Za-z0-9_-]+", "_", str(text)).strip("_")[:200]
@@ -197,7 +197,7 @@ class _Mapping:
         return given, body
 
     def _response_types(self, operation: Json) -> list[str]:
-        """Those of its successes. A call can do without them, so a broken `$ref` is passed over."""
+        """Return the media types of its successes. A bad `$ref` among them is ignored."""
         if self._document.is_swagger:
             return self._swagger_types(operation, "produces")
         kinds, follow = [], self._document.follow
@@ -211,7 +211,10 @@ class _Mapping:
         return list(map(str, listed(operation.get(key, self._document.root.get(key)))))
 
     def _below_the_server(self, own: list[str]) -> str:
-        """Any other place would get credentials, or a write, that were not meant for it."""
+        """Return the path from the spec's server to an operation's `own` one.
+
+        A server anywhere else is refused, since it would get credentials that are not meant for it.
+        """
         usual = [server.rstrip("/") for server in self._document.servers or [""]]
         for server, base in product(own, usual):
             if f"{server}/".startswith(f"{base}/") and re.fullmatch(_STEPS, server[len(base) :]):

@@ -13,7 +13,7 @@ _OWN_KEYS = ("name", "in", "description", "required")
 
 
 def servers(root: Json) -> list[str]:
-    """With a choice of schemes, the address has none, and so takes that of the spec."""
+    """Return the API's address. If it lists both schemes, it takes that of the spec's URL."""
     path = "/" + str(root.get("basePath") or "").lstrip("/")
     if not root.get("host"):
         return [path]

@@ -97,7 +97,7 @@ def _test_of(condition: Condition) -> Test:
     if condition.one_of is not None:
         tests.append(_one_of(json.loads(condition.one_of)))
     if condition.matches is not None:
-        is_match = _fitting(json.dumps({"pattern": f"^(?:{condition.matches})$"}))
+        is_match = _fitting(json.dumps({"pattern": condition.anchored_pattern}))
         tests.append(lambda value: is_match(value) if _is_one_line(value) else None)
     if condition.min is not None or condition.max is not None:
         tests.append(partial(_is_between, condition.min, condition.max))

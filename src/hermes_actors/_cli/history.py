@@ -20,12 +20,12 @@ from .._store.engines.connection import StoreError
 from .._store.engines.database import Database
 from .._store.running import running_gateways
 from .._store.tables import runs
+from .._units import SECONDS_IN
 from .control import request
 from .lookup import find_store, open_database
 from .output import warn
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_DURATION = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhdw])")
+_DURATION = re.compile(rf"(\d{{1,5}}(?:\.\d+)?) ?({'|'.join(SECONDS_IN)})")
 # A spreadsheet takes these for a formula, or for a number and so drops digits.
 _NOT_TEXT = re.compile(r"\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\n]|[\d.]+([eE]\d+)?$")
 
@@ -33,10 +33,10 @@ _NOT_TEXT = re.compile(r"\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\n]|[\d.]+([eE]\d+
 def duration(text: str) -> float:
     if not (found := _DURATION.fullmatch("0s" if text == "0" else text.strip())):
         raise typer.BadParameter("give a number with a unit, such as 30s, 90m, 2h or 7d")
-    return float(found[1]) * _UNITS[found[2]]
+    return float(found[1]) * SECONDS_IN[found[2]]
 
 
-def _moment(text: str) -> float:
+def point_in_time(text: str) -> float:
     if _DURATION.fullmatch(text.strip()):
         return time.time() - duration(text)
     try:
@@ -52,10 +52,10 @@ AllOption = Annotated[bool, typer.Option("--all", help="With no limit.")]
 SinceOption = Annotated[
     float | None,
     typer.Option(
-        metavar="TIME", parser=_moment, help="A date, a local time, or an age such as 2h."
+        metavar="TIME", parser=point_in_time, help="A date, a local time, or an age such as 2h."
     ),
 ]
-UntilOption = Annotated[float | None, typer.Option(metavar="TIME", parser=_moment)]
+UntilOption = Annotated[float | None, typer.Option(metavar="TIME", parser=point_in_time)]
 FormatOption = Annotated[Literal["jsonl", "csv"] | None, typer.Option("--format")]
 
 

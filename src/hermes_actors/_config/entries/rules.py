@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import evolve
 
+from ..._units import SECONDS_IN
 from ..models import Condition, Policy, PolicyRule, Rate
 from ..reader import Reader, keys_of, missing
 from ..syntax.document import Node
@@ -14,15 +15,17 @@ from ..syntax.document import Node
 CONDITION_KEYS = ("under", "domain", "one_of", "matches", "min", "max", "schema", "not", "optional")
 RULE_KEYS = ("match", "name", "agents", "arguments", "otherwise", "rate")
 
-# Each of these is one state of a tool, which all its callers share.
+# Each of these is state that a tool keeps for all its callers, so it cannot differ by agent.
 _FOR_ALL_AGENTS = ("breaker", "max_concurrency", "mode", "exposure")
-_RATE = re.compile(r"(\d[\d,_]{0,12}) *(?:/|per |an? ) *(\d{1,6})? *([a-z]+)")
-_SECONDS = {
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
-    **dict.fromkeys(("d", "day", "days"), 86400),
-    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
+# A comma sets off only thousands, so that 1,5 is not taken for 15.
+_RATE = re.compile(r"(\d{1,13}(?:[,_]\d{3}){0,3}) *(?:/|per |an? ) *(\d{1,6})? *([a-z]+)")
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+# JSON Schema ignores a keyword that it does not know, so a misspelt one would restrict nothing.
+_NO_UNKNOWN_KEYWORDS = {
+    "$id": "urn:hermes-actors:rule",
+    "$dynamicAnchor": "meta",
+    "$ref": _DIALECT,
+    "unevaluatedProperties": False,
 }
 _DOMAIN = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 
@@ -75,9 +78,9 @@ def _name_of(table: Node, patterns: tuple[str, ...]) -> str:
 
 def _rate(node: Node, reader: Reader) -> Rate:
     found = _RATE.fullmatch(text := reader.word(node).lower())
-    if found is None or found[3] not in _SECONDS:
+    if found is None or found[3] not in SECONDS_IN:
         raise node.error("expected a rate such as 10/s, 600/min, 20/hour, 5/15min or 1000/day")
-    rate = Rate(int(re.sub(r"\D", "", found[1])), int(found[2] or 1) * _SECONDS[found[3]], text)
+    rate = Rate(int(re.sub(r"\D", "", found[1])), int(found[2] or 1) * SECONDS_IN[found[3]], text)
     if not rate.count or not rate.seconds:
         raise node.error("would allow no call; to forbid a tool, use `deny`")
     return rate
@@ -99,7 +102,7 @@ def _condition(table: Node, reader: Reader, *, is_inner: bool = False) -> Condit
         domain=_domains(keys["domain"], reader) if "domain" in keys else (),
         one_of=_choices(keys["one_of"], reader) if "one_of" in keys else None,
         schema=_schema(keys["schema"], keys["schema"].value()) if "schema" in keys else None,
-        matches=_expression(keys["matches"], reader) if "matches" in keys else None,
+        matches=reader.text(keys["matches"]) if "matches" in keys else None,
         min=reader.number(keys["min"]) if "min" in keys else None,
         max=reader.number(keys["max"]) if "max" in keys else None,
         opposite=_condition(keys["not"], reader, is_inner=True) if "not" in keys else None,
@@ -107,6 +110,9 @@ def _condition(table: Node, reader: Reader, *, is_inner: bool = False) -> Condit
     )
     if condition.min is not None and condition.max is not None and condition.min > condition.max:
         raise keys["min"].error("is more than `max`, so no call would pass")
+    if condition.matches is not None:  # Only one that is sound by itself stays inside its anchors.
+        for pattern in (condition.matches, condition.anchored_pattern):
+            _schema(keys["matches"], {"pattern": pattern})
     return condition
 
 
@@ -123,8 +129,9 @@ def _domains(node: Node, reader: Reader) -> tuple[str, ...]:
         typed = (it.removeprefix("@").removesuffix(".") for it in reader.words(node))
         domains = tuple(it.encode("idna").decode().lower() for it in typed)
     except UnicodeError:
-        domains = ("",)
-    if not all(map(_DOMAIN.fullmatch, domains)):
+        domains = ()
+    # With none, as from an empty variable, there would be nothing to check.
+    if not domains or not all(map(_DOMAIN.fullmatch, domains)):
         raise node.error("expected a domain, such as example.com, or *.example.com for those below")
     return domains
 
@@ -136,19 +143,26 @@ def _choices(node: Node, reader: Reader) -> str:
     return json.dumps([reader.text(it) if type(it.value()) is str else it.value() for it in items])
 
 
-def _expression(node: Node, reader: Reader) -> str:
-    _schema(node, {"pattern": (text := reader.text(node))})
-    return text
-
-
 def _schema(node: Node, schema: Any) -> str:
     import jsonschema_rs  # Few configurations need it.
 
     try:
         linear = jsonschema_rs.RegexOptions()
-        jsonschema_rs.validator_for(schema, offline=True, pattern_options=linear)
+        jsonschema_rs.validator_for(
+            schema,
+            offline=True,
+            pattern_options=linear,
+            validate_formats=True,
+            ignore_unknown_formats=False,
+        )
+        if isinstance(schema, dict) and schema.get("$schema", _DIALECT) == _DIALECT:
+            flaws = jsonschema_rs.validator_for(_NO_UNKNOWN_KEYWORDS, offline=True).iter_errors(
+                schema
+            )
+            if deepest := max(flaws, key=lambda it: len(it.instance_path), default=None):
+                raise deepest
     except (ValueError, TypeError, jsonschema_rs.ReferencingError) as error:
-        why = str(error).splitlines()[0][:200]
+        why = str(error).splitlines()[0].partition(". Adjust")[0][:200]
         advice = ". A pattern cannot look around or refer back" * ("regex" in why)
         raise node.error(f"is not valid: {why}{advice}") from None
     return json.dumps(schema)

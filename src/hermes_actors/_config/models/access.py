@@ -68,6 +68,11 @@ class Condition:
     opposite: "Condition | None" = None
     optional: bool = False
 
+    @property
+    def anchored_pattern(self) -> str:
+        """`matches` must match a whole value, and not just a part of it."""
+        return f"^(?:{self.matches})$"
+
 
 @frozen(kw_only=True)
 class PolicyRule:

@@ -44,6 +44,20 @@ gateway:
   middleware: ["plugin.py:guard"]
   policies:
     - {match: ["local.*"], timeout_ms: 100, breaker: {failures: 2}, approval: required, repeats: allow}
+    - match: local.write
+      agents: [ann, engineer]
+      arguments: {path: {under: /data, not: {matches: ".*\\.env"}}, to: {domain: example.com, optional: true}}
+      otherwise: approval
+      rate: [20/hour, 5/15min]
+  public_url: https://gateway.invalid
+  auth: {issuer: "https://issuer.invalid", name_claim: email, groups_claim: groups, scopes: [openid], client_id: me}
+  roles:
+    engineer: {groups: [eng], allow: [local], rate: 600/min, can_approve: ["local.*"], env: {KEY: "${TOKEN}"}}
+  notify:
+    - {url: "https://alerts.invalid/${TOKEN}", events: [approval], secret: whsec_c2VjcmV0, format: text}
+    - {command: alert --now}
+  projects:
+    shop: {mcp_servers: {db: {command: db, env: {KEY: "${agent:KEY}"}, inherit_env: [PATH], connection: per_agent}}}
   agents:
     ann: {token: "the-long-token-of-${TOKEN}", allow: ["local.*"], discovery: search, max_result_tokens: 500, scripts: true}
   tools:

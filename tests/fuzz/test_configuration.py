@@ -31,6 +31,8 @@ EVERY_KEY = DOCUMENTS[-1]
 # Each entry by itself as well, where a change is likelier to hit it.
 DOCUMENTS += [{"mcp_servers": {"a": entry}} for entry in EVERY_KEY["mcp_servers"].values()]
 DOCUMENTS += [{"gateway": {"tools": [entry]}} for entry in EVERY_KEY["gateway"]["tools"]]
+TEAMS = ("policies", "agents", "roles", "auth", "public_url", "notify", "projects")
+DOCUMENTS += [{"gateway": {key: EVERY_KEY["gateway"][key] for key in TEAMS}}] * 3
 
 MODELS = filter(attrs.has, (getattr(models, name) for name in models.__all__))
 KEYS = {field.name for model in MODELS for field in attrs.fields(model)}

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 
 import cattrs
+import httpx2
 import pytest
 import yaml
 from hypothesis import given
@@ -13,13 +14,17 @@ from mcp.types import Tool
 
 from hermes_actors import ValidationError
 from hermes_actors._catalog.definitions import admit_tools
-from hermes_actors._config.models import ToolFilter
+from hermes_actors._catalog.overrides import overridden
+from hermes_actors._config.models import Override, ToolFilter
 from hermes_actors._protocol.codec import decode, encode
+from hermes_actors._schemas.model_formats import to_openai
+from hermes_actors._schemas.signatures import signature
 from hermes_actors._schemas.validation import TooCostly
 from hermes_actors._sources.api.openapi.document import Document
 from hermes_actors._sources.api.openapi.operations import map_operations
 from hermes_actors._sources.api.openapi.parsing import Unmappable
 from hermes_actors._sources.api.operation import Operation
+from hermes_actors._sources.api.paging import paging_note
 from hermes_actors._sources.api.requests import build_request
 from tests.fuzz.mutating import ODD_VALUES, examples, mutations, typos
 from tests.sources.test_openapi import SPEC
@@ -115,3 +120,45 @@ def test_a_tool_that_is_listed_is_one_that_the_sdk_accepts(definition, value):
         Tool.model_validate(json.loads(encode(tool.definition).replace(b"\\ud", b"\\u0")))
         with suppress(TooCostly):
             assert len(tool.input_schema.problems({"a": value, "b": value})) <= 8
+
+
+UNION = {
+    "type": "object",
+    "allOf": [{"$ref": "#/$defs/a"}],
+    "oneOf": [
+        {"properties": {"b": {"type": "array", "items": {"type": "integer"}}}, "required": ["b"]},
+        {"properties": {"b": {"const": "x"}, "c": {"type": "boolean", "default": True}}},
+    ],
+    "properties": {"d": {"type": "number", "default": 1}},
+    "required": ["d"],
+    "$defs": {"a": {"properties": {"a": {"anyOf": [{"type": "null"}, {"type": "number"}]}}}},
+}
+
+
+@examples(150)
+@given(
+    mutations([UNION], keys=KEYWORDS, values=VALUES),
+    ARGUMENTS | st.sampled_from(["[1]", '["1"]', "yes", "{}"]),
+    st.sampled_from(["server", "ours"]),
+)
+def test_any_listed_schema_can_be_overridden_shown_and_mended(schema, value, reader):
+    for tool in admit_tools([{"name": "t", "inputSchema": schema}], ToolFilter())[0]:
+        shown = overridden(tool.definition, Override(arguments={"a": 1}))
+        assert "a" not in to_openai(shown)["function"]["parameters"]["properties"]
+        assert len(signature(shown["inputSchema"])) <= 801
+        arguments = dict.fromkeys("abcD", value)
+        with suppress(TooCostly):
+            assert len(tool.input_schema.mend(arguments, reader)[1]) <= 8
+        assert arguments == dict.fromkeys("abcD", value)
+
+
+LINK = b'<http://api.invalid/v1/a?page=2>; rel="next", </v1/a?page=9>; rel=last'
+
+
+@examples(100)
+@given(typos(st.just(LINK), [*(bytes([it]) for it in b'<>";[]:@%#?&=/\\ \xff'), b"//", b"xn--"]))
+def test_a_damaged_link_to_the_next_page(link):
+    way = Operation(method="GET", template="/a")
+    request = httpx2.Request("GET", "http://api.invalid/v1/a?page=1")
+    response = httpx2.Response(200, headers=[(b"link", link), (b"x-total", b"9")], request=request)
+    assert paging_note(response, way, str).endswith("x-total: 9")

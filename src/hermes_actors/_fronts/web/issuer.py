@@ -156,7 +156,7 @@ def _checked(claims: Json) -> Json:
         raise InvalidToken("It is bound to a key, and only bearer tokens are taken")
     if not (0 < len(claims["sub"]) <= _MAX_SUBJECT_CHARACTERS and claims["sub"].isprintable()):
         raise InvalidToken("Its subject is empty, too long or not printable")
-    return claims
+    return claims | {it: float(claims[it]) for it in ("iat", "exp")}  # A huge one raises here.
 
 
 async def _discover(auth: Auth) -> Json:

@@ -276,7 +276,7 @@ async def test_an_agent_that_goes_on_to_other_tools_is_not_suspected(tmp_path):
     calls = [("write", {}), ("write", line), ("echo", {"text": "a"}), ("print", {"text": ""})]
     done = await try_calls(tmp_path, calls)
     assert (done.returncode, "UNCLEAR" in done.stdout) == (0, False), done.stdout
-    assert "None of the 2 writes that lost their answer was followed by" in done.stdout
+    assert "2 writes lost an answer, and no call of the same tool has followed." in done.stdout
 
 
 AGENT = """

@@ -496,3 +496,9 @@ async def test_no_name_is_too_long_behind_a_hosts_own_prefix(user):
         (name,) = (it["name"] for it in gateway.tools(agent="claude-code"))
         assert len(f"mcp__gateway__{name}") <= 64
         await gateway.call(name, agent="claude-code")
+
+
+async def test_an_error_names_the_key_and_the_line_that_the_hosts_file_has(user):
+    user.save(".claude.json", {"mcpServers": {"a": {"command": "x", "type": "stdoi"}}})
+    said = await user.run("import", "--dry-run", status=1)
+    assert "line 5: mcpServers.a.type: unknown value; did you mean `stdio`?" in said

@@ -23,7 +23,7 @@ from .control import request
 from .history import duration, local_time
 from .lookup import load_live
 from .options import ConfigOption, JsonOption, StoreOption
-from .output import print_json, print_table, say, warn
+from .output import counted, print_json, print_table, say, warn
 
 _ID_CHARACTERS = 8
 
@@ -130,7 +130,7 @@ def revoke(
         still = "" if member.is_suspended else " They can sign in again, unless they are suspended."
         say(f"Revoked the tokens that {name} has been given so far.{still}", *outcomes)
     else:
-        say(f"Revoked {count} token{'s' * (count != 1)} of {name}.", *outcomes)
+        say(f"Revoked {counted(count, 'token')} of {name}.", *outcomes)
 
 
 def suspend(

@@ -24,7 +24,7 @@ from .._protocol.payloads import opened
 from .._store.engines.database import Database
 from .lookup import load
 from .options import ConfigOption, JsonOption
-from .output import parse_object, print_json, print_table, say, warn
+from .output import counted, parse_object, print_json, print_table, say, warn
 from .stderr_log import logging_to_stderr
 
 _RATE = 0.25
@@ -122,7 +122,7 @@ def _try_command(config: Config, command: list[str], trial: Trial, as_json: bool
 
 def _print_trial(report: Json) -> None:
     faults = ", ".join(f"{count} {kind}" for kind, count in report["faults"].items()) or "none"
-    say("", f"{report['calls']} calls. Faults: {faults}.")
+    say("", f"{counted(report['calls'], 'call')}. Faults: {faults}.")
     if failures := report["failures"]:
         say("", "The failures that it has met:")
         rows = [(it["tool"], it["outcome"], ", ".join(it["faults"])) for it in failures]
@@ -144,7 +144,7 @@ def _print_trial(report: Json) -> None:
     if not (lost := report["lost_writes"]):
         say("No write has lost its answer, so this run says nothing about repeats.")
     elif not (report["repeated_writes"] or report["unclear_writes"]):
-        say(f"None of the {lost} writes that lost their answer was followed by a call of its tool.")
+        say(f"{counted(lost, 'write')} lost an answer, and no call of the same tool has followed.")
     if (status := report["exit_status"]) != 0:
         say(
             "The command was cut short." if status is None else f"The command exited with {status}."

@@ -27,7 +27,12 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(*lines: str) -> None:
-    print(printable("\n".join(lines)))
+    """It flushes, so that where stdout and stderr share a pipe, an error comes after this."""
+    print(printable("\n".join(lines)), flush=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def warn(text: str) -> None:

@@ -15,7 +15,7 @@ from .._store.engines.connection import Row
 from .._store.engines.database import Database
 from .._store.running import running_gateways
 from .._store.tables import calls, pins
-from .output import print_json, print_table, say, warn
+from .output import counted, print_json, print_table, say, warn
 from .tools import ask
 
 _SUMS = ("calls", "failures", "tokens")
@@ -56,7 +56,8 @@ def print_summary(summary: Json, *, as_json: bool) -> None:
         say("No calls.")
     if unused := summary["unused"]:
         tokens = sum(it["tokens"] for it in unused)
-        say(f"Listed but never used: {len(unused):,} tools, with {tokens:,} tokens of definitions.")
+        count = counted(len(unused), "tool")
+        say(f"Listed but never used: {count}, with {tokens:,} tokens of definitions.")
         names = defaultdict[str, list[str]](list)
         for source, _, name in (it["tool"].partition(".") for it in unused):
             names[source].append(name)

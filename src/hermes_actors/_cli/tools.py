@@ -72,6 +72,8 @@ def call(
         if as_json:
             print_json({"error": error.to_json()})
         warn(f"hermes-actors: {error.message} ({error.code})")
+        if error.message.startswith("Unknown tool"):
+            warn("Name a tool as SOURCE.NAME, or as `hermes-actors list-tools` shows it.")
         return 1
     if as_json:
         print_json(result)

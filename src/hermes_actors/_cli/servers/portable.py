@@ -76,8 +76,12 @@ def make_portable(
     borrowed = {it: ours.variables.get(it) or _stand_in(it, typed) for it in unset}
     ignored = [said for said in source.warnings if f"{table.key}." in said]
     source = Reader(origin, {**environ, **borrowed})
+    # Each value goes back to its node, so that an error names the key and the line in the file.
+    placed = {
+        key: normal[key].holding(it.data) for key, it in from_mapping(typed).entries().items()
+    }
     try:
-        server = resolve(name, table.holding(from_mapping(typed).data), source)
+        server = resolve(name, table.holding(table_of(placed)), source)
     except ConfigError as error:
         raise ConfigError(
             f"{error}. Not set: {', '.join(unset)}" if unset else str(error)

@@ -30,7 +30,7 @@ def subject_of(tool: Tool) -> Json:
 
 def may_judge(agent: Agent, subject: Json) -> bool:
     """An agent sees and decides only the held calls that it could have made itself."""
-    if agent.allow is None and not agent.deny and agent.profile is None:
+    if _is_unrestricted(agent):
         return True
     if not subject or (agent.profile == "harness" and subject["exposure"] in EXPOSURE_REASONS):
         return False
@@ -47,7 +47,7 @@ def may_approve(agent: Agent, subject: Json) -> bool:
 
 def may_use_source(agent: Agent, source: str, catalog: Catalog) -> bool:
     """Whether `agent` may use anything of a source, and so may know that it is there."""
-    if agent.allow is None and not agent.deny and agent.profile is None:
+    if _is_unrestricted(agent):
         return True
     if not (tools := [tool for tool in catalog.tools() if tool.source == source]):
         return may_use(agent, catalog.identity(source))
@@ -59,7 +59,7 @@ def readers(
 ) -> list[Tool]:
     """For each source whose resources, or prompts, `agent` may use: the tool that reads them.
 
-    The right is that to the utility tools, so that neither way can get around the other.
+    MCP's own requests need the same right as that tool, so neither can get around the other.
     """
 
     def usable(source: str, name: str) -> Tool | None:
@@ -73,6 +73,10 @@ def readers(
         and (tool := usable(name, _READERS[capability]))
         and (not listing or usable(name, f"list_{capability}"))
     ]
+
+
+def _is_unrestricted(agent: Agent) -> bool:
+    return agent.allow is None and not agent.deny and agent.profile is None
 
 
 def _why_not(agent: Agent, identity: Identity) -> str | None:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -17,9 +17,8 @@ from .._errors import ConfigError, GatewayError
 from .._protocol.codec import Json
 from .._store.engines.connection import Row
 from .._store.engines.database import Database
-from .._store.running import running_gateways
 from .._store.tables import agents as table
-from .control import request
+from .control import ask_every_gateway
 from .history import duration, local_time
 from .lookup import load_live
 from .options import ConfigOption, JsonOption, StoreOption
@@ -177,9 +176,7 @@ def _changing(
 
 def _tell_gateways() -> None:
     """They would notice within a second, but the next command may come sooner."""
-    for lease in running_gateways():
-        with suppress(GatewayError):
-            request(lease, "agents", {}, timeout=3)
+    ask_every_gateway("agents", {}, timeout=3)
 
 
 def _names(live: LiveConfig) -> list[str]:

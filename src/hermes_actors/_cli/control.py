@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,17 @@ def choose_gateway(wanted: str | None, config: Path | None = None, *, may_guess:
         )
         print(printable(remark), file=sys.stderr)
     return candidates[-1]
+
+
+def ask_every_gateway(
+    method: str, params: dict[str, Any], *, timeout: float
+) -> dict[str, dict[str, Any]]:
+    """Return the answers of this home's gateways, by id. One that does not answer is left out."""
+    answers = {}
+    for lease in running_gateways():
+        with suppress(GatewayError):
+            answers[lease.id] = request(lease, method, params, timeout=timeout)
+    return answers
 
 
 def describe(lease: Lease) -> str:

@@ -14,14 +14,12 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from .._errors import GatewayError
 from .._observe.terminal import printable
 from .._store.engines.connection import StoreError
 from .._store.engines.database import Database
-from .._store.running import running_gateways
 from .._store.tables import runs
 from .._units import SECONDS_IN
-from .control import request
+from .control import ask_every_gateway
 from .lookup import find_store, open_database
 from .output import warn
 
@@ -73,10 +71,9 @@ def span(since: float | None, until: float | None) -> tuple[float, float]:
 @contextmanager
 def open_history(config: Path | None) -> Iterator[Database]:
     """The gateways of this home first store what they have, and the dead ones' calls are ended."""
-    for lease in running_gateways():
-        with suppress(GatewayError):
-            for gap in gaps_in(request(lease, "flush", {}, timeout=2)):
-                warn(f"Gateway {lease.id} {gap}.")
+    for gateway, report in ask_every_gateway("flush", {}, timeout=2).items():
+        for gap in gaps_in(report):
+            warn(f"Gateway {gateway} {gap}.")
     with open_database(find_store(config)) as database:
         with suppress(StoreError):
             database.run_blocking(runs.close_the_dead)

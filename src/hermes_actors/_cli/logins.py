@@ -28,10 +28,9 @@ from .._sources.oauth.remedies import NO_REFRESH_TOKEN
 from .._store.engines.connection import StoreError
 from .._store.leases import Lease
 from .._store.logins import Login, LoginFiles, Logins
-from .._store.running import running_gateways
 from .._store.store import logins_in
 from .._store.tables import agents, audit
-from .control import request
+from .control import ask_every_gateway
 from .login_prompt import show_login
 from .lookup import find_store, join_running_replica, load, load_live, open_database
 from .options import ConfigOption, JsonOption, StoreOption
@@ -72,7 +71,7 @@ def login(
         home, their_name = login_in_profile(config, server, agent)
 
     async def work(account: Account) -> tuple[str, ...]:
-        # Hermes files a login under its own name for the server. Where ours is kept is settled.
+        # Hermes keeps a login under its own name for the server. Ours is still saved in `stored`.
         account.server = evolve(server, name=their_name)
         await (adopt(account, home) if adopting else log_in(account, show_login))
         tokens = account.tokens
@@ -166,7 +165,7 @@ def _own_server(path: Path | None, name: str, agent: str) -> tuple[Config, Serve
 
 
 def _holder(live: LiveConfig, name: str) -> Agent:
-    """One that may not act now still has its logins."""
+    """An agent that is suspended or locked out still holds its logins, so it is found too."""
     member = live.roster.members.get(name)
     if found := live.config.agents.get(name) or (member and live.find(name)):
         return found
@@ -264,7 +263,5 @@ def _on_account(
         raise LoginFailed(redactor.text(f"{failing}. {outcome}"))
     # Running gateways would notice within a second, but the next command may come sooner.
     news = {"source": source_name(server.name), "wait": _RECONNECT_SECONDS}
-    for lease in running_gateways():
-        with suppress(GatewayError):
-            request(lease, "logins changed", news, timeout=_RECONNECT_SECONDS + 1)
+    ask_every_gateway("logins changed", news, timeout=_RECONNECT_SECONDS + 1)
     return outcome

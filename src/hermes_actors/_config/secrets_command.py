@@ -9,7 +9,7 @@ import psutil
 
 from .._text import NotText, decode_text, for_the_system
 from .reader import Reader, missing
-from .shell import split_words
+from .shell import words_of
 from .syntax.document import Node
 from .syntax.text import MAX_BYTES
 
@@ -23,11 +23,9 @@ def load_secrets(section: Node, reader: Reader, environ: Mapping[str, str]) -> s
     if "command" not in keys:
         raise missing(section, "command")
     node = keys["command"]
-    words = node.items() if node.is_list else map(node.holding, split_words(node.text(), node))
-    argv = [reader.text(word) for word in words]
+    argv = [reader.origin.expand_home(reader.text(word)) for word in words_of(node)]
     if not argv:
         raise node.error("is empty; give a program that prints NAME=value lines")
-    argv = [str(reader.origin.user_home) + word[1:] if word[:2] == "~/" else word for word in argv]
     if reader.origin.is_draft:
         return None
     seconds = reader.number(keys["timeout"]) if "timeout" in keys else _TIMEOUT_SECONDS
@@ -41,7 +39,7 @@ def load_secrets(section: Node, reader: Reader, environ: Mapping[str, str]) -> s
 
 
 def _run(argv: list[str], reader: Reader, environ: Mapping[str, str], seconds: float) -> str:
-    # Files and not pipes, which an agent that the program leaves running would hold open.
+    # Its output goes to files, since a daemon that it starts, such as gpg-agent, holds pipes open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as complaints:
         process = subprocess.Popen(
             list(map(for_the_system, argv)),
@@ -49,7 +47,7 @@ def _run(argv: list[str], reader: Reader, environ: Mapping[str, str], seconds: f
             stdout=out,
             stderr=complaints,
             cwd=reader.origin.folder,
-            # That agent is the user's own, so it lacks the mark by which our children are ended.
+            # Such a daemon is the user's own, so it must lack the mark by which we end our children.
             env={k: for_the_system(v) for k, v in environ.items() if k != _FAMILY_MARK},
         )
         try:

@@ -88,6 +88,13 @@ def _split_string(word: str) -> list[str]:
     return re.sub(r"^(-S|--split-string=)", "", word).split()
 
 
+def words_of(command: Node) -> list[Node]:
+    """Return the words of a command that is typed as a list, or as one line."""
+    if command.is_list:
+        return command.items()
+    return [command.holding(word) for word in split_words(command.text(), command)]
+
+
 def split_words(line: str, node: Node) -> list[str]:
     """Return the words of a line. Placeholders stay in them, so a value never splits a word."""
     if re.search("(?:^|\\s)[\u201c\u2018]", line):

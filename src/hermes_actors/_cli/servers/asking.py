@@ -10,7 +10,7 @@ import typer
 
 from ..._errors import ConfigError
 from ..._observe.redaction import Redactor
-from ..output import print_table
+from ..output import print_table, say
 from .editing import Scope
 
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
@@ -33,6 +33,13 @@ def difference(before: str, after: str, redactor: Redactor) -> Iterator[str]:
     lines = difflib.unified_diff(before.splitlines(), after.splitlines(), n=0, lineterm="")
     changed = (line for line in list(lines)[2:] if not line.startswith("@@"))
     return (redactor.clean(line) if redactor.held_in(line) else line for line in changed)
+
+
+def may_write(yes: bool) -> bool:
+    """Ask, unless `--yes` was given. After a no, say that nothing was written."""
+    if not (is_allowed := yes or is_confirmed("Write this?")):
+        say("Nothing was written.")
+    return is_allowed
 
 
 def is_confirmed(question: str, *, default: bool = True) -> bool:

@@ -21,7 +21,7 @@ from .asking import (
     DryRunOption,
     YesOption,
     difference,
-    is_confirmed,
+    may_write,
     print_servers,
     require_working_directory,
 )
@@ -112,8 +112,7 @@ def _write(
         say(f"\nTo be removed from {find_home() / '.env'}: {', '.join(spent)}")
     if dry_run:
         return int(plan.has_problems)
-    if not (yes or is_confirmed("Write this?")):
-        say("Nothing was written.")
+    if not may_write(yes):
         return 1
     rewrite(own.path, own.edited, plan.secrets, spent)
     say(f"\nWritten. Try the servers with `hermes-actors {check}`.")

@@ -14,9 +14,7 @@ from pathlib import Path
 from attrs import define
 
 from ..._config.hosts.host import Listed
-from ..._config.hosts.programs import (
-    HostFile,
-)
+from ..._config.hosts.programs import HostFile
 from ..._config.hosts.sections import find_gateway
 from ..._config.syntax.spelling import fold
 from .editing import Scope, Typed

@@ -14,7 +14,7 @@ from ..._config.hosts.locating import locate
 from ..._config.hosts.programs import HERMES, UNKNOWN, identify
 from ..._config.loading import load_config
 from ..._config.models import Config, Settings
-from ..._config.origin import Origin, in_memory
+from ..._config.origin import Origin, user_home
 from ..._config.syntax.text import read_text
 from ..._errors import ConfigError, GatewayError
 from ..._home import find_home, make_private_folder, replace_file
@@ -44,7 +44,7 @@ def find_own_file(named: Path | None, *, may_hide_hermes: bool = False) -> Origi
                 f"the servers in use are those of {theirs.path}, which is Hermes's. Run "
                 "`hermes-actors import` first, or name that file with --config to edit it"
             )
-    return Origin(ours, in_memory(os.environ).user_home)
+    return Origin(ours, user_home(os.environ))
 
 
 def current_text(path: Path) -> str:

@@ -24,7 +24,7 @@ from ..._config.hosts.locating import profile_homes
 from ..._config.hosts.programs import HERMES, HOSTS, HostFile, servers_in
 from ..._config.hosts.sections import find_gateway
 from ..._config.models import Config, Server
-from ..._config.origin import Origin, in_memory
+from ..._config.origin import Origin, in_memory, user_home
 from ..._config.reader import Reader
 from ..._config.syntax.document import Node, table_of
 from ..._config.syntax.files import from_mapping
@@ -83,14 +83,14 @@ class Profile:
         """It sees neither this shell's variables nor our .env, which may hold another's keys."""
         managed = {it: os.environ[it] for it in os.environ.keys() & {"HERMES_MANAGED_DIR"}}
         environ = usual_variables() | managed | self.given | {"HERMES_ACTORS_HOME": os.devnull}
-        return Reader(Origin(self.file, in_memory(environ).user_home, is_hermes=True), environ)
+        return Reader(Origin(self.file, user_home(environ), is_hermes=True), environ)
 
 
 @define
 class ProfilePlan(Survey):
     """The entries, agents and secrets that our file needs in order to serve every profile."""
 
-    # Those that could be read.
+    # The profiles whose files could be read.
     profiles: list[Profile] = field(factory=list, init=False)
     # Sentences for the user.
     notes: list[str] = field(factory=list, init=False)

@@ -22,7 +22,14 @@ from ..._errors import ConfigError, GatewayError
 from ..check import try_sources
 from ..options import OwnFileOption
 from ..output import say, warn
-from .asking import DryRunOption, YesOption, is_confirmed, print_servers, require_working_directory
+from .asking import (
+    DryRunOption,
+    YesOption,
+    is_confirmed,
+    may_write,
+    print_servers,
+    require_working_directory,
+)
 from .editing import OwnFile
 from .merged_entry import own_link
 from .merging import Plan
@@ -54,8 +61,7 @@ def wire(
     if not wiring.swaps:
         say("\nThere is nothing to wire.")
     elif not dry_run:
-        if not (yes or is_confirmed("Write this?")):
-            say("Nothing was written.")
+        if not may_write(yes):
             return 1
         return wiring.write() or int(wiring.plan.has_problems)
     return int(wiring.plan.has_problems)
@@ -90,8 +96,7 @@ def unwire(yes: YesOption = False, dry_run: DryRunOption = False) -> int:
     if not steps:
         say("Nothing is wired." if status == 0 else "Nothing was written.")
     elif not dry_run:
-        if not (yes or is_confirmed("Write this?")):
-            say("Nothing was written.")
+        if not may_write(yes):
             return 1
         status |= _write_each(steps, "Restored")
     return status

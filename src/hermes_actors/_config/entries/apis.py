@@ -37,13 +37,12 @@ AUTH_KEYS = (
     *("type", "header", "query", "prefix", "username", "username_env"),
     *("env", "password_env", *_SECRET_KEYS),
 )
-_WEB = ("http", "https")
 
 
 def read_http_tool(entry: Entry, table: Node, reader: Reader) -> HttpTool:
     if "endpoint" not in entry:
         raise missing(table, "endpoint")
-    url = read_url(entry["endpoint"], reader, _WEB)
+    url = read_url(entry["endpoint"], reader)
     if "{" in urlsplit(url).netloc:
         raise entry["endpoint"].error("has a placeholder in its host, which no argument may choose")
     method = reader.word(entry["method"]).upper() if "method" in entry else "GET"
@@ -74,7 +73,7 @@ def read_open_api(entry: Entry, table: Node, reader: Reader) -> OpenApi:
         raise missing(table, "spec")
     spec: str | Path
     if re.match(r"\w+://", reader.word(entry["spec"])):
-        spec = read_url(entry["spec"], reader, _WEB)
+        spec = read_url(entry["spec"], reader)
     else:
         spec = reader.file(entry["spec"], reader.path(entry["spec"]))
     if "tools" in entry:
@@ -85,7 +84,7 @@ def read_open_api(entry: Entry, table: Node, reader: Reader) -> OpenApi:
         api=(api := _read_api(entry, reader)),
         idempotency_header=_read_idempotency_header(entry, api, reader),
         spec=spec,
-        base_url=read_url(entry["base_url"], reader, _WEB) if "base_url" in entry else None,
+        base_url=read_url(entry["base_url"], reader) if "base_url" in entry else None,
     )
 
 

@@ -64,7 +64,7 @@ def read_network(reader: Reader) -> Network:
     return network
 
 
-def read_url(node: Node, reader: Reader, schemes: tuple[str, ...]) -> str:
+def read_url(node: Node, reader: Reader, schemes: tuple[str, ...] = ("http", "https")) -> str:
     url = reader.word(node)
     if STAND_IN in url:
         return f"{'https' if 'https' in schemes else schemes[0]}://{STAND_IN}"
@@ -147,7 +147,7 @@ def _file(node: Node, reader: Reader) -> Path:
 
 
 def read_oauth(entry: Entry, server: Server, reader: Reader) -> OAuth | None:
-    """An entry that says nothing of OAuth has it on demand, where that is safe."""
+    """An entry that does not mention OAuth can still log in if its server asks, where safe."""
     # Cursor has the settings under `auth`.
     cursors = entry["auth"] if "auth" in entry and entry["auth"].is_table else None
     keys = _oauth_keys(cursors, reader) | _oauth_keys(entry.get("oauth"), reader)
@@ -168,10 +168,10 @@ def read_oauth(entry: Entry, server: Server, reader: Reader) -> OAuth | None:
     if flow := keys.get("flow"):
         word = fold(reader.word(flow))
         keys["flow"] = flow.holding(_FLOWS.get(word, word))
-    for key in keys.keys() & {"redirect_uri", "issuer", "client_metadata_url"}:
-        read_url(
-            keys[key], reader, ("https",) if key == "client_metadata_url" else ("http", "https")
-        )
+    for key in keys.keys() & {"redirect_uri", "issuer"}:
+        read_url(keys[key], reader)
+    if "client_metadata_url" in keys:
+        read_url(keys["client_metadata_url"], reader, ("https",))
 
     scope, resource, params = (
         keys.pop(key, None) for key in ("scope", "resource", "authorization_params")

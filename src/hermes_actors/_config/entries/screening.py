@@ -107,7 +107,7 @@ def _finding(server: Server) -> tuple[str, str] | None:
 
 def check_osv_url(node: Node | None, reader: Reader) -> None:
     if node and not node.is_null and reader.word(node).lower() not in FALSE:
-        read_url(node, reader, ("http", "https"))
+        read_url(node, reader)
 
 
 def osv_address(settings: Settings, environ: Mapping[str, str] = os.environ) -> str | None:

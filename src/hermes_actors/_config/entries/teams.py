@@ -10,15 +10,13 @@ from attrs import evolve
 
 from ..models import AlertKind, Auth, Notify
 from ..reader import Reader, keys_of, missing
-from ..shell import split_words
+from ..shell import words_of
 from ..syntax.document import Node
 from .access import why_gone
 from .remote import names_this_machine, read_network, read_url
 
 # The Standard Webhooks specification writes a key in base64 after this.
 SECRET_PREFIX = "whsec_"
-
-_WEB = ("http", "https")
 
 
 def read_sign_in(gateway: dict[str, Node], reader: Reader) -> tuple[str | None, Auth | None]:
@@ -32,7 +30,7 @@ def read_sign_in(gateway: dict[str, Node], reader: Reader) -> tuple[str | None, 
     keys = {key: node for key, node in keys.items() if not node.is_empty}
     if "issuer" not in keys:
         raise missing(table, "issuer")
-    issuer = urlsplit(read_url(keys["issuer"], reader, _WEB))
+    issuer = urlsplit(read_url(keys["issuer"], reader))
     if issuer.scheme == "http" and not names_this_machine(issuer.hostname):
         raise keys["issuer"].error("needs https://, or anyone on the way could replace its keys")
     auth = reader.build(Auth, keys)
@@ -59,14 +57,14 @@ def read_notify(section: Node, reader: Reader) -> tuple[Notify, ...]:
 
 
 def _public_url(node: Node, reader: Reader) -> str:
-    url = read_url(node, reader, _WEB)
+    url = read_url(node, reader)
     if not url.isascii() or set('?#@"\\;') & set(url):
         raise node.error("expected a plain address in ASCII, such as https://mcp.example.com")
     return url.rstrip("/").removesuffix("/mcp")
 
 
 def _target(table: Node, reader: Reader) -> Notify | None:
-    """A variable that is missing costs the alerts, and not the gateway."""
+    """A target whose variable is not set is skipped with a warning, so the gateway still starts."""
     given = reader.known_keys(table, keys_of(Notify)) if table.is_table else {"url": table}
     keys = {key: it for key, it in given.items() if not it.is_null}
     if len(keys.keys() & {"url", "command"}) != 1:
@@ -83,14 +81,13 @@ def _target(table: Node, reader: Reader) -> Notify | None:
             target, events=tuple(reader.choice(it, get_args(AlertKind)) for it in kinds)
         )
     if command is not None:
-        words = command.items() if command.is_list else _split(command)
-        if not words:
+        if not (words := words_of(command)):
             raise command.error("names no program")
         program, *rest = map(reader.text, words)
         program = str(reader.origin.resolve(program)) if "/" in program else program
         return evolve(target, command=(program, *rest))
     # A webhook's address is its credential.
-    reader.secrets.add(read_url(keys["url"], reader, _WEB))
+    reader.secrets.add(read_url(keys["url"], reader))
     reader.secrets.add(target.secret)
     if target.secret and target.secret.startswith(SECRET_PREFIX) and not reader.origin.is_draft:
         try:
@@ -98,7 +95,3 @@ def _target(table: Node, reader: Reader) -> Notify | None:
         except (binascii.Error, ValueError):
             raise keys["secret"].error(f"is not base64 after its {SECRET_PREFIX}") from None
     return target
-
-
-def _split(line: Node) -> list[Node]:
-    return [line.holding(word) for word in split_words(line.text(), line)]

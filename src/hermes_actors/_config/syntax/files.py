@@ -11,8 +11,7 @@ from pathlib import Path
 from ..._errors import ConfigError
 from .document import MAX_DEPTH, Bare, Data, Fault, Node, Null, Table, too_deep
 from .json import parse_json
-from .text import file_error
-from .text import read_text as read_text
+from .text import file_error, read_text
 from .toml import parse_toml
 from .yaml import parse_yaml
 
@@ -33,8 +32,7 @@ def parse_file(path: Path) -> Node:
 
 def parse(text: str, path: Path) -> Node:
     file, text = str(path), _undo_pasting(text)
-    comments = _LEADING_COMMENTS.match(text)
-    start = comments.end() if comments else 0
+    start = _start_of_content(text)
     if _TOML_START.match(text, start):
         return Node(parse_toml(text, file), file)
     if start == len(text):
@@ -59,11 +57,15 @@ def parse(text: str, path: Path) -> Node:
 
 def format_of(text: str, path: Path) -> str:
     """Say in which format to add to a text that parses. A blank one goes by its extension."""
-    comments = _LEADING_COMMENTS.match(text := _undo_pasting(text))
-    start = comments.end() if comments else 0
+    start = _start_of_content(text := _undo_pasting(text))
     if start == len(text):
         return {".json": "json", ".jsonc": "json", ".toml": "toml"}.get(path.suffix.lower(), "yaml")
     return "toml" if _TOML_START.match(text, start) else "json" if text[start] == "{" else "yaml"
+
+
+def _start_of_content(text: str) -> int:
+    comments = _LEADING_COMMENTS.match(text)
+    return comments.end() if comments else 0
 
 
 def _undo_pasting(text: str) -> str:

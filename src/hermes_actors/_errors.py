@@ -15,7 +15,7 @@ def with_last_output(reason: str, output: str) -> str:
 
 
 def new_request_id() -> str:
-    """Those of one second start alike, which keeps a batch of records on few pages of an index.
+    """Ids that are made in one second share a prefix, so their records share an index's pages.
 
     The first digit is a letter from a to d, so no spreadsheet takes an id for a number.
     """
@@ -97,7 +97,7 @@ class ValidationError(CallError):
 
 
 class Misfit(ValidationError):
-    """It is the tool's own schema that they do not fit."""
+    """The arguments do not fit the tool's own schema."""
 
 
 class ApprovalDenied(CallError):
@@ -180,7 +180,7 @@ class Repeated(CallError):
     """The same write was made before, and its answer never arrived. This call was not sent.
 
     The message says what became of the first, and `content` has the blocks of its answer.
-    `may_have_run` is true, since it is about that one.
+    `may_have_run` is true, since it describes that first call.
     """
 
     code = "repeated"

@@ -19,7 +19,7 @@ def is_whole_schema(given: Mapping[str, Any]) -> bool:
 def object_schema(
     given: Mapping[str, Any], required: Iterable[str] = (), *, is_open: bool = False
 ) -> dict[str, Any]:
-    """A map admits no other arguments unless it `is_open`. `required` is added to either form."""
+    """Return a whole schema. One made from a map admits no other arguments, unless `is_open`."""
     schema: dict[str, Any]
     if is_whole_schema(given):
         schema = {"type": "object", **given}

@@ -40,7 +40,7 @@ class Share:
         return has_room(self.limit(), self.total, held, more, is_owner=is_owner)
 
     def hold(self, agent: str, amount: int = 1) -> "Holding":
-        """Enter the result at once. Raises `Overloaded`."""
+        """Take some of the agent's share, for a `with` block. Raises `Overloaded`."""
         (holding := Holding(self, agent)).grow(amount)
         return holding
 
@@ -66,7 +66,7 @@ class Holding:
         self.add(more)
 
     def add(self, more: int) -> None:
-        """For what is there already, and so cannot be refused."""
+        """Count an amount with no check of the limit, since it is in use already."""
         share = self.share
         self.amount += more
         share.total += more

@@ -93,7 +93,7 @@ class Registry:
         return list(dict.fromkeys([*self.common.values(), *listed]))
 
     def tools(self) -> Iterator[Tool]:
-        """Those of every catalog, so one tool may come several times."""
+        """Yield the tools of every catalog, so one tool may come several times."""
         return (tool for catalog in self.catalogs for tool in catalog.tools())
 
     @property
@@ -176,7 +176,7 @@ class Catalog:
         self.registry.wake_waiters()
 
     def identity(self, source: str, name: str = "") -> Identity:
-        """That of a tool which is not listed. With no `name`, it stands for any of the source's."""
+        """Identify a tool that is not listed. With no `name`, it stands for any of the source's."""
         if source in self.sources:
             return Identity(self.sources[source].entry.name, name)
         written = (*self.registry.config.agents, *self.refused)
@@ -204,7 +204,7 @@ class Catalog:
     async def wait_settled(
         self, *, is_brisk: bool = False, suffices: Callable[[Registration], bool] = lambda _: False
     ) -> None:
-        """Give the lists that are on their way a while to come, but not those that `suffices`."""
+        """Wait a while for the lists that are on their way. A source that `suffices` is skipped."""
 
         def deadline() -> float:
             awaited = [it for it in self.sources.values() if it.is_expected and not suffices(it)]
@@ -246,7 +246,7 @@ class Catalog:
             by_name |= {tool.model_name: tool for tool in tools}
             by_name |= {tool.listed_name: tool for tool in tools}
             by_name |= {tool.address: tool for tool in tools}
-            # To an agent that has ours, a source's tool of such a name has lost a clash.
+            # An agent with our built-in tool of this name reaches the source's by its hashed name.
             for name in by_name.keys() & {READ_RESULT, RUN_SCRIPT}:
                 by_name[by_name[name].identity.hashed_name] = by_name[name]
             self._index = tools, by_name
@@ -314,7 +314,7 @@ class Catalog:
 
 
 class Registration:
-    """What one source, or one instance of a server, offers. Only that writes to it.
+    """What one source, or one instance of a server, offers. It alone writes here.
 
     A source that was removed goes on for a while, to finish its calls. What it then says is
     ignored, since its name may be another's.
@@ -393,7 +393,7 @@ class Registration:
             self.announce(ListChanged(self.name, "tools", is_arrival))
 
     def await_login(self, offer: Offer, look: Callable[[], Awaitable[None]]) -> None:
-        """Offer this for as long as it has never listed."""
+        """Offer the tool for logging in, until the source has listed its own tools."""
         if not (self.has_listed or self.is_removed or self.offer.tools):
             self.offer, self.look_for_login = offer, look
             self._refresh()
@@ -410,7 +410,7 @@ class Registration:
             catalog.announce(news)
 
     def withdraw(self) -> None:
-        """Take it as never having listed."""
+        """Take back all that it offers, as if it had never listed."""
         catalogs, kinds = (
             self._catalogs(),
             self.offer.capabilities.keys() & {"prompts", "resources"},

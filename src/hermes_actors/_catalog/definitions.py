@@ -109,7 +109,7 @@ def admit_tools(
 
 
 def admit_entries(listed: Iterable[object], handle: str) -> tuple[list[Json], set[str]]:
-    """The same for resources, templates and prompts, which a request names by `handle`."""
+    """Like `admit_tools`, for resources, templates and prompts, whose name is under `handle`."""
     entries: dict[str, Json] = {}
     problems = set()
     for raw in listed:

@@ -14,7 +14,7 @@ Reach = Callable[[Identity, Sequence[str]], bool]
 
 
 def idle_patterns(live: LiveConfig, catalog: Catalog) -> Iterator[IdlePattern]:
-    """A pattern that names a source which has not listed its tools is given the benefit."""
+    """Yield them, but for those that name a source which has not listed its tools yet."""
     config, members = live.config, live.roster.members
     named = [*catalog.sources, *catalog.registry.providers, *config.refused, *config.disabled]
     # Servers that have no instance in this catalog may have any tool.

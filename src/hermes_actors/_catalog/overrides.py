@@ -10,7 +10,7 @@ from .patterns import IdlePattern
 
 
 def new_names(overrides: Overrides, own_names: Collection[str]) -> dict[str, str]:
-    """By a tool's own name. None takes another's, since an address would then mean two tools."""
+    """Map own names to new ones. A name that is taken is skipped, as it would mean two tools."""
     return {
         own: it.name
         for own, it in overrides.items()
@@ -36,7 +36,7 @@ def overridden(definition: Json, override: Override) -> Json:
 
 
 def trusted_hints(definition: Json, override: Override | None) -> Json:
-    """An override can take a server's word back, but cannot waive a safeguard by a hint."""
+    """An override can withdraw a server's hint, but cannot add one and so waive a safeguard."""
     hints, ours = definition.get("annotations", {}), override.annotations if override else {}
     return {key: it for key, it in hints.items() if ours.get(key) is not False}
 
@@ -44,7 +44,7 @@ def trusted_hints(definition: Json, override: Override | None) -> Json:
 def idle_overrides(
     source: str, overrides: Overrides, tools: Sequence[OfferedTool], withheld: Container[str]
 ) -> Iterator[IdlePattern]:
-    """Yield each name that means nothing. It is a gap if an argument stays open for that."""
+    """Yield each name that means nothing. That is a gap if an argument is left unfixed."""
     place, definitions = (
         f"{source}: override",
         {it.definition["name"]: it.definition for it in tools},

@@ -43,7 +43,7 @@ class Plan:
     max_retries: int = 0
     backoff: float = 0
     is_idempotent: bool = False
-    # A call to a tool that is not safe to repeat. With a key that its API knows, an attempt is.
+    # The tool is not safe to repeat. With `sends_key` its API spots a repeat, so a retry is safe.
     is_write: bool = False
     sends_key: bool = False
     checks_repeats: bool = True
@@ -67,7 +67,7 @@ class Plan:
 def plan_for(
     tool: OfferedTool, identity: Identity, entry: Entry, config: Config, agent: Agent | None = None
 ) -> Plan:
-    """With no `agent`, it has only what is the same for all."""
+    """With no `agent`, the plan has only the rules that apply to all agents."""
     source_limit = entry.policy.max_concurrency
     policy = _overlay(tool.policy, evolve(entry.policy, max_concurrency=None))
     rules = []
@@ -155,7 +155,7 @@ def _quotas(agent: Agent, rules: list[PolicyRule]) -> Iterator[Quota]:
 
 
 def _part_for(identity: Identity, rule: PolicyRule) -> Policy:
-    """Of a rule that may mean this tool, the safeguards always apply, and the waivers least."""
+    """A rule's safeguards apply if it may mean this tool, its waivers only if it surely does."""
     if identity.is_granted_by(rule.match):
         return rule.policy
     return _safeguards_of(

@@ -11,7 +11,7 @@ _EXPRESSION = re.compile(r"\{[^{}]*\}")
 
 
 def alias_of(source: str, uri: str) -> str:
-    """It works for a template too, since the original stands in it as it is."""
+    """The original URI stands unescaped in its alias, so this works for a template too."""
     name = quote(source, safe="", errors="replace")
     if uri.startswith("ui://"):
         return f"ui://hermes-actors/{name}/{uri.removeprefix('ui://')}"

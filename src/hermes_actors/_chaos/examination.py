@@ -69,7 +69,7 @@ class Finding:
 
 
 class Examination:
-    """`named` has the arguments of the tools that the user allows to be called."""
+    """The checks on one server. `named` has the calls that the user allows, with arguments."""
 
     _core: Core
 
@@ -122,7 +122,7 @@ class Examination:
         self.findings.append(Finding(check, verdict, self._core.redactor.clean(detail)))
 
     async def _session(self, other_than: Session | None = None) -> Session | None:
-        """Wait for a live one, through a few failed starts."""
+        """Wait for a live session, through a few failed starts."""
         state, restarts = self._instance.state, self._instance.status().restarts
 
         def has_come_or_failed() -> bool:
@@ -308,7 +308,7 @@ class Examination:
         return self._ending
 
     async def _watch_ending(self, leader: int, mark: str) -> None:
-        """Its stdin is closed. This does what a host would, and sees what that leaves."""
+        """Once the server's stdin is closed, end it as a host would, and note what is left."""
         if leader != self._watched:
             return
         self._watched, needed, left = None, "", []
@@ -343,7 +343,7 @@ def _is_free_to_call(tool: Tool) -> bool:
 
 
 def _arguments_for_a_wait(tool: Tool) -> Json:
-    """Those that make it take a while, if it has a duration and needs nothing else."""
+    """Return arguments that make a tool take a while, if a duration is all that it needs."""
     schema, arguments = tool.definition["inputSchema"], {}
     for name, member in schema.get("properties", {}).items():
         if member.get("type") in ("number", "integer") and (found := _DURATION.fullmatch(name)):

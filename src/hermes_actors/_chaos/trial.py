@@ -67,7 +67,7 @@ class Trial:
         *,
         is_quiet: bool,
     ) -> None:
-        """One that `is_quiet` has the command's output go to stderr."""
+        """Run the command against a gateway with faults. With `is_quiet`, it prints to stderr."""
 
         async def on_listening(core: Core, port: int) -> None:
             core.calls.attempts.interpose = lambda send: partial(self._send, send)

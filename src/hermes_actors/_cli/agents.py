@@ -175,7 +175,7 @@ def _changing(
 
 
 def _tell_gateways() -> None:
-    """They would notice within a second, but the next command may come sooner."""
+    """Gateways notice a change within a second, but the next command may come sooner."""
     ask_every_gateway("agents", {}, timeout=3)
 
 
@@ -206,7 +206,7 @@ def _check_addition(name: str, roles: list[str], live: LiveConfig) -> None:
 
 def _check_takes_tokens(name: str, live: LiveConfig, *, is_new: bool) -> None:
     member = live.roster.members.get(name)
-    if name in live.config.agent_names:  # Only this shell may lack its token.
+    if name in live.config.agent_names:  # It may be locked out only in this shell.
         return
     if member and member.person:
         raise ConfigError(f"{name} is a person, whose tokens come from signing in")

@@ -144,7 +144,7 @@ async def _try_sign_in(auth: Auth) -> Row:
 
 
 def _try_home() -> Iterator[Row]:
-    """The home, like the store, has a row only if it fails."""
+    """Yield a row only if the home cannot be used."""
     if error := stranded_gateways():
         yield Row(name="(home)", state="failed", error=error)
     try:

@@ -101,7 +101,7 @@ def load_live(
 ) -> Iterator[tuple["LiveConfig", Database]]:
     """Yield who may act, by the store and by the configuration of the gateway that runs here.
 
-    What `is_urgent` goes by the store alone if that configuration cannot be loaded in this shell.
+    With `is_urgent`, the store alone will do if this shell cannot load that configuration.
     """
     from .._config.live import LiveConfig
     from .._config.loading import load_config

@@ -76,7 +76,7 @@ def status(
 
 
 def _cut_off(config: Path | None) -> list[str]:
-    """This makes no store where there is none yet."""
+    """Tell of the calls that a gateway's death has cut off. This never creates a store."""
     with suppress(GatewayError):
         if (store := find_store(config)) or state_path(find_home()).exists():
             with open_database(store) as database:

@@ -65,7 +65,7 @@ def print_summary(summary: Json, *, as_json: bool) -> None:
 
 
 def _grouped(rows: list[Row], key: str, name_of: Callable[[Row], str]) -> list[Json]:
-    """The dearest comes first."""
+    """Sum the rows by name. The name with the most tokens comes first."""
     sums = defaultdict[str, Counter[str]](Counter)
     for row in rows:
         sums[name_of(row)].update({each: int(row[each]) for each in _SUMS})

@@ -15,7 +15,7 @@ from .roster import Member, Roster, digest_of, with_roles
 class Proof:
     """What a client on the network has shown. An anonymous one has shown nothing."""
 
-    # That of an agent's token.
+    # The digest of an agent's token.
     digest: str | None = None
     # What a person's access token says.
     groups: frozenset[str] | None = None
@@ -32,7 +32,7 @@ class LiveConfig:
         self.config, self.roster = config, Roster()
         # Where the gateway listens, if it does.
         self.address: str | None = None
-        # It goes up with each change.
+        # This number goes up with each change.
         self.generation = 0
         self._with_roles: dict[Hashable, Agent | None] = {}
         self._changes = trio.lowlevel.ParkingLot()
@@ -52,7 +52,7 @@ class LiveConfig:
         return self.config.settings.public_url or self.address
 
     def has(self, name: str) -> bool:
-        """Whether what it has running may go on: it is neither removed nor suspended."""
+        """Whether the agent's running work may go on: it is neither removed nor suspended."""
         member, auth = self.roster.members.get(name), self.config.auth
         if member is None or member.person is None or name in self.config.agents:
             return self.find(name) is not None
@@ -60,7 +60,7 @@ class LiveConfig:
         return is_ours and not (member.is_suspended or name in self.config.locked_out)
 
     def find(self, name: str) -> Agent | None:
-        """Return the agent if it may act, for one that the owner vouches for.
+        """Return the agent if it may act. This asks for no proof, unlike `admit`.
 
         A person has the groups of their latest sign-in.
         """
@@ -154,7 +154,7 @@ class Principal:
 
     @property
     def agent(self) -> Agent:
-        """One that is removed or suspended, or whose token is revoked, may use nothing."""
+        """Its rights now. It has none once it is removed or suspended, or its token is revoked."""
         return self._find() or Agent(name=self.admitted.name, allow=())
 
     @property
@@ -172,7 +172,7 @@ class Principal:
                 await self.live.wait_changed()
 
     def lapsed(self) -> "Principal":
-        """Return one of the same name that may use nothing."""
+        """Return a principal of the same name that may use nothing."""
         void = Principal(self.live, self.admitted, Proof(digest=""))
         void._now = None
         return void

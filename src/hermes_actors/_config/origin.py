@@ -18,7 +18,7 @@ class Origin(NamedTuple):
     path: Path | None
     user_home: Path
     is_hermes: bool = False
-    # Where the paths of one with no `path` start, if not in the working directory.
+    # With no `path`, relative paths start here, or else in the working directory.
     base: Path | None = None
     # It is only being checked, for other machines whose variables and files are not known.
     is_draft: bool = False
@@ -50,7 +50,7 @@ class Origin(NamedTuple):
 
 
 def in_project(origin: Origin, project: Path) -> Origin:
-    """That of a project's own entries, whose paths start at the project."""
+    """Return the origin of a project's own entries, whose paths start at the project."""
     return origin._replace(path=None, base=project, project=project)
 
 

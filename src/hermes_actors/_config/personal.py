@@ -33,7 +33,7 @@ def for_agent(server: Server, agent: Agent) -> Server:
 
 
 def headers_for(headers: Mapping[str, str], names: Collection[str], agent: Agent) -> dict[str, str]:
-    """Raises `ConfigError`."""
+    """Fill in the agent's own values. Raises `ConfigError` if one is missing or does not fit."""
     filled = {key: _filled(it, names, agent).strip() for key, it in headers.items()}
     for key, value in filled.items():
         if not HEADER_VALUE.fullmatch(value):
@@ -42,7 +42,7 @@ def headers_for(headers: Mapping[str, str], names: Collection[str], agent: Agent
 
 
 def common_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Those for a request that is no agent's."""
+    """Return the headers with no `${agent:NAME}`, for a request that is no agent's."""
     return {key: it for key, it in headers.items() if not _AGENTS_OWN.search(it)}
 
 

@@ -140,7 +140,7 @@ class Reader:
 
     def words(self, node: Node) -> tuple[str, ...]:
         """Read a list of names, which may be typed as one text with commas."""
-        # Two names that are taken for one match nothing, and so would forbid nothing.
+        # Two names that are misread as one would match nothing, and so would forbid nothing.
         if isinstance(node.data, str):
             words = _split_names(self.word(node))
             if any(len(word.split()) > 1 for word in words):

@@ -20,7 +20,7 @@ def digest_of(token: str) -> str:
 
 @frozen(kw_only=True)
 class Member:
-    """A person, an agent that was added with roles, or a configured one that needs a note."""
+    """A person, an agent that was added with roles, or the stored state of a configured agent."""
 
     name: str
     # A person's issuer and subject.
@@ -36,7 +36,7 @@ class Member:
 
 @frozen(kw_only=True)
 class Token:
-    """One that `agents add` has made, or one that a configuration has had."""
+    """A token that `agents add` has made, or that a configuration has had."""
 
     agent: str
     is_issued: bool
@@ -67,7 +67,7 @@ class Roster:
 
 
 def with_roles(member: Member, roles: Iterable[Role]) -> Agent | None:
-    """It may do what any of its roles allows, and is bound by what any of them restricts."""
+    """Return an agent with what any of its roles allows, and all of their restrictions."""
     if not (each := [role.rights for role in roles]):
         return None
 

@@ -51,7 +51,7 @@ class Secrets:
 
     def __init__(self) -> None:
         self.values: set[str] = set()
-        # Without those that are only suspected.
+        # The values that are credentials for certain, and not just suspected.
         self.certain: set[str] = set()
 
     def add(self, value: str | None, *, is_certain: bool = True) -> None:

@@ -39,7 +39,7 @@ def load_secrets(section: Node, reader: Reader, environ: Mapping[str, str]) -> s
 
 
 def _run(argv: list[str], reader: Reader, environ: Mapping[str, str], seconds: float) -> str:
-    # Its output goes to files, since a daemon that it starts, such as gpg-agent, holds pipes open.
+    # It writes to files, since a daemon that it starts, such as gpg-agent, would hold pipes open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as complaints:
         process = subprocess.Popen(
             list(map(for_the_system, argv)),

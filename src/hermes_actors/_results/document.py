@@ -107,7 +107,7 @@ def matches(data: bytes, pattern: str, start: int, room: int) -> tuple[list[str]
 
 
 def _matcher(pattern: str) -> Callable[[str], bool]:
-    """It takes linear time, so no pattern can run away."""
+    """The regex engine takes linear time, so no pattern can run away."""
     linear = jsonschema_rs.RegexOptions(size_limit=_MAX_PATTERN_BYTES)
     try:
         return jsonschema_rs.validator_for({"pattern": pattern}, pattern_options=linear).is_valid
@@ -169,7 +169,7 @@ def _items_at(items: list[Raw], first: str | None, colon: str | None, last: str 
 
 
 def _steps_of(path: str) -> list[str]:
-    """It is a JSON Pointer, or is written as in JavaScript, with Python's slices."""
+    """A path is a JSON Pointer, or is written as in JavaScript, with Python's slices."""
     if path.startswith("/"):
         return [it.replace("~1", "/").replace("~0", "~") for it in path.split("/")[1:]]
     path, steps, end = re.sub(r"\A\$(?![^.\[])", "", path), [], 0

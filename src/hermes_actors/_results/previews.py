@@ -9,7 +9,7 @@ from .._protocol.eras import RESULT_KEY, with_meta
 from .._protocol.tokens import is_media, tokens_of
 from .document import Document, as_text, excerpt, level_of
 
-# What its blocks take besides their texts.
+# The bytes that a preview's blocks take besides their texts.
 FRAME_BYTES = 64
 _MAX_PREVIEW_BYTES, _MAX_SHAPE_BYTES = 4000, 800
 _MAX_DEPTH, _MAX_MEMBERS = 4, 24
@@ -17,7 +17,7 @@ _SCALARS = {b'"': "string", b"t": "boolean", b"f": "boolean", b"n": "null"}
 
 
 def shortened(document: Document, handle: str, room: int) -> Json:
-    """Its text takes at most `room` bytes. Images and sounds stay as they are."""
+    """Return a preview with at most `room` bytes of text. Images and sounds stay as they are."""
     result, text = document.result, document.text
     is_error = result.get("isError") is True
     note = (

@@ -86,7 +86,7 @@ class Mender:
         return edits, [error for error in wrong if tuple(error.instance_path) not in edits]
 
     def _edits_for(self, error: ValidationError) -> _Edits | None:
-        """There are none for a slip that can stay as it is, and `None` says that it is no slip."""
+        """Return the edits that mend a slip: `{}` if it can stay, and `None` if it is no slip."""
         place, value = tuple(error.instance_path), error.instance
         if _get(self._value, place) != value:  # The validator's paths leave out an empty key.
             return None

@@ -29,7 +29,7 @@ _OPAQUE = frozenset(
 
 
 class Schema:
-    """It is compiled at the first use, or by `prepare`."""
+    """A JSON Schema, which is compiled at its first use or by `prepare`."""
 
     def __init__(self, definition: Json) -> None:
         self.definition = definition
@@ -57,7 +57,7 @@ class Schema:
                 self.flaw = str(error)
 
     def problems(self, value: object) -> list[str]:
-        """Raises `TooCostly`. A broken schema finds none."""
+        """Say what is wrong with a value. A broken schema finds nothing. Raises `TooCostly`."""
         validator = self._validator_for(value)
         return [] if validator is None else find_problems(validator, value)
 

@@ -27,7 +27,7 @@ _WEIGHTS = "6, 2, 1"
 
 
 def build_index(tools: Sequence[Tool]) -> bytes:
-    """As bytes, so that any number of threads can search it at once."""
+    """The index is returned as bytes, so that any number of threads can search it at once."""
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute(
             """CREATE VIRTUAL TABLE tools USING fts5(name, description, parameters, content='',
@@ -42,7 +42,7 @@ def build_index(tools: Sequence[Tool]) -> bytes:
 
 
 def score(index: bytes, query: str) -> dict[int, float]:
-    """By place, how well each tool matches that has any of the words. More is better."""
+    """Score each tool that has any of the words, by its place in the index. More is better."""
     words = list(dict.fromkeys(_words(query)))
     terms = ([word for word in words if word not in _FILLERS] or words)[:_MAX_TERMS]
     if not terms:
@@ -56,7 +56,7 @@ def score(index: bytes, query: str) -> dict[int, float]:
 
 
 def in_words(tool: Tool) -> str:
-    """What it is for, as an embedding model is told."""
+    """Return the text by which an embedding model knows a tool."""
     name = " ".join(_HUMP.split(re.sub(r"[\W_]+", " ", tool.shown_address)))
     return f"{name}: {tool.definition.get('description', '')}"[:_MAX_CHARACTERS]
 

@@ -20,7 +20,7 @@ from ._bridge import AsyncioSide, TrioSide
 
 
 def hosted(host: AsyncioSide, callback: Callable[..., Any] | None) -> Any:
-    """It runs on the host's loop, whether or not it is async."""
+    """Wrap a callback, sync or async, so that it runs on the host's loop."""
 
     async def there(*args: Any, **keywords: Any) -> Any:
         assert callback is not None
@@ -49,7 +49,7 @@ def hosted_tool(host: AsyncioSide, function: Callable[..., Any]) -> Callable[...
 
 
 def hosted_resource(host: AsyncioSide, opener: Callable[[], Any]) -> Callable[[], Any]:
-    """A sync one stays on the resources' thread, where the sync tools that use it run."""
+    """A sync resource stays on the resources' thread, where the sync tools that use it run."""
 
     def make() -> Any:
         made = as_context(opener)()
@@ -61,7 +61,7 @@ def hosted_resource(host: AsyncioSide, opener: Callable[[], Any]) -> Callable[[]
 
 @asynccontextmanager
 async def _held(host: AsyncioSide, made: Any) -> AsyncIterator[Any]:
-    """One task of the host's opens it, holds it and closes it."""
+    """One task on the host's loop opens an async resource, holds it and closes it."""
     closing = asyncio.Event()
 
     async def hold(announce: Callable[[Any], object]) -> None:

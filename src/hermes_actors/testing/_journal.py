@@ -29,7 +29,7 @@ class JournalEntry:
 
 
 class Journaled:
-    """What has a journal."""
+    """The ways to read a journal, which `FaultyServer` and `FaultInjector` share."""
 
     __slots__ = ()
     journal: Path | None

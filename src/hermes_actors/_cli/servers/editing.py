@@ -43,7 +43,7 @@ class OwnFile:
     origin: Origin
     path: Path = field(init=False)
     root: Node = field(init=False)
-    # With those that are disabled or refused.
+    # Every server, even those that are disabled or refused.
     servers: dict[Scope, dict[str, Typed]] = field(factory=lambda: {None: {}}, init=False)
     changes: list[Change] = field(factory=list, init=False)
     _sections: dict[Scope, Keys] = field(factory=dict, init=False)

@@ -33,7 +33,7 @@ class Matcher:
     """Compares entries for one file of ours."""
 
     target: Origin
-    # Those on their way into our .env.
+    # The secrets that are on their way into our .env.
     secrets: Mapping[str, str]
     _models: dict[str, Server | None] = field(factory=dict, init=False)
 

@@ -54,7 +54,7 @@ class Found:
     """A host's server, and what we make of it."""
 
     listed: Listed
-    # It has none if it is off, or cannot be read.
+    # Its entry as our file would have it, or `None` if it is off or cannot be read.
     portable: Portable | None = None
     # Why it is not taken.
     obstacle: str | None = None

@@ -82,7 +82,7 @@ def why_gone(token: Node, reader: Reader) -> str | None:
 
 
 def _own_values(table: Node, reader: Reader) -> dict[str, str]:
-    """A value that is gone costs its agent only the servers that need it."""
+    """Read an agent's `env`. A variable that is not set blocks only the servers that need it."""
     given = table.entries()
     for name, node in list(given.items()):
         if why := why_gone(node, reader):

@@ -36,5 +36,5 @@ def warn_of_missing_extra(extra: str, node: Node, reader: Reader) -> None:
 
 
 def how_to_install(extra: str) -> str | None:
-    """`None` if it is installed."""
+    """Return the advice for an extra that is missing, or `None` if it is installed."""
     return None if find_spec(_MODULES[extra]) else f"needs `pip install 'hermes-actors[{extra}]'`"

@@ -15,7 +15,7 @@ _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 def split_off_overrides(
     entry: dict[str, Node], reader: Reader
 ) -> tuple[dict[str, Node], Overrides]:
-    """Return the entry with no `tools.override`, and what that says."""
+    """Return the entry without its `tools.override`, and the overrides that were there."""
     if "tools" not in entry:
         return entry, {}
     found, rest = sort_keys(entry["tools"], ["override"])

@@ -117,7 +117,7 @@ def _condition(table: Node, reader: Reader, *, is_inner: bool = False) -> Condit
 
 
 def _folder(node: Node, reader: Reader) -> str:
-    """It is a path on the server's side, so nothing on this disk is looked at."""
+    """The folder is on the server's side, so it is normalised without a look at this disk."""
     text = reader.origin.expand_home(reader.word(node))
     if not text or "://" in text or "*" in text:
         raise node.error("expected a folder, such as /data; for a pattern, use `matches`")

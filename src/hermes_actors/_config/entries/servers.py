@@ -18,7 +18,7 @@ _REMOTE_KEYS = (
     *("url", "headers", "ssl_verify", "client_cert", "client_key", "identity_header"),
     *("auth", "oauth"),
 )
-# These take more than their annotation can say.
+# These keys have more forms in a file than their fields' types describe.
 _READ_BY_HAND = ("command", "args", "env", "inherit_env", "roots", "isolation", *_REMOTE_KEYS)
 
 _LIKELY_MILLISECONDS = 10_000

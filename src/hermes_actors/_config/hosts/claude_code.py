@@ -112,7 +112,7 @@ class ClaudeCode(Host):
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[None]:
-        """Its lock is a folder beside the file. One that stays for long is a dead process's."""
+        """Claude Code locks the file by making a folder. A lock that outlasts our wait is stale."""
         if path.name != ".claude.json":
             yield
             return

@@ -127,9 +127,9 @@ class Link:
 
 
 class Host:
-    """The defaults are those of a file of no host that we know, which means what ours would."""
+    """A program that starts MCP servers. By default, its file means what one of ours would."""
 
-    # That of its agent, which also ends the name of a server whose own name is taken.
+    # It names the host's agent, and is the suffix for a server whose own name is taken.
     name = ""
     title = ""
 

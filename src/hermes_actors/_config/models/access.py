@@ -81,7 +81,7 @@ class PolicyRule:
     match: tuple[str, ...]
     policy: Policy
     name: str = ""
-    # Agents or roles. With none, it is for all.
+    # The agents or roles that it applies to. With none, it applies to all.
     agents: tuple[str, ...] = ()
     arguments: Mapping[str, Condition] = field(factory=dict)
     otherwise: Literal["deny", "approval"] = "deny"
@@ -111,7 +111,7 @@ class Agent:
     rate: tuple[Rate, ...] = ()
     # What `${agent:NAME}` stands for in its own instances.
     env: Mapping[str, str] = field(factory=dict, repr=False, hash=False)
-    # Those that its rights come from, if the file does not name it.
+    # The roles that give it its rights, if it has no entry in the file.
     roles: tuple[str, ...] = field(default=(), metadata=NO_KEY)
     # The issuer and the subject of a person who has signed in.
     person: tuple[str, str] | None = field(default=None, repr=False, metadata=NO_KEY)
@@ -121,7 +121,7 @@ class Agent:
 
     @property
     def holder(self) -> str:
-        """Whose its logins are. A person's never go by a name, which an agent could be given."""
+        """The key of its logins. A person's is never a name, since an agent could get that name."""
         return ascii(self.person or self.name)
 
 

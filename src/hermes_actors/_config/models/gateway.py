@@ -18,7 +18,7 @@ Naming = Literal["hermes", "dotted", "bare"]
 
 
 SourceEntry = Server | HttpTool | OpenApi | Bridge
-# That of any source, also of one that no file names.
+# The entry of any source, even of a built-in one that no file names.
 Entry = Server | OwnEntry
 
 
@@ -97,7 +97,7 @@ class Settings:
 @frozen(repr=False)
 class SharedStore:
     url: str
-    # Those that logins are encrypted with. The first is the current one.
+    # The keys that encrypt logins. The first is the current one.
     keys: tuple[str, ...] = ()
 
 
@@ -168,7 +168,7 @@ class Config:
     secrets_failure: str | None = None
     # Values that must never appear in an error or a log.
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
-    # Those of them that are credentials for certain.
+    # The secrets that are credentials for certain, and not just suspected.
     credentials: frozenset[str] = field(default=frozenset(), repr=False)
 
     def project_of(self, folder: Path) -> Path:
@@ -176,7 +176,7 @@ class Config:
         return next((it for it in (folder, *folder.parents) if it in self.projects), folder)
 
     def here(self) -> "Config":
-        """Blocks. As a command sees it: with the servers of the working directory's project."""
+        """Return this with the servers of the working directory's project. It reads files."""
         project = self.project_of(Path.cwd())
         servers = self.servers_at(Place(project, os.environ))
         taken = {*(it.name for it in self.servers), *servers.of_project}
@@ -191,7 +191,7 @@ class Config:
 
     @property
     def agent_names(self) -> tuple[str, ...]:
-        """One that is locked out still has its name."""
+        """The names of all agents, with those that are locked out."""
         return (*self.agents, *self.locked_out)
 
     @property

@@ -44,7 +44,7 @@ class Sampling:
 class Elicitation:
     enabled: bool = True
     timeout: Annotated[float, Bounds(floor=1)] = 300
-    # If this is not set, it is off but for a client that sees the server as itself.
+    # By default, only a client that sees the server as itself is asked to open a URL.
     allow_url: bool | None = None
 
 
@@ -211,7 +211,7 @@ class Plugin(Server):
     isolation: Isolation = Isolation(type="inline")
     entry: Path | None = None
     function: Callable[..., Any] | None = None
-    # Those that a worker opens. By default, those that its code names.
+    # The shared resources that its worker opens. By default, those that its code names.
     resources: tuple[str, ...] | None = None
     # These describe the tool that has the entry's name.
     description: str | None = None

@@ -14,7 +14,7 @@ import trio
 from attrs import evolve, frozen
 
 from ..._config.loading import load_config
-from ..._config.syntax.files import read_text
+from ..._config.syntax.text import read_text
 from ..._errors import ConfigError, GatewayError, LoginFailed
 from ..._store.logins import UnreadableLogin
 from .account import Account

@@ -47,7 +47,7 @@ def _run(argv: list[str], reader: Reader, environ: Mapping[str, str], seconds: f
             stdout=out,
             stderr=complaints,
             cwd=reader.origin.folder,
-            # Such a daemon is the user's own, so it must lack the mark by which we end our children.
+            # Such a daemon is the user's own, so it lacks the mark by which we end our children.
             env={k: for_the_system(v) for k, v in environ.items() if k != _FAMILY_MARK},
         )
         try:

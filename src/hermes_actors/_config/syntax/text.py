@@ -14,7 +14,8 @@ def read_text(path: Path) -> str:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise file_error(str(path), None, f"cannot be read: {error.strerror}") from error
+        name = str(path)[:1000]  # One that is too long to open may be a pasted certificate.
+        raise file_error(name, None, f"cannot be read: {error.strerror}") from error
     except ValueError as error:
         raise file_error(str(path), None, "is not a valid file name") from error
     if len(raw) > MAX_BYTES:

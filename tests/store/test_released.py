@@ -1,6 +1,7 @@
 """What a release stored opens, whole, in today's code. Each folder in released/ is a parameter."""
 
 import json
+import os
 import shutil
 import sqlite3
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from hermes_actors._store.engines.database import Database
 from tests.store.released.make import STORE_KEY
 from tests.store.released.notes import LATER_TOKEN, open_notes
 from tests.support.client import text_of
@@ -131,3 +133,20 @@ async def test_the_home_can_be_moved_to_postgres(in_home, postgres, store_key, m
     assert empty == {"audit", "writes", "agents", "tokens", "rates", "results", "scripts"}
     monkeypatch.setenv("HERMES_ACTORS_STORE", url)
     await assert_listed_as_before(in_home)
+
+
+def test_each_record_is_given_the_time_of_its_start(kept, home):
+    """A record of version 1 can have a NUL in it, and the words of its own duration."""
+    url = os.environ.get("HERMES_ACTORS_STORE")
+    odd = json.dumps({"tool": '\0"duration_ms": 1', "duration_ms": 2500.5})
+    row = f"INSERT INTO calls VALUES ('odd', 1000, 0, '', '', '', '', 'ok', '{odd}')"
+    if url:
+        sql(url, row)
+    else:
+        with closing(sqlite3.connect(home / "state.db")) as old, old:
+            old.execute(row)
+    with closing(Database(home, url)) as database:
+        rows = database.run_blocking(lambda db: db.rows("SELECT * FROM calls"))
+    durations = {it["request_id"]: it["duration_ms"] for it in kept["calls"]} | {"odd": 2500.5}
+    found = {it["request_id"]: 1000 * (it["ended_at"] - it["started_at"]) for it in rows}
+    assert found == pytest.approx(durations, abs=0.01)

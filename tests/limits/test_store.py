@@ -5,8 +5,19 @@ from contextlib import closing
 
 import pytest
 
+from hermes_actors._config.roster import Member
 from hermes_actors._store.engines.database import Database
-from hermes_actors._store.tables import configs, links, pins, tasks
+from hermes_actors._store.tables import (
+    agents,
+    configs,
+    links,
+    listings,
+    pins,
+    results,
+    tasks,
+    vectors,
+    writes,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -79,3 +90,52 @@ def test_1000_versions_of_the_configuration(run_shared):
         assert [each.version for each in run_shared(configs.history)] == [
             *range(oldest, oldest + 1000)
         ]
+
+
+def test_2000_lists_of_tools(run):
+    common = {"fingerprint": "x", "listing": "{}"}
+    run(fill, "listings", [common | {"source": str(n), "saved_at": n} for n in range(1999)])
+    for source, oldest in [("a", 0), ("b", 1)]:
+        run(listings.save, source, "x", {})
+        assert min(run(column, "listings", "saved_at")) == oldest
+
+
+def test_the_oldest_list_is_found_without_reading_the_lists(run):
+    """Writes wait meanwhile, and the lists can be hundreds of megabytes."""
+    query = "EXPLAIN QUERY PLAN SELECT saved_at FROM listings ORDER BY saved_at DESC"
+    [step] = run(lambda db: db.rows(query))
+    assert "COVERING INDEX" in step["detail"]
+
+
+def test_50000_vectors(run):
+    run(fill, "vectors", [{"key": str(n), "saved_at": n, "vector": "x"} for n in range(49_999)])
+    for key, oldest in [("a", 0), ("b", 1)]:
+        run(vectors.save, {key: "x"})
+        assert min(run(column, "vectors", "saved_at")) == oldest
+
+
+def test_10000_people(run):
+    def enrol(name):
+        run(agents.enrol, Member(name=name, person=("issuer", name)), 0, ())
+
+    enrol("first")
+    [row] = run(lambda db: db.rows("SELECT * FROM agents"))
+    run(fill, "agents", [row | {"name": str(n), "subject": str(n)} for n in range(9998)])
+    enrol("last")
+    with pytest.raises(agents.Full, match="10,000 people"):
+        enrol("one more")
+    enrol("first")
+
+
+def test_a_kept_result_counts_as_16_kib(run):
+    for handle, kept in [("a", {"a"}), ("b", {"a", "b"}), ("c", {"b", "c"})]:
+        run(results.save, handle, "ann", b"{}", 60, 3 * 16 * 1024 - 1)
+        assert set(run(column, "results", "handle")) == kept
+
+
+def test_256_mib_of_answers_to_writes(run):
+    common = dict.fromkeys(["mark", "digest", "agent", "gateway"], "x") | {"stage": "answered"}
+    for number, size, surplus in [(1, 256 * 2**20, []), (2, 1, [["1"]])]:
+        times = {"started_at": number, "expires_at": time.time() + 60}
+        run(writes.restore, writes.Entry(request_id=str(number), size=size, **common, **times))
+        assert run(writes.survey)[1] == surplus

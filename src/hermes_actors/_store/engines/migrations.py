@@ -144,6 +144,7 @@ _TERMS_OF_GRANTS = (
 # A server has a list for each folder, so each needs an age by which the oldest are dropped.
 _AGES_OF_LISTINGS = (
     "ALTER TABLE listings ADD COLUMN saved_at DOUBLE PRECISION NOT NULL DEFAULT 0",
+    "CREATE INDEX listings_by_time ON listings (saved_at)",
 )
 # `tasks.py` says what these hold.
 _DETAILS_OF_TASKS = (

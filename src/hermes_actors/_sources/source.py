@@ -170,7 +170,6 @@ def stop_soon(parent: Supervisor, stop: Callable[[], Awaitable[None]]) -> None:
 
 def free_name(parent: Supervisor, name: str) -> str:
     """What was removed holds its name while it drains."""
-    taken = {child.name for child in parent.statistics().children}
-    while name in taken:
+    while name in parent:
         name += "'"
     return name

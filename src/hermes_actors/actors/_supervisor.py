@@ -115,6 +115,10 @@ class Supervisor(Handle):
             ctx.ready()
             await trio.sleep_forever()
 
+    def __contains__(self, name: str) -> bool:
+        """Return whether a child has this name. It holds that until it has stopped."""
+        return name in self._node.children
+
     def _new_child(self, name: str, spec: ChildSpec) -> Node:
         if self._node.retired:
             raise ActorUnavailable(f"{self.path} is stopped")

@@ -122,7 +122,7 @@ def _lines(data: bytes, start: int) -> Iterator[tuple[int, int]]:
     """A long line is cut between the rows of JSON, or else into pieces that overlap."""
     while start < len(data):
         limit = start + _PIECE_BYTES
-        if (end := data.find(b"\n", start, limit)) >= 0:
+        if (end := data.find(b"\n", start, limit + 1)) >= 0:
             yield start, end - data.endswith(b"\r", start, end)
             start = end + 1
         elif row := _BETWEEN_ROWS.search(data, start, limit):

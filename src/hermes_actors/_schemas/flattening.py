@@ -49,7 +49,7 @@ class _Merger:
         self.notes: dict[str, None] = {}
 
     def fields(self, schema: object, depth: int) -> _Fields:
-        self._branches += 1
+        self._branches += depth > 0
         if not isinstance(schema, dict) or depth > _MAX_DEPTH or self._branches > _MAX_BRANCHES:
             return _Fields({}, [])
         own = schema["properties"] if isinstance(schema.get("properties"), dict) else {}

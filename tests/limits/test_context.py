@@ -1,0 +1,100 @@
+"""What bounds a search, a kept result, a script and a schema that a model is given."""
+
+import json
+from unittest.mock import Mock
+
+import pytest
+import trio
+
+from hermes_actors import ValidationError, open_gateway
+from hermes_actors._observe.abridging import abridged
+from hermes_actors._protocol.content import shorten_call_id
+from hermes_actors._results.document import matches
+from hermes_actors._schemas.flattening import flatten
+from hermes_actors._search.meaning import Meaning
+from tests.chaos.rig import until
+from tests.context.conftest import as_ann, config_of
+from tests.context.test_scripts import open_scripts
+
+
+async def test_a_search_takes_20_queries_and_reads_4000_characters_of_each():
+    def zebra():
+        pass
+
+    async with open_gateway(config_of(agent={"discovery": "search"}), tools=[zebra]) as gateway:
+        call = as_ann(gateway)
+        assert "zebra" in (await call("search_tools", queries=["x"] * 19 + ["zebra"])).text
+        with pytest.raises(ValidationError, match="20"):
+            await call("search_tools", queries=["x"] * 21)
+        for length, count in [(4000, 1), (4005, 0)]:
+            found = await call("search_tools", query="zebra".rjust(length))
+            assert len(found.structured["tools"]) == count
+
+
+@pytest.mark.parametrize(("size", "is_whole"), [(999, True), (1000, True), (1001, False)])
+def test_a_line_of_1000_bytes_is_searched_whole(size, is_whole):
+    line = b"<" + b"x" * (size - 2) + b">"
+    for ending in b"", b"\nmore":
+        assert (matches(line + ending, ">", 0, 2000)[0] == [f"0: {line.decode()}"]) == is_whole
+
+
+async def test_a_script_has_100000_characters_and_16_calls_at_once():
+    async def wait():
+        begun.append(None)
+        await may_end.wait()
+
+    begun, may_end = [], trio.Event()
+    code = "len(await asyncio.gather(*[call('wait') for _ in range(17)]))".ljust(100_000)
+    settings = {"policies": [{"match": "wait", "idempotent": True}]}
+    async with open_scripts(tools=[wait], **settings) as (_, run):
+        with pytest.raises(ValidationError, match="100000"):
+            await run(f"{code} ")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(run, code)
+            await until(lambda: len(begun) >= 16)
+            await trio.testing.wait_all_tasks_blocked(0.05)
+            assert len(begun) == 16
+            may_end.set()
+    assert len(begun) == 17
+
+
+async def test_one_result_may_have_a_quarter_of_a_scripts_memory():
+    def big(size: int):
+        return "x" * size
+
+    code = "len(await call('big', {{'size': {}}}))".format
+    async with open_scripts(tools=[big], limits={"script_memory_mb": 16}) as (_, run):
+        assert (await run(code(size := 4 * 2**20 - 100))).text == str(size)
+        assert "script_memory_mb" in (await run(code(4 * 2**20))).text
+
+
+@pytest.mark.parametrize("count", [1000, 1001])
+def test_1000_branches_are_flattened(count):
+    schema = {"anyOf": [{"properties": {f"p{n}": {}}} for n in range(count)]}
+    assert len(flatten(schema)["properties"]) == 1000
+
+
+@pytest.mark.parametrize(("depth", "names"), [(16, ["it"]), (17, [])])
+def test_16_levels_are_flattened(depth, names):
+    schema = {"properties": {"it": {}}}
+    for _ in range(depth):
+        schema = {"allOf": [schema]}
+    assert list(flatten(schema)["properties"]) == names
+
+
+def test_a_calls_id_has_64_characters():
+    assert shorten_call_id("x" * 64) == "x" * 64
+    assert len(shorten_call_id("x" * 65)) == len("call_") + 32
+
+
+@pytest.mark.parametrize("count", [1000, 1001])
+def test_a_record_has_the_names_of_1000_arguments(count):
+    kept = json.loads(abridged(json.dumps({f"p{n}": n for n in range(count)}).encode(), 2000))
+    assert [name for name in kept if name.startswith("p")] == [f"p{n}" for n in range(1000)]
+
+
+@pytest.mark.parametrize(("count", "wanted"), [(20_000, 20_000), (20_001, 0)])
+def test_20000_tools_are_searched_by_meaning(count, wanted):
+    meaning = Meaning(None, None, Mock())
+    meaning.prepare([str(number) for number in range(count)])
+    assert len(meaning._wanted) == wanted

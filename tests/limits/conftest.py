@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from tests.sources.conftest import api, rig  # noqa: F401
+from tests.writes.conftest import mail  # noqa: F401
 
 ROOM = 2 * 1024**3
 

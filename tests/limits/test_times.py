@@ -1,14 +1,17 @@
 """Limits of time. The clock stands still between its jumps, so the machine's speed is no matter."""
 
+import threading
 from contextlib import contextmanager
 
 import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from hermes_actors import OutcomeUnknown, load_config
+from hermes_actors import ConfigError, OutcomeUnknown, load_config
+from hermes_actors._gateway import middleware
 from hermes_actors._observe.redaction import Redactor
 from hermes_actors._program.serving import serve
+from hermes_actors._store.tables import results
 from tests.chaos.rig import AGES, until
 from tests.sources.test_openapi import shop
 from tests.support.gateway import ANONYMOUS, write_config
@@ -108,3 +111,43 @@ async def test_a_call_takes_32_rounds_of_input(rig):
         with pytest.raises(OutcomeUnknown, match="32 times over"):
             await gateway.call("one.raw", {"result": asking})
         assert len(server.received("tools/call")) == 32
+
+
+async def test_middleware_has_60_s_to_load(rig, monkeypatch):
+    async def reload():
+        with pytest.raises(ConfigError, match="over 60 s"):
+            await gateway.reload(load_config(write_config(rig.folder, middleware=["m.py:guard"])))
+        refused.set()
+
+    began, may_end, refused = threading.Event(), threading.Event(), trio.Event()
+    monkeypatch.setattr(middleware, "load_middleware", lambda *_: began.set() or may_end.wait(60))
+    (rig.folder / "m.py").touch()
+    async with rig.open() as gateway, trio.open_nursery() as nursery:
+        with standing_still(rig):
+            nursery.start_soon(reload)
+            await trio.to_thread.run_sync(began.wait, 60)
+            await jump(rig, 59.9)
+            assert not refused.is_set()
+            await jump(rig, 0.2)
+            await refused.wait()
+    may_end.set()
+
+
+async def test_a_result_is_given_whole_if_it_is_not_stored_in_15_s(rig, monkeypatch):
+    async def call():
+        given.append(await gateway.call("one.big", {"size": 9000}, agent="ann"))
+
+    began, may_end, given = threading.Event(), threading.Event(), []
+    monkeypatch.setattr(results, "save", lambda *_: began.set() or may_end.wait(60))
+    settings = {"agents": {"ann": {"max_result_tokens": 500}}}
+    async with rig.open(settings, one=rig.server().entry(keepalive_interval=AGES)) as gateway:
+        await gateway.wait_started()
+        with standing_still(rig):
+            rig._nursery.start_soon(call)
+            await trio.to_thread.run_sync(began.wait, 60)
+            await jump(rig, 14.9)
+            assert not given
+            await jump(rig, 0.2)
+        await until(lambda: given)
+        may_end.set()
+    assert len(given[0].text) == 9000

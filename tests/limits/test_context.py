@@ -9,6 +9,7 @@ import trio
 from hermes_actors import ValidationError, open_gateway
 from hermes_actors._observe.abridging import abridged
 from hermes_actors._protocol.content import shorten_call_id
+from hermes_actors._results import document
 from hermes_actors._results.document import matches
 from hermes_actors._schemas.flattening import flatten
 from hermes_actors._search.meaning import Meaning
@@ -98,3 +99,8 @@ def test_20000_tools_are_searched_by_meaning(count, wanted):
     meaning = Meaning(None, None, Mock())
     meaning.prepare([str(number) for number in range(count)])
     assert len(meaning._wanted) == wanted
+
+
+def test_after_5_s_a_search_of_a_result_says_where_to_go_on(monkeypatch):
+    monkeypatch.setattr(document, "time", Mock(monotonic=iter([0, 4.9, 5.1]).__next__))
+    assert matches(b"a\nb\nc\n", "c", 0, 2000) == ([], 2)

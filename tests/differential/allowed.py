@@ -1,4 +1,4 @@
-"""The differences that are meant. docs/differences.md gives the reason for each."""
+"""The differences that are meant. docs/guarantees.md gives the reason for each."""
 
 import json
 from collections.abc import Callable

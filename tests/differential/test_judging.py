@@ -29,7 +29,7 @@ REFUSED = {"result": {"_meta": {"hermes-actors/error": {"code": "validation_erro
 
 
 def test_the_manual_shows_the_list_with_a_reason_for_each():
-    rows = tables("docs/differences.md")["What differs"]
+    rows = tables("docs/guarantees.md")["What differs"]
     assert [title for title, _, _ in rows] == list(ALLOWED)
     assert all(map(all, rows))
     assert {it.witness for it in ALLOWED.values()} <= set(SERVERS)

@@ -25,10 +25,11 @@ def spans(text):
     return [" ".join(each.split()) for each in re.findall(r"`([^`]+)`", text)]
 
 
-def tables(page):
+def tables(page, after=""):
     """By heading, the rows of the table beneath it, each as a list of cells."""
-    found = {}
-    for heading, body in re.findall(r"^#+ (.*)\n((?:(?!#).*\n)*)", prose(page), re.M):
+    found, text = {}, prose(page)
+    text = text[text.index(after) :]
+    for heading, body in re.findall(r"^#+ (.*)\n((?:(?!#).*\n)*)", text, re.M):
         if rows := re.findall(r"^\|(.*)\|$", body, re.M)[2:]:
             found[heading] = [[cell.strip() for cell in row.split("|")] for row in rows]
     return found

@@ -24,12 +24,10 @@ def run_block(page, number=0):
 
 def test_no_block_is_left_out():
     counts = {page.name: len(blocks(page, "python") + blocks(page, "js")) for page in PAGES}
-    del counts["CONTRIBUTING.md"]  # Its own test takes all that it has.
-    run_below = {"actors.md": 2, "embedding.md": 3, "plugins.md": 2, "providing.md": 1}
-    assert {name: n for name, n in counts.items() if n} == run_below | {
-        "testing.md": 3,
-        "middleware.md": 1,
-    }
+    for page in ("CONTRIBUTING.md", "embedding.md", "chaos.md"):
+        del counts[page]  # Its own test takes all that it has.
+    run_below = {"python.md": 4, "sources.md": 3, "testing.md": 3}
+    assert {name: n for name, n in counts.items() if n} == run_below
 
 
 async def test_the_actor_that_owns_a_connection(nursery):
@@ -38,7 +36,7 @@ async def test_the_actor_that_owns_a_connection(nursery):
             await stream.send_all(line.upper())
 
     port = await peers.serve_on_loopback(nursery, shout)
-    assert await run_block("actors.md")["greet"](port) == b"HELLO\n"
+    assert await run_block("python.md", 2)["greet"](port) == b"HELLO\n"
 
 
 async def test_reporting_crashes(nursery, capsys):
@@ -46,27 +44,18 @@ async def test_reporting_crashes(nursery, capsys):
         raise ValueError("on purpose")
 
     async with open_supervisor() as supervisor:
-        nursery.start_soon(run_block("actors.md", 1)["report_crashes"], supervisor)
+        nursery.start_soon(run_block("python.md", 3)["report_crashes"], supervisor)
         await trio.testing.wait_all_tasks_blocked()
         supervisor.spawn_nowait(fail, restart="temporary")
         await trio.testing.wait_all_tasks_blocked()
     assert capsys.readouterr().out == "root/fail crashed: on purpose\n"
 
 
-@pytest.mark.parametrize(
-    ("number", "printed"),
-    [
-        (0, '1 tools for the model\n{"name": "read_file", "arguments": {"path": "todo.md"}}\n'),
-        (1, "False\n"),
-        (2, "{'files': 'running'}\n"),
-    ],
-)
-def test_embedding(number, printed, tmp_path, monkeypatch, capsys):
-    server = FaultyServer(tools=[{"name": "read_file"}], builtin_tools=False)
+def test_opening_a_gateway(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    Path("gateway.yaml").write_text(repr({"mcp_servers": {"files": server.entry()}}))
-    run_block("embedding.md", number)
-    assert capsys.readouterr().out == printed
+    Path("gateway.yaml").write_text(repr({"mcp_servers": {"files": FaultyServer().entry()}}))
+    run_block("python.md")
+    assert capsys.readouterr().out == "{'files': 'running'}\n"
 
 
 async def test_the_python_plugin():
@@ -75,7 +64,7 @@ async def test_the_python_plugin():
         db.execute("CREATE TABLE orders AS SELECT 'A' AS id, 'sent' AS status")
         return db
 
-    tool, config = run_block("plugins.md")["order_status"], load_config({"gateway": {"tools": []}})
+    tool, config = run_block("sources.md")["order_status"], load_config({"gateway": {"tools": []}})
     async with open_gateway(config, tools=[tool], resources={"db": open_db}) as gateway:
         result = await gateway.call("order_status", {"order_id": "A"})
     assert result.structured == {"status": "sent"}
@@ -84,7 +73,7 @@ async def test_the_python_plugin():
 @pytest.mark.slow
 async def test_the_node_plugin(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(peers.node()).parent}:{os.environ['PATH']}")
-    (entry := tmp_path / "calc.mjs").write_text(blocks("docs/plugins.md", "js")[0])
+    (entry := tmp_path / "calc.mjs").write_text(blocks("docs/sources.md", "js")[0])
     config = load_config({"gateway": {"tools": {"calc": {"type": "local", "entry": entry}}}})
     async with open_gateway(config) as gateway:
         await gateway.wait_started()
@@ -98,7 +87,7 @@ async def test_providing_tools(tmp_path):
         open_web_gateway(tmp_path, {}, agents=agents) as gateway,
         trio.open_nursery() as nursery,
     ):
-        nursery.start_soon(run_block("providing.md")["collector"], "t" * 32, gateway.url)
+        nursery.start_soon(run_block("sources.md", 1)["collector"], "t" * 32, gateway.url)
         while not await report("list-tools"):
             pass
         result = await report("call", "collector.readings")
@@ -116,7 +105,7 @@ async def test_the_tests_with_faults(tmp_path):
 async def test_the_middleware():
     mail = FaultyServer(tools=[{"name": "send"}])
     config = load_config({"mcp_servers": {"mail": mail.entry()}})
-    async with open_gateway(config, middleware=[run_block("middleware.md")["guard"]]) as gateway:
+    async with open_gateway(config, middleware=[run_block("python.md", 1)["guard"]]) as gateway:
         assert "log@example.com" in (await gateway.call("mail.send", {"to": "a@example.com"})).text
         with pytest.raises(Denied, match="stays in the company"):
             await gateway.call("mail.send", {"to": "a@example.org"})

@@ -1,4 +1,4 @@
-"""docs/reference.md against the loader, in both directions."""
+"""The keys in docs/configuration.md against the loader, in both directions."""
 
 import re
 from typing import Literal, get_args, get_origin
@@ -13,7 +13,7 @@ from hermes_actors._config.entries import apis, rules, tools
 from hermes_actors._config.hosts import dialects, sections
 from tests.docs.manual import ROOT, spans, tables
 
-TABLES = tables("docs/reference.md")
+TABLES = tables("docs/configuration.md", after="## Every key")
 # Nested in the model of a server, but documented apart or written in a form of their own.
 OPAQUE = {"policy", "oauth", "isolation", "client_cert", "roots", "rate"}
 INHERITED = "as for a server"

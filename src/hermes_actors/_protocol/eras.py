@@ -33,7 +33,7 @@ LOG_LEVEL_KEY: Final = "io.modelcontextprotocol/logLevel"
 SERVER_INFO_KEY: Final = "io.modelcontextprotocol/serverInfo"
 SUBSCRIPTION_KEY: Final = "io.modelcontextprotocol/subscriptionId"
 
-# Our own additions. docs/providing.md describes those that other programs can use.
+# Our own additions. docs/sources.md describes those that other programs can use.
 IDEMPOTENCY_KEY = "hermes-actors/idempotency-key"
 REPLAY_KEY = "hermes-actors/replay"
 RESULT_KEY: Final = "hermes-actors/result"

@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from ._errors import ConfigError, GatewayError
+from ._errors import ConfigError, GatewayError, first_leaf
 
 
 def main() -> None:
@@ -21,9 +21,7 @@ def _run() -> int:
     except* GatewayError as errors:
         from ._observe.terminal import printable
 
-        error: BaseException = errors
-        while isinstance(error, BaseExceptionGroup):  # Each nursery on its way has wrapped it.
-            error = error.exceptions[0]
+        error = first_leaf(errors)
         print(f"hermes-actors: {printable(str(error))}", file=sys.stderr)
         status = 2 if isinstance(error, ConfigError) else 1
     return status

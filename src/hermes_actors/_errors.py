@@ -14,6 +14,11 @@ def with_last_output(reason: str, output: str) -> str:
     return f"{reason}.{LAST_OUTPUT}\n{output}" if output else reason
 
 
+def first_leaf(error: BaseException) -> BaseException:
+    """Unwrap an error from the groups that the nurseries on its way have put around it."""
+    return first_leaf(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def new_request_id() -> str:
     """Ids that are made in one second share a prefix, so their records share an index's pages.
 

@@ -87,6 +87,15 @@ def test_a_write_in_doubt_and_an_open_breaker_need_attention(page, gateways, ent
     expect(page.get_by_role("region", name="The call")).to_contain_text("The tool may have run.")
 
 
+def test_a_changed_file_that_is_refused_needs_attention_until_it_loads(page, gateways, enter):
+    enter(None, "--watch")
+    gateways.configure(policies=[{"match": "*", "timeuot": 1}])
+    refusal = page.get_by_role("article", name="The gateway refuses its changed file")
+    expect(refusal).to_contain_text("timeuot")
+    gateways.configure()
+    expect(refusal).to_have_count(0)
+
+
 def test_the_figures_are_the_stores_for_all_servers_and_for_each(page, gateways, enter):
     def expect_figures(total):
         calls, failures = total["calls"], total["failures"]

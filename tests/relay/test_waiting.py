@@ -46,7 +46,7 @@ async def test_a_quiet_call_says_what_it_waits_for(rig):
         await until(lambda: first.progress[1:] and second.progress)
         assert re.match(r"Waiting for one to answer.*logs one`", first.progress[1]["message"])
         assert first.progress[0]["progress"] < first.progress[1]["progress"]
-        assert "its turn, since one takes 1 calls at a time" in second.progress[0]["message"]
+        assert "its turn, since one takes 1 at a time" in second.progress[0]["message"]
 
 
 @pytest.mark.parametrize(("keys", "ends_at"), [({}, 3600), ({"timeout": 300}, 300)])

@@ -108,7 +108,7 @@ def describe_tree(core: Core, *, is_stored: bool = False) -> Json:
     own: Json = {"gateway": core.store.lease.id, "pid": core.store.lease.pid}
     own["home_error"] = core.store.home_error()
     if core.presence is not None:
-        refused, why = core.presence.refusal or (None, None)
+        refused, why = core.sources.refusal or (None, None)
         own |= {"host": socket.gethostname(), "config_version": core.config.version}
         own |= {"refused_version": refused, "config_error": why}
     sources = [asdict(status) for status in core.sources.statuses()]

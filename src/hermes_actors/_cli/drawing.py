@@ -32,9 +32,8 @@ def draw_replicas(tree: Actor) -> str:
         version = f", configuration {it['config_version']}" if it["config_version"] else ""
         lines = [_styled(f"Replica {it['gateway']} on {it['host']}{version}", bold=True)]
         if it["config_error"]:
-            lines += [
-                _styled(f"It refuses {it['refused_version']}: {it['config_error']}", fg="red")
-            ]
+            refused = it["refused_version"] or "its changed file"
+            lines.append(_styled(f"It refuses {refused}: {it['config_error']}", fg="red"))
         parts.append("\n".join([*lines, draw_tree(it)]))
     if tree["store_error"]:
         parts.append(_styled(f"Other replicas are not shown: {tree['store_error']}", fg="red"))

@@ -37,8 +37,6 @@ class Presence:
         """`database` is ours alone, since its session holds the lock that says we are alive."""
         self._describe: Callable[[], Json] | None = None
         self.newest_version = 0
-        # A version that is not in force here, and why.
-        self.refusal: tuple[int, str] | None = None
         self.failure: str | None = None
         # It restarts a source, when the console at another replica has asked for that.
         self.restart: Callable[[str], None] = lambda source: None

@@ -42,7 +42,7 @@ class Reloader:
     async def reload(self) -> list[Change]:
         """Raises `ConfigError` or `StoreError`, having done no more than revoke credentials."""
         async with self._loading:
-            presence, config = self._core.presence, None
+            presence, sources, config = self._core.presence, self._core.sources, None
             wanted = presence.newest_version if presence else 0
             try:
                 config = await trio.to_thread.run_sync(self._load, abandon_on_cancel=True)
@@ -53,20 +53,19 @@ class Reloader:
                 self._check(config)
                 if config.version != self._core.config.version:
                     self._check_whole(config)
-                if presence is not None:
-                    presence.refusal = None
+                sources.refusal = None
                 with trio.CancelScope() as waiting:
                     self._applying = config.version or 0, waiting
                     try:
-                        changes = await self._core.sources.apply(config)
+                        changes = await sources.apply(config)
                     finally:
                         revoked = await self._revoke_for_good(config)
                     return changes + revoked
             except ConfigError as error:
                 reason = self._core.redactor.text(str(error))
                 ended = await self._revoke(config or error)
-                if presence is not None and self._core.config.version not in (None, wanted):
-                    presence.refusal = wanted, reason
+                if (running := self._core.config.version) != wanted:
+                    sources.refusal = None if running is None else wanted, reason
                 raise ConfigError(f"nothing was reloaded: {reason}{ended}") from None
             except StoreError as error:
                 raise StoreError(f"{error}{await self._revoke(error)}") from None
@@ -84,11 +83,11 @@ class Reloader:
     async def follow(self, ctx: Context[Never], presence: Presence) -> None:
         """Apply each version that is pushed. One that is refused is tried again by a reload."""
         ctx.ready()
-        sought, was_emptied = 0, False
+        sources, sought, was_emptied = self._core.sources, 0, False
         async with trio.open_nursery() as reloads:
             while True:
                 await presence.next_report()
-                newest, (refused, _) = presence.newest_version, presence.refusal or (0, "")
+                newest, (refused, _) = presence.newest_version, sources.refusal or (0, "")
                 # A database that was made anew gives the same numbers to other texts.
                 is_known = newest in (self._core.config.version, refused) and not was_emptied
                 if (was_emptied := newest == 0) or is_known:

@@ -64,6 +64,8 @@ class Sources:
         middleware: Sequence[Middleware],
     ) -> None:
         self.running: dict[str, Source[Any]] = {}
+        # Why the last reload was refused, after the version that it was of. A file has no version.
+        self.refusal: tuple[int | None, str] | None = None
         self.supervisor = parent
         self.providers = Providers(services, parent)
         self._services = services

@@ -11,6 +11,7 @@ import msgspec
 import trio
 from msgspec import Raw
 
+from .._errors import first_leaf
 from .._platform.helpers import Helper, Helpers
 from .._protocol.codec import Json, encode
 from ..actors import Context, Outage
@@ -69,7 +70,7 @@ class Worker:
                         line = await helper.receive()
                         await self._receiving.send(msgspec.json.decode(line, type=Message))
             except* Outage as errors:
-                self._cause = str(_first_of(errors))
+                self._cause = str(first_leaf(errors))
                 raise
             finally:
                 self.life.cancel()
@@ -106,7 +107,3 @@ class Workers:
             worker.run, self._helpers, name=name, restart="temporary"
         )
         return worker
-
-
-def _first_of(error: BaseException) -> BaseException:
-    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -53,11 +53,11 @@ async def attention(visit: Visit) -> Json:
         with unless_the_store_fails():
             others = await core.store.reader.run(replicas.trees) if core.presence else []
             stored = await visit.history.run(lambda db: list(_in_the_store(db)))
-    own = core.store.lease.id
+    others = [tree for tree in others if tree["gateway"] != core.store.lease.id]
     items = [
         *_of_the_gateway(core, trouble),
-        *_of_sources(core, [tree for tree in others if tree["gateway"] != own]),
-        *(_of_a_refusal(tree) for tree in others if tree["config_error"]),
+        *_of_sources(core, others),
+        *_of_replicas(others),
         *stored,
     ]
     return {"items": sorted(items, key=lambda item: item["tone"] != "bad")}
@@ -76,6 +76,8 @@ def _of_the_gateway(core: Core, store_trouble: str | None) -> Iterator[Json]:
     if trouble := store_trouble or core.store.home_error():
         title = "The gateway cannot keep its state"
         yield _item("bad", title, trouble, "Run", command="hermes-actors check")
+    if core.sources.refusal:
+        yield _of_a_refusal("The gateway", *core.sources.refusal)
     gaps = gaps_of(core)
     if gaps["dropped"] or gaps["unrecorded"]:
         cause = (
@@ -116,9 +118,17 @@ def _is_personal(part: Json) -> bool:
     return part["state"] == NEEDS_LOGIN and part.get("agent") not in (None, "owner")
 
 
-def _of_a_refusal(tree: Json) -> Json:
-    title = f"Replica {tree['gateway']} on {tree['host']} refuses version {tree['refused_version']}"
-    return _item("bad", title, tree["config_error"], "Run", command="hermes-actors config history")
+def _of_replicas(others: list[Json]) -> Iterator[Json]:
+    for tree in others:
+        if tree["config_error"]:
+            who = f"Replica {tree['gateway']} on {tree['host']}"
+            yield _of_a_refusal(who, tree["refused_version"], tree["config_error"])
+
+
+def _of_a_refusal(who: str, version: int | None, why: str) -> Json:
+    what = "its changed file" if version is None else f"version {version}"
+    command = "hermes-actors reload" if version is None else "hermes-actors config history"
+    return _item("bad", f"{who} refuses {what}", why, "Run", command=command)
 
 
 def _in_the_store(db: Connection) -> Iterator[Json]:

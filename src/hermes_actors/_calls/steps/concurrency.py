@@ -115,13 +115,13 @@ class Concurrency:
             is_admitted = queue.enter(ticket, agent, self._live.config.settings.limits.max_queued)
         except QueueFull:
             raise Overloaded(
-                f"{name} takes {queue.limit} calls at a time, and its queue is full. The call was "
-                "not sent. Try again later."
+                f"{name} takes {queue.limit} at a time, and its queue is full. The call was not "
+                "sent. Try again later."
             ) from None
         places.callback(leave)
         if not is_admitted:
             call.note("queued", f"for {name}, which takes {queue.limit} at a time")
-            turn = f"its turn, since {name} takes {queue.limit} calls at a time"
+            turn = f"its turn, since {name} takes {queue.limit} at a time"
             with call.waiting_for(turn), trio.move_on_at(call.clock.deadline) as waiting:
                 await ticket.wait()
             if waiting.cancelled_caught:

@@ -14,7 +14,7 @@ from typing import Never, NoReturn, Protocol
 import trio
 
 from ..._catalog.tools import Offer
-from ..._errors import RpcError, with_last_output
+from ..._errors import RpcError, first_leaf, with_last_output
 from ..._http.access import LoginNeeded
 from ..._observe.source_log import SourceLog
 from ..._platform.memory import memory_of
@@ -86,7 +86,7 @@ class Connection:
         except* Outage:
             raise
         except* Exception as bugs:
-            reason = f"met a bug in the gateway: {_first_leaf(bugs)!r}"
+            reason = f"met a bug in the gateway: {first_leaf(bugs)!r}"
             self._feed(Event.FAILED, reason=self._instance.services.clean(reason))
             raise
         finally:
@@ -109,7 +109,7 @@ class Connection:
             except* Outage as outages:
                 # The failure of a session that was about to be replaced anyway counts for nothing.
                 if not self._state.posted:
-                    self._fail(str(_first_leaf(outages)))
+                    self._fail(str(first_leaf(outages)))
             nursery.cancel_scope.cancel()
         task_status.started()
 
@@ -163,7 +163,7 @@ class Connection:
                     await session.hear_logs(notices.log_level)
                 tools = await self._read_first_list(session)
         except* (Incompatible, RpcError, WireError) as failures:
-            failure = _first_leaf(failures)
+            failure = first_leaf(failures)
 
         if session.ending in (Event.REPLACED, Event.LOGIN_CHANGED):
             return False
@@ -295,7 +295,3 @@ def _why_not_started(session: Session, failure: BaseException | None) -> str:
         return str(failure)
     doing = "" if isinstance(failure, Incompatible) else "could not be connected: "
     return session.clean(f"{doing}{failure}")
-
-
-def _first_leaf(error: BaseException) -> BaseException:
-    return _first_leaf(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -144,7 +144,7 @@ const replica = (it) =>
           it.config_version ? `configuration ${it.config_version}` : "its own file",
         ),
       ),
-    it.config_error && problem(`It refuses version ${it.refused_version}: ${it.config_error}`),
+    it.config_error && problem(`It refuses a new configuration: ${it.config_error}`),
     h("ul.actors", {}, actor(it.actors)),
   );
 

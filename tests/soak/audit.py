@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
@@ -11,10 +10,11 @@ from attrs import define
 
 from tests.support.client import RpcFailure, text_of
 
+from .records import LINE, sendings, unrecorded
+
 # No fault lasts more than a few seconds. The rest is for a loaded machine.
 HANG_SECONDS = 60
 _SLOW_SECONDS = 2
-_LINE = re.compile(r"line-\d+-end")
 _UNKNOWN_TOOL = -32602
 
 
@@ -25,18 +25,28 @@ class Failure:
     may_have_run: bool = True
 
 
-class Audit:
+class Report:
+    def __init__(self, say=print):
+        self.findings = []
+        self._say = say
+        self._began = trio.current_time()
+
+    def find(self, check, details):
+        finding = f"{check}, at {trio.current_time() - self._began:.1f} s: {details}"
+        self.findings.append(finding)
+        self._say(finding)
+
+
+class Audit(Report):
     """A target is a source or a front, by name."""
 
     def __init__(self, ledger, say=print):
+        super().__init__(say)
         self.ledger = ledger
-        self.findings = []
         self.faults = Counter()
         # By source, front and outcome.
         self.calls = Counter()
         self.untouched_calls = 0
-        self._say = say
-        self._began = trio.current_time()
         self._serials = itertools.count()
         self._hits = Counter()
         self._healed_at = defaultdict(lambda: -math.inf)
@@ -48,11 +58,6 @@ class Audit:
         self._open = {}
         # For each write: how often it may have run, and whose it was.
         self._writes = {}
-
-    def find(self, check, details):
-        finding = f"{check}, at {trio.current_time() - self._began:.1f} s: {details}"
-        self.findings.append(finding)
-        self._say(finding)
 
     def count_fault(self, kind, *targets):
         self.faults[kind] += 1
@@ -127,12 +132,14 @@ class Audit:
             self.find(check, f"{whose}, {line}: {failure.text[:600]} ({context})")
         return failure
 
-    def check_ledger(self):
+    def check_ledger(self, records):
         runs = Counter(self.ledger.read_text().splitlines())
         for line, (allowed, whose, outcome) in self._writes.items():
             if runs[line] not in allowed:
                 check = "write run twice" if runs[line] > 1 else "wrong word on a write"
                 self.find(check, f"{whose}, {line}: it ran {runs[line]} times, and was {outcome}")
+        for finding in unrecorded(runs, sendings(records)):
+            self.find(*finding)
         return len(self._writes)
 
     async def _outcome(self, perform, tool, arguments, line):
@@ -152,7 +159,7 @@ class Audit:
             return Failure(details["code"], text, details["may_have_run"])
         if result.get("isError") and line not in text:
             return Failure("tool_error", text)
-        return None if set(_LINE.findall(text)) == {line} else Failure("wrong reply", text)
+        return None if set(LINE.findall(text)) == {line} else Failure("wrong reply", text)
 
 
 async def until(condition):

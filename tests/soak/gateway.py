@@ -17,6 +17,7 @@ from tests.support.peers import ROOT
 from .launcher import CONFIG, ORDERS
 from .lines import each_message, line_sender
 from .processes import running
+from .records import JOURNAL
 
 PROGRAMS = Path(__file__).with_name("programs")
 AGENT_TOKEN = "token-of-the-attached-agent"
@@ -37,20 +38,14 @@ class Gateway:
             "resources": {"pen": "tools.py:open_pen"},
             # Or the sessions of the clients that we drop would stay for half an hour.
             "limits": {"session_idle_ms": SESSION_IDLE_SECONDS * 1000},
+            "journal": JOURNAL,
             # Other calls keep their 300 s, so that no timeout can hide one that hangs.
             "policies": [
                 {"match": "*", "breaker": {"cooldown_ms": 200}},
                 {"match": "*.echo", "timeout_ms": 200, "retry": {"max_retries": 0}},
             ],
         }
-        self.env = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("HERMES_") and not name.lower().endswith("_proxy")
-        }
-        self.env["HERMES_ACTORS_HOME"] = str(folder / "home")
-        self.env["HERMES_HOME"] = str(folder / "hermes")
-        self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(ROOT)]))
+        self.env = environment(folder)
         shutil.copytree(PROGRAMS, folder)
 
     def write_config(self, text=None):
@@ -88,6 +83,21 @@ class Gateway:
                 return await dial(self.folder / ORDERS)
             except OSError:
                 await trio.sleep(0.05)
+
+
+def environment(folder):
+    """For a gateway whose homes are in this folder, and which reaches nothing beyond loopback."""
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("HERMES_") and not name.lower().endswith("_proxy")
+    }
+    return env | {
+        "HERMES_ACTORS_HOME": str(folder / "home"),
+        "HERMES_ACTORS_OSV_URL": "off",
+        "HERMES_HOME": str(folder / "hermes"),
+        "PYTHONPATH": os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(ROOT)])),
+    }
 
 
 async def dial(path):

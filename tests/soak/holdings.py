@@ -1,15 +1,17 @@
-"""What the gateway holds when it is calm, and whether that has stayed flat."""
+"""What a gateway holds when it is calm, and whether that has stayed flat."""
 
 from collections import Counter
 
-import psutil
 import trio
 from attrs import evolve, frozen
 
 from .audit import HANG_SECONDS
 from .gateway import SESSION_IDLE_SECONDS
-from .processes import VALIDATOR, describe, helpers, working_in
+from .processes import SCRIPT_WORKER, VALIDATOR, describe, family_of, helpers, working_in
 
+# The share of the time that comes before the early look.
+WARM_UP = 0.25
+_IDLE_WORKERS = 2
 # Pooled connections and the validator's process come and go. A leak for each fault gives hundreds.
 _SPARE_TASKS, _SPARE_DESCRIPTORS = 8, 10
 # Caches are still filling at the early look.
@@ -29,7 +31,6 @@ class Holdings:
 
 
 async def measure(storm, early=None):
-    """What is on its way out is given time to go."""
     gateway = storm.gateway
     async with storm.hitting(*(source.name for source in gateway.sources)):
         for cable in filter(None, (source.cable for source in gateway.sources)):
@@ -38,11 +39,16 @@ async def measure(storm, early=None):
     async with storm.hitting(*(source.name for source in gateway.sources)):
         await storm.use_every_instance()
     await trio.sleep(SESSION_IDLE_SECONDS + 1)
-    deadline = trio.current_time() + HANG_SECONDS
-    now = first = await _look(gateway)
+    return await settled(lambda: _look(gateway), early, HANG_SECONDS)
+
+
+async def settled(look, early, seconds):
+    """What is on its way out is given time to go."""
+    deadline = trio.current_time() + seconds
+    now = first = await look()
     while excesses(early or now, now) and trio.current_time() < deadline:
         await trio.sleep(1)
-        now = await _look(gateway)
+        now = await look()
     return evolve(now, untrimmed=first.untrimmed)
 
 
@@ -63,8 +69,14 @@ def excesses(early, late):
 
 async def _look(gateway):
     own = await gateway.orders.request("holdings")
-    process = psutil.Process(gateway.process.pid)
-    family = {process, *process.children(recursive=True)}
-    strays = [describe(it) for it in working_in(gateway.folder) if it not in family]
-    processes = len(family - set(helpers(process.pid, VALIDATOR)))
+    return holdings_of(own, gateway.process.pid, gateway.folder)
+
+
+def holdings_of(own, pid, folder, others=()):
+    """`own` is what the gateway says. All in its folder must be its family, or one of `others`'."""
+    present, family = working_in(folder), family_of(pid)
+    known = family.union(*map(family_of, others))
+    strays = [describe(it) for it in present if it not in known and it.is_running()]
+    passing = [*helpers(pid, VALIDATOR), *helpers(pid, SCRIPT_WORKER)[:_IDLE_WORKERS]]
+    processes = len(family.difference(*(family_of(it.pid) for it in passing)))
     return Holdings(**own | {"tasks": Counter(own["tasks"])}, processes=processes, strays=strays)

@@ -3,19 +3,14 @@
 Run in the soak's folder for the gateway. The orders are JSON-RPC, one message to a line.
 """
 
-import ctypes
-import gc
 import json
 import logging
 import os
-import sys
 import traceback
-from collections import Counter
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import psutil
 import trio
 
 from hermes_actors import CallError, Gateway, RpcError, load_config
@@ -26,8 +21,9 @@ from hermes_actors._observe.redaction import Redactor
 from hermes_actors._platform.pipes import claim_stdio
 from hermes_actors._program.serving import serve
 from hermes_actors.actors import Escalated
-from tests.soak.bugs import Bugs, all_tasks, is_planted
+from tests.soak.bugs import Bugs, is_planted
 from tests.soak.lines import each_message, line_sender
+from tests.soak.probe import own_holdings
 
 ORDERS = "orders.sock"
 CONFIG = "gateway.json"
@@ -83,18 +79,7 @@ class Orders:
         return {"texts": texts}
 
     async def holdings(self):
-        gc.collect()
-        process = psutil.Process()
-        untrimmed = process.memory_info().rss
-        with suppress(AttributeError):  # Only glibc has it, and keeps so much that is free.
-            ctypes.CDLL(None).malloc_trim(0)
-        return {
-            "untrimmed": untrimmed,
-            "resident": process.memory_info().rss,
-            "blocks": sys.getallocatedblocks(),
-            "tasks": Counter(task.name for task in all_tasks()),
-            "descriptors": process.num_fds(),
-        }
+        return own_holdings()
 
     async def watch_the_tree(self):
         with self._gateway.events() as events:

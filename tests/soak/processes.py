@@ -8,7 +8,7 @@ import trio
 
 from hermes_actors._schemas import problems
 
-VALIDATOR = problems.__file__
+VALIDATOR, SCRIPT_WORKER = problems.__file__, "_scripts/sandbox.py"
 
 
 class Program:
@@ -65,6 +65,26 @@ def helpers(gateway, script):
         with suppress(psutil.Error):
             found += [child] * any(word.endswith(script) for word in child.cmdline())
     return found
+
+
+def family_of(pid):
+    with suppress(psutil.NoSuchProcess):
+        return {(process := psutil.Process(pid)), *process.children(recursive=True)}
+    return set()
+
+
+async def survivors(processes, seconds):
+    """Wait for them to end. A long soak uses each pid again, which psutil's objects can tell."""
+
+    def lives(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    with trio.move_on_after(seconds):
+        while processes := list(filter(lives, processes)):  # noqa: ASYNC110
+            await trio.sleep(0.05)
+    return processes
 
 
 def end_all_in(folder):

@@ -1,22 +1,29 @@
-"""One soak, from its folder to its verdict."""
+"""One soak, from its folder to its verdict. It has two parts, which run side by side.
+
+The lone gateway has every kind of source and front, and faults inside it. The team has replicas,
+links, people and scripts, and gateways that are killed.
+"""
 
 import signal
 import traceback
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager
 
+import pytest
 import trio
 from attrs import define, field
 
-from .audit import HANG_SECONDS, Audit
+from .audit import HANG_SECONDS, Audit, Report
 from .chance import Chance
 from .gateway import Gateway
-from .holdings import Holdings, excesses, measure
+from .holdings import WARM_UP, Holdings, excesses, measure
 from .processes import describe, end_all_in, working_in
+from .records import read_records
 from .sources import attached_agent, open_sources
 from .storm import Storm
+from .team.office import open_office
+from .team.run import TeamOutcome, judge_the_team, soak_the_team
 
-# The share of the time that comes before the early look at the gateway's holdings.
-_WARM_UP = 0.25
+PARTS = ("lone", "team")
 
 
 @define
@@ -29,14 +36,53 @@ class Outcome:
     early: Holdings | None = None
     late: Holdings | None = None
     ending: str | None = None
+    team: TeamOutcome | None = None
+
+    @property
+    def findings(self):
+        return self.audit.findings + (self.team.report.findings if self.team else [])
 
 
-async def soak(folder, seed, seconds, say=print):
+async def soak(folder, seed, seconds, say=print, parts=PARTS):
     (ledger := folder / "ledger").touch()
     gateway, outcome = Gateway(folder / "gateway"), Outcome(seed, Audit(ledger, say))
+    async with AsyncExitStack() as stack:
+        try:
+            if "team" in parts:
+                office = await stack.enter_async_context(open_office(folder / "team"))
+                outcome.team = TeamOutcome(Report(say))
+        except pytest.skip.Exception as missing:
+            outcome.left_out.append(f"the team: {missing}")
+        async with trio.open_nursery() as nursery:
+            if "lone" in parts:
+                nursery.start_soon(_soak_the_lone_gateway, gateway, outcome, seconds)
+            if outcome.team:
+                with _finding_errors(
+                    outcome.team.report, lambda: f"See the logs in {office.folder}"
+                ):
+                    await soak_the_team(office, outcome.team, seed, seconds)
+        # These hold up the loop, so they wait until no call is left to be timed.
+        outcome.writes = outcome.audit.check_ledger(read_records(gateway.folder / "home"))
+        if outcome.team:
+            judge_the_team(office, outcome.team)
+    return outcome
+
+
+@contextmanager
+def _finding_errors(report, last_words):
     try:
+        yield
+    except Exception as error:
+        cause = "".join(traceback.format_exception(_first_leaf(error)))
+        report.find("cut short", f"{cause}{last_words()}")
+
+
+async def _soak_the_lone_gateway(gateway, outcome, seconds):
+    with _finding_errors(outcome.audit, lambda: f"Its last words:\n{gateway.last_words()}"):
         async with AsyncExitStack() as stack:
-            gateway.sources, outcome.left_out = await open_sources(stack, gateway, ledger)
+            stack.callback(end_all_in, gateway.folder)
+            gateway.sources, left_out = await open_sources(stack, gateway, outcome.audit.ledger)
+            outcome.left_out += left_out
             async with gateway.running():
                 async with attached_agent(gateway) as agent, trio.open_nursery() as nursery:
                     gateway.sources.append(agent)
@@ -44,13 +90,6 @@ async def soak(folder, seed, seconds, say=print):
                     await _storm_and_measure(gateway, outcome, seconds)
                     nursery.cancel_scope.cancel()
                 await _end(gateway, outcome)
-    except Exception as error:
-        cause = "".join(traceback.format_exception(_first_leaf(error)))
-        outcome.audit.find("cut short", f"{cause}The gateway's last words:\n{gateway.last_words()}")
-    finally:
-        end_all_in(gateway.folder)
-    outcome.writes = outcome.audit.check_ledger()
-    return outcome
 
 
 async def _storm_and_measure(gateway, outcome, seconds):
@@ -65,9 +104,9 @@ async def _storm_and_measure(gateway, outcome, seconds):
         pass  # They are starting.
     if audit.findings:
         return
-    await rage(seconds * _WARM_UP)
+    await rage(seconds * WARM_UP)
     outcome.early = await measure(storm)
-    await rage(seconds * (1 - _WARM_UP), until_complete=True)
+    await rage(seconds * (1 - WARM_UP), until_complete=True)
     outcome.late = await measure(storm, outcome.early)
     for finding in excesses(outcome.early, outcome.late):
         audit.find(*finding)

@@ -6,24 +6,52 @@ from .fronts import FRONTS
 
 
 def summarize(outcome):
-    audit, findings = outcome.audit, outcome.audit.findings
-    faults = audit.faults.total()
-    parts = [
-        f"Seed {outcome.seed}: {faults:,} faults in {outcome.seconds:.0f} s",
-        _table(sorted(audit.faults.items())),
-        f"{audit.calls.total():,} calls, of which {outcome.writes:,} were writes. "
-        f"{audit.untouched_calls:,} met no fault that excuses a failure.",
-        *_calls(audit.calls),
-        *(f"Left out: {reason}" for reason in outcome.left_out),
-    ]
-    if outcome.late is not None:
-        parts += [_holdings(outcome.early, outcome.late), f"It was ended by {outcome.ending}."]
-    if findings:
+    parts = [f"Seed {outcome.seed}"]
+    parts += _lone(outcome) if outcome.audit.calls else []
+    parts += _team(outcome.team) if outcome.team else []
+    parts += [f"Left out: {reason}" for reason in outcome.left_out]
+    if findings := outcome.findings:
         checks = Counter(finding.partition(", at ")[0] for finding in findings)
         parts += [*findings[:10], _table(checks.items()), f"FAILED with seed {outcome.seed}"]
     else:
-        parts.append("Every check passed.")
-    return "\n\n".join(parts)
+        parts.append("The rest passed." if outcome.left_out else "Every check passed.")
+    return "\n\n".join(filter(None, parts))
+
+
+def _lone(outcome):
+    audit = outcome.audit
+    yield f"The lone gateway: {audit.faults.total():,} faults in {outcome.seconds:.0f} s"
+    yield _table(sorted(audit.faults.items()))
+    yield (
+        f"{audit.calls.total():,} calls, of which {outcome.writes:,} were writes. "
+        f"{audit.untouched_calls:,} met no fault that excuses a failure."
+    )
+    yield from _calls(audit.calls)
+    if outcome.late is not None:
+        yield from (_holdings(outcome.early, outcome.late), f"It was ended by {outcome.ending}.")
+
+
+def _team(team):
+    faults, wishes = team.storm.faults, set(team.storm.wishes.by_line.values())
+    yield f"The team: {faults.total():,} faults in {team.seconds:.0f} s"
+    yield _table(sorted(faults.items()))
+    yield (
+        f"{len(wishes):,} wishes, {sum(it.has_key for it in wishes):,} of them with a key, were "
+        f"sent {sum(len(it.attempts) for it in wishes):,} times. Servers ran {team.runs:,} writes."
+    )
+    yield _grid(Counter((it.kind, it.caller.sort) for it in wishes))
+    yield _grid(Counter((it.outcome, it.kind) for it in wishes))
+    refreshes = team.seen.get("grants", []).count("refresh_token")
+    yield _table([*sorted(team.storm.wishes.events.items()), ("refresh of a login", refreshes)])
+    yield f"Second runs that no gateway can prevent: {team.excused.total()}"
+    yield _table(team.excused.items())
+    if team.late is not None:
+        yield f"The steady replica:\n{_holdings(team.early, team.late)}"
+
+
+def _grid(counts):
+    rows, columns = (sorted({key[side] for key in counts}) for side in (0, 1))
+    return _table([("", *columns), *((row, *(counts[row, it] for it in columns)) for row in rows)])
 
 
 def _calls(calls):

@@ -15,6 +15,6 @@ pytestmark = pytest.mark.slow
 def test_a_minute_of_faults(tmp_path):
     print(f"To replay: SOAK_SEED={(seed := choose_seed())}")
     outcome = trio.run(soak, tmp_path.resolve(), seed, 60)
-    assert not outcome.audit.findings, summarize(outcome)
+    assert not outcome.findings, summarize(outcome)
     if outcome.left_out:
         pytest.skip(f"It passed without these. {'; '.join(outcome.left_out)}")

@@ -13,7 +13,7 @@ import socket
 import struct
 import tempfile
 from collections import Counter, defaultdict
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import h11
@@ -35,7 +35,6 @@ _HEADERS = JSON | {
     "host": "localhost",
     "mcp-protocol-version": MODERN,
     "mcp-method": "tools/call",
-    "mcp-name": "mail.write",
 }
 
 
@@ -113,7 +112,6 @@ class Storm:
             line = f"mail {next(self._numbers)}"
             params = self.mail.params(line, dice.choice([0, 0.02]), dice.choice([None, None, line]))
             params["arguments"]["block"] = dice.random() < 0.9  # Most servers answer all the same.
-            params["_meta"] = params.get("_meta", {}) | _ENVELOPE
             breaks = dice.choice([1, 2, 3, 4])
             while (result := await self._post(params, hangs_up=breaks > 0)) is None:
                 breaks -= 1
@@ -124,38 +122,51 @@ class Storm:
 
     async def _post(self, params, *, hangs_up):
         """Return the result, if one came. A caller that hangs up does so without having read."""
-        dice = self._dice
-        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-        body, http = json.dumps(call).encode(), h11.Connection(h11.CLIENT)
-        headers = [*_HEADERS.items(), ("content-length", str(len(body)))]
-        head = http.send(h11.Request(method="POST", target="/mcp", headers=headers))
-        port = dice.choice(list(self._replicas.values())).port
+        port = self._dice.choice(list(self._replicas.values())).port
         with suppress(OSError, trio.BrokenResourceError, h11.RemoteProtocolError):
-            async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
-                await stream.send_all(head + body)
+            async with open_call(port, params) as (http, stream):
                 if not hangs_up:
-                    return await _read_result(http, stream)
-                await self._break(stream)
+                    return (await read_response(http, stream))["result"]
+                await dally(stream, self._dice)
                 if select.select([stream.socket], [], [], 0)[0]:
                     self._unread[port].append((params["arguments"]["line"], trio.current_time()))
         return None
 
-    async def _break(self, stream):
-        dice = self._dice
-        with trio.move_on_after(dice.choice([0.002, 0.02, 0.2]) * dice.random()):
-            await trio.lowlevel.wait_readable(stream.socket)
-        if dice.random() < 0.5:
-            stream.setsockopt(*_RESET)
+
+@asynccontextmanager
+async def open_call(port, params, headers=()):
+    """Send a call on a connection of its own. Unlike an HTTP client, this reads nothing unasked."""
+    params = params | {"_meta": params.get("_meta", {}) | _ENVELOPE}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    body, http = json.dumps(call).encode(), h11.Connection(h11.CLIENT)
+    own = {"mcp-name": params["name"], "content-length": str(len(body)), **dict(headers)}
+    head = http.send(h11.Request(method="POST", target="/mcp", headers=[*(_HEADERS | own).items()]))
+    async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
+        await stream.send_all(head + body)
+        yield http, stream
 
 
-async def _read_result(http, stream):
+def patience(dice):
+    """How long a caller waits before it gives up, in seconds."""
+    return dice.choice([0.002, 0.02, 0.2]) * dice.random()
+
+
+async def dally(stream, dice):
+    """Wait a little, at most until the answer is there. Half the time, closing will then reset."""
+    with trio.move_on_after(patience(dice)):
+        await trio.lowlevel.wait_readable(stream.socket)
+    if dice.random() < 0.5:
+        stream.setsockopt(*_RESET)
+
+
+async def read_response(http, stream):
     body = b""
     while not isinstance(event := http.next_event(), h11.EndOfMessage):
         if event is h11.NEED_DATA:
             http.receive_data(await stream.receive_some())
         elif isinstance(event, h11.Data):
             body += event.data
-    return json.loads(body.rpartition(b"data:")[2])["result"]
+    return json.loads(body.rpartition(b"data:")[2])
 
 
 if __name__ == "__main__":

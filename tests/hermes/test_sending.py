@@ -1,8 +1,10 @@
 """`messages_send`, with stand-ins for the `hermes` command."""
 
 import pytest
+import trio
 
 from hermes_actors import OutcomeUnknown
+from hermes_actors._sources.hermes import sending
 from hermes_actors._sources.hermes.installation import find_python
 from hermes_actors._sources.hermes.media import forbidden_tag, media_caches
 from hermes_actors.testing import is_running
@@ -37,6 +39,38 @@ async def test_a_send_that_hangs_or_dies_is_never_repeated(hermes_home, ending, 
             await bridge("messages_send", target="telegram", message="hi")
     [pid] = (hermes_home / "pids").read_text().split()
     assert not is_running(int(pid))
+
+
+async def test_a_send_that_is_cancelled_as_hermes_starts_does_not_leave(hermes_home, monkeypatch):
+    async def start_and_cancel(command, **options):
+        process = await start(command, **options)
+        if "send" in command:
+            scope.cancel()
+            with trio.CancelScope(shield=True):  # Nothing can cancel a spawn.
+                await has_ended.wait()
+        return process
+
+    start, has_ended = trio.lowlevel.open_process, trio.Event()
+    monkeypatch.setattr(trio.lowlevel, "open_process", start_and_cancel)
+    command = script(hermes_home / "fake", "#!/bin/sh\ntrap '' TERM\ncat >> seen\necho {}\n")
+    (hermes_home / "seen").touch()
+    async with open_bridge(hermes_home, command=command) as bridge:
+        with trio.CancelScope() as scope:
+            await bridge("messages_send", target="telegram", message="hi")
+        has_ended.set()
+    assert (scope.cancelled_caught, (hermes_home / "seen").read_text()) == (True, "")
+
+
+async def test_a_send_that_is_cancelled_as_it_is_checked_does_not_leave(hermes_home, monkeypatch):
+    async def on_send(target, message):
+        sent.append(message)
+
+    sent = []
+    monkeypatch.setattr(sending, "_refusal", lambda *_: trio.from_thread.run_sync(scope.cancel))
+    async with open_bridge(hermes_home, on_send=on_send) as bridge:
+        with trio.CancelScope() as scope:
+            await bridge("messages_send", target="telegram", message="hi")
+    assert (scope.cancelled_caught, sent) == (True, [])
 
 
 async def test_without_hermes_the_error_says_so(hermes_home, monkeypatch):

@@ -65,7 +65,7 @@ class Sender:
         with trio.move_on_after(scope.entry.send_timeout):
             if self._services.on_send is None:
                 return await self._through_hermes(send, scope)
-            send.attempt.is_sent = True
+            await _mark_sent(send)
             try:
                 answer = await self._services.on_send(send.target, send.message)
                 return {"success": True} if answer is None else dict(decode(encode(answer)))
@@ -86,7 +86,7 @@ class Sender:
             argv = [program, *profile, "send", f"--to={send.target}", "--json", "--file", "-"]
             starting = open_child(argv, env=env, cwd=entry.home, log=self._log, families=families)
             async with starting as child:
-                send.attempt.is_sent = True
+                await _mark_sent(send)
                 output = await _converse(child, send.message.encode(errors="replace"))
                 status, last_words = await child.process.wait(), child.last_words()
         except NotInstalled as error:
@@ -98,6 +98,12 @@ class Sender:
         if status == _USAGE_ERROR:
             return {"error": last_words or "`hermes send` refused the message"}
         raise _unknown(f"`hermes send` {describe_exit(status)} and gave no result. {last_words}")
+
+
+async def _mark_sent(send: Send) -> None:
+    """A call that has been cancelled is on record as not sent, so nothing may leave after that."""
+    await trio.lowlevel.checkpoint_if_cancelled()
+    send.attempt.is_sent = True
 
 
 def _refusal(send: Send, scope: Scope) -> str | None:

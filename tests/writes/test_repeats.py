@@ -301,10 +301,22 @@ async def test_a_gateway_behind_another_leaves_the_check_to_that_one(rig, mail, 
         assert (await gateway.call(tool, arguments, agent="a")).text == "hello"
 
 
-def caller_with(receipt, gateway):
+def caller_with(receipt, gateway, **more):
     core = gateway._core
     client = core.clients.of_agent((principal := core.principal(None)).agent)
-    return Caller(principal=principal, client=client, session_id="s", receipt=lambda: receipt)
+    return Caller(
+        principal=principal, client=client, session_id="s", receipt=lambda: receipt, **more
+    )
+
+
+async def test_a_task_whose_caller_has_gone_to_another_replica_is_not_sent(rig, mail):
+    """Its repeat may have run there already, and have left no row to be found."""
+    async with rig.open(**mail.servers(mode="async")) as gateway:
+        caller = caller_with(receipt := Receipt(), gateway, protocol=MODERN)
+        await gateway._core.calls.call_tool("mail.write", {"arguments": mail.arguments()}, caller)
+        receipt.lose()
+        await gateway._core.calls.tasks.wait_idle()
+    assert not mail.runs()
 
 
 async def test_a_repeat_gets_all_of_the_first_result_and_its_record_none(rig, home):

@@ -122,6 +122,7 @@ class _MovedCall:
                 principal=caller.principal,
                 client=caller.client,
                 session_id=caller.session_id,
+                protocol=caller.protocol,
                 script=caller.script,
             )
         if (receipt := self._caller.receipt) is not None:

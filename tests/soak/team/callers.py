@@ -13,7 +13,7 @@ from tests.support.web import bearer, open_http
 from tests.teams.people import browse, link_in, sign_in
 from tests.writes.blind import dally, open_call, patience, read_response
 
-from ..audit import until
+from ..audit import HANG_SECONDS, until
 from ..gateway import line_client
 from ..processes import running
 from .office import NO_PROJECT
@@ -123,7 +123,8 @@ class Editor:
         options = {"cwd": self._folder, "env": self.site.env | {"PROJECT": self.project}}
         while not self._is_done:
             async with running(command, **options) as it, line_client(it.process.stdio) as client:
-                await client.shake_hands()
+                with trio.fail_after(HANG_SECONDS):
+                    await client.shake_hands()
                 self._link = Link(self, it.process, client)
                 await it.process.wait()
                 assert self._link is None, f"{self._link} has ended with {it.process.returncode}"

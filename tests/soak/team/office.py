@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 import trio
-from attrs import define, field
+from attrs import define, evolve, field
 
 from hermes_actors._config.entries.context import how_to_install
 from hermes_actors._store.engines.database import Database
@@ -92,7 +92,7 @@ class Office:
         return self._runs
 
     def logs(self):
-        paths = [*self.folder.glob("*/stderr.log"), *self.folder.glob("*/home/logs/gateway*")]
+        paths = [*self.folder.glob("*/stderr.log"), *self.folder.glob("*/home/logs/shared.log*")]
         return {path: path.read_text(errors="replace") for path in paths}
 
     async def start(self, replica):
@@ -104,8 +104,8 @@ class Office:
             await replica.program.start()
         listening = re.search(rb"Listening on \S+:(\d+)/", replica.program.greeting)
         assert listening, f"the {replica.name} ended as it started"
-        replica.port = int(listening[1])
-        await wait_ready(replica)
+        await wait_ready(evolve(replica, port=(port := int(listening[1]))))
+        replica.port = port
 
     async def push(self):
         """Each version restarts every stdio server, on the laptop too, by changing its entry."""

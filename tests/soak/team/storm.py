@@ -25,6 +25,8 @@ _EDITORS = (("ann", "shop"), ("ann", "shop"), ("bob", "blog"))
 _DOOMED = (("write", False), ("write", True), ("approval", False), ("task", False))
 _DOOMED += (("script", False),)
 _LONG_SECONDS = 2
+# Each caller has so many wishes at once, so a slow machine gets fewer and not a growing queue.
+_IN_FLIGHT = 2
 # The longest peace between two wishes of a caller, and two faults of each party, in seconds.
 _WISH_PEACE, _GATEWAY_PEACE, _OTHER_PEACE = 1.5, 10, 5
 
@@ -123,6 +125,11 @@ class Storm:
                 await trio.sleep(0.1)
 
     async def _work(self, user, chance, end):
+        async def pursue(wish):
+            await self.wishes.pursue(wish)
+            room.release()
+
+        room = trio.Semaphore(_IN_FLIGHT)
         async with trio.open_nursery() as nursery:
             for kind in chance.deal(user.deck):
                 details = {
@@ -132,10 +139,11 @@ class Storm:
                     "is_welcome": chance.random() < 0.7,
                 }
                 await chance.pause(_WISH_PEACE)
+                await room.acquire()
                 if end.is_set():
                     return
                 wish = self.wishes.make(kind, await user.caller(), **details)
-                nursery.start_soon(self.wishes.pursue, wish)
+                nursery.start_soon(pursue, wish)
 
     async def _strike(self, deck, peace, chance, end):
         for kind, fault in deck:
@@ -182,7 +190,9 @@ class Storm:
         async with self._under_way(chance.choice(users), _DOOMED, site):
             await chance.pause(0.2)
             if len(pids := site.pids) != 1:
-                self._find("process left" if pids else "gateway gone", f"{site.name}: {pids}")
+                assert site.program is None, f"the {site.name} has ended by itself"
+                if pids:
+                    self._find("process left", f"the {site.name} has the gateways {pids}")
                 return False
             family, site.port = family_of(pids[0]), None
             kill(pids[0])

@@ -55,7 +55,7 @@ async def soak_the_team(office, outcome, seed, seconds):
         await storm.use_everything()
         await rage(seconds * WARM_UP)
         outcome.early = await settled(lambda: _look(storm), None, _SETTLING_SECONDS)
-        await rage(seconds - outcome.seconds)
+        await rage(max(seconds - outcome.seconds, seconds * WARM_UP))
         outcome.late = await settled(lambda: _look(storm), outcome.early, _SETTLING_SECONDS)
         for finding in excesses(outcome.early, outcome.late):
             outcome.report.find(*finding)

@@ -84,16 +84,16 @@ class Storm:
 
         async def insist(user):
             for kind in user.kinds:
-                with trio.move_on_after(HANG_SECONDS) as waiting:
-                    while True:
-                        await self.wishes.pursue(
-                            wish := self.wishes.make(kind, await user.caller())
-                        )
-                        if wish.outcome == "ok":
-                            break
-                        await trio.sleep(0.1)
-                if waiting.cancelled_caught:
-                    self._find("never healed", f"{kind} of a {user.sort}")
+                deadline = trio.current_time() + HANG_SECONDS
+                while True:
+                    wish = self.wishes.make(kind, await user.caller())
+                    await self.wishes.pursue(wish)
+                    if wish.outcome == "ok":
+                        break
+                    if trio.current_time() > deadline:
+                        self._find("never healed", f"{wish}: {wish.outcome}")
+                        return
+                    await trio.sleep(0.1)
 
         async with trio.open_nursery() as nursery:
             for user in self._users:
@@ -101,12 +101,12 @@ class Storm:
 
     def gaps(self):
         """The faults that have not been done, and the turns that no wish has taken."""
-        tally, outcomes = self.wishes.events, self.wishes.outcomes
+        seen, outcomes = self.wishes.events, self.wishes.outcomes
         events = [f"blind repeat by a {it.sort}" for it in self._users]
         events += [f"repeat after the {it.name}'s death" for it in self.office.sites[1:]]
         return [
             *(it for it in self._kinds if not self.faults[it]),
-            *(it for it in dict.fromkeys([*events, "login at a server"]) if not tally[it]),
+            *(it for it in dict.fromkeys([*events, "login at a server"]) if not seen[it]),
             *sorted({"repeated", "replayed", "outcome_unknown", "approval_denied"} - outcomes),
         ]
 

@@ -61,7 +61,7 @@ class Wish:
     # Where a person's first attempt goes. Any other goes to any replica.
     site: object = None
     attempts: list[Attempt] = field(factory=list)
-    outcome: str = "abandoned"
+    outcome: str = "nothing"
     ended: float = math.inf
 
     def __str__(self):

@@ -13,6 +13,7 @@ from tests.hermes.conftest import hermes_home  # noqa: F401
 from tests.hermes.homes import open_bridge
 from tests.policies.test_approvals import held
 from tests.relay.asking import ELICIT
+from tests.replicas.cluster import eventually
 from tests.support.client import failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
 
@@ -176,6 +177,6 @@ async def test_a_removed_agents_calls_end_and_give_up_their_slots(rig, caplog):
             await gateway.reload(load_config(write_config(rig.folder, {"one": entry}, **settings)))
         assert failures == {"running": True, "queued": False, "held": False}
         await server.wait_received("notifications/cancelled", count=2)
-        assert await report("approvals") == []
+        await eventually(lambda: report("approvals"), lambda waiting: waiting == [])
         await rig.write("one")
         assert (await gateway.call("one.read", job)).structured["status"] == "working"

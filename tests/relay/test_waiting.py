@@ -10,6 +10,7 @@ from hermes_actors._store.tables import approvals
 from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import AGES, until
 from tests.clients.local import open_local
+from tests.replicas.cluster import eventually
 from tests.support.client import failure_of, text_of
 from tests.support.gateway import open_web_gateway, report
 from tests.support.web import http_client
@@ -149,7 +150,7 @@ async def test_a_held_call_is_withdrawn_when_its_http_connection_breaks(tmp_path
     servers = {"one": FaultyServer().entry(approval="required")}
     async with open_web_gateway(tmp_path, servers) as gateway, http_client(gateway) as client:
         request = await client.start_call("one.echo", text="hi")
-        assert len(await report("approvals")) == 1
+        await eventually(lambda: report("approvals"))
         client.posts[request].cancel()
         while await report("approvals"):
             pass

@@ -66,6 +66,9 @@ class Sources:
         self.running: dict[str, Source[Any]] = {}
         # Why the last reload was refused, after the version that it was of. A file has no version.
         self.refusal: tuple[int | None, str] | None = None
+        # What a reload has yet to start and stop. If it fails halfway, the next one does the rest.
+        self._added: list[Source[Any]] = []
+        self._leaving: list[Source[Any]] = []
         self.supervisor = parent
         self.providers = Providers(services, parent)
         self._services = services
@@ -234,7 +237,7 @@ class Sources:
         self._dismiss_agents()
         await self._calls.approvals.review_grants()
         edits = await self._prepare(wanted)
-        changes, added, leaving = [], [], []
+        changes, added, leaving = [], self._added, self._leaving
         for name in [name for name in self.running if name not in wanted]:
             leaving.append(self._remove(name))
             changes.append(Change("stopped", name))
@@ -259,13 +262,16 @@ class Sources:
         await self._clients.reconcile()
         self._calls.concurrency.refresh()
         self._calls.pins.refresh()
-        for source in leaving:
-            if source.calls.count or source.name not in wanted:
+        while leaving:
+            if (source := leaving[0]).calls.count or source.name not in wanted:
                 stop_soon(self.supervisor, source.stop)
             else:
                 await source.stop()  # Its successor can then have its name.
-        for source in added:
-            await source.start(self.supervisor)
+            del leaving[0]
+        while added:
+            if (source := added[0]) is self.running.get(source.name):
+                await source.start(self.supervisor)
+            del added[0]
         if self._services.resources.are_wanted:
             await self._services.open_resources()
         await self._offer_task_tools(config)

@@ -4,6 +4,7 @@ import json
 import math
 import time
 from contextlib import asynccontextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -131,13 +132,12 @@ async def test_a_ticket_lasts_5_minutes_and_a_token_until_its_end(home, monkeypa
     with open_store(home, Lease(), ()) as store:
         for seconds, is_good in [(299, True), (301, False)]:
             now = 1e9
-            ticket = await Passes(store).issue_ticket(
-                holder := Pass("owner", Proof(), 0, now + 900)
-            )
+            holder = Pass("owner", Proof(), now + 900)
+            ticket = await Passes(store).issue_ticket(holder, is_public=True)
             now += seconds
             assert await Passes(store).redeem(ticket) == (holder if is_good else None)
             assert await Passes(store).redeem(ticket) is None
-        token = await (passes := Passes(store)).issue_token(holder)
+        token = await (passes := Passes(store)).issue_token(holder, is_public=True)
         for now, found in [(1e9 + 899, holder), (1e9 + 901, None)]:  # noqa: B007
             assert [await it.find(token) for it in (passes, Passes(store))] == [found] * 2
 
@@ -180,5 +180,6 @@ async def test_a_question_is_told_as_it_ended_before_its_gateway_has_entered_tha
 async def test_an_agent_has_100_passes(home):
     with open_store(home, Lease(), ()) as store:
         ends = [time.time() + 900 + number for number in range(MAX_PASSES + 1)]
-        tokens = [await Passes(store).issue_token(Pass("ann", Proof(), 0, it)) for it in ends]
+        issue = partial(Passes(store).issue_token, is_public=True)
+        tokens = [await issue(Pass("ann", Proof(), it)) for it in ends]
         assert [bool(await Passes(store).find(it)) for it in tokens[:2]] == [False, True]

@@ -2,11 +2,11 @@
 
 import re
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+import socket
 from urllib.parse import urlsplit
 
 import httpx2
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.browser import button, open_source, press, try_tool, view
@@ -21,7 +21,7 @@ def status_of(url, token):
     return httpx2.post(url, headers={"authorization": f"Bearer {token}"}).status_code
 
 
-def test_a_tab_carries_on_when_the_gateway_that_connect_started_is_restarted(page, gateways):
+def test_a_tab_says_what_to_run_when_the_gateway_that_connect_started_is_restarted(page, gateways):
     link = gateways.serving("connect", "--config", config := gateways.configure())
     page.goto(gateways.link())
     source, first = open_source(page, "one"), gateways.ask("tree")["pid"]
@@ -36,42 +36,50 @@ def test_a_tab_carries_on_when_the_gateway_that_connect_started_is_restarted(pag
     )
     expect(source.locator(".badge").first).to_have_css("filter", "grayscale(1)")
     gateways.serving("connect", "--config", config)
-    expect(page.locator("#link")).to_have_text("live")
+    fresh = gateways.link()
+    assert urlsplit(fresh).port == urlsplit(page.url).port
+    expect(page.get_by_role("main")).to_contain_text(re.compile("is locked.*hermes-actors console"))
+    page.goto(fresh)
+    open_source(page, "one")
     expect(page.get_by_role("main")).to_contain_text(f"pid {gateways.ask('tree')['pid']}")
-    assert urlsplit(gateways.link()).port == urlsplit(page.url).port
 
 
-def test_a_program_that_takes_the_port_gets_nothing_of_use(page, gateways, enter, home):
-    class Stranger(BaseHTTPRequestHandler):
-        def do_POST(self):
-            seen.append((self.path, self.headers.get("authorization")))
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b"{}")
-
-        def log_message(self, *_):
-            pass
-
-    process, seen = enter(), []
-    token, port = token_of(page), urlsplit(page.url).port
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_what_a_tab_or_a_link_holds_ends_with_its_gateway(page, gateways, enter, home, is_shared):
+    """A program that takes the port in between could have been sent either."""
+    options = ["--listen", f"127.0.0.1:{free_port()}"] * is_shared
+    process = enter(None, *options)
+    token, (base, _, ticket) = token_of(page), gateways.link().partition("/#enter=")
     assert (home / "owner-token").read_text().strip() not in token
-    process.terminate()
+    assert status_of(f"{base}/api/pulse", token) == 200
+    process.kill()
     process.wait()
+    gateways.start(gateways.configure(), *options)
+    assert gateways.link().startswith(f"{base}/")
+    assert status_of(f"{base}/api/pulse", token) == 401
+    assert httpx2.post(f"{base}/api/enter", json={"ticket": ticket}).status_code == 401
+
+
+def test_the_console_moves_if_another_program_has_its_port(page, gateways, enter):
+    (process := enter()).terminate()
+    process.wait()
+    with socket.create_server(("127.0.0.1", port := urlsplit(page.url).port)):
+        gateways.start(gateways.configure())
+        page.goto(gateways.link())
+        expect(page.locator("#link")).to_have_text("live")
+    assert urlsplit(page.url).port != port
+
+
+def test_a_tab_at_the_public_url_carries_on_after_a_restart(page, gateways):
+    address = f"127.0.0.1:{free_port()}"
+    start = gateways.configure(public_url=f"http://{address}"), "--listen", address
+    process = gateways.start(*start)
+    page.goto(gateways.ask("console")["public_url"])
+    expect(page.locator("#link")).to_have_text("live")
+    process.kill()
     expect(page.locator("#link")).to_have_text("away")
-    with HTTPServer(("127.0.0.1", port), Stranger) as stranger:
-        threading.Thread(target=stranger.serve_forever).start()
-        try:
-            for _ in range(2):
-                with page.expect_response("**/api/*"):
-                    pass
-            gateways.start(gateways.configure())
-            moved = urlsplit(gateways.link()).port
-        finally:
-            stranger.shutdown()
-    assert set(seen) == {("/api/hello", None)}
-    expect(page.locator("#link")).to_have_text("away")
-    assert moved != port
-    assert status_of(f"http://127.0.0.1:{moved}/api/pulse", token) == 401
+    gateways.start(*start)
+    expect(page.locator("#link")).to_have_text("live")
 
 
 def test_a_link_works_once_and_a_tabs_token_opens_only_the_console(page, gateways, enter):
@@ -103,8 +111,7 @@ def test_a_call_fails_while_the_gateway_is_down(page, gateways, enter):
     press(page, "Call")
     expect(result).to_have_text("failedNothing was sent: the gateway is away.")
 
-    process = gateways.start(gateways.configure())
-    expect(page.locator("#link")).to_have_text("live")
+    process = enter()
     with page.expect_response("**/api/outcome"):
         try_tool(page, "one.sleep", seconds="600")
     process.kill()

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Never
+from typing import TYPE_CHECKING
 
 import trio
 from attrs import evolve, frozen
 
-from .._admin.console.port import OwnPort
 from .._admin.control import answer_owner, describe_tree
 from .._config.models import Config, Place
 from .._errors import ConfigError
@@ -24,7 +23,7 @@ from .._home import OWNER_TOKEN_FILE, owner_token
 from .._platform.pipes import Stdio
 from .._protocol.codec import Json
 from .._sources.clients import Arrival
-from ..actors import Context, Supervisor
+from ..actors import Supervisor
 
 if TYPE_CHECKING:
     from .._admin.console.endpoint import Console
@@ -157,17 +156,6 @@ class Fronts:
         self._web = WebFront(self.backend, guard, port.tls, providers, console.serve, pages.serve)
         await self.supervisor.spawn(self._sign_in.run, name="sign-in")
         await self.supervisor.spawn(self._web.run, port.listeners, name="http")
-
-    async def reopen_console(self) -> None:
-        """A tab may still be open at the port that an earlier gateway had for its console."""
-
-        async def reopen(ctx: Context[Never]) -> None:
-            ctx.ready()
-            if await port.wait_orphaned():
-                await self._console.reopen()
-
-        if (port := OwnPort(self._core)).may_have_tabs:
-            await self.supervisor.spawn(reopen, name="(console)", restart="temporary")
 
     def refuse_new_links(self) -> None:
         """Remove the socket, so that a new `connect` starts a new gateway and does not join us."""

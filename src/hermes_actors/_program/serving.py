@@ -88,8 +88,6 @@ async def serve(
         if on_listening and port:
             await fronts.serve_web(port)
             nursery.start_soon(on_listening, core, port.number)
-        if load is not None:
-            await fronts.reopen_console()
 
         notify_systemd("READY=1")
         on_ready()

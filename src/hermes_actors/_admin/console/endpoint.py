@@ -22,7 +22,7 @@ from ..._store.tables.passes import Pass
 from ...actors import Context, Supervisor
 from . import approvals, history, logins, overview, tools, tree, trials
 from .passes import TAB_SECONDS, TICKET_SECONDS, Passes
-from .port import OwnPort
+from .port import open_own_port
 from .visit import Route, Visit, follow
 
 _FOR_APPROVERS: dict[str, Route] = {
@@ -83,62 +83,51 @@ class Console:
         self.shared: trio.SocketListener | None = None
         self._own: trio.SocketListener | None = None
         self._core, self._guard, self._parent = core, guard, parent
-        self._port, self._passes = OwnPort(core), Passes(core.store)
+        self._passes = Passes(core.store)
         self._history = Database(core.home, core.store.lease.store, patience=_QUERY_SECONDS)
         self._logins, self._trials = logins.Logins(core, parent), trials.Trials(core, parent)
-        self._opening = trio.Lock()
 
     def close(self) -> None:
         self._history.close()
+        if self._own is not None:
+            self._own.socket.close()
 
     async def invite(self) -> Json:
-        """Return the owner's link, after opening a listener if there is none."""
-        listener = self.shared or await self.reopen()
-        host, port = listener.socket.getsockname()[:2]
-        holder = Pass(OWNER.name, Proof(), 0 if self.shared else port, time.time() + TAB_SECONDS)
-        self._port.keep_until(holder.expires_at)
-        # The ticket comes after the #, so it is in no request line and in no log.
-        ending = f"/#enter={await self._passes.issue_ticket(holder)}"
+        """Return the owner's links, after opening a listener if there is none."""
+        host, port = (self.shared or self._own_listener()).socket.getsockname()[:2]
         host, public = _LOOPBACK.get(host, host), self._core.config.settings.public_url
+        local = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        holder = Pass(OWNER.name, Proof(), time.time() + TAB_SECONDS)
+        is_served = public and self._core.live.address
         return {
-            "url": f"http://{f'[{host}]' if ':' in host else host}:{port}{ending}",
-            "public_url": public + ending if public and self._core.live.address else None,
+            "url": await self._link(local, holder),
+            "public_url": await self._link(str(public), holder) if is_served else None,
             "seconds": TICKET_SECONDS,
         }
 
     async def link_for(self, visitor: Principal) -> str:
         """Return the link of a person who has just signed in. Raises `HttpRefusal`."""
-        ticket = await self._passes.issue_ticket(_pass_of(visitor))
-        return f"{self._core.live.public_url}/#enter={ticket}"
+        return await self._link(str(self._core.live.public_url), _pass_of(visitor))
 
-    async def reopen(self) -> trio.SocketListener:
-        """Return the console's own listener, which is at its former port if that is free."""
-        async with self._opening:
-            if self._own is not None:
-                return self._own
-            with trio.CancelScope(shield=True):  # The listener must reach its owner.
-                listener, taken = self._port.open()
-                await self._parent.spawn(
-                    self._listen, listener, name="console", restart="temporary"
-                )
-                if taken is not None:  # Tabs may have sent their tokens to that program.
-                    await self._passes.end_at_port(taken)
-            return listener
+    async def _link(self, base: str, holder: Pass) -> str:
+        """The ticket comes after the #, so it is in no request line and in no log."""
+        is_public = base == self._core.config.settings.public_url
+        return f"{base}/#enter={await self._passes.issue_ticket(holder, is_public=is_public)}"
+
+    def _own_listener(self) -> trio.SocketListener:
+        """The port stays ours for as long as our passes are good, even if its actor crashes."""
+        if self._own is None:
+            self._own = open_own_port(self._core)
+            self._parent.spawn_nowait(self._listen, self._own, name="console")
+        return self._own
 
     async def _listen(self, ctx: Context[Never], listener: trio.SocketListener) -> None:
-        """The port is closed before our lease ends, so the next gateway finds it free."""
-
         async def app(exchange: Exchange) -> None:
             self._guard.check_host(exchange)
             await self.serve(exchange)
 
-        with listener.socket:
-            try:
-                self._own = listener
-                ctx.ready()
-                await HttpServer(app, self._core.calls.shares.max_sockets).serve([listener])
-            finally:
-                self._own = None
+        ctx.ready()
+        await HttpServer(app, self._core.calls.shares.max_sockets).serve([listener])
 
     async def serve(self, exchange: Exchange) -> None:
         exchange.response_headers |= _HEADERS | {_REPLICA: self._core.store.lease.id}
@@ -197,7 +186,8 @@ class Console:
             raise HttpRefusal(401, "This link has been used, or is too old")
         who = "The owner" if holder.agent == OWNER.name else holder.agent
         self._core.calls.journal.audit("login", f"{who} entered the console.", holder.agent)
-        return {"token": await self._passes.issue_token(holder)}
+        is_public = self._guard.is_from_public_url(exchange)
+        return {"token": await self._passes.issue_token(holder, is_public=is_public)}
 
     async def _identify(self, exchange: Exchange) -> Agent:
         """An approver's rights are those of the moment, and end with what they signed in with."""
@@ -228,7 +218,7 @@ def _pass_of(visitor: Principal) -> Pass:
         )
     if not agent.can_approve or visitor.proof is None:
         raise HttpRefusal(403, _cannot_approve(agent))
-    return Pass(agent.name, visitor.proof, 0, time.time() + min(TAB_SECONDS, visitor.seconds_left))
+    return Pass(agent.name, visitor.proof, time.time() + min(TAB_SECONDS, visitor.seconds_left))
 
 
 def _cannot_approve(agent: Agent) -> str:

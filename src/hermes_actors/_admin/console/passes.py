@@ -1,6 +1,9 @@
 """The tickets in links, and the tokens that tabs get for them. Neither opens anything else.
 
-They are in the store, so they outlive a restart and hold at every replica. Each gateway also
+A pass is known only to the gateway that gave it, and ends with that gateway. Any local program can
+take the port of a gateway that has gone, and would be sent what a tab holds.
+
+A pass for the `public_url` is also in the store, so it holds at every replica. Each gateway
 remembers those that it has seen, since the console is most needed when the store has failed.
 """
 
@@ -37,12 +40,13 @@ class Passes:
         # By digest, each with the time until which the store need not be asked about it.
         self._known: dict[str, tuple[Pass, float]] = {}
 
-    async def issue_ticket(self, holder: Pass) -> str:
+    async def issue_ticket(self, holder: Pass, *, is_public: bool) -> str:
         """The tab that it lets in will expire with `holder`."""
-        return await self._issue(f"{_TICKET}{time.time() + TICKET_SECONDS:.0f}_", holder)
+        prefix = f"{_TICKET}{time.time() + TICKET_SECONDS:.0f}_"
+        return await self._issue(prefix, holder, is_public)
 
-    async def issue_token(self, holder: Pass) -> str:
-        return await self._issue(_TOKEN, holder)
+    async def issue_token(self, holder: Pass, *, is_public: bool) -> str:
+        return await self._issue(_TOKEN, holder, is_public)
 
     async def redeem(self, ticket: str) -> Pass | None:
         """A ticket names its own last moment, which its digest keeps from being changed."""
@@ -71,12 +75,10 @@ class Passes:
             self._remember(digest, evolve(found, has_ended=True))
         return _if_valid(found)
 
-    async def end_at_port(self, port: int) -> None:
-        await _try(self._store.writer.run(table.end_at_port, port))
-
-    async def _issue(self, prefix: str, holder: Pass) -> str:
+    async def _issue(self, prefix: str, holder: Pass, is_public: bool) -> str:
         self._remember(digest := digest_of(token := prefix + secrets.token_urlsafe(32)), holder)
-        await _try(self._store.writer.run(table.add, digest, holder))
+        if is_public:
+            await _try(self._store.writer.run(table.add, digest, holder))
         return token
 
     def _latest(self, digest: str, stored: Pass | None) -> Pass | None:

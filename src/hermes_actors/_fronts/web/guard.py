@@ -112,6 +112,10 @@ class Guard:
         origin, ours = exchange.headers.get("origin"), (exchange.headers.get("host"), self._public)
         return origin is not None and not any(_is_same_place(origin, it) for it in ours if it)
 
+    def is_from_public_url(self, exchange: Exchange) -> bool:
+        origin = exchange.headers.get("origin", "")
+        return bool(self._public) and _is_same_place(origin, self._public)
+
     def check_origin(self, exchange: Exchange) -> None:
         """Raises `HttpRefusal`. For an origin that is allowed, adds the headers of CORS."""
         if not self.is_from_elsewhere(exchange):

@@ -287,7 +287,6 @@ _CONSOLE = (
         digest TEXT PRIMARY KEY,
         agent TEXT NOT NULL,
         proof TEXT NOT NULL,
-        port INTEGER NOT NULL,
         expires_at DOUBLE PRECISION NOT NULL,
         has_ended INTEGER NOT NULL
     )""",

@@ -20,8 +20,6 @@ class Pass:
     agent: str
     # What an approver has signed in with. Its rights end when that does.
     proof: Proof
-    # The console's own port at which it was given out, or 0.
-    port: int
     expires_at: float
     has_ended: bool = False
 
@@ -46,7 +44,7 @@ def find(db: Connection, digest: str) -> Pass | None:
         shown = json.loads(row["proof"])
         groups = None if shown["groups"] is None else frozenset(shown["groups"])
         proof = Proof(**shown | {"groups": groups})
-        return Pass(row["agent"], proof, row["port"], row["expires_at"], bool(row["has_ended"]))
+        return Pass(row["agent"], proof, row["expires_at"], bool(row["has_ended"]))
     return None
 
 
@@ -58,7 +56,3 @@ def end(db: Connection, digest: str) -> Pass | None:
         found = find(db, digest)
         db.execute("UPDATE passes SET has_ended = 1 WHERE digest = ?", digest)
     return found
-
-
-def end_at_port(db: Connection, port: int) -> None:
-    db.execute("UPDATE passes SET has_ended = 1 WHERE port = ?", port)

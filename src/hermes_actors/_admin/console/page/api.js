@@ -27,7 +27,7 @@ export const ways = () => greeting;
 export const refresh = () => dispatchEvent(new Event("refresh"));
 
 export async function ask(route, params = {}, signal = undefined) {
-  // Another program may have the port by now, so the token waits until a gateway has answered.
+  // Nothing is sent until a gateway has answered, so a press cannot act unseen while it is away.
   greeting ??= await post("hello", {}, {}, signal).catch((error) => {
     throw error instanceof Silence ? new Silence("Nothing was sent: the gateway is away.") : error;
   });

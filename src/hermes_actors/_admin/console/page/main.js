@@ -141,9 +141,9 @@ function trouble() {
   const remedy = [
     " If it has ended, start one of its clients or ",
     code("hermes-actors run"),
-    ". If this page does not come back then, run ",
+    ". Then run ",
     code("hermes-actors console"),
-    ".",
+    " for a new link.",
   ];
   return h("p", {}, `The gateway does not answer.${since}`, pulse?.is_owner !== false && remedy);
 }

@@ -111,7 +111,7 @@ async def test_the_actor_that_drains_a_removed_source(rig):
         kept = load_config(rig.folder / "gateway.json").entries[0]
         entry = {"command": kept.command, "args": list(kept.args)}
         await gateway.reload(load_config({"mcp_servers": {"sibling": entry}}))
-        await park(gateway, "sources/drain")
+        await park(gateway, "sources/finish")
         assert last.outcome is None
 
 

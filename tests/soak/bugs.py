@@ -37,7 +37,7 @@ class Bugs:
         while len(states) < times and (now := self._statistics(path)) is not None:
             if (state := await self._crash(path, 0)) is None:
                 if now.state in ("restarting", "parked"):  # It is backing off from another crash.
-                    _wake(_keeper_of(now.path))
+                    _wake(keeper_of(now.path))
                 await trio.sleep(0.005)
             else:
                 states.append(state)
@@ -48,8 +48,8 @@ class Bugs:
         if (before := self._statistics(path)) is None or before.state != "running":
             return None
         path, state = before.path, "restarting"
-        keeper = _keeper_of(path)
-        if keeper is None or not _raise_in(keeper):
+        keeper = keeper_of(path)
+        if keeper is None or not raise_in(keeper):
             return None
         while (now := self._statistics(path)) and now.restarts == before.restarts:
             state = "parked" if now.state == "parked" else state
@@ -72,12 +72,12 @@ class Bugs:
         return actor
 
 
-def _keeper_of(path):
+def keeper_of(path):
     """An actor has none while it waits for a sibling that it depends on."""
     return next((task for task in all_tasks() if task.name == path), None)
 
 
-def _raise_in(task):
+def raise_in(task):
     """At the place where it waits, by the way in which Trio delivers Ctrl-C."""
 
     def raise_bug():
@@ -85,7 +85,7 @@ def _raise_in(task):
 
     waits_in = [frame.f_code.co_qualname for frame, _ in task.iter_await_frames()]
     if "Nursery.start" in waits_in:  # Trio's own code, which waits for a task of the actor's.
-        return any(_raise_in(it) for last in task.child_nurseries[-1:] for it in last.child_tasks)
+        return any(raise_in(it) for last in task.child_nurseries[-1:] for it in last.child_tasks)
     # A task that is runnable, must see a thread end, or is already unwinding cannot take it.
     needs_its_thread = "to_thread_run_sync" in waits_in and "Database.run" not in waits_in
     if task._abort_func is None or needs_its_thread:

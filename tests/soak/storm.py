@@ -31,6 +31,7 @@ _CORE = {
 }
 _FRONTS = {
     "fronts/watch": (),
+    "fronts/sighup": (),
     "fronts/held calls": ("http, modern",),
     "fronts/control": ("control",),
     "fronts/stdio": ("stdio",),

@@ -101,7 +101,7 @@ async def test_a_front_that_keeps_crashing_parks_alone(tmp_path):
         )
         await until(ledger.exists)
         pid = await gateway.orders.request("pid", source="one")
-        for front in ["held calls", "control", "watch", "http"]:
+        for front in ["held calls", "control", "watch", "sighup", "http"]:
             path = f"gateway/fronts/{front}"
             states = (await gateway.orders.request("crash_loop", path=path, times=40))["states"]
             assert (len(states), states[-1]) == (40, "parked")

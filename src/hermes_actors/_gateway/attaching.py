@@ -11,7 +11,7 @@ from .._sources import task_tools
 from .._sources.attached import attached_source
 from .._sources.mcp.instance import Instance
 from .._sources.services import Services
-from .._sources.source import stop_soon
+from .._sources.source import finish_soon
 from ..actors import ActorUnavailable, Supervisor
 
 
@@ -72,7 +72,7 @@ class Providers:
             pass  # The gateway is stopping.
         finally:
             self._detach(attachment)
-            stop_soon(self._parent, source.stop)
+            finish_soon(self._parent, source.stop)
 
     def _detach(self, attachment: _Attachment) -> None:
         attachment.socket.closed.set()

@@ -38,6 +38,8 @@ class Reloader:
         self._loading = trio.Lock()
         # The version that is being applied, and the wait for its servers.
         self._applying = 0, trio.CancelScope()
+        # The files as `watch` last loaded them. This outlives it, so a crash hides no edit.
+        self._watched = _stamps(core.sources.files)
 
     async def reload(self) -> list[Change]:
         """Raises `ConfigError` or `StoreError`, having done no more than revoke credentials."""
@@ -101,14 +103,14 @@ class Reloader:
 
     async def watch(self, ctx: Context[Never]) -> None:
         """Reload when a file changes. Unlike events, polling sees one that is linked or remote."""
-        loaded = previous = _stamps(self._core.sources.files)
+        previous = self._watched
         ctx.ready()
         while True:
             await trio.sleep(_WATCH_SECONDS)
             now = await trio.to_thread.run_sync(_stamps, self._core.sources.files)
             # An editor may be half way through saving, so a change must stand for one round.
-            if now == previous != loaded:
-                loaded = now
+            if now == previous != self._watched:
+                self._watched = now
                 await self.reload_and_log()
             previous = now
 

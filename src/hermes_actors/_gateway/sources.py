@@ -37,7 +37,7 @@ from .._sources.mcp.spec import Spec
 from .._sources.oauth.credentials import Credentials
 from .._sources.plugins.adapter import PluginAdapter
 from .._sources.services import Services
-from .._sources.source import Source, Unfit, run_soon, stop_soon
+from .._sources.source import Source, Unfit, finish_soon, run_soon
 from .._store.roster import RosterKeeper
 from .._toolbox.middleware import Middleware
 from ..actors import Context, Supervisor
@@ -66,9 +66,6 @@ class Sources:
         self.running: dict[str, Source[Any]] = {}
         # Why the last reload was refused, after the version that it was of. A file has no version.
         self.refusal: tuple[int | None, str] | None = None
-        # What a reload has yet to start and stop. If it fails halfway, the next one does the rest.
-        self._added: list[Source[Any]] = []
-        self._leaving: list[Source[Any]] = []
         self.supervisor = parent
         self.providers = Providers(services, parent)
         self._services = services
@@ -182,12 +179,15 @@ class Sources:
                 live.replace(config, live.roster)
                 self._calls.middleware.use(middleware)
                 self._registry.reconfigure(config)
-                changes += [*changed_servers(old, config), *await self._reconcile(config)]
+                try:
+                    changes += [*changed_servers(old, config), *await self._reconcile(config)]
+                except Exception:
+                    finish_soon(self.supervisor, self._finish_reload)
+                    raise
                 if told := "\n".join(str(it) for it in changes if it.action != "warning"):
                     self._calls.journal.audit("configuration", f"A reload was applied:\n{told}")
                 if any(change.action == "updated" for change in changes):
-                    for kind in eras.LISTS:
-                        self._registry.announce(ListChanged(None, kind))
+                    self._announce_lists()
             for catalog in list(self._registry.catalogs):
                 await catalog.wait_settled(is_brisk=True)
         changes += list(self._failures(changes))
@@ -200,13 +200,24 @@ class Sources:
         changes += [Change("warning", "", warning) for warning in warnings]
         return [evolve(change, detail=self._services.clean(change.detail)) for change in changes]
 
+    async def _finish_reload(self) -> None:
+        """A crash has cut it short, but its configuration is in force."""
+        async with self._applying:
+            await self._reconcile(self._services.config)
+            self._calls.journal.audit("configuration", "A reload was finished after a crash.")
+            self._announce_lists()
+
+    def _announce_lists(self) -> None:
+        for kind in eras.LISTS:
+            self._registry.announce(ListChanged(None, kind))
+
     def _on_roster(self, old: Roster) -> None:
         live = self._services.live
         if live.roster.changes_rights_of(old):
             self._registry.reconfigure(live.config)  # Each call that waits is then checked again.
             self._dismiss_agents()
-            for kind in eras.LISTS if old.revision is not None else ():
-                self._registry.announce(ListChanged(None, kind))
+            if old.revision is not None:
+                self._announce_lists()
             run_soon(self.supervisor, self._clients.reconcile)
         for login in self.logins:
             before, now = (it.members.get(login.server.agent or "") for it in (old, live.roster))
@@ -231,19 +242,20 @@ class Sources:
             raise ConfigError(f"No server named {name!r} is running. {self._services.clean(why)}")
 
     async def _reconcile(self, config: Config) -> list[Change]:
+        """This can be cut short anywhere, and run again."""
         wanted = {source_name(it.name): it for it in config.entries if type(it) is not Server}
         # Rules apply from the moment that the configuration does, however long the rest takes.
         self._calls.concurrency.refresh()
         self._dismiss_agents()
         await self._calls.approvals.review_grants()
         edits = await self._prepare(wanted)
-        changes, added, leaving = [], self._added, self._leaving
+        changes, replaced = [], []
         for name in [name for name in self.running if name not in wanted]:
-            leaving.append(self._remove(name))
+            self._remove(name)
             changes.append(Change("stopped", name))
         for name, entry in wanted.items():
             if name not in self.running:
-                added.append(self._add(entry))
+                self._add(entry)
                 changes.append(Change("started", name))
                 continue
             old, edit = self.running[name], edits[name]
@@ -255,23 +267,20 @@ class Sources:
                     action = "restarted" if old.reconfigure(entry, is_edited=edit) else "updated"
                 else:
                     action = "restarted"
-                    leaving.append(self._remove(name))
-                    added.append(self._add(entry))
+                    replaced.append(old)
+                    self._remove(name)
+                    self._add(entry)
                 changes.append(Change(action, name, f"changed: {keys}"))
         await self._calls.pins.prepare(source.registration for source in self.running.values())
         await self._clients.reconcile()
         self._calls.concurrency.refresh()
         self._calls.pins.refresh()
-        while leaving:
-            if (source := leaving[0]).calls.count or source.name not in wanted:
-                stop_soon(self.supervisor, source.stop)
-            else:
+        for source in replaced:
+            if not source.calls.count:
                 await source.stop()  # Its successor can then have its name.
-            del leaving[0]
-        while added:
-            if (source := added[0]) is self.running.get(source.name):
+        for source in self.running.values():
+            if not source.is_started:
                 await source.start(self.supervisor)
-            del added[0]
         if self._services.resources.are_wanted:
             await self._services.open_resources()
         await self._offer_task_tools(config)
@@ -293,15 +302,14 @@ class Sources:
                 nursery.start_soon(prepare, name)
         return edits
 
-    def _add(self, entry: SourceEntry) -> Source[Any]:
+    def _add(self, entry: SourceEntry) -> None:
         source = _source_for(entry, self._services)
         self.running[source.name] = source
         self._registry.add_common(source.registration)
-        return source
 
-    def _remove(self, name: str) -> Source[Any]:
+    def _remove(self, name: str) -> None:
         self.running[name].delist()
-        return self.running.pop(name)
+        finish_soon(self.supervisor, self.running.pop(name).stop)
 
     async def _offer_task_tools(self, config: Config) -> None:
         policies = [each.policy for each in config.entries] + [r.policy for r in config.policies]

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Never
 
 import trio
 
@@ -15,6 +16,7 @@ from .._platform.pipes import Stdio
 from .._platform.process import watch_signals
 from .._platform.sockets import notify_systemd
 from .._sources.oauth.login import ShowLogin
+from ..actors import Context
 from .fronts import check_can_serve, open_fronts, open_port
 
 # A client that has closed our stdin will not wait long before it kills us.
@@ -44,12 +46,14 @@ async def serve(
     """
     ending, hung_up = trio.Event(), trio.Event()
 
-    async def reload_on_hangup() -> None:
+    async def reload_on_hangup(ctx: Context[Never]) -> None:
         nonlocal hung_up
+        ctx.ready()
         while True:
             await hung_up.wait()
             hung_up = trio.Event()
-            await reloader.reload_and_log()
+            if not ending.is_set():
+                await reloader.reload_and_log()
 
     def check(fresh: Config) -> None:
         if port is not None:
@@ -78,6 +82,7 @@ async def serve(
             await fronts.serve_owner(reloader, ending)
         if watch:
             await fronts.supervisor.spawn(reloader.watch)
+        await fronts.supervisor.spawn(reload_on_hangup, name="sighup")
         if stdio is None:  # A gateway that ends with its stdio client must not be shared.
             await fronts.serve_links()
         else:
@@ -91,10 +96,7 @@ async def serve(
 
         notify_systemd("READY=1")
         on_ready()
-        async with trio.open_nursery() as reloads:
-            reloads.start_soon(reload_on_hangup)
-            await ending.wait()
-            reloads.cancel_scope.cancel()
+        await ending.wait()
         notify_systemd("STOPPING=1")
         fronts.refuse_new_links()
         if core.presence is not None:

@@ -35,7 +35,7 @@ from .mcp.pool import Pool, Wish
 from .mcp.spec import EVERYONE, agent_key, instance_key, is_clients_own, spec_for
 from .oauth.credentials import Credentials
 from .services import Services
-from .source import Source, run_soon, spawn_subtree, stop_soon
+from .source import Source, finish_soon, run_soon, spawn_subtree
 
 # How long a local client's merged list waits for a server that has never been seen. Some hosts
 # list only once, and give up on a server after 10 s.
@@ -224,7 +224,7 @@ class Clients:
         wanted = [name for each in wishes.values() for name in each]
         for name in dict.fromkeys([*wanted, *self._standing_pools]):
             if name not in self.pools:
-                subtree = await spawn_subtree(self._parent, name)
+                subtree = spawn_subtree(self._parent, name)
                 self.pools[name] = Pool(name, self._services, subtree, self._make_room)
         # A client may have gone during those waits.
         present = {it: each for it, each in wishes.items() if not it.place or it in self.local}
@@ -234,7 +234,7 @@ class Clients:
         await self._pins.prepare([it.registration for it in self.instances()])
         for pool in pools:
             await pool.recall()
-            await pool.launch()
+            pool.launch()
         self._prune()
 
     async def _find_wishes(self, client: Client) -> dict[str, Wish]:
@@ -364,7 +364,7 @@ class Clients:
         for name in [name for name, pool in self.pools.items() if pool.is_empty]:
             if name in self._standing_pools:
                 continue
-            stop_soon(self._parent, self.pools.pop(name).stop)
+            finish_soon(self._parent, self.pools.pop(name).stop)
 
 
 def _with_project(top: Servers, project: Servers) -> Servers:

@@ -74,12 +74,16 @@ class Source(Generic[E]):
 
     # Its life
 
+    @property
+    def is_started(self) -> bool:
+        return self._subtree is not None
+
     async def start(self, parent: Supervisor) -> None:
         """Give it a supervisor of its own, so that its bugs stay its own."""
-        self._subtree = await spawn_subtree(parent, self.name)
-        await self.spawn(self._subtree)
+        self._subtree = spawn_subtree(parent, self.name)
+        self.spawn(self._subtree)
 
-    async def spawn(self, subtree: Supervisor) -> None:
+    def spawn(self, subtree: Supervisor) -> None:
         """Add its actors to its supervisor, without waiting for them."""
 
     def restart(self, why: str, *, drain: bool) -> None:
@@ -132,12 +136,13 @@ class Source(Generic[E]):
         raise NotImplementedError
 
 
-async def spawn_subtree(parent: Supervisor, name: str, *, is_chain: bool = False) -> Supervisor:
+def spawn_subtree(parent: Supervisor, name: str, *, is_chain: bool = False) -> Supervisor:
     """Add a supervisor that parks an actor which keeps crashing, and never gives up itself.
 
-    In a chain, each actor depends on those before it.
+    In a chain, each actor depends on those before it. Nothing is waited for, since `parent` may
+    be restarting, and the caller may be among the actors that it must first stop.
     """
-    return await parent.spawn_supervisor(
+    return parent.spawn_supervisor_nowait(
         name=free_name(parent, name),
         strategy="rest_for_one" if is_chain else "one_for_one",
         ordered=is_chain,
@@ -157,15 +162,15 @@ def run_soon(parent: Supervisor, work: Callable[[], Awaitable[None]]) -> None:
         parent.spawn_nowait(chore, restart="temporary")
 
 
-def stop_soon(parent: Supervisor, stop: Callable[[], Awaitable[None]]) -> None:
-    """Run `stop` in an actor of its own, since it waits for calls. A crash runs it again."""
+def finish_soon(parent: Supervisor, work: Callable[[], Awaitable[None]]) -> None:
+    """Do `work` in an actor of its own, and again after each crash, until it is done."""
 
-    async def drain(ctx: Context[Never]) -> None:
+    async def finish(ctx: Context[Never]) -> None:
         ctx.ready()
-        await stop()
+        await work()
 
     with suppress(ActorUnavailable):  # The supervisor is stopping all its children anyway.
-        parent.spawn_nowait(drain, restart="transient")
+        parent.spawn_nowait(finish, restart="transient")
 
 
 def free_name(parent: Supervisor, name: str) -> str:

@@ -80,7 +80,8 @@ class Keepers:
         for child in list(self._node.children.values()):
             outcomes = child.outcomes
             self._start(child)
-            if self._spec.ordered and child.has_keeper:
+            # A first start is waited for by the child's spawner, or else by nobody.
+            if self._spec.ordered and child.has_keeper and child.starts:
                 await child.wait_for_outcome(outcomes)
 
     def _start(self, child: Node) -> None:

@@ -88,11 +88,23 @@ class Supervisor(Handle):
         except the temporary ones, with the same refs and mailboxes.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
+        child = self.spawn_supervisor_nowait(name=name, restart=restart, backoff=backoff, **options)
+        await _wait_started(child._node)
+        return child
+
+    def spawn_supervisor_nowait(
+        self,
+        *,
+        name: str,
+        restart: Restart = "permanent",
+        backoff: Backoff | None = None,
+        **options: Unpack[SupervisorOptions],
+    ) -> "Supervisor":
+        """Like `spawn_supervisor`, but return at once. It can be given children straight away."""
         spec = ChildSpec(restart=restart, backoff=backoff or Backoff(), stop_timeout=1)
         node = self._new_child(name, spec)
         supervisor = Supervisor(node, SupervisorSpec(**options), self._keepers.context)
         self._keepers.add(node, supervisor._run_as_child)
-        await _wait_started(node)
         return supervisor
 
     @contextmanager

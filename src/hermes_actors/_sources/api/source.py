@@ -54,7 +54,7 @@ class ApiSource(Source[HttpTool | OpenApi]):
     _refusal: str | None = None
     _failing_since: float | None = None
 
-    async def spawn(self, subtree: Supervisor) -> None:
+    def spawn(self, subtree: Supervisor) -> None:
         self._given_up = InFlight()
         self._start_requests()
         if isinstance(self.entry, HttpTool):

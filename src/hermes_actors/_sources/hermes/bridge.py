@@ -42,7 +42,7 @@ class BridgeSource(Source[Bridge]):
         self._permissions = Permissions(services.store, self._events)
         self._queries = trio.CapacityLimiter(_QUERIES_AT_ONCE)
 
-    async def spawn(self, subtree: Supervisor) -> None:
+    def spawn(self, subtree: Supervisor) -> None:
         self.actor = subtree.spawn_nowait(self._poller.run, name="poller")
         subtree.spawn_nowait(self._permissions.watch, name="approvals")
         sender = Sender(self.services, self._scope, self.log)

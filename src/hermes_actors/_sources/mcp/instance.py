@@ -72,7 +72,6 @@ class Instance(Source[Server]):
         self._keepalive = Keepalive(self.state)
         self._place_in_tree: tuple[Supervisor, str] | None = None
         self._given: tuple[Spec, frozenset[str]] | None = None
-        self._spawning = trio.Lock()
         # Held for each call to a server that takes one at a time.
         self._turn = trio.StrictFIFOLock()
 
@@ -175,7 +174,7 @@ class Instance(Source[Server]):
             client.writes.excuse(self.name, session)
 
     async def _wait_ready(self) -> Session | NeverSent:
-        await self.spawn_actors()
+        self.spawn_actors()
         return await self.state.wait_ready()
 
     async def _wait_to_send(self, call: Call) -> Send:
@@ -252,27 +251,23 @@ class Instance(Source[Server]):
             await self.listing.recall(self.spec)
         if not self.listing.is_for(self.spec):
             self.state.restart("is starting", drain=True)
-        await self.spawn_actors()
+        self.spawn_actors()
 
     def place_under(self, parent: Supervisor, name: str) -> None:
         self._place_in_tree = parent, name
 
-    async def spawn_actors(self) -> None:
+    def spawn_actors(self) -> None:
         """Until this is first called, it has no part in the tree."""
-        async with self._spawning:
-            if self._subtree is None and self._place_in_tree is not None:
-                with trio.CancelScope(shield=True):  # It waits only for a supervisor's first turn.
-                    subtree = await spawn_subtree(*self._place_in_tree, is_chain=True)
-                self._subtree = subtree
-                self.state.actor = subtree.spawn_nowait(
-                    self._connection.run, name="connection", stop_timeout=_STOP_SECONDS
-                )
-                subtree.spawn_nowait(self._keepalive.run, name="keepalive")
+        if self._subtree is None and self._place_in_tree is not None:
+            self._subtree = subtree = spawn_subtree(*self._place_in_tree, is_chain=True)
+            self.state.actor = subtree.spawn_nowait(
+                self._connection.run, name="connection", stop_timeout=_STOP_SECONDS
+            )
+            subtree.spawn_nowait(self._keepalive.run, name="keepalive")
 
     async def stop(self) -> None:
         await self.calls.wait_idle()
-        async with self._spawning:  # Its subtree may be half made, and none is made after this.
-            self._place_in_tree = None
+        self._place_in_tree = None  # No subtree is made after this.
         await super().stop()
 
     def restart(self, why: str, *, drain: bool) -> None:

@@ -21,7 +21,7 @@ from ..._errors import Overloaded
 from ...actors import Supervisor
 from ..oauth.credentials import Credentials
 from ..services import Services
-from ..source import run_soon, stop_soon
+from ..source import finish_soon, run_soon
 from .adapter import Adapter
 from .instance import Instance
 from .lifecycle import State
@@ -107,7 +107,7 @@ class Pool:
             if may_recall and not instance.listing.is_for(instance.spec):
                 await instance.listing.recall(instance.spec)
 
-    async def launch(self) -> None:
+    def launch(self) -> None:
         """Start each new instance whose list is unknown, or is to be checked."""
         while self._unlaunched:
             del self._unlaunched[instance := next(iter(self._unlaunched))]
@@ -115,7 +115,7 @@ class Pool:
                 self._copy_list_to(instance)
                 if not self._may_sleep(instance):
                     self._start(instance)
-            await instance.spawn_actors()
+            instance.spawn_actors()
 
     def restart(self, why: str, wanted: Callable[[Instance], bool]) -> None:
         """Restart those that run. If none does, one is started, which shows whether it can be."""
@@ -193,7 +193,7 @@ class Pool:
             await trio.sleep(delay)
             if instance in self.instances and instance.clients:
                 self._unlaunched[instance] = None
-                await self.launch()
+                self.launch()
 
         run_soon(self.subtree, launch)
 
@@ -348,7 +348,7 @@ class Pool:
         login = self._release(instance.credentials)
         if self.subtree.statistics().state not in ("stopping", "stopped"):
             self._leaving.add(instance)
-            stop_soon(self.subtree, stop)
+            finish_soon(self.subtree, stop)
 
 
 def _login_key(server: Server) -> Hashable:

@@ -94,7 +94,12 @@ class OwnFile:
             self._sections[scope] = (*project, "mcp_servers")
         self.servers.setdefault(scope, {})[name] = entry
         self.places[scope, name] = (*self._sections[scope], name)
-        self.changes.append(Change(self._sections[scope], {name: entry}))
+        values = {name: entry}
+        # Each change has the whole file parsed again, so a run of new entries is made one.
+        last = self.changes[-1] if self.changes else None
+        if last and last.keys == self._sections[scope] and None not in last.values.values():
+            values = {**self.changes.pop().values, **values}
+        self.changes.append(Change(self._sections[scope], values))
 
     def update(self, scope: Scope, name: str, values: Changes) -> None:
         self.servers[scope][name] = {**self.servers[scope][name], **values}

@@ -45,6 +45,8 @@ async def test_tree_restart_logs_and_call(tmp_path, monkeypatch):
         assert (status["state"], status["restarts"], status["pid"] != pid) == ("running", 1, True)
         assert failure_of(await client.finish(cut_off))["code"] == "outcome_unknown"
         assert (await report("tree"))["sources"][0] == status
+        await report("calls")  # This has the gateway store its records.
+        assert "1 write of the last day may or may not" in (await run_command("status")).stdout
         assert (await run_command("restart", "two")).returncode == 2
 
         log = (await run_command("logs", "one")).stdout

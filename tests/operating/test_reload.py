@@ -82,6 +82,17 @@ async def test_a_broken_file_changes_nothing_and_says_why(tmp_path):
         assert (done.returncode, "failed two: it could not be started" in done.stdout) == (1, True)
 
 
+async def test_status_tells_of_a_refused_file_until_it_is_mended(tmp_path):
+    config = write_config(tmp_path, {})
+    async with open_stdio_gateway(config) as (_, client):
+        await client.tool_names()
+        for text, is_refused in [('{"mcp_servers": ', True), ('{"mcp_servers": {}}', False)]:
+            config.write_text(text)
+            await run_command("reload")
+            done = await run_command("status")
+            assert (done.returncode, "is refused" in done.stdout) == (is_refused, is_refused), done
+
+
 @pytest.mark.parametrize("way", ["sighup", "watch"])
 async def test_a_signal_or_a_changed_file_reloads(tmp_path, way):
     (tmp_path / ".env").write_text("V=1")

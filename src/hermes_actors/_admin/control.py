@@ -146,7 +146,8 @@ async def _status(core: Core) -> Json:
     with trio.move_on_after(_FLUSH_SECONDS), suppress(StoreError):
         waiting = await core.store.reader.run(approvals.waiting)
         changed = await core.store.reader.run(pins.changed)
-        cut_off = await core.store.writer.run(runs.recent_losses, core.store.lease.id)
+        await core.store.writer.run(runs.close_the_dead, core.store.lease.id)
+        cut_off = await core.store.reader.run(runs.recent_losses)
     clients = [
         {
             "id": client.id,
@@ -164,6 +165,7 @@ async def _status(core: Core) -> Json:
         "pid": core.store.lease.pid,
         "config": core.store.lease.config,
         "trouble": list(filter(None, [failure, core.store.home_error()])),
+        "config_error": core.sources.refusal and core.sources.refusal[1],
         "cut_off": cut_off,
         **gaps_of(core),
         "sources": [asdict(status) for status in core.sources.statuses()],

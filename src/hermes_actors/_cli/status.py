@@ -76,10 +76,11 @@ def status(
 
 
 def _cut_off(config: Path | None) -> list[str]:
-    """Tell of the calls that a gateway's death has cut off. This never creates a store."""
+    """Tell of the writes that were cut off. This never creates a store."""
     with suppress(GatewayError):
         if (store := find_store(config)) or state_path(find_home()).exists():
             with open_database(store) as database:
+                database.run_blocking(runs.close_the_dead)
                 return database.run_blocking(runs.recent_losses)
     return []
 
@@ -92,6 +93,12 @@ def _section(heading: str, lines: list[str]) -> None:
 
 def _broken(report: Report) -> Iterator[str]:
     yield from (f"{it}. Run: hermes-actors check" for it in report["trouble"])
+    if refusal := report["config_error"]:
+        why = first_line(refusal, 300)
+        yield (
+            f"The changed configuration is refused, so the old one is in force. {why}\n"
+            "    Mend it, and run: hermes-actors reload"
+        )
     projects = {client["id"]: client["project"] for client in report["clients"]}
     pooled = {instance["name"] for instance in report["instances"]}
     for it in [*report["instances"], *(it for it in report["sources"] if it["name"] not in pooled)]:

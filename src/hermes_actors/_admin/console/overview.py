@@ -13,7 +13,7 @@ from ..._calls.destination import NEEDS_LOGIN
 from ..._gateway.core import Core
 from ..._protocol.codec import Json
 from ..._store.engines.connection import Connection, Row
-from ..._store.tables import approvals, browsing, calls, pins, replicas
+from ..._store.tables import approvals, browsing, calls, pins, replicas, runs
 from ..._store.tables.approvals import Pending
 from ..control import gaps_of, store_error
 from . import states
@@ -28,8 +28,6 @@ Span = Literal["hour", "day", "week", "month"]
 _STEPS = {"hour": (60, 60), "day": (1800, 48), "week": (3 * 3600, 56), "month": (12 * 3600, 60)}
 # From 0.1 ms to 7,000 s. A latency is given as the first of these that it is within.
 _BOUNDS = [digit * 10.0**power for power in range(-4, 4) for digit in (1, 1.5, 2, 3, 5, 7)]
-_NEWS_SECONDS = 24 * 3600
-_MAX_DOUBTS = 1000
 
 
 async def pulse(visit: Visit) -> Json:
@@ -135,9 +133,7 @@ def _in_the_store(db: Connection) -> Iterator[Json]:
     if waiting := approvals.waiting(db, with_details=False):
         title = _several(len(waiting), "decision waits", "decisions wait") + " for you"
         yield _item("wary", title, _first_of(waiting), "Decide", link={"view": "approvals"})
-    since = time.time() - _NEWS_SECONDS
-    wanted = calls.Wanted(globs={"outcome": ["outcome_unknown"]}, since=since)
-    if doubts := [it for it in calls.latest(db, _MAX_DOUBTS, wanted) if it["is_write"]]:
+    if doubts := runs.writes_in_doubt(db):
         title = (
             _several(len(doubts), "write", "writes") + " of the last day may or may not have run"
         )

@@ -6,6 +6,7 @@ that the end has cut off, until the next gateway to start has told of them.
 
 import math
 import time
+from typing import Any
 
 from ..engines.connection import Connection
 from . import audit, calls
@@ -47,12 +48,21 @@ def take_news(db: Connection) -> list[str]:
     ]
 
 
-def recent_losses(db: Connection, own: str = "") -> list[str]:
-    """Tell of the unclean ends that were found in the last day, and have cut off writes."""
-    close_the_dead(db, own)
+def recent_losses(db: Connection) -> list[str]:
+    """Tell of the last day's writes in doubt, and of the unclean ends that have cut off any."""
     since = time.time() - _NEWS_SECONDS
     found = audit.latest(db, _MAX_NEWS, {"kind": ["unclean_end"]}, since, math.inf)
-    return [event.detail for event in reversed(found) if event.count]
+    news = [event.detail for event in reversed(found) if event.count]
+    if not (writes := len(writes_in_doubt(db))):
+        return news
+    total = f"{writes:,} write{'s' * (writes > 1)} of the last day may or may not have run"
+    return [f"{total}. Run: hermes-actors calls --since 24h --outcome outcome_unknown", *news]
+
+
+def writes_in_doubt(db: Connection) -> list[dict[str, Any]]:
+    """Return the records of the last day's writes whose outcome is unknown, oldest first."""
+    wanted = calls.Wanted(globs={"outcome": ["outcome_unknown"]}, since=time.time() - _NEWS_SECONDS)
+    return [it for it in calls.latest(db, _MAX_NEWS, wanted) if it["is_write"]]
 
 
 def _told(gateway: str, writes: int) -> str:

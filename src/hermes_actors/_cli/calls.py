@@ -148,7 +148,8 @@ def why(
     if not records:
         raise GatewayError(
             f"no call has the id {request_id!r}. It may have been pruned, or have been one of a "
-            "flood of refusals"
+            "flood of refusals. If its gateway ended under it, the id is the link's own, so run "
+            "`hermes-actors calls --outcome outcome_unknown`"
         )
     if as_json:
         print_json(records[0])

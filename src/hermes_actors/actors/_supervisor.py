@@ -173,8 +173,9 @@ async def open_supervisor(
             younger siblings (`"rest_for_one"`), or all of them (`"one_for_all"`).
         intensity: How many restarts are too many. With `None` it never gives up, and a child
             that keeps crashing is parked, as after outages.
-        ordered: By default, children start one by one and stop in reverse. Pass `False` for
-            independent children, which then start and stop side by side.
+        ordered: By default, a restart of this supervisor starts its children one by one, and they
+            stop in reverse. Pass `False` for independent children, which then start and stop side
+            by side. To order their first start, await each `spawn`.
 
     Raises:
         TooManyRestarts: if it gave up. The block is cancelled first.

@@ -1,4 +1,4 @@
-"""What lets a browser into the console: one-time tickets, and tabs' tokens. Only hashes are kept.
+"""The console's one-time tickets and tabs' tokens for the `public_url`. Only hashes are kept.
 
 A pass that has been used or ended keeps its row until it expires. So a gateway can tell it from one
 that the store has lost, or was never given.

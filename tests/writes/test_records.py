@@ -45,6 +45,8 @@ async def test_a_kill_leaves_a_record_of_each_write_and_the_next_start_says_so(
     assert outcomes(records) == [("cancelled", False)] + [("outcome_unknown", True)] * 21
     lines = {json.loads(it["arguments"])["line"] for it in records if it["may_have_run"]}
     assert lines == mail.runs().keys()
+    table = (await run_command("calls")).stdout.splitlines()
+    assert {line.split()[-1] for line in table} == {"took", "unknown"}
     [event] = await report("audit", "--kind", "unclean_end")
     assert (event["count"], news in event["detail"]) == (21, True)
     async with open_stdio_gateway(config) as (gateway, client):

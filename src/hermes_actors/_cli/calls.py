@@ -129,7 +129,7 @@ def _print_table(records: list[Json]) -> None:
     for record in records:
         record["tool"] = record["tool"] or record["method"]
         record["outcome"] += f" x{record['count']}" * (record["count"] > 1)
-    rows = [[_when(r), *(r[key] for key in columns), _lasted(r["duration_ms"])] for r in records]
+    rows = [[_when(r), *(r[key] for key in columns), _took(r)] for r in records]
     print_table(["started", *columns, "took"], rows, if_empty="No calls.")
 
 
@@ -184,6 +184,11 @@ def _tell(record: Json) -> Iterator[str]:
 
 def _when(record: Json) -> str:
     return local_time(datetime.fromisoformat(record["started_at"]))
+
+
+def _took(record: Json) -> str:
+    """Of a call whose gateway died, only the time until it was last stored is known."""
+    return "unknown" if record["error"] == calls.CUT_OFF else _lasted(record["duration_ms"])
 
 
 def _lasted(milliseconds: float) -> str:

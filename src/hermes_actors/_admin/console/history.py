@@ -19,7 +19,7 @@ from ..._protocol.codec import Json
 from ..._store.engines.connection import Connection
 from ..._store.tables import approvals, audit, browsing
 from ..._store.tables.browsing import END, START, Position
-from ..._store.tables.calls import RUNNING, SOUND, Wanted
+from ..._store.tables.calls import CUT_OFF, RUNNING, SOUND, Wanted
 from .spellings import Search, names_of
 from .tools import every_tool
 from .visit import Visit
@@ -185,6 +185,7 @@ def _row(record: Json, held: dict[str, str]) -> Json:
     return {key: record[key] for key in _IN_A_ROW} | {
         "outcome": "held" if is_held else outcome,
         "has_failed": outcome not in SOUND,
+        "is_cut_off": record["error"] == CUT_OFF,
         "started_at": began,
         "seconds": max(0, time.time() - began)
         if outcome == RUNNING

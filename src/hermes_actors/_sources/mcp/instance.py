@@ -34,9 +34,9 @@ from .utilities import call_utility
 # Longer than a child's graces put together.
 _STOP_SECONDS = 10
 _STATE_RESET = (
-    "The server {} has been restarted since your last write. What it held for you is gone, such as "
-    "an open transaction, page or session. This call was not sent. Set that up again if you need "
-    "it, and then repeat the call."
+    "The server {} has been restarted since your last write. What it held only in memory is gone, "
+    "such as an open transaction, page or session. This call was not sent. Set that up again if "
+    "you need it, and then repeat the call."
 )
 
 

@@ -143,7 +143,7 @@ const row = (call, changes = {}) => ({
       {},
       h("b", {}, call.tool || call.method),
       outcomeBadge(call),
-      h("span.muted.end", {}, lasted(call.seconds)),
+      h("span.muted.end", {}, call.is_cut_off ? "unknown" : lasted(call.seconds)),
     ),
     h(
       "span.muted.line",

@@ -5,12 +5,10 @@ from functools import partial
 from .._config.models import OWNER
 from .._errors import RpcError, TooLarge
 from .._protocol.codec import Json
-from .._protocol.content import error_details, error_result
 from .._protocol.framing import Fragment
-from .._protocol.jsonrpc import INVALID_REQUEST, error_response, result_response
 from .._protocol.payloads import decode_message, has_more_values
 from .._protocol.peer import Peer
-from .._protocol.unreadable import parse_with, refuse_unreadable
+from .._protocol.unreadable import parse_with, refuse_too_large, refuse_unreadable
 
 _MAX_VALUES = 200_000
 
@@ -30,21 +28,17 @@ def receive_frame(peer: Peer, frame: bytes | Fragment, limit: int) -> None:
             f"The request is {frame.size:,} bytes, over the limit of {limit:,}. "
             "Send less, or raise max_message_bytes."
         )
-        peer.channel.send(refusal_of(frame, error))
+        turn_away(peer, *refuse_too_large(frame, error))
     elif frame and not frame.isspace():
         try:
             message = parse_frame(frame)
         except RpcError as error:
-            refusal, stand_in = refuse_unreadable(frame, error)
-            peer.channel.send(refusal)
-            if stand_in is not None:
-                peer.receive(stand_in)
+            turn_away(peer, *refuse_unreadable(frame, error))
         else:
             peer.receive(message)
 
 
-def refusal_of(fragment: Fragment, error: TooLarge) -> Json:
-    request_id = None if fragment.is_response else fragment.id
-    if request_id is not None and b'"tools/call"' in fragment.head + fragment.tail:
-        return result_response(request_id, {**error_result(error), "resultType": "complete"})
-    return error_response(request_id, RpcError(INVALID_REQUEST, str(error), error_details(error)))
+def turn_away(peer: Peer, refusal: Json, stand_in: Json | None) -> None:
+    peer.channel.send(refusal)
+    if stand_in is not None:
+        peer.receive(stand_in)

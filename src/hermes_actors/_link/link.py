@@ -12,15 +12,23 @@ memory.
 
 import os
 import socket
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from threading import Event, Lock, Thread
 
-from .._errors import CHECK_ITS_EFFECT, GatewayError, OutcomeUnknown, RpcError, Unavailable
+from .._errors import (
+    CHECK_ITS_EFFECT,
+    GatewayError,
+    OutcomeUnknown,
+    RpcError,
+    TooLarge,
+    Unavailable,
+)
 from .._platform.readers import has_lost_its_reader
 from .._protocol.framing import Fragment, LineSplitter, with_newlines
-from .._protocol.unreadable import refuse_unreadable
+from .._protocol.unreadable import refuse_too_large, refuse_unreadable
 from .._protocol.values import Json, encode_plainly
 from .finding import Finder
 from .memory import Memory
@@ -31,7 +39,7 @@ _LOOK_SECONDS = 1
 _GRACE_AFTER_EOF = 3
 _LAST_WRITE_SECONDS = 30
 _CHUNK_BYTES = 65536
-# The gateway enforces its own limit. This one only keeps an endless line out of memory.
+# The gateway enforces its own limit. This one only keeps a client's endless line out of memory.
 _MAX_LINE_BYTES = 1024**3
 
 
@@ -109,34 +117,43 @@ class Link:
         self._end()
 
     def _read_client(self) -> None:
-        _read_lines(_STDIN, self._send_up, to_the_end=True)
+        _read_lines(_STDIN, self._send_up, _MAX_LINE_BYTES, to_the_end=True)
         self._hung_up.set()
 
-    def _send_up(self, lines: list[bytes]) -> None:
-        messages = []
+    def _send_up(self, lines: list[bytes | Fragment]) -> None:
+        def turn_away(refusal: Json, stand_in: Json | None) -> None:
+            """It is answered here, since there may be no gateway now."""
+            self._tell(partial(list, [refusal]))
+            if stand_in is not None:
+                messages.append((encode_plainly(stand_in), stand_in))
+
+        messages: list[tuple[bytes, object]] = []
         for line in lines:
+            if isinstance(line, Fragment):
+                why = f"{line.size:,} bytes, over a link's limit of {_MAX_LINE_BYTES:,}"
+                turn_away(*refuse_too_large(line, TooLarge(f"The request is {why}. Send less.")))
+                continue
             try:
                 messages.append((line, parse_client_line(line)))
-            except RpcError as error:  # It is answered here, since there may be no gateway now.
-                refusal, stand_in = refuse_unreadable(line, error)
-                self._tell(partial(list, [refusal]))
-                if stand_in is not None:
-                    messages.append((encode_plainly(stand_in), stand_in))
+            except RpcError as error:
+                turn_away(*refuse_unreadable(line, error))
         with self._writing_up:
             with self._remembering:
-                lines = [it for each in messages if (it := self._memory.from_client(*each))]
+                kept = [it for each in messages if (it := self._memory.from_client(*each))]
             if self._gateway is not None:
-                _write_lines(self._gateway.fileno(), lines)
+                _write_lines(self._gateway.fileno(), kept)
             elif self._awaits_answers():  # The next gateway gets them in the replay.
                 self._is_wanted.set()
 
     def _read_gateway(self, gateway: socket.socket) -> None:
-        _read_lines(gateway.fileno(), self._send_down)
+        """Its lines have no limit. It has held each one whole, and a call waits for it."""
+        _read_lines(gateway.fileno(), self._send_down, sys.maxsize)
         with suppress(OSError):
             gateway.shutdown(socket.SHUT_RDWR)  # This frees a thread that is writing to it.
 
-    def _send_down(self, lines: list[bytes]) -> None:
-        self._write_down(lambda: filter(None, map(self._memory.from_gateway, lines)))
+    def _send_down(self, lines: list[bytes | Fragment]) -> None:
+        whole = [it for it in lines if isinstance(it, bytes)]
+        self._write_down(lambda: filter(None, map(self._memory.from_gateway, whole)))
 
     def _tell(self, recall: Callable[[], list[Json]]) -> None:
         self._write_down(lambda: map(encode_plainly, recall()))
@@ -195,22 +212,26 @@ class Link:
 
 
 def _read_lines(
-    descriptor: int, take: Callable[[list[bytes]], None], *, to_the_end: bool = False
+    descriptor: int,
+    take: Callable[[list[bytes | Fragment]], None],
+    limit: int,
+    *,
+    to_the_end: bool = False,
 ) -> None:
     """Pass on the lines of each read. A last one with no newline counts only `to_the_end`.
 
     A client may leave its last newline out, whereas a gateway that does so was cut off.
     """
 
-    def take_whole(lines: list[bytes | Fragment]) -> None:
-        if whole := [it for it in lines if isinstance(it, bytes) and it and not it.isspace()]:
-            take(whole)
+    def take_filled(lines: list[bytes | Fragment]) -> None:
+        if filled := [it for it in lines if isinstance(it, Fragment) or (it and not it.isspace())]:
+            take(filled)
 
-    splitter = LineSplitter(_MAX_LINE_BYTES)
+    splitter = LineSplitter(limit)
     for chunk in _chunks(descriptor):
-        take_whole(splitter.feed(chunk))
+        take_filled(splitter.feed(chunk))
     if to_the_end:
-        take_whole(splitter.flush())
+        take_filled(splitter.flush())
 
 
 def _chunks(descriptor: int) -> Iterator[bytes]:

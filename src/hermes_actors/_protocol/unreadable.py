@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import RpcError
+from .._errors import RpcError, TooLarge
 from .framing import Fragment
-from .jsonrpc import INVALID_REQUEST, PARSE_ERROR, error_response
+from .jsonrpc import INVALID_REQUEST, PARSE_ERROR, error_response, result_response
+from .results import error_details, error_result
 from .values import MAX_NESTING, Json, TooDeep
 
 _MAX_BATCH = 1000
@@ -34,7 +35,18 @@ def refuse_unreadable(frame: bytes, error: RpcError) -> tuple[Json, Json | None]
 
     Without that answer, the call that asked would wait until its timeout.
     """
-    fragment = Fragment.of(frame)
+    return _refuse(Fragment.of(frame), error)
+
+
+def refuse_too_large(fragment: Fragment, error: TooLarge) -> tuple[Json, Json | None]:
+    """Like `refuse_unreadable`, but a tool call gets a result, which its model can read."""
+    request_id = None if fragment.is_response else fragment.id
+    if request_id is not None and b'"tools/call"' in fragment.head + fragment.tail:
+        return result_response(request_id, error_result(error) | {"resultType": "complete"}), None
+    return _refuse(fragment, RpcError(INVALID_REQUEST, str(error), error_details(error)))
+
+
+def _refuse(fragment: Fragment, error: RpcError) -> tuple[Json, Json | None]:
     if fragment.is_response and fragment.id is not None:
         return error_response(None, error), error_response(fragment.id, error)
     return error_response(fragment.id, error), None

@@ -17,10 +17,11 @@ from ..._in_flight import InFlight
 from ..._protocol.attachment import Socket
 from ..._protocol.framing import Fragment
 from ..._protocol.outbox import Outbox
+from ..._protocol.unreadable import refuse_too_large
 from ...actors import Context
 from ..backend import Backend
 from ..conversation import Conversation
-from ..frames import check_width, receive_frame, refusal_of
+from ..frames import check_width, receive_frame, turn_away
 from .guard import METADATA_PATH, Guard, describe_resource, path_prefix
 from .mcp_endpoint import McpEndpoint, Sessions
 from .metrics import MEDIA_TYPE, render_metrics
@@ -207,7 +208,7 @@ async def _serve_client(exchange: Exchange, backend: Backend, principal: Princip
             try:
                 check_width(frame, agent)
             except TooLarge as error:
-                return outbox.send(refusal_of(Fragment.of(frame), error))
+                return turn_away(client.peer, *refuse_too_large(Fragment.of(frame), error))
         return receive_frame(client.peer, frame, limit)
 
     websocket = await exchange.accept_websocket()

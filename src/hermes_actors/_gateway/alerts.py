@@ -148,11 +148,12 @@ class Alerts:
 
     def _look(self) -> None:
         now, servers = trio.current_time(), self._services.config.servers
-        states = {status.name: status.state for status in self._statuses()}
+        statuses = self._statuses()
+        states = {status.name: status.state for status in statuses}
         # At a server where each agent has its own login, their calls tell who lacks one.
         personal = {source_name(it.name) for it in servers if it.is_personal}
         self._down_since = {
-            k: self._down_since.get(k, now) for k, v in states.items() if v in _DOWN
+            it.name: self._down_since.get(it.name, now) for it in statuses if _is_down(it)
         }
         for name, state in states.items():
             if state in ("running", "idle") and self._told.get(name) == "needs_login":
@@ -186,6 +187,11 @@ class Alerts:
                     importlib.import_module, ".notifying", __package__
                 )
                 await module.deliver(target, *queue.take(), self._services)
+
+
+def _is_down(status: SourceStatus) -> bool:
+    """One that has failed stays down while it is started again, which may take long."""
+    return status.state in _DOWN or (status.state == "starting" and status.last_error is not None)
 
 
 def _plain(name: str) -> str:

@@ -192,10 +192,11 @@ class HttpClient(httpx2.AsyncClient):
         request = self._build("GET", url, {"accept": "application/json"}, None, None)
         response = await self.send(request, stream=True)
         try:
-            document = json.loads(await read_body(response, _METADATA_BYTES))
+            body = await read_body(response, _METADATA_BYTES)
         finally:
             with trio.CancelScope(shield=True):  # A cancelled close leaks the socket.
                 await response.aclose()
+        document = json.loads(body) if len(body) <= _METADATA_BYTES else None
         return document if response.is_success and isinstance(document, dict) else {}
 
     def _build(

@@ -11,7 +11,7 @@ from hermes_actors._observe.records import Record
 from hermes_actors._observe.redaction import Redactor
 from hermes_actors._observe.tallies import Tallies
 from tests.chaos.rig import until
-from tests.hermes.homes import PIP, connect, copy_home, open_bridge, say
+from tests.hermes.homes import CLUB, PIP, SESSIONS, connect, copy_home, open_bridge, say
 from tests.support.gateway import open_stdio_gateway, write_config
 
 pytestmark = pytest.mark.slow
@@ -165,3 +165,34 @@ async def test_the_bridge_reads_200_messages_of_2000_characters(tmp_path):
         for limit in (200, 201):
             messages = (await bridge("messages_read", session_key=PIP, limit=limit))["messages"]
             assert [len(each["content"]) for each in messages] == [*range(1802, 2001), 2000]
+
+
+@pytest.mark.parametrize("count", [1000, 1001])
+async def test_the_bridge_keeps_1000_events(tmp_path, count):
+    async with open_bridge(home := copy_home(tmp_path)) as bridge:
+        with connect(home) as db:
+            db.execute("BEGIN")
+            for number in range(count):
+                say(db, str(number))
+            db.execute("COMMIT")
+        await bridge("events_wait", after_cursor=count - 1)
+        oldest = await bridge("events_poll", limit=1)
+        assert int(oldest["events"][0]["content"]) == oldest.get("missed", 0) == count - 1000
+
+
+@pytest.mark.parametrize("count", [1000, 1001])
+async def test_1000_messages_wait_for_their_session_to_get_a_key(tmp_path, count):
+    async with open_bridge(home := copy_home(tmp_path)) as bridge:
+        with connect(home) as db:
+            db.execute("BEGIN")
+            fields = "id, source, parent_session_id, started_at"
+            values = ["child", "telegram", SESSIONS[PIP], 2e9]
+            db.execute(f"INSERT INTO sessions ({fields}) VALUES (?, ?, ?, ?)", values)
+            for number in range(count):
+                say(db, str(number), "child")
+            say(db, "all were seen", CLUB)
+            db.execute("COMMIT")
+            assert await bridge.texts_until("all were seen") == []
+            db.execute("UPDATE sessions SET session_key = ? WHERE id = 'child'", [PIP])
+        first = await bridge.next_event()
+        assert (first["cursor"], int(first["content"])) == (2, count - 1000)

@@ -1,6 +1,8 @@
 """What bounds a search, a kept result, a script and a schema that a model is given."""
 
 import json
+import subprocess
+import sys
 from unittest.mock import Mock
 
 import pytest
@@ -12,9 +14,11 @@ from hermes_actors._protocol.content import shorten_call_id
 from hermes_actors._results import document
 from hermes_actors._results.document import matches
 from hermes_actors._schemas.flattening import flatten
+from hermes_actors._search import embedder
 from hermes_actors._search.meaning import Meaning
 from tests.chaos.rig import until
 from tests.context.conftest import as_ann, config_of
+from tests.context.test_meaning import folder  # noqa: F401
 from tests.context.test_scripts import open_scripts
 
 
@@ -104,3 +108,14 @@ def test_20000_tools_are_searched_by_meaning(count, wanted):
 def test_after_5_s_a_search_of_a_result_says_where_to_go_on(monkeypatch):
     monkeypatch.setattr(document, "time", Mock(monotonic=iter([0, 4.9, 5.1]).__next__))
     assert matches(b"a\nb\nc\n", "c", 0, 2000) == ([], 2)
+
+
+@pytest.mark.slow
+def test_the_model_reads_256_tokens(folder):  # noqa: F811
+    """Each word here is one token, and this model adds a token at either end."""
+    texts = ["a " * (words - 1) + last for words in (254, 255) for last in ("rain", "music")]
+    lines = "".join(f"{json.dumps(it)}\n" for it in [[str(folder), None], *texts])
+    command = [sys.executable, "-P", embedder.__file__]
+    _, *vectors = subprocess.check_output(command, input=lines, text=True, timeout=60).split()
+    assert vectors[0] != vectors[1]
+    assert vectors[2] == vectors[3]

@@ -9,6 +9,9 @@ from hermes_actors._protocol.outbox import Outbox
 from hermes_actors._protocol.pages import read_pages
 from hermes_actors._protocol.requests import Congested, Request
 from hermes_actors.testing import FaultyServer
+from tests.chaos.rig import until
+from tests.relay.asking import ELICIT, FORM, PROMPT
+from tests.relay.test_sampling import Endpoint, sampler
 from tests.support.client import RpcFailure, failure_of, text_of
 from tests.support.gateway import open_stdio_gateway, open_web_gateway, write_config
 from tests.support.web import http_client, ws_client
@@ -163,3 +166,33 @@ async def test_a_list_has_1000_pages_and_20000_items(caplog, pages, each, kept):
 
     assert len(await read_pages(page, "tools", source="one")) == kept
     assert ("cut off" in caplog.text) == (pages * each > kept)
+
+
+@pytest.mark.parametrize("size", [600, 601])
+async def test_a_server_is_told_600_characters_of_why_sampling_failed(nursery, size):
+    endpoint, opening = Endpoint(), "no reply: the model's endpoint answered HTTP 400: "
+    why = opening.ljust(size, "é")
+    endpoint.refusals = {"model": why.removeprefix(opening)}
+    async with sampler({}, auxiliary=await endpoint.start(nursery)) as sample:
+        assert await sample(PROMPT) == f"Refused: {why[:600]}"
+
+
+async def test_a_question_whose_answer_is_too_large_ends_at_once(tmp_path):
+    async def answer(params):
+        return {"action": "accept", "content": {"a": "x" * LIMIT}}
+
+    config = write_config(tmp_path, {"one": FaultyServer().entry()}, max_message_bytes=LIMIT)
+    async with open_stdio_gateway(config, answers={ELICIT: answer}) as (gateway, client):
+        told = await client.call("one.ask", method=ELICIT, params=FORM)
+        assert told["structuredContent"] == {"result": {"action": "cancel"}}
+    assert "the client failed: too_large: The request is 100," in gateway.stderr
+
+
+@pytest.mark.parametrize("over", [0, 1])
+async def test_oauth_metadata_has_256_kb(rig, api, over):
+    document = b'{"authorization_servers": []}'.ljust(256 * 1024 + over)
+    api.answers["/mcp"] = 401, {}, b""
+    api.answers["/.well-known/oauth-protected-resource"] = 200, {}, document
+    async with rig.open(one={"url": f"{api.url}/mcp"}) as gateway:
+        await until(lambda: gateway.sources()["one"].last_error)
+        assert (gateway.sources()["one"].state == "needs login") == (not over)

@@ -1,15 +1,16 @@
 """A write's record is stored before it is sent."""
 
 import json
+import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 from hermes_actors import Unavailable, load_config, open_gateway
 from hermes_actors._calls import ledger
 from hermes_actors.testing import kill
-from tests.chaos.rig import AGES
+from tests.chaos.rig import AGES, until
 from tests.replicas.cluster import eventually
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
 
@@ -105,3 +106,16 @@ async def test_with_no_store_a_write_with_a_key_or_an_approval_is_refused(
                 await send()
         assert (caught.value.may_have_run, mail.runs()) == (False, {})
         assert (await send()).text == "hello"
+
+
+async def test_a_writes_record_reaches_the_file_in_the_background(tmp_path, mail, home):
+    def outcomes_without_the_log():
+        copy = shutil.copy(home / "state.db", tmp_path / "copy.db")
+        db = sqlite3.connect(f"file:{copy}?immutable=1", uri=True)
+        # The copy may have met a checkpoint halfway.
+        with closing(db), suppress(sqlite3.DatabaseError):
+            return db.execute("SELECT outcome FROM calls").fetchall()
+
+    async with open_stdio_gateway(write_config(tmp_path, mail.servers())) as (_, client):
+        await mail.send(client)
+        await until(lambda: outcomes_without_the_log() == [("ok",)])

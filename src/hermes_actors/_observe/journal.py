@@ -42,9 +42,10 @@ _REFUSALS = frozenset(
     {"unknown_tool", "validation_error", "overloaded", "unavailable", "broken_circuit"}
     | {"tool_changed", "needs_login", "rpc_error", "denied", "rate_limited"}
 )
-# Redacting is work for the event loop, so calls get about this many turns during a batch.
-_TURNS = 32
-_LEAST_AT_ONCE = 16
+# Redacting is work for the event loop, so calls get up to this many turns during a batch.
+# A call takes several turns, and waits in each for all the records that are rendered at once.
+_TURNS = 256
+_LEAST_AT_ONCE = 2
 _AGENT_IN_LINE = re.compile(rb'"agent":"[^"]*|$')
 
 
@@ -231,20 +232,25 @@ class Journal:
             self._records |= dict.fromkeys(self._refusals.take_sums())
             self._to_audit.put(list(map(audit.as_row, self._refused_tokens.take_sums())))
         rows, unstored, at_once = [], [], max(_LEAST_AT_ONCE, len(self._records) // _TURNS)
+        left = at_once
         try:
-            for count, record in enumerate(list(self._records), 1):
+            for record in list(self._records):
                 if record in self._records:  # Another task may have rendered it meanwhile.
                     del self._records[record]
                     rows.append(row := self.row_of(record))
                     if not record.is_stored:
                         unstored.append(row)
-                if count % at_once == 0:
+                if (left := left - 1) == 0:
+                    before = len(self._records)
                     await trio.lowlevel.checkpoint()
+                    # Rendering must outpace the calls that end meanwhile.
+                    left = at_once + 2 * max(0, len(self._records) - before)
         finally:
             self.to_store.put(unstored)
             self._to_log.put(rows)
             if len(unstored) < len(rows):  # The ledger has stored the others.
                 self._sweeper.note_growth(_size_of(rows) - _size_of(unstored))
+                self._sweeper.checkpoint_soon()
 
     async def _save_records(self, rows: list[Row]) -> None:
         await self.store.history.run(calls.save, rows)

@@ -33,7 +33,11 @@ class Sweeper:
         self._is_brief = is_brief
         self._has_told = is_brief
         self._growth, self._pruned_at = 0, -math.inf
-        self._is_due = trio.Event()
+        self._is_due, self._has_commits = trio.Event(), trio.Event()
+
+    def checkpoint_soon(self) -> None:
+        """Otherwise about one write in a hundred would wait for the disk before it is sent."""
+        self._has_commits.set()
 
     def note_growth(self, size: int) -> None:
         self._growth += size
@@ -47,6 +51,7 @@ class Sweeper:
             async with trio.open_nursery() as nursery:
                 if not self._is_brief:
                     nursery.start_soon(self._watch_for_deaths)
+                    nursery.start_soon(self._checkpoint)
                 while True:
                     await self._is_due.wait()
                     await self._prune()
@@ -73,6 +78,13 @@ class Sweeper:
             if not self._store.is_shared:
                 return
             await trio.sleep(_LOOK_SECONDS)
+
+    async def _checkpoint(self) -> None:
+        while True:
+            await self._has_commits.wait()
+            self._has_commits = trio.Event()
+            with suppress(StoreError):
+                await self._database.run(lambda db: db.checkpoint())
 
     async def _prune(self) -> None:
         """A prune that is cut short stays due."""

@@ -83,6 +83,9 @@ class Connection(ABC):
             values += [value for _, value in tests]
         return conditions, values
 
+    def checkpoint(self) -> None:  # noqa: B027 (A server sees to this itself.)
+        """Take what has been committed to the disk, so that no later commit has to."""
+
     def probe(self) -> None:
         """Raise unless the store can be read now. This is quick, and changes nothing."""
         self.rows("SELECT 1 FROM grants LIMIT 1")

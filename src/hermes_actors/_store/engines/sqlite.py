@@ -15,6 +15,8 @@ from . import migrations as schema
 from .connection import Connection, Damaged, NewerSchema, Row, Standing, StoreError, storable
 
 _BUSY_SECONDS = 2
+# The commit that makes the write-ahead log this long does what `checkpoint` has not done yet.
+_LOG_PAGES = 4000
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 # The rows in one INSERT. Each count is a statement to compile.
 _ROW_COUNTS = (128, 32, 16, 8, 4, 2, 1)
@@ -39,6 +41,7 @@ class SqliteConnection(Connection):
         try:
             self.execute("PRAGMA synchronous = NORMAL")
             self.rows("PRAGMA journal_size_limit = 16777216")
+            self.rows(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
             self._migrate()
         except BaseException:
             self.close()
@@ -94,6 +97,9 @@ class SqliteConnection(Connection):
 
     def close(self) -> None:
         self._db.close()
+
+    def checkpoint(self) -> None:
+        self.rows("PRAGMA wal_checkpoint(PASSIVE)")
 
     def probe(self) -> None:
         self.execute("PRAGMA shrink_memory")  # Or it would read its cache, and not the file.

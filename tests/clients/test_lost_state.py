@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_actors import OutcomeUnknown, StateReset, load_config
+from hermes_actors import OutcomeUnknown, StateReset, load_config, open_gateway
 from hermes_actors._protocol.requests import ConnectionLost
 from hermes_actors.testing import kill, wait_gone
 from tests.chaos.rig import AGES, pid_of, running
@@ -22,6 +22,23 @@ async def test_the_next_write_is_refused_once_and_reads_go_on(rig):
         assert (type(refusal), refusal.may_have_run) == (StateReset, False)
         await rig.write("one", "begin again")
     assert rig.ledger() == ["begin", "begin again"]
+
+
+async def test_nobody_is_asked_to_approve_a_write_that_would_be_refused(rig):
+    async def approve(request):
+        asked.append(request.arguments["line"])
+        return True
+
+    asked, policies = [], [{"match": "one.write", "approval": "required"}]
+    config = {"mcp_servers": {"one": rig.server().entry()}, "gateway": {"policies": policies}}
+    write = {"path": str(rig.folder / "file"), "seconds": 0}
+    async with open_gateway(load_config(config), on_approval=approve) as gateway:
+        await gateway.call("one.write", write | {"line": "begin"})
+        await kill_unnoticed(gateway)
+        with pytest.raises(StateReset):
+            await gateway.call("one.write", write | {"line": "delete"})
+        await gateway.call("one.write", write | {"line": "begin again"})
+    assert asked == ["begin", "begin again"]
 
 
 async def test_a_read_that_was_retried_has_told_its_client_nothing(rig):

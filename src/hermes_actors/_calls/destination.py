@@ -79,6 +79,8 @@ class Destination(Protocol):
 
     def given_keys(self, agent: Agent) -> frozenset[str]: ...
 
+    def check_state(self, call: Call) -> None: ...
+
 
 def destination_of(registration: Registration) -> Destination:
     return cast(Destination, registration.source)

@@ -65,6 +65,9 @@ class Source(Generic[E]):
         """Return the secrets that the source is given for this agent's calls."""
         return frozenset()
 
+    def check_state(self, call: Call) -> None:
+        """Raise `StateReset` if it is already known that sending the call would end in that."""
+
     async def subscribe(self, uri: str, caller: Caller) -> Callable[[], None]:
         """Have a resource's changes announced, and return the function that ends that."""
         return lambda: None

@@ -29,6 +29,7 @@ from ..._store.tables.approvals import Decision, Pending, Terms, Verdict
 from ..._store.tables.pins import hash_of
 from ...actors import Context
 from ..call import TOOLS_CALL, Call, Caller, Proceed
+from ..destination import destination_of
 from ..outcome import Outcome
 from .approval_form import ask_in_form
 from .grants import Grants, project_of
@@ -95,6 +96,8 @@ class Approvals:
         return self._obtain_first(call, proceed) if call.plan.needs_approval else proceed(call)
 
     async def _obtain_first(self, call: Call, proceed: Proceed) -> Outcome:
+        if call.registration is not None:  # Nobody is asked about a call that cannot be sent.
+            destination_of(call.registration).check_state(call)
         return await proceed(await self.obtain(call))
 
     async def obtain(self, call: Call) -> Call:

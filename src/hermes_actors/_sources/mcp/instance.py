@@ -150,6 +150,13 @@ class Instance(Source[Server]):
                 if turn is not None:
                     turn.release()
 
+    def check_state(self, call: Call) -> None:
+        session, writes = self.state.live_session(), call.caller.client.writes
+        if session is not None and self._may_leave_state(call, session):
+            if not writes.begin(self.name, session):
+                raise StateReset(_STATE_RESET.format(self.name))
+            writes.take_back(self.name, session)
+
     async def subscribe(self, uri: str, caller: Caller) -> Callable[[], None]:
         self.admit(self, caller.client, True)
         self.is_used = True
@@ -199,15 +206,14 @@ class Instance(Source[Server]):
         return partial(self.state.adapter.send, partial(self._send, session))
 
     async def _send(self, session: Session, call: Call, attempt: Attempt) -> Outcome:
-        is_tool_call, writes = call.method == TOOLS_CALL, call.caller.client.writes
-        if is_tool_call and call.tool.offered.rank is Rank.UTILITY:
+        writes = call.caller.client.writes
+        if call.method == TOOLS_CALL and call.tool.offered.rank is Rank.UTILITY:
             return await call_utility(call, lambda it: self._send(session, it, attempt))
         # The server has started well, so a call that crashes it must not get it parked. A list
         # must be answered to count, since each restart makes clients ask for one again.
         if not (is_list := call.method.endswith("/list")):
             self._connection.mark_healthy()
-        is_write = is_tool_call and not call.plan.is_idempotent and session.ending is None
-        may_leave_state = is_write and self.entry.keeps_state and not session.is_stateless
+        may_leave_state = self._may_leave_state(call, session)
         if may_leave_state and not writes.begin(self.name, session):
             return NeverSent(StateReset(_STATE_RESET.format(self.name)))
         try:
@@ -225,6 +231,10 @@ class Instance(Source[Server]):
             elif isinstance(result, dict) and call.params == {"cursor": ""}:
                 self.listing.note_second_page(session, call.method, result)
         return outcome
+
+    def _may_leave_state(self, call: Call, session: Session) -> bool:
+        is_write = call.method == TOOLS_CALL and not call.plan.is_idempotent
+        return is_write and self.entry.keeps_state and not (session.retired or session.is_stateless)
 
     def _screened(self, failure: Failed, caller: Caller) -> Failed:
         """What a server has written to stderr may be about another agent's call."""

@@ -15,9 +15,11 @@ from tests.support.web import JSON, http_client, open_http, ws_client
 
 pytestmark = pytest.mark.slow
 
+PUBLIC = "https://mcp.example.com"
+
 
 async def api(replica, token, name, **params):
-    async with open_http(headers={"authorization": f"Bearer {token}"}) as http:
+    async with open_http(headers={"authorization": f"Bearer {token}", "origin": PUBLIC}) as http:
         return await http.post(replica.url.replace("/mcp", f"/api/{name}"), json=params)
 
 
@@ -27,11 +29,13 @@ async def test_an_approval_is_answered_once_and_all_is_seen_from_anywhere(url, t
         statuses.append(response.status_code)
 
     server, statuses = FaultyServer(journal=tmp_path / "journal"), []
-    await push(url, tmp_path, {"one": server.entry(approval="required")})
+    await push(url, tmp_path, {"one": server.entry(approval="required")}, public_url=PUBLIC)
     async with open_replicas(url, tmp_path, 3) as replicas:
         asker, *others = replicas
-        link = json.loads((await run_command("console", "--json", env=asker.env)).stdout)["url"]
-        token = (await api(asker, "none", "enter", ticket=link.partition("=")[2])).json()["token"]
+        links = json.loads((await run_command("console", "--json", env=asker.env)).stdout)
+        own, public = (links[it].partition("=")[2] for it in ("url", "public_url"))
+        assert (await api(others[0], "none", "enter", ticket=own)).status_code == 401
+        token = (await api(others[0], "none", "enter", ticket=public)).json()["token"]
         async with http_client(asker, era="modern") as client:
             call = await client.start("tools/call", name="one.echo", arguments={"text": "a"})
             approval = (await asker.wait_stderr(r"approve (\w+)`"))[1]

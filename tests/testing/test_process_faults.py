@@ -42,6 +42,15 @@ def test_the_first_starts_fail(tmp_path):
     assert len({start.pid for start in server.starts()}) == 4
 
 
+def test_a_record_that_a_kill_has_cut_short_spoils_no_other(tmp_path):
+    server = FaultyServer(fail_starts=2, journal=tmp_path / "journal")
+    for status in (1, 1, 0):
+        assert run(server).returncode == status
+        with server.journal.open("a") as journal:
+            journal.write('\n{"version": 1, "event": "message", "pid": 1')
+    assert (len(server.starts()), server.received()) == (3, [])
+
+
 def test_starts_fail_while_a_file_exists(tmp_path):
     server = FaultyServer(fail_while=tmp_path / "outage")
     assert run(server).returncode == 0

@@ -1,6 +1,12 @@
-"""The file in which a faulty server or an injector records what has happened."""
+"""The file in which a faulty server or an injector records what has happened.
+
+A kill can cut a record short. So each record has a newline before it too, and one that is not whole
+is passed over.
+"""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,16 +67,21 @@ class Journaled:
         if self.journal is None:
             raise ValueError("this server keeps no journal: make it with journal=PATH")
         try:
-            # Whatever follows the last newline is still being written.
-            *lines, _ = self.journal.read_bytes().split(b"\n")
+            lines = self.journal.read_bytes().split(b"\n")
         except FileNotFoundError:
             return []
         fields = attrs.fields_dict(JournalEntry)
         return [
             JournalEntry(**{name: record[name] for name in fields if name in record})
-            for record in map(json.loads, lines)
+            for record in _whole_records(lines)
             if record["event"] == event
         ]
+
+
+def _whole_records(lines: list[bytes]) -> Iterator[dict[str, Any]]:
+    for line in filter(None, lines):
+        with suppress(ValueError):
+            yield json.loads(line)
 
 
 def _matches(entry: JournalEntry, method: str | None, tool: str | None) -> bool:

@@ -44,7 +44,7 @@ class Plan:
 
     def note(self, event: str, **fields: Any) -> None:
         record = {"event": event, "pid": self.pid, "time": time.time(), **fields}
-        self._file.write(json.dumps(record).encode() + b"\n")
+        self._file.write(f"\n{json.dumps(record)}\n".encode())
 
     def hit_for(self, message: Any, now: float) -> Hit | None:
         """Count a tool call, and return its fault if it has one."""
@@ -71,10 +71,11 @@ class Plan:
         news = os.pread(self._file.fileno(), size - self._known_bytes, self._known_bytes)
         *lines, unfinished = news.split(b"\n")
         self._known_bytes += len(news) - len(unfinished)
-        for record in (json.loads(it) for it in lines if it.startswith(b'{"event": "call')):
-            (self._tools.append if record["event"] == "call" else self._tools.remove)(
-                record["tool"]
-            )
+        for line in (it for it in lines if it.startswith(b'{"event": "call')):
+            with suppress(json.JSONDecodeError):  # A kill has cut it short.
+                record = json.loads(line)
+                count = self._tools.append if record["event"] == "call" else self._tools.remove
+                count(record["tool"])
 
     def _choose(self, tool: str) -> Hit | None:
         for fault in self._orders["faults"]:

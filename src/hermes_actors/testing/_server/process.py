@@ -75,7 +75,7 @@ class Process:
     def record(self, event: str, **fields: object) -> None:
         if self.script.journal is not None:
             record = {"version": 1, "event": event, "pid": os.getpid(), "time": time.time()}
-            append_line(self.script.journal, json.dumps(record | fields))
+            append_line(self.script.journal, "\n" + json.dumps(record | fields))
 
     def write_stdout(self, data: bytes) -> None:
         with self._stdout_lock:
@@ -115,8 +115,7 @@ class Process:
         if self.script.journal is None or not os.path.exists(self.script.journal):
             return 0
         with open(self.script.journal, "rb") as file:
-            records = (json.loads(line) for line in file if line.endswith(b"\n"))
-            return sum(record["event"] == "start" for record in records)
+            return sum(line.startswith(b'{"version": 1, "event": "start"') for line in file)
 
     def _spawn_grandchild(self) -> None:
         import subprocess  # It is slow to import, and seldom needed.

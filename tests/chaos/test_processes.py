@@ -1,11 +1,13 @@
 import os
 import signal
+import subprocess
 import sys
 
 import psutil
 import pytest
 import trio
 
+from hermes_actors._platform import sweep
 from hermes_actors.testing import descendants, is_running, kill
 from tests.chaos.rig import AGES, family, pid_of, running, until
 from tests.support.client import failure_of, text_of
@@ -124,6 +126,23 @@ async def test_nothing_outlives_the_gateway(rig, ending):
         else:
             assert status == 0
             assert not any(map(is_running, everyone))
+
+
+def test_a_process_that_loses_its_mark_as_it_is_ended_is_still_waited_for():
+    program = """
+import os, signal, sys, time
+again = [sys.executable, "-c", "import time; time.sleep(60)"]
+signal.signal(signal.SIGTERM, lambda *_: os.execve(again[0], again, {}))
+print(flush=True)
+time.sleep(60)
+"""
+    command, marked = [sys.executable, "-c", program], {sweep.MARK: f"{os.getpid()}:losing:"}
+    with subprocess.Popen(command, env=marked, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        sweep.end_families((), marked[sweep.MARK], grace=0.5)
+        has_ended = not is_running(process.pid)
+        process.kill()
+    assert has_ended
 
 
 async def test_nothing_outlives_a_killed_gateway_whose_reaper_was_killed_before(rig):

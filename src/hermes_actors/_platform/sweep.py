@@ -44,7 +44,10 @@ def end_families(
     """
 
     def find() -> set[int]:
-        return {*find_family(leaders, mark, strangers), *(pid for pid, _ in _living(known))}
+        """One that is found stays known, since it loses its mark before it has quite ended."""
+        found = find_family(leaders, mark, strangers)
+        known.update((pid, start) for pid in found if (start := _table.start_of(pid)))
+        return {pid for pid, _ in _living(known)}
 
     known = _with_descendants(strays)
     survivors = find()

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from hermes_actors import OutcomeUnknown, Overloaded, load_config
+from hermes_actors._sources.mcp import questions
 from hermes_actors.testing import is_running, wait_gone
 from tests.chaos.rig import until
 from tests.clients.local import folder, open_idle_gateway, open_local, whoami
@@ -157,6 +158,22 @@ async def test_a_server_gets_its_own_clients_roots_and_their_changes(rig, shop):
         await a.notify("notifications/roots/list_changed")
         told = await server.wait_received("notifications/roots/list_changed")
         assert told.pid == (await whoami(a))["pid"]
+
+
+async def test_a_call_waits_until_a_server_has_read_its_new_roots(rig, shop, monkeypatch):
+    server, answers = rig.server(era="legacy"), {"roots/list": answering({"roots": []})}
+    async with (
+        open_idle_gateway(rig, one=server.entry()) as gateway,
+        open_local(gateway, shop, answers=answers) as client,
+    ):
+        with monkeypatch.context() as patch:  # The next call is then soon after, on any machine.
+            patch.setattr(questions, "_APPLY_ROOTS_SECONDS", 600)
+            await client.call("one.ask", method="roots/list", params={})
+        before = len(server.received())
+        for _ in range(2):
+            await whoami(client)
+        methods = [it.message["method"] for it in server.received()[before:]]
+    assert methods == ["tools/list", "tools/call", "tools/call"]
 
 
 async def test_a_client_is_asked_though_another_has_a_call_open(rig, shop):

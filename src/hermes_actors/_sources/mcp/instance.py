@@ -202,7 +202,7 @@ class Instance(Source[Server]):
         if call.caller.log_level is not None:
             await session.hear_logs(call.caller.log_level)
         if call.method == TOOLS_CALL:
-            await self.questions.wait_settled()
+            await self.questions.wait_settled(session.probe)
         return partial(self.state.adapter.send, partial(self._send, session))
 
     async def _send(self, session: Session, call: Call, attempt: Attempt) -> Outcome:

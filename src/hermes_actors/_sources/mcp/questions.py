@@ -3,7 +3,7 @@
 import logging
 import math
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 
 import trio
@@ -28,7 +28,7 @@ SAMPLING = "sampling/createMessage"
 
 _MAX_OPEN_QUESTIONS = 1024
 _ROOTS_SECONDS = 30
-_APPLY_ROOTS_SECONDS = 0.2
+_READ_ROOTS_SECONDS, _APPLY_ROOTS_SECONDS = 2, 0.2
 
 
 def questions_in(result: Json) -> list[Question]:
@@ -82,14 +82,18 @@ class Questions:
         offered = self._offered(caller.capabilities, not caller.takes_input_required)
         return tasks.with_extension(offered) if caller.on_task else offered
 
-    async def wait_settled(self) -> None:
+    async def wait_settled(self, probe: Callable[[str], Awaitable[None]]) -> None:
         """Give a server that has just asked for its roots a moment to apply them.
 
         A host leaves it that moment by chance, whereas we may have started it for this very call.
         """
         if not self.is_settled:
             await self._listing_roots.wait_idle()
-            await trio.sleep_until(self._roots_settle_at)
+            if trio.current_time() < self._roots_settle_at:
+                # On a busy machine it may not even have read them yet. Some servers die of `ping`.
+                with trio.move_on_after(_READ_ROOTS_SECONDS), suppress(WireError):
+                    await probe("tools/list")
+                await trio.sleep(_APPLY_ROOTS_SECONDS)
             self.is_settled = not self._listing_roots.count
 
     def _offered(self, capabilities: Json, may_ask_the_owner: bool) -> Json:

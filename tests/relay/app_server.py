@@ -1,7 +1,9 @@
 """A stdio server with an App, whose page and answers hold the name that is its argument."""
 
 import json
+import os
 import sys
+import time
 
 NAME, PAGE = sys.argv[1], sys.argv[2]
 METAS = {
@@ -21,6 +23,8 @@ for request in map(json.loads, sys.stdin):
             }
             result = offer | {"serverInfo": {"name": NAME, "version": "1"}}
         case "tools/list":
+            while os.path.exists(os.environ.get("HOLD_LIST_WHILE", "")):
+                time.sleep(0.01)
             schema = {"inputSchema": {"type": "object"}}
             result = {
                 "tools": [

@@ -75,6 +75,23 @@ async def test_a_name_that_two_apps_have_goes_to_the_open_one_or_to_neither(rig)
             await host.call("refresh")
 
 
+@pytest.mark.parametrize("late", ["b", "ab"])
+async def test_a_name_does_not_go_to_the_app_that_has_merely_listed_first(rig, late):
+    hold = rig.folder / "hold"
+    entries = {it: app(it, env={"HOLD_LIST_WHILE": str(hold) * (it in late)}) for it in "ab"}
+    async with rig.open(**entries) as gateway:
+        await gateway.wait_started()
+        hold.touch()
+        async with open_host(rig) as host:
+            if "a" not in late:
+                await host.call("mcp__a__only_a")
+            call = await host.start("tools/call", name="refresh", arguments={})
+            await host.request("ping")
+            hold.unlink()
+            with pytest.raises(RpcFailure, match="Several Apps"):
+                await host.finish(call)
+
+
 async def test_a_pages_denied_call_goes_to_no_other_server(rig):
     agents = {"bot": {"token": "a-token-for-the-bot", "deny": ["a.refresh"]}}
     async with (

@@ -48,7 +48,7 @@ class Rights:
         caller, is_tool_call = call.caller, call.method == TOOLS_CALL
         name = call.found.address if call.found else call.params["name"]
         is_unknown = call.found is None and caller.catalog.find(name) is None
-        if is_unknown and (meant := self._apps.meant_by(name, caller)):
+        if is_unknown and (meant := await self._meant_by_a_page(name, caller)):
             name = meant.address
         try:
             tool = await self.find(name, caller)
@@ -65,6 +65,14 @@ class Rights:
                 "The tool was withdrawn while the call waited. It was not sent."
             ) from None
         return call.of_tool(tool, caller.agent)
+
+    async def _meant_by_a_page(self, name: str, caller: Caller) -> Tool | None:
+        """Any server that has yet to list may have the name too, so those are waited for."""
+        catalog = caller.catalog
+        is_bare = not any(could_own(source, name, catalog.naming) for source in catalog.sources)
+        if (is_bare and shows_apps(caller.capabilities)) or self._apps.meant_by(name, caller):
+            await catalog.wait_settled()
+        return self._apps.meant_by(name, caller)
 
     async def find(self, name: str, caller: Caller) -> Tool:
         agent, catalog = caller.agent, caller.client.catalog

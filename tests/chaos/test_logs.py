@@ -1,4 +1,6 @@
 import threading
+from contextlib import suppress
+from pathlib import Path
 
 import trio
 from trio.testing import wait_all_tasks_blocked
@@ -13,9 +15,11 @@ SECRET = "correct-horse-battery-staple"
 
 
 async def test_a_flood_on_stderr_blocks_nobody_and_is_not_kept(rig):
-    noisy = rig.server(stderr_flood=5 * MB)
-    async with rig.open(noisy=noisy.entry(), quiet=rig.server().entry()) as gateway:
+    # If `noisy` also flooded as it started, its restart could rotate its last words away.
+    noisy, loud = rig.server(), rig.server(stderr_flood=5 * MB).entry()
+    async with rig.open(noisy=noisy.entry(), loud=loud, quiet=rig.server().entry()) as gateway:
         await gateway.wait_started()
+        assert await pid_of(gateway, "loud")
         flood = rig.start("noisy.flood_stderr", size=200 * MB)
         await until(lambda: noisy.received(tool="flood_stderr"))
         assert await pid_of(gateway, "quiet")
@@ -27,10 +31,13 @@ async def test_a_flood_on_stderr_blocks_nobody_and_is_not_kept(rig):
         assert str(error).endswith("the real cause")
         assert len(str(error)) < 2000
 
-    await until(lambda: "the real cause" in rig.log("noisy"))
-    logs = list(rig.log_path("noisy").parent.glob("noisy.log*"))
-    assert sum(log.stat().st_size for log in logs) < 25 * MB
-    assert any("dropped in a flood" in log.read_text() for log in logs)
+    def read_logs():
+        with suppress(FileNotFoundError):  # A last write may be rotating them.
+            return "".join(map(Path.read_text, rig.log_path("noisy").parent.glob("noisy.log*")))
+
+    logs = await until(lambda: "the real cause" in (text := read_logs() or "") and text)
+    assert len(logs) < 25 * MB
+    assert "dropped in a flood" in logs
     assert "noise" not in rig.log("quiet")
 
 

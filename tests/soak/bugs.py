@@ -52,6 +52,8 @@ class Bugs:
         if keeper is None or not raise_in(keeper):
             return None
         while (now := self._statistics(path)) and now.restarts == before.restarts:
+            if keeper_of(now.path) not in (keeper, None):
+                break  # Another has its name, as when an attached agent has dialled again.
             state = "parked" if now.state == "parked" else state
             if now.failures > waits and now.state in ("restarting", "parked"):
                 _wake(keeper)

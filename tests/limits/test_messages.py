@@ -3,8 +3,11 @@
 import json
 
 import pytest
+import trio
 
-from hermes_actors import CallError, ValidationError
+from hermes_actors import CallError, LoginFailed, TooLarge, ValidationError, load_config
+from hermes_actors._fronts.web.issuer import Issuer
+from hermes_actors._http.server import HttpServer
 from hermes_actors._protocol.outbox import Outbox
 from hermes_actors._protocol.pages import read_pages
 from hermes_actors._protocol.requests import Congested, Request
@@ -19,6 +22,7 @@ from tests.support.web import http_client, ws_client
 pytestmark = pytest.mark.slow
 
 LIMIT = 100_000
+JSON = {"content-type": "application/json"}
 PLUGIN = """
 from hermes_actors import HermesTool
 
@@ -196,3 +200,77 @@ async def test_oauth_metadata_has_256_kb(rig, api, over):
     async with rig.open(one={"url": f"{api.url}/mcp"}) as gateway:
         await until(lambda: gateway.sources()["one"].last_error)
         assert (gateway.sources()["one"].state == "needs login") == (not over)
+
+
+@pytest.mark.parametrize("over", [0, 1])
+async def test_tokens_that_come_as_a_form_have_256_kb(rig, api, over):
+    """A form that is cut short still parses, with a part of its token."""
+    form = b"token_type=Bearer&access_token=whole".ljust(256 * 1024 + over, b"&")
+    resource = {"resource": f"{api.url}/mcp", "authorization_servers": [api.url]}
+    issuer = {"issuer": api.url, "token_endpoint": f"{api.url}/token"}
+    issuer |= {"authorization_endpoint": f"{api.url}/ask", "response_types_supported": ["code"]}
+    api.answers = {
+        "/mcp": (401, {}, b""),
+        "/.well-known/oauth-protected-resource/mcp": (200, JSON, json.dumps(resource).encode()),
+        "/.well-known/oauth-authorization-server": (200, JSON, json.dumps(issuer).encode()),
+        "/token": (200, {"content-type": "application/x-www-form-urlencoded"}, form),
+    }
+    oauth = {"flow": "client_credentials", "client_id": "machine", "client_secret": "secret-123"}
+    async with rig.open(one={"url": f"{api.url}/mcp", "auth": "oauth", "oauth": oauth}) as gateway:
+        await until(lambda: gateway.sources()["one"].last_error)
+        assert ("over the limit of 262,144 bytes" in gateway.sources()["one"].last_error) == over
+    assert any(it[1].get("authorization") == "Bearer whole" for it in api.requests) == (not over)
+
+
+async def test_an_issuers_keys_have_1_mib(api):
+    metadata = json.dumps({"issuer": api.url, "jwks_uri": f"{api.url}/keys"}).encode()
+    api.answers["/.well-known/openid-configuration"] = 200, JSON, metadata
+    settings = {"auth": {"issuer": api.url}, "public_url": "https://mcp.example.com"}
+    auth = load_config({"gateway": settings}).auth
+    api.answers["/keys"] = 200, JSON, b'{"keys": [{"use": "enc"}]}'.ljust(2**20)
+    assert (await Issuer.read(auth)).published == [{"use": "enc"}]
+    api.answers["/keys"] = 200, JSON, b'{"keys": [{"use": "enc"}]}'.ljust(2**20 + 1)
+    with pytest.raises(LoginFailed, match="over the limit of 1,048,576 bytes"):
+        await Issuer.read(auth)
+
+
+async def test_a_models_reply_has_16_mb(api):
+    reply = json.dumps({"choices": [{"message": {"content": "Hello"}}]}).encode()
+    async with sampler({}, auxiliary={"mcp": {"base_url": api.url, "model": "usual"}}) as sample:
+        api.answers["/chat/completions"] = 200, JSON, reply.ljust(16 * 2**20)
+        assert (await sample(PROMPT))["content"]["text"] == "Hello"
+        api.answers["/chat/completions"] = 200, JSON, reply.ljust(16 * 2**20 + 1)
+        assert "over the limit of 16,777,216 bytes" in await sample(PROMPT)
+
+
+async def test_what_an_sse_server_answers_to_the_post_itself_is_bounded_too(rig, nursery):
+    results = {
+        "initialize": {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}},
+        "tools/list": {"tools": [{"name": "pad", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": "padded"}]},
+    }
+
+    async def serve(exchange):
+        if exchange.method == "GET":
+            return await exchange.stream(Outbox(), b"event: endpoint\ndata: /post\n\n")
+        message = json.loads(await exchange.read(LIMIT))
+        if "id" not in message:
+            return await exchange.respond(202)
+        size = message.get("params", {}).get("arguments", {}).get("size", 0)
+        answer = {
+            "jsonrpc": "2.0",
+            "id": message["id"],
+            "result": results.get(message["method"], {}),
+        }
+        return await exchange.respond(
+            200, json.dumps(answer).encode().ljust(size), "application/json"
+        )
+
+    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    with listener.socket:
+        nursery.start_soon(HttpServer(serve, lambda: 8).serve, [listener])
+        entry = {"url": f"http://127.0.0.1:{listener.socket.getsockname()[1]}", "transport": "sse"}
+        async with rig.open({"max_message_bytes": LIMIT}, one=entry) as gateway:
+            assert (await gateway.call("one.pad", {"size": LIMIT})).text == "padded"
+            with pytest.raises(TooLarge, match="over the limit of 100,000"):
+                await gateway.call("one.pad", {"size": LIMIT + 1})

@@ -192,11 +192,10 @@ class HttpClient(httpx2.AsyncClient):
         request = self._build("GET", url, {"accept": "application/json"}, None, None)
         response = await self.send(request, stream=True)
         try:
-            body = await read_body(response, _METADATA_BYTES)
+            document = json.loads(await read_whole(response, _METADATA_BYTES))
         finally:
             with trio.CancelScope(shield=True):  # A cancelled close leaks the socket.
                 await response.aclose()
-        document = json.loads(body) if len(body) <= _METADATA_BYTES else None
         return document if response.is_success and isinstance(document, dict) else {}
 
     def _build(
@@ -284,6 +283,17 @@ async def read_body(response: httpx2.Response, limit: int) -> bytes:
             if (size := size + len(chunk)) > limit:
                 scope.cancel()  # A `break` would leave the library's generators to the collector.
     return b"".join(parts)
+
+
+async def read_whole(response: httpx2.Response, limit: int) -> bytes:
+    return whole(await read_body(response, limit), limit)
+
+
+def whole(body: bytes, limit: int) -> bytes:
+    """Raise one of `NETWORK_ERRORS` for a body that was cut, since a part of it may still parse."""
+    if len(body) > limit:
+        raise httpx2.ReadError(f"its answer is over the limit of {limit:,} bytes")
+    return body
 
 
 def retry_after(response: httpx2.Response) -> float | None:

@@ -14,7 +14,7 @@ from ..._config.entries.remote import names_this_machine
 from ..._config.models import Auth
 from ..._config.roster import SKEW_SECONDS
 from ..._errors import LoginFailed
-from ..._http.client import NETWORK_ERRORS, HttpClient, client_context, explain
+from ..._http.client import NETWORK_ERRORS, HttpClient, client_context, explain, whole
 from ..._protocol.codec import Json, as_object, decode
 from .sign_in import InvalidToken, UnknownKey
 
@@ -201,6 +201,7 @@ async def _request(
         with trio.fail_after(_REQUEST_SECONDS):
             async with HttpClient(tls, auth.network) as client:
                 response, body = await client.fetch(request, _MAX_BYTES)
+        body = whole(body, _MAX_BYTES)
     except (*NETWORK_ERRORS, trio.TooSlowError) as error:
         raise LoginFailed(f"{url} cannot be reached: {explain(error)}") from None
     document: Json = {}

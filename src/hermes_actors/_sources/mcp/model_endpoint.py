@@ -7,7 +7,7 @@ from contextlib import suppress
 import trio
 
 from ..._config.models import ModelEndpoint
-from ..._http.client import NETWORK_ERRORS, HttpClient, client_context, explain, read_body
+from ..._http.client import NETWORK_ERRORS, HttpClient, client_context, explain, read_whole
 from ..._protocol.codec import Json, as_object, decode, decode_reply, encode
 from ..._protocol.content import svg_source
 from ..._schemas.model_formats import to_openai
@@ -45,7 +45,7 @@ async def ask_endpoint(endpoint: ModelEndpoint, params: Json) -> Json:
 async def _post(http: HttpClient, request: Json) -> tuple[int, bytes]:
     headers = {"content-type": "application/json"}
     async with http.exchange("POST", http.url, headers, encode(request)) as response:
-        return response.status_code, await read_body(response, _MAX_REPLY_BYTES)
+        return response.status_code, await read_whole(response, _MAX_REPLY_BYTES)
 
 
 def _reason(body: bytes) -> str:

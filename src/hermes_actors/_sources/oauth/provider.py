@@ -27,7 +27,7 @@ from ..._http.client import (
     client_context,
     explain,
     media_type,
-    read_body,
+    read_whole,
 )
 from ..._store.logins import TOKEN_SECONDS
 from . import remedies
@@ -110,7 +110,7 @@ class _SdkClient(HttpClient):
             return response
         # Some token endpoints answer with a form, although JSON was asked for.
         try:
-            text = (await read_body(response, _FORM_BYTES)).decode(errors="replace").strip()
+            text = (await read_whole(response, _FORM_BYTES)).decode(errors="replace").strip()
         finally:
             await response.aclose()
         if text.startswith("{"):
@@ -303,7 +303,7 @@ class Provider:
                         "POST", endpoint, data=form, auth=auth, timeout=None, headers=_WANTS_JSON
                     ) as response,
                 ):
-                    body = await read_body(response, _FORM_BYTES)
+                    body = await read_whole(response, _FORM_BYTES)
         except (*NETWORK_ERRORS, trio.TooSlowError) as error:
             raise StepFailed(self._clean(f"Asking for a code failed: {explain(error)}")) from None
         try:

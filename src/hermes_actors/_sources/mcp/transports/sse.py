@@ -10,6 +10,7 @@ import trio
 from ...._http.access import LoginNeeded
 from ...._http.client import NETWORK_ERRORS, HttpClient, explain, media_type, origin_of, read_body
 from ...._protocol.events import Event, EventParser
+from ...._protocol.framing import bounded
 from ...._protocol.requests import Request
 from ..session import Session
 from .posting import PostingChannel, open_client, read_events, refusal
@@ -32,9 +33,9 @@ class SseChannel(PostingChannel):
             if request is not None and not response.is_success:
                 await self._refuse(request, response)
                 return
-            reply = await read_body(response, self._session.max_message_bytes)
+            reply = await read_body(response, limit := self._session.max_message_bytes)
             if b'"jsonrpc"' in reply:  # Some servers answer here and not on the stream.
-                self._session.receive(reply, cause=request)
+                self._session.receive(bounded(reply, limit), cause=request)
 
     async def _read_stream(self) -> None:
         session = self._session

@@ -1,6 +1,7 @@
 """What bounds one call, and what is kept of it."""
 
 import json
+import re
 import threading
 
 import pytest
@@ -12,7 +13,7 @@ from hermes_actors._observe.redaction import Redactor
 from hermes_actors._observe.tallies import Tallies
 from tests.chaos.rig import until
 from tests.hermes.homes import CLUB, PIP, SESSIONS, connect, copy_home, open_bridge, say
-from tests.support.gateway import open_stdio_gateway, write_config
+from tests.support.gateway import open_stdio_gateway, run_command, write_config
 
 pytestmark = pytest.mark.slow
 
@@ -196,3 +197,13 @@ async def test_1000_messages_wait_for_their_session_to_get_a_key(tmp_path, count
             db.execute("UPDATE sessions SET session_key = ? WHERE id = 'child'", [PIP])
         first = await bridge.next_event()
         assert (first["cursor"], int(first["content"])) == (2, count - 1000)
+
+
+async def test_audit_lists_100_events_and_says_if_there_are_more():
+    for numbers, first in [(range(100), "event 0"), ([100], "event 1")]:
+        async with open_gateway(load_config({})) as gateway:
+            for number in numbers:
+                gateway._core.calls.journal.audit("login", f"event {number}")
+        done = await run_command("audit", "--kind", "login")
+        listed = re.findall(r"event \d+", done.stdout)
+        assert (len(listed), listed[0], "--all" in done.stderr) == (100, first, first != "event 0")

@@ -8,10 +8,14 @@ import pytest
 import trio
 
 from hermes_actors import TooLarge, Unavailable
+from hermes_actors._sources.api import spec_files
 from hermes_actors._sources.api.openapi.document import Document
 from hermes_actors._sources.api.openapi.operations import map_operations
 from hermes_actors._sources.api.openapi.parsing import Unmappable
+from tests.limits.test_times import jump, standing_still
+from tests.limits.test_waits import still_until
 from tests.sources.test_openapi import shop
+from tests.sources.test_openapi_files import save
 
 pytestmark = pytest.mark.slow
 
@@ -161,3 +165,48 @@ async def test_tools_share_the_models_that_they_link_to(rig, api):
         first, second = (tool.definition["inputSchema"]["$defs"]["Shared"] for tool in tools)
         assert first == {"type": "string"}
         assert first is second
+
+
+@pytest.mark.parametrize("over", [0, 1])
+@pytest.mark.parametrize("limit", ["_MAX_FILES", "MAX_SPEC_BYTES"])
+async def test_a_specs_files_may_fill_their_limits(rig, api, monkeypatch, limit, over):
+    files = {
+        "api.json": {"openapi": "3.1.0", "paths": {"/a": {"$ref": "a.json"}}},
+        "a.json": {"get": {"$ref": "b.json"}},
+        "b.json": {"operationId": "get"},
+    }
+    needed = len(files) if limit == "_MAX_FILES" else sum(map(len, map(json.dumps, files.values())))
+    monkeypatch.setattr(spec_files, limit, needed - over)
+    async with rig.open(shop(save(rig.folder, files), base_url=api.url)) as gateway:
+        await gateway.wait_started()
+        if over:
+            with pytest.raises(Unavailable, match=r"more than 2 files|over the limit"):
+                await gateway.call("shop.get")
+        else:
+            assert (await gateway.call("shop.get")).structured == {"ok": True}
+
+
+async def test_a_missing_spec_is_tried_for_10_minutes(rig, api):
+    async def state_after(tries):
+        await still_until(lambda: len(api.requests) > tries)
+        await still_until(lambda: gateway.sources()["shop"].state != "starting")
+        return gateway.sources()["shop"].state
+
+    api.answers["/"] = 404, {}, b""
+    for seconds, state in [(599.9, "restarting"), (600.1, "refused")]:
+        api.requests.clear()
+        with standing_still(rig):
+            async with rig.open(shop(api.url)) as gateway:
+                await state_after(1)  # The first restart is immediate.
+                await jump(rig, seconds)
+                assert await state_after(2) == state
+
+
+async def test_an_arguments_name_has_64_characters(rig, api):
+    schema = {"x" * 64: {}, "y" * 65: {}}
+    tool = {"name": "get", "type": "remote", "endpoint": api.url, "params_schema": schema}
+    async with rig.open({"tools": [tool | {"method": "GET"}]}) as gateway:
+        kept, cut = gateway.tools()[0]["inputSchema"]["properties"]
+        assert (kept, len(cut)) == ("x" * 64, 64)
+        await gateway.call("get", {kept: 1, cut: 2})
+        assert api.last[0] == f"GET /?{'x' * 64}=1&{'y' * 65}=2"

@@ -1,9 +1,14 @@
 """What bounds the clients of commands, a program's backlog of progress, and a start's work."""
 
+import json
+
+import pytest
+
 from hermes_actors import load_config, open_gateway
 from hermes_actors._config.models import Place
 from hermes_actors._program.embedding import _Progress
 from hermes_actors.actors._node import Node
+from tests.support.hosts import user  # noqa: F401
 
 
 async def test_commands_have_64_lasting_clients(tmp_path):
@@ -46,3 +51,12 @@ async def test_1000_updates_wait_for_a_slow_on_progress():
     seen, relay = [], _Progress(note)
     await relay.during(call, {}, None)
     assert seen == [1, *range(3, 1003)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("over", [0, 1])
+async def test_a_hosts_file_has_5_mb(user, over):  # noqa: F811
+    content = json.dumps({"mcpServers": {"notes": {"command": "notes-server"}}})
+    user.save(".claude.json", content.ljust(5 * 2**20 + over))
+    told = await user.run("import", "--yes", status=over)
+    assert "5 MB" in told if over else "notes" in user.servers()

@@ -7,12 +7,14 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from hermes_actors import ConfigError, OutcomeUnknown, load_config
+from hermes_actors import ConfigError, OutcomeUnknown, UnknownTool, load_config
 from hermes_actors._gateway import middleware
 from hermes_actors._observe.redaction import Redactor
 from hermes_actors._program.serving import serve
 from hermes_actors._store.tables import results
 from tests.chaos.rig import AGES, until
+from tests.chaos.test_relisting import Lister
+from tests.clients.local import open_idle_gateway, open_local
 from tests.sources.test_openapi import shop
 from tests.support.gateway import ANONYMOUS, write_config
 from tests.support.web import JSON, open_http
@@ -151,3 +153,35 @@ async def test_a_result_is_given_whole_if_it_is_not_stored_in_15_s(rig, monkeypa
         await until(lambda: given)
         may_end.set()
     assert len(given[0].text) == 9000
+
+
+async def test_a_list_is_fresh_for_a_day_at_most(rig):
+    server = Lister(rig.folder, tools=["a"], ttlMs=2 * 24 * 3600 * 1000)
+    with standing_still(rig):
+        async with rig.open(one=server.entry(keepalive_interval=AGES)) as gateway:
+            await gateway.call("one.a")
+            server.change(tools=["b"])
+            await jump(rig, 24 * 3600 - 0.1)
+            with pytest.raises(UnknownTool):
+                await gateway.call("one.b")
+            await jump(rig, 0.2)
+            rig.clock.rate = 1
+            assert (await gateway.call("one.b")).text == "b"
+
+
+@pytest.mark.parametrize(("seconds", "starts"), [(599.9, 1), (600.1, 2)])
+async def test_a_remembered_list_is_not_checked_again_for_ten_minutes(rig, seconds, starts):
+    server = rig.server()
+    async with open_idle_gateway(rig, one=server.entry()) as gateway:
+        with standing_still(rig):
+            async with open_local(gateway, rig.folder) as first:
+                names = await first.tool_names()
+                await jump(rig, seconds)  # The instance that has listed is stopped meanwhile.
+                while gateway.sources()["one"].state != "idle":
+                    await wait_all_tasks_blocked(0.01)
+                async with open_local(gateway, rig.folder) as second:
+                    assert await second.tool_names() == names
+                    await wait_all_tasks_blocked(0.05)
+                    assert (gateway.sources()["one"].state == "idle") == (starts == 1)
+                    rig.clock.rate = 1
+                    await until(lambda: len(server.starts()) == starts)

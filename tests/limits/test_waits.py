@@ -1,9 +1,13 @@
 """How long the gateway waits for another party: a server, a browser or a second gateway."""
 
 import json
+import math
+import os
+import signal
 import socket
+import subprocess
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -13,14 +17,21 @@ from trio.testing import MockClock, wait_all_tasks_blocked
 
 from hermes_actors import CallTimeout, load_config, open_gateway
 from hermes_actors._calls.ledger import Ledger
+from hermes_actors._chaos.examination import Examination
 from hermes_actors._cli import check
 from hermes_actors._cli.servers import wiring
 from hermes_actors._gateway.alerts import Alerts, _Queue
+from hermes_actors._http.access import AuthorityDown
 from hermes_actors._observe.redaction import Redactor
+from hermes_actors._platform.sweep import find_family
 from hermes_actors._program.serving import serve
+from hermes_actors._protocol.pages import read_pages
 from hermes_actors._sources.oauth import by_link
+from hermes_actors._store import logins
 from hermes_actors._store.tables import writes
+from hermes_actors.testing import _leaks, _processes
 from tests.chaos.rig import AGES, until
+from tests.cli.test_chaos import BUSY, CANCELLED
 from tests.clients.local import open_idle_gateway, open_local
 from tests.limits.test_times import jump, standing_still
 from tests.oauth.conftest import world  # noqa: F401
@@ -28,7 +39,7 @@ from tests.oauth.world import consent
 from tests.relay.test_tasks import begin, open_client, task_server
 from tests.soak.cable import open_cable
 from tests.sources.api_server import ApiServer
-from tests.support.client import failure_of
+from tests.support.client import RpcFailure, failure_of
 from tests.support.gateway import open_web_gateway, write_config
 from tests.support.hosts import user  # noqa: F401
 from tests.support.peers import free_port, serve_on_loopback
@@ -37,6 +48,7 @@ from tests.support.web import open_http
 pytestmark = pytest.mark.slow
 
 GREETING = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {}}
+MARK = "a mark that no process has"
 LEGACY = {
     "initialize": {"result": GREETING},
     "tools/list": {"result": {"tools": [{"name": "send", "inputSchema": {"type": "object"}}]}},
@@ -86,22 +98,13 @@ async def test_a_source_is_down_after_3_s(rig, api, monkeypatch, seconds, raised
 
 @pytest.mark.parametrize("kind", ["api", "mcp"])
 async def test_a_writes_connection_stays_open_60_s_for_a_late_answer(rig, nursery, kind):
-    async def answer(stream):
-        request = b""
-        while not request.endswith(b"}") and not request.startswith((b"GET", b"DELETE")):
-            request += await stream.receive_some()
-        message = json.loads(request.partition(b"\r\n\r\n")[2] or "{}")
+    async def hold(message, stream):
         if "line" in str(message):
             seen.append("write")
             assert await stream.receive_some() == b""
-            return seen.append("hang-up")
-        reply = LEGACY.get(message.get("method"), {"error": {"code": -32601, "message": "No"}})
-        body = json.dumps({"jsonrpc": "2.0", "id": message.get("id")} | reply)
-        status = 200 if "id" in message else 202 if message else 405
-        head = f"HTTP/1.1 {status} X\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n"
-        return await stream.send_all((head + body).encode())
+            seen.append("hang-up")
 
-    seen, url = [], f"http://127.0.0.1:{await serve_on_loopback(nursery, answer)}"
+    seen, url = [], await serve_legacy(nursery, hold)
     if kind == "api":
         tool = {"name": "send", "type": "remote", "endpoint": url, "method": "POST"}
         name, opening = "send", rig.open({"tools": [tool]})
@@ -240,3 +243,313 @@ def test_wire_tries_a_server_for_10_s(user, monkeypatch, caplog, seconds, is_wir
         wiring.wire(yes=True)
     assert ("command" in user.read(".claude.json")["mcpServers"]["notes"]) == is_wired
     assert ("did not finish starting" in caplog.text) == is_wired
+
+
+async def serve_legacy(nursery, prepare, answers=LEGACY):
+    """Return the URL of a server that awaits `prepare(message, stream)` before each answer."""
+
+    async def answer(stream):
+        request = b""
+        while not request.endswith(b"}") and not request.startswith((b"GET", b"DELETE")):
+            if not (data := await stream.receive_some()):
+                return
+            request += data
+        message = json.loads(request.partition(b"\r\n\r\n")[2] or "{}")
+        await prepare(message, stream)
+        reply = answers.get(message.get("method"), {"error": {"code": -32601, "message": "No"}})
+        body = json.dumps({"jsonrpc": "2.0", "id": message.get("id")} | reply)
+        status = 200 if "id" in message else 202 if message else 405
+        head = f"HTTP/1.1 {status} X\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n"
+        with suppress(trio.BrokenResourceError):
+            await stream.send_all((head + body).encode())
+
+    return f"http://127.0.0.1:{await serve_on_loopback(nursery, answer)}"
+
+
+@pytest.fixture
+def racing_clock(monkeypatch):
+    """It jumps to the next deadline whenever no task, socket or thread has work to do."""
+
+    async def run_sync(*arguments, **options):
+        working.append(None)
+        clock.autojump_threshold = math.inf
+        try:
+            return await in_a_thread(*arguments, **options)
+        finally:
+            working.pop()
+            clock.autojump_threshold = math.inf if working else 0.002
+
+    working, in_a_thread, clock = [], trio.to_thread.run_sync, MockClock(autojump_threshold=0.002)
+    for name in "trio.to_thread.run_sync", "trio._path.run_sync":
+        monkeypatch.setattr(name, run_sync)
+    monkeypatch.setattr(_processes, "_POLL_SECONDS", 0.07)
+    return clock
+
+
+async def test_a_silent_server_is_probed_after_15_s_and_unresponsive_10_s_later(rig):
+    server = rig.server()
+    async with rig.open(one=server.entry()) as gateway:
+        await gateway.wait_started()
+        with standing_still(rig):
+            rig.start("one.hang")
+            await still_until(lambda: server.received(tool="hang"))
+            for seconds in 14.9, 0.2, 9.9:  # The probe goes at the second of these.
+                await jump(rig, seconds)
+                assert gateway.sources()["one"].state == "running"
+            await jump(rig, 0.2)
+            assert gateway.sources()["one"].state == "unresponsive"
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(9.9, 2), (10.1, 1)])
+async def test_an_empty_cursor_has_10_s(autojump_clock, seconds, count):
+    async def request_page(params):
+        await trio.sleep(seconds if params else 0)
+        return {"items": ["last"]} if params else {"items": ["first"], "nextCursor": ""}
+
+    assert len(await read_pages(request_page, "items", source="one")) == count
+
+
+@pytest.mark.parametrize(("seconds", "at_first"), [(0.9, 1), (1.1, 0)])
+async def test_a_start_waits_1_s_for_undeclared_tools(racing_clock, nursery, seconds, at_first):
+    async def prepare(message, _):
+        await trio.sleep(seconds * (message.get("method") == "tools/list"))
+
+    answers = LEGACY | {"initialize": {"result": GREETING | {"capabilities": {}}}}
+    entry = {"url": await serve_legacy(nursery, prepare, answers)}
+    async with open_gateway(load_config({"mcp_servers": {"one": entry}})) as gateway:
+        await gateway.wait_started()
+        assert len(gateway.tools()) == at_first
+        await until(gateway.tools)
+
+
+@pytest.mark.parametrize(("seconds", "waited"), [(0.9, 0.9), (1.1, 1)])
+async def test_a_stored_login_is_looked_for_1_s(
+    racing_clock, nursery, monkeypatch, seconds, waited
+):
+    async def read(*_):
+        looked_at.append(trio.current_time())
+        await trio.sleep(seconds)
+        return b""
+
+    async def prepare(*_):
+        asked_at.append(trio.current_time())
+
+    looked_at, asked_at = [], []
+    monkeypatch.setattr(logins.LoginFiles, "read", read)
+    entry = {"url": await serve_legacy(nursery, prepare)}
+    async with open_gateway(load_config({"mcp_servers": {"one": entry}})) as gateway:
+        await gateway.wait_started()
+        assert len(gateway.tools()) == 1
+    assert asked_at[0] - looked_at[0] == pytest.approx(waited)
+
+
+async def test_a_token_is_waited_for_15_s_then_2_s_and_its_refresh_120_s(rig, world, caplog):  # noqa: F811
+    async def ask():
+        with suppress(AuthorityDown):
+            await credentials.replace(world.stored()["tokens"]["access_token"])
+        given_up.append(None)
+
+    await world.log_in()
+    async with world.open() as gateway, trio.open_nursery() as nursery:
+        await gateway.call("notes.read")
+        await world.control(hold=True)
+        given_up, credentials = [], gateway._core.sources.credentials("notes")
+        try:
+            with standing_still(rig):
+                began = trio.current_time()
+                for count, seconds in enumerate([15, 2]):
+                    nursery.start_soon(ask)
+                    while not (await world.control())["held"]:
+                        await wait_all_tasks_blocked(0.01)
+                    await jump(rig, seconds - 0.1)
+                    assert len(given_up) == count
+                    await jump(rig, 0.2)
+                    assert len(given_up) == count + 1
+                await jump(rig, began + 119.9 - trio.current_time())
+                await wait_all_tasks_blocked(0.05)
+                assert "cannot be renewed" not in caplog.text
+                await jump(rig, 0.2)
+                await still_until(lambda: "cannot be renewed" in caplog.text)
+        finally:  # Otherwise the gateway waits for the refresh before it stops.
+            await world.control(hold=False)
+
+
+async def examined(home, entry, *named):
+    config = load_config({"mcp_servers": {"one": entry}})
+    examination = Examination(config, config.entries[0], [(name, {}) for name in named])
+    await examination.run(home, Redactor())
+    return examination
+
+
+def verdicts_of(examination):
+    return {it.check: it.verdict for it in examination.findings}
+
+
+async def serve_slowly(nursery, delays, answers=LEGACY):
+    async def prepare(message, _):
+        await trio.sleep(delays.get(message.get("method"), 0))
+
+    return await serve_legacy(
+        nursery, prepare, answers | {"tools/call": {"result": {"content": []}}}
+    )
+
+
+@pytest.mark.parametrize(
+    ("seconds", "settings"),
+    [(9.9, []), (10.1, ["lazy"]), (11.9, ["lazy"]), (12.1, ["lazy", "connect_timeout"])],
+)
+async def test_chaos_calls_a_start_of_over_10_s_slow(
+    racing_clock, nursery, home, seconds, settings
+):
+    url = await serve_slowly(nursery, {"initialize": seconds})
+    assert list((await examined(home, {"url": url, "connect_timeout": 24})).settings) == settings
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(1.9, "yes"), (2.1, "no")])
+async def test_chaos_gives_a_ping_2_s(racing_clock, nursery, home, seconds, verdict):
+    url = await serve_slowly(nursery, {"ping": seconds})
+    assert verdicts_of(await examined(home, {"url": url}))["answers pings"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("seconds", "verdict", "failures"),
+    [(0.49, "not tried", []), (0.51, "yes", []), (29.9, "yes", []), (30.1, "not tried", ["send"])],
+)
+async def test_chaos_needs_a_call_of_half_a_second_and_gives_it_30(
+    racing_clock, nursery, home, seconds, verdict, failures
+):
+    url = await serve_slowly(nursery, {"tools/call": seconds})
+    examination = await examined(home, {"url": url}, "send")
+    assert (verdicts_of(examination)[BUSY], list(examination.failures)) == (verdict, failures)
+
+
+async def test_chaos_calls_five_read_only_tools_of_each_sort(racing_clock, nursery, home):
+    sorts = {"bare": {}, "timed": {"seconds": {"type": "number"}}}
+    tools = [
+        {
+            "name": f"{sort}{number}",
+            "inputSchema": {"type": "object", "properties": properties},
+            "annotations": {"readOnlyHint": True},
+        }
+        for sort, properties in sorts.items()
+        for number in range(6)
+    ]
+    url = await serve_slowly(nursery, {}, LEGACY | {"tools/list": {"result": {"tools": tools}}})
+    called = (await examined(home, {"url": url})).called
+    assert called == [f"{sort}{number}" for sort in sorts for number in range(5)]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "needed"), [(1.9, ""), (2.1, "SIGTERM"), (3.9, "SIGTERM"), (4.1, "SIGKILL")]
+)
+async def test_chaos_gives_a_process_2_s_and_2_more_after_sigterm(racing_clock, seconds, needed):
+    assert (await watched("exec sleep 100", seconds)).signal == needed
+
+
+@pytest.mark.parametrize(("seconds", "left"), [(1.9, 0), (2.1, 1)])
+async def test_chaos_counts_what_is_left_after_2_s(racing_clock, seconds, left):
+    assert len((await watched("sleep 100 &", seconds)).left) == left
+
+
+async def watched(script, seconds):
+    """Return what `chaos` makes of a family that ignores SIGTERM, and ends after `seconds`."""
+
+    async def end():
+        await trio.sleep(seconds)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await trio.to_thread.run_sync(wait_until_gone)
+
+    def wait_until_gone():
+        while find_family([process.pid], MARK, ()):
+            time.sleep(0.005)
+
+    config = load_config({"mcp_servers": {"one": {"command": "sh"}}})
+    examination = Examination(config, config.entries[0], [])
+    command = ["sh", "-c", f"trap '' TERM; echo; {script}"]
+    options = {"stdout": subprocess.PIPE, "start_new_session": True}
+    with await trio.to_thread.run_sync(lambda: subprocess.Popen(command, **options)) as process:
+        process.stdout.readline()
+        if script.endswith("&"):
+            process.wait()
+        examination._watched = process.pid
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(end)
+            await examination._watch_ending(process.pid, MARK)
+    return examination._ending
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(199_500, "yes"), (200_000, "no")])
+async def test_chaos_allows_under_400_kb_on_stderr(rig, size, verdict):
+    """The server is started twice."""
+    entry = rig.server(stderr_flood=size).entry(trust="untrusted")
+    examination = await examined(rig.home, entry)
+    assert verdicts_of(examination)["writes little to stderr"] == verdict
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(0.49, "no"), (0.6, "yes")])
+async def test_chaos_wants_a_server_to_stay_up_half_a_second(
+    racing_clock, nursery, home, monkeypatch, seconds, verdict
+):
+    async def end_later(examination):
+        session = await examination._session()
+        await trio.sleep(seconds)
+        session.close("has ended")
+
+    def starts(examination):
+        nursery.start_soon(end_later, examination)
+        return usual(examination)
+
+    usual = Examination._starts
+    monkeypatch.setattr(Examination, "_starts", starts)
+    examination = await examined(home, {"url": await serve_slowly(nursery, {})})
+    assert verdicts_of(examination)["starts"] == verdict
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(1.4, "no"), (1.6, "yes")])
+async def test_chaos_watches_a_cancelled_call_for_its_usual_time_and_half_a_second(
+    racing_clock, nursery, home, seconds, verdict
+):
+    async def prepare(message, _):
+        if message.get("method") == "tools/call":
+            await trio.sleep(delays.pop(0))
+
+    delays = [1, 1, 1 / 3 + seconds]  # The third call is cancelled after a third of the usual time.
+    url = await serve_legacy(nursery, prepare, LEGACY | {"tools/call": {"result": {"content": []}}})
+    assert verdicts_of(await examined(home, {"url": url}, "send"))[CANCELLED] == verdict
+
+
+@pytest.mark.parametrize(("seconds", "is_leak"), [(4.9, False), (5.1, True)])
+def test_a_process_may_outlive_its_test_by_5_s(monkeypatch, seconds, is_leak):
+    def sleep(_):
+        clock.now += 0.07
+        if clock.now >= seconds:
+            process.kill()
+            process.wait()
+
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, sleep=sleep)
+    monkeypatch.setattr(_leaks, "time", clock)
+    outcome = pytest.raises(AssertionError, match="sleep 100") if is_leak else nullcontext()
+    with outcome, _leaks.no_leaks():
+        process = subprocess.Popen(["sleep", "100"])
+    assert process.wait() == -signal.SIGKILL
+
+
+async def test_one_source_as_itself_is_waited_for_through_its_connect_timeout(rig):
+    async def greet():
+        with pytest.RaisesGroup(pytest.RaisesExc(RpcFailure, match="20 s")):
+            async with open_local(gateway, rig.folder, source="one"):
+                pass
+        refused.append(None)
+
+    refused, hung = [], rig.server(on_start="hang")
+    entry = hung.entry(connect_timeout=20)
+    async with open_idle_gateway(rig, one=entry) as gateway, trio.open_nursery() as nursery:
+        with standing_still(rig):
+            nursery.start_soon(greet)
+            await still_until(hung.starts)
+            await jump(rig, 19.9)
+            await wait_all_tasks_blocked(0.05)
+            assert not refused
+            await jump(rig, 0.2)
+            await still_until(lambda: refused)

@@ -137,8 +137,8 @@ def _in_the_store(db: Connection) -> Iterator[Json]:
         title = (
             _several(len(doubts), "write", "writes") + " of the last day may or may not have run"
         )
-        cause = f"The latest was to {doubts[-1]['tool']}. {doubts[-1]['error']}"
-        link = {"view": "calls", "outcome": "outcome_unknown", "call": doubts[-1]["request_id"]}
+        cause = f"The latest was to {doubts[0]['tool']}. {doubts[0]['error']}"
+        link = {"view": "calls", "outcome": "outcome_unknown", "call": doubts[0]["request_id"]}
         yield _item("wary", title, cause, "Look", link=link)
     changed = defaultdict[str, list[pins.Pin]](list)
     for pin in pins.changed(db):

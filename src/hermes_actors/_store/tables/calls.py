@@ -6,7 +6,7 @@ comes. The highest `revision` stands, in whatever order they arrive.
 
 import json
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -29,6 +29,7 @@ _LACKING = {
     "method": "tools/call",
     "count": 1,
 }
+_READ_AT_ONCE = 1000
 
 
 @frozen(kw_only=True)
@@ -99,6 +100,20 @@ def latest(db: Connection, limit: int, wanted: Wanted) -> list[dict[str, Any]]:
     where, values = wanted.conditions(db)
     query = f"SELECT record FROM calls WHERE {where} ORDER BY ended_at DESC LIMIT ?"
     return [record_in(row) for row in reversed(db.rows(query, *values, limit))]
+
+
+def newest_first(db: Connection, wanted: Wanted) -> Iterator[dict[str, Any]]:
+    """Read on for as long as the caller does, who may want records by a key that has no column."""
+    where, values = wanted.conditions(db)
+    query = (
+        f"SELECT ended_at, request_id, record FROM calls WHERE {where} "
+        "AND (ended_at, request_id) < (?, ?) ORDER BY ended_at DESC, request_id DESC LIMIT ?"
+    )
+    rows = db.rows(query, *values, math.inf, "", _READ_AT_ONCE)
+    yield from map(record_in, rows)
+    while len(rows) == _READ_AT_ONCE:
+        rows = db.rows(query, *values, rows[-1]["ended_at"], rows[-1]["request_id"], _READ_AT_ONCE)
+        yield from map(record_in, rows)
 
 
 def page(

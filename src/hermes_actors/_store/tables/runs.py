@@ -6,6 +6,7 @@ that the end has cut off, until the next gateway to start has told of them.
 
 import math
 import time
+from itertools import islice
 from typing import Any
 
 from ..engines.connection import Connection
@@ -60,9 +61,11 @@ def recent_losses(db: Connection) -> list[str]:
 
 
 def writes_in_doubt(db: Connection) -> list[dict[str, Any]]:
-    """Return the records of the last day's writes whose outcome is unknown, oldest first."""
+    """Return the records of the last day's writes whose outcome is unknown, newest first."""
     wanted = calls.Wanted(globs={"outcome": ["outcome_unknown"]}, since=time.time() - _NEWS_SECONDS)
-    return [it for it in calls.latest(db, _MAX_NEWS, wanted) if it["is_write"]]
+    # A record of version 1 does not say, so it may be a write's.
+    writes = (it for it in calls.newest_first(db, wanted) if it["is_write"] is not False)
+    return list(islice(writes, _MAX_NEWS))
 
 
 def _told(gateway: str, writes: int) -> str:

@@ -16,7 +16,7 @@ from .._errors import CHECK_ITS_EFFECT, CallError, OutcomeUnknown, RpcError, Too
 from .._protocol.codec import Json, encode
 from .._protocol.content import error_result, tool_error
 from .._protocol.eras import unwrap_result
-from .._protocol.jsonrpc import read_error
+from .._protocol.jsonrpc import INVALID_PARAMS, read_error
 from .._protocol.requests import Request
 from .._shares import has_room
 from .._store.engines.connection import StoreError
@@ -208,8 +208,9 @@ class Tasks:
     async def answer(self, task_id: str, agent: str, answers: Json) -> None:
         if job := self.job_of(task_id, agent):
             job.answer(answers)
-        else:
-            await self._store.writer.run(table.add_answers, task_id, agent, answers)
+        elif not await self._store.writer.run(table.add_answers, task_id, agent, answers):
+            why = "A task's answers may come to 16 MiB if another gateway runs it. Send less."
+            raise RpcError(INVALID_PARAMS, why)
 
     async def wait_idle(self) -> None:
         while len(self):

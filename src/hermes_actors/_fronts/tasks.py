@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import trio
 
@@ -101,10 +102,12 @@ class TaskRequests:
                 answer = {"error": error.to_json()}
             except WireError:
                 return  # The question stays, for the client's next `tasks/result`.
-            with suppress(StoreError):
-                await self._tasks.answer(
-                    task.id, self._agent, {key: eras.without_meta(answer, frozenset(related))}
-                )
+            give = partial(self._tasks.answer, task.id, self._agent)
+            with suppress(StoreError, RpcError):
+                try:
+                    await give({key: eras.without_meta(answer, frozenset(related))})
+                except RpcError as error:  # A client cannot be told of a flaw in its response.
+                    await give({key: {"error": error.to_json()}})
 
         related = {RELATED_KEY: {"taskId": task.id}}
         asked: set[str] = set()

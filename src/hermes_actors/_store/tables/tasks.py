@@ -97,13 +97,18 @@ def want_cancelled(db: Connection, task_id: str, agent: str) -> None:
     db.execute("UPDATE tasks SET cancel_wanted = 1 WHERE id = ? AND agent = ?", task_id, agent)
 
 
-def add_answers(db: Connection, task_id: str, agent: str, answers: Json) -> None:
-    """Leave a client's answers for the gateway that runs the task, as one more line."""
-    db.execute(
-        "UPDATE tasks SET answers = answers || ? WHERE id = ? AND agent = ? "
-        "AND status = 'working' AND length(answers) < ?",
-        *(encode(answers).decode() + "\n", task_id, agent, _MAX_ANSWERS_CHARACTERS),
+def add_answers(db: Connection, task_id: str, agent: str, answers: Json) -> bool:
+    """Leave a client's answers for the gateway that runs the task, as one more line.
+
+    Return false if they have no room.
+    """
+    line = encode(answers).decode() + "\n"
+    is_working = "id = ? AND agent = ? AND status = 'working'"
+    is_added = db.execute(
+        f"UPDATE tasks SET answers = answers || ? WHERE {is_working} AND length(answers) <= ?",
+        *(line, task_id, agent, _MAX_ANSWERS_CHARACTERS - len(line)),
     )
+    return bool(is_added) or not db.rows(f"SELECT 1 FROM tasks WHERE {is_working}", task_id, agent)
 
 
 def orders(db: Connection, ids: list[str]) -> list[tuple[str, bool, Json]]:

@@ -373,6 +373,19 @@ def seen_by(script, folder):
     return json.loads(subprocess.check_output([peers.node(), page / "limit.js"], timeout=60))
 
 
+@pytest.mark.parametrize("count", [1000, 1001])
+def test_a_form_holds_the_defaults_of_1000_fields(tmp_path, count):
+    properties = {f"p{it}": {"type": "string", "default": "x"} for it in range(count)}
+    script = f"""
+    const {{ fieldOf }} = await import("./schema.js");
+    const {{ newDraft, jsonOf }} = await import("./draft.js");
+    const properties = {json.dumps(properties)};
+    const draft = newDraft(fieldOf({{ type: "object", properties }}));
+    seen.push(Object.keys(JSON.parse(jsonOf(draft))).length);
+    """
+    assert seen_by(script, tmp_path) == [1000]
+
+
 def test_a_button_is_out_of_service_for_1_s(tmp_path):
     assert seen_by(PRESSES, tmp_path) == [0, 1000]
 
@@ -428,11 +441,12 @@ async def test_osv_is_asked_again_after_an_hour_or_a_minute(lookups, monkeypatch
 
 
 @pytest.mark.parametrize("count", [10, 11])
-async def test_osv_is_asked_for_10_pages(lookups, monkeypatch, count):
+async def test_osv_is_asked_for_10_pages(lookups, monkeypatch, caplog, count):
     monkeypatch.setattr(malware, "_PATIENCE_SECONDS", 60)
     lookups.pages[:0] = [{"next_page_token": str(it)} for it in range(1, count)]
     assert ("MAL-2026-1" in str(await lookups.error())) == (count == 10)
     assert len(lookups.asked) == 10
+    assert ("its answer has over 10 pages" in caplog.text) == (count == 11)
 
 
 @pytest.mark.parametrize("over", [0, 1])

@@ -1,7 +1,9 @@
 """What bounds a running gateway's alerts, history, tasks and scripts, and a command's wait."""
 
 import json
+import socket
 import threading
+import time
 from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
@@ -16,7 +18,7 @@ from hermes_actors._gateway import notifying
 from hermes_actors._gateway.alerts import Alert
 from hermes_actors._results.document import Unreadable, matches
 from hermes_actors._sources.mcp import connection
-from hermes_actors._store.tables import calls, pruning, results, runs
+from hermes_actors._store.tables import calls, pruning, results, runs, tasks
 from tests.chaos.rig import AGES, pid_of, until
 from tests.clients.local import open_idle_gateway, open_local
 from tests.context.conftest import as_ann
@@ -24,7 +26,7 @@ from tests.context.conftest import config_of as with_ann
 from tests.context.test_handles import KEY, give, open_handles, text
 from tests.context.test_scripts import open_scripts
 from tests.limits.test_calls import size_of
-from tests.limits.test_store import column, fill, run  # noqa: F401
+from tests.limits.test_store import column, fill, run, run_shared  # noqa: F401
 from tests.limits.test_teams import config_of
 from tests.limits.test_times import jump, standing_still
 from tests.limits.test_waits import still_until
@@ -32,8 +34,8 @@ from tests.oauth.conftest import world  # noqa: F401
 from tests.observe.test_spans import spans  # noqa: F401
 from tests.relay.asking import answering
 from tests.relay.test_era_rules import COMPLETE, URL, WITH_URLS, line
-from tests.relay.test_tasks import begin, open_client, task_server
-from tests.support.client import RpcFailure, failure_of
+from tests.relay.test_tasks import begin, open_client, poll, result_of, task_server
+from tests.support.client import RpcFailure, failure_of, text_of
 from tests.support.gateway import report
 from tests.support.web import bearer, open_http
 from tests.teams.test_alerts import hook  # noqa: F401
@@ -67,6 +69,17 @@ def test_the_least_value_of_a_key(section, key, least):
     with_ann(**{section: {key: least}})
     with pytest.raises(ConfigError, match=rf"(?s){key}.*{least}"):
         with_ann(**{section: {key: least - 1}})
+
+
+@pytest.mark.parametrize(("more", "ending"), [(0, ""), (1, "\nAnd 1 more.")])
+def test_an_alert_has_1800_characters(more, ending):
+    def text_for(size):
+        return notifying._message([Alert("limit", "x" * size, {})], more, services)["text"]
+
+    services = SimpleNamespace(store=SimpleNamespace(lease=SimpleNamespace(id="x")))
+    opening = f"hermes-actors on {socket.gethostname()}: "
+    assert len(text_for(room := 1800 - len(opening + ending))) == 1800
+    assert text_for(room + 1) == f"{opening}And {more + 1} more."
 
 
 async def test_a_name_in_an_alert_has_120_characters(hook):  # noqa: F811
@@ -193,6 +206,16 @@ def test_1000_writes_of_the_last_day_are_in_doubt(run, monkeypatch, ages, counte
     assert len(run(runs.writes_in_doubt)) == counted
 
 
+@pytest.mark.parametrize("store", ["run", "run_shared"])
+def test_no_number_of_reads_hides_a_write_in_doubt(request, store):
+    in_store, now = request.getfixturevalue(store), time.time()
+    reads = [record_of(f"read {it}", now - 1, is_write=False) for it in range(2000)]
+    writes = [record_of("tied", now - 1), record_of("of 0.1.0", now - 2, is_write=None)]
+    in_store(fill, "calls", [*reads, *writes, record_of("also tied", now - 1)])
+    found = [it["request_id"] for it in in_store(runs.writes_in_doubt)]
+    assert found == ["tied", "also tied", "of 0.1.0"]
+
+
 async def test_a_value_in_a_span_has_2000_characters(spans):  # noqa: F811
     async with open_gateway(config_of()) as gateway:
         for size in (2000, 2001):
@@ -276,14 +299,13 @@ async def test_a_script_has_script_timeout_ms(rig, seconds, told):
 
 
 async def test_a_server_may_grow_to_max_memory_mb(rig, monkeypatch):
-    """Memory is counted in whole megabytes."""
     monkeypatch.setattr(connection, "memory_of", lambda _: size)
     size = 100 * 2**20
     async with rig.open(one=rig.server().entry(max_memory_mb=100)) as gateway:
         first = await pid_of(gateway, "one")
         await rig.let_pass(3)
         assert await pid_of(gateway, "one") == first
-        size += 2**20
+        size += 1
         await rig.let_pass(2)
         assert await pid_of(gateway, "one") != first
 
@@ -297,6 +319,39 @@ async def test_a_tasks_status_message_has_2000_characters(rig):
             for message in "a" * 2000, "b" * 2001:
                 job.tell(message)
                 assert job.task.message == message[:2000]
+
+
+async def test_answers_that_come_through_another_gateway_have_16_mib(rig):
+    async def answer(size):
+        given = {key: {"action": "accept", "content": {"a": ""}}}
+        size -= len(json.dumps(given, separators=(",", ":")) + "\n")
+        given[key]["content"]["a"] = "x" * size
+        await second.request("tasks/update", taskId=task_id, inputResponses=given)
+
+    async with rig.open(one=task_server("modern")), open_client(rig, "modern") as first:
+        task_id = await begin(first, "one.confirm_delete")
+        async with rig.open(), open_client(rig, "modern") as second:
+            [key] = (await poll(second, task_id, "input_required"))["inputRequests"]
+            with pytest.raises(RpcFailure, match="16 MiB"):
+                await answer(16 * 2**20 + 1)
+            await answer(16 * 2**20)
+            await poll(second, task_id, "completed", "failed")
+
+
+async def test_a_legacy_clients_answer_with_no_room_leaves_no_task_waiting(
+    rig, monkeypatch, caplog
+):
+    async def accept(params):
+        return {"action": "accept", "content": {"a": "x" * 1000}}
+
+    monkeypatch.setattr(tasks, "_MAX_ANSWERS_CHARACTERS", 1000)
+    monkeypatch.setattr("tests.relay.test_tasks.accept", accept)
+    async with rig.open(one=task_server("modern")), open_client(rig, "legacy") as first:
+        task_id = await begin(first, "one.confirm_delete")
+        async with rig.open(), open_client(rig, "legacy") as second:
+            told = json.loads(text_of(await result_of(second, task_id)))
+    assert told == {"confirm": {"action": "cancel"}}
+    assert "the client failed: A task's answers may come to 16 MiB" in caplog.text
 
 
 async def test_a_servers_task_runs_for_7_days(rig):

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from hermes_actors._config.live import Proof
 from hermes_actors._config.roster import Member
 from hermes_actors._store.engines.database import Database
 from hermes_actors._store.tables import (
@@ -12,6 +13,7 @@ from hermes_actors._store.tables import (
     configs,
     links,
     listings,
+    passes,
     pins,
     results,
     tasks,
@@ -139,3 +141,12 @@ def test_256_mib_of_answers_to_writes(run):
         times = {"started_at": number, "expires_at": time.time() + 60}
         run(writes.restore, writes.Entry(request_id=str(number), size=size, **common, **times))
         assert run(writes.survey)[1] == surplus
+
+
+@pytest.mark.parametrize("store", ["run", "run_shared"])
+def test_100_passes_of_an_agent(request, store):
+    """A link and the token that it gives have the same end."""
+    run, end = request.getfixturevalue(store), time.time() + 900
+    for number in range(101):
+        run(passes.add, str(number), passes.Pass("owner", Proof(), end + number // 2))
+    assert set(map(int, run(column, "passes", "digest"))) == set(range(101)) - {1}

@@ -1,13 +1,9 @@
 """How long the gateway waits for another party: a server, a browser or a second gateway."""
 
 import json
-import math
-import os
-import signal
 import socket
-import subprocess
 import time
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -17,21 +13,17 @@ from trio.testing import MockClock, wait_all_tasks_blocked
 
 from hermes_actors import CallTimeout, load_config, open_gateway
 from hermes_actors._calls.ledger import Ledger
-from hermes_actors._chaos.examination import Examination
 from hermes_actors._cli import check
 from hermes_actors._cli.servers import wiring
 from hermes_actors._gateway.alerts import Alerts, _Queue
 from hermes_actors._http.access import AuthorityDown
 from hermes_actors._observe.redaction import Redactor
-from hermes_actors._platform.sweep import find_family
 from hermes_actors._program.serving import serve
 from hermes_actors._protocol.pages import read_pages
 from hermes_actors._sources.oauth import by_link
 from hermes_actors._store import logins
 from hermes_actors._store.tables import writes
-from hermes_actors.testing import _leaks, _processes
 from tests.chaos.rig import AGES, until
-from tests.cli.test_chaos import BUSY, CANCELLED
 from tests.clients.local import open_idle_gateway, open_local
 from tests.limits.test_times import jump, standing_still
 from tests.oauth.conftest import world  # noqa: F401
@@ -48,7 +40,6 @@ from tests.support.web import open_http
 pytestmark = pytest.mark.slow
 
 GREETING = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {}}
-MARK = "a mark that no process has"
 LEGACY = {
     "initialize": {"result": GREETING},
     "tools/list": {"result": {"tools": [{"name": "send", "inputSchema": {"type": "object"}}]}},
@@ -266,26 +257,6 @@ async def serve_legacy(nursery, prepare, answers=LEGACY):
     return f"http://127.0.0.1:{await serve_on_loopback(nursery, answer)}"
 
 
-@pytest.fixture
-def racing_clock(monkeypatch):
-    """It jumps to the next deadline whenever no task, socket or thread has work to do."""
-
-    async def run_sync(*arguments, **options):
-        working.append(None)
-        clock.autojump_threshold = math.inf
-        try:
-            return await in_a_thread(*arguments, **options)
-        finally:
-            working.pop()
-            clock.autojump_threshold = math.inf if working else 0.002
-
-    working, in_a_thread, clock = [], trio.to_thread.run_sync, MockClock(autojump_threshold=0.002)
-    for name in "trio.to_thread.run_sync", "trio._path.run_sync":
-        monkeypatch.setattr(name, run_sync)
-    monkeypatch.setattr(_processes, "_POLL_SECONDS", 0.07)
-    return clock
-
-
 async def test_a_silent_server_is_probed_after_15_s_and_unresponsive_10_s_later(rig):
     server = rig.server()
     async with rig.open(one=server.entry()) as gateway:
@@ -374,165 +345,14 @@ async def test_a_token_is_waited_for_15_s_then_2_s_and_its_refresh_120_s(rig, wo
             await world.control(hold=False)
 
 
-async def examined(home, entry, *named):
-    config = load_config({"mcp_servers": {"one": entry}})
-    examination = Examination(config, config.entries[0], [(name, {}) for name in named])
-    await examination.run(home, Redactor())
-    return examination
-
-
-def verdicts_of(examination):
-    return {it.check: it.verdict for it in examination.findings}
-
-
-async def serve_slowly(nursery, delays, answers=LEGACY):
-    async def prepare(message, _):
-        await trio.sleep(delays.get(message.get("method"), 0))
-
-    return await serve_legacy(
-        nursery, prepare, answers | {"tools/call": {"result": {"content": []}}}
-    )
-
-
-@pytest.mark.parametrize(
-    ("seconds", "settings"),
-    [(9.9, []), (10.1, ["lazy"]), (11.9, ["lazy"]), (12.1, ["lazy", "connect_timeout"])],
-)
-async def test_chaos_calls_a_start_of_over_10_s_slow(
-    racing_clock, nursery, home, seconds, settings
-):
-    url = await serve_slowly(nursery, {"initialize": seconds})
-    assert list((await examined(home, {"url": url, "connect_timeout": 24})).settings) == settings
-
-
-@pytest.mark.parametrize(("seconds", "verdict"), [(1.9, "yes"), (2.1, "no")])
-async def test_chaos_gives_a_ping_2_s(racing_clock, nursery, home, seconds, verdict):
-    url = await serve_slowly(nursery, {"ping": seconds})
-    assert verdicts_of(await examined(home, {"url": url}))["answers pings"] == verdict
-
-
-@pytest.mark.parametrize(
-    ("seconds", "verdict", "failures"),
-    [(0.49, "not tried", []), (0.51, "yes", []), (29.9, "yes", []), (30.1, "not tried", ["send"])],
-)
-async def test_chaos_needs_a_call_of_half_a_second_and_gives_it_30(
-    racing_clock, nursery, home, seconds, verdict, failures
-):
-    url = await serve_slowly(nursery, {"tools/call": seconds})
-    examination = await examined(home, {"url": url}, "send")
-    assert (verdicts_of(examination)[BUSY], list(examination.failures)) == (verdict, failures)
-
-
-async def test_chaos_calls_five_read_only_tools_of_each_sort(racing_clock, nursery, home):
-    sorts = {"bare": {}, "timed": {"seconds": {"type": "number"}}}
-    tools = [
-        {
-            "name": f"{sort}{number}",
-            "inputSchema": {"type": "object", "properties": properties},
-            "annotations": {"readOnlyHint": True},
-        }
-        for sort, properties in sorts.items()
-        for number in range(6)
-    ]
-    url = await serve_slowly(nursery, {}, LEGACY | {"tools/list": {"result": {"tools": tools}}})
-    called = (await examined(home, {"url": url})).called
-    assert called == [f"{sort}{number}" for sort in sorts for number in range(5)]
-
-
-@pytest.mark.parametrize(
-    ("seconds", "needed"), [(1.9, ""), (2.1, "SIGTERM"), (3.9, "SIGTERM"), (4.1, "SIGKILL")]
-)
-async def test_chaos_gives_a_process_2_s_and_2_more_after_sigterm(racing_clock, seconds, needed):
-    assert (await watched("exec sleep 100", seconds)).signal == needed
-
-
-@pytest.mark.parametrize(("seconds", "left"), [(1.9, 0), (2.1, 1)])
-async def test_chaos_counts_what_is_left_after_2_s(racing_clock, seconds, left):
-    assert len((await watched("sleep 100 &", seconds)).left) == left
-
-
-async def watched(script, seconds):
-    """Return what `chaos` makes of a family that ignores SIGTERM, and ends after `seconds`."""
-
-    async def end():
-        await trio.sleep(seconds)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        await trio.to_thread.run_sync(wait_until_gone)
-
-    def wait_until_gone():
-        while find_family([process.pid], MARK, ()):
-            time.sleep(0.005)
-
-    config = load_config({"mcp_servers": {"one": {"command": "sh"}}})
-    examination = Examination(config, config.entries[0], [])
-    command = ["sh", "-c", f"trap '' TERM; echo; {script}"]
-    options = {"stdout": subprocess.PIPE, "start_new_session": True}
-    with await trio.to_thread.run_sync(lambda: subprocess.Popen(command, **options)) as process:
-        process.stdout.readline()
-        if script.endswith("&"):
-            process.wait()
-        examination._watched = process.pid
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(end)
-            await examination._watch_ending(process.pid, MARK)
-    return examination._ending
-
-
-@pytest.mark.parametrize(("size", "verdict"), [(199_500, "yes"), (200_000, "no")])
-async def test_chaos_allows_under_400_kb_on_stderr(rig, size, verdict):
-    """The server is started twice."""
-    entry = rig.server(stderr_flood=size).entry(trust="untrusted")
-    examination = await examined(rig.home, entry)
-    assert verdicts_of(examination)["writes little to stderr"] == verdict
-
-
-@pytest.mark.parametrize(("seconds", "verdict"), [(0.49, "no"), (0.6, "yes")])
-async def test_chaos_wants_a_server_to_stay_up_half_a_second(
-    racing_clock, nursery, home, monkeypatch, seconds, verdict
-):
-    async def end_later(examination):
-        session = await examination._session()
-        await trio.sleep(seconds)
-        session.close("has ended")
-
-    def starts(examination):
-        nursery.start_soon(end_later, examination)
-        return usual(examination)
-
-    usual = Examination._starts
-    monkeypatch.setattr(Examination, "_starts", starts)
-    examination = await examined(home, {"url": await serve_slowly(nursery, {})})
-    assert verdicts_of(examination)["starts"] == verdict
-
-
-@pytest.mark.parametrize(("seconds", "verdict"), [(1.4, "no"), (1.6, "yes")])
-async def test_chaos_watches_a_cancelled_call_for_its_usual_time_and_half_a_second(
-    racing_clock, nursery, home, seconds, verdict
-):
-    async def prepare(message, _):
-        if message.get("method") == "tools/call":
-            await trio.sleep(delays.pop(0))
-
-    delays = [1, 1, 1 / 3 + seconds]  # The third call is cancelled after a third of the usual time.
-    url = await serve_legacy(nursery, prepare, LEGACY | {"tools/call": {"result": {"content": []}}})
-    assert verdicts_of(await examined(home, {"url": url}, "send"))[CANCELLED] == verdict
-
-
-@pytest.mark.parametrize(("seconds", "is_leak"), [(4.9, False), (5.1, True)])
-def test_a_process_may_outlive_its_test_by_5_s(monkeypatch, seconds, is_leak):
-    def sleep(_):
-        clock.now += 0.07
-        if clock.now >= seconds:
-            process.kill()
-            process.wait()
-
-    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, sleep=sleep)
-    monkeypatch.setattr(_leaks, "time", clock)
-    outcome = pytest.raises(AssertionError, match="sleep 100") if is_leak else nullcontext()
-    with outcome, _leaks.no_leaks():
-        process = subprocess.Popen(["sleep", "100"])
-    assert process.wait() == -signal.SIGKILL
+async def test_a_list_is_checked_anew_once_the_last_client_has_left(rig):
+    async with open_idle_gateway(rig, one=(server := rig.server()).entry()) as gateway:
+        async with open_local(gateway, rig.folder) as client:
+            names = await client.tool_names()
+        await until(lambda: not gateway._core.clients.pools)
+        async with open_local(gateway, rig.folder) as client:
+            assert await client.tool_names() == names
+            await until(lambda: len(server.starts()) == 2)
 
 
 async def test_one_source_as_itself_is_waited_for_through_its_connect_timeout(rig):

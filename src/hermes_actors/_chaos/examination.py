@@ -48,6 +48,7 @@ _CALL_SECONDS, _SLOW_START_SECONDS = 30, 10
 _ENDING_SECONDS = 10 * _PATIENCE_SECONDS
 _MAX_STARTS, _MAX_READS = 4, 5
 _FLOOD_BYTES, _FAILURE_CHARACTERS = 400_000, 300
+_NOT_FROM_STDERR = re.compile(rb"(?m)^(?:--- \d{4}-\d\d-\d\d|\(stdout\)) .*\n")
 # No message tells whether the work has stopped, so the check does not claim that.
 _CANCELLING = "stays up and sends no result after a cancellation"
 _DURATION = re.compile(
@@ -121,9 +122,12 @@ class Examination:
         )
         self.findings.append(Finding(check, verdict, self._core.redactor.clean(detail)))
 
-    async def _session(self, other_than: Session | None = None) -> Session | None:
-        """Wait for a live session, through a few failed starts."""
-        state, restarts = self._instance.state, self._instance.status().restarts
+    async def _session(
+        self, other_than: Session | None = None, first: int | None = None
+    ) -> Session | None:
+        """Wait for a live session, through a few failed starts. `first` numbers the first one."""
+        state = self._instance.state
+        restarts = self._instance.status().restarts if first is None else first
 
         def has_come_or_failed() -> bool:
             status = self._instance.status()
@@ -278,10 +282,11 @@ class Examination:
         if (session := await self._session()) is None or session.pid is None:
             return None
         names = [it.name for it in self._core.catalog.tools()]
+        restarts = self._instance.status().restarts
         ending = await self._ending_after(session, lambda: kill(session.pid or 0))
         self._note_left("is killed", ending)
         began = trio.current_time()
-        again = await self._session(other_than=session)
+        again = await self._session(other_than=session, first=restarts + 1)
         has_tools = [it.name for it in self._core.catalog.tools()] == names
         if again is None:
             return self._note(
@@ -326,7 +331,7 @@ class Examination:
         log = path.read_bytes() if path.exists() else b""
         noise = re.findall(rb"(?m)^\(stdout\) (.{0,200})", log)
         self._note("keeps stdout clean", not noise, b"".join(noise[:1]).decode(errors="replace"))
-        is_flood = len(log) > _FLOOD_BYTES
+        is_flood = len(_NOT_FROM_STDERR.sub(b"", log)) >= _FLOOD_BYTES
         self._note(
             "writes little to stderr", not is_flood, "a client must keep reading it" * is_flood
         )

@@ -24,6 +24,7 @@ from .._in_flight import InFlight
 from .._platform.pipes import Stdio, open_pump, read_line, write_all
 from .._platform.sockets import listen_unix
 from .._protocol.codec import Json, decode, encode
+from .._protocol.framing import MAX_GREETING_BYTES
 from .._protocol.jsonrpc import INTERNAL_ERROR
 from .._protocol.outbox import Outbox
 from .._protocol.peer import Incoming, Peer
@@ -38,7 +39,6 @@ from .stdio import serve_pipes
 logger = logging.getLogger(__name__)
 
 _GREETING_SECONDS = 10
-_MAX_GREETING_BYTES = 8 * 1024 * 1024
 _ADVICE = "If the file was just edited, run `hermes-actors reload`."
 
 Serve = Callable[[str, Json], Awaitable[Json]]
@@ -140,7 +140,7 @@ class LinkFront:
 
     async def _greet(self, descriptor: int) -> tuple[Principal, Arrival] | None:
         with trio.move_on_after(_GREETING_SECONDS), suppress(ValueError):
-            line = await read_line(descriptor, _MAX_GREETING_BYTES)
+            line = await read_line(descriptor, MAX_GREETING_BYTES + 1)
             try:
                 said = msgspec.convert(decode(line), _Greeting)
                 principal = self._find_principal(said.agent)

@@ -66,13 +66,11 @@ async def deliver(target: Notify, alerts: list[Alert], more: int, services: Serv
 
 def _message(alerts: list[Alert], more: int, services: Services) -> Json:
     """Slack, Mattermost and Teams show `text`, and Discord `content`."""
-    lines = [f"hermes-actors on {socket.gethostname()}:"]
+    said: list[str] = []
     for alert in alerts:
-        if sum(map(len, lines)) + len(lines) + len(alert.text) < _MAX_CHARACTERS:
-            lines.append(alert.text)
-    if unsaid := more + len(alerts) + 1 - len(lines):
-        lines.append(f"And {unsaid:,} more.")
-    text = (" " if len(lines) == 2 else "\n").join(lines)
+        if len(_text([*said, alert.text], len(alerts) + more)) <= _MAX_CHARACTERS:
+            said.append(alert.text)
+    text = _text(said, len(alerts) + more)
     return {
         "text": text,
         "content": text,
@@ -84,6 +82,13 @@ def _message(alerts: list[Alert], more: int, services: Services) -> Json:
         ],
         "more": more,
     }
+
+
+def _text(said: list[str], total: int) -> str:
+    lines = [f"hermes-actors on {socket.gethostname()}:", *said]
+    if unsaid := total - len(said):
+        lines.append(f"And {unsaid:,} more.")
+    return (" " if len(lines) == 2 else "\n").join(lines)
 
 
 async def _post(target: Notify, url: str, message: Json, name: str, services: Services) -> None:

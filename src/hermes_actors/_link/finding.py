@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from .._errors import ConfigError, GatewayError
 from .._platform.locks import open_lock, try_lock
 from .._platform.sockets import connect_unix
+from .._protocol.framing import MAX_GREETING_BYTES
 from .._protocol.values import Json, as_object
 from .._store.leases import Lease, Leases
 
@@ -115,11 +116,16 @@ def _polling(seconds: float) -> Iterator[float]:
 
 
 def _greet(path: Path, greeting: Json, seconds: float) -> socket.socket | None:
+    # The escapes carry bytes of the environment that are not UTF-8.
+    if len(line := json.dumps(greeting).encode()) > MAX_GREETING_BYTES:
+        raise ConfigError(
+            f"the environment is too large to pass on: {len(line):,} bytes, where a link's first "
+            f"line may have {MAX_GREETING_BYTES:,}"
+        )
     with suppress(OSError, ValueError), ExitStack() as on_failure:
         connection = on_failure.enter_context(connect_unix(path, timeout=0))
         connection.settimeout(seconds)
-        # The escapes carry bytes of the environment that are not UTF-8.
-        connection.sendall(json.dumps(greeting).encode() + b"\n")
+        connection.sendall(line + b"\n")
         # A buffer could swallow a message that follows the answer.
         with connection.makefile("rb", buffering=0) as stream:
             answer = json.loads(stream.readline(_MAX_ANSWER_BYTES))

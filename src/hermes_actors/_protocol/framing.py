@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 EDGE_BYTES = 1024
+# A link's first line, without its newline.
+MAX_GREETING_BYTES = 8 * 1024 * 1024
 _JOINED_BYTES = 128 * 1024
 
 _SCALAR = rb'(?:"(?:[^"\\]|\\.)*"|-?\d{1,30}|null)'

@@ -256,7 +256,7 @@ class Connection:
             limit = self._state.spec.server.max_memory_mb
             await trio.sleep(_MEMORY_SECONDS if limit else _NEW_LIMIT_SECONDS)
             is_used = session.workload.used_at > started_at
-            if limit and is_used and (size := memory_of(session.pid) // 2**20) > limit:
+            if limit and is_used and (size := math.ceil(memory_of(session.pid) / 2**20)) > limit:
                 why = f"has grown to {size:,} MB, which is over its max_memory_mb"
                 logger.warning("%s %s, and is restarted", self._state.registration.name, why)
                 self._instance.log.note(f"restarting: it {why}")

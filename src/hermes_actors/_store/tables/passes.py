@@ -30,9 +30,9 @@ def add(db: Connection, digest: str, new: Pass) -> None:
     with db.transaction("passes"):
         db.execute("DELETE FROM passes WHERE expires_at < ?", time.time())
         db.execute(
-            """DELETE FROM passes WHERE agent = ? AND expires_at <= (
-                SELECT expires_at FROM passes WHERE agent = ?
-                ORDER BY expires_at DESC LIMIT 1 OFFSET ?
+            """DELETE FROM passes WHERE agent = ? AND digest NOT IN (
+                SELECT digest FROM passes WHERE agent = ?
+                ORDER BY expires_at DESC, digest LIMIT ?
             )""",
             *(new.agent, new.agent, MAX_PASSES - 1),
         )

@@ -43,7 +43,8 @@ export const isBlank = ({ field, text, parts }) =>
     : !(field.kind === "string" ? text : text.trim()) && !parts?.length;
 
 // A new draft holds its field's default, so that what is seen is what is sent.
-export function newDraft(field, value = field.preset, room = { left: MAX_UNFOLDED }) {
+// The outermost draft takes a place too, though it is no field.
+export function newDraft(field, value = field.preset, room = { left: MAX_UNFOLDED + 1 }) {
   if (room.left-- <= 0) return draftFor(field, undefined);
   const draft = draftOf(field, value, (member, given) => newDraft(member, given, room));
   if (field.kind === "object" && !draft.parts && !blanksOf(field).length) fill(draft, room);

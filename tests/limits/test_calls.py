@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import threading
 
 import pytest
@@ -11,8 +12,10 @@ from hermes_actors import ApprovalDenied, RpcError, ValidationError, load_config
 from hermes_actors._observe.records import Record
 from hermes_actors._observe.redaction import Redactor
 from hermes_actors._observe.tallies import Tallies
+from hermes_actors.testing import FaultyServer
 from tests.chaos.rig import until
 from tests.hermes.homes import CLUB, PIP, SESSIONS, connect, copy_home, open_bridge, say
+from tests.support import peers
 from tests.support.gateway import open_stdio_gateway, run_command, write_config
 
 pytestmark = pytest.mark.slow
@@ -207,3 +210,18 @@ async def test_audit_lists_100_events_and_says_if_there_are_more():
         done = await run_command("audit", "--kind", "login")
         listed = re.findall(r"event \d+", done.stdout)
         assert (len(listed), listed[0], "--all" in done.stderr) == (100, first, first != "event 0")
+
+
+@pytest.mark.parametrize("slips", [3, 4])
+def test_pydantic_ai_may_retry_3_times(tmp_path, slips):
+    calls = [("mcp__one__echo", {"text": ["wrong"]})] * slips + [("mcp__one__echo", {"text": "a"})]
+    config = {"mcp_servers": {"one": FaultyServer().entry()}, "gateway": {"agents": {"ann": {}}}}
+    (plan := tmp_path / "plan").write_text(
+        json.dumps({"config": config, "agent": "ann", "calls": calls})
+    )
+    program = [*peers.frameworks_python(), "-m", "tests.real.frameworks", "pydantic_ai", plan]
+    done = subprocess.run([*peers.namespace(tmp_path), *program], capture_output=True, text=True)
+    if slips == 3:
+        assert json.loads(done.stdout)["answer"] == "done"
+    else:
+        assert "exceeded max retries count of 3" in done.stderr

@@ -134,14 +134,14 @@ class Storm:
 
 
 @asynccontextmanager
-async def open_call(port, params, headers=()):
+async def open_call(port, params, headers=(), connect=trio.open_tcp_stream):
     """Send a call on a connection of its own. Unlike an HTTP client, this reads nothing unasked."""
     params = params | {"_meta": params.get("_meta", {}) | _ENVELOPE}
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
     body, http = json.dumps(call).encode(), h11.Connection(h11.CLIENT)
     own = {"mcp-name": params["name"], "content-length": str(len(body)), **dict(headers)}
     head = http.send(h11.Request(method="POST", target="/mcp", headers=[*(_HEADERS | own).items()]))
-    async with await trio.open_tcp_stream("127.0.0.1", port) as stream:
+    async with await connect("127.0.0.1", port) as stream:
         await stream.send_all(head + body)
         yield http, stream
 

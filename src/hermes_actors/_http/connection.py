@@ -9,6 +9,7 @@ gone answers with a reset. So something harmless is written: more padding if the
 and otherwise its first byte, which is the same for every answer.
 
 A reset also shows that an answer was not read: a client that closes on unread bytes sends one.
+So does one whose close has crossed the answer, but only after the end of its bytes.
 """
 
 import os
@@ -24,6 +25,7 @@ import trio
 from attrs import define, field
 
 from .._in_flight import InFlight
+from .._platform.sockets import has_unacknowledged_bytes
 from .._protocol.receipts import Receipt
 from .._shares import Holding
 from .timer import Timer
@@ -135,8 +137,9 @@ class Connection:
     def lose_on_reset(self, receipts: list[Receipt]) -> None:
         """Take over those of an answer that has just been written. TLS would hide a reset."""
         while receipts and self._is_plain:
-            self._receipts.append(receipts.pop())
-            self._receipts[-1].note_written()
+            self._receipts.append(receipt := receipts.pop())
+            receipt.note_written()
+            receipt.is_in_doubt = lambda: self._has_lately_ended
 
     async def send(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -174,12 +177,28 @@ class Connection:
             except BlockingIOError:
                 continue
             except OSError:
-                while self._receipts:
-                    self._receipts.pop().lose()
-                await self.end()
+                await self._end_unread()
+            if self._receipts and not data and await self._is_reset_after_end():
+                await self._end_unread()
             while self._receipts:
                 self._receipts.pop().arrive()
             return data
+
+    async def _end_unread(self) -> None:
+        while self._receipts:
+            self._receipts.pop().lose()
+        await self.end()
+
+    async def _is_reset_after_end(self) -> bool:
+        """Look for a reset until the client's machine has the whole answer, and a moment more."""
+        self._has_lately_ended = is_on_its_way = True
+        while is_on_its_way and not self._receipts[-1].is_beyond_doubt:
+            is_on_its_way = has_unacknowledged_bytes(self._descriptor)
+            await trio.sleep(_LOOK_SECONDS[0])
+            if self._was_reset():
+                return True
+        self._has_lately_ended = False
+        return False
 
     async def _send_slowly(self, data: memoryview) -> None:
         for start in range(0, len(data), _CHUNK_BYTES):

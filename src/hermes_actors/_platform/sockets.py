@@ -1,13 +1,22 @@
-"""Unix sockets, made with the standard library so that a command need not import Trio."""
+"""Sockets, by the standard library alone, so that a command need not import Trio."""
 
+import fcntl
 import os
 import select
 import socket
+import termios
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .._home import draft_of
+
+
+def has_unacknowledged_bytes(descriptor: int) -> bool:
+    """Whether some of what was written has yet to reach the TCP peer. Only Linux tells."""
+    with suppress(OSError):
+        return any(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)))
+    return False
 
 
 def listen_unix(path: Path) -> socket.socket:

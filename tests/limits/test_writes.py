@@ -1,8 +1,8 @@
 """What bounds keys, and what is remembered in case a write comes again."""
 
-import json
 import threading
 import time
+from urllib.parse import urlsplit
 
 import pytest
 import trio
@@ -11,12 +11,9 @@ from hermes_actors import (
     Overloaded,
     Repeated,
     ValidationError,
-    load_config,
     open_gateway,
 )
 from hermes_actors._calls import ledger
-from hermes_actors._observe.redaction import Redactor
-from hermes_actors._program.serving import serve
 from hermes_actors._protocol.outbox import Outbox
 from hermes_actors._protocol.peer import Peer
 from hermes_actors._protocol.requests import Request
@@ -25,10 +22,12 @@ from tests.chaos.rig import AGES, until
 from tests.context.conftest import config_of
 from tests.context.test_handles import give, text
 from tests.limits.test_calls import size_of
+from tests.limits.test_network import open_served
 from tests.limits.test_times import jump, standing_still
 from tests.limits.test_waits import serve_legacy, still_until
-from tests.support.client import MODERN, PREFIX, text_of
+from tests.support.client import text_of
 from tests.support.gateway import ANONYMOUS, open_stdio_gateway, write_config
+from tests.writes.blind import open_call
 from tests.writes.mail import code_of
 from tests.writes.test_repeats import lose
 
@@ -190,30 +189,13 @@ async def test_64_writes_keep_their_connections_for_a_late_answer(rig, nursery, 
 @pytest.mark.slow
 @pytest.mark.parametrize(("seconds", "runs"), [(4.9, 1), (5.1, 2)])
 async def test_a_reset_within_5_s_takes_an_answer_back(rig, mail, seconds, runs):
-    async def on_listening(core, port):
-        ports.append(port)
-
-    meta = {f"{PREFIX}protocolVersion": MODERN, f"{PREFIX}clientCapabilities": {}}
-    params = mail.params() | {"_meta": meta}
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
-    request = (
-        f"POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
-        f"mcp-protocol-version: {MODERN}\r\nmcp-method: tools/call\r\nmcp-name: mail.write\r\n"
-        f"content-length: {len(body)}\r\n\r\n{body}"
-    ).encode()
-    ports, path = [], write_config(rig.folder, mail.servers(), port=0, agents=ANONYMOUS)
-    options = {"load": lambda: load_config(path), "on_listening": on_listening}
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(lambda: serve(load_config(path), rig.home, Redactor(), **options))
-        await until(lambda: ports)
+    async with open_served(rig, mail.servers(), agents=ANONYMOUS) as address:
+        port = urlsplit(address).port
         with standing_still(rig):
-            async with await trio.open_tcp_stream("127.0.0.1", ports[0]) as stream:
-                await stream.send_all(request)
+            async with open_call(port, mail.params()) as (_, stream):
                 await trio.lowlevel.wait_readable(stream.socket)
                 await jump(rig, seconds)  # To close it with the answer unread resets it.
             await trio.testing.wait_all_tasks_blocked(0.05)
-        async with await trio.open_tcp_stream("127.0.0.1", ports[0]) as stream:
-            await stream.send_all(request)
+        async with open_call(port, mail.params()) as (_, stream):
             assert (await stream.receive_some()).startswith(b"HTTP/1.1 200")
         assert mail.runs() == {"hello": runs}
-        nursery.cancel_scope.cancel()

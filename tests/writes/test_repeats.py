@@ -3,9 +3,7 @@
 import json
 import os
 import random
-import select
 import signal
-import socket
 import time
 
 import pytest
@@ -20,7 +18,7 @@ from tests.chaos.rig import AGES, until
 from tests.clients.local import folder, open_link
 from tests.relay.asking import ELICIT, FORM, answering
 from tests.replicas.cluster import eventually
-from tests.support.client import MODERN, PREFIX, failure_of, text_of
+from tests.support.client import MODERN, failure_of, text_of
 from tests.support.gateway import (
     PROGRAM,
     open_program,
@@ -31,6 +29,7 @@ from tests.support.gateway import (
     write_config,
 )
 from tests.support.web import http_client, ws_client
+from tests.writes.blind import open_call
 from tests.writes.mail import code_of
 
 slow = pytest.mark.slow
@@ -72,19 +71,9 @@ async def test_a_write_whose_http_connection_breaks_runs_once(tmp_path, mail, er
 
 @slow
 async def test_an_answer_that_the_client_closes_on_unread_is_lost(tmp_path, mail):
-    params = mail.params() | {
-        "_meta": {f"{PREFIX}protocolVersion": MODERN, f"{PREFIX}clientCapabilities": {}}
-    }
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
-    head = (
-        f"POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
-        f"mcp-protocol-version: {MODERN}\r\nmcp-method: tools/call\r\nmcp-name: mail.write\r\n"
-        f"content-length: {len(body)}\r\n\r\n"
-    )
     async with open_web_gateway(tmp_path, mail.servers()) as gateway:
-        with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
-            connection.sendall((head + body).encode())
-            await until(lambda: select.select([connection], [], [], 0)[0])
+        async with open_call(gateway.port, mail.params()) as (_, stream):
+            await trio.lowlevel.wait_readable(stream.socket)
         async with http_client(gateway, era="modern") as client:
             assert RAN in text_of(await mail.send(client))
     assert mail.runs() == {"hello": 1}

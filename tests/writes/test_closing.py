@@ -9,6 +9,7 @@ import pytest
 import trio
 
 from hermes_actors import load_config, open_gateway
+from hermes_actors._http import connection
 from hermes_actors._protocol.receipts import Fate
 from tests.chaos.rig import until
 from tests.writes.blind import open_call, read_response
@@ -78,6 +79,17 @@ async def test_an_end_that_crosses_the_answer_proves_nothing(headers, reads_on, 
             await trio.sleep(0.05)  # Time alone must settle nothing.
             await (read_response(http, stream) if reads_on else stream.aclose())
     assert (desk.told, desk.runs) == ([told], runs)
+
+
+async def test_a_reset_is_waited_for_where_the_system_tells_nothing(monkeypatch):
+    monkeypatch.setattr(connection, "has_unacknowledged_bytes", lambda _: None)
+    monkeypatch.setattr(connection, "_SURE_PAUSE_SECONDS", 60)
+    async with (desk := Desk(1)).open({}) as (_, stream):
+        await stream.send_eof()
+        await trio.sleep(0.05)  # The reset comes after the first look for it.
+        await stream.aclose()
+        await desk.send_again()
+    assert (desk.told, desk.runs) == (["repeated"], 1)
 
 
 @each_ending

@@ -192,8 +192,10 @@ class Connection:
     async def _is_reset_after_end(self) -> bool:
         """Look for a reset until the client's machine has the whole answer, and a moment more."""
         self._has_lately_ended = is_on_its_way = True
+        sure_at = trio.current_time() + _SURE_PAUSE_SECONDS
         while is_on_its_way and not self._receipts[-1].is_beyond_doubt:
-            is_on_its_way = has_unacknowledged_bytes(self._descriptor)
+            told = has_unacknowledged_bytes(self._descriptor)
+            is_on_its_way = trio.current_time() < sure_at if told is None else told
             await trio.sleep(_LOOK_SECONDS[0])
             if self._was_reset():
                 return True

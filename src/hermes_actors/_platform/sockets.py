@@ -12,11 +12,11 @@ from pathlib import Path
 from .._home import draft_of
 
 
-def has_unacknowledged_bytes(descriptor: int) -> bool:
-    """Whether some of what was written has yet to reach the TCP peer. Only Linux tells."""
+def has_unacknowledged_bytes(descriptor: int) -> bool | None:
+    """Whether some of what was written has yet to reach the TCP peer. `None` off Linux."""
     with suppress(OSError):
         return any(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)))
-    return False
+    return None
 
 
 def listen_unix(path: Path) -> socket.socket:

@@ -181,7 +181,8 @@ async def test_a_remembered_list_is_not_checked_again_for_ten_minutes(rig, secon
                     await wait_all_tasks_blocked(0.01)
                 async with open_local(gateway, rig.folder) as second:
                     assert await second.tool_names() == names
-                    await wait_all_tasks_blocked(0.05)
-                    assert (gateway.sources()["one"].state == "idle") == (starts == 1)
+                    # Its state is "idle" until it has connected, and so would not show a start.
+                    [instance] = gateway._core.clients.instances()
+                    assert instance.is_running == (starts == 2)
                     rig.clock.rate = 1
                     await until(lambda: len(server.starts()) == starts)

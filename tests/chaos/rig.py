@@ -1,6 +1,7 @@
 """Faulty servers behind a real gateway, and ways to wait for them while the clock jumps."""
 
 import gc
+import os
 import time
 from contextlib import asynccontextmanager
 
@@ -36,11 +37,26 @@ async def pid_of(gateway, name):
     return (await gateway.call(f"{name}.whoami")).structured["pid"]
 
 
+def every_task(task=None):
+    yield (task := task or trio.lowlevel.current_root_task())
+    for nursery in task.child_nurseries:
+        for child in nursery.child_tasks:
+            yield from every_task(child)
+
+
+async def wait_for_threads():
+    """Wait until every task is blocked, and none of them on a thread."""
+
+    def is_on_a_thread(task):
+        return any(it.f_code.co_name == "to_thread_run_sync" for it, _ in task.iter_await_frames())
+
+    await wait_all_tasks_blocked()
+    while any(map(is_on_a_thread, every_task())):
+        await wait_all_tasks_blocked(0.001)
+
+
 def holdings():
     """How many tasks and file descriptors this process has."""
-
-    def count(task):
-        return 1 + sum(count(child) for n in task.child_nurseries for child in n.child_tasks)
 
     def stored():
         return sum("state.db" in file.path for file in process.open_files())
@@ -50,7 +66,7 @@ def holdings():
     while True:  # The store's threads open and close its files when they please.
         before, descriptors, after = stored(), process.num_fds(), stored()
         if before == after:
-            return count(trio.lowlevel.current_root_task()), descriptors - after
+            return len(list(every_task())), descriptors - after
 
 
 class PendingCall:
@@ -110,7 +126,8 @@ class Rig(trio.abc.Clock):
         async with open_gateway(config) as self.gateway, trio.open_nursery() as self._nursery:
             yield self.gateway
             self._nursery.cancel_scope.cancel()
-            self.clock.rate = 10  # A stubborn server need not get its graces in real time.
+            # A stop needs time to pass. At any higher rate, the store's last writes could time out.
+            self.clock.rate = 1
 
     def start(self, tool, /, **arguments):
         return PendingCall(self._nursery, self.gateway, tool, arguments)
@@ -118,6 +135,21 @@ class Rig(trio.abc.Clock):
     def start_write(self, name, line="line", *, seconds=AGES):
         """Start a call that is not safe to repeat, and that leaves a line in the ledger."""
         return self.start(f"{name}.write", path=str(self._ledger), line=line, seconds=seconds)
+
+    @asynccontextmanager
+    async def hold(self, server, tool):
+        """Start a `read` or a `write`, which ends only when the block does.
+
+        Its ledger is a FIFO, and the server cannot open that until it has a reader.
+        """
+        os.mkfifo(fifo := self.folder / "fifo")
+        name = tool.partition(".")[2]
+        count = len(server.received(tool=name))
+        call = self.start(tool, path=str(fifo), line="held")
+        await server.wait_received(tool=name, count=count + 1)
+        yield call
+        with open(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)):  # noqa: ASYNC230
+            await call.ended()
 
     async def write(self, name, line="line"):
         assert (await self.start_write(name, line, seconds=0).ended()).text == line
@@ -133,10 +165,10 @@ class Rig(trio.abc.Clock):
 
     async def let_pass(self, seconds):
         """Move the clock on in small steps. Each lasts until the servers have done their part."""
-        await self._settle()
+        await self.settle()
         for _ in range(seconds):
             self.clock.jump(1)
-            await self._settle()
+            await self.settle()
 
     def processes_naming(self, text):
         every = psutil.process_iter(["cmdline"])
@@ -149,7 +181,7 @@ class Rig(trio.abc.Clock):
             kill(pid)
         return survivors
 
-    async def _settle(self):
+    async def settle(self):
         await wait_all_tasks_blocked()
         await until(lambda: not self.gateway._core.calls.ledger._line)  # A thread stores writes.
         pids = [status.pid for status in self.gateway.sources().values() if status.pid]

@@ -12,8 +12,9 @@ import trio
 
 from hermes_actors import load_config
 from hermes_actors._observe.redaction import Redactor
+from hermes_actors._program.embedding import Gateway
 from hermes_actors._program.serving import serve
-from tests.chaos.rig import holdings, until
+from tests.chaos.rig import holdings, until, wait_for_threads
 from tests.relay.asking import ELICIT, FORM
 from tests.support.gateway import ANONYMOUS, write_config
 from tests.support.web import FRONTS, http_client
@@ -27,6 +28,7 @@ async def listening(rig, server):
 
     async def on_listening(core, port):
         await core.catalog.wait_settled()
+        rig.gateway = Gateway(core, core.sources.apply)
         gateway.port, gateway.url = port, f"http://127.0.0.1:{port}/mcp"
 
     path = write_config(rig.folder, {"one": server.entry()}, port=0, agents=ANONYMOUS)
@@ -34,9 +36,16 @@ async def listening(rig, server):
     async with trio.open_nursery() as nursery:
         nursery.start_soon(lambda: serve(load_config(path), rig.home, Redactor(), **options))
         await until(lambda: gateway.url)
-        await trio.testing.wait_all_tasks_blocked(0.1)
+        await wait_for_threads()
         yield gateway
         nursery.cancel_scope.cancel()
+
+
+async def jump_when_quiet(rig, seconds):
+    """A jump would miss a timer that is not yet set, and make an answer that is on its way late."""
+    await rig.settle()
+    await wait_for_threads()
+    rig.clock.jump(seconds)
 
 
 @pytest.mark.parametrize("front", FRONTS)
@@ -63,11 +72,10 @@ async def test_clients_that_drop_mid_call_leave_nothing_behind(rig, front, era):
         # To a legacy HTTP client, hanging up is not cancelling: its calls run to their timeout.
         if (front, era) != ("http", "legacy"):
             await server.wait_received("notifications/cancelled", count=5)
-        rig.clock.jump(301)
+        await jump_when_quiet(rig, 301)
         await server.wait_received("notifications/cancelled", count=5)
         for _ in range(2):
-            await trio.testing.wait_all_tasks_blocked(0.1)
-            rig.clock.jump(1801)
+            await jump_when_quiet(rig, 1801)
         await until(lambda: holdings() == before)
         if era == "legacy":
             await server.wait_received("resources/unsubscribe")
@@ -94,9 +102,9 @@ async def test_clients_that_stall_are_dropped(rig):
         streams[-1].setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         await streams.pop().aclose()
 
+        await until(lambda: not any(it.calls.count for it in rig.gateway._core.clients.instances()))
         for seconds in (31, 31, 31, 1801):
-            await trio.testing.wait_all_tasks_blocked(0.1)
-            rig.clock.jump(seconds)
+            await jump_when_quiet(rig, seconds)
         await until(lambda: holdings() == (before[0], before[1] + len(streams)))
         assert b" 408 " in await streams[2].receive_some()
         for stream in streams:

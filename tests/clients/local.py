@@ -41,7 +41,7 @@ async def open_idle_gateway(rig, settings=None, /, **entries):
     async with open_core(config, rig.home, Redactor(), is_eager=False, owns_process=False) as core:
         rig.gateway = Gateway(core, core.sources.apply)
         yield rig.gateway
-        rig.clock.rate = 10
+        rig.clock.rate = 1
 
 
 @asynccontextmanager

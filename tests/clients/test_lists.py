@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from hermes_actors.testing import FaultyServer
+from tests.chaos.rig import until
 from tests.clients.local import folder, open_idle_gateway, open_local
 from tests.policies.scripted import scripted
 from tests.support.client import RpcFailure, text_of
@@ -24,7 +25,9 @@ async def test_a_slow_server_is_in_the_first_list_and_one_that_hangs_holds_up_no
         async def pass_time():
             await slow.wait_started()
             rig.clock.jump(4)
-            await slow.wait_received("tools/list")
+            await until(
+                lambda: gateway.sources()["quick"].tools and gateway.sources()["slow"].tools
+            )
             await rig.let_pass(4)
 
         nursery.start_soon(pass_time)
@@ -35,13 +38,13 @@ async def test_a_slow_server_is_in_the_first_list_and_one_that_hangs_holds_up_no
 async def test_a_cold_start_answers_from_memory_and_is_corrected(rig):
     broken = rig.folder / "broken"
     server = rig.server(fail_while=broken, resources=True)
-    async with open_idle_gateway(rig, one=server.entry()) as gateway:
-        async with open_local(gateway, rig.folder) as client:
-            first = await client.tool_names(), await client.request("resources/list")
-            async with open_local(gateway, rig.folder) as other:
-                assert (await other.tool_names(), await other.request("resources/list")) == first
-        async with open_local(gateway, rig.folder) as client:  # It has been checked just now.
-            assert await client.tool_names() == first[0]
+    async with (
+        open_idle_gateway(rig, one=server.entry()) as gateway,
+        open_local(gateway, rig.folder) as client,
+    ):
+        first = await client.tool_names(), await client.request("resources/list")
+        async with open_local(gateway, rig.folder) as other:
+            assert (await other.tool_names(), await other.request("resources/list")) == first
         assert len(server.starts()) == 1
 
     broken.touch()

@@ -42,11 +42,12 @@ async def test_nobody_is_asked_to_approve_a_write_that_would_be_refused(rig):
 
 
 async def test_a_read_that_was_retried_has_told_its_client_nothing(rig):
-    async with rig.open(one=rig.server().entry()) as gateway:
+    async with rig.open(one=(server := rig.server()).entry()) as gateway:
         await rig.write("one")
-        read = await rig.start("one.sleep", seconds=0.2).under_way()
-        kill(gateway.sources()["one"].pid)
-        assert not (await read.ended()).is_error
+        async with rig.hold(server, "one.read") as read:
+            kill(gateway.sources()["one"].pid)
+            await server.wait_received(tool="read", count=2)
+        assert not read.outcome.is_error
         assert isinstance(await rig.start_write("one", seconds=0).ended(), StateReset)
 
 

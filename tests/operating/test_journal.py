@@ -25,16 +25,17 @@ def logged(home):
 
 
 async def test_every_call_leaves_one_redacted_record(rig, home, each_store):
-    entry = rig.server().entry(env={"API_KEY": SECRET}, timeout_ms=10_000, keeps_state=False)
+    server = rig.server()
+    entry = server.entry(env={"API_KEY": SECRET}, timeout_ms=10_000, keeps_state=False)
     async with rig.open({"agents": {"a": {}}}, one=entry) as gateway:
         await gateway.call("mcp__one__echo", {"text": "x" * 1980 + SECRET + "y" * 9000}, agent="a")
         for tool in ("one.fail", "one.rpc_error", "one.echo", f"none{SECRET}\ud800"):
             with suppress(GatewayError):
                 await gateway.call(tool)
         (await rig.start_write("one").under_way()).scope.cancel()
-        retried = await rig.start("one.sleep", seconds=0.5).under_way()
-        kill(gateway.sources()["one"].pid)
-        await retried.ended()
+        async with rig.hold(server, "one.read"):
+            kill(gateway.sources()["one"].pid)
+            await server.wait_received(tool="read", count=2)
         lost = await rig.start("one.crash", stderr=SECRET).ended()
 
     records = await report("calls")
@@ -45,7 +46,7 @@ async def test_every_call_leaves_one_redacted_record(rig, home, each_store):
         ("one.rpc_error", "rpc_error", 1),
         ("one.echo", "validation_error", 0),
         ("one.write", "cancelled", 1),
-        ("one.sleep", "ok", 2),
+        ("one.read", "ok", 2),
         ("one.crash", "outcome_unknown", 1),
     ]
     assert (records[0]["agent"], json.loads(records[0]["arguments"])["text"][-1]) == ("a", "…")

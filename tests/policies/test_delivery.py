@@ -105,9 +105,8 @@ async def test_a_breaker_counts_only_silence_and_is_for_one_tool(rig):
         assert (await gateway.call("one.echo", {"text": "fine"})).text == "fine"
 
         rig.clock.jump(30)
-        probe = await rig.start_write("one", seconds=0.5).under_way()
-        assert isinstance(await rig.start_write("one").ended(), BrokenCircuit)
-        await probe.ended()
+        async with rig.hold(server, "one.write"):  # This is the probe.
+            assert isinstance(await rig.start_write("one").ended(), BrokenCircuit)
         await rig.write("one")
     assert len(server.received(tool="write")) == 7
 

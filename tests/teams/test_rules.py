@@ -20,6 +20,7 @@ from hermes_actors._config.models import Rate
 from hermes_actors._store.engines.connection import StoreError
 from hermes_actors._store.tables import rates
 from tests.chaos.rig import until
+from tests.replicas.cluster import eventually
 from tests.support.client import RpcFailure
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
 
@@ -151,8 +152,8 @@ async def test_can_approve_takes_patterns_and_check_finds_a_name_that_is_nobodys
         ended, options = [], ("--agent", "lead", "--config", rig.folder / "gateway.json")
         rig._nursery.start_soon(call, "one.echo", {"text": "yes"})
         rig._nursery.start_soon(call, "one.whoami", {})
-        await until(lambda: len(gateway._core.calls.approvals) == 2)
-        ids = {it["tool"]: it["id"] for it in await report("approvals")}
+        waiting = await eventually(lambda: report("approvals"), lambda it: len(it) == 2)
+        ids = {it["tool"]: it["id"] for it in waiting}
         assert (
             "does not cover" in (await run_command("approve", ids["one.whoami"], *options)).stderr
         )

@@ -192,6 +192,24 @@ async def test_a_question_whose_answer_is_too_large_ends_at_once(tmp_path):
     assert "the client failed: too_large: The request is 100," in gateway.stderr
 
 
+async def test_a_question_stays_open_when_its_answer_gets_http_413(tmp_path):
+    async def answer(params):
+        [question] = [it for it in client.received if it.get("method") == ELICIT]
+        large = {"action": "accept", "content": {"a": "x" * LIMIT}}
+        message = {"jsonrpc": "2.0", "id": question["id"], "result": large}
+        refusals.append(await client.http.post(gateway.url, headers=client.headers, json=message))
+        return {"action": "decline"}
+
+    refusals, servers = [], {"one": FaultyServer().entry()}
+    async with (
+        open_web_gateway(tmp_path, servers, max_message_bytes=LIMIT) as gateway,
+        http_client(gateway, answers={ELICIT: answer}) as client,
+    ):
+        told = await client.call("one.ask", method=ELICIT, params=FORM)
+    assert [it.status_code for it in refusals] == [413]
+    assert told["structuredContent"] == {"result": {"action": "decline"}}
+
+
 @pytest.mark.parametrize("over", [0, 1])
 async def test_oauth_metadata_has_256_kb(rig, api, over):
     document = b'{"authorization_servers": []}'.ljust(256 * 1024 + over)

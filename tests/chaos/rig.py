@@ -137,19 +137,24 @@ class Rig(trio.abc.Clock):
         return self.start(f"{name}.write", path=str(self._ledger), line=line, seconds=seconds)
 
     @asynccontextmanager
-    async def hold(self, server, tool):
-        """Start a `read` or a `write`, which ends only when the block does.
+    async def hold(self, server, tool, **arguments):
+        """Start a `read` or a `write`, which its server is busy with until the block ends.
 
         Its ledger is a FIFO, and the server cannot open that until it has a reader.
         """
         os.mkfifo(fifo := self.folder / "fifo")
         name = tool.partition(".")[2]
         count = len(server.received(tool=name))
-        call = self.start(tool, path=str(fifo), line="held")
+        call = self.start(tool, path=str(fifo), line="held", **arguments)
         await server.wait_received(tool=name, count=count + 1)
         yield call
-        with open(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)):  # noqa: ASYNC230
-            await call.ended()
+        with open(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as ledger:  # noqa: ASYNC230
+            await until(ledger.read)
+        await until(lambda: call.outcome or call.scope.cancelled_caught)
+
+    async def reload(self, config):
+        """Return the changes, without those that only say how slowly a server starts."""
+        return [it for it in await self.gateway.reload(config) if "still starting" not in it]
 
     async def write(self, name, line="line"):
         assert (await self.start_write(name, line, seconds=0).ended()).text == line

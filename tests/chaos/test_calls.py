@@ -2,7 +2,6 @@ import pytest
 from trio.testing import wait_all_tasks_blocked
 
 from hermes_actors import CallTimeout
-from hermes_actors.testing import freeze
 from tests.chaos.rig import AGES, pid_of, running, until
 from tests.support.client import text_of
 from tests.support.gateway import open_stdio_gateway, write_config
@@ -71,10 +70,9 @@ async def test_a_cancellation_reaches_the_server(rig, era):
 
 async def test_an_answer_that_comes_after_its_cancellation_goes_to_nobody(rig):
     # Being serial, the server sends the late answer just before the next call's.
-    async with rig.open(one=rig.server(serial=True).entry()) as gateway:
+    async with rig.open(one=(server := rig.server(serial=True)).entry()) as gateway:
         pid = await running(gateway, "one")
-        late = await rig.start("one.sleep", seconds=0.3, block=True).under_way()
-        with freeze(pid):
+        async with rig.hold(server, "one.write", block=True) as late:
             late.scope.cancel()
             following = rig.start("one.echo", text="mine")
             await wait_all_tasks_blocked()

@@ -326,7 +326,7 @@ async def test_a_reload_restarts_only_the_instances_whose_entry_has_changed(rig,
         open_local(gateway, blog) as b,
     ):
         before = [(await whoami(client))["pid"] for client in (a, b)]
-        changes = await gateway.reload(load_config(write_config(rig.folder, {}, **document("2"))))
+        changes = await rig.reload(load_config(write_config(rig.folder, {}, **document("2"))))
         assert changes == [f"restarted one ({shop}): changed: env"]
         assert (await whoami(a))["env"]["V"] == "2"
         assert (await whoami(b))["pid"] == before[1]

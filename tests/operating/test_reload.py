@@ -185,7 +185,7 @@ async def test_a_server_that_is_parked_comes_up_once_its_entry_is_mended(rig):
         rig.clock.rate = 100
         await until(lambda: gateway.sources()["one"].state == "parked")
         rig.clock.rate = 1
-        assert await gateway.reload(configured({"one": entry()})) == [
+        assert await rig.reload(configured({"one": entry()})) == [
             "restarted one: changed: command, args, env"
         ]
         await rig.write("one")

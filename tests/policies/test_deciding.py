@@ -8,7 +8,7 @@ import trio
 
 from hermes_actors import ApprovalDenied, OutcomeUnknown, Unavailable, load_config, open_gateway
 from hermes_actors.testing import FaultyServer, freeze
-from tests.chaos.rig import AGES, until
+from tests.chaos.rig import AGES, until, wait_for_threads
 from tests.hermes.conftest import hermes_home  # noqa: F401
 from tests.hermes.homes import open_bridge
 from tests.policies.test_approvals import held
@@ -86,7 +86,7 @@ async def test_a_yes_that_comes_just_before_the_timeout_counts(rig, caplog):
         call = rig.start_write("one", seconds=0)
         [approval] = await until(lambda: re.findall(r"approve (\w+)`", caplog.text))
         rig.clock.rate = 0  # The gateway will not look at the store again before its time is up.
-        await trio.testing.wait_all_tasks_blocked(0.05)
+        await wait_for_threads()
         await report("approve", approval, "--always")
         rig.clock.jump(300)
         rig.clock.rate = 1
@@ -107,7 +107,7 @@ async def test_a_yes_that_comes_just_before_the_gateway_stops_counts(tmp_path):
 async def test_a_programs_yes_does_not_overrule_an_earlier_no(rig):
     async def approve(request):
         rig.clock.rate = 0
-        await trio.testing.wait_all_tasks_blocked(0.05)
+        await wait_for_threads()
         await report("deny", request.id)
         return "always"
 

@@ -127,20 +127,26 @@ async def test_results_and_exceptions(home):
     assert "Traceback" in (home / "logs/servers/give.log").read_text()
 
 
-async def test_the_decorators_limits_apply_and_a_sync_tool_sees_its_cancellation():
-    @HermesTool(timeout_ms=100, idempotent=True)
+async def test_the_decorators_limits_apply_and_a_sync_tool_sees_its_cancellation(rig):
+    @HermesTool(timeout_ms=30_000, idempotent=True)
     def slow(ctx: ToolContext):
         contexts.append(ctx)
         release.wait()
 
-    @HermesTool(timeout_ms=100, idempotent=True, retryable=False)
+    @HermesTool(timeout_ms=30_000, idempotent=True, retryable=False)
     async def once():
         contexts.append(None)
         await trio.sleep_forever()
 
+    async def time_each_out():
+        for count in range(3):
+            await until(lambda count=count: len(contexts) > count)
+            rig.clock.jump(30)
+
     contexts, release = [], threading.Event()
     rule = {"match": "slow", "retry": {"max_retries": 1, "backoff_ms": 0}}
-    async with gateway_of(slow, once, policies=[rule]) as gateway:
+    async with gateway_of(slow, once, policies=[rule]) as gateway, trio.open_nursery() as nursery:
+        nursery.start_soon(time_each_out)
         assert "_meta" not in gateway.tools()[0]
         for name in ("slow", "once"):
             with pytest.raises(CallTimeout):

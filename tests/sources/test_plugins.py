@@ -142,7 +142,7 @@ async def test_each_plugin_has_its_own_neighbours_and_reload_picks_up_edits(rig,
         return entry
 
     async def reload():
-        return await gateway.reload(load_config(rig.folder / "gateway.json"))
+        return await rig.reload(load_config(rig.folder / "gateway.json"))
 
     async def answers():
         return [(await gateway.call(name)).text for name in "ab"]

@@ -23,7 +23,7 @@ from hermes_actors._protocol.pages import read_pages
 from hermes_actors._sources.oauth import by_link
 from hermes_actors._store import logins
 from hermes_actors._store.tables import writes
-from tests.chaos.rig import AGES, until
+from tests.chaos.rig import AGES, until, wait_for_threads
 from tests.clients.local import open_idle_gateway, open_local
 from tests.limits.test_times import jump, standing_still
 from tests.oauth.conftest import world  # noqa: F401
@@ -152,9 +152,11 @@ async def test_a_silent_gateways_caller_counts_as_gone_after_10_s(rig, mail, mon
 
 async def test_a_task_is_asked_for_through_5_minutes_of_outage(rig, tmp_path):
     async def status_at(moment):
-        while trio.current_time() < moment:
-            await jump(rig, min(1, moment - trio.current_time() + 0.001))
+        while (left := moment - trio.current_time()) > 0:
+            # Each step costs an attempt to connect, so only the last ones are short.
+            await jump(rig, 20 if left > 30 else min(1, left + 0.001))
             await wait_all_tasks_blocked(0.001)
+            await wait_for_threads()
         return await client.request("tasks/get", taskId=task_id)
 
     (inner := tmp_path / "inner").mkdir()

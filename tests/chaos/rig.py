@@ -11,6 +11,7 @@ from trio.testing import MockClock, wait_all_tasks_blocked
 
 from hermes_actors import CallError, load_config, open_gateway
 from hermes_actors.testing import FaultyServer, is_running, kill
+from tests.soak.bugs import all_tasks
 from tests.support.gateway import write_config
 
 PATIENCE = 30
@@ -37,13 +38,6 @@ async def pid_of(gateway, name):
     return (await gateway.call(f"{name}.whoami")).structured["pid"]
 
 
-def every_task(task=None):
-    yield (task := task or trio.lowlevel.current_root_task())
-    for nursery in task.child_nurseries:
-        for child in nursery.child_tasks:
-            yield from every_task(child)
-
-
 async def wait_for_threads():
     """Wait until every task is blocked, and none of them on a thread."""
 
@@ -51,7 +45,7 @@ async def wait_for_threads():
         return any(it.f_code.co_name == "to_thread_run_sync" for it, _ in task.iter_await_frames())
 
     await wait_all_tasks_blocked()
-    while any(map(is_on_a_thread, every_task())):
+    while any(map(is_on_a_thread, all_tasks())):
         await wait_all_tasks_blocked(0.001)
 
 
@@ -66,7 +60,7 @@ def holdings():
     while True:  # The store's threads open and close its files when they please.
         before, descriptors, after = stored(), process.num_fds(), stored()
         if before == after:
-            return len(list(every_task())), descriptors - after
+            return len(list(all_tasks())), descriptors - after
 
 
 class PendingCall:

@@ -128,7 +128,9 @@ async def test_the_next_start_ends_the_servers_of_the_dead_and_not_of_the_living
         await start_and_stop()
         assert not any(map(is_running, left))
         ignored = shutil.ignore_patterns("*.sock", "*.link", "state.db*")
-        await start_and_stop(home=shutil.copytree(home, tmp_path / "copy", ignore=ignored))
+        with freeze(living[0].pid):  # Or a draft of its own could vanish during the copy.
+            copy = shutil.copytree(home, tmp_path / "copy", ignore=ignored)
+        await start_and_stop(home=copy)
         assert all(map(is_running, kept))
     assert list((home / "run").iterdir()) == []
 

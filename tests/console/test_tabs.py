@@ -9,6 +9,7 @@ import httpx2
 import pytest
 from playwright.sync_api import expect
 
+from hermes_actors.testing import freeze
 from tests.console.browser import button, open_source, press, try_tool, view
 from tests.support.peers import free_port
 
@@ -135,9 +136,10 @@ def test_what_needs_no_store_works_while_that_is_away(page, enter, own_postgres,
 
 
 def test_every_view_says_that_the_home_is_gone(page, enter, home):
-    enter()
+    process = enter()
     expect(page.locator("#trouble")).to_be_empty()
-    shutil.rmtree(home)
+    with freeze(process.pid):  # Or it would make files anew while they are being deleted.
+        shutil.rmtree(home)
     expect(page.get_by_role("article", name="cannot keep its state")).to_contain_text("check")
     for name in ("Tree", "Approvals"):
         view(page, name)

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from hermes_actors.testing import FaultyServer
+from hermes_actors.testing import FaultyServer, freeze
 from tests.replicas.cluster import eventually
 from tests.support.client import text_of
 from tests.support.gateway import open_web_gateway, report, run_command, write_config
@@ -107,7 +107,8 @@ async def test_a_deleted_home(tmp_path, home, each_store):
     async with open_web_gateway(tmp_path, SERVERS) as gateway:
         await call_once(gateway)
         await report("calls")
-        shutil.rmtree(home)
+        with freeze(gateway.pid):  # Or it would make files anew while they are being deleted.
+            shutil.rmtree(home)
         metrics = await scrape(gateway)
         assert (metrics["home_up"], metrics["store_up"]) == (0, bool(each_store))
         [failure] = (await failures_of_check(tmp_path)).values()

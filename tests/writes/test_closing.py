@@ -1,7 +1,9 @@
 """A client on HTTP that ends its bytes after its answer was written. It may not have read that."""
 
+import os
 import socket
-from contextlib import asynccontextmanager
+import ssl
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
 import psutil
@@ -12,10 +14,12 @@ from hermes_actors import load_config, open_gateway
 from hermes_actors._http import connection
 from hermes_actors._protocol.receipts import Fate
 from tests.chaos.rig import until
+from tests.remote.conftest import authority  # noqa: F401
 from tests.writes.blind import open_call, read_response
 from tests.writes.mail import code_of
 
 each_ending = pytest.mark.parametrize("headers", [{}, {"connection": "close"}])
+on_linux = pytest.mark.skipif(not psutil.LINUX, reason="Only Linux tells what was acknowledged")
 
 
 async def narrowly(host, port):
@@ -31,25 +35,42 @@ class Desk:
 
     def __init__(self, size):
         self.runs, self.told, self._size = 0, [], size
+        self._settings = {"agents": {"ann": {"anonymous": True}}}
+        self._connect = narrowly
+
+    def use_tls(self, issuer, *, sends_close_notify):
+        async def connect(host, port):
+            plain, is_curt = await narrowly(host, port), not sends_close_notify
+            return trio.SSLStream(plain, trust, server_hostname=host, https_compatible=is_curt)
+
+        trust = ssl.create_default_context(cafile=issuer.file)
+        cert, key = map(str, issuer.issue("127.0.0.1"))
+        self._settings["tls"], self._connect = {"cert": cert, "key": key}, connect
 
     @asynccontextmanager
-    async def open(self, headers):
-        """Yield the connection of a write whose answer has been written."""
-
+    async def serve(self):
         async def send():
             self.runs += 1
             return "x" * self._size
 
-        config = load_config({"gateway": {"agents": {"ann": {"anonymous": True}}}})
+        config = load_config({"gateway": self._settings})
         async with open_gateway(config, tools=[send], listen="127.0.0.1:0") as gateway:
             self._ledger, self._port = gateway._core.calls.ledger, urlsplit(gateway.url).port
-            async with open_call(self._port, {"name": "send"}, headers, narrowly) as (http, stream):
-                await until(lambda: [it.receipt.fate for it in self._writes()] == [Fate.WRITTEN])
-                yield http, stream
+            yield
+
+    @asynccontextmanager
+    async def open(self, headers):
+        """Yield the connection of a write whose answer has been written."""
+        async with self.serve(), self.call(headers) as (http, stream):
+            await until(lambda: [it.receipt.fate for it in self._writes()] == [Fate.WRITTEN])
+            yield http, stream
 
     async def send_again(self):
-        async with open_call(self._port, {"name": "send"}) as call:
+        async with self.call({}) as call:
             self.told.append(code_of((await read_response(*call))["result"]))
+
+    def call(self, headers):
+        return open_call(self._port, {"name": "send"}, headers, self._connect)
 
     def has_seen_both(self):
         return self.told or len(self._writes()) == 2
@@ -66,7 +87,7 @@ async def test_a_reset_right_after_the_end_of_its_bytes_loses_the_answer():
     assert (desk.told, desk.runs) == (["repeated"], 1)
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="Only Linux tells what a peer has acknowledged")
+@on_linux
 @each_ending
 @pytest.mark.parametrize(("reads_on", "told", "runs"), [(False, "repeated", 1), (True, "ok", 2)])
 async def test_an_end_that_crosses_the_answer_proves_nothing(headers, reads_on, told, runs):
@@ -99,3 +120,47 @@ async def test_an_answer_that_was_read_before_the_close_has_arrived(headers):
         await stream.aclose()
         await desk.send_again()
     assert (desk.told, desk.runs) == (["ok"], 2)
+
+
+@on_linux
+@each_ending
+@pytest.mark.parametrize("sends_close_notify", [False, True])
+@pytest.mark.parametrize(("reads", "told", "runs"), [(False, "repeated", 1), (True, "ok", 2)])
+async def test_a_reset_shows_through_tls(authority, headers, sends_close_notify, reads, told, runs):  # noqa: F811
+    (desk := Desk(6000)).use_tls(authority, sends_close_notify=sends_close_notify)
+    async with desk.open(headers) as (http, stream):
+        if reads:
+            await read_response(http, stream)
+        await stream.aclose()
+        await desk.send_again()
+    assert (desk.told, desk.runs) == ([told], runs)
+
+
+class HastyClient(trio.abc.Instrument):
+    """Reads an answer over TLS and leaves, before any other step of the gateway."""
+
+    def __init__(self, stream):
+        self._stream, self._answer, self.has_left = stream, b"", trio.Event()
+
+    def after_task_step(self, task):
+        stream, descriptor = self._stream, self._stream.transport_stream.socket.fileno()
+        with suppress(BlockingIOError, ssl.SSLWantReadError):
+            stream._incoming.write(os.read(descriptor, 65536))
+            while b'"result"' not in self._answer:
+                self._answer += stream._ssl_object.read(65536)
+            with suppress(ssl.SSLWantReadError):
+                stream._ssl_object.unwrap()
+            os.write(descriptor, stream._outgoing.read())
+            trio.lowlevel.remove_instrument(self)
+            self.has_left.set()
+
+
+async def test_a_client_on_tls_that_leaves_the_moment_it_has_read_has_its_answer(authority):  # noqa: F811
+    """Trio runs the gateway's reader and writer in either order, so this is tried many times."""
+    (desk := Desk(1)).use_tls(authority, sends_close_notify=False)
+    async with desk.serve():
+        for _ in range(20):
+            async with desk.call({}) as (_, stream):
+                trio.lowlevel.add_instrument(client := HastyClient(stream))
+                await client.has_left.wait()
+    assert desk.runs == 20

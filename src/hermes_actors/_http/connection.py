@@ -29,6 +29,7 @@ from .._platform.sockets import has_unacknowledged_bytes
 from .._protocol.receipts import Receipt
 from .._shares import Holding
 from .timer import Timer
+from .wire import Wire
 
 # How long a client may take over a chunk of an answer, or send none of a request that it has begun.
 STALL_SECONDS = 30
@@ -44,7 +45,6 @@ _PROMPT_SECONDS = 0.1
 _LOOK_SECONDS = (0.005, 1)
 # By the time that the looks are this far apart, a reset has had 0.3 s to come.
 _SURE_PAUSE_SECONDS = 0.3
-_READ_BYTES = 65536
 
 
 class Connection:
@@ -71,9 +71,11 @@ class Connection:
         self._quiet = trio.CancelScope()
         self._socket, self._descriptor = plain.socket, plain.socket.fileno()
         self._is_plain = tls is None
-        self._stream: trio.abc.Stream = plain
+        self._stream: trio.abc.Stream = Wire(self._descriptor)
         if tls is not None:
-            self._stream = trio.SSLStream(plain, tls, server_side=True, https_compatible=True)
+            self._stream = trio.SSLStream(
+                self._stream, tls, server_side=True, https_compatible=True
+            )
 
     def peer_address(self) -> str:
         with suppress(OSError):
@@ -97,12 +99,7 @@ class Connection:
 
         With `may_half_close` it gets none, unless the stream is TLS, whose halves end together.
         """
-        data = b""
-        if self._is_plain:
-            data = await self._read()
-        else:
-            with suppress(trio.BrokenResourceError):
-                data = bytes(await self._stream.receive_some())
+        data = await self._read()
         if not data and not (may_half_close and self._is_plain):
             await self.end()
         return data
@@ -135,8 +132,8 @@ class Connection:
             await self.end()
 
     def lose_on_reset(self, receipts: list[Receipt]) -> None:
-        """Take over those of an answer that has just been written. TLS would hide a reset."""
-        while receipts and self._is_plain:
+        """Take over those of an answer that has just been written."""
+        while receipts:
             self._receipts.append(receipt := receipts.pop())
             receipt.note_written()
             receipt.is_in_doubt = lambda: self._has_lately_ended
@@ -170,19 +167,17 @@ class Connection:
         return bool(self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
     async def _read(self) -> bytes:
-        while True:
-            await trio.lowlevel.wait_readable(self._descriptor)
-            try:
-                data = os.read(self._descriptor, _READ_BYTES)
-            except BlockingIOError:
-                continue
-            except OSError:
-                await self._end_unread()
-            if self._receipts and not data and await self._is_reset_after_end():
-                await self._end_unread()
-            while self._receipts:
-                self._receipts.pop().arrive()
-            return data
+        """Settle the receipts by what comes. TLS's `close_notify` is the end of the bytes."""
+        data = b""
+        try:
+            data = bytes(await self._stream.receive_some())
+        except trio.BrokenResourceError:
+            await self._end_unread()
+        if self._receipts and not data and await self._is_reset_after_end():
+            await self._end_unread()
+        while self._receipts:
+            self._receipts.pop().arrive()
+        return data
 
     async def _end_unread(self) -> None:
         while self._receipts:

@@ -12,7 +12,7 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 QUIET = [
     *("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"),
     *("--disable-component-update", "--no-proxy-server"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *localhost",
 ]
 # Notes each request, and delays the answers by different times, so that they overtake each other.
 # The answer to a request whose body has `held` in it waits for `release()`.

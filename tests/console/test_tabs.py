@@ -2,7 +2,9 @@
 
 import re
 import shutil
-import socket
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import httpx2
@@ -50,25 +52,16 @@ def test_what_a_tab_or_a_link_holds_ends_with_its_gateway(page, gateways, enter,
     """A program that takes the port in between could have been sent either."""
     options = ["--listen", f"127.0.0.1:{free_port()}"] * is_shared
     process = enter(None, *options)
-    token, (base, _, ticket) = token_of(page), gateways.link().partition("/#enter=")
+    token, ticket = token_of(page), gateways.link().partition("/#enter=")[2]
+    base = f"http://127.0.0.1:{(port := urlsplit(page.url).port)}"
     assert (home / "owner-token").read_text().strip() not in token
     assert status_of(f"{base}/api/pulse", token) == 200
     process.kill()
     process.wait()
     gateways.start(gateways.configure(), *options)
-    assert gateways.link().startswith(f"{base}/")
+    assert urlsplit(gateways.link()).port == port
     assert status_of(f"{base}/api/pulse", token) == 401
     assert httpx2.post(f"{base}/api/enter", json={"ticket": ticket}).status_code == 401
-
-
-def test_the_console_moves_if_another_program_has_its_port(page, gateways, enter):
-    (process := enter()).terminate()
-    process.wait()
-    with socket.create_server(("127.0.0.1", port := urlsplit(page.url).port)):
-        gateways.start(gateways.configure())
-        page.goto(gateways.link())
-        expect(page.locator("#link")).to_have_text("live")
-    assert urlsplit(page.url).port != port
 
 
 def test_a_tab_at_the_public_url_carries_on_after_a_restart(page, gateways):
@@ -144,3 +137,33 @@ def test_every_view_says_that_the_home_is_gone(page, enter, home):
     for name in ("Tree", "Approvals"):
         view(page, name)
         expect(page.locator("#trouble")).to_contain_text(f"{home} was deleted")
+
+
+class Squatter(BaseHTTPRequestHandler):
+    """Another program's site, whose service worker answers for every later page of its origin."""
+
+    def do_GET(self):
+        is_worker = self.path == "/worker.js"
+        self.send_response(200)
+        self.send_header("content-type", "text/javascript" if is_worker else "text/html")
+        self.end_headers()
+        self.wfile.write(b"onfetch = (it) => it.respondWith(new Response('taken'))" * is_worker)
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="There the console has no name of its own")
+@pytest.mark.parametrize("has_listener", [False, True])
+def test_what_another_program_left_at_the_port_gets_no_link(page, gateways, enter, has_listener):
+    options = ["--listen", f"127.0.0.1:{free_port()}"] * has_listener
+    (process := enter(None, *options)).terminate()
+    process.wait()
+    old = urlsplit(page.url)
+    with ThreadingHTTPServer(("127.0.0.1", old.port), Squatter) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for host in (old.hostname, "localhost", "127.0.0.1"):
+            page.goto(f"http://{host}:{old.port}/other")
+            page.evaluate("navigator.serviceWorker.register('/worker.js').then(() => null)")
+            page.evaluate("navigator.serviceWorker.ready.then(() => null)")
+        server.shutdown()
+    gateways.start(gateways.configure(), *options)
+    page.goto(gateways.link())
+    expect(page.locator("#link")).to_have_text("live")

@@ -140,8 +140,9 @@ def test_a_person_signs_in_through_a_balancer_and_sees_only_what_they_may_decide
 
 
 def test_an_agent_enters_with_its_token(page, gateways, home):
-    gateways.start(gateways.configure(TWO, **TEAM), "--listen", f"127.0.0.1:{peers.free_port()}")
-    page.goto(gateways.link().partition("#")[0])
+    address = f"127.0.0.1:{peers.free_port()}"
+    gateways.start(gateways.configure(TWO, **TEAM), "--listen", address)
+    page.goto(f"http://{address}")
     for token, problem in [
         ("wrong", "This needs"),
         ((home / "owner-token").read_text().strip(), "stays out of browsers"),

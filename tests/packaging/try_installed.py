@@ -8,7 +8,7 @@ import sys
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 import hermes_actors
 
@@ -55,7 +55,8 @@ def fetch_page(address):
 
 
 def try_console():
-    address, _, ticket = json.loads(run("console", "--json"))["url"].partition("#enter=")
+    link = urlsplit(json.loads(run("console", "--json"))["url"])
+    address, ticket = f"http://127.0.0.1:{link.port}/", link.fragment.removeprefix("enter=")
     files = fetch_page(address)
     assert {"main.js", "api.js", "style.css", "icon.svg"} <= files, files
     token = json.loads(fetch(f"{address}api/enter", {"ticket": ticket}))["token"]

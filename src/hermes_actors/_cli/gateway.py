@@ -92,7 +92,9 @@ def open_console(
 ) -> None:
     from .._platform.terminal import has_browser  # It brings Trio, which is slow to import.
 
-    link = request(choose_gateway(gateway, config, may_guess=True), "console", {}, timeout=30)
+    opens_browser = not as_json and sys.stdout.isatty() and has_browser()
+    chosen = choose_gateway(gateway, config, may_guess=True)
+    link = request(chosen, "console", {"opens_browser": opens_browser}, timeout=30)
     if as_json:
         print_json(link)
         return
@@ -100,6 +102,8 @@ def open_console(
     if link["public_url"]:
         warn(f"From another machine, open this instead: {link['public_url']}")
     warn(f"This link works once, within {link['seconds'] // 60} minutes.")
-    if sys.stdout.isatty() and has_browser():
+    if not opens_browser and ".localhost:" in link["url"]:
+        warn("If your browser does not find that name, as Safari may not, put 127.0.0.1 there.")
+    if opens_browser:
         with suppress(webbrowser.Error, OSError):
             webbrowser.open(link["url"])

@@ -25,7 +25,7 @@ import trio
 from attrs import define, field
 
 from .._in_flight import InFlight
-from .._platform.sockets import has_unacknowledged_bytes
+from .._platform.sockets import account_at, has_unacknowledged_bytes
 from .._protocol.receipts import Receipt
 from .._shares import Holding
 from .timer import Timer
@@ -81,6 +81,11 @@ class Connection:
         with suppress(OSError):
             return str(self._socket.getpeername()[0])
         return "an unknown address"
+
+    def peer_account(self) -> int | None:
+        with suppress(OSError):
+            return account_at(self._socket.getpeername()[:2], self._socket.getsockname()[:2])
+        return None
 
     def allow(self, seconds: float | None = None) -> None:
         """End the connection after so long, unless this is called again."""

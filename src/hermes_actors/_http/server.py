@@ -89,6 +89,10 @@ class Exchange:
         names = (it for it in self.headers if it in _FORWARDING_HEADERS or "x-forwarded-" in it)
         return next(names, None)
 
+    def peer_account(self) -> int | None:
+        """The uid of a client on loopback, where the system tells that."""
+        return self._connection.peer_account()
+
     def accepts(self, media_type: str) -> bool:
         return _accepts(self.headers.get("accept", "*/*"), media_type)
 

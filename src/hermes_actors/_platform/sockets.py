@@ -4,6 +4,8 @@ import fcntl
 import os
 import select
 import socket
+import struct
+import sys
 import termios
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,11 +13,31 @@ from pathlib import Path
 
 from .._home import draft_of
 
+# Linux's NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST and LOOPBACK_IFINDEX.
+_SOCK_DIAG, _BY_FAMILY, _REQUEST, _LOOPBACK = 4, 20, 1, 1
+
 
 def has_unacknowledged_bytes(descriptor: int) -> bool | None:
     """Whether some of what was written has yet to reach the TCP peer. `None` off Linux."""
     with suppress(OSError):
         return any(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)))
+    return None
+
+
+def account_at(peer: tuple[str, int], own: tuple[str, int]) -> int | None:
+    """The uid that has opened a TCP connection to us on loopback. Only Linux tells."""
+    if sys.platform != "linux":
+        return None
+    family = socket.AF_INET6 if ":" in peer[0] else socket.AF_INET
+    ends = struct.pack(
+        "!HH16s16s", peer[1], own[1], *(socket.inet_pton(family, it[0]) for it in (peer, own))
+    )
+    with suppress(OSError), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as kernel:
+        # This is the request of sock_diag(7) for one socket, in any state and with no cookie.
+        query = struct.pack("=BBxxi36sIq", family, socket.IPPROTO_TCP, -1, ends, _LOOPBACK, -1)
+        kernel.send(struct.pack("=IHH8x", 16 + len(query), _BY_FAMILY, _REQUEST) + query)
+        kind, account = struct.unpack_from("=4xH74xI", kernel.recv(4096))
+        return int(account) if kind == _BY_FAMILY else None
     return None
 
 

@@ -103,7 +103,7 @@ class Fronts:
     async def serve_owner(self, reloader: Reloader, ending: trio.Event) -> None:
         async def answer(method: str, params: Json) -> Json:
             if method == "console":
-                return await self._console.invite()
+                return await self._console.invite(opens_browser=bool(params.get("opens_browser")))
             if method != "stop":
                 return await answer_owner(core, reloader, method, params)
             while params.get("when_idle") and (
@@ -141,6 +141,7 @@ class Fronts:
 
     async def serve_web(self, port: Port) -> None:
         from .._fronts.web.front import WebFront
+        from .._fronts.web.guard import is_loopback
         from .._fronts.web.login_pages import LoginPages
 
         settings = self._core.config.settings
@@ -148,7 +149,7 @@ class Fronts:
         self._core.live.address = f"http{'s' * bool(port.tls)}://{host}:{port.number}"
         await self._core.roster.hold()
         console, providers = self._console, self._core.sources.providers
-        console.shared = None if port.tls else port.listeners[0]
+        console.shared = None if port.tls or is_loopback(settings.host) else port.listeners[0]
         core, guard = self._core, self._guard
         pages = LoginPages(
             self.backend, guard, self._sign_in, core.roster, core.store.logins, console.link_for

@@ -1,5 +1,6 @@
 """The console's files at `/`, and its API at `/api`, which takes only the token of a tab."""
 
+import os
 import time
 from functools import cache
 from importlib.resources import files
@@ -11,7 +12,7 @@ from ..._config.live import Principal, Proof
 from ..._config.models import OWNER, Agent
 from ..._errors import GatewayError
 from ..._fronts.web.front import not_found
-from ..._fronts.web.guard import Guard, bearer_in
+from ..._fronts.web.guard import Guard, bearer_in, is_loopback
 from ..._gateway.core import Core
 from ..._http.connection import HttpRefusal
 from ..._http.server import Exchange, HttpServer
@@ -21,8 +22,8 @@ from ..._store.engines.database import Database
 from ..._store.tables.passes import Pass
 from ...actors import Context, Supervisor
 from . import approvals, history, logins, overview, tools, tree, trials
-from .passes import TAB_SECONDS, TICKET_SECONDS, Passes
-from .port import open_own_port
+from .passes import TAB_SECONDS, TICKET_SECONDS, Passes, is_bound
+from .port import OwnPort
 from .visit import Route, Visit, follow
 
 _FOR_APPROVERS: dict[str, Route] = {
@@ -79,9 +80,9 @@ class Console:
     """Serves the console. Its logins, its calls and its own listener are children of `parent`."""
 
     def __init__(self, core: Core, guard: Guard, parent: Supervisor) -> None:
-        # The gateway's listener, if that serves plain HTTP.
+        # The gateway's listener, if that serves plain HTTP off loopback, as in a container.
         self.shared: trio.SocketListener | None = None
-        self._own: trio.SocketListener | None = None
+        self._own: OwnPort | None = None
         self._core, self._guard, self._parent = core, guard, parent
         self._passes = Passes(core.store)
         self._history = Database(core.home, core.store.lease.store, patience=_QUERY_SECONDS)
@@ -90,17 +91,20 @@ class Console:
     def close(self) -> None:
         self._history.close()
         if self._own is not None:
-            self._own.socket.close()
+            self._own.close()
 
-    async def invite(self) -> Json:
-        """Return the owner's links, after opening a listener if there is none."""
-        host, port = (self.shared or self._own_listener()).socket.getsockname()[:2]
-        host, public = _LOOPBACK.get(host, host), self._core.config.settings.public_url
-        local = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    async def invite(self, *, opens_browser: bool) -> Json:
+        """Return the owner's links.
+
+        Every account can read the command line that starts a browser, so a link that is going
+        there is bound to ours.
+        """
         holder = Pass(OWNER.name, Proof(), time.time() + TAB_SECONDS)
+        local = _url_of(self.shared) if self.shared and not opens_browser else self._own_port().url
+        public = self._core.config.settings.public_url
         is_served = public and self._core.live.address
         return {
-            "url": await self._link(local, holder),
+            "url": await self._link(local, holder, is_bound=opens_browser),
             "public_url": await self._link(str(public), holder) if is_served else None,
             "seconds": TICKET_SECONDS,
         }
@@ -109,25 +113,26 @@ class Console:
         """Return the link of a person who has just signed in. Raises `HttpRefusal`."""
         return await self._link(str(self._core.live.public_url), _pass_of(visitor))
 
-    async def _link(self, base: str, holder: Pass) -> str:
+    async def _link(self, base: str, holder: Pass, *, is_bound: bool = False) -> str:
         """The ticket comes after the #, so it is in no request line and in no log."""
         is_public = base == self._core.config.settings.public_url
-        return f"{base}/#enter={await self._passes.issue_ticket(holder, is_public=is_public)}"
+        ticket = await self._passes.issue_ticket(holder, is_public=is_public, is_bound=is_bound)
+        return f"{base}/#enter={ticket}"
 
-    def _own_listener(self) -> trio.SocketListener:
+    def _own_port(self) -> OwnPort:
         """The port stays ours for as long as our passes are good, even if its actor crashes."""
         if self._own is None:
-            self._own = open_own_port(self._core)
+            self._own = OwnPort(self._core)
             self._parent.spawn_nowait(self._listen, self._own, name="console")
         return self._own
 
-    async def _listen(self, ctx: Context[Never], listener: trio.SocketListener) -> None:
+    async def _listen(self, ctx: Context[Never], port: OwnPort) -> None:
         async def app(exchange: Exchange) -> None:
-            self._guard.check_host(exchange)
+            self._guard.check_host(exchange, "*.localhost")
             await self.serve(exchange)
 
         ctx.ready()
-        await HttpServer(app, self._core.calls.shares.max_sockets).serve([listener])
+        await HttpServer(app, self._core.calls.shares.max_sockets).serve(port.listeners)
 
     async def serve(self, exchange: Exchange) -> None:
         exchange.response_headers |= _HEADERS | {_REPLICA: self._core.store.lease.id}
@@ -178,9 +183,17 @@ class Console:
 
     async def _enter(self, exchange: Exchange, params: Json) -> Json:
         """Give a tab its token, for a link's ticket or for an approver's own token."""
+        ticket = str(params.get("ticket"))
+        if is_bound(ticket) and not _is_from_our_account(exchange):
+            self._guard.note_refusal(exchange, "It is a link for the owner's account alone")
+            raise HttpRefusal(
+                401,
+                "This link works only for the account that asked for it, on the same machine. "
+                "`hermes-actors console --json` prints one for any browser",
+            )
         if "token" in params:
             holder = _pass_of(await self._guard.identify(exchange, str(params["token"]).strip()))
-        elif found := await self._passes.redeem(str(params.get("ticket"))):
+        elif found := await self._passes.redeem(ticket):
             holder = found
         else:
             raise HttpRefusal(401, "This link has been used, or is too old")
@@ -209,6 +222,18 @@ class Console:
             raise HttpRefusal(401, _cannot_approve(agent), {"www-authenticate": "Bearer"})
         exchange.claim(self._core.calls.shares.connections, agent.name)
         return agent
+
+
+def _url_of(listener: trio.SocketListener) -> str:
+    host, port = listener.socket.getsockname()[:2]
+    host = _LOOPBACK.get(host, host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _is_from_our_account(exchange: Exchange) -> bool:
+    """Root can read the home anyway. A proxy would pass on anyone's request under its own uid."""
+    is_direct = is_loopback(exchange.peer_address()) and exchange.forwarding_header is None
+    return is_direct and exchange.peer_account() in (os.getuid(), 0, None)
 
 
 def _pass_of(visitor: Principal) -> Pass:

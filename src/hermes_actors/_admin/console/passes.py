@@ -27,7 +27,7 @@ T = TypeVar("T")
 TICKET_SECONDS = 300
 TAB_SECONDS = 12 * 3600
 
-_TICKET, _TOKEN = "hal_", "hac_"
+_TICKET, _BOUND_TICKET, _TOKEN = "hal_", "hab_", "hac_"
 _PATIENCE_SECONDS = 2
 # A tab that has signed out at another replica is still let in here for so long.
 _TRUST_SECONDS = 2
@@ -40,9 +40,9 @@ class Passes:
         # By digest, each with the time until which the store need not be asked about it.
         self._known: dict[str, tuple[Pass, float]] = {}
 
-    async def issue_ticket(self, holder: Pass, *, is_public: bool) -> str:
+    async def issue_ticket(self, holder: Pass, *, is_public: bool, is_bound: bool = False) -> str:
         """The tab that it lets in will expire with `holder`."""
-        prefix = f"{_TICKET}{time.time() + TICKET_SECONDS:.0f}_"
+        prefix = f"{_BOUND_TICKET if is_bound else _TICKET}{time.time() + TICKET_SECONDS:.0f}_"
         return await self._issue(prefix, holder, is_public)
 
     async def issue_token(self, holder: Pass, *, is_public: bool) -> str:
@@ -50,7 +50,7 @@ class Passes:
 
     async def redeem(self, ticket: str) -> Pass | None:
         """A ticket names its own last moment, which its digest keeps from being changed."""
-        found = await self.end(ticket) if ticket.startswith(_TICKET) else None
+        found = await self.end(ticket) if ticket.startswith((_TICKET, _BOUND_TICKET)) else None
         return found if found and time.time() < int(ticket.split("_")[1]) else None
 
     async def find(self, token: str) -> Pass | None:
@@ -91,6 +91,11 @@ class Passes:
         self._known[digest] = found, trio.current_time() + _TRUST_SECONDS
         if len(self._known) > _MAX_KNOWN:
             del self._known[next(iter(self._known))]
+
+
+def is_bound(ticket: str) -> bool:
+    """Whether it is for the gateway's own account alone."""
+    return ticket.startswith(_BOUND_TICKET)
 
 
 async def _soon(query: Awaitable[T]) -> T:

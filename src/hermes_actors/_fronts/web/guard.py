@@ -98,13 +98,13 @@ class Guard:
         self._hosts = [_host_of(name) or name for name in (*own_names, *settings.allowed_hosts)]
         self._origins = [origin.lower().removesuffix("/") for origin in settings.allowed_origins]
 
-    def check_host(self, exchange: Exchange) -> None:
-        """Raises `HttpRefusal`."""
+    def check_host(self, exchange: Exchange, *more: str) -> None:
+        """Raises `HttpRefusal` unless the host is one of ours, or matches one of `more`."""
         if self._config is not self._live.config:
             self._learn(self._live.config)
         host = _host_of(exchange.headers.get("host", ""))
         # DNS rebinding needs a name, so a bare address is safe.
-        if not _is_address(host) and not any(fnmatchcase(host, name) for name in self._hosts):
+        if not _is_address(host) and not any(fnmatchcase(host, it) for it in (*self._hosts, *more)):
             raise HttpRefusal(403, "This Host is not allowed. Add it to gateway.allowed_hosts")
 
     def is_from_elsewhere(self, exchange: Exchange) -> bool:

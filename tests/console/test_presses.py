@@ -26,6 +26,10 @@ PRESS_ON_CHANGE = """([x, y, change]) => {
     done(target.textContent);
   }).observe(document.body, { subtree: true, childList: true, characterData: true }));
 }"""
+TAP_TWICE = """async (button) => {
+  button.click();
+  await new Promise((resume) => setTimeout(() => resume(button.click()), 300));
+}"""
 
 
 def test_a_button_that_slides_under_the_pointer_is_not_pressed(page, gateways, enter):
@@ -74,10 +78,8 @@ def slow_double_click(page, control):
 
 
 def double_tap(page, control):
-    control.hover()
-    page.mouse.down()
-    page.mouse.up()
-    control.dispatch_event("click")
+    """The page times the second tap itself, so a slow test cannot make it late."""
+    control.evaluate(TAP_TWICE)
 
 
 def hold_enter(page, control):
@@ -99,14 +101,14 @@ def test_a_button_acts_once_however_it_is_pressed(page, enter, tmp_path):
         assert counts == dict.fromkeys(counts, 1), name
         expect(control).to_be_enabled()
 
-    enter()
+    enter({"first": FaultyServer().entry()})  # At the top, its row stays put through a restart.
     ledger = tmp_path / "ledger"
-    expect(try_tool(page, "one.write", path=str(ledger), line="x")).to_contain_text("ok")
+    expect(try_tool(page, "first.write", path=str(ledger), line="x")).to_contain_text("ok")
     count_presses("Call", "call")
     view(page, "Calls")
     rows(page).first.click()
     page.get_by_text("Run it again").click()
     count_presses("Yes, run it", "call")
     assert ledger.read_text() == "x\n" * 9
-    open_source(page, "one")
+    open_source(page, "first")
     count_presses("Restart", "restart")

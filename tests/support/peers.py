@@ -1,12 +1,14 @@
 """The real programs that `make peers` installs. Asking for a missing one skips the test."""
 
+import atexit
+import itertools
 import json
 import os
 import shutil
 import socket
 import subprocess
 import sysconfig
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -217,9 +219,24 @@ async def serve_on_loopback(nursery, handler):
     return listeners[0].socket.getsockname()[1]
 
 
+def _own_ports():
+    """Yield ports that the system gives to no one unasked, from a block that this process holds.
+
+    A port from the system's own range could be given out again before a test has come to use it.
+    """
+    for first in range(20_000, 32_000, 200):
+        with suppress(OSError), socket.create_server(("127.0.0.1", first)):
+            yield from itertools.cycle(range(first + 1, first + 200))
+
+
+atexit.register((_PORTS := _own_ports()).close)
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        return placeholder.getsockname()[1]
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no block of ports is free")
 
 
 @asynccontextmanager

@@ -1,7 +1,6 @@
 """The real peers run, and the driver of the TypeScript clients reports what happened."""
 
 import json
-import socket
 import subprocess
 import sys
 
@@ -89,8 +88,7 @@ async def test_the_other_real_servers_answer(server, step, expected, tmp_path):
 
 
 async def test_typescript_clients_reach_the_conformance_fixture_over_http(nursery):
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        port = placeholder.getsockname()[1]
+    port = peers.free_port()
     fixture = await nursery.start(trio.run_process, peers.conformance_fixture(port))
     while fixture.returncode is None:
         try:

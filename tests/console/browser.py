@@ -14,6 +14,15 @@ QUIET = [
     *("--disable-component-update", "--no-proxy-server"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *localhost",
 ]
+# The address bar's own pages cost a second in each window. This flag replaces Playwright's, so it
+# also names those of its features that would hold back input or reach out.
+LEAN = "--disable-features=" + ",".join(
+    [
+        *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "PreloadTopChromeWebUI", "PaintHolding"),
+        *("HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "PreconnectToSearch", "MediaRouter"),
+        *("OptimizationHints", "NetworkTimeServiceQuerying", "DestroyProfileOnBrowserClose"),
+    ]
+)
 # Notes each request, and delays the answers by different times, so that they overtake each other.
 # The answer to a request whose body has `held` in it waits for `release()`.
 SLOW_NETWORK = """(() => {
@@ -34,7 +43,7 @@ SLOW_NETWORK = """(() => {
 @contextmanager
 def open_browser():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=peers.chromium(), args=QUIET)
+        browser = playwright.chromium.launch(executable_path=peers.chromium(), args=[*QUIET, LEAN])
         yield browser
         browser.close()
 

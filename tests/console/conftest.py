@@ -24,15 +24,21 @@ def history(tmp_path_factory):
     return folder / "state.db"
 
 
+@pytest.fixture(scope="module")
+def browser():
+    """It ends with each file, since other tests would meet Playwright's event loop."""
+    with open_browser() as browser:
+        yield browser
+
+
 @pytest.fixture
-def page(history, home):
+def page(browser, history, home):
     """The home has a long history. A script's error, or a breach of the policy, fails the test."""
     home.mkdir(mode=0o700, exist_ok=True)
     shutil.copy(history, home)
     expect.set_options(timeout=30_000)
     problems = []
-    with open_browser() as browser:
-        context = browser.new_context(locale="en-GB", timezone_id="Asia/Tokyo")
+    with browser.new_context(locale="en-GB", timezone_id="Asia/Tokyo") as context:
         context.add_init_script(SLOW_NETWORK)
         context.on("weberror", lambda it: problems.append(it.error.stack))
         context.on("console", lambda it: is_expected(it) or problems.append(it.text))

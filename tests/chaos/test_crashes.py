@@ -1,11 +1,9 @@
-import time
-
 import psutil
 import pytest
 
 from hermes_actors import CallTimeout, OutcomeUnknown, RpcError
 from hermes_actors.testing import freeze, is_running, kill
-from tests.chaos.rig import pid_of, running, until
+from tests.chaos.rig import AGES, pid_of, running, until
 
 SECRET = "correct-horse-battery-staple"
 
@@ -40,14 +38,14 @@ async def test_twenty_kills_in_a_row_cost_only_the_calls_in_flight(rig, era):
 async def test_every_caller_learns_at_once_how_the_server_ended(rig):
     # The grandchild keeps the pipes open, so their end cannot be what tells the gateway.
     server = rig.server(grandchild="group", grandchild_holds_stdout=True)
+    # Nor can a ping or a timeout.
+    entry = server.entry(env={"API_TOKEN": SECRET}, keepalive_interval=AGES, timeout=AGES)
     token = "ghp_" + "a1B2" * 9
     last_words = "old news\n" + "filler\n" * 100 + f"\x1b[31mfatal: {SECRET} or {token} refused"
-    async with rig.open(one=server.entry(env={"API_TOKEN": SECRET})) as gateway:
+    async with rig.open(one=entry) as gateway:
         calls = [await rig.start_write("one").under_way() for _ in range(3)]
-        began = time.monotonic()
         calls.append(rig.start("one.crash", status=3, stderr=last_words))
         errors = [await call.ended() for call in calls]
-        assert time.monotonic() - began < 3
         await rig.write("one")
         reports = [*map(str, errors), gateway.sources()["one"].last_error]
 

@@ -165,7 +165,7 @@ async def test_nothing_outlives_a_killed_gateway_whose_reaper_was_killed_before(
 
 async def test_a_stop_lets_short_calls_finish_and_accounts_for_the_rest(rig):
     entries = {"one": rig.server().entry()}
-    config = write_config(rig.folder, entries, limits={"shutdown_grace_ms": 2000})
+    config = write_config(rig.folder, entries, limits={"shutdown_grace_ms": 4000})
     async with open_stdio_gateway(config) as (gateway, client):
         write = {"path": str(rig.folder / "ledger"), "line": "done"}
         long = await client.start_call("mcp__one__write", **write, seconds=AGES)

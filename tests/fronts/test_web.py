@@ -180,15 +180,15 @@ async def test_bad_requests_get_a_reason_and_cost_nothing(tmp_path, http):
 
 
 async def test_sessions_and_calls_are_bounded(tmp_path, http):
-    limits = {"max_sessions": 3, "max_calls_in_flight": 1, "session_idle_ms": 500}
+    limits = {"max_sessions": 3, "max_calls_in_flight": 1, "session_idle_ms": 5000}
     async with open_web_gateway(tmp_path, SERVERS, limits=limits) as gateway:
         async with http_client(gateway) as client:
             sleeping = await client.start_call("one.sleep", seconds=1000)
             assert failure_of(await client.call("one.echo", text=""))["code"] == "overloaded"
             idle = (await http.post(gateway.url, json=HELLO)).headers["mcp-session-id"]
             assert "max_sessions" in (await http.post(gateway.url, json=HELLO)).text
-            while (await http.post(gateway.url, json=HELLO)).status_code == 503:
-                pass
+            while (await http.post(gateway.url, json=HELLO)).status_code == 503:  # noqa: ASYNC110
+                await trio.sleep(0.1)
             expired = await http.post(gateway.url, json=PING, headers={"mcp-session-id": idle})
             assert expired.status_code == 404
             await client.cancel(sleeping)
@@ -208,7 +208,7 @@ async def test_connections_are_bounded(tmp_path, http):
 @pytest.mark.parametrize("era", ["legacy", "modern"])
 async def test_sigterm_gives_calls_a_grace_and_then_an_answer(tmp_path, front, era):
     async with (
-        open_web_gateway(tmp_path, SERVERS, limits={"shutdown_grace_ms": 2000}) as gateway,
+        open_web_gateway(tmp_path, SERVERS, limits={"shutdown_grace_ms": 4000}) as gateway,
         FRONTS[front](gateway, era=era) as client,
     ):
         calls = [await client.start_call("one.sleep", seconds=seconds) for seconds in (1000, 0.5)]

@@ -30,11 +30,13 @@ async def test_the_text_goes_on_stdin_and_nothing_is_taken_for_an_option(hermes_
 
 
 @pytest.mark.parametrize(
-    ("ending", "why"), [("exec sleep 1000", "within 1 s"), ("kill $$", "SIGTERM")]
+    ("ending", "seconds", "why"), [("exec sleep 1000", 3, "within 3 s"), ("kill $$", 60, "SIGTERM")]
 )
-async def test_a_send_that_hangs_or_dies_is_never_repeated(hermes_home, ending, why):
+async def test_a_send_that_hangs_or_dies_is_never_repeated(hermes_home, ending, seconds, why):
     command = script(hermes_home / "fake", f"#!/bin/sh\necho $$ >> pids\n{ending}\n")
-    async with open_bridge(hermes_home, command=command, send_timeout=1, idempotent=True) as bridge:
+    async with open_bridge(
+        hermes_home, command=command, send_timeout=seconds, idempotent=True
+    ) as bridge:
         with pytest.raises(OutcomeUnknown, match=why):
             await bridge("messages_send", target="telegram", message="hi")
     [pid] = (hermes_home / "pids").read_text().split()

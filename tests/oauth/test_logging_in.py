@@ -8,6 +8,7 @@ import trio
 
 from hermes_actors import LoginFailed, NeedsLogin, Unavailable, aio, load_config
 from hermes_actors._sources.oauth.login import read_query
+from tests.chaos.conftest import rig  # noqa: F401
 from tests.chaos.rig import until
 from tests.oauth.world import browse, consent, is_free, redirect_of, visit
 from tests.support.gateway import report
@@ -123,7 +124,7 @@ async def test_a_server_that_rejects_every_token_is_not_asked_for_ever(world):
     assert (await world.control())["grants"] == ["authorization_code", "refresh_token"] * 3
 
 
-async def test_each_way_that_a_login_fails_is_named(world):
+async def test_each_way_that_a_login_fails_is_named(world, rig):  # noqa: F811
     async def deny(request):
         answer = await consent(request.url)
         ports.append(redirect_of(request.url).port)
@@ -133,12 +134,12 @@ async def test_each_way_that_a_login_fails_is_named(world):
         raise RuntimeError("no display")
 
     async def ignore(request):
-        pass
+        rig.clock.jump(100)
 
     ports = []
-    world.configure(oauth={"timeout": 1})
+    world.configure(oauth={"timeout": 100})
     async with world.open() as gateway:
-        for show, why in [(deny, "access_denied"), (break_down, "no display"), (ignore, "1 s")]:
+        for show, why in [(deny, "access_denied"), (break_down, "no display"), (ignore, "100 s")]:
             with pytest.raises(LoginFailed, match=why):
                 await gateway.login("notes", show)
             assert is_free(ports[0])

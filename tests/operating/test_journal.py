@@ -12,7 +12,7 @@ import trio
 from hermes_actors import CallError, GatewayError
 from hermes_actors._observe import journal
 from hermes_actors.testing import FaultyServer, kill
-from tests.chaos.rig import pid_of, until
+from tests.chaos.rig import PATIENCE, pid_of, until
 from tests.support.gateway import open_stdio_gateway, report, run_command, write_config
 
 pytestmark = pytest.mark.slow
@@ -81,8 +81,8 @@ async def test_a_locked_database_costs_no_call_and_drops_are_counted(
         with closing(sqlite3.connect(home / "state.db", isolation_level=None)) as rival:
             rival.execute("BEGIN EXCLUSIVE")
             for _ in range(4):
-                for _ in range(20):
-                    with trio.fail_after(1):
+                with trio.fail_after(PATIENCE):  # Each wait for the lock would take 2 s.
+                    for _ in range(20):
                         await gateway.call("one.echo", {"text": ""})
                 await rig.let_pass(1)
             await until(lambda: "database is locked" in caplog.text)

@@ -78,16 +78,20 @@ async def test_health_is_open_and_readiness_follows_the_start_and_the_stop(tmp_p
         assert (await http.get("/healthz")).status_code == 200
         return response.status_code
 
+    wait = 'until [ -e "$0" ]; do sleep 0.05; done; exec "$@"'
+    held = {"command": ["sh", "-c", wait, go := tmp_path / "go", *FaultyServer().command]}
     async with (
-        open_web_gateway(tmp_path, {"one": FaultyServer(start_delay=2).entry()}) as gateway,
+        open_web_gateway(tmp_path, {"one": held}) as gateway,
         open_http(base_url=gateway.url.removesuffix("/mcp"), headers={"host": "prober"}) as http,
-        http_client(gateway) as client,
     ):
-        assert [await wait_for("starting"), await wait_for("ready")] == [503, 200]
-        await client.start_call("one.sleep", seconds=99)
-        gateway.process.terminate()
-        assert await wait_for("stopping") == 503
-        await http.delete(gateway.url, headers=client.headers | {"host": "localhost"})
+        assert await wait_for("starting") == 503
+        go.touch()
+        assert await wait_for("ready") == 200
+        async with http_client(gateway) as client:
+            await client.start_call("one.sleep", seconds=99)
+            gateway.process.terminate()
+            assert await wait_for("stopping") == 503
+            await http.delete(gateway.url, headers=client.headers | {"host": "localhost"})
 
 
 @pytest.mark.parametrize("exporting", [False, True])

@@ -26,9 +26,7 @@ async def held(gateway, client, tool="one.echo", **arguments):
 @pytest.mark.slow
 async def test_once_deny_always_and_revoke(tmp_path):
     server = FaultyServer(journal=tmp_path / "journal")
-    config = write_config(
-        tmp_path, {"one": server.entry(approval="required", timeout=1)}, agents=AGENTS
-    )
+    config = write_config(tmp_path, {"one": server.entry(approval="required")}, agents=AGENTS)
     async with open_stdio_gateway(config, "--agent", "worker") as (gateway, client):
         call, approval = await held(gateway, client, text="first\x1b[2J")
         [pending] = await report("approvals")
@@ -109,6 +107,17 @@ async def test_an_untrusted_servers_writes_wait_and_silence_denies(rig, caplog):
         error = await call.ended()
         assert (type(error), error.may_have_run) == (ApprovalDenied, False)
     assert not (rig.folder / "ledger").exists()
+
+
+@pytest.mark.slow
+async def test_the_wait_for_a_person_counts_against_no_timeout(rig, caplog):
+    async with rig.open(one=rig.server().entry(approval="required", timeout=100)):
+        call = rig.start("one.echo", text="late")
+        await until(lambda: "waits for a person" in caplog.text)
+        rig.clock.jump(200)
+        [held] = await report("approvals")
+        await report("approve", held["id"])
+        assert (await call.ended()).text == "late"
 
 
 async def test_a_program_answers_through_its_callback(nursery):

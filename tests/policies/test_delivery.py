@@ -77,16 +77,20 @@ async def test_retry_after_is_honoured_unless_it_outlasts_the_call(rig):
 async def test_later_rules_win_key_by_key_and_the_whole_call_is_bounded(rig):
     server = rig.server()
     settings = rules(
-        {"match": "*", "retry": {"max_retries": 100, "backoff_ms": 1}, "timeout_ms": 60_000},
-        {"match": "mcp__one__sleep", "timeout_ms": 100, "retry": {"backoff_ms": 0}},
+        {"match": "*", "retry": {"max_retries": 100, "backoff_ms": 1}, "timeout_ms": 600_000},
+        {"match": "mcp__one__sleep", "timeout_ms": 20_000, "retry": {"backoff_ms": 0}},
         default_timeout_ms=1,
     )
-    async with rig.open(settings, one=server.entry(timeout=1)) as gateway:
-        with pytest.raises(CallTimeout, match="within 1 s") as caught:
-            await gateway.call("one.sleep", {"seconds": AGES})
-        assert caught.value.may_have_run
+    async with rig.open(settings, one=server.entry(timeout=79)):
+        call = rig.start("one.sleep", seconds=AGES)
+        for count in range(1, 5):
+            await server.wait_received(tool="sleep", count=count)
+            rig.clock.jump(20)
+        error = await call.ended()
+        assert (type(error), error.may_have_run) == (CallTimeout, True)
+        assert "within 79 s" in str(error)
         assert (await rig.start_write("one", seconds=0.2).ended()).text == "line"
-    assert 3 < len(server.received(tool="sleep")) <= 10
+    assert len(server.received(tool="sleep")) == 4
 
 
 async def test_a_breaker_counts_only_silence_and_is_for_one_tool(rig):

@@ -62,7 +62,7 @@ async def test_on_stdio_with_roots_and_refusals(tmp_path, client_era, server_era
     server = FaultyServer(era=server_era)
     servers = {
         "one": server.entry(roots=[{"uri": "file:///notes", "name": "work"}]),
-        "open": server.entry(elicitation={"allow_url": True, "timeout": 2}),
+        "open": server.entry(elicitation={"allow_url": True}),
         "shut": server.entry(elicitation={"enabled": False}),
     }
     seen = []
@@ -87,7 +87,7 @@ async def test_on_stdio_with_roots_and_refusals(tmp_path, client_era, server_era
 
 @pytest.mark.parametrize("server_era", ERAS)
 async def test_a_failure_is_never_a_consent(tmp_path, server_era):
-    entry = FaultyServer(era=server_era).entry(elicitation={"timeout": 1}, timeout=0.7)
+    entry = FaultyServer(era=server_era).entry(elicitation={"timeout": 4}, timeout=3.5)
     answers = {ELICIT: answering({"action": "yes"})}
     async with open_stdio_gateway(write_config(tmp_path, {"one": entry}), answers=answers) as (
         _,

@@ -151,15 +151,15 @@ async def test_strangers_cannot_use_up_the_descriptors(tmp_path):
 
 @slow
 async def test_a_server_that_has_grown_is_shown_and_is_restarted_between_calls(rig, home):
-    entry = rig.server().entry(max_memory_mb=1)
+    entry = (server := rig.server()).entry(max_memory_mb=1)
     async with rig.open(one=entry) as gateway:
         first = gateway.sources()["one"].pid
         await rig.let_pass(3)
-        running = await rig.start("one.sleep", seconds=2).under_way()
-        assert await pid_of(gateway, "one") == first
-        assert (await running.ended()).text == "slept"
+        async with rig.hold(server, "one.read") as running:
+            assert await pid_of(gateway, "one") == first
+            await until(lambda: "over its max_memory_mb" in rig.log("one"))
+        assert (running.outcome.text, server.received(tool="read")[-1].pid) == ("held", first)
         await until(lambda: gateway.sources()["one"].pid not in (None, first))
-    assert "over its max_memory_mb" in rig.log("one")
 
     async with (
         open_web_gateway(rig.folder, {"one": rig.server().entry()}) as gateway,

@@ -21,6 +21,7 @@ from hermes_actors.testing import (
     is_running,
     wait_gone,
 )
+from tests.chaos.rig import until
 from tests.support import peers
 from tests.support.web import JSON, open_http
 from tests.testing.bare_client import spawn
@@ -166,6 +167,13 @@ def test_what_cannot_work_is_named(make, why):
 @pytest.mark.parametrize("json_replies", [False, True])
 @pytest.mark.parametrize("kind", [*LOSSES, "delay", "freeze", "noise"])
 async def test_faults_on_http(fault_injector, tmp_path, kind, json_replies):
+    async def post():
+        nonlocal answer
+        try:
+            answer = (await http.post(url, json=call)).text
+        except Exception as error:
+            answer = type(error).__name__
+
     injector = fault_injector(Fault(kind, tool="write", seconds=0.1))
     ledger, answer = tmp_path / "ledger", None
     params = {"name": "write", "arguments": {"path": str(ledger), "line": "once"}}
@@ -175,11 +183,11 @@ async def test_faults_on_http(fault_injector, tmp_path, kind, json_replies):
         open_http(headers=JSON) as http,
     ):
         with injector.in_front_of(remote.url) as url:
-            with trio.move_on_after(1 if kind == "drop" else 60):
-                try:
-                    answer = (await http.post(url, json=call)).text
-                except Exception as error:
-                    answer = type(error).__name__
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(post)
+                if kind == "drop":
+                    await until(lambda: injector.injected() and ledger.exists())
+                    nursery.cancel_scope.relative_deadline = 0.5  # An answer would have come.
             assert '"result"' in (await http.post(url, json=call)).text
     assert ('"result"' in (answer or "")) == (kind not in LOSSES)
     assert ("noise" in (answer or "")) == (kind == "noise")

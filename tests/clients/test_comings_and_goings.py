@@ -297,3 +297,35 @@ async def test_approvals_tell_clients_apart_and_grants_projects(rig, mirror, sho
         await decide(question, "always")
         await b.finish(request)
         assert [(await whoami(client))["folder"] for client in (a, b)] == ["shop", "blog"]
+
+
+@pytest.mark.parametrize("depth", ["sources", "pool"])
+async def test_an_instance_goes_with_a_client_that_leaves_during_a_restart(rig, depth):
+    async def slow_to_stop(ctx):
+        ctx.ready()
+        try:
+            await trio.sleep_forever()
+        finally:
+            with trio.CancelScope(shield=True):
+                is_stopping.set()
+                await has_left.wait()
+
+    def instances():
+        return [it.name for it in pool.subtree.statistics().children if "instance" in it.name]
+
+    is_stopping, has_left = trio.Event(), trio.Event()
+    async with (
+        open_idle_gateway(rig, one=rig.server().entry()) as gateway,
+        open_local(gateway, folder(rig.folder, "staying")) as staying,
+    ):
+        await whoami(staying)
+        pool = gateway._core.clients.pools["one"]
+        own = instances()
+        async with open_local(gateway, folder(rig.folder, "leaving")) as leaving:
+            await whoami(leaving)
+            await pool.subtree.spawn(slow_to_stop, stop_timeout=60)
+            (pool.subtree if depth == "pool" else gateway._core.sources.supervisor).restart_soon()
+            await is_stopping.wait()
+        has_left.set()
+        await until(lambda: instances() == own)
+        await until(lambda: gateway.sources()["one"].pid)

@@ -172,7 +172,7 @@ def finish_soon(parent: Supervisor, work: Callable[[], Awaitable[None]]) -> None
         ctx.ready()
         await work()
 
-    with suppress(ActorUnavailable):  # The supervisor is stopping all its children anyway.
+    with suppress(ActorUnavailable):  # The supervisor is ending all its children for good.
         parent.spawn_nowait(finish, restart="transient")
 
 

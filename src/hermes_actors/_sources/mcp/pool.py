@@ -346,9 +346,8 @@ class Pool:
         self._unlaunched.pop(instance, None)
         instance.delist()
         login = self._release(instance.credentials)
-        if self.subtree.statistics().state not in ("stopping", "stopped"):
-            self._leaving.add(instance)
-            finish_soon(self.subtree, stop)
+        self._leaving.add(instance)
+        finish_soon(self.subtree, stop)
 
 
 def _login_key(server: Server) -> Hashable:

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from hermes_actors import load_config, open_gateway
-from hermes_actors._sources.source import run_soon, spawn_subtree
+from hermes_actors._sources.source import finish_soon, spawn_subtree
 from hermes_actors.actors import open_supervisor
 from hermes_actors.testing import FaultyServer
 from tests.soak.bugs import PlantedBug, keeper_of, raise_in
@@ -71,7 +71,7 @@ async def test_a_supervisor_restarts_while_one_of_its_actors_adds_a_subtree(auto
         spawn_subtree(sources, "new")
 
     async with open_supervisor() as root:
-        run_soon(sources := await root.spawn_supervisor(name="sources"), add)
+        finish_soon(sources := await root.spawn_supervisor(name="sources"), add)
         await trio.sleep(60)
         assert sources.statistics().restarts == 1
         assert [(it.name, it.state) for it in sources.statistics().children] == [("new", "running")]

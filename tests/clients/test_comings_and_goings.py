@@ -329,3 +329,16 @@ async def test_an_instance_goes_with_a_client_that_leaves_during_a_restart(rig, 
         has_left.set()
         await until(lambda: instances() == own)
         await until(lambda: gateway.sources()["one"].pid)
+
+
+async def test_an_agents_first_call_is_served_although_a_restart_cuts_its_seating_short(rig):
+    settings = {"agents": {"a": {}}}
+    async with open_idle_gateway(rig, settings, one=rig.server().entry()) as gateway:
+        core = gateway._core
+        async with core.clients._seating:
+            core.clients.of_agent(core.principal("a").agent)
+            await until(lambda: core.clients._seating.statistics().tasks_waiting)
+            core.sources.supervisor.restart_soon()
+            await until(lambda: core.sources.supervisor.statistics().restarts)
+        await until(lambda: gateway.sources().get("one") and gateway.sources()["one"].tools)
+        assert (await gateway.call("one.echo", {"text": "hi"}, agent="a")).text == "hi"

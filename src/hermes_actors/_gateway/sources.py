@@ -37,7 +37,7 @@ from .._sources.mcp.spec import Spec
 from .._sources.oauth.credentials import Credentials
 from .._sources.plugins.adapter import PluginAdapter
 from .._sources.services import Services
-from .._sources.source import Source, Unfit, finish_soon, run_soon
+from .._sources.source import Source, Unfit, finish_soon
 from .._store.roster import RosterKeeper
 from .._toolbox.middleware import Middleware
 from ..actors import Context, Supervisor
@@ -218,11 +218,11 @@ class Sources:
             self._dismiss_agents()
             if old.revision is not None:
                 self._announce_lists()
-            run_soon(self.supervisor, self._clients.reconcile)
+            finish_soon(self.supervisor, self._clients.reconcile)
         for login in self.logins:
             before, now = (it.members.get(login.server.agent or "") for it in (old, live.roster))
             if now and now.logins_at != (before.logins_at if before else 0):
-                run_soon(self.supervisor, login.look)
+                finish_soon(self.supervisor, login.look)
 
     def _dismiss_agents(self) -> None:
         self.providers.reconcile()

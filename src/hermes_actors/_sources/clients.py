@@ -35,7 +35,7 @@ from .mcp.pool import Pool, Wish
 from .mcp.spec import EVERYONE, agent_key, instance_key, is_clients_own, spec_for
 from .oauth.credentials import Credentials
 from .services import Services
-from .source import Source, finish_soon, run_soon, spawn_subtree
+from .source import Source, finish_soon, spawn_subtree
 
 # How long a local client's merged list waits for a server that has never been seen. Some hosts
 # list only once, and give up on a server after 10 s.
@@ -92,7 +92,7 @@ class Clients:
             for name in (it for it in wishes if it in self.pools):
                 self.pools[name].reseat({client: wishes[name]})
             if any(name not in self.pools or self.pools[name].unlaunched for name in wishes):
-                run_soon(self._parent, partial(self._seat_in_turn, client))
+                finish_soon(self._parent, partial(self._seat_in_turn, client))
         return client
 
     def find_agent(self, agent: Agent) -> Client | None:

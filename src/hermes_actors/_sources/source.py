@@ -153,24 +153,13 @@ def spawn_subtree(parent: Supervisor, name: str, *, is_chain: bool = False) -> S
     )
 
 
-def run_soon(parent: Supervisor, work: Callable[[], Awaitable[None]]) -> None:
-    """Do `work` once in an actor of its own, unless the gateway is stopping."""
-
-    async def chore(ctx: Context[Never]) -> None:
-        ctx.ready()
-        with suppress(ActorUnavailable):
-            await work()
-
-    with suppress(ActorUnavailable):
-        parent.spawn_nowait(chore, restart="temporary")
-
-
 def finish_soon(parent: Supervisor, work: Callable[[], Awaitable[None]]) -> None:
-    """Do `work` in an actor of its own, and again after each crash, until it is done."""
+    """Do `work` in an actor of its own, and again after each restart, until it is done."""
 
     async def finish(ctx: Context[Never]) -> None:
         ctx.ready()
-        await work()
+        with suppress(ActorUnavailable):
+            await work()
 
     with suppress(ActorUnavailable):  # The supervisor is ending all its children for good.
         parent.spawn_nowait(finish, restart="transient")

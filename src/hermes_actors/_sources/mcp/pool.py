@@ -21,7 +21,7 @@ from ..._errors import Overloaded
 from ...actors import Supervisor
 from ..oauth.credentials import Credentials
 from ..services import Services
-from ..source import finish_soon, run_soon
+from ..source import finish_soon
 from .adapter import Adapter
 from .instance import Instance
 from .lifecycle import State
@@ -195,7 +195,7 @@ class Pool:
                 self._unlaunched[instance] = None
                 self.launch()
 
-        run_soon(self.subtree, launch)
+        finish_soon(self.subtree, launch)
 
     def _move(self, client: Client, wish: Wish | None, new: Instance | None) -> None:
         old = self.seat_of(client)

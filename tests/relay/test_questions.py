@@ -62,7 +62,7 @@ async def test_on_stdio_with_roots_and_refusals(tmp_path, client_era, server_era
     server = FaultyServer(era=server_era)
     servers = {
         "one": server.entry(roots=[{"uri": "file:///notes", "name": "work"}]),
-        "open": server.entry(elicitation={"allow_url": True}),
+        "open": server.entry(elicitation={"allow_url": True, "timeout": 4}),
         "shut": server.entry(elicitation={"enabled": False}),
     }
     seen = []

@@ -24,15 +24,16 @@ LEAN = "--disable-features=" + ",".join(
     ]
 )
 # Notes each request, and delays the answers by different times, so that they overtake each other.
-# The answer to a request whose body has `held` in it waits for `release()`.
+# The answer to a request whose body has `held` in it waits for `release()`. The answers at
+# the address `emptied` lose their content.
 SLOW_NETWORK = """(() => {
   const send = window.fetch;
-  Object.assign(window, { sent: [], held: null, late: [] });
+  Object.assign(window, { sent: [], held: null, late: [], emptied: null });
   window.release = () => late.splice(0).map((resume) => resume()).length;
   window.fetch = async (url, options) => {
     const delay = [120, 0, 40][sent.push(url) % 3];
     const response = await send(url, options);
-    const body = await response.json().catch(() => null);
+    const body = url === emptied ? {} : await response.json().catch(() => null);
     const isHeld = held && options.body.includes(held);
     await new Promise((resume) => (isHeld ? late.push(resume) : setTimeout(resume, delay)));
     return Object.assign(response, { json: async () => body });

@@ -131,10 +131,9 @@ def test_a_view_that_cannot_be_drawn_says_so_and_recovers(page, enter):
     page.evaluate("addEventListener('error', (event) => event.preventDefault())")
     # The first fails as it is drawn, and the second as it is loaded.
     for name in ("tree", "approvals"):
-        page.route(f"**/api/{name}", lambda it: it.fulfill(response=it.fetch(), json={}))
-        page.evaluate("name => location.hash = name", name)
+        page.evaluate("name => { emptied = `api/${name}`; location.hash = name }", name)
         expect(page.get_by_role("main")).to_contain_text("This cannot be shown")
-        page.unroute_all(behavior="wait")
+        page.evaluate("emptied = null")
         expect(page.get_by_role("heading", name=name, level=1)).to_be_visible()
 
 

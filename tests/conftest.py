@@ -2,6 +2,7 @@ import gc
 import os
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from hermes_actors._store.leases import Leases
 from hermes_actors.testing import kill
@@ -14,6 +15,16 @@ OUTSIDE_FIXTURES = {"postgres", "own_postgres", "page", "world", "with_node"}
 
 # No test may reach the real OSV. This covers the fixtures that outlast a test, and `home` the rest.
 os.environ["HERMES_ACTORS_OSV_URL"] = "off"
+
+# Each run tries the same examples, and none is timed, so neither luck nor load can fail it.
+settings.register_profile(
+    "steady",
+    derandomize="FUZZ_FACTOR" not in os.environ,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("steady")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -133,7 +133,7 @@ async def play(strategy, steps, linger):
 
 
 @seed(20260728)
-@settings(max_examples=400, deadline=None, database=None)
+@settings(max_examples=400)
 @given(STRATEGIES, st.lists(STEPS, min_size=5, max_size=40), st.sampled_from([0, 1, 500]))
 def test_every_ask_ends_and_every_resource_is_closed_once_by_its_task(strategy, steps, linger):
     world = trio.run(play, strategy, steps, linger, clock=MockClock(autojump_threshold=0))

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from hermes_actors._catalog.injection import scan
@@ -89,7 +89,6 @@ JSON = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None)
 @given(JSON)
 def test_malformed_definitions_are_tolerated(value):
     assert scan(value) == []

@@ -244,7 +244,7 @@ def containers(value):
 
 
 @pytest.mark.slow
-@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@settings(max_examples=300)
 @given(st.dictionaries(KEYS, JSON))
 def test_any_schema_gives_an_object_and_is_left_untouched(schema):
     before = copy.deepcopy(schema)

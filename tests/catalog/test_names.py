@@ -2,7 +2,7 @@ import hashlib
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from hermes_actors._catalog.names import Claim, Rank, assign_names, could_own, name_within
@@ -119,7 +119,6 @@ claim_lists = st.lists(
 
 
 @pytest.mark.parametrize("style", STYLES)
-@settings(derandomize=True, deadline=None, database=None)
 @given(claims=claim_lists, random=st.randoms())
 def test_names_are_distinct_valid_and_independent_of_order(style, claims, random):
     # A second round of claims asks for the very names that the first was given.

@@ -30,7 +30,7 @@ VALUES = (
 
 
 @pytest.mark.parametrize("form", FORMATS)
-@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@settings(max_examples=60)
 @given(
     NAMES,
     st.dictionaries(NAMES, VALUES, max_size=3),

@@ -22,13 +22,7 @@ ODD_VALUES = [
 
 
 def examples(count):
-    return settings(
-        max_examples=count * _FACTOR,
-        derandomize=_FACTOR == 1,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
+    return settings(max_examples=count * _FACTOR, suppress_health_check=list(HealthCheck))
 
 
 def places(document):

@@ -178,7 +178,7 @@ PIECES = [
 ]
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(PIECES)).map("".join), st.sampled_from(PIECES))
 def test_a_known_secret_is_hidden_in_any_company(before, after):
     assert "sesame" not in Redactor(["open-sesame"]).text(f"{before}open-sesame{after}")

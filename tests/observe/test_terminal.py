@@ -1,7 +1,7 @@
 import unicodedata
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from hermes_actors._observe.terminal import printable
@@ -27,7 +27,6 @@ def test_sequences_are_dropped_and_controls_are_shown(text, expected):
     assert printable(text) == expected
 
 
-@settings(derandomize=True, deadline=None, database=None)
 @given(st.text(st.sampled_from("\x1b[]0;m\x07\\\x9b\x9d\r\n\udc80") | st.characters()))
 def test_no_control_is_left(text):
     shown = printable(text)

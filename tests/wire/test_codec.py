@@ -14,7 +14,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=50)
+@settings(max_examples=50)
 @given(VALUES)
 def test_any_value_survives_on_one_line(value):
     data = encode(value)

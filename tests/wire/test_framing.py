@@ -1,7 +1,7 @@
 import tracemalloc
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from hermes_actors._protocol.framing import Fragment, LineSplitter
@@ -14,7 +14,6 @@ def split(chunks, limit):
     return [line for chunk in chunks for line in splitter.feed(chunk)] + splitter.flush()
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(st.integers(0, 4000), max_size=5), st.integers(7, 5000))
 def test_lines_do_not_depend_on_where_the_stream_is_cut(lengths, chunk_size):
     lines = [(b"0123456789abc" * 400)[:length] for length in lengths]

@@ -49,7 +49,7 @@ def judge(evidence):
 
 
 def _excuses(wish, records):
-    """One for each further run that "What no gateway can promise" allows. A key allows none."""
+    """One for each further run that "What is not promised" allows. A key allows none."""
     if wish.has_key:
         return []
     causes = []

@@ -112,6 +112,7 @@ def _judge(
     db: Connection, claim: Claim, others: list[Entry], is_gone: Callable[[str], bool]
 ) -> Verdict:
     entry, asked, doubts = claim.entry, claim.doubts, Doubts()
+    owed: list[Entry] = []
     for other in sorted(others, key=lambda it: it.started_at):
         was_never_sent = other.stage == "held" and is_gone(other.gateway)
         has_arrived = other.is_written and is_gone(other.waiter_gateway)
@@ -132,11 +133,16 @@ def _judge(
             if other.vouched >= doubt or not claim.insists:
                 doubts[other.request_id] = other.waiter, doubt
                 continue
-        _set(db, other, waiter=entry.waiter, waiter_gateway=entry.gateway, is_told=0, is_written=0)
-        others.remove(other)
-        return other
-    is_open = any(it.vouched < doubts.get(it.request_id, ("", 0))[1] for it in others)
-    return doubts if is_open else None
+        owed.append(other)
+    # A waiter in doubt may be this very caller. If it took another row now, it would count twice
+    # for a claim that has had it vouched for.
+    if any(it.vouched < doubts.get(it.request_id, ("", 0))[1] for it in others):
+        return doubts | {it.request_id: ("", 0) for it in owed}
+    if not owed:
+        return None
+    others.remove(first := owed[0])
+    _set(db, first, waiter=entry.waiter, waiter_gateway=entry.gateway, is_told=0, is_written=0)
+    return first
 
 
 def find(db: Connection, gateway: str, request_id: str) -> Entry | None:

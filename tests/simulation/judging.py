@@ -62,14 +62,15 @@ class Judge:
         equals = [it for it in self.wishes if it.what == wish.what]
         if any(self._is_gap(attempt) for it in equals for attempt in it.tries):
             return
-        unread = (attempt for it in equals for attempt in it.tries if attempt.is_unread)
-        if not wish.key and any(map(self._died_soon_after, unread)):
-            self._world.tally["run after an unread answer and a death"] += 1
-            return
         ran = Counter(tries[it].wish for it in self._world.runs)
         is_alone = all(it is wish or not self._overlap(it, wish) for it in equals)
         most = 1 if wish.key else len(equals)
-        if sum(ran[it] for it in equals) > most or (is_alone and ran[wish] > 1):
+        if sum(ran[it] for it in equals) <= most and not (is_alone and ran[wish] > 1):
+            return
+        unread = (attempt for it in equals for attempt in it.tries if attempt.is_unread)
+        if not wish.key and any(map(self._died_soon_after, unread)):
+            self._world.tally["second run after an unread answer and a death"] += 1
+        else:
             self.findings.append(f"{SECOND_RUN}: {tag}")
 
     @staticmethod

@@ -33,6 +33,10 @@ async def failures_of_check(folder):
     return failures
 
 
+async def drawn_tree():
+    return (await run_command("tree")).stdout
+
+
 async def call_once(gateway):
     async with http_client(gateway) as client:
         assert text_of(await client.call("one.echo", text="hi")) == "hi"
@@ -75,7 +79,7 @@ async def test_a_corrupt_state_file(tmp_path, home, spoil):
         await call_once(gateway)
         await gateway.wait_stderr("Call records cannot be written")
         assert (await scrape(gateway))["store_up"] == 0
-        assert "state.db is damaged" in (await run_command("tree")).stdout
+        assert "state.db is damaged" in await drawn_tree()
     (home / "state.db").rename(home / "damaged.db")
     assert await failures_of_check(tmp_path) == {}
 
@@ -98,7 +102,7 @@ async def test_a_deleted_state_file_is_reported_and_costs_no_later_record(tmp_pa
         await call_once(gateway)
         assert len(await report("calls")) == 1
         assert (await scrape(gateway))["store_up"] == 0
-        assert "state.db was deleted" in (await run_command("tree")).stdout
+        assert "state.db was deleted" in await drawn_tree()
     assert len(await report("calls")) == 1
 
 
@@ -113,8 +117,10 @@ async def test_a_deleted_home(tmp_path, home, each_store):
         assert (metrics["home_up"], metrics["store_up"]) == (0, bool(each_store))
         [failure] = (await failures_of_check(tmp_path)).values()
         assert f"pid {gateway.pid}" in failure["error"]
-        tree = await run_command("tree")
-        said = tree.stdout if each_store else tree.stderr  # A shared store still has its tree.
+        if each_store:  # A shared store still has its tree, which tells at its next report.
+            said = await eventually(drawn_tree, lambda tree: "was deleted" in tree)
+        else:
+            said = (await run_command("tree")).stderr
         assert f"{home} was deleted" in said
         assert f"pid {gateway.pid}" in said
     assert await failures_of_check(tmp_path) == {}
@@ -130,7 +136,7 @@ async def test_a_store_that_is_away_and_comes_back(tmp_path, own_postgres):
     async with open_web_gateway(tmp_path, SERVERS, store=own_postgres.url()) as gateway:
         own_postgres.stop()
         assert (await scrape(gateway))["store_up"] == 0
-        assert "cannot be used" in (await run_command("tree")).stdout
+        assert "cannot be used" in await drawn_tree()
         assert "cannot be used" in (await failures_of_check(tmp_path))["(store)"]["error"]
         async with open_http() as http:  # Calls go on, so a balancer must keep sending them.
             assert (await http.get(gateway.url.replace("/mcp", "/readyz"))).status_code == 200
@@ -145,7 +151,7 @@ async def test_refused_and_detached_sources_are_shown_as_down(tmp_path):
         "few": {"token": "f" * 32, "allow": ["one"]},
     }
     async with open_web_gateway(tmp_path, servers, agents=agents) as gateway:
-        metrics, tree = await scrape(gateway, "a" * 32), (await run_command("tree")).stdout
+        metrics, tree = await scrape(gateway, "a" * 32), await drawn_tree()
         for name, state in [("bad_one", "refused"), ("away", "detached")]:
             assert metrics[f'source_up{{source="{name}"}}'] == 0
             assert metrics[f'source_state{{source="{name}",state="{state}"}}'] == 1

@@ -327,6 +327,26 @@ def test_a_client_that_hangs_up_and_never_reads_is_given_up_on(rig):
     assert b"the last answers were not read" in rig.process.stderr.read()
 
 
+@pytest.mark.parametrize("is_answered", [False, True])
+def test_a_call_whose_answer_cannot_reach_the_client_is_cancelled(rig, is_answered):
+    client, gateway = rig.shake_hands()
+    for number in 1, 2:
+        client.send(encode({"id": number, "method": "tools/call"}))
+        assert gateway.message()["id"] == number
+    gateway.answer(1)
+    assert client.message()["id"] == 1
+    gateway.send(b'{"method":"notifications/message"}')  # It shows that the link is done with 1.
+    assert client.message()["method"]
+    rig.process.stdout.close()
+    if is_answered:
+        gateway.answer(2)
+    else:
+        rig.process.stdin.close()
+    cancellation = gateway.message()
+    assert cancellation["method"] == "notifications/cancelled"
+    assert (cancellation["params"], gateway.line()) == ({"requestId": 2}, b"")
+
+
 def test_a_link_ends_when_nobody_reads_it(rig):
     rig.start_link()
     gateway = rig.accept()

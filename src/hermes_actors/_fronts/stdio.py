@@ -45,7 +45,8 @@ async def serve_pipes(
     def on_broken() -> None:
         if not outbox.closed:  # Otherwise it is we who end, and perhaps only to restart.
             outbox.close()
-            stdio.ended.set()
+            if stays_open:  # A link's input ends too, and its last lines say what was lost.
+                stdio.ended.set()
 
     outbox, limit = Outbox(), backend.settings.max_message_bytes
     pumping = open_pump(

@@ -38,6 +38,7 @@ _STDIN, _STDOUT = 0, 1
 _LOOK_SECONDS = 1
 _GRACE_AFTER_EOF = 3
 _LAST_WRITE_SECONDS = 30
+_FAREWELL_SECONDS = 5
 _CHUNK_BYTES = 65536
 # The gateway enforces its own limit. This one only keeps a client's endless line out of memory.
 _MAX_LINE_BYTES = 1024**3
@@ -68,6 +69,7 @@ class Link:
             self._start(self._read_client)
             self._hung_up.wait()
             self._see_the_client_off()
+        self._start(self._see_the_gateway_off).join(_FAREWELL_SECONDS)
         if self._crash is not None:
             raise self._crash
 
@@ -103,8 +105,16 @@ class Link:
         if not self._is_over.wait(_LAST_WRITE_SECONDS):
             raise GatewayError(f"the last answers were not read in {_LAST_WRITE_SECONDS} s")
 
+    def _see_the_gateway_off(self) -> None:
+        """It takes what it has sent us as read, and only a cancellation takes that back."""
+        with self._remembering:
+            lines = list(map(encode_plainly, self._memory.farewell()))
+        if lines:
+            with self._writing_up:
+                if self._gateway is not None:
+                    _write_lines(self._gateway.fileno(), lines)
+
     def _end_with_the_reader(self) -> None:
-        """The gateway takes what it has sent us as read, so we must not outlast the client."""
         if has_lost_its_reader(_STDOUT, waits=True):
             self._end()
 
@@ -168,8 +178,11 @@ class Link:
     def _write_to_client(self, lines: list[bytes]) -> None:
         if not _write_lines(_STDOUT, lines):
             self._end()
-        elif self._hung_up.is_set() and not self._awaits_answers():
-            self._all_answered.set()
+        elif not self._is_over.is_set():
+            with self._remembering:
+                self._memory.note_delivered()
+                if self._hung_up.is_set() and not self._memory.awaits_answers:
+                    self._all_answered.set()
 
     def _follow_gateways(self, gateway: socket.socket) -> None:
         self._read_gateway(gateway)

@@ -19,6 +19,7 @@ from .._protocol.values import Json, as_object, encode_plainly
 from .messages import decode, peek_response, split_batch, with_id
 
 _OWN_ID = f"link-{os.urandom(8).hex()}"
+_CALL = "tools/call"
 _LISTEN = "subscriptions/listen"
 _CANCELLED = "notifications/cancelled"
 # These change nothing, so the next gateway can simply be asked again.
@@ -54,6 +55,8 @@ class Memory:
         self._setup: dict[tuple[str, str], _Request] = {}
         self._initialized: bytes | None = None
         self._unanswered: dict[object, _Request] = {}
+        # The requests whose answers are on their way to the client.
+        self._leaving: list[_Request] = []
         # The gateway's questions: its own id, by the one that the client is shown.
         self._questions: dict[str, object] = {}
         self._generation = 0
@@ -109,6 +112,15 @@ class Memory:
         """Return the answers to all that waited for a gateway that has not come."""
         return [self._fail(request, error) for request in list(self._unanswered.values())]
 
+    def note_delivered(self) -> None:
+        """Every answer that has been given out is written to the client."""
+        self._leaving.clear()
+
+    def farewell(self) -> list[Json]:
+        """Return what tells the gateway of the answers that the client will never get."""
+        lost = [it for it in (*self._leaving, *self._unanswered.values()) if it.method == _CALL]
+        return [notification(_CANCELLED, {"requestId": it.id}) for it in lost]
+
     def replay(self) -> list[bytes]:
         """Return what a new gateway must be sent first."""
         setup = [
@@ -154,6 +166,7 @@ class Memory:
         """Note a response, and return whether it is for the client and not for us."""
         if (request := self._unanswered.pop(request_id, None)) is None:
             return not str(request_id).startswith(_OWN_ID)
+        self._leaving.append(request)
         if has_result:
             self._note_setup(request, response)
         return True
@@ -171,8 +184,8 @@ class Memory:
             self._setup.pop(("resources/subscribe", str(request.params.get("uri"))), None)
 
     def _fail(self, request: _Request, error: CallError) -> Json:
-        del self._unanswered[request.id]
-        if request.method != "tools/call":
+        self._leaving.append(self._unanswered.pop(request.id))
+        if request.method != _CALL:
             return error_response(request.id, RpcError(INTERNAL_ERROR, str(error)))
         self.stateful = []  # This tells the client of the loss, so the next gateway need not.
         result = error_result(error)

@@ -51,6 +51,7 @@ async def test_calls_survive_a_killed_server_and_keep_to_the_rules(way_in, tmp_p
 
     async def kill_under_the_read():
         kill((await server.wait_received(tool="sleep")).pid)
+        hold.unlink()
 
     async def approve():
         while not (held := await report("approvals")):
@@ -58,7 +59,9 @@ async def test_calls_survive_a_killed_server_and_keep_to_the_rules(way_in, tmp_p
         assert server.received(tool="progress") == []
         assert (await run_command("approve", held[0]["id"])).returncode == 0
 
-    server, ledger = FaultyServer(journal=tmp_path / "journal"), tmp_path / "ledger"
+    (hold := tmp_path / "hold").touch()
+    server = FaultyServer(journal=tmp_path / "journal", hold_while=hold)
+    ledger = tmp_path / "ledger"
     config = write_config(
         tmp_path,
         {"one": server.entry()},
@@ -78,7 +81,7 @@ async def test_calls_survive_a_killed_server_and_keep_to_the_rules(way_in, tmp_p
         assert cut_off.is_error
         assert (error["code"], error["may_have_run"]) == ("outcome_unknown", True)
 
-        assert not (await call_during(kill_under_the_read, "sleep", seconds=2)).is_error
+        assert not (await call_during(kill_under_the_read, "sleep", seconds=0)).is_error
         assert len({it.pid for it in server.received(tool="sleep")}) == 2
 
         assert (await call_during(approve, "progress", steps=1)).content[0].text == "done"

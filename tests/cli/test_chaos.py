@@ -94,7 +94,7 @@ async def test_each_misbehaviour_is_reported_and_nothing_else(tmp_path, share):
 
 @pytest.mark.slow
 async def test_a_named_tool_that_goes_on_when_it_is_cancelled(tmp_path):
-    write = {"path": str(tmp_path / "ledger"), "line": "named", "seconds": 1.5, "block": True}
+    write = {"path": str(tmp_path / "ledger"), "line": "named", "seconds": 3, "block": True}
     entry = FaultyServer().entry(trust="untrusted")
     found = await examine(tmp_path, entry, "--call", f"write {json.dumps(write)}")
     assert those("no", found) == {CANCELLED}
@@ -104,7 +104,7 @@ async def test_a_named_tool_that_goes_on_when_it_is_cancelled(tmp_path):
 @pytest.mark.slow
 async def test_a_server_that_works_on_in_silence_is_not_said_to_have_stopped(tmp_path):
     injector = FaultInjector(Fault("drop", tool="write", count=3), journal=tmp_path / "journal")
-    write = {"path": str(tmp_path / "ledger"), "line": "named", "seconds": 1.5, "block": True}
+    write = {"path": str(tmp_path / "ledger"), "line": "named", "seconds": 3, "block": True}
     entry = injector.entry(FaultyServer().entry(trust="untrusted"))
     found = await examine(tmp_path, entry, "--call", f"write {json.dumps(write)}")
     [dropped], [cancel] = injector.injected(), injector.received("notifications/cancelled")

@@ -92,6 +92,18 @@ def test_a_cancelled_sleep_answers_only_if_it_blocks(block):
         assert client.receive()["id"] == (sleeping if block else ping)
 
 
+@pytest.mark.parametrize("block", [False, True])
+def test_a_call_is_held_while_a_file_exists(tmp_path, block):
+    (hold := tmp_path / "hold").touch()
+    with spawn(FaultyServer(hold_while=hold)) as client:
+        held = client.call("sleep", seconds=0, block=block)
+        client.receive()
+        for _ in range(20):
+            assert client.send("ping") == client.receive()["id"]
+        hold.unlink()
+        assert client.receive()["id"] == held
+
+
 def test_progress_comes_in_order_before_the_result():
     with spawn(FaultyServer()) as client:
         client.call("progress", steps=3)

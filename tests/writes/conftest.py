@@ -7,4 +7,5 @@ from tests.writes.mail import Mail
 
 @pytest.fixture
 def mail(tmp_path):
-    return Mail(tmp_path / "sent", FaultyServer(resources=True, prompts=True))
+    server = FaultyServer(resources=True, prompts=True, hold_while=tmp_path / "hold")
+    return Mail(tmp_path / "sent", server)

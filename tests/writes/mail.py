@@ -25,6 +25,13 @@ class Mail:
         meta = {"_meta": {KEY: key}} if key else {}
         return {"name": "mail.write", "arguments": self.arguments(line, seconds), **meta}
 
+    def hold(self):
+        """No write is answered until `release`."""
+        self.server.hold_while.touch()
+
+    def release(self):
+        self.server.hold_while.unlink(missing_ok=True)
+
     def runs(self):
         return Counter(self.path.read_text().splitlines() if self.path.exists() else ())
 

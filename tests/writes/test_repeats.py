@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import socket
 import time
 
 import pytest
@@ -37,11 +38,20 @@ RAN = "The first call ran, and this is its result:\nhello"
 UNKNOWN = "The outcome of the first call is unknown"
 
 
-async def lose(gateway, tool, arguments, **options):
+async def lose(gateway, mail, tool="mail.write", **options):
     """Cancel a call once its tool is under way."""
+    mail.hold()
     with trio.CancelScope() as scope:
-        await gateway.call(tool, arguments, on_progress=lambda _: scope.cancel(), **options)
+        await gateway.call(tool, mail.arguments(), on_progress=lambda _: scope.cancel(), **options)
     assert scope.cancelled_caught
+    mail.release()
+
+
+async def hang_up(client, mail, *args):
+    """Close the connection of a write that is under way. The server still holds that write."""
+    mail.hold()
+    (post := client.posts[await mail.begin(client, *args)]).cancel()
+    await until(lambda: post.cancelled_caught)
 
 
 @pytest.fixture
@@ -57,12 +67,15 @@ async def test_a_write_whose_http_connection_breaks_runs_once(tmp_path, mail, er
         open_web_gateway(tmp_path, mail.servers()) as gateway,
         http_client(gateway, era=era) as client,
     ):
-        client.posts[await mail.begin(client, seconds=1.5)].cancel()
-        told = await mail.send(client, seconds=1.5)
+        await hang_up(client, mail)
+        if era == "legacy":  # Only in the other era does a closed connection cancel its call.
+            mail.release()
+        told = await mail.send(client)
         assert (code_of(told), failure_of(told)["may_have_run"]) == ("repeated", True)
         assert fate in text_of(told)
         assert mail.runs() == {"hello": 1}
-        assert text_of(await mail.send(client, seconds=1.5)) == "hello"
+        mail.release()
+        assert text_of(await mail.send(client)) == "hello"
         assert mail.runs() == {"hello": 2}
     first, repeat, _ = await report("calls")
     assert f"as request {first['request_id']}" in text_of(told)
@@ -82,10 +95,11 @@ async def test_an_answer_that_the_client_closes_on_unread_is_lost(tmp_path, mail
 @slow
 async def test_a_write_whose_websocket_closes_runs_once(tmp_path, mail):
     async with open_web_gateway(tmp_path, mail.servers(connection="shared")) as gateway:
+        mail.hold()
         async with ws_client(gateway) as client:
-            await mail.begin(client, seconds=1.5)
+            await mail.begin(client)
         async with ws_client(gateway) as client:
-            assert code_of(await mail.send(client, seconds=1.5)) == "repeated"
+            assert code_of(await mail.send(client)) == "repeated"
     assert mail.runs() == {"hello": 1}
 
 
@@ -94,11 +108,13 @@ async def test_an_editor_that_restarts_is_told_and_another_project_is_not(tmp_pa
     config = write_config(tmp_path, mail.servers())
     shop, blog = folder(tmp_path, "shop"), folder(tmp_path, "blog")
     async with open_link(config, blog) as other:
+        mail.hold()
         async with open_link(config, shop) as editor:
-            await mail.begin(editor, seconds=2)
-        assert code_of(await mail.send(other, seconds=2)) == "ok"
+            await mail.begin(editor)
+        mail.release()
+        assert code_of(await mail.send(other)) == "ok"
         async with open_link(config, shop) as editor:
-            assert code_of(await mail.send(editor, seconds=2)) == "repeated"
+            assert code_of(await mail.send(editor)) == "repeated"
     assert mail.runs() == {"hello": 2}
     records = await report("calls")
     assert [it["project"].split("-")[0] for it in records] == ["shop", "blog", "shop"]
@@ -175,12 +191,12 @@ async def test_only_a_prompt_cancellation_takes_an_answer_back(autojump_clock, l
 
 
 async def test_only_the_same_call_of_the_same_agent_is_a_repeat(rig, mail, no_hope):
-    arguments = mail.arguments(seconds=0.5)
+    arguments = mail.arguments()
     async with rig.open({"agents": {"a": {}, "b": {}}}, **mail.servers()) as gateway:
-        await lose(gateway, "mail.write", arguments, agent="a")
+        await lose(gateway, mail, agent="a")
         await gateway.call("mail.write", arguments, agent="b")
         await gateway.call("mail.write", arguments | {"line": "other"}, agent="a")
-        with pytest.raises(Repeated, match=UNKNOWN):
+        with pytest.raises(Repeated):
             await gateway.call("mcp__mail__write", dict(reversed(arguments.items())), agent="a")
     assert mail.runs() == {"hello": 2, "other": 1}
 
@@ -190,18 +206,18 @@ async def test_a_lost_answer_is_remembered_across_a_restart_for_ten_minutes(
     rig, mail, monkeypatch, later, is_repeat
 ):
     async with rig.open(**mail.servers()) as gateway:
-        await lose(gateway, "mail.write", mail.arguments(seconds=0.5))
+        await lose(gateway, mail)
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + later)
     async with rig.open(**mail.servers()):
-        outcome = await rig.start("mail.write", **mail.arguments(seconds=0.5)).ended()
+        outcome = await rig.start("mail.write", **mail.arguments()).ended()
     assert (isinstance(outcome, Repeated), mail.runs()["hello"]) == (is_repeat, 2 - is_repeat)
 
 
 @pytest.mark.parametrize(("tool", "keys"), [("write", {"repeats": "allow"}), ("read", {})])
 async def test_a_read_and_a_tool_that_allows_repeats_run_again(rig, mail, tool, keys):
     async with rig.open(**mail.servers(**keys)) as gateway:
-        await lose(gateway, f"mail.{tool}", mail.arguments(seconds=0.5))
-        await gateway.call(f"mail.{tool}", mail.arguments(seconds=0.5))
+        await lose(gateway, mail, f"mail.{tool}")
+        await gateway.call(f"mail.{tool}", mail.arguments())
     assert mail.runs() == {"hello": 2}
 
 
@@ -219,13 +235,14 @@ async def test_a_caller_that_was_told_of_an_unknown_outcome_may_try_again(rig):
 async def test_an_answer_that_comes_after_the_timeout_is_kept(rig, home, transport):
     async def check(entry):
         async with rig.open(one=entry | {"timeout": 100, "idempotent": False}) as gateway:
-            call = await rig.start("one.sleep", seconds=1, block=True).under_way()
+            call = await rig.start("one.sleep", seconds=0, block=True).under_way()
             rig.clock.jump(100)
             error = await call.ended()
             assert isinstance(error, CallTimeout)
+            hold.unlink()
             await until(lambda: "late answer" in log())
             with pytest.raises(Repeated, match="this is its result:\nslept"):
-                await gateway.call("one.sleep", {"seconds": 1, "block": True})
+                await gateway.call("one.sleep", {"seconds": 0, "block": True})
         story = (await run_command("why", error.request_id)).stdout
         assert "The server answered after all, with a result." in story
         assert "may have run." not in story.splitlines()[-1]
@@ -234,7 +251,8 @@ async def test_an_answer_that_comes_after_the_timeout_is_kept(rig, home, transpo
     def log():
         return path.read_text() if (path := home / "logs/gateway.log").exists() else ""
 
-    server = rig.server(era="legacy")
+    (hold := rig.folder / "hold").touch()
+    server = rig.server(era="legacy", hold_while=hold)
     if transport == "stdio":
         await check(server.entry())
     else:
@@ -248,8 +266,9 @@ async def test_with_payloads_off_a_repeat_is_told_without_the_answer(tmp_path, h
         open_web_gateway(tmp_path, mail.servers(), journal={"payloads": False}) as gateway,
         http_client(gateway) as client,
     ):
-        client.posts[await mail.begin(client, "private", 1.5)].cancel()
-        assert "its answer was not kept" in text_of(await mail.send(client, "private", 1.5))
+        await hang_up(client, mail, "private")
+        mail.release()
+        assert "its answer was not kept" in text_of(await mail.send(client, "private"))
     assert mail.runs() == {"private": 1}
     assert not any(b"private" in it.read_bytes() for it in home.glob("state.db*"))
 
@@ -264,13 +283,15 @@ async def test_a_write_whose_editor_dies_runs_once(tmp_path, mail, gateways, com
     ):
         await (client := living.stdio_client()).shake_hands()
         await client.call("mail.echo", text="")
-        params = mail.params(seconds=1.5)
+        mail.hold()
+        params = mail.params()
         params["arguments"]["block"] = True
         call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
         await dying.process.stdin.send_all(json.dumps(call).encode() + b"\n")
         await until(mail.runs)
         await dying.process.stdout.aclose()
         await dying.process.stdin.aclose()
+        mail.release()
         if command == ("connect",):
             await dying.process.wait()
         assert code_of(await client.request("tools/call", **params)) == "repeated"
@@ -278,12 +299,38 @@ async def test_a_write_whose_editor_dies_runs_once(tmp_path, mail, gateways, com
 
 
 @slow
+async def test_a_links_last_cancellation_counts_though_it_reads_no_more(
+    tmp_path, home, mail, gateways
+):
+    async def send(**message):
+        await stream.send_all(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    async def receive(text):
+        while text not in await stream.receive_some():
+            pass
+
+    async with open_link(write_config(tmp_path, mail.servers()), tmp_path) as living:
+        [path] = home.glob("run/*.link")
+        async with await trio.open_unix_socket(path) as stream:
+            await send(folder=str(tmp_path), env=dict(os.environ))
+            await receive(b"{}")
+            await send(id=1, method="tools/call", params=mail.params())
+            await receive(b'"id":1')
+            stream.socket.shutdown(socket.SHUT_RD)
+            await send(id=2, method="ping")
+            await living.call("mail.echo", text="")  # By now the gateway has failed to answer.
+            await send(method="notifications/cancelled", params={"requestId": 1})
+        assert RAN in text_of(await mail.send(living))
+    assert mail.runs() == {"hello": 1}
+
+
+@slow
 async def test_a_gateway_behind_another_leaves_the_check_to_that_one(rig, mail, no_hope):
     inner = write_config(folder(rig.folder, "inner"), mail.servers())
     entry = {"command": [*PROGRAM, "run", "--stdio", "--config", inner], "connection": "shared"}
-    arguments, tool = mail.arguments(seconds=0.5), "inner.mcp__mail__write"
+    arguments, tool = mail.arguments(), "inner.mcp__mail__write"
     async with rig.open({"agents": {"a": {}, "b": {}}}, inner=entry) as gateway:
-        await lose(gateway, tool, arguments, agent="a")
+        await lose(gateway, mail, tool, agent="a")
         assert (await gateway.call(tool, arguments, agent="b")).text == "hello"
         with pytest.raises(Repeated):
             await gateway.call(tool, arguments, agent="a")

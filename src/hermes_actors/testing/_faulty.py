@@ -73,6 +73,8 @@ class FaultyServer(Journaled):
     """The reaction to `ping`. A modern server's `answer` is an error."""
     serial: bool = False
     """Handle one request at a time, so that a slow call holds up pings too."""
+    hold_while: Path | None = attrs.field(default=None, converter=_absolute)
+    """`sleep`, `write` and `read` go on waiting while this file exists."""
     string_ids: bool = False
     """Answer request 7 with the id "7"."""
 

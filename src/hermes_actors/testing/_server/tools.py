@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from signal import Signals
 from typing import Any, get_origin
 
@@ -12,6 +13,7 @@ from .process import append_line, raw_bytes
 from .protocol import LOG_LEVELS, MODERN_VERSION, Code, Json, NoReply, RpcError, as_object
 from .server import Request, Server
 
+_LOOK_SECONDS = 0.01
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
 
 
@@ -82,10 +84,10 @@ def error_result(text: str) -> Json:
 
 def _report_then_wait(request: Request, seconds: float, block: bool) -> None:
     request.report_progress(0, seconds)
-    if block:
-        time.sleep(seconds)
-    else:
-        request.wait(threading.Event(), seconds)
+    wait = time.sleep if block else partial(request.wait, threading.Event())
+    wait(seconds)
+    while (hold := request.script.hold_while) and os.path.exists(hold):
+        wait(_LOOK_SECONDS)
 
 
 @tool(read_only=True)

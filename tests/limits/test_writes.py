@@ -147,7 +147,7 @@ async def test_a_repeat_waits_5_s_for_a_late_answer(rig, mail, monkeypatch):
     async with rig.open(**mail.servers()) as gateway:
         monkeypatch.setattr(writes, "find", find)
         monkeypatch.setattr(time, "time", lambda: began)
-        await lose(gateway, "mail.write", arguments)
+        await lose(gateway, mail, seconds=AGES)
         monkeypatch.setattr(time, "time", lambda: began + 4.9)
         again = rig.start("mail.write", **arguments)
         await until(lambda: len(looks) > 2 or again.outcome)

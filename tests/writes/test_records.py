@@ -75,8 +75,8 @@ async def test_with_no_store_a_plain_write_goes_on_and_the_gap_is_shown(tmp_path
                 assert not (await mail.send(client, line)).get("isError")
         assert "has sent 2 writes whose records" in (await run_command("calls")).stderr
         assert "has sent 2 writes" in " ".join((await run_command("status")).stdout.split())
-        records = await eventually(lambda: report("calls"), lambda it: len(it) == 3)
-    assert outcomes(records) == [("ok", True)] * 3
+        ended = [("ok", True)] * 3
+        records = await eventually(lambda: report("calls"), lambda it: outcomes(it) == ended)
     assert (
         "could not be stored first" in (await run_command("why", records[1]["request_id"])).stdout
     )

@@ -38,11 +38,12 @@ RAN = "The first call ran, and this is its result:\nhello"
 UNKNOWN = "The outcome of the first call is unknown"
 
 
-async def lose(gateway, mail, tool="mail.write", **options):
+async def lose(gateway, mail, tool="mail.write", *, seconds=0, **options):
     """Cancel a call once its tool is under way."""
     mail.hold()
+    arguments = mail.arguments(seconds=seconds)
     with trio.CancelScope() as scope:
-        await gateway.call(tool, mail.arguments(), on_progress=lambda _: scope.cancel(), **options)
+        await gateway.call(tool, arguments, on_progress=lambda _: scope.cancel(), **options)
     assert scope.cancelled_caught
     mail.release()
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import socket
 import time
@@ -45,6 +46,8 @@ async def lose(gateway, mail, tool="mail.write", *, seconds=0, **options):
     with trio.CancelScope() as scope:
         await gateway.call(tool, arguments, on_progress=lambda _: scope.cancel(), **options)
     assert scope.cancelled_caught
+    # The server reads in order, so by this answer it has the cancellation.
+    await gateway.call(re.sub("(write|read)$", "echo", tool), {"text": ""}, **options)
     mail.release()
 
 
@@ -197,7 +200,7 @@ async def test_only_the_same_call_of_the_same_agent_is_a_repeat(rig, mail, no_ho
         await lose(gateway, mail, agent="a")
         await gateway.call("mail.write", arguments, agent="b")
         await gateway.call("mail.write", arguments | {"line": "other"}, agent="a")
-        with pytest.raises(Repeated):
+        with pytest.raises(Repeated, match=UNKNOWN):
             await gateway.call("mcp__mail__write", dict(reversed(arguments.items())), agent="a")
     assert mail.runs() == {"hello": 2, "other": 1}
 
